@@ -1,0 +1,1 @@
+"""Streaming anomaly detection, alerts and a kill switch for AI agents."""

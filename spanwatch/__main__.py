@@ -1,0 +1,3 @@
+from spanwatch.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What runs inside an agent: span export and the kill switch."""

@@ -1,0 +1,1 @@
+"""Policy, signals, incidents and their delivery."""

@@ -1,0 +1,17 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_SERVER = "http://127.0.0.1:4318"
+
+Config = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", envvar="SPANWATCH_CONFIG", help="A TOML settings file.")
+]
+Detectors = Annotated[
+    list[str] | None, typer.Option("--detector", metavar="MODULE:CLASS", help="Load your own detector. Repeatable.")
+]
+Server = Annotated[str, typer.Option("--server", metavar="URL", envvar="SPANWATCH_SERVER", help="A running server.")]
+Author = Annotated[str | None, typer.Option("--author", help="Who you are, for the audit log. Default: your login.")]

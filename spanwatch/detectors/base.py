@@ -1,0 +1,119 @@
+"""The classes that every detector extends, built in or a user's."""
+
+import re
+from collections.abc import Callable, Collection
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, TypeVar, cast
+
+from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.run import Fleet, Run, Summary
+from spanwatch.spans.step import Kind, Step
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _State:
+    initial: Any
+
+
+def state(initial: T) -> T:
+    """Mark a field as state: each instance starts from a copy of `initial`, and the field survives a crash."""
+    return cast(T, _State(initial))
+
+
+class BaseDetector:
+    """Annotated fields are settings, under `[detectors.NAME]`, unless their default is `state(...)`."""
+
+    name: ClassVar[str]  # by default the class's name in snake case
+    version: ClassVar[int] = 1  # raise it when saved state no longer fits: that state is then reset
+    kinds: ClassVar[Collection[Kind] | None] = None  # the steps that it wants; by default all but "other"
+    extractors: ClassVar[Collection[Callable[..., Any]]] = ()  # they run where content is, and fill Step.features
+    state_fields: ClassVar[dict[str, Any]] = {}
+    _mutable: ClassVar[tuple[tuple[str, Callable[[], Any]], ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+        own = {field: value.initial for field, value in vars(cls).items() if isinstance(value, _State)}
+        for field, initial in own.items():
+            setattr(cls, field, initial)
+        cls.state_fields = cls.state_fields | own
+        # Instances share immutable starting values through the class, so a new run costs next to nothing.
+        cls._mutable = tuple(
+            (field, type(initial) if initial in ([], {}, set()) else partial(deepcopy, initial))
+            for field, initial in cls.state_fields.items()
+            if not isinstance(initial, int | float | str | bytes | None)
+        )
+
+    def __init__(self) -> None:
+        for field, fresh in self._mutable:
+            setattr(self, field, fresh())
+
+    @classmethod
+    def check_settings(cls) -> None:
+        """Raise ValueError if the settings, which are attributes of `cls`, do not fit together."""
+
+
+class Detector(BaseDetector):
+    """Watches one run: each run gets its own instance. Override any of the hooks."""
+
+    companions: ClassVar[Collection[type["FleetDetector"]]] = ()  # loaded with it, under its name and settings
+    fused: ClassVar[bool] = True  # the fuse may withhold its kills
+
+    def on_step(self, run: Run, step: Step) -> Finding | None:
+        """A step has arrived. Steps come once each, but in any order."""
+        return None
+
+    def on_update(self, run: Run, step: Step) -> Finding | None:
+        """A second instrumentor has told of a call that `on_step` has seen, perhaps with more facts."""
+        return None
+
+    def on_close(self, run: Run) -> Finding | None:
+        """The run has ended. If a late span opens it again, this is called again."""
+        return None
+
+    def timer(self, run: Run) -> float | None:
+        """Seconds until `on_timer`, or None for never. Asked after the run's first step and after each timer."""
+        return 10.0
+
+    def on_timer(self, run: Run) -> Finding | None:
+        """Time has passed in an open run."""
+        return None
+
+
+class FleetDetector(BaseDetector):
+    """Watches many runs: each agent and subject gets its own instance. Override any of the hooks."""
+
+    per_agent: ClassVar[bool] = True  # False makes all agents share the instance of a subject
+    timer_seconds: ClassVar[float] = 60.0
+    resolve_after: ClassVar[float] = 900.0  # a finding that is not repeated for this long is resolved
+    forget_after: ClassVar[float] = 35 * 86400.0  # an instance that hears nothing for this long is dropped
+
+    @classmethod
+    def step_subject(cls, run: Run, step: Step) -> str | None:
+        """Which instance's `on_step` gets this step, or None for none."""
+        return ""
+
+    @classmethod
+    def run_subject(cls, run: Run) -> str | None:
+        """Which instance's `on_close` gets this run, or None for none."""
+        return ""
+
+    def on_step(self, fleet: Fleet, step: Step) -> Finding | None:
+        """A step of one of the runs has arrived."""
+        return None
+
+    def on_close(self, fleet: Fleet, run: Summary) -> Finding | None:
+        """One of the runs has ended. Each run comes once, without its `calls`."""
+        return None
+
+    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
+        """A run detector has called `run.report`."""
+        return None
+
+    def on_timer(self, fleet: Fleet) -> Finding | None:
+        """`timer_seconds` have passed."""
+        return None

@@ -1,0 +1,26 @@
+"""What a detector reports."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Action = Literal["record", "notify", "steer", "kill"]
+Severity = Literal["info", "warning", "critical"]
+Evidence = dict[str, bool | int | float | str | None]
+
+STRENGTH: dict[Action, int] = {"record": 0, "notify": 1, "steer": 2, "kill": 3}
+
+
+class Finding(Struct):
+    """Report it whenever it holds: the engine drops repeats of a subject that are no stronger than the last."""
+
+    summary: str  # one sentence: what happened
+    action: Action = "notify"
+    subject: str = ""  # findings of one agent, detector and subject share an incident
+    advice: str = ""  # what a person should do about it
+    evidence: Evidence = {}
+    span_ids: list[str] = []
+    tool: str = ""  # the tool or model at fault, for policies and for holding alerts back during its outage
+    hint: str = ""  # for the agent's next prompt, so never text from a span
+    severity: Severity | None = None  # by default it follows the action
+    resolved: bool = False  # a fleet detector's all-clear

@@ -1,0 +1,121 @@
+"""What detectors, reports and the console know of a run."""
+
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from msgspec import Struct
+
+from spanwatch.detectors.finding import Action
+from spanwatch.spans.step import Allowance, Kind
+
+if TYPE_CHECKING:
+    from spanwatch.detectors.base import FleetDetector
+
+Status = Literal["open", "finished", "idle"]
+
+
+class Call(Struct, array_like=True, frozen=True, gc=False):
+    """A model, embedding, tool or retrieval call, counted once however many spans told of it.
+
+    Deep in a very long run, one Call sums `count` calls of the same name. `count` is 0 for usage that only
+    an agent's span reported.
+    """
+
+    kind: Kind
+    name: str
+    start: float
+    end: float
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    failed: int = 0
+    empty: int = 0
+    truncated: int = 0
+    first_token_seconds: float | None = None
+    count: int = 1
+
+
+class Totals(Struct, array_like=True, gc=False):
+    """Sums over a run's calls."""
+
+    llm_calls: int = 0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    empty_results: int = 0
+    truncated_calls: int = 0
+    input_tokens: int = 0  # includes cached ones
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None  # None while no call could be priced
+    unpriced_calls: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def steps(self) -> int:
+        return self.llm_calls + self.tool_calls
+
+
+class Summary(Struct, array_like=True, gc=False):
+    """A run at one moment. Of two summaries of a run, the one with the higher `revision` holds."""
+
+    trace_id: str
+    run_id: str
+    agent: str
+    name: str  # of its root span
+    status: Status  # "finished" after its root, "idle" after silence; a late span opens it again
+    revision: int
+    start: float  # the agent's clock
+    end: float
+    last_arrival: float  # ours
+    failed: bool  # its root span failed
+    totals: Totals
+    dimensions: dict[str, str]
+    actions: dict[str, Action]  # each detector's strongest finding
+    killed: bool  # a kill signal went out
+    calls: list[Call]  # in order of start; they add up to `totals`. Empty while the run is open
+    spans: int = 0
+    dropped_attributes: int = 0
+
+
+class Run(Protocol):
+    """A run in progress, with the step at hand already counted."""
+
+    trace_id: str
+    run_id: str
+    agent: str
+    status: Status
+    start: float  # the agent's clock
+    end: float
+    first_arrival: float  # ours
+    last_arrival: float
+    now: float  # ours, at this hook
+    rooted: bool  # its root span has come
+    failed: bool  # its root span failed
+    killed: bool
+    totals: Totals
+    dimensions: dict[str, str]
+    allowance: Allowance | None
+
+    def firm_totals(self) -> Totals:
+        """The totals without the calls that may yet prove to be duplicates."""
+
+    def report(self, detector: "type[FleetDetector]", subject: str, value: object) -> None:
+        """Send a small JSON-like value to `on_report` of that fleet detector's instance for `subject`."""
+
+    def published(self, detector: "type[FleetDetector]", subject: str = "") -> Any:
+        """What that fleet detector's instance for `subject` last published, or None."""
+
+
+class Fleet(Protocol):
+    """The runs that share an agent and a subject."""
+
+    agent: str  # "" for a detector that spans agents
+    subject: str
+    now: float  # our clock, at this hook
+    trace_id: str  # the run behind this hook; "" in a timer
+
+    def publish(self, value: object) -> None:
+        """Make a small JSON-like value known to runs on every worker. It costs a Kafka record: do it sparingly."""

@@ -1,0 +1,1 @@
+"""Stored runs, findings and costs, and the questions that they answer."""

@@ -1,0 +1,1 @@
+"""What a span means: the Step type, dialects and content reduction."""

@@ -1,0 +1,95 @@
+"""A span, reduced to what detection needs. It holds no prompt and no result.
+
+These types are stored as arrays, so a new field goes at the end, with a default.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal[
+    "workflow",
+    "agent",
+    "step",
+    "model",
+    "embedding",
+    "tool",
+    "retrieval",
+    "handoff",
+    "approval",
+    "guardrail",
+    "sandbox",
+    "evaluation",
+    "other",
+]
+Finish = Literal["", "stop", "tool_calls", "length", "filter", "error"]
+Feature = bool | int | float | str
+
+
+class Content(Struct, array_like=True, frozen=True, gc=False):
+    """What is kept of a tool's arguments or result. Equal fingerprints mean equal text, in any process."""
+
+    size: int
+    exact: int
+    masked: int  # the fingerprint once ids, times and durations are masked
+    empty: bool = False
+    failed: bool = False  # the body itself reports a failure
+    pending: bool = False  # the body says that a job is still going
+    cut: bool = False  # truncated or malformed
+    sketch: bytes = b""  # for similarity
+
+
+class Allowance(Struct, array_like=True, frozen=True, gc=False):
+    """The budget that an agent gave one run."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    steps: int | None = None
+    seconds: float | None = None
+
+
+class Step(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One span of an agent. `None` always means unknown, never zero or empty."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str  # "" for a trace's root
+    agent: str  # the stamped name, else service.name
+    kind: Kind
+    name: str  # of the tool, model or sub-agent; else of the span
+    start: float  # Unix seconds on the agent's clock
+    end: float
+    arrival: float  # Unix seconds on ours
+    source: str = ""  # the instrumentation scope
+    dialect: str = ""
+    run_id: str = ""  # stamped by the agent library: the id of the run's own root span
+    call_id: str = ""  # a model's response id, or a tool call's id
+    failed: bool = False  # by status or by body; a pause or a cancellation is no failure
+
+    input_tokens: int | None = None  # includes cache reads and writes
+    output_tokens: int | None = None
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    finish: Finish = ""
+    provider: str = ""
+    cost_usd: float | None = None  # as the span states it; the engine prices it before detectors see it
+
+    arguments: Content | None = None  # None when absent or redacted
+    result: Content | None = None  # of a failed call with no result: its error message
+    empty: bool = False  # returned nothing, and did not fail
+    truncated: bool = False  # a model's output hit its limit, whatever `finish` says
+
+    max_tokens: int | None = None
+    prompt_size: int | None = None  # characters of text sent to a model
+    first_token_seconds: float | None = None
+    error_type: str = ""
+    paused: bool = False  # an approval, an interrupt or a cancellation
+    final: bool = False  # a tool that only hands over the agent's answer
+    redacted: bool = False
+    actor: str = ""  # the sub-agent that made the call, where the span says
+    dropped_attributes: int = 0
+    dimensions: dict[str, str] | None = None  # session, user, tenant, task_type, outcome, ...
+    scores: dict[str, float] | None = None  # evaluations, by name
+    features: dict[str, Feature] | None = None  # from users' extractors
+    allowance: Allowance | None = None
+    killed: bool = False  # the agent library ended this span because of a kill

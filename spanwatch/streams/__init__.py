@@ -1,0 +1,1 @@
+"""Intake, run assembly, the engine and its three hosts."""
