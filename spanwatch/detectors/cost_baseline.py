@@ -1,0 +1,126 @@
+"""The rolling P99 of what an agent's runs cost."""
+
+from math import isfinite
+from typing import Annotated, Any
+
+from msgspec import Struct
+from prometheus_client import Gauge
+from pydantic import Field
+
+from spanwatch.detectors.base import BaseDetector, FleetDetector, state
+from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.run import Fleet, Run, Summary
+
+LASTING, AMONG = 50, 200  # this many spikes among that many runs are a change, and no longer outliers
+ANNOUNCE_AT = 10  # runs: an agent that is only being tried out needs no word about warming up
+MAX_SERIES = 200
+
+WARMTH = Gauge(
+    "spanwatch_cost_baseline_warmth",
+    "Share of its warm-up that a cost baseline has done; cost_spike judges runs from 1",
+    ["agent", "task_type"],
+)
+_series: set[tuple[str, str]] = set()
+
+
+class CostSettings(BaseDetector):
+    multiple: Annotated[float, Field(ge=1)] = 3.0
+    warm_up: Annotated[int, Field(ge=2)] = 100
+    window: Annotated[int, Field(ge=2, le=20_000)] = 1000
+
+    @classmethod
+    def check_settings(cls) -> None:
+        if cls.warm_up > cls.window:
+            raise ValueError("warm_up must not be above window")
+
+
+class Window(Struct, array_like=True):
+    """The latest runs, in one unit."""
+
+    values: list[float] = []
+    spikes: list[tuple[int, float]] = []  # held out, each with the number of its run
+    runs: int = 0
+    p99: float | None = None  # as last published
+
+
+class CostBaseline(CostSettings, FleetDetector):
+    """One instance for each agent and task type. It publishes the P99 in dollars and in tokens."""
+
+    resolve_after = FleetDetector.forget_after
+
+    usd: Window = state(Window())
+    tokens: Window = state(Window())
+
+    def __init__(self) -> None:
+        super().__init__()
+        # river's own state is opaque, so its estimators are rebuilt from the saved values.
+        self._quantiles: dict[str, Any] = {}
+
+    @classmethod
+    def run_subject(cls, run: Run) -> str | None:
+        if run.killed or not (run.totals.tokens or run.totals.cost_usd):
+            return None
+        return run.dimensions.get("task_type", "")
+
+    def on_close(self, fleet: Fleet, run: Summary) -> Finding | None:
+        was_warm = self._warm()
+        moved = self._learn("usd", self.usd, run.totals.cost_usd)
+        if self._learn("tokens", self.tokens, run.totals.tokens) or moved:
+            fleet.publish({"usd": self.usd.p99, "tokens": self.tokens.p99})
+        if was_warm and (fleet.agent, fleet.subject) in _series:
+            return None
+        runs = max(self.usd.runs, self.tokens.runs)
+        _show_warmth(fleet, min(1.0, runs / self.warm_up))
+        if was_warm or runs < ANNOUNCE_AT:
+            return None
+        whose = f"{fleet.subject} runs" if fleet.subject else "runs"
+        return Finding(
+            f"Costs of {whose} are now judged against their P99."
+            if self._warm()
+            else f"Warming up: costs of {whose} are judged once {self.warm_up} have ended.",
+            "record",
+            subject=f"warm-up {fleet.subject}".strip(),
+            advice="Set a budget if you need a limit before then.",
+            evidence={"runs": runs, "warm_up": self.warm_up},
+            resolved=self._warm(),
+        )
+
+    def _warm(self) -> bool:
+        return self.tokens.p99 is not None or self.usd.p99 is not None
+
+    def _learn(self, unit: str, window: Window, value: float | None) -> bool:
+        """Whether the P99 has moved enough to be worth publishing."""
+        if not value or not isfinite(value):  # NaN would panic river
+            return False
+        window.runs += 1
+        fresh = [float(value)]
+        if window.p99 is not None and value > self.multiple * window.p99:
+            window.spikes = [spike for spike in window.spikes if spike[0] > window.runs - AMONG]
+            window.spikes.append((window.runs, fresh[0]))
+            if len(window.spikes) < LASTING:
+                return False
+            fresh, window.spikes = [spike for _, spike in window.spikes], []
+        window.values += fresh
+        del window.values[: -self.window]
+        if len(window.values) < self.warm_up:
+            return False
+        quantile = self._quantiles.get(unit)
+        if quantile is None:
+            from river.stats import RollingQuantile  # takes 0.3 s, which short commands need not pay
+
+            quantile = self._quantiles[unit] = RollingQuantile(0.99, self.window)
+            fresh = window.values
+        for value in fresh:
+            quantile.update(value)
+        p99 = quantile.get()
+        if window.p99 is not None and abs(p99 - window.p99) <= 0.02 * window.p99:
+            return False
+        window.p99 = p99
+        return True
+
+
+def _show_warmth(fleet: Fleet, warmth: float) -> None:
+    labels = (fleet.agent, fleet.subject)
+    if labels in _series or len(_series) < MAX_SERIES:
+        _series.add(labels)
+        WARMTH.labels(*labels).set(warmth)

@@ -1,0 +1,66 @@
+"""Cumulative-sum tests: they find a lasting change in few samples, and tell when it is over."""
+
+from math import log, sqrt
+
+from msgspec import Struct
+
+ODDS = 11.0  # the log of the odds for a rise at which its alarm fires
+MEMORY = 2000  # samples: older ones fade, and a change that lasts this long is the new normal
+
+
+class Alarm(Struct, array_like=True, gc=False):
+    """Adds up evidence. It fires when the sum reaches the limit, and stops only when the sum is back at zero."""
+
+    level: float = 0.0
+    firing: bool = False
+    samples: int = 0  # since the level was last zero
+    total: float = 0.0  # of their values
+
+    def add(self, value: float, evidence: float, limit: float) -> None:
+        if not self.level:
+            self.samples, self.total = 0, 0.0
+        self.samples += 1
+        self.total += value
+        self.level = min(max(self.level + evidence, 0.0), limit)
+        self.firing = self.level == limit or (self.firing and self.level > 0)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.samples
+
+    def clear(self) -> None:
+        self.level, self.firing = 0.0, False
+
+
+class Rate(Struct, array_like=True):
+    """Learns how often something goes wrong, and fires when it goes wrong much more often."""
+
+    alarm: Alarm
+    samples: float = 0.0
+    hits: float = 0.0
+
+    @property
+    def usual(self) -> float:
+        return self.hits / self.samples if self.samples else 0.0
+
+    def add(self, hit: bool) -> None:
+        alarm = self.alarm
+        if not hit and not alarm.level:
+            self.samples += 1
+            return
+        # A short history may have been lucky, so test against a rate on the high side of it.
+        low = min(max((self.hits + 1 + sqrt(self.hits)) / (self.samples + 2), 0.01), 0.99)
+        high = low + 0.28 * (1 - low)
+        was_firing = alarm.firing
+        alarm.add(hit, log(high / low) if hit else log((1 - high) / (1 - low)), ODDS)
+        if alarm.samples >= MEMORY:
+            self.samples, self.hits = alarm.samples, alarm.total
+            alarm.clear()
+        elif not alarm.level and not was_firing:
+            # Samples are learned only once they prove ordinary, so that a rise cannot hide itself.
+            self._learn(alarm.samples, alarm.total)
+
+    def _learn(self, samples: int, hits: float) -> None:
+        kept = min(1.0, MEMORY / (self.samples + samples))
+        self.samples = (self.samples + samples) * kept
+        self.hits = (self.hits + hits) * kept

@@ -1,0 +1,53 @@
+"""A run that goes quiet in the middle of its work."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors.finding import Action, Finding
+from spanwatch.detectors.run import Run
+from spanwatch.spans.step import Step
+
+
+def explains_silence(run: Run, step: Step) -> bool:
+    """Whether a run that sends nothing after this step may be over, or waiting for a person, and not hung."""
+    if step.paused or step.kind == "approval":
+        return True
+    if run.run_id:  # the agent library always sends a root
+        return False
+    # The root of an agent that was called by another service may never come.
+    return step.finish == "stop" or step.final or (step.kind in ("agent", "workflow") and step.start <= run.start)
+
+
+class Stall(Detector):
+    """A call that hangs sends no span, so silence is all there is to see of it."""
+
+    kinds = ("workflow", "agent", "model", "tool", "retrieval", "handoff", "approval")
+
+    seconds: Annotated[float, Field(gt=0)] = 300.0
+    action: Action = "record"
+
+    after: str = state("")  # the latest step, unless it explains the silence
+    span_id: str = state("")
+
+    def on_step(self, run: Run, step: Step) -> Finding | None:
+        if step.end >= run.end:
+            self.after, self.span_id = ("", "") if explains_silence(run, step) else (step.name, step.span_id)
+        return None
+
+    def timer(self, run: Run) -> float | None:
+        left = run.last_arrival + self.seconds - run.now
+        return max(left, 0.001) if left > 0 else self.seconds
+
+    def on_timer(self, run: Run) -> Finding | None:
+        quiet = run.now - run.last_arrival
+        if quiet < self.seconds or not self.span_id or run.rooted or run.killed:
+            return None
+        return Finding(
+            f"The run has sent nothing for {quiet:,.0f} seconds, since a call to {self.after}.",
+            self.action,
+            advice="Look for a call that hangs or a process that died, and give tools and models a timeout.",
+            evidence={"quiet_seconds": round(quiet, 1), "last_step": self.after},
+            span_ids=[self.span_id],
+        )

@@ -1,0 +1,152 @@
+"""Text that was cut on its way to or from the model, and whether the agent built on it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Struct
+from pydantic import Field
+
+from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors.finding import Action, Evidence, Finding
+from spanwatch.detectors.run import Run
+from spanwatch.spans.step import Step
+
+Risk = Literal["low", "medium", "high"]
+SMALLEST_WINDOW = 500  # tokens: a lower count is a cache that went unreported, not a full context window
+
+
+class Cut(Struct, array_like=True, frozen=True, gc=False):
+    name: str
+    span_id: str
+    end: float
+
+
+class Truncation(Detector):
+    """Rates the risk that the agent fills in what it never saw, or acts on what it never finished."""
+
+    kinds = ("model", "tool", "retrieval")
+
+    deliberate_limit: Annotated[int, Field(ge=0)] = 16
+    characters_per_token: Annotated[float, Field(gt=0)] = 10.0
+
+    output: Cut | None = state(None)  # a cut output, until the next model call
+    result: Cut | None = state(None)  # the latest cut result
+    whole_at: float = state(0.0)  # when the latest whole result came
+    answered_at: float = state(0.0)
+
+    def on_step(self, run: Run, step: Step) -> Finding | None:
+        if step.kind != "model":
+            return self._on_tool(step)
+        if step.truncated:
+            return self._cut_output(step)
+        if self.output and step.start >= self.output.end:
+            self.output = None
+        if step.finish != "tool_calls" and step.end > self.answered_at and not step.failed:
+            self.answered_at = step.end
+        return self._cut_input(step, step.prompt_size) if step.prompt_size else None
+
+    def on_update(self, run: Run, step: Step) -> Finding | None:
+        return self.on_step(run, step)
+
+    def on_close(self, run: Run) -> Finding | None:
+        cut = self.result
+        if cut is None or run.failed or run.killed or not self.whole_at < cut.end < self.answered_at:
+            return None
+        return _finding(
+            f"The agent answered from a result of {cut.name} that was cut off or malformed, and read nothing after it.",
+            "notify",
+            "high",
+            "result",
+            "Check the answer. Have the tool page its results, or tell the model how to get the rest.",
+            [cut.span_id],
+            tool=cut.name,
+        )
+
+    def _on_tool(self, step: Step) -> Finding | None:
+        if step.final:
+            self.answered_at = max(self.answered_at, step.end)
+            return None
+        arguments, result = step.arguments, step.result
+        if self.output and step.end > self.output.end and not (step.failed or step.paused or step.killed):
+            return self._acted_on(self.output, step)
+        if result is not None and result.cut and not step.failed:
+            if self.result is None or step.end > self.result.end:
+                self.result = Cut(step.name, step.span_id, step.end)
+            summary = f"{step.name} returned a result that was cut off or malformed."
+            advice = "Nothing, if the agent reads on. Otherwise have the tool page its results."
+            return _finding(summary, "record", "low", "result", advice, [step.span_id], tool=step.name)
+        if step.end > self.whole_at and not step.failed:
+            self.whole_at = step.end
+        if arguments is not None and arguments.cut:
+            summary = f"{step.name} was called with arguments that were cut off or malformed."
+            advice = "If the model ran out of output tokens, raise max_tokens."
+            return _finding(summary, "record", "low", "arguments", advice, [step.span_id], tool=step.name)
+        return None
+
+    def _cut_output(self, step: Step) -> Finding:
+        # A classifier that asks for a token or two always hits its limit.
+        deliberate = step.max_tokens is not None and 0 < step.max_tokens <= self.deliberate_limit
+        if not deliberate:
+            self.output = Cut(step.name, step.span_id, step.end)
+        length = f" after {step.output_tokens:,} tokens" if step.output_tokens else ""
+        claim = ", although it reported a normal stop" if step.finish in ("stop", "tool_calls") else ""
+        return _finding(
+            f"The output of {step.name} was cut off at its limit{length}{claim}.",
+            "record" if deliberate else "notify",
+            "low" if deliberate else "medium",
+            "output",
+            "Raise max_tokens or ask for less, and have the agent check the finish reason before it uses the output.",
+            [step.span_id],
+            tool=step.name,
+            evidence={"output_tokens": step.output_tokens, "max_tokens": step.max_tokens, "finish": step.finish},
+        )
+
+    def _acted_on(self, output: Cut, step: Step) -> Finding:
+        self.output = None
+        finding = _finding(
+            f"The agent ran {step.name} on an output of {output.name} that was cut off at its limit.",
+            "steer",
+            "high",
+            "output",
+            "Check what the call did: its arguments may be incomplete. Never run tools from an output that was cut.",
+            [output.span_id, step.span_id],
+            tool=output.name,
+        )
+        finding.hint = "Your last output was cut off at the token limit. Check that the call it made was complete."
+        return finding
+
+    def _cut_input(self, step: Step, sent: int) -> Finding | None:
+        read = step.input_tokens or 0
+        # No text needs fewer tokens than this, unless it is mostly padding.
+        if read < SMALLEST_WINDOW or sent < 0.6 * self.characters_per_token * read:
+            return None
+        window = 1 << (read * 4 // 3).bit_length() - 1
+        if abs(read - window) > window / 100 and sent < self.characters_per_token * read:
+            return None
+        # Anthropic refuses a prompt that is too long, and some instrumentors leave its cached tokens out.
+        if "claude" in step.name.lower():
+            return None
+        return _finding(
+            f"{step.name} read only {read:,} tokens of a prompt of {sent:,} characters: the server cut the rest.",
+            "notify",
+            "high",
+            "input",
+            "Raise the server's context length (num_ctx in Ollama), or shorten the prompt.",
+            [step.span_id],
+            tool=step.name,
+            evidence={"input_tokens": read, "prompt_characters": sent},
+        )
+
+
+def _finding(
+    summary: str,
+    action: Action,
+    risk: Risk,
+    cut: str,
+    advice: str,
+    span_ids: list[str],
+    *,
+    tool: str,
+    evidence: Evidence | None = None,
+) -> Finding:
+    evidence = {"risk": risk, "cut": cut, **(evidence or {})}
+    return Finding(summary, action, advice=advice, evidence=evidence, span_ids=span_ids, tool=tool)
