@@ -112,7 +112,7 @@ class CostBaseline(CostSettings, FleetDetector):
             fresh = window.values
         for value in fresh:
             quantile.update(value)
-        p99 = quantile.get()
+        p99: float = quantile.get() or 0.0
         if window.p99 is not None and abs(p99 - window.p99) <= 0.02 * window.p99:
             return False
         window.p99 = p99

@@ -53,7 +53,7 @@ class ScoreHistory(QualitySettings, FleetDetector):
                 Finding(f"{name} is no longer worse than usual.", subject=name, resolved=True) if was_firing else None
             )
         return Finding(
-            f"{name} has averaged {alarm.mean:.3g} over the last {alarm.samples} runs, against a usual {self.mean:.3g}.",
+            f"{name} has averaged {alarm.mean:.3g} over {alarm.samples} runs, against a usual {self.mean:.3g}.",
             subject=name,
             advice="Compare the prompts, models and data before and after, and check that the evaluator is the same.",
             evidence={"score": name, "mean": alarm.mean, "runs": alarm.samples, "usual_mean": self.mean},
