@@ -1,0 +1,59 @@
+"""Block Kit for Slack's incoming webhooks, and for anything that speaks their format."""
+
+import html
+import re
+from typing import Any, ClassVar
+
+from spanwatch.alerts.destinations.base import Destination, Transport
+from spanwatch.alerts.message import Message
+from spanwatch.alerts.secret import SecretUrl
+from spanwatch.alerts.text import inert
+
+_ICONS = {"resolved": "✅", "critical": "🚨", "warning": "⚠️", "info": "🔹"}
+_HEADER, _SECTION, _FIELD, _FIELDS, _TEXT = 150, 3000, 2000, 10, 4000  # Slack's limits
+
+
+class Slack(Destination):
+    url: SecretUrl
+    per_second: ClassVar[float] = 1
+
+    async def send(self, message: Message, transport: Transport) -> None:
+        await transport.post(self.url, payload(message))
+
+
+def payload(message: Message) -> dict[str, Any]:
+    """Everything that came from a span goes in as plain text. Only our own links are marked up."""
+    icon = _ICONS[message.severity if message.status == "firing" else "resolved"]
+    blocks: list[dict[str, Any]] = [
+        {"type": "header", "text": _plain(f"{icon} {message.title}", _HEADER)},
+        {"type": "section", "text": _plain("\n".join(message.story()), _SECTION)},
+    ]
+    if message.status == "firing":
+        if fields := [_plain(f"{name}: {value}", _FIELD) for name, value in message.facts()]:
+            blocks.append({"type": "section", "fields": fields[:_FIELDS]})
+        if message.advice:
+            blocks.append({"type": "section", "text": _plain(f"What to do: {message.advice}", _SECTION)})
+    links = [f"<{html.escape(url, False).replace('|', '%7C')}|{label}>" for label, url in message.labelled_links()]
+    if elements := [{"type": "mrkdwn", "text": link, "verbatim": True} for link in links if len(link) <= _SECTION]:
+        blocks.append({"type": "context", "elements": elements})
+    return {
+        # Shown in a phone's notification, and by services that know no blocks.
+        "text": _escape(f"{icon} {message.title}\n" + "\n".join(message.story()), _TEXT),
+        "blocks": blocks,
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+    }
+
+
+def _plain(text: str, limit: int) -> dict[str, Any]:
+    return {"type": "plain_text", "text": _escape(text, limit), "emoji": False}
+
+
+def _escape(text: str, limit: int) -> str:
+    escaped = html.escape(inert(text), quote=False)
+    # Counted in UTF-16 units, which fits however a service counts characters.
+    units = escaped.encode("utf-16-le")
+    if len(units) <= 2 * limit:
+        return escaped
+    return re.sub(r"&\w*$", "", units[: 2 * (limit - 1)].decode("utf-16-le", "ignore")) + "…"

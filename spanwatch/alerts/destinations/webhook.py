@@ -1,0 +1,48 @@
+"""A JSON POST, signed to the Standard Webhooks specification."""
+
+import base64
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from pydantic import AfterValidator, SecretStr
+from standardwebhooks import Webhook as Signer
+
+from spanwatch.alerts.destinations.base import Destination, Refused, Retry, Transport
+from spanwatch.alerts.message import Message
+from spanwatch.alerts.secret import Headers, Secret, SecretUrl, reveal
+
+# The specification retries every failure. These are the client errors that a deployment or a new secret can cure.
+_CURABLE = (401, 403, 404, 405, 409)
+
+
+def check_secret(secret: SecretStr) -> SecretStr:
+    for key in secret.get_secret_value().split() or [""]:
+        try:
+            encoded = key.removeprefix("whsec_").rstrip("=")
+            size = len(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
+        except ValueError:
+            size = 0
+        if size < 24:
+            raise ValueError("must be whsec_ and at least 24 bytes in base64: echo whsec_$(openssl rand -base64 32)")
+    return secret
+
+
+class Webhook(Destination):
+    url: SecretUrl
+    secret: Annotated[Secret, AfterValidator(check_secret)] | None = None  # during a rotation, several with spaces
+    headers: Headers = {}
+
+    async def send(self, message: Message, transport: Transport) -> None:
+        body = msgspec.json.encode(message)
+        now = datetime.now(UTC)
+        headers = reveal(self.headers) | {"webhook-id": message.id, "webhook-timestamp": str(int(now.timestamp()))}
+        if self.secret:
+            keys = self.secret.get_secret_value().split()
+            headers["webhook-signature"] = " ".join(Signer(key).sign(message.id, now, body.decode()) for key in keys)
+        try:
+            await transport.post(self.url, body, headers)
+        except Refused as error:
+            if error.status in _CURABLE:
+                raise Retry(str(error), status=error.status, after=error.after) from None
+            raise

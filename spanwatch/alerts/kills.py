@@ -1,0 +1,103 @@
+"""Follows each kill until its receipt comes, and calls it unheard if none does."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+
+from spanwatch.alerts import metrics
+from spanwatch.alerts.records import Found, Receipt, Signal
+from spanwatch.alerts.store import Store
+
+Status = Literal["", "unheard", "ignored", "stopped"]
+
+MOST_TRACES = 50_000
+_MOST_IN_A_TRACE = 20
+_KEPT_SECONDS = 2 * 3600  # a signal lasts one hour
+_WEIGHT = {"": 0, "unheard": 1, "ignored": 2, "stopped": 3}
+
+
+class Kill(Struct):
+    """Its finding, signal and receipts may come in any order."""
+
+    run_id: str | None = None
+    case: str = ""
+    found: Found | None = None  # an operator's, which joins an incident only if the kill goes wrong
+    signalled: bool = False
+    status: Status = ""
+
+
+class TraceKills(Struct):
+    since: float
+    kills: dict[str, Kill] = {}
+
+
+class Kills:
+    def __init__(self, store: Store) -> None:
+        self._traces = store.table("kill", TraceKills)
+        self._waiting: deque[tuple[float, str, str]] = deque(maxlen=MOST_TRACES)
+
+    def start(self, now: float) -> None:
+        """Agents could not answer while we were away, so each wait starts again."""
+        traces = sorted(self._traces.items(), key=lambda pair: pair[1].since)
+        self._traces.clear()
+        self._traces.update(traces)
+        for trace_id, trace in traces:
+            self._waiting += [(now, trace_id, key) for key, kill in trace.kills.items() if kill.signalled]
+
+    def get(self, trace_id: str, signal_id: str, now: float) -> Kill:
+        """The kill with this id, marked as changed."""
+        if trace_id not in self._traces:
+            if len(self._traces) >= MOST_TRACES:
+                metrics.LIMITS.labels("kills").inc()
+                for oldest in list(islice(self._traces, MOST_TRACES // 100 + 1)):
+                    self._traces.drop(oldest)
+            self._traces[trace_id] = TraceKills(now)
+        kills = self._traces[trace_id].kills
+        if signal_id not in kills and len(kills) >= _MOST_IN_A_TRACE:
+            del kills[min(kills, key=lambda key: kills[key].signalled and not kills[key].status)]
+        self._traces.touch(trace_id)
+        return kills.setdefault(signal_id, Kill())
+
+    def signal(self, signal: Signal, now: float) -> list[Kill]:
+        kill = self.get(signal.trace_id, signal.id, now)
+        kill.run_id = signal.run_id
+        if signal.agent and not kill.signalled:
+            kill.signalled = True
+            self._waiting.append((now, signal.trace_id, signal.id))
+        return self._spread(signal.trace_id)
+
+    def receipt(self, receipt: Receipt, now: float) -> list[Kill]:
+        """Returns the kills whose status has changed."""
+        kill = self.get(receipt.trace_id, receipt.signal_id, now)
+        if _WEIGHT[receipt.status] <= _WEIGHT[kill.status]:
+            return []
+        kill.status = receipt.status
+        return [kill, *self._spread(receipt.trace_id)]
+
+    def overdue(self, patience: float, now: float) -> Iterator[Receipt]:
+        while self._waiting and self._waiting[0][0] + patience <= now:
+            _, trace_id, signal_id = self._waiting.popleft()
+            trace = self._traces.get(trace_id)
+            if trace and (kill := trace.kills.get(signal_id)) and not kill.status:
+                yield Receipt(signal_id=signal_id, trace_id=trace_id, status="unheard", time=now)
+
+    def expire(self, now: float) -> None:
+        expired = []
+        for trace_id, trace in self._traces.items():
+            if trace.since + _KEPT_SECONDS > now:
+                break
+            expired.append(trace_id)
+        for trace_id in expired:
+            self._traces.drop(trace_id)
+
+    def _spread(self, trace_id: str) -> list[Kill]:
+        """A run that two detectors killed stops, and says so, only once."""
+        kills = self._traces[trace_id].kills.values()
+        stopped = {kill.run_id for kill in kills if kill.status == "stopped"} - {None}
+        others = [kill for kill in kills if kill.status != "stopped" and kill.run_id in stopped]
+        for kill in others:
+            kill.status = "stopped"
+        return others

@@ -1,0 +1,49 @@
+"""Picks findings by their labels, for routes and silences."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import get_args
+
+from spanwatch.alerts.records import Found
+from spanwatch.detectors.finding import Severity
+
+Labels = dict[str, str]
+
+LABELS = ("agent", "detector", "subject", "tool", "scope", "severity", "action")
+_CHOICES = {"scope": ("run", "fleet"), "severity": get_args(Severity), "action": ("notify", "steer", "kill")}
+_DIMENSION = "dimension."
+_LONGEST = 300
+_MOST_DIMENSIONS = 32
+
+
+def labels_of(found: Found) -> Labels:
+    dimensions = list(found.dimensions.items())[:_MOST_DIMENSIONS]
+    return {name: getattr(found, name)[:_LONGEST] for name in LABELS} | {
+        _DIMENSION + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions
+    }
+
+
+def fits(value: str, pattern: str) -> bool:
+    """Only `*` and `?` are special: names may hold brackets."""
+    return fnmatchcase(value, pattern.replace("[", "[[]"))
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), 1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def check_match(match: Mapping[str, Sequence[str]]) -> None:
+    """Raise ValueError for a condition that nothing could ever meet."""
+    for label, patterns in match.items():
+        if label not in LABELS and not (label.startswith(_DIMENSION) and label != _DIMENSION):
+            hint = suggestion(label, LABELS) or f"; use {', '.join(LABELS)} or dimension.NAME"
+            raise ValueError(f"cannot match on {label[:60]!r}{hint}")
+        if not patterns:
+            raise ValueError(f"{label} needs at least one value")
+        for pattern in patterns:
+            if len(pattern) > _LONGEST:
+                raise ValueError(f"a value to match has at most {_LONGEST} characters")
+            if label in _CHOICES and not any(fits(choice, pattern) for choice in _CHOICES[label]):
+                raise ValueError(f"{label} is one of {', '.join(_CHOICES[label])}, never {pattern!r}")

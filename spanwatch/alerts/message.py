@@ -1,0 +1,77 @@
+"""What a destination is given. As JSON it is the webhook's body, which message.schema.json describes."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from spanwatch.detectors.finding import Action, Evidence, Severity
+
+Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "test"]
+Fuse = Literal["", "withholding", "resumed"]
+Outcome = Literal[
+    "reported", "steered", "signalled", "stopped", "unheard", "ignored", "shadow", "fuse", "paused", "spared", "stale"
+]
+
+_LINK_LABELS = {"run": "Open the run", "trace": "Open the trace", "incident": "Open the incident", "console": "Console"}
+
+
+class Message(Struct, kw_only=True):
+    """All of its text is already clipped and masked."""
+
+    version: int = 1
+    id: str  # the same on every try
+    incident_id: str
+    event: Event
+    status: Literal["firing", "resolved"]
+    title: str
+    summary: str
+    notes: list[str] = []  # sentences: what became of the runs, the fuse, and so on
+    advice: str = ""
+    agent: str
+    detector: str
+    subject: str = ""
+    scope: Literal["run", "fleet"] = "run"
+    severity: Severity
+    previous_severity: Severity | None = None  # of the message before, if it has risen since
+    action: Action
+    count: int
+    outcomes: dict[Outcome, int] = {}
+    fuse: Fuse = ""
+    trace_ids: list[str] = []
+    evidence: Evidence = {}
+    dimensions: dict[str, str] = {}
+    cost_usd: float | None = None  # of all its runs, each at its latest finding
+    tokens: int = 0
+    links: dict[str, str] = {}
+    opened_at: datetime
+    timestamp: datetime
+
+    def story(self) -> list[str]:
+        """What happened, a sentence or two a line."""
+        return [self.summary, *self.notes]
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Cost, evidence and dimensions, as names and values for people."""
+        facts = []
+        if self.cost_usd is not None:
+            facts.append(("Cost so far", f"${self.cost_usd:,.2f}" if self.cost_usd >= 1 else f"${self.cost_usd:.4f}"))
+        if self.tokens:
+            facts.append(("Tokens", f"{self.tokens:,}"))
+        for name, value in [*self.evidence.items(), *self.dimensions.items()]:
+            if value is not None:
+                facts.append((name.replace("_", " "), f"{value:,.6g}" if isinstance(value, float) else str(value)))
+        return facts
+
+    def labelled_links(self) -> list[tuple[str, str]]:
+        return [(label, self.links[name]) for name, label in _LINK_LABELS.items() if name in self.links]
+
+    def text(self, links: bool = True) -> str:
+        """Everything but the title, as plain text."""
+        lines = self.story()
+        if self.status == "firing":
+            lines += [f"{name}: {value}" for name, value in self.facts()]
+            lines += [f"What to do: {self.advice}"] * bool(self.advice)
+        if links:
+            lines += [f"{label}: {url}" for label, url in self.labelled_links()]
+        return "\n".join(lines)

@@ -1,0 +1,124 @@
+"""Notifications that wait for their destination, and those that failed for good."""
+
+import logging
+import random
+from collections import defaultdict
+
+from msgspec import Struct
+
+from spanwatch.alerts import metrics
+from spanwatch.alerts.message import Message
+from spanwatch.alerts.store import Store
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 2000  # for each destination
+MOST_FAILED = 2000
+_LONGEST_BACKOFF = 120
+
+
+class Notification(Struct):
+    destination: str
+    message: Message
+    created: float
+    order: int
+    crowd: bool = False  # its incident came in a rush of them, so it lets others go first
+    tries: int = 0
+    next_try: float = 0.0
+    error: str = ""
+    failed: float = 0.0  # when it was given up
+
+
+class Outbox:
+    def __init__(self, store: Store) -> None:
+        self._items = store.table("outbox", Notification)
+        self.waiting: defaultdict[str, dict[str, Notification]] = defaultdict(dict)  # by destination, in order
+        self.failed: dict[str, Notification] = {}
+        self.unsaved: set[str] = set()
+        self._saving: set[str] = set()
+        self._order = 0
+
+    def start(self) -> None:
+        """Index what was restored."""
+        for key, item in sorted(self._items.items(), key=lambda pair: (pair[1].failed, pair[1].order)):
+            (self.failed if item.failed else self.waiting[item.destination])[key] = item
+            self._order = max(self._order, item.order)
+
+    def add(self, destination: str, message: Message, now: float, crowd: bool = False) -> None:
+        self._order += 1
+        self._enqueue(Notification(destination, message, now, self._order, crowd), now)
+
+    def holds(self, destination: str, incident_id: str) -> bool:
+        return any(item.message.incident_id == incident_id for item in self.waiting[destination].values())
+
+    def saving(self) -> None:
+        self._saving |= self.unsaved
+        self.unsaved = set()
+
+    def saved(self) -> None:
+        self._saving = set()
+
+    def next(self, destination: str, now: float) -> Notification | float:
+        """What to send now, or else when to ask again. Only the oldest of each incident may go."""
+        incidents = set()
+        ready = []
+        soonest = float("inf")
+        for key, item in self.waiting[destination].items():
+            if item.message.incident_id in incidents:
+                continue
+            incidents.add(item.message.incident_id)
+            if key in self.unsaved or key in self._saving:
+                continue
+            if item.next_try <= now:
+                ready.append(item)
+            else:
+                soonest = min(soonest, item.next_try)
+        # Fewest tries first, so that a message which always fails holds up no other incident.
+        return min(ready, key=lambda item: (item.crowd, item.tries)) if ready else soonest
+
+    def done(self, item: Notification) -> None:
+        self.waiting[item.destination].pop(item.message.id, None)
+        self.failed.pop(item.message.id, None)
+        if item.message.id in self._items:
+            self._items.drop(item.message.id)
+
+    def postpone(self, item: Notification, error: str, at_least: float, now: float) -> None:
+        backoff = min(2.0 ** min(item.tries - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+        item.error, item.next_try = error, now + max(backoff, at_least)
+        self._items.touch(item.message.id)
+        metrics.DELIVERIES.labels(item.destination, "retried").inc()
+
+    def fail(self, item: Notification, error: str, now: float) -> None:
+        key = item.message.id
+        if self.waiting[item.destination].pop(key, None) is None:
+            return
+        metrics.DELIVERIES.labels(item.destination, "failed").inc()
+        if item.message.event == "refreshed":  # the next one replaces it
+            self._items.drop(key)
+            return
+        log.error("Gave up on %s to %s: %s. `spanwatch alerts resend` tries again.", key, item.destination, error)
+        item.error, item.failed = error, now
+        self.failed[key] = self._items.put(key, item)
+        if len(self.failed) > MOST_FAILED:
+            metrics.LIMITS.labels("failed_notifications").inc()
+            self.done(next(iter(self.failed.values())))
+
+    def resend(self, key: str, asked: float, now: float) -> None:
+        # A request that comes twice is older than any failure that it led to.
+        if (item := self.failed.get(key)) is None or asked < item.failed:
+            return
+        del self.failed[key]
+        item.created, item.tries, item.next_try, item.failed = now, 0, 0.0, 0.0
+        self._enqueue(item, now)
+        queue = self.waiting[item.destination]
+        self.waiting[item.destination] = dict(sorted(queue.items(), key=lambda pair: pair[1].order))
+
+    def _enqueue(self, item: Notification, now: float) -> None:
+        queue = self.waiting[item.destination]
+        queue[item.message.id] = self._items.put(item.message.id, item)
+        self.unsaved.add(item.message.id)
+        if len(queue) > MOST_WAITING:
+            metrics.LIMITS.labels("waiting_notifications").inc()
+            # What is missed least: one of a crowd, then an update, which the next message makes up for.
+            victim = min(queue.values(), key=lambda other: (not other.crowd, other.message.event != "updated"))
+            self.fail(victim, "the outbox was full", now)

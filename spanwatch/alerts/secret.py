@@ -1,0 +1,62 @@
+"""Settings that are secrets: given in place, as `{ env = "NAME" }` or as `{ file = "PATH" }`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, SecretStr
+
+
+def _fetch(source: object) -> object:
+    match source:
+        case {"env": str(name), **rest} if not rest:
+            if not (value := os.environ.get(name, "").strip()):
+                # Someone may have put the secret itself where its variable's name belongs.
+                shown = f" {name}" if name.isidentifier() and name.isupper() else ""
+                raise ValueError(f"the environment variable{shown} is not set")
+            return value
+        case {"file": str(path), **rest} if not rest:
+            try:
+                value = Path(path).expanduser().read_text("utf-8-sig", "replace").strip()
+            except OSError as error:
+                raise ValueError(f"cannot read its file: {error.strerror}") from None
+            if not value:
+                raise ValueError("its file is empty")
+            return value
+        case dict():
+            raise ValueError('must be text, { env = "NAME" } or { file = "PATH" }')
+        case str():
+            return source.strip()
+    return source
+
+
+def check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
+        raise ValueError("must be an http:// or https:// URL")
+    return url
+
+
+def _check_secret_url(url: SecretStr) -> SecretStr:
+    check_url(url.get_secret_value())
+    return url
+
+
+def _check_header(value: SecretStr) -> SecretStr:
+    if not value.get_secret_value().isprintable():
+        raise ValueError("must be one line of text")
+    return value
+
+
+def reveal(secrets: dict[str, SecretStr]) -> dict[str, str]:
+    return {name: secret.get_secret_value() for name, secret in secrets.items()}
+
+
+Secret = Annotated[SecretStr, BeforeValidator(_fetch)]
+SecretUrl = Annotated[Secret, AfterValidator(_check_secret_url)]
+Headers = dict[str, Annotated[Secret, AfterValidator(_check_header)]]

@@ -1,0 +1,146 @@
+"""The `[alerts]` table."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from spanwatch.alerts.destinations import Destination, build_destination
+from spanwatch.alerts.matching import Labels, check_match, fits, suggestion
+from spanwatch.alerts.secret import Headers, Secret, SecretUrl, check_url
+from spanwatch.errors import UserError
+from spanwatch.section import Section
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Route(Section):
+    """Sends the findings that meet all of `match` to some destinations."""
+
+    match: dict[str, Names] = {}
+    to: Names
+    go_on: bool = Field(False, alias="continue")
+
+    @field_validator("match", mode="before")
+    @classmethod
+    def _flatten(cls, match: Any) -> Any:
+        # TOML reads the key `dimension.tenant` as a table inside a table.
+        if isinstance(match, dict) and isinstance(dimensions := match.get("dimension"), dict):
+            rest = {label: value for label, value in match.items() if label != "dimension"}
+            return rest | {f"dimension.{name}": value for name, value in dimensions.items()}
+        return match
+
+    @field_validator("match")
+    @classmethod
+    def _check(cls, match: dict[str, list[str]]) -> dict[str, list[str]]:
+        check_match(match)
+        return match
+
+    def takes(self, labels: Labels) -> bool:
+        return all(
+            label in labels and any(fits(labels[label], pattern) for pattern in patterns)
+            for label, patterns in self.match.items()
+        )
+
+
+class Heartbeat(Section):
+    url: SecretUrl
+    seconds: PositiveFloat = 60
+
+
+class FindingSpans(Section):
+    url: SecretUrl  # an OTLP/HTTP endpoint
+    headers: Headers = {}
+
+
+def _check_template(template: str) -> str:
+    names = set(re.findall(r"\{(\w+)\}", check_url(template)))
+    if unknown := names - {"trace_id", "span_id"}:
+        raise ValueError(f"may hold {{trace_id}} and {{span_id}}, not {{{min(unknown)}}}")
+    if "trace_id" not in names:
+        raise ValueError("must hold {trace_id}")
+    return template
+
+
+class AlertSettings(Section):
+    # Destinations in one line, which suits environment variables.
+    slack: SecretUrl | None = None
+    webhook: SecretUrl | None = None
+    webhook_secret: Secret | None = None  # also signs for --webhook
+
+    destinations: dict[str, Annotated[Destination, BeforeValidator(build_destination)]] = {}
+    routes: list[Route] = []
+
+    trace_url: Annotated[str, AfterValidator(_check_template)] | None = None
+    mask: list[re.Pattern[str]] = []
+
+    update_seconds: PositiveFloat = 30
+    resolve_seconds: PositiveFloat = 600
+    unheard_seconds: PositiveFloat = 30
+    late_seconds: PositiveFloat = 300
+    retry_seconds: PositiveFloat = 86400
+
+    expected_agents: dict[str, PositiveFloat] = {}  # name: the longest silence that is normal, in seconds
+    heartbeat: Heartbeat | None = None
+    finding_spans: FindingSpans | None = None
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _check_signing_secret(cls, secret: Secret | None) -> Secret | None:
+        from spanwatch.alerts.destinations.webhook import check_secret
+
+        return secret and check_secret(secret)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for kind in ("slack", "webhook"):
+            if getattr(self, kind) and kind in self.destinations:
+                raise ValueError(f"{kind} and destinations.{kind} have the same name: rename the second")
+        known = self.all_destinations()
+        for number, route in enumerate(self.routes, 1):
+            for name in route.to:
+                if name not in known:
+                    raise ValueError(f"route {number} names no destination: {name[:60]!r}{suggestion(name, known)}")
+        return self
+
+    def all_destinations(self) -> dict[str, Destination]:
+        short = {kind: self._destination(kind, url) for kind in ("slack", "webhook") if (url := getattr(self, kind))}
+        return short | self.destinations
+
+    def with_urls(self, webhooks: Sequence[str] | None, slacks: Sequence[str] | None) -> Self:
+        """Add the destinations of `--webhook` and `--slack`, named webhook, webhook-2 and so on."""
+        destinations = self.all_destinations()
+        for kind, urls in (("webhook", webhooks), ("slack", slacks)):
+            for url in urls or ():
+                try:
+                    added = self._destination(kind, url)
+                except ValidationError:
+                    raise UserError(f"--{kind} must be an http:// or https:// URL") from None
+                if added not in destinations.values():
+                    names = [kind, *(f"{kind}-{number + 2}" for number in range(len(destinations)))]
+                    destinations[next(name for name in names if name not in destinations)] = added
+        return self.model_copy(update={"destinations": destinations, "slack": None, "webhook": None})
+
+    def route(self, labels: Labels) -> list[str]:
+        """Where a finding goes: along the first route that takes it, and to each destination that no route names."""
+        names = [*(kind for kind in ("slack", "webhook") if getattr(self, kind)), *self.destinations]
+        chosen = set(names).difference(*(route.to for route in self.routes))
+        for route in self.routes:
+            if route.takes(labels):
+                chosen.update(route.to)
+                if not route.go_on:
+                    break
+        return [name for name in names if name in chosen]
+
+    def _destination(self, kind: str, url: object) -> Destination:
+        signed = {"secret": self.webhook_secret} if kind == "webhook" and self.webhook_secret else {}
+        return build_destination({"type": kind, "url": url} | signed)

@@ -1,0 +1,214 @@
+"""The alerts stage: records in, notifications out. Its host saves its state and hands it the time."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
+from typing import Any
+
+from spanwatch.alerts import metrics
+from spanwatch.alerts.admission import Admission
+from spanwatch.alerts.courier import Courier
+from spanwatch.alerts.destinations.base import Transport
+from spanwatch.alerts.dispatch import Dispatch
+from spanwatch.alerts.expected import ExpectedAgents
+from spanwatch.alerts.finding_spans import FindingExporter
+from spanwatch.alerts.heartbeat import beat
+from spanwatch.alerts.incident import TROUBLE
+from spanwatch.alerts.incidents import Incidents, tidy
+from spanwatch.alerts.kills import Kill, Kills
+from spanwatch.alerts.outbox import Outbox
+from spanwatch.alerts.records import AnyRecord, Found, Receipt, Resend, Signal, Silence
+from spanwatch.alerts.settings import AlertSettings
+from spanwatch.alerts.silences import Silences
+from spanwatch.alerts.store import Store
+from spanwatch.alerts.text import clean
+from spanwatch.alerts.transport import Produce, connect
+
+_REVIEW_SECONDS = 0.5
+_STALLED_SECONDS = 30  # without a call of advance(), the heartbeat stops
+_STUCK_SECONDS = 600  # and so it does when a notification has waited this long
+
+Job = Callable[[Transport], Coroutine[Any, Any, None]]
+
+
+class Alerts:
+    def __init__(self, settings: AlertSettings, console_url: str, produce: Produce | None = None) -> None:
+        self._produce = produce
+        self._store = Store()
+        self.outbox = Outbox(self._store)
+        self.silences = Silences(self._store, self.clean)
+        self._admission = Admission()
+        self._incidents = Incidents(self._store, settings, self._admission, self.silences.covering)
+        self._dispatch = Dispatch(self._incidents, self.silences, self.outbox, settings, console_url)
+        self._kills = Kills(self._store)
+        self._expected = ExpectedAgents(self._store, settings.expected_agents)
+        self._exporter = FindingExporter()
+        self._couriers: dict[str, Courier] = {}
+        self._configured = asyncio.Event()
+        self._receipts: list[Receipt] = []
+        self._started = False
+        self._reviewed = 0.0
+        self._alive = time.monotonic()
+        self._stuck = False
+        self.configure(settings)
+
+    def configure(self, settings: AlertSettings) -> None:
+        self.settings = self._incidents.settings = settings
+        self._dispatch.configure(settings)
+        self._expected.limits = settings.expected_agents
+        before, self._couriers = self._couriers, {}
+        for name, destination in settings.all_destinations().items():
+            courier = before.get(name)
+            if courier is None or courier.destination != destination:
+                courier = Courier(name, destination, self.outbox, settings.retry_seconds)
+                if name in before:  # new settings may be the cure, so do not sit out a back-off
+                    for item in self.outbox.waiting[name].values():
+                        item.next_try = 0.0
+            courier.retry_seconds, courier.gone = settings.retry_seconds, ""
+            self._couriers[name] = courier
+        self._configured.set()
+
+    def clean(self, text: str, limit: int = 200) -> str:
+        """Text as alerts show it, with the user's own masks."""
+        return clean(text, limit, self.settings.mask)
+
+    def apply(self, records: Iterable[AnyRecord], now: float) -> None:
+        self._start(now)
+        for record in records:
+            match record:
+                case Found():
+                    self._found(record, now)
+                case Signal(action="kill"):
+                    self._settle(self._kills.signal(record, now), now)
+                case Receipt():
+                    self._settle(self._kills.receipt(record, now), now)
+                case Silence():
+                    self.silences.apply(record, now)
+                case Resend():
+                    self._resend(record, now)
+        # Only now, so that a first message knows all that came with its finding.
+        self._dispatch.review_changed(now)
+
+    def heard(self, agents: Iterable[str], now: float) -> None:
+        names = set(agents)
+        self._admission.heard(names, now)
+        self._expected.heard(names, now)
+
+    def advance(self, now: float) -> None:
+        self._start(now)
+        self._alive = time.monotonic()
+        if 0 <= now - self._reviewed < _REVIEW_SECONDS:
+            return
+        self._reviewed = now
+        self.silences.advance(now)
+        unheard = list(self._kills.overdue(self.settings.unheard_seconds, now))
+        self._receipts += unheard
+        self.apply([*unheard, *self._expected.review(now)], now)
+        self._kills.expire(now)
+        self._dispatch.review_all(now)
+        self._review_outbox(now)
+        metrics.SILENCES.set(len(self.silences.active))
+
+    def drain(self) -> list[AnyRecord]:
+        records: list[AnyRecord] = [*self._dispatch.snapshots.values(), *self._receipts]
+        self._dispatch.snapshots, self._receipts = {}, []
+        return records
+
+    def restore(self, key: str, value: bytes) -> None:
+        self._store.restore(key, value)
+
+    def changes(self) -> dict[str, bytes | None]:
+        self.outbox.saving()
+        return self._store.changes()
+
+    def saved(self) -> None:
+        self.outbox.saved()
+        self._wake()
+
+    @property
+    def urgent(self) -> bool:
+        return bool(self.outbox.unsaved)
+
+    async def deliver(self) -> None:
+        """Run a task for each destination, the heartbeat and the export of findings, as the settings change."""
+        running: dict[object, asyncio.Task[None]] = {}
+        async with connect(self._produce) as transport, asyncio.TaskGroup() as tasks:
+            while True:
+                self._configured.clear()
+                jobs = self._jobs()
+                for key in running.keys() - jobs:
+                    running.pop(key).cancel()
+                for key in jobs.keys() - running:
+                    running[key] = tasks.create_task(jobs[key](transport))
+                await self._configured.wait()
+
+    def _jobs(self) -> dict[object, Job]:
+        jobs: dict[object, Job] = {courier: courier.run for courier in self._couriers.values()}
+        if heartbeat := self.settings.heartbeat:
+            jobs[heartbeat] = partial(beat, heartbeat, self._healthy)
+        if spans := self.settings.finding_spans:
+            jobs[spans.url, *spans.headers.items()] = partial(self._exporter.run, spans)
+        return jobs
+
+    def _healthy(self) -> bool:
+        return not self._stuck and time.monotonic() - self._alive < _STALLED_SECONDS
+
+    def _start(self, now: float) -> None:
+        if self._started:
+            return
+        self._started = True
+        self.outbox.start()
+        self.silences.advance(now)
+        self._incidents.start()
+        self._kills.start(now)
+        self._expected.start(now)
+        self._dispatch.start(now)
+        self._wake()
+
+    def _wake(self) -> None:
+        for name, courier in self._couriers.items():
+            if self.outbox.waiting[name]:
+                courier.wake.set()
+
+    def _found(self, found: Found, now: float) -> None:
+        if found.resolved:
+            self._incidents.clear(found, now)
+            return
+        if self.settings.finding_spans and found.trace_id:
+            self._exporter.add(tidy(found, self.settings))
+        if found.action == "record":
+            return
+        case = "" if found.detector == "operator" else self._incidents.add(found, now)
+        if found.action == "kill" and found.trace_id and not found.withheld:
+            kill = self._kills.get(found.trace_id, found.id, now)
+            if case:
+                kill.case = case
+            elif not kill.case:
+                kill.found = tidy(found, self.settings)
+            self._settle([kill], now)
+
+    def _settle(self, kills: list[Kill], now: float) -> None:
+        for kill in kills:
+            if kill.found and kill.status in TROUBLE:
+                kill.case, kill.found = self._incidents.add(kill.found, now), None
+            if kill.case and kill.status:
+                self._incidents.settle(kill.case, kill.status)
+
+    def _resend(self, request: Resend, now: float) -> None:
+        if (item := self.outbox.failed.get(request.notification_id)) and item.destination in self._couriers:
+            self._couriers[item.destination].gone = ""
+        self.outbox.resend(request.notification_id, request.time, now)
+
+    def _review_outbox(self, now: float) -> None:
+        self._stuck = False
+        for name, queue in list(self.outbox.waiting.items()):
+            if name not in self._couriers:
+                for item in list(queue.values()):
+                    self.outbox.fail(item, "its destination is no longer in the settings", now)
+                del self.outbox.waiting[name]
+            age = now - min((item.created for item in queue.values()), default=now)
+            self._stuck |= age > _STUCK_SECONDS
+            metrics.WAITING.labels(name).set(len(queue))
+            metrics.OLDEST.labels(name).set(age)
+        metrics.FAILED.set(len(self.outbox.failed))
