@@ -1,1 +1,5 @@
-"""Stored runs, findings and costs, and the questions that they answer."""
+"""What happened and what it cost, kept in SQLite."""
+
+from spanwatch.history.store import History
+
+__all__ = ["History"]

@@ -1,0 +1,149 @@
+"""Decides what goes: by the sample, by age, and when the file is too big."""
+
+from collections import defaultdict
+
+from prometheus_client import Counter, Gauge
+
+from spanwatch.detectors.run import Summary
+from spanwatch.history import histogram, records, rollups, runs, steps
+from spanwatch.history.database import Database, among, marks, transaction
+from spanwatch.history.outcome import succeeded
+from spanwatch.history.rollups import DAY, HOUR
+from spanwatch.history.schema import get_mark, raise_mark
+from spanwatch.history.settings import HistorySettings
+
+SIZE = Gauge("spanwatch_history_bytes", "The size of the history file, without its free pages.")
+EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under history.max_megabytes.", ["tier"])
+
+_BATCH = 1000
+_LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, "verdict")
+_SHORT_KEPT = ("finding", "fleet finding", "all clear", "incident")
+
+
+class Retention:
+    """One pass, in short transactions."""
+
+    def __init__(self, db: Database, settings: HistorySettings, now: float) -> None:
+        self.db, self.settings, self.now = db, settings, now
+        self._limits: dict[str, tuple[float, float]] = {}
+
+    def apply(self) -> None:
+        db, settings, now = self.db, self.settings, self.now
+        with transaction(db):
+            db.execute("DELETE FROM latest WHERE time < ?", (now - settings.steps_days * DAY,))
+            self._expire_records()
+            self._expire_totals()
+        self._latest = steps.latest_traces(db)
+        while self._judge_steps("due <= ?", now):
+            pass
+        while self._drop_runs(now - settings.runs_days * DAY, _BATCH):
+            pass
+        if self._too_big():
+            self._make_room()
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+        SIZE.set(self._size())
+
+    def _expire_records(self) -> None:
+        # Orders to erase stay for good: they hold no name, and an old backup may yet be replayed.
+        for kinds, days in ((_LONG_KEPT, self.settings.audit_days), (_SHORT_KEPT, self.settings.runs_days)):
+            self.db.execute(
+                f"DELETE FROM records WHERE kind IN ({marks(kinds)}) AND kind != 'erasure' AND time < ?",
+                (*kinds, self.now - days * DAY),
+            )
+        self.db.execute("DELETE FROM spend WHERE minute < ?", ((self.now - DAY) // 60,))
+
+    def _expire_totals(self) -> None:
+        rollups.fold(self.db, self.now)
+        before = (self.now - self.settings.totals_days * DAY) // DAY * DAY
+        if before > get_mark(self.db, "expired"):  # once a day, since these are full scans
+            for table, column in (("usage", "period"), ("shares", "period"), ("erased", "time")):
+                self.db.execute(f"DELETE FROM {table} WHERE {column} < ?", (before,))
+            raise_mark(self.db, "expired", before)
+
+    def _judge_steps(self, condition: str, *values: float) -> int:
+        """Drop a batch of steps, or set when to look at them again. Returns the highest row id of the batch."""
+        rows = self.db.execute(
+            f"SELECT id, trace, written FROM steps WHERE {condition} LIMIT {_BATCH}", values
+        ).fetchall()
+        traces = among({trace for _, trace, _ in rows})
+        known: dict[int, list[Summary]] = defaultdict(list)
+        for stored in runs.load(self.db, f"trace IN {traces}"):
+            known[stored.trace].append(stored.summary)
+        noted = {trace for (trace,) in self.db.execute(f"SELECT trace FROM records WHERE trace IN {traces}")}
+        verdicts: dict[float, list[int]] = defaultdict(list)
+        for id, trace, written in rows:
+            verdicts[self._kept_until(trace, known[trace], trace in noted, written)].append(id)
+        with transaction(self.db):
+            for due, ids in verdicts.items():
+                if due <= self.now:
+                    self.db.execute(f"DELETE FROM steps WHERE id IN {among(ids)}")
+                else:
+                    self.db.execute(f"UPDATE steps SET due = ? WHERE id IN {among(ids)}", (due,))
+        return max((id for id, _, _ in rows), default=0)
+
+    def _kept_until(self, trace: int, summaries: list[Summary], noted: bool, written: float) -> float:
+        settings = self.settings
+        # From the run's end, so that a long run's steps all go together.
+        ended = max((run.last_arrival for run in summaries), default=written)
+        last = ended + settings.steps_days * DAY
+        if noted or trace % 10_000 < settings.sample * 10_000 or any(map(self._remarkable, summaries)):
+            return last
+        if trace in self._latest or any(run.status == "open" for run in summaries):
+            return min(self.now + 600, last)
+        if not summaries:
+            return written + HOUR  # its run may be yet to start, or its summary still on the way
+        return 0 if self._short_of_room else min(ended + 60 * settings.recent_minutes, last)
+
+    _short_of_room = False
+
+    def _remarkable(self, run: Summary) -> bool:
+        if run.actions or not succeeded(run):
+            return True
+        if run.agent not in self._limits:
+            self._limits[run.agent] = (
+                self.settings.slow_seconds or self._usual(run.agent, "seconds"),
+                self.settings.costly_usd or self._usual(run.agent, "costs"),
+            )
+        slow, costly = self._limits[run.agent]
+        return run.end - run.start > slow or (run.totals.cost_usd or 0) > costly
+
+    def _usual(self, agent: str, column: str) -> float:
+        """The top of the bucket that holds the agent's P95 over the last week."""
+        rows = self.db.execute(
+            f"SELECT {column} FROM usage WHERE facet = 'run' AND period > ? AND agent = ?", (self.now - 8 * DAY, agent)
+        )
+        found = histogram.percentiles(sum(histogram.unpack(packed) for (packed,) in rows), 0.95)
+        return found[0] * histogram.GROWTH**0.5 * (1 + 1e-9) if found else float("inf")
+
+    def _drop_runs(self, before: float, limit: int, condition: str = "1") -> int:
+        oldest = f"SELECT id FROM runs WHERE {condition} ORDER BY id LIMIT {limit}"
+        stored = runs.load(self.db, f"id IN ({oldest}) AND time < {before}")
+        if stored:
+            traces = among(run.trace for run in stored)
+            orphaned = f"trace IN {traces} AND trace NOT IN (SELECT trace FROM runs WHERE trace IN {traces})"
+            with transaction(self.db):
+                runs.delete(self.db, stored)
+                self.db.execute(f"DELETE FROM steps WHERE {orphaned}")
+                self.db.execute(f"DELETE FROM records WHERE {orphaned} AND +kind = 'finding'")
+                raise_mark(self.db, "pruned", max(run.summary.last_arrival for run in stored))
+        return len(stored)
+
+    def _make_room(self) -> None:
+        """Sample early, then drop the oldest steps, then the oldest runs. Totals and the audit log stay."""
+        self._short_of_room = True
+        unjudged = self.now + 60 * self.settings.recent_minutes
+        after = 0
+        while self._too_big() and (after := self._judge_steps("id > ? AND +due <= ? ORDER BY id", after, unjudged)):
+            pass
+        oldest = "SELECT trace FROM steps ORDER BY id LIMIT 100"
+        while self._too_big() and (dropped := self.db.execute(f"DELETE FROM steps WHERE trace IN ({oldest})").rowcount):
+            EVICTED.labels("steps").inc(dropped)
+        while self._too_big() and (dropped := self._drop_runs(1e18, _BATCH // 4, "NOT open")):
+            EVICTED.labels("runs").inc(dropped)
+
+    def _too_big(self) -> bool:
+        return self._size() > self.settings.max_megabytes * 2**20
+
+    def _size(self) -> int:
+        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        return int(self.db.execute(query).fetchone()[0])

@@ -1,0 +1,186 @@
+"""Keeps the sums behind every report. They cover each closed run, whatever is sampled or pruned.
+
+`usage` has a row for each hour, agent and name within a facet:
+
+- "run": whole runs, under the name ""; "detector": the runs that a detector flagged
+- "model", "embedding", "tool" and "retrieval": calls
+- "step": calls by the number of model calls so far
+- "reading": model calls, shared among the tools whose results they were the first to read
+
+`shares` has whole runs for each value of each dimension. Old hours are folded into days.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import add, attrgetter
+from typing import Any
+
+from spanwatch.detectors.run import Call, Summary
+from spanwatch.history import histogram
+from spanwatch.history.database import Database, execute_rows
+from spanwatch.history.outcome import succeeded
+from spanwatch.history.schema import get_mark, label, raise_mark
+
+HOUR, DAY = 3600, 86400
+SUMS = (
+    *("runs", "succeeded", "calls", "failed", "empty", "truncated"),
+    *("input_tokens", "cached_input_tokens", "output_tokens", "cost", "priced", "unpriced"),
+)
+HISTOGRAMS = ("seconds", "first_token", "costs", "lengths")
+OWNERS = ("user", "tenant")
+STEP_NAMES = ["1", *map(str, range(1, 21)), *["21-50"] * 30, *["51-100"] * 50, "101+"]
+
+_ADD = ", ".join(f"{column} = {column} + excluded.{column}" for column in SUMS)
+_MERGE = ", ".join(
+    f"{column} = iif(excluded.{column} IS NULL, {column}, merge({column}, excluded.{column}))" for column in HISTOGRAMS
+)
+_SHARED = ", ".join(f"{column} = iif({column} = excluded.{column}, {column}, NULL)" for column in OWNERS)
+_ON_CONFLICT = {
+    "usage": f"ON CONFLICT DO UPDATE SET {_ADD}, {_MERGE}",
+    "shares": f"ON CONFLICT DO UPDATE SET {_ADD}, {_SHARED}",
+}
+_NO_HISTOGRAMS = (None,) * len(HISTOGRAMS)
+_call_fields = attrgetter(
+    "count", "failed", "empty", "truncated", "input_tokens", "cached_input_tokens", "output_tokens"
+)
+
+Sums = tuple[float, ...]
+Row = tuple[Any, ...]
+
+
+def period_of(time: float, folded: float) -> int:
+    """The start of the hour, or of the UTC day where hours have been folded."""
+    return int(time - time % (DAY if time < folded else HOUR))
+
+
+def count(db: Database, runs: Iterable[Summary], sign: float = 1.0) -> None:
+    """Add the closed runs among `runs`, or with a sign of -1 take them out again."""
+    folded = get_mark(db, "folded")
+    groups: dict[tuple[int, str], list[Summary]] = defaultdict(list)
+    for run in runs:
+        if run.status != "open":
+            groups[period_of(run.last_arrival, folded), run.agent].append(run)
+    usage: list[Row] = []
+    shares: list[Row] = []
+    for (period, agent), group in groups.items():
+        sums = [_run_sums(run, sign) for run in group]
+        usage += [(facet, period, agent, *rest) for facet, *rest in _run_rows(group, sums, sign)]
+        usage += [(facet, period, agent, *rest) for facet, *rest in _call_rows(group, sign)]
+        shares += _share_rows(group, sums, period, agent)
+    for table, rows in (("usage", usage), ("shares", shares)):
+        execute_rows(db, f"INSERT INTO {table} VALUES {{}} {_ON_CONFLICT[table]}", rows)
+    if sign < 0:
+        db.executemany(
+            "DELETE FROM shares WHERE (dimension, name, period, agent) = (?, ?, ?, ?) AND runs < 1",
+            [row[:4] for row in shares],
+        )
+
+
+def fold(db: Database, now: float) -> None:
+    """Fold the hours before yesterday into days."""
+    since, until = get_mark(db, "folded"), now - now % DAY - DAY
+    if until <= since:
+        return
+    hours = f"period >= {since} AND period < {until} AND period % {DAY}"
+    day, sums = f"period - period % {DAY}", ", ".join(SUMS)
+    for table, columns in (
+        ("usage", f"facet, {day}, agent, name, {sums}, {', '.join(HISTOGRAMS)}"),
+        ("shares", f"dimension, name, {day}, agent, {sums}, {', '.join(OWNERS)}"),
+    ):
+        db.execute(f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {hours} {_ON_CONFLICT[table]}")
+        db.execute(f"DELETE FROM {table} WHERE {hours}")
+    raise_mark(db, "folded", until)
+
+
+def _run_sums(run: Summary, sign: float) -> Sums:
+    totals = run.totals
+    sums = (
+        *(1.0, succeeded(run), totals.llm_calls + totals.tool_calls, totals.tool_errors),
+        *(totals.empty_results, totals.truncated_calls),
+        *(float(totals.input_tokens), float(totals.cached_input_tokens), float(totals.output_tokens)),
+        *(totals.cost_usd or 0.0, totals.cost_usd is not None, totals.unpriced_calls),
+    )
+    return sums if sign > 0 else tuple(-value for value in sums)
+
+
+def _total(sums: list[Sums]) -> Sums:
+    return sums[0] if len(sums) == 1 else tuple(map(sum, zip(*sums, strict=True)))
+
+
+def _packed(values: list[float], sign: float) -> bytes | None:
+    return histogram.pack(histogram.of(values) * int(sign)) if values else None
+
+
+def _run_rows(runs: list[Summary], sums: list[Sums], sign: float) -> list[Row]:
+    flagged: dict[str, list[Sums]] = defaultdict(list)
+    for run, own in zip(runs, sums, strict=True):
+        for detector in run.actions:
+            flagged[detector].append(own)
+    seconds = _packed([run.end - run.start for run in runs], sign)
+    costs = _packed([run.totals.cost_usd for run in runs if run.totals.cost_usd is not None], sign)
+    lengths = _packed([run.totals.steps for run in runs], sign)
+    return [
+        ("run", "", *_total(sums), seconds, None, costs, lengths),
+        *(("detector", name, *_total(group), *_NO_HISTOGRAMS) for name, group in flagged.items()),
+    ]
+
+
+def _share_rows(runs: list[Summary], sums: list[Sums], period: int, agent: str) -> list[Row]:
+    groups: dict[tuple[str, str], list[tuple[Sums, int | None, int | None]]] = defaultdict(list)
+    for run, own in zip(runs, sums, strict=True):
+        if dimensions := run.dimensions:
+            user, tenant = dimensions.get("user"), dimensions.get("tenant")
+            member = (own, label("user", user) if user else None, label("tenant", tenant) if tenant else None)
+            for pair in dimensions.items():
+                groups[pair].append(member)
+    rows: list[Row] = []
+    for pair, members in groups.items():
+        if len(members) == 1:
+            own, *owners = members[0]
+        else:
+            parts, *columns = zip(*members, strict=True)
+            own, owners = _total(list(parts)), [each[0] if len(set(each)) == 1 else None for each in columns]
+        rows.append((*pair, period, agent, *own, *owners))
+    return rows
+
+
+def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
+    named: dict[tuple[str, str], list[Call]] = defaultdict(list)
+    numbered: dict[str, list[Call]] = defaultdict(list)
+    reading: dict[tuple[str, int], list[Call]] = defaultdict(list)
+    last = len(STEP_NAMES) - 1
+    for run in runs:
+        number = 0
+        unread: list[str] = []
+        for call in run.calls:
+            kind = call.kind
+            named[kind, call.name].append(call)
+            if kind == "model":
+                number += call.count
+                if unread:
+                    for tool in unread:
+                        reading[tool, len(unread)].append(call)
+                    unread = []
+            elif kind != "embedding":
+                unread.append(call.name)
+            numbered[STEP_NAMES[number if number < last else last]].append(call)
+    rows: list[Row] = []
+    for key, calls in named.items():
+        seconds = [call.end - call.start for call in calls if call.count == 1]
+        first_token = [call.first_token_seconds for call in calls if call.first_token_seconds is not None]
+        rows.append((*key, *_call_sums(calls, sign), _packed(seconds, sign), _packed(first_token, sign), None, None))
+    rows += [("step", name, *_call_sums(calls, sign), *_NO_HISTOGRAMS) for name, calls in numbered.items()]
+    read: dict[str, Sums] = {}
+    for (tool, sharers), calls in reading.items():
+        share = _call_sums(calls, sign / sharers)
+        read[tool] = tuple(map(add, read[tool], share)) if tool in read else share
+    return rows + [("reading", tool, *sums, *_NO_HISTOGRAMS) for tool, sums in read.items()]
+
+
+def _call_sums(calls: list[Call], weight: float) -> Sums:
+    costs = [call.cost_usd for call in calls if call.cost_usd is not None]
+    unpriced = 0
+    if len(costs) < len(calls):
+        unpriced = sum(call.count for call in calls if call.cost_usd is None and call.kind in ("model", "embedding"))
+    columns = map(sum, zip(*map(_call_fields, calls), strict=True))
+    return (0, 0, *[weight * value for value in (*columns, sum(costs), len(costs), unpriced)])

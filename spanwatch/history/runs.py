@@ -1,0 +1,116 @@
+"""Keeps the newest summary of each run, with the labels that find it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from msgspec import msgpack, structs
+
+from spanwatch.detectors.run import Summary
+from spanwatch.history import rollups
+from spanwatch.history.database import Database, among, execute_rows
+from spanwatch.history.outcome import failed
+from spanwatch.history.schema import get_mark, key_of, label
+
+decode_summary = msgpack.Decoder(Summary).decode
+_encode = msgpack.Encoder().encode
+
+
+class Stored(NamedTuple):
+    id: int
+    trace: int
+    run: int
+    summary: Summary
+
+
+def load(db: Database, condition: str) -> list[Stored]:
+    rows = db.execute(f"SELECT id, trace, run, summary FROM runs WHERE {condition}")
+    return [Stored(id, trace, run, decode_summary(summary)) for id, trace, run, summary in rows]
+
+
+def labels_of(run: Summary) -> list[int]:
+    if not run.trace_id:
+        return []
+    labels = [label(":agent", run.agent), *map(label, run.dimensions, run.dimensions.values())]
+    if run.actions:
+        labels += [label(":is", "flagged"), *(label(":detector", name) for name in run.actions)]
+    if run.killed:
+        labels.append(label(":is", "killed"))
+    if failed(run):
+        labels.append(label(":is", "failed"))
+    return labels
+
+
+def nameless(run: Summary) -> Summary:
+    """What stays of an erased run: its part in the totals."""
+    return structs.replace(run, trace_id="", run_id="", name="", dimensions={}, failed=failed(run))
+
+
+def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -> None:
+    """Store the summaries that are newer than what is there. Those of `erased` traces lose their names."""
+    newest: dict[tuple[int, int], Summary] = {}
+    for run in summaries:
+        key = key_of(run.trace_id), key_of(run.run_id)
+        if key not in newest or run.revision > newest[key].revision:
+            newest[key] = run
+    if not newest:
+        return
+    known = {(old.trace, old.run): old for old in load(db, f"trace IN {among(trace for trace, _ in newest)}")}
+    (last_id,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'runs'").fetchone()
+    pruned = get_mark(db, "pruned")
+    changes: list[tuple[Summary | None, Stored]] = []
+    for key, run in newest.items():
+        if run.trace_id in erased:
+            run = nameless(run)
+        if old := known.get(key):
+            if run.revision > old.summary.revision:
+                changes.append((old.summary, Stored(old.id, *key, run)))
+        elif run.last_arrival > pruned:  # else it is a repeat of a pruned run, and still in the totals
+            last_id += 1
+            changes.append((None, Stored(last_id, *key, run)))
+    replace(db, changes)
+
+
+def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
+    """Put each run in place of its old summary, and move all that is derived from it by the difference."""
+    rows, added, removed = [], [], []
+    spend: dict[int, float] = defaultdict(float)
+    for old, (id, trace, key, run) in changes:
+        totals = run.totals
+        rows.append(
+            (id, trace, key, run.status == "open", run.last_arrival, totals.cost_usd, totals.llm_calls, _encode(run))
+        )
+        spend[int(run.last_arrival // 60)] += (totals.cost_usd or 0) - ((old.totals.cost_usd or 0) if old else 0)
+        if old is None:
+            added += [(each, id) for each in labels_of(run)]
+        elif _labelled_by(old) != _labelled_by(run):
+            before, after = set(labels_of(old)), set(labels_of(run))
+            added += [(each, id) for each in after - before]
+            removed += [(each, id) for each in before - after]
+    execute_rows(
+        db,
+        "INSERT INTO runs VALUES {} ON CONFLICT DO UPDATE SET (open, time, cost, llm_calls, summary) = "
+        "(excluded.open, excluded.time, excluded.cost, excluded.llm_calls, excluded.summary)",
+        rows,
+    )
+    _unlabel(db, removed)
+    execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)
+    execute_rows(
+        db, "INSERT INTO spend VALUES {} ON CONFLICT DO UPDATE SET cost = cost + excluded.cost", [*spend.items()]
+    )
+    rollups.count(db, [old for old, _ in changes if old], -1.0)
+    rollups.count(db, [new.summary for _, new in changes])
+
+
+def delete(db: Database, runs: list[Stored]) -> None:
+    """Forget the runs, but not what they added to the totals."""
+    _unlabel(db, [(each, run.id) for run in runs for each in labels_of(run.summary)])
+    db.execute(f"DELETE FROM runs WHERE id IN {among(run.id for run in runs)}")
+
+
+def _labelled_by(run: Summary) -> tuple[object, ...]:
+    return run.trace_id, run.agent, run.dimensions, run.actions, run.killed, run.failed
+
+
+def _unlabel(db: Database, pairs: list[tuple[int, int]]) -> None:
+    execute_rows(db, "DELETE FROM labels WHERE (label, run) IN (SELECT column1, column2 FROM (VALUES {}))", pairs)

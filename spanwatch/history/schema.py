@@ -1,0 +1,83 @@
+"""The tables, and the short keys that index them."""
+
+import hashlib
+from functools import lru_cache
+
+from xxhash import xxh3_64_intdigest
+
+from spanwatch.history.database import Database
+
+# Sums are REAL, which is exact up to 2^53 and cannot overflow.
+_SUMS = """runs REAL, succeeded REAL, calls REAL, failed REAL, empty REAL, truncated REAL,
+    input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, cost REAL, priced REAL, unpriced REAL"""
+
+MIGRATIONS = [
+    f"""
+    CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    CREATE TABLE positions (name TEXT PRIMARY KEY, position INTEGER) WITHOUT ROWID;
+
+    -- An erased run stays as a nameless row, so that a repeat of it is not counted again.
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, trace INTEGER, run INTEGER, open INTEGER, time REAL, cost REAL,
+        llm_calls REAL, summary BLOB
+    );
+    CREATE INDEX runs_by_trace ON runs (trace);
+    CREATE INDEX open_runs ON runs (id, cost, time) WHERE open;
+    CREATE TABLE labels (label INTEGER, run INTEGER, PRIMARY KEY (label, run)) WITHOUT ROWID;
+    CREATE TABLE erased (trace INTEGER PRIMARY KEY, time REAL);
+
+    -- One row holds the steps of one trace from one write. At `due` it is judged, or judged again.
+    CREATE TABLE steps (id INTEGER PRIMARY KEY, trace INTEGER, written REAL, due REAL, steps BLOB);
+    CREATE INDEX steps_by_trace ON steps (trace);
+    CREATE INDEX steps_by_due ON steps (due);
+    CREATE TABLE latest (agent TEXT PRIMARY KEY, time REAL, traces TEXT) WITHOUT ROWID;
+
+    CREATE TABLE records (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT, id TEXT, trace INTEGER, time REAL, record BLOB,
+        UNIQUE (id, kind)
+    );
+    CREATE INDEX records_by_trace ON records (trace, kind) WHERE trace IS NOT NULL;
+    CREATE INDEX records_by_time ON records (kind, time, trace, id);
+
+    CREATE TABLE spend (minute INTEGER PRIMARY KEY, cost REAL);
+    CREATE TABLE usage (
+        facet TEXT, period INTEGER, agent TEXT, name TEXT, {_SUMS},
+        seconds BLOB, first_token BLOB, costs BLOB, lengths BLOB, UNIQUE (facet, period, agent, name)
+    );
+    -- `user` and `tenant` are labels, set while all of a row's runs share them: erasure outlasts the runs.
+    CREATE TABLE shares (
+        dimension TEXT, name TEXT, period INTEGER, agent TEXT, {_SUMS},
+        user INTEGER, tenant INTEGER, PRIMARY KEY (dimension, name, period, agent)
+    ) WITHOUT ROWID
+    """
+]
+
+
+def key_of(identifier: str) -> int:
+    """Stands for a trace or run id in indexes."""
+    return xxh3_64_intdigest(identifier.encode()) >> 1
+
+
+def digest(dimension: str, value: str) -> str:
+    """Stands for a dimension's value in an Erasure."""
+    return hashlib.sha256(f"{dimension}\0{value}".encode()).hexdigest()
+
+
+def label_of_digest(hexadecimal: str) -> int:
+    return int(hexadecimal[:15], 16)
+
+
+@lru_cache(4096)
+def label(dimension: str, value: str) -> int:
+    """Stands for a dimension's value in indexes. Our own labels start with a colon, such as ":agent"."""
+    return label_of_digest(digest(dimension, value))
+
+
+def get_mark(db: Database, name: str) -> float:
+    return float(db.execute("SELECT total(value) FROM marks WHERE name = ?", (name,)).fetchone()[0])
+
+
+def raise_mark(db: Database, name: str, value: float) -> None:
+    db.execute(
+        "INSERT INTO marks VALUES (?, ?) ON CONFLICT DO UPDATE SET value = max(value, excluded.value)", (name, value)
+    )

@@ -1,0 +1,81 @@
+"""The one writer of the history file."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from spanwatch.alerts.records import AnyRecord, Erasure
+from spanwatch.detectors.run import Summary
+from spanwatch.history import erasure, histogram, runs
+from spanwatch.history import records as record_table
+from spanwatch.history import steps as step_table
+from spanwatch.history.database import Database, execute_rows, open_database, snapshot, transaction
+from spanwatch.history.retention import Retention
+from spanwatch.history.schema import MIGRATIONS
+from spanwatch.history.settings import HistorySettings
+from spanwatch.spans.step import Step
+
+
+class History:
+    """One thread at a time may write or prune. Any number may `read` meanwhile."""
+
+    def __init__(self, path: Path, settings: HistorySettings, clock: Callable[[], float] = time.time) -> None:
+        self.path = Path(path)
+        self.settings = settings  # may be replaced at any time
+        self._clock = clock
+        self._db = open_database(self.path, MIGRATIONS)
+        self._db.executescript(
+            "PRAGMA secure_delete = ON; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000"
+        )
+        self._db.create_function("merge", 2, histogram.merge, deterministic=True)
+        self._orders = record_table.load(self._db, "kind = 'erasure'")
+        self._erasures = erasure.Erasures(self._orders)
+
+    def write(
+        self,
+        steps: Sequence[Step] = (),
+        summaries: Sequence[Summary] = (),
+        records: Sequence[AnyRecord] = (),
+        positions: dict[str, int] | None = None,
+    ) -> None:
+        """Store all of it or none. Anything may come twice, and in any order."""
+        db, now = self._db, self._clock()
+        orders = [record for record in records if isinstance(record, Erasure) and record not in self._orders]
+        erasures = erasure.Erasures([*self._orders, *orders]) if orders else self._erasures
+        traces = step_table.by_trace(steps)
+        with transaction(db):
+            for order in orders:
+                erasure.carry_out(db, order, now)
+            erased: set[str] = set()
+            if erasures:
+                named = {*traces, *(run.trace_id for run in summaries), *map(record_table.trace_of, records)}
+                erased = erasure.already_erased(db, named)
+                covered = erasures.traces(steps, summaries, records) - erased
+                erasure.erase_traces(db, covered, now)
+                erased |= covered
+                traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
+                kept = (erasure.without_trace(r) if record_table.trace_of(r) in erased else r for r in records)
+                records = [erasures.redact(record) for record in kept if record]
+            step_table.write(db, traces, now, now + 60 * self.settings.recent_minutes)
+            runs.write(db, summaries, erased)
+            record_table.write(db, records)
+            execute_rows(db, "INSERT OR REPLACE INTO positions VALUES {}", list((positions or {}).items()))
+        if orders:
+            self._orders, self._erasures = [*self._orders, *orders], erasures
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds the old pages too
+
+    def positions(self) -> dict[str, int]:
+        """How far each source had been read, as last written."""
+        with self.read() as db:
+            return dict(db.execute("SELECT name, position FROM positions"))
+
+    def prune(self, now: float) -> None:
+        """Apply sampling, retention and the cap on size. Call it about once a minute."""
+        Retention(self._db, self.settings, now).apply()
+
+    def read(self) -> AbstractContextManager[Database]:
+        return snapshot(self.path)
+
+    def close(self) -> None:
+        self._db.close()
