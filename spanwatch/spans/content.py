@@ -1,45 +1,120 @@
 """Reduces a tool's arguments and result to fingerprints and flags, so that the text itself can be dropped."""
 
+import json
 import re
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from spanwatch.spans.envelopes import read_json
 from spanwatch.spans.noise import mask
+from spanwatch.spans.phrases import CUT, EMPTY, FAILED, PENDING, read_text
 from spanwatch.spans.step import Content
 
+_LARGE = 65_536  # JSON past this size is fingerprinted as it came, and only its small fields are parsed
+_SMALL = 4096
+_NOT_JSON: Any = object()
+_BAD_JSON = (ValueError, RecursionError)
+
 _decode = msgspec.json.Decoder().decode
+_outline = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str).decode
 _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
-_BLANK = {b"", b"[]", b"{}", b"null", b"None", b'""', b"()"}
-_FAILED = re.compile(rb"(?i)error\b|traceback \(most").match
-_PENDING = re.compile(rb'(?i)"(?:status|state)":"(?:running|pending|queued|in.progress)"').search
-
-
-def _canonical(value: object) -> bytes:
-    if isinstance(value, str):
-        text = value.strip().encode(errors="replace")
-        if text[:1] not in b'{["':
-            return text
-        try:
-            value = _decode(text)
-        except (ValueError, RecursionError):
-            return text
-        if isinstance(value, str):
-            return value.strip().encode()
-    try:
-        return _encode(value)
-    except (ValueError, TypeError, RecursionError):
-        return b"?"
+_OPENS_JSON = re.compile(rb'(?:\[\s*+){0,8}+\{\s*+"[^"\n]{0,200}+"\s*+:|\[\s*+"[^"\n]{0,200}+",').match
+_FOREIGN = ("True", "False", "None", "'", "(", "<", "/", "#", "datetime", "Decimal", "array", "np.", "nan")
+_WAITS = re.compile(rb'(?:^|["\s;&(])(?:sleep[ "(:]{1,3}\d|wait(?:$|[ "(]))').search
 
 
 def reduce_arguments(value: object) -> Content:
-    text = _canonical(value)
+    """Reduce text or parsed JSON. `masked` leaves out the digits too, so it is equal for calls on different ids."""
+    text, parsed, cut = _parse(value)
+    if parsed is not _NOT_JSON and len(text) < _LARGE:
+        text = _canonical(parsed, text)
     exact = xxh3_64_intdigest(text) >> 1
-    return Content(len(text), exact, exact, text in _BLANK)
+    if len(text) > 300:
+        return Content(len(text), exact, exact, cut=cut)
+    shape = xxh3_64_intdigest(mask(text).translate(None, b"0123456789")) >> 1
+    waits = (text.find(b"sleep") >= 0 or text.find(b"wait") >= 0) and _WAITS(text) is not None
+    return Content(len(text), exact, shape, text in (b"", b"{}", b"[]", b"null"), False, waits, cut)
 
 
 def reduce_result(value: object) -> Content:
-    text = _canonical(value)
-    failed = bool(_FAILED(text)) or b'"success":false' in text
-    exact, masked = xxh3_64_intdigest(text) >> 1, xxh3_64_intdigest(mask(text)) >> 1
-    return Content(len(text), exact, masked, text in _BLANK, failed, bool(_PENDING(text, 0, 500)))
+    """Reduce text or parsed JSON."""
+    text, parsed, cut = _parse(value)
+    if parsed is _NOT_JSON:
+        quiet = text
+        flags = read_text(text) | (CUT if cut else 0)
+    elif len(text) < _LARGE:
+        text = _canonical(parsed, text)
+        flags = read_json(parsed)
+        quiet = _canonical(parsed, text)  # read_json has removed the fields that are noise
+    else:
+        quiet = text
+        flags = read_json(parsed)
+    return Content(
+        len(text),
+        xxh3_64_intdigest(text) >> 1,
+        xxh3_64_intdigest(mask(quiet)) >> 1,
+        flags & EMPTY > 0,
+        flags & FAILED > 0,
+        flags & PENDING > 0,
+        flags & CUT > 0,
+    )
+
+
+def _parse(value: object) -> tuple[bytes, Any, bool]:
+    """The value as stripped text; a parsed copy of it, if it is JSON; and whether it is broken JSON."""
+    if isinstance(value, str):
+        text = value.strip().encode(errors="replace")
+    else:
+        text = value.strip() if isinstance(value, bytes) else _serialise(value)
+    if not text or text[0] not in b'{["':
+        return text, _NOT_JSON, False
+    try:
+        parsed = _decode(text) if len(text) < _LARGE else _skim(text)
+    except _BAD_JSON:
+        return text, *_parse_leniently(text)
+    # JSON is often encoded twice. Each level doubles the escapes, so this recursion is shallow.
+    return _parse(parsed) if type(parsed) is str else (text, parsed, False)
+
+
+def _skim(text: bytes) -> Any:
+    outline = _outline(text)
+    if isinstance(outline, dict):
+        return {key: _decode(raw) if len(raw) < _SMALL else ... for key, raw in outline.items()}
+    return outline if isinstance(outline, str) else ...
+
+
+def _parse_leniently(text: bytes) -> tuple[Any, bool]:
+    if text.startswith((b"{'", b"[{'")) and len(text) < _SMALL:
+        # Many frameworks record the repr of a Python value.
+        for python, spelling in ((b"'", b'"'), (b" True", b" true"), (b" False", b" false"), (b" None", b" null")):
+            text = text.replace(python, spelling)
+        with suppress(*_BAD_JSON):
+            return _decode(text), False
+    elif _OPENS_JSON(text):
+        if len(text) > _LARGE:
+            return _NOT_JSON, not text.endswith((b"}", b"]"))
+        try:  # the standard library also takes NaN, huge numbers, lone surrogates and raw line breaks
+            return json.loads(text, strict=False), False
+        except json.JSONDecodeError as error:
+            return _NOT_JSON, error.msg != "Extra data" and not error.doc.startswith(_FOREIGN, error.pos)
+        except _BAD_JSON:
+            pass
+    return _NOT_JSON, False
+
+
+def _canonical(parsed: object, otherwise: bytes) -> bytes:
+    try:
+        return _encode(parsed)
+    except _BAD_JSON:
+        return otherwise
+
+
+def _serialise(value: object) -> bytes:
+    with suppress(TypeError, *_BAD_JSON):
+        return _encode(value)
+    with suppress(TypeError, *_BAD_JSON):  # keys that are not text, or lone surrogates
+        return json.dumps(value, default=str).encode()
+    return b"unreadable %d" % id(value)

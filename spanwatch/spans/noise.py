@@ -4,17 +4,56 @@ Counts and other plain numbers stay, because a falling count of failures is prog
 """
 
 import re
+import string
 
-_NOISE = re.compile(
-    rb"""(?xi)
-    \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)? | \b\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?
-    | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12} | \b0x[0-9a-f]{6,16}
-    | \b\d{1,9}(?:\.\d{1,20})?\ ?(?:ms|s|secs?|seconds?)\b
-    | (?:pid|duration\w{0,9}|elapsed\w{0,9}|timestamp|request_?id)"?[:= ]\ ?"?[\w.-]{1,64}
-    """
+_EDGE = 400  # tools put their timings at the ends, so a text with no noise there is searched no further
+_MOST = 16_384  # and no text is searched further than this from either end
+
+# The patterns run on a copy of the text in lower case with each digit as 0. They can then start with a literal,
+# which the regex engine finds many times faster than a class. Each repeat is bounded or possessive.
+_SHAPE = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + string.ascii_lowercase.encode())
+_NUMBERS = re.compile(
+    rb"""0(?<!00)0*+(?=[-:.a-z]|\ [mnsu])(?:
+        (?: -00-00[t\ ]00:00(?::00)? | :00:00 ) (?:[.,]0++)?                     # a time
+      | (?:m0++)? (?:\.0++)? \ ? (?:[mnu]?s|secs?|(?:milli)?seconds?) \b         # a duration
+      | x[0a-f]{6,}+                                                             # an address
+      | ( [0a-f]{0,7}+ (?:-[0a-f]{4}){3} -[0a-f]{12}                             # a UUID
+        | [a-f][0a-f]{0,128}+ (?<=[0a-f]{8}) \b                                  # a hex id
+        | [a-z]{1,32}+0[0a-z]{0,128}+ (?<=[0a-z]{16}) )                          # a random token
+    )""",
+    re.VERBOSE,
 )
+_LABELS = re.compile(
+    rb"""id(?: (?<=\bpid) | (?<=(?:request|process|session)[-_\ ]id) | (?<=(?:trace|chunk)[-_\ ]id) | (?<=requestid) )
+    ["':=\ ]{1,4}+ [\w-]{1,64}+""",
+    re.VERBOSE,
+)
+_LETTERS = string.ascii_letters.encode()
 
 
 def mask(text: bytes) -> bytes:
     """The text without its noise; the very same object if it has none."""
-    return _NOISE.sub(b"", text)
+    if len(text) > 2 * _EDGE:
+        ends = text[:_EDGE] + text[-_EDGE:]
+        if mask(ends) is ends:
+            return text
+        if len(text) > 2 * _MOST:
+            return _mask(text[:_MOST]) + text[_MOST:-_MOST] + _mask(text[-_MOST:])
+    return _mask(text)
+
+
+def _mask(text: bytes) -> bytes:
+    shape = text.translate(_SHAPE)
+    if 48 not in shape or not (_NUMBERS.search(shape) or _LABELS.search(shape)):
+        return text
+    for pattern in (_LABELS, _NUMBERS):
+        kept, at = [], 0
+        for found in pattern.finditer(shape):
+            start, end = found.span()
+            # An id is found by its first digit, so the letters before that are part of it.
+            kept.append(text[at:start].rstrip(_LETTERS) if found.lastindex else text[at:start])
+            at = end
+        if at:
+            text = b"".join(kept) + text[at:]
+            shape = text.translate(_SHAPE)
+    return text
