@@ -92,6 +92,7 @@ class Silence(Record):
     time: float
     until: float
     match: dict[str, str] = {}
+    ended_by: str = ""  # who ended it early
 
 
 class Resend(Record):
