@@ -93,3 +93,4 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     features: dict[str, Feature] | None = None  # from users' extractors
     allowance: Allowance | None = None
     killed: bool = False  # the agent library ended this span because of a kill
+    model: str = ""  # on an agent, workflow or step that reports usage: the model that it names

@@ -1,0 +1,86 @@
+"""Reads what a tool or a retrieval was given and what came back, and tells empty, absent and redacted apart."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from spanwatch.spans import stamps
+from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.spans.step import Content, Step
+from spanwatch.spans.usage import Filler
+from spanwatch.spans.values import Attributes, Decode, count
+from spanwatch.spans.vocabulary import FIRST_DOCUMENT, Plan
+from spanwatch.spans.wrappers import ToolCall
+
+# What SDKs and Collectors put in place of content.
+_PLACEHOLDER = re.compile(
+    r"""["']?(?:[\[<_(*]+ ?(?:redacted|hidden|masked|scrubbed|omitted|filtered|not serializable)[^\]>)]{0,60}[\]>_)*]"""
+    r"""|redacted|\*{3,})["']?""",
+    re.IGNORECASE,
+).fullmatch
+_PLACEHOLDER_STARTS = frozenset("\"'[<_(*rR")
+_MAX_DIGEST = 2000
+_decode_digest = msgspec.json.Decoder(Content).decode
+
+
+class Calls:
+    """Reads the tool calls of one plan."""
+
+    def __init__(self, decode: Decode, plan: Plan, unwrap: Sequence[Callable[[ToolCall], None]]) -> None:
+        self._decode, self._unwrap = decode, unwrap
+        self._arguments, self._result, self._count = map(plan.first, ("arguments", "result", "result_count"))
+        self._has_documents = FIRST_DOCUMENT in plan.present
+
+    def read(self, attributes: Attributes) -> ToolCall:
+        decode = self._decode
+        call = ToolCall(
+            decode(attributes[self._arguments]) if self._arguments else None,
+            decode(attributes[self._result]) if self._result else None,
+        )
+        for unwrap in self._unwrap:
+            unwrap(call)
+        arguments, result = call.arguments, call.result
+        if type(arguments) is str and arguments[:1] in _PLACEHOLDER_STARTS and _PLACEHOLDER(arguments):
+            call.arguments, call.redacted = None, True
+        if type(result) is str and result[:1] in _PLACEHOLDER_STARTS and _PLACEHOLDER(result):
+            call.result, call.redacted = None, True
+        return call
+
+    def fill(self, step: Step, attributes: Attributes) -> None:
+        call = self.read(attributes)
+        step.redacted = call.redacted
+        if call.arguments is not None:
+            step.arguments = reduce_arguments(call.arguments)
+        if call.paused or step.paused:
+            step.paused, step.failed = True, False
+            return
+        failed, empty = step.failed or call.failed, False
+        if call.result is not None:
+            step.result = result = reduce_result(call.result)
+            failed, empty = failed or result.failed, result.empty
+        if self._count and count(self._decode(attributes[self._count])) == 0:
+            empty = True
+        step.failed = failed
+        step.empty = empty and not failed and not self._has_documents
+
+
+def digests(decode: Decode, plan: Plan) -> Filler:
+    """Reads the fingerprints that stand in for content on a span that was reduced inside the agent."""
+    has_arguments, has_result = stamps.ARGUMENTS in plan.present, stamps.RESULT in plan.present
+
+    def content(raw: object) -> Content | None:
+        text = decode(raw)
+        try:
+            found = _decode_digest(text) if isinstance(text, str) and len(text) < _MAX_DIGEST else None
+        except (ValueError, RecursionError):
+            return None
+        return found if found and 0 <= found.size | found.exact | found.masked < 2**64 else None
+
+    def fill(step: Step, attributes: Attributes) -> None:
+        if has_arguments:
+            step.arguments = content(attributes[stamps.ARGUMENTS])
+        if has_result:
+            step.result = content(attributes[stamps.RESULT])
+
+    return fill

@@ -1,0 +1,57 @@
+"""Which attributes hold which facts. Each built-in dialect has a Mapping, and so do the user's settings."""
+
+from dataclasses import dataclass, field
+
+from spanwatch.spans.step import Kind
+
+# Attribute names, best first. "EVENT/ATTRIBUTE" names an attribute of one of the span's events.
+Keys = str | tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """Attribute names for each fact, under `[mapping]` in the settings. They are tried before the built-in ones."""
+
+    __pydantic_config__ = {"extra": "forbid"}
+
+    names: dict[str, Kind] = field(default_factory=dict)  # span name, with * for any text -> kind
+    kinds: dict[str, dict[str, Kind]] = field(default_factory=dict)  # attribute -> its value -> kind
+
+    model: Keys = ()
+    provider: Keys = ()
+    response_id: Keys = ()
+    input_tokens: Keys = ()
+    output_tokens: Keys = ()
+    cached_input_tokens: Keys = ()
+    cache_write_tokens: Keys = ()
+    reasoning_tokens: Keys = ()
+    total_tokens: Keys = ()  # shows whether cache and reasoning tokens are inside the other counts
+    usage: Keys = ()  # all counts in one JSON object
+    cost_usd: Keys = ()
+    finish: Keys = ()
+    max_tokens: Keys = ()
+    first_token_seconds: Keys = ()
+    first_token_ms: Keys = ()
+    prompt: Keys = ()  # only measured
+    request: Keys = ()  # JSON parameters, searched for a token limit that no attribute gives
+    response: Keys = ()  # searched for a finish reason and cache tokens that no attribute gives
+
+    tool: Keys = ()
+    tool_call_id: Keys = ()
+    arguments: Keys = ()
+    result: Keys = ()
+    result_count: Keys = ()
+    final_tools: Keys = ()  # not attributes: the tools that only hand over the agent's answer
+
+    status: Keys = ()  # a word such as "error" or "cancelled", or false for a failure
+    error_type: Keys = ()
+    error_message: Keys = ()
+    actor: Keys = ()  # the name of the agent or sub-agent
+    workflow: Keys = ()
+
+    dimensions: dict[str, Keys] = field(default_factory=dict)  # read on spans and on their resource
+    scores: dict[str, Keys] = field(default_factory=dict)
+
+
+def listed(keys: Keys) -> tuple[str, ...]:
+    return (keys,) if isinstance(keys, str) else tuple(keys)

@@ -1,0 +1,162 @@
+"""Reduces a span inside the agent, so that its content never leaves the process.
+
+Nothing is copied from the span. It is read into a Step, and the Step is written out as attributes.
+"""
+
+import re
+from collections.abc import Iterable
+from collections.abc import Mapping as AnyMapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from spanwatch.spans import stamps
+from spanwatch.spans.extractors import Extractor
+from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.reader import Reader
+from spanwatch.spans.step import Feature, Kind, Step
+from spanwatch.spans.values import Value, label, to_json
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+_OPERATIONS = {
+    "model": "chat",
+    "embedding": "embeddings",
+    "tool": "execute_tool",
+    "agent": "invoke_agent",
+    "workflow": "invoke_workflow",
+    "retrieval": "retrieval",
+}
+_NAME_KEYS = {
+    "model": "gen_ai.request.model",
+    "embedding": "gen_ai.request.model",
+    "tool": "gen_ai.tool.name",
+    "workflow": "gen_ai.workflow.name",
+}
+_FIELD_KEYS = {
+    "run_id": stamps.RUN_ID,
+    "agent": stamps.AGENT,
+    "dialect": stamps.DIALECT,
+    "prompt_size": stamps.PROMPT_SIZE,
+    "model": "gen_ai.request.model",
+    "provider": "gen_ai.provider.name",
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cost_usd": "gen_ai.usage.cost",
+    "finish": "gen_ai.response.finish_reason",
+    "max_tokens": "gen_ai.request.max_tokens",
+    "first_token_seconds": "gen_ai.response.time_to_first_chunk",
+    "error_type": "error.type",
+    "actor": "gen_ai.agent.name",
+}
+# Some instrumentors set their attributes only when a span ends.
+_MODEL_AT_START = re.compile(
+    r"(chat|generate_content|text_completion) \S+$|(Azure)?Chat(?!Prompt|Message|Agent)[A-Z]\w+$|[\w.]+\.chat$"
+    r"|\w+Model\.generate(_stream)?$|ai\.\w+\.do(Generate|Stream)$|anthropic\.messages\.(create|stream)$"
+).match
+
+
+class _Event(NamedTuple):
+    name: str
+    source: Any
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return _hashable(self.source.attributes)
+
+
+class Redactor:
+    def __init__(self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = ()) -> None:
+        self._reader = Reader(mapping or Mapping(), extractors, _decode)
+        self.extractor_errors = self._reader.extractors.errors
+
+    def reduce(self, span: "ReadableSpan") -> tuple[str, dict[str, Feature]] | None:
+        """The name and attributes to send in place of the span's own, or None if it is not to be sent."""
+        scope = label(span.instrumentation_scope.name) if span.instrumentation_scope else ""
+        if scope == stamps.FINDINGS_SCOPE:
+            return None
+        events = [_Event(event.name, event) for event in span.events]
+        error = None if span.status.is_ok else str(_decode(span.status.description or ""))
+        step = self._reader.read(scope, span.name, _hashable(span.attributes), events, error)
+        return step.name, _attributes(step)
+
+    def attributes(self, span: "ReadableSpan") -> dict[str, Feature] | None:
+        reduced = self.reduce(span)
+        return reduced[1] if reduced else None
+
+    def resource(self, attributes: AnyMapping[str, Any]) -> dict[str, str]:
+        """The resource's attributes to send: the agent's name and its dimensions."""
+        agent, dimensions = self._reader.resource(_hashable(attributes))
+        return {"service.name": agent} | _prefixed(stamps.DIMENSION_PREFIX, dimensions)
+
+    def kind_at_start(self, name: str, attributes: AnyMapping[str, Any] | None) -> Kind:
+        """The kind of a span that has only just started, and may have nothing but a name."""
+        try:
+            kind = self._reader.shape("", name, attributes or {}).template.kind
+        except TypeError:
+            kind = self._reader.shape("", name, _hashable(attributes)).template.kind
+        return "model" if kind == "other" and _MODEL_AT_START(name) else kind
+
+
+@cache
+def _default_redactor() -> Redactor:
+    return Redactor()
+
+
+def kind_at_start(name: str, attributes: AnyMapping[str, Any] | None) -> Kind:
+    """`Redactor.kind_at_start` with no mapping of the user's."""
+    return _default_redactor().kind_at_start(name, attributes)
+
+
+def _hashable(attributes: AnyMapping[str, Any] | None) -> dict[str, Any]:
+    plain = dict(attributes.items()) if attributes else {}
+    for key, value in plain.items():
+        if type(value) not in (str, int, float):
+            plain[key] = _flat(value)
+    return plain
+
+
+def _flat(value: Any) -> Value:
+    if value is None or isinstance(value, bytes):
+        return value and value.decode(errors="replace")
+    if isinstance(value, str):
+        return str.__str__(value)
+    try:
+        return to_json(value)
+    except (ValueError, RecursionError, OverflowError):
+        return None
+
+
+def _decode(value: Any) -> Value:
+    if type(value) is str:
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    return value if type(value) in (int, float) else _flat(value)
+
+
+def _prefixed(prefix: str, values: dict[str, Any] | None) -> dict[str, Any]:
+    return {prefix + name: value for name, value in values.items()} if values else {}
+
+
+def _attributes(step: Step) -> dict[str, Feature]:
+    found: dict[str, Feature] = {stamps.VERSION: stamps.CURRENT_VERSION, stamps.KIND: step.kind}
+    for field, key in _FIELD_KEYS.items():
+        value = getattr(step, field)
+        if value is not None and value != "":
+            found[key] = value
+    optional = {
+        "gen_ai.operation.name": _OPERATIONS.get(step.kind),
+        _NAME_KEYS.get(step.kind, stamps.NAME): step.name,
+        "gen_ai.tool.call.id" if step.kind == "tool" else "gen_ai.response.id": step.call_id,
+        "gen_ai.usage.cache_read.input_tokens": step.cached_input_tokens,
+        "gen_ai.usage.cache_write.input_tokens": step.cache_write_tokens,
+        stamps.FLAGS: " ".join([flag for flag in stamps.FLAG_NAMES if getattr(step, flag)]),
+        stamps.KILLED: step.killed,
+        stamps.ARGUMENTS: step.arguments and to_json(step.arguments),
+        stamps.RESULT: step.result and to_json(step.result),
+        stamps.FEATURES: step.features and to_json(step.features),
+    }
+    found |= {key: value for key, value in optional.items() if value}
+    if step.allowance:
+        limits = ((key, getattr(step.allowance, field)) for field, key in stamps.BUDGET.items())
+        found |= {key: limit for key, limit in limits if limit is not None}
+    return found | _prefixed(stamps.DIMENSION_PREFIX, step.dimensions) | _prefixed(stamps.SCORE_PREFIX, step.scores)

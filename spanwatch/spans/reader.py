@@ -1,0 +1,193 @@
+"""Turns a span from any source into a Step.
+
+Spans of one agent differ in few ways, so nearly all the work is done once and remembered: a Plan for each set of
+attribute names, and a template for each set of labels. A span then costs two look-ups, a copy and a few fillers.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from spanwatch.spans import stamps, template
+from spanwatch.spans.calls import Calls, digests
+from spanwatch.spans.content import reduce_result
+from spanwatch.spans.extractors import Extractor, Extractors, bounded
+from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.step import Step
+from spanwatch.spans.usage import Filler, Usage
+from spanwatch.spans.values import Attributes, Decode, Memo, label, number, parse
+from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary, getter
+from spanwatch.spans.wrappers import ToolCall
+
+_SPAN_ID = re.compile(r"[0-9a-f]{16}").fullmatch
+_CUT_IN_ERROR = re.compile(
+    r"reason\W{1,4}max_output_tokens|LengthFinishReason|MaxTokensReached|length limit was reached"
+)
+_VERDICTS = {"pass": 1.0, "passed": 1.0, "true": 1.0, "correct": 1.0}
+_VERDICTS |= {"fail": 0.0, "failed": 0.0, "false": 0.0, "incorrect": 0.0}
+
+
+class Event(Protocol):
+    @property
+    def name(self) -> Any: ...
+    @property
+    def attributes(self) -> Attributes: ...
+
+
+class Shape(NamedTuple):
+    plan: Plan
+    template: Step
+    fillers: tuple[Filler, ...]
+    calls: Calls | None
+
+
+class Reader:
+    """`decode` gives the Value of an attribute as the source holds it. Names may be text or UTF-8 bytes."""
+
+    def __init__(self, mapping: Mapping, extractors: Iterable[Extractor], decode: Decode) -> None:
+        self.extractors = Extractors(extractors)
+        self._extracts = bool(self.extractors.all)
+        self._decode = decode
+        self._vocabulary = vocabulary = Vocabulary(mapping)
+        self._usage = Usage(decode)
+        self._plans_by_set: Memo[frozenset[str], Plan] = Memo(lambda present: Plan(vocabulary, present), 500_000)
+        self._plans: Memo[str, Plan] = Memo(lambda names: self._plans_by_set[vocabulary.relevant(names.split("\0"))])
+        self._shapes: Memo[tuple[Plan, str, Any, tuple[Any, ...]], Shape] = Memo(self._shape, 2_000_000)
+        self._run_ids: Memo[Any, str] = Memo(self._run_id)
+        self._dimensions: Memo[tuple[Plan, tuple[Any, ...]], dict[str, str] | None] = Memo(self._named_labels)
+
+    def shape(self, scope: str, name: str | bytes, attributes: Attributes) -> Shape:
+        plan = self._plans["\0".join(attributes)]
+        return self._shapes[plan, scope, name, plan.labels(attributes)]
+
+    def read(
+        self, scope: str, name: str | bytes, attributes: Attributes, events: Iterable[Event], error: str | None
+    ) -> Step:
+        """A Step without ids or times. `error` is the status message of a failed span. May add to `attributes`."""
+        scores = self._lift(events, attributes) if events else None
+        plan = self._plans["\0".join(attributes)]
+        _, pattern, fillers, calls = self._shapes[plan, scope, name, plan.labels(attributes)]
+        step: Step = pattern.__copy__()  # type: ignore[attr-defined]
+        for fill in fillers:
+            fill(step, attributes)
+        if (error is not None or step.failed) and stamps.VERSION not in plan.present:
+            self._fail(step, plan, attributes, error)
+        if scores:
+            step.scores = dict(list((scores | (step.scores or {})).items())[:MAX_NAMED])
+        if self._extracts and step.kind != "other" and stamps.VERSION not in plan.present:
+            values = {key: self._decode(attributes[key]) for key in attributes}
+            self.extractors.apply(step, calls.read(attributes) if calls else ToolCall(), values)
+        return step
+
+    def resource(self, attributes: Attributes) -> tuple[str, dict[str, str] | None]:
+        """The agent's name and the dimensions that a resource gives its spans."""
+        plan = self._plans["\0".join(attributes)]
+        names = (label(self._decode(attributes[key])) for key in (stamps.AGENT, "service.name") if key in attributes)
+        dimensions = self._dimensions[plan, tuple(attributes[key] for _, key in plan.dimensions)]
+        return next(filter(None, names), "unknown_service"), dimensions
+
+    def _lift(self, events: Iterable[Event], attributes: Attributes) -> dict[str, float]:
+        """Copies what the tables want from events among the attributes, and returns the evaluations' scores."""
+        wanted, scores = self._vocabulary.events, {}
+        for event in events:
+            name = event.name
+            if name in wanted:
+                own = event.attributes
+                for attribute, key in wanted[name]:
+                    if attribute in own:
+                        attributes[key] = own[attribute]
+            elif name == EVALUATION + "result":
+                scores.update(self._evaluation(event.attributes))
+        return scores
+
+    def _fail(self, step: Step, plan: Plan, attributes: Attributes, status: str | None) -> None:
+        key = plan.first("error_message")
+        stated = self._decode(attributes[key]) if key else None
+        message = stated if isinstance(stated, str) and stated not in ("", "true") else status or ""
+        step.paused = step.paused or bool(status and template.PAUSING_ERROR(status[:200]))
+        step.failed, step.empty = not step.paused, False
+        if step.paused:
+            step.result = None
+        elif step.kind == "model":
+            step.truncated = step.truncated or bool(_CUT_IN_ERROR.search(f"{step.error_type} {message[:2000]}"))
+        elif step.result is None and step.kind in ("tool", "retrieval"):
+            # A message that would be the same for any failure must not make two failures look alike.
+            if message not in ("", step.error_type) and "redacted" not in message.lower():
+                step.result = reduce_result(message)
+
+    def _shape(self, key: tuple[Plan, str, Any, tuple[Any, ...]]) -> Shape:
+        plan, scope, name, values = key
+        labels = {key: label(self._decode(raw)) for key, raw in zip(plan.label_keys, values, strict=True)}
+        name = label(name.decode(errors="replace") if isinstance(name, bytes) else name)
+        step = template.build(self._vocabulary, plan, scope, name, labels)
+        dialects = [] if stamps.VERSION in plan.present else plan.dialects(scope)
+        fillers = list(self._fillers(plan, step))
+        calls = None
+        if step.kind in ("tool", "retrieval"):
+            calls = Calls(self._decode, plan, list(dict.fromkeys(one for d in dialects for one in d.unwrap)))
+            fillers.append(digests(self._decode, plan) if stamps.VERSION in plan.present else calls.fill)
+        elif step.kind in ("model", "embedding", "agent", "workflow", "step"):
+            fillers += self._usage.fillers(plan, step, any(dialect.cache_beside_input for dialect in dialects))
+        return Shape(plan, step, tuple(fillers), calls)
+
+    def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
+        """Those that are the same for every kind."""
+        decode, run_ids, dimensions = self._decode, self._run_ids, self._dimensions
+        id_key = plan.first({"model": "response_id", "embedding": "response_id"}.get(step.kind, "tool_call_id"))
+        dimension_values = getter([key for _, key in plan.dimensions])
+
+        def run_id(step: Step, attributes: Attributes) -> None:
+            step.run_id = run_ids[attributes[stamps.RUN_ID]]
+
+        def call_id(step: Step, attributes: Attributes) -> None:
+            step.call_id = label(decode(attributes[id_key]))
+
+        def dimension(step: Step, attributes: Attributes) -> None:
+            step.dimensions = dimensions[plan, dimension_values(attributes)]
+
+        def scores(step: Step, attributes: Attributes) -> None:
+            named = [(label(name), _score(decode(attributes[key]))) for name, key in reversed(plan.scores[:MAX_NAMED])]
+            found = {name: score for name, score in named if score is not None}
+            step.scores = found | self._evaluation(attributes) or None
+
+        def features(step: Step, attributes: Attributes) -> None:
+            with suppress(ValueError, AttributeError):
+                step.features = bounded(parse(decode(attributes[stamps.FEATURES]))) or None
+
+        if stamps.RUN_ID in plan.present:
+            yield run_id
+        if id_key and step.kind in ("model", "embedding", "tool"):
+            yield call_id
+        if plan.dimensions:
+            yield dimension
+        if plan.scores or EVALUATION + "name" in plan.present:
+            yield scores
+        if stamps.FEATURES in plan.present:
+            yield features
+        if plan.first("cost_usd") and step.kind != "other":
+            yield self._usage.cost(plan.first("cost_usd"))
+
+    def _run_id(self, raw: Any) -> str:
+        text = label(self._decode(raw)).lower()
+        return text if _SPAN_ID(text) else ""
+
+    def _named_labels(self, key: tuple[Plan, tuple[Any, ...]]) -> dict[str, str] | None:
+        plan, values = key
+        found: dict[str, str] = {}
+        for (name, _), raw in zip(plan.dimensions, values, strict=True):
+            if len(found) < MAX_NAMED and (value := label(self._decode(raw))):
+                found.setdefault(label(name), value)
+        return found or None
+
+    def _evaluation(self, attributes: Attributes) -> dict[str, float]:
+        name, value, verdict = (
+            self._decode(attributes[key]) if (key := EVALUATION + part) in attributes else None
+            for part in ("name", "score.value", "score.label")
+        )
+        score = _score(verdict if value is None else value)
+        return {label(name): score} if name and score is not None else {}
+
+
+def _score(value: object) -> float | None:
+    return _VERDICTS.get(str(value).lower(), number(value, -1e9, 1e9))

@@ -1,0 +1,24 @@
+"""The `spanwatch.*` attributes, which the agent library writes and anyone may."""
+
+RUN_ID = "spanwatch.run.id"
+AGENT = "spanwatch.agent"
+KILLED = "spanwatch.killed"
+BUDGET = {name: f"spanwatch.budget.{name}" for name in ("usd", "tokens", "steps", "seconds")}
+DIMENSION_PREFIX = "spanwatch.dimension."
+SCORE_PREFIX = "spanwatch.score."
+
+# A span that was reduced inside the agent. Its meaning is settled, and no dialect is applied to it again.
+VERSION = "spanwatch.version"
+KIND = "spanwatch.kind"
+NAME = "spanwatch.name"
+DIALECT = "spanwatch.dialect"
+FLAGS = "spanwatch.flags"
+ARGUMENTS = "spanwatch.arguments"
+RESULT = "spanwatch.result"
+PROMPT_SIZE = "spanwatch.prompt_size"
+FEATURES = "spanwatch.features"
+
+CURRENT_VERSION = 1
+FLAG_NAMES = ("failed", "empty", "truncated", "paused", "final", "redacted")
+# The scope of the spans that spanwatch itself sends. Reading them back would make a loop.
+FINDINGS_SCOPE = "spanwatch.findings"

@@ -1,0 +1,76 @@
+"""What a span's name and labels say. It is worked out once for all spans that share them."""
+
+import re
+from typing import cast, get_args
+
+from spanwatch.spans import stamps
+from spanwatch.spans.kinds import guess_kind, tool_in
+from spanwatch.spans.step import Allowance, Kind, Step
+from spanwatch.spans.values import count, finish, number, plain_name
+from spanwatch.spans.vocabulary import Plan, Vocabulary
+
+_NO_VALUE = {"", "unknown", "none", "null", "undefined", "n/a"}
+_FAILED = {"error", "errored", "failed", "failure", "fail", "timeout", "timed_out", "exception", "false"}
+_PAUSED = re.compile(r"cancel|interrupt|paused|aborted|(awaiting|pending|needs|requires).(approval|input)|deferred")
+# Exceptions that frameworks and runtimes raise for control flow.
+PAUSING_ERROR = re.compile(
+    r"(?:[\w$]+\.)*(?:(?:Graph|Node|Keyboard)?Interrupt(?:Exception)?|GraphBubbleUp|ParentCommand|GeneratorExit"
+    r"|Cancell?ed(?:Error)?|(?:Job)?CancellationException|(?:Operation|Task)CanceledException|AbortError"
+    r"|ApprovalRequired|CallDeferred|UserInputRequired(?:Exception)?|RunKilled|cancell?ed)(?:$|[:(])"
+).match
+
+
+def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dict[str, str]) -> Step:
+    """A Step with all that the labels give, and without ids, times, counts or content."""
+
+    def first(fact: str) -> str:
+        return next((labels[key] for key in plan.keys[fact] if labels[key].lower() not in _NO_VALUE), "")
+
+    reduced = stamps.VERSION in plan.present
+    if labels.get(stamps.KIND) in get_args(Kind):
+        kind = cast(Kind, labels[stamps.KIND])
+    else:
+        kind = vocabulary.stated_kind(name, labels) or guess_kind(name, plan)
+    step = Step("", "", "", labels.get(stamps.AGENT, ""), kind, "", 0.0, 0.0, 0.0, scope)
+    step.killed = labels.get(stamps.KILLED, "false").lower() not in ("false", "0", "")
+    step.allowance = _allowance(labels)
+
+    if kind != "other":
+        step.dialect = next((dialect.name for dialect in plan.dialects(scope)), "hand_written")
+        step.actor = first("actor")
+    if kind in ("model", "embedding"):
+        step.name = first("model")
+        step.max_tokens = count(first("max_tokens")) or None
+    elif kind == "tool":
+        step.name = first("tool") or plain_name(tool_in(name))
+        step.final = step.name in vocabulary.final_tools
+    elif kind in ("agent", "workflow"):
+        step.name = first("actor" if kind == "agent" else "workflow")
+    step.name = labels.get(stamps.NAME) or step.name or plain_name(name) or kind
+    if kind in ("model", "embedding", "agent", "workflow", "step"):
+        step.provider = first("provider")
+        step.model = "" if kind in ("model", "embedding") else first("model")
+    if kind == "model":
+        step.finish = next(filter(None, (finish(labels[key]) for key in plan.keys["finish"])), "")
+        step.truncated = step.finish == "length"
+
+    step.error_type = plain_name(first("error_type"))
+    if reduced:
+        step.dialect = labels.get(stamps.DIALECT, "")
+        for flag in stamps.FLAG_NAMES:
+            setattr(step, flag, flag in labels.get(stamps.FLAGS, "").split())
+        return step
+
+    status = first("status").lower()
+    paused = any(PAUSING_ERROR(labels[key]) for key in plan.keys["error_type"]) or bool(_PAUSED.search(status))
+    # An exception event alone may have been handled, so it fails a span only together with its status.
+    errors = [key for key in plan.keys["error_type"] if "/" not in key and labels[key].lower() not in _NO_VALUE]
+    step.paused = paused or step.killed
+    step.failed = not step.paused and (status in _FAILED or bool(errors))
+    return step
+
+
+def _allowance(labels: dict[str, str]) -> Allowance | None:
+    usd, tokens, steps, seconds = (number(labels.get(key), high=1e15) for key in stamps.BUDGET.values())
+    allowance = Allowance(usd, None if tokens is None else int(tokens), None if steps is None else int(steps), seconds)
+    return None if allowance == Allowance() else allowance

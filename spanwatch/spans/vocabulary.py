@@ -1,0 +1,141 @@
+"""All dialects and the user's mapping as one set of tables, and what a span's attribute names say by them."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields
+from operator import itemgetter
+from typing import Any
+
+from spanwatch.spans import stamps
+from spanwatch.spans.dialects import RECOGNISED, TABLES, Dialect
+from spanwatch.spans.mapping import Mapping, listed
+from spanwatch.spans.step import Kind
+from spanwatch.spans.values import Attributes
+
+MAX_NAMED = 32  # dimensions, scores or features on one span
+
+EVALUATION = "gen_ai.evaluation."
+FIRST_PROMPT_PART = "gen_ai.prompt.0.content"
+FIRST_DOCUMENT = "retrieval.documents.0.document.content"
+
+_FACTS = tuple(field.name for field in fields(Mapping) if field.default == () and field.name != "final_tools")
+# Facts with few distinct values. Spans that agree in all of them share one template.
+_LABELS = ("model", "provider", "finish", "max_tokens", "tool", "status", "error_type", "actor", "workflow")
+_LABEL_STAMPS = (
+    stamps.AGENT,
+    stamps.KILLED,
+    *stamps.BUDGET.values(),
+    stamps.KIND,
+    stamps.NAME,
+    stamps.DIALECT,
+    stamps.FLAGS,
+)
+_OTHER_KEYS = (
+    *(stamps.RUN_ID, stamps.VERSION, stamps.ARGUMENTS, stamps.RESULT, stamps.PROMPT_SIZE, stamps.FEATURES),
+    *(EVALUATION + "name", FIRST_PROMPT_PART, FIRST_DOCUMENT, "step.index", "http.method", "http.request.method"),
+)
+_OPENINFERENCE_SCORE = re.compile(r"eval\.(.+)\.score")
+
+
+def getter(keys: Collection[str]) -> Callable[[Attributes], tuple[Any, ...]]:
+    """Reads several attributes in one call."""
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    if not keys:
+        return lambda _: ()
+    (key,) = keys
+    return lambda attributes: (attributes[key],)
+
+
+def _named(tables: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
+    return [(name, key) for table in tables for name, keys in table.items() for key in listed(keys)]
+
+
+def _glob(pattern: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+
+
+class Vocabulary:
+    def __init__(self, own: Mapping) -> None:
+        tables = (own, *(dialect.mapping for dialect in TABLES))
+        self.keys = {fact: [key for table in tables for key in listed(getattr(table, fact))] for fact in _FACTS}
+        self.own_keys = {key for fact in _FACTS for key in listed(getattr(own, fact))}
+        self.final_tools = {name for table in tables for name in listed(table.final_tools)}
+        self.dimensions = _named(table.dimensions for table in tables)
+        self.scores = _named(table.scores for table in tables)
+        self._own_rules = _KindRules([own])
+        self._rules = _KindRules(tables[1:])
+        self.kind_keys = [key for table in tables for key in table.kinds]
+        self.known = frozenset(
+            (
+                *(key for keys in self.keys.values() for key in keys),
+                *(key for _, key in (*self.dimensions, *self.scores)),
+                *(key for dialect in RECOGNISED for key in dialect.markers),
+                *self.kind_keys,
+                *_LABEL_STAMPS,
+                *_OTHER_KEYS,
+            )
+        )
+        self.events: dict[str, list[tuple[str, str]]] = {}  # event -> its attribute, and that one's full name
+        for key in sorted(self.known):
+            event, found, attribute = key.partition("/")
+            if found:
+                self.events.setdefault(event, []).append((attribute, key))
+
+    def relevant(self, keys: list[str]) -> frozenset[str]:
+        """Those of a span's attribute names that mean something."""
+        open_ended = sorted(
+            key for key in keys if key.startswith((stamps.DIMENSION_PREFIX, stamps.SCORE_PREFIX, "eval."))
+        )
+        return self.known.intersection(keys).union(open_ended[: 4 * MAX_NAMED])
+
+    def stated_kind(self, name: str, labels: dict[str, str]) -> Kind | None:
+        """The kind that a table gives for this span's name or attributes."""
+        return self._own_rules.kind(name, labels) or self._rules.kind(name, labels)
+
+
+class _KindRules:
+    def __init__(self, tables: Collection[Mapping]) -> None:
+        self._names = [(_glob(pattern), kind) for table in tables for pattern, kind in table.names.items()]
+        self._values = [
+            (key, {value.lower(): kind for value, kind in kinds.items()})
+            for table in tables
+            for key, kinds in table.kinds.items()
+        ]
+
+    def kind(self, name: str, labels: dict[str, str]) -> Kind | None:
+        for pattern, kind in self._names:
+            if pattern.fullmatch(name):
+                return kind
+        for key, kinds in self._values:
+            if key in labels and (found := kinds.get(labels[key].lower(), kinds.get("*"))):
+                return found
+        return None
+
+
+class Plan:
+    """Where to find each fact, for all spans that have one set of attribute names."""
+
+    def __init__(self, vocabulary: Vocabulary, present: frozenset[str]) -> None:
+        self.present = present
+        ignored = {key for dialect in self.dialects("") for key in dialect.ignores} - vocabulary.own_keys
+        usable = present - ignored
+        self.keys = {fact: [key for key in keys if key in usable] for fact, keys in vocabulary.keys.items()}
+        self.dimensions = self._prefixed(stamps.DIMENSION_PREFIX)
+        self.dimensions += [(name, key) for name, key in vocabulary.dimensions if key in present]
+        self.scores = self._prefixed(stamps.SCORE_PREFIX)
+        self.scores += [(name, key) for name, key in vocabulary.scores if key in present]
+        self.scores += [(found[1], key) for key in sorted(present) if (found := _OPENINFERENCE_SCORE.fullmatch(key))]
+        candidates = (*vocabulary.kind_keys, *_LABEL_STAMPS, *(key for fact in _LABELS for key in self.keys[fact]))
+        self.label_keys = [key for key in dict.fromkeys(candidates) if key in present]
+        self.labels = getter(self.label_keys)
+
+    def _prefixed(self, prefix: str) -> list[tuple[str, str]]:
+        return [(key.removeprefix(prefix), key) for key in sorted(self.present) if key.startswith(prefix)]
+
+    def first(self, fact: str) -> str:
+        """The best attribute for a fact, or ""."""
+        return next(iter(self.keys[fact]), "")
+
+    def dialects(self, scope: str) -> list[Dialect]:
+        return [d for d in RECOGNISED if scope.startswith(d.scopes) or not self.present.isdisjoint(d.markers)]

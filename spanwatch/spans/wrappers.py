@@ -1,0 +1,105 @@
+"""Takes a tool's real arguments and result out of what each framework wraps around them.
+
+Wrappers often hold ids that change on every call, and hide that a result is empty or failed.
+"""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from spanwatch.spans.values import parse
+
+
+class ToolCall(Struct, gc=False):
+    """Text or parsed JSON. None is unknown: a JSON null is the text "null"."""
+
+    arguments: Any = None
+    result: Any = None
+    failed: bool = False
+    paused: bool = False
+    redacted: bool = False
+
+    def returned(self, value: Any) -> None:
+        self.result = "null" if value is None else value
+
+
+def _opened(value: Any, *first_keys: str) -> Any:
+    """The parsed value if one of the keys stands near its start, which spares parsing all others."""
+    if isinstance(value, str):
+        head = value[:40]
+        for key in first_keys:
+            if key in head:
+                return parse(value)
+        return None
+    return value
+
+
+def langchain(call: ToolCall) -> None:
+    """A ToolMessage or a Command, as OpenLLMetry and OpenInference write them."""
+    match _opened(call.arguments, '"input_str"'):
+        case {"input_str": text, **rest}:
+            call.arguments = text if rest.get("inputs") is None else rest["inputs"]
+    result = _opened(call.result, '"output"', '"type"', '"lc"', '"content"', '"graph"', '"update"')
+    match result:
+        case {"output": result, "kwargs": dict()}:
+            call.returned(result)
+    match result:
+        case {"update": {"messages": [*_, result], **state}, "goto": _} if not state:
+            pass
+    match result:
+        case (
+            {"lc": 1, "kwargs": {"content": content} as message}
+            | {"type": "tool", "data": {"content": content} as message}
+            | ({"content": content, "tool_call_id": _} as message)
+        ):
+            call.returned(content)
+            call.failed = message.get("status") == "error"
+        case _ if isinstance(call.result, str) and call.result.startswith("content="):
+            _message_repr(call)
+
+
+def _message_repr(call: ToolCall) -> None:
+    content, found, tail = call.result.removeprefix("content=").rpartition(" tool_call_id=")
+    if found:
+        call.result = (content.rpartition(" name=")[0] or content)[1:-1]
+        call.failed = tail.endswith("status='error'")
+
+
+def python_call(call: ToolCall) -> None:
+    """A function's `args` and `kwargs`."""
+    match _opened(call.arguments, '"args"'):
+        case {"args": [], "kwargs": dict(named)}:
+            call.arguments = named
+
+
+def content_blocks(call: ToolCall) -> None:
+    """A list of text or JSON blocks, as in the Bedrock, Anthropic and MCP APIs."""
+    match _opened(call.result, '"text"', '"json"'):
+        case [{"text": value, **rest} | {"json": value, **rest}] if rest.keys() <= {"type", "id", "annotations"}:
+            call.returned(value)
+
+
+def google_adk(call: ToolCall) -> None:
+    if call.arguments == call.result == "{}":  # how ADK writes that content is off
+        call.arguments = call.result = None
+        call.redacted = True
+    match _opened(call.result, '"result"', '"error"'):
+        case {"result": "<not specified>"}:
+            call.result = None
+        case {"result": value, **rest} if not rest:
+            call.returned(value)
+        case {"error": str(text)} if "requires confirmation" in text:
+            call.paused = True
+
+
+def agent_framework(call: ToolCall) -> None:
+    """A result with no text is written as a list of Python objects, each with its address."""
+    if isinstance(call.result, str) and re.match(r"\[<agent_framework\.[\w.]+ object at ", call.result):
+        call.result = None if "," in call.result else ""
+
+
+def openai_agents(call: ToolCall) -> None:
+    """The one text for every exception, where details are off, says nothing of what went wrong."""
+    if call.result == "An error occurred while running the tool.":
+        call.result, call.failed = None, True

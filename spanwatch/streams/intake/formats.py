@@ -1,0 +1,210 @@
+"""Tells the formats of a span file apart by their first bytes, and reads each a piece at a time."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain, count, islice
+from typing import IO, Any
+
+import cramjam
+
+from spanwatch.streams.intake import otlp_json
+from spanwatch.streams.intake.downloads import decode_documents
+from spanwatch.streams.intake.intake import Decoded, Intake, Undecodable, put_in_order
+
+READABLE = (
+    "OTLP JSON (a request, an array of them, or one a line), OTLP protobuf, the Collector's file exporter,"
+    " and JSON downloads from Tempo and Jaeger, each plain or gzipped"
+)
+MAX_PIECE = 1 << 30  # bytes of one line, document or request, after decompression
+_BATCH = 1 << 17
+_HEAD = 512
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_RESOURCE_SPANS = b"\x0a"  # the tag that starts each top-level field of a protobuf request
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]").search
+_SPACE = re.compile(r"[\s,\ufeff]*").match
+_TOO_LONG = f"more than {MAX_PIECE >> 20} MB in one piece; save it as one request a line"
+
+
+class UnknownFormat(Exception):
+    pass
+
+
+class _Damaged(Exception):
+    """The rest of the stream cannot be read."""
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream with its first bytes put back, which works on pipes too."""
+
+    def __init__(self, head: bytes, rest: Any) -> None:
+        self._head, self._rest = head, rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = len(buffer)
+        data, self._head = self._head[:size] or self._rest.read1(size), self._head[size:]
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def read_stream(stream: IO[bytes], intake: Intake) -> Iterator[Decoded]:
+    """Each `reason` starts with the place, as in ", line 3: ...". Raises UnknownFormat if no piece was readable."""
+    problems: list[Decoded] | None = []  # held back until the format has proved to be one of ours
+    for place, piece in _guarded(_pieces(stream, intake)):
+        decoded = Decoded([], 1, piece) if isinstance(piece, str) else piece
+        if decoded.rejected:
+            decoded.reason = f"{place and ', '}{place}: {decoded.reason}"
+        if problems is None:
+            yield decoded
+        elif not isinstance(piece, str):
+            yield from (*problems, decoded)
+            problems = None
+        elif len(problems) < 100:
+            problems.append(decoded)
+        else:
+            break
+    if problems:
+        raise UnknownFormat(f"no spans could be read ({problems[0].reason.lstrip(',: ')}). spanwatch reads {READABLE}")
+
+
+# Where in the file, and what was decoded there or why nothing was.
+_Pieces = Iterator[tuple[str, Decoded | str]]
+
+
+def _guarded(pieces: _Pieces) -> _Pieces:
+    try:
+        yield from pieces
+    except _Damaged as error:
+        yield "", str(error)
+    except (EOFError, zlib.error, gzip.BadGzipFile, cramjam.DecompressionError):
+        yield "", "the compressed data is cut short or damaged"
+
+
+def _pieces(source: Any, intake: Intake, packed: int = 0) -> _Pieces:
+    head = source.read(_HEAD)
+    stream = io.BufferedReader(_Rejoined(head, source), _BATCH)
+    encoding = json.detect_encoding(head)
+    if head.startswith(_GZIP) and packed < 2:
+        return _pieces(gzip.GzipFile(fileobj=stream), intake, packed + 1)
+    if head.startswith(_ZSTD) and packed < 2:
+        return _pieces(io.BytesIO(_unzstd(_read_all(stream))), intake, packed + 1)
+    if head[:1] < b"\x04" and head[4:].startswith((_RESOURCE_SPANS, b'{"', _ZSTD)):
+        return _framed(stream, intake)
+    if head.startswith(_RESOURCE_SPANS) and not encoding.startswith("utf-16") and _BINARY(head):
+        return _protobuf(stream, intake)
+    if encoding in ("utf-8", "utf-8-sig"):
+        return _json(iter(lambda: stream.readline(MAX_PIECE), b""), intake)
+    text = io.TextIOWrapper(stream, encoding, "replace")
+    return _json((line.encode() for line in iter(lambda: text.readline(MAX_PIECE), "")), intake)
+
+
+def _read_all(stream: IO[bytes]) -> bytes:
+    return _joined(iter(lambda: stream.read(_BATCH), b""))
+
+
+def _joined(parts: Iterable[bytes]) -> bytes:
+    whole = io.BytesIO()
+    for part in parts:
+        if whole.tell() + whole.write(part) > MAX_PIECE:
+            raise _Damaged(_TOO_LONG)
+    return whole.getvalue()
+
+
+def _unzstd(data: bytes) -> bytes:
+    return bytes(cramjam.zstd.decompress(data))
+
+
+def _exactly(stream: IO[bytes], size: int) -> bytes:
+    if size > MAX_PIECE:
+        raise _Damaged("a record's length is damaged")
+    data = stream.read(size)
+    if len(data) < size:
+        raise _Damaged("the file ends in the middle of a record")
+    return data
+
+
+def _request(data: bytes, intake: Intake) -> Decoded | str:
+    try:
+        return intake.protobuf(data, None)
+    except Undecodable as error:
+        return str(error)
+
+
+def _framed(stream: IO[bytes], intake: Intake) -> _Pieces:
+    """The Collector's file exporter, when it writes protobuf or compresses: each record follows its length."""
+    for number in count(1):
+        if not (length := stream.read(4)):
+            return
+        data = _exactly(stream, int.from_bytes(length))
+        data = _unzstd(data) if data.startswith(_ZSTD) else data
+        yield f"record {number}", _document(data, intake) if data.startswith(b"{") else _request(data, intake)
+
+
+def _resource_blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    while header := stream.read(2):
+        if header[:1] != _RESOURCE_SPANS or len(header) < 2:
+            raise _Damaged("the protobuf data is damaged")
+        while header[-1] > 0x7F and len(header) < 6:
+            header += _exactly(stream, 1)
+        size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
+        yield header + _exactly(stream, size)
+
+
+def _protobuf(stream: IO[bytes], intake: Intake) -> _Pieces:
+    """One request, or many one after another, which is the same thing. Each resource's block is a request too."""
+    for number, block in enumerate(_resource_blocks(stream), 1):
+        yield f"resource {number}", _request(block, intake)
+
+
+def _json(lines: Iterator[bytes], intake: Intake) -> _Pieces:
+    numbered = ((number, line.removeprefix(b"\xef\xbb\xbf")) for number, line in enumerate(lines, 1))
+    filled = ((number, line) for number, line in numbered if line and not line.isspace())
+    first = list(islice(filled, 4))
+    starts = [line.strip() for _, line in first]
+    one_a_line = any(line.startswith(b"{") and line.endswith(b"}") for line in starts)
+    if starts and (starts[0].startswith(b"[") or starts[0] == b"{" or not one_a_line):
+        yield from _documents(_joined(line for _, line in chain(first, filled)), intake)
+        return
+    for number, line in chain(first, filled):
+        if len(line) >= MAX_PIECE - 3:
+            raise _Damaged(_TOO_LONG)
+        yield f"line {number}", _document(line, intake)
+
+
+def _documents(data: bytes, intake: Intake) -> _Pieces:
+    """One document over many lines, or several after one another, as jq prints them."""
+    whole = _document(data, intake)
+    if not isinstance(whole, str):
+        yield "", whole
+        return
+    text, decoder, end = data.decode(errors="replace"), json.JSONDecoder(), 0
+    for number in count(1):
+        start = _SPACE(text, end).end()  # type: ignore[union-attr]
+        if start == len(text):
+            return
+        try:
+            end = decoder.raw_decode(text, start)[1]
+        except (ValueError, RecursionError) as error:
+            raise _Damaged(f"not valid JSON: {otlp_json.explain(error)}") from None
+        yield f"document {number}", _document(text[start:end].encode(), intake)
+
+
+def _document(data: bytes, intake: Intake) -> Decoded | str:
+    try:
+        found = otlp_json.decode(data, decode_documents)
+        documents = found if isinstance(found, list) else [found]
+        parts = [document.blocks() for document in documents]
+        if None in parts and data.strip() != b"{}":
+            return "JSON that holds no spans in a known layout"
+        decoded = intake.parsed([block for part in parts for block in part or ()], None)
+    except (ValueError, RecursionError) as error:
+        return f"not OTLP JSON: {otlp_json.explain(error)}"
+    if any(document.resource_spans is None for document in documents):
+        put_in_order(decoded)
+    return decoded
