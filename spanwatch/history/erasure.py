@@ -162,7 +162,7 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
     db.execute("DELETE FROM shares WHERE ? IN (user, tenant) AND period <= ?", (key, order.time))
     rollups.count(db, later)
 
-    naming = "kind IN ('fleet finding', 'all clear', 'incident', 'command', 'silence', 'kill')"
+    naming = "kind IN ('fleet finding', 'all clear', 'firing', 'resolved', 'command', 'silence', 'kill')"
     for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {naming}").fetchall():
         record = records.decode_record(packed)
         if isinstance(record, Signal) and not record.author:

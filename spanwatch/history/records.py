@@ -11,6 +11,10 @@ from spanwatch.history.schema import key_of
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
 AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure")
 RECEIPTS = ("stopped", "ignored", "unheard")  # strongest first
+VERDICTS = ("right", "wrong")
+INCIDENTS = ("firing", "resolved")
+
+_INSERT = "INSERT OR IGNORE INTO records (kind, id, trace, time, record) VALUES {}"
 
 decode_record = msgpack.Decoder(AnyRecord).decode
 encode_record = msgpack.Encoder().encode
@@ -27,7 +31,9 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
         case Receipt():
             return record.status, record.signal_id
         case Verdict():
-            return "verdict", record.finding_id
+            return "right" if record.right else "wrong", record.finding_id
+        case Incident():
+            return record.status, record.id
         case Silence():
             return "silence", f"{record.id} {record.until}"  # ending one early is an entry of its own
         case _:
@@ -39,27 +45,26 @@ def trace_of(record: AnyRecord) -> str:
 
 
 def write(db: Database, records: Iterable[AnyRecord]) -> None:
-    fixed, changing = [], []
+    rows = []
     for record in records:
         if isinstance(record, Resend):
             continue
-        trace = key_of(trace_of(record)) if trace_of(record) else None
-        row = (*_kind_and_id(record), trace, record.time, encode_record(record))
-        if not isinstance(record, Incident | Verdict):
-            fixed.append(row)
-        elif all(_age(record) >= _age(old) for old in load(db, "kind = ? AND id = ?", row[:2])):
-            changing.append((_age(record), row))
-    insert = "INTO records (kind, id, trace, time, record) VALUES {}"
-    execute_rows(db, f"INSERT OR IGNORE {insert}", fixed)
-    execute_rows(db, f"INSERT OR REPLACE {insert}", [row for _, row in sorted(changing, key=lambda pair: pair[0])])
+        kind, id = _kind_and_id(record)
+        row = (kind, id, key_of(trace_of(record)) if trace_of(record) else None, record.time, encode_record(record))
+        if isinstance(record, Incident | Verdict):
+            _keep_newest(db, INCIDENTS if isinstance(record, Incident) else VERDICTS, row)
+        else:
+            rows.append(row)
+    execute_rows(db, _INSERT, rows)
+
+
+def _keep_newest(db: Database, kinds: tuple[str, str], row: tuple[str, str, int | None, float, bytes]) -> None:
+    kind, id, _, time, _ = row
+    same = f"id = ? AND +kind IN {kinds}"
+    db.execute(f"DELETE FROM records WHERE {same} AND (time, kind) < (?, ?)", (id, time, kind))
+    if not db.execute(f"SELECT 1 FROM records WHERE {same}", (id,)).fetchone():
+        execute_rows(db, _INSERT, [row])
 
 
 def load(db: Database, condition: str, values: Sequence[object] = ()) -> list[AnyRecord]:
     return [decode_record(packed) for (packed,) in db.execute(f"SELECT record FROM records WHERE {condition}", values)]
-
-
-def _age(record: AnyRecord) -> tuple[float, int, bool]:
-    """Orders the snapshots of one thing."""
-    if isinstance(record, Incident):
-        return record.time, record.count, record.status == "resolved"
-    return record.time, 0, False

@@ -16,8 +16,8 @@ SIZE = Gauge("spanwatch_history_bytes", "The size of the history file, without i
 EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under history.max_megabytes.", ["tier"])
 
 _BATCH = 1000
-_LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, "verdict")
-_SHORT_KEPT = ("finding", "fleet finding", "all clear", "incident")
+_LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, *records.VERDICTS)
+_SHORT_KEPT = ("finding", "fleet finding", "all clear", *records.INCIDENTS)
 
 
 class Retention:
@@ -26,6 +26,7 @@ class Retention:
     def __init__(self, db: Database, settings: HistorySettings, now: float) -> None:
         self.db, self.settings, self.now = db, settings, now
         self._limits: dict[str, tuple[float, float]] = {}
+        self._short_of_room = False
 
     def apply(self) -> None:
         db, settings, now = self.db, self.settings, self.now
@@ -50,7 +51,7 @@ class Retention:
                 f"DELETE FROM records WHERE kind IN ({marks(kinds)}) AND kind != 'erasure' AND time < ?",
                 (*kinds, self.now - days * DAY),
             )
-        self.db.execute("DELETE FROM spend WHERE minute < ?", ((self.now - DAY) // 60,))
+        self.db.execute("DELETE FROM spend WHERE minute < ?", ((self.now - (self.settings.runs_days + 1) * DAY) // 60,))
 
     def _expire_totals(self) -> None:
         rollups.fold(self.db, self.now)
@@ -93,8 +94,6 @@ class Retention:
         if not summaries:
             return written + HOUR  # its run may be yet to start, or its summary still on the way
         return 0 if self._short_of_room else min(ended + 60 * settings.recent_minutes, last)
-
-    _short_of_room = False
 
     def _remarkable(self, run: Summary) -> bool:
         if run.actions or not succeeded(run):
@@ -145,5 +144,7 @@ class Retention:
         return self._size() > self.settings.max_megabytes * 2**20
 
     def _size(self) -> int:
-        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        return int(self.db.execute(query).fetchone()[0])
+        pages, free, size = self.db.execute(
+            "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        ).fetchone()
+        return int((pages - free) * size)

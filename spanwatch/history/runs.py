@@ -1,6 +1,5 @@
 """Keeps the newest summary of each run, with the labels that find it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -74,13 +73,13 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
 def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
     """Put each run in place of its old summary, and move all that is derived from it by the difference."""
     rows, added, removed = [], [], []
-    spend: dict[int, float] = defaultdict(float)
+    minutes: dict[int, tuple[int, float, int]] = {}
     for old, (id, trace, key, run) in changes:
-        totals = run.totals
-        rows.append(
-            (id, trace, key, run.status == "open", run.last_arrival, totals.cost_usd, totals.llm_calls, _encode(run))
-        )
-        spend[int(run.last_arrival // 60)] += (totals.cost_usd or 0) - ((old.totals.cost_usd or 0) if old else 0)
+        cost, llm_calls = run.totals.cost_usd, run.totals.llm_calls
+        rows.append((id, trace, key, run.status == "open", run.last_arrival, cost, llm_calls, run.killed, _encode(run)))
+        minute = int(run.last_arrival // 60)
+        _, spent, first = minutes.get(minute) or (minute, 0.0, id)
+        minutes[minute] = minute, spent + (cost or 0) - ((old.totals.cost_usd or 0) if old else 0), min(first, id)
         if old is None:
             added += [(each, id) for each in labels_of(run)]
         elif _labelled_by(old) != _labelled_by(run):
@@ -89,14 +88,17 @@ def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
             removed += [(each, id) for each in before - after]
     execute_rows(
         db,
-        "INSERT INTO runs VALUES {} ON CONFLICT DO UPDATE SET (open, time, cost, llm_calls, summary) = "
-        "(excluded.open, excluded.time, excluded.cost, excluded.llm_calls, excluded.summary)",
+        "INSERT INTO runs VALUES {} ON CONFLICT DO UPDATE SET (open, time, cost, llm_calls, killed, summary) = "
+        "(excluded.open, excluded.time, excluded.cost, excluded.llm_calls, excluded.killed, excluded.summary)",
         rows,
     )
     _unlabel(db, removed)
     execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)
     execute_rows(
-        db, "INSERT INTO spend VALUES {} ON CONFLICT DO UPDATE SET cost = cost + excluded.cost", [*spend.items()]
+        db,
+        "INSERT INTO spend VALUES {} ON CONFLICT DO UPDATE "
+        "SET cost = cost + excluded.cost, first_run = min(first_run, excluded.first_run)",
+        list(minutes.values()),
     )
     rollups.count(db, [old for old, _ in changes if old], -1.0)
     rollups.count(db, [new.summary for _, new in changes])

@@ -19,7 +19,7 @@ MIGRATIONS = [
     -- An erased run stays as a nameless row, so that a repeat of it is not counted again.
     CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, trace INTEGER, run INTEGER, open INTEGER, time REAL, cost REAL,
-        llm_calls REAL, summary BLOB
+        llm_calls REAL, killed INTEGER, summary BLOB
     );
     CREATE INDEX runs_by_trace ON runs (trace);
     CREATE INDEX open_runs ON runs (id, cost, time) WHERE open;
@@ -39,7 +39,8 @@ MIGRATIONS = [
     CREATE INDEX records_by_trace ON records (trace, kind) WHERE trace IS NOT NULL;
     CREATE INDEX records_by_time ON records (kind, time, trace, id);
 
-    CREATE TABLE spend (minute INTEGER PRIMARY KEY, cost REAL);
+    -- `first_run` is the lowest id that was written for the minute, which bounds a search by time.
+    CREATE TABLE spend (minute INTEGER PRIMARY KEY, cost REAL, first_run INTEGER);
     CREATE TABLE usage (
         facet TEXT, period INTEGER, agent TEXT, name TEXT, {_SUMS},
         seconds BLOB, first_token BLOB, costs BLOB, lengths BLOB, UNIQUE (facet, period, agent, name)

@@ -1,0 +1,95 @@
+"""The audit log, and incidents."""
+
+from msgspec import Struct
+
+from spanwatch.alerts.records import AnyRecord, Command, Erasure, Found, Incident, Signal, Silence
+from spanwatch.history import records, runs
+from spanwatch.history.database import Database, among
+from spanwatch.history.schema import key_of
+from spanwatch.history.views.kills import FINDINGS, describe, newest, of_type
+from spanwatch.history.views.listing import RunLine, line_of
+from spanwatch.history.views.query import Page
+
+
+class Entry(Struct):
+    time: float
+    event: str  # such as "kill", "withheld kill", "order to spare" or "silence"
+    by: str  # a person or a detector
+    target: str
+    reason: str
+    outcome: str = ""  # a kill's receipt, or why a signal was withheld
+    trace_id: str = ""
+    run_id: str = ""
+    until: float | None = None
+    id: str = ""
+
+
+class Audit(Struct):
+    entries: list[Entry]
+    next: float | None
+
+
+class Incidents(Struct):
+    firing: list[Incident]
+    resolved: list[Incident]
+    next: float | None  # of the resolved ones
+
+
+class IncidentDetail(Struct):
+    incident: Incident
+    runs: list[RunLine]  # the latest few
+    findings: list[Found]
+
+
+def audit(db: Database, page: Page) -> Audit:
+    found, next = newest(db, records.AUDITED, page)
+    receipts = {kill.id: str(kill.status) for kill in describe(db, found)}
+    return Audit([_entry(record, receipts) for record in found], next)
+
+
+def _entry(record: AnyRecord, receipts: dict[str, str]) -> Entry:
+    match record:
+        case Signal():
+            facts = (str(record.action), record.author or record.detector, record.agent, record.reason)
+            entry = Entry(record.time, *facts, receipts.get(record.id, ""))
+        case Found():
+            facts = (f"withheld {record.action}", record.detector, record.agent, record.summary)
+            entry = Entry(record.time, *facts, record.withheld)
+        case Command():
+            targets = [f"{name} {value}" for name in ("agent", "session") if (value := getattr(record, name))]
+            target = ", ".join(targets) or ("one run" if record.trace_id else "all agents")
+            entry = Entry(record.time, f"order to {record.verb}", record.author, target, record.reason)
+        case Silence():
+            event = "silence" if record.until > record.time else "end of silence"
+            target = ", ".join(f"{name}={value}" for name, value in record.match.items())
+            entry = Entry(record.time, event, record.ended_by or record.author, target, record.reason)
+        case Erasure():
+            entry = Entry(record.time, "erasure", record.author, f"one {record.dimension}", "")
+        case _:
+            raise TypeError(f"{type(record).__name__} is not audited")
+    entry.id, entry.trace_id, entry.run_id = record.id, records.trace_of(record), getattr(record, "run_id", "")
+    if getattr(record, "until", 0) > record.time:
+        entry.until = getattr(record, "until", None)
+    return entry
+
+
+def firing(db: Database, limit: int = 200) -> list[Incident]:
+    return of_type(Incident, newest(db, ["firing"], Page(limit=limit))[0])[:limit]
+
+
+def count_firing(db: Database) -> int:
+    return int(db.execute("SELECT count(*) FROM records WHERE kind = 'firing'").fetchone()[0])
+
+
+def incidents(db: Database, page: Page) -> Incidents:
+    resolved, next = newest(db, ["resolved"], page)
+    return Incidents(firing(db) if page.before is None else [], of_type(Incident, resolved), next)
+
+
+def incident_detail(db: Database, id: str) -> IncidentDetail | None:
+    for incident in of_type(Incident, records.load(db, "id = ?", (id,))):
+        traces = f"trace IN {among(map(key_of, incident.trace_ids))}"
+        lines = [line_of(run.summary) for run in runs.load(db, f"{traces} ORDER BY id DESC") if run.summary.trace_id]
+        findings = of_type(Found, records.load(db, f"{traces} AND +kind IN {FINDINGS} ORDER BY time DESC"))
+        return IncidentDetail(incident, lines, [found for found in findings if found.detector == incident.detector])
+    return None

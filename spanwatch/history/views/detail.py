@@ -1,0 +1,72 @@
+"""One run in full."""
+
+from msgspec import Struct
+
+from spanwatch.alerts.records import Command, Found, Signal, Verdict
+from spanwatch.history import records, runs, steps
+from spanwatch.history.database import Database
+from spanwatch.history.schema import key_of
+from spanwatch.history.views.kills import Kill, describe, of_type
+from spanwatch.history.views.listing import RunLine, line_of
+from spanwatch.history.views.query import StepQuery
+from spanwatch.history.views.timeline import Price, Row, timeline
+from spanwatch.spans.step import Step
+
+
+class RunDetail(Struct):
+    run: RunLine
+    other_runs: list[RunLine]  # of the same trace
+    findings: list[Found]
+    verdicts: dict[str, bool]  # by finding
+    kills: list[Kill]
+    steers: list[Signal]
+    commands: list[Command]
+    steps: list[Row]
+    offset: int
+    step_count: int
+    steps_kept: bool  # if not, `steps` are made from the summary's calls, and have no span ids
+
+
+def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> RunDetail | None:
+    trace = key_of(trace_id)
+    summaries = [stored.summary for stored in runs.load(db, f"trace = {trace} ORDER BY id") if stored.summary.trace_id]
+    run = next((each for each in summaries if query.run in (None, each.run_id)), None)
+    if run is None:
+        return None
+    others = [each for each in summaries if each is not run]
+    foreign = {each.run_id for each in others}
+    own = [step for step in steps.load(db, [trace]) if step.run_id == run.run_id or step.run_id not in foreign]
+    stand_ins = [
+        Step(
+            *(trace_id, f"call-{number}", "", run.agent, call.kind, call.name, call.start, call.end, call.end),
+            failed=call.failed > 0,
+            empty=call.empty > 0,
+            truncated=call.truncated > 0,
+            input_tokens=call.input_tokens or None,
+            output_tokens=call.output_tokens or None,
+            cached_input_tokens=call.cached_input_tokens,
+            first_token_seconds=call.first_token_seconds,
+        )
+        for number, call in enumerate(() if own else run.calls)
+    ]
+    rows = timeline(own or stand_ins, None if run.status == "open" else run.calls, price, run.start)
+    offset = next((at - at % query.limit for at, row in enumerate(rows) if row.span_id == query.span), query.offset)
+    related = [
+        record
+        for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,))
+        if not (run_id := getattr(record, "run_id", "")) or run_id not in foreign
+        if not (isinstance(record, Found) and record.scope == "run" and run_id in foreign)
+    ]
+    return RunDetail(
+        run=line_of(run),
+        other_runs=[line_of(each) for each in others[:50]],
+        findings=list({found.id: found for found in of_type(Found, related) if not found.resolved}.values()),
+        verdicts={verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)},
+        kills=describe(db, related),
+        steers=[signal for signal in of_type(Signal, related) if signal.action == "steer"],
+        commands=of_type(Command, related),
+        steps=rows[offset : offset + query.limit],
+        offset=offset,
+        step_count=len(rows),
+        steps_kept=bool(own),
+    )

@@ -1,0 +1,167 @@
+"""How agents, tools and models behave, now and usually."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from spanwatch.history import histogram, steps
+from spanwatch.history.database import Database
+from spanwatch.history.rollups import DAY
+from spanwatch.history.views.query import Window
+from spanwatch.history.views.sums import Sums, ratio, total, usage, within
+from spanwatch.spans.step import Step
+
+Published = Mapping[tuple[str, str, str], Any]
+
+USUAL_DAYS = 7
+MOST_ROWS = 200
+
+
+class Spread(Struct):
+    p50: float
+    p95: float
+    p99: float
+    usual_p95: float | None  # over the week before the window
+
+
+class Baseline(Struct):
+    """The P99 that cost_spike judges runs by."""
+
+    task_type: str
+    usd: float | None
+    tokens: float | None
+
+
+class AgentHealth(Struct):
+    agent: str
+    runs: int
+    success_rate: float | None
+    loop_rate: float | None  # of runs
+    tool_failure_rate: float | None  # of tool calls
+    empty_rate: float | None
+    truncation_rate: float | None  # of model calls
+    cost_usd: float | None
+    seconds: Spread | None
+    run_cost_usd: Spread | None
+    steps: Spread | None
+    first_token_seconds: Spread | None
+    baselines: list[Baseline]  # empty while warming up
+
+
+class CallHealth(Struct):
+    kind: str
+    name: str
+    calls: int
+    failure_rate: float | None
+    usual_failure_rate: float | None
+    empty_rate: float | None
+    truncation_rate: float | None
+    seconds: Spread | None
+    first_token_seconds: Spread | None
+
+
+class _Spreads:
+    """The histograms of one facet, merged by agent or by name, in the window and in the week before it."""
+
+    def __init__(self, db: Database, window: Window, facet: str, by: str, *columns: str) -> None:
+        self._now = self._merged(db, *within(db, window), facet, by, columns)
+        self._usual = self._merged(db, *_before(db, window), facet, by, columns)
+
+    @staticmethod
+    def _merged(
+        db: Database, condition: str, values: list[Any], facet: str, by: str, columns: tuple[str, ...]
+    ) -> dict[tuple[str, str], int]:
+        merged: dict[tuple[str, str], int] = defaultdict(int)
+        # One row for each name: fetching costs more by the row than by the byte.
+        joined = ", ".join(f"group_concat(nullif(hex({column}), ''))" for column in columns)
+        query = f"SELECT {by}, {joined} FROM usage WHERE facet = ? AND {condition} GROUP BY 1"
+        for key, *lists in db.execute(query, [facet, *values]):
+            for column, packed in zip(columns, lists, strict=True):
+                if packed:
+                    merged[key, column] = sum(map(histogram.unpack, map(bytes.fromhex, packed.split(","))))
+        return merged
+
+    def of(self, key: str, column: str) -> Spread | None:
+        found = histogram.percentiles(self._now[key, column], 0.5, 0.95, 0.99)
+        usual = histogram.percentiles(self._usual[key, column], 0.95)
+        return Spread(found[0], found[1], found[2], usual[0] if usual else None) if found else None
+
+
+def _before(db: Database, window: Window) -> tuple[str, list[Any]]:
+    condition, (start, _, *agent) = within(db, window)
+    return condition, [start - USUAL_DAYS * DAY, start, *agent]
+
+
+def agents(db: Database, window: Window, published: Published) -> list[AgentHealth]:
+    runs = usage(db, window, "run", "agent")
+    models, tools, lookups = (usage(db, window, facet, "agent") for facet in ("model", "tool", "retrieval"))
+    loops = usage(db, window, "detector", "iif(name = 'loop', agent, NULL)")
+    spreads = _Spreads(db, window, "run", "agent", "seconds", "costs", "lengths")
+    first_tokens = _Spreads(db, window, "model", "agent", "first_token")
+    baselines = defaultdict(list)
+    for (detector, agent, task_type), value in published.items():
+        if detector.endswith("cost_baseline") and value:
+            baselines[agent].append(Baseline(task_type, value["usd"], value["tokens"]))
+    found = []
+    for agent, sums in sorted(runs.items(), key=lambda item: -item[1].runs)[:MOST_ROWS]:
+        model, tool = models.get(agent, Sums()), total([tools.get(agent, Sums()), lookups.get(agent, Sums())])
+        found.append(
+            AgentHealth(
+                agent=agent,
+                runs=round(sums.runs),
+                success_rate=ratio(sums.succeeded, sums.runs),
+                loop_rate=ratio(loops.get(agent, Sums()).runs, sums.runs),
+                tool_failure_rate=ratio(tool.failed, tool.calls),
+                empty_rate=ratio(tool.empty, tool.calls),
+                truncation_rate=ratio(model.truncated, model.calls),
+                cost_usd=sums.usd,
+                seconds=spreads.of(agent, "seconds"),
+                run_cost_usd=spreads.of(agent, "costs"),
+                steps=spreads.of(agent, "lengths"),
+                first_token_seconds=first_tokens.of(agent, "first_token"),
+                baselines=baselines[agent],
+            )
+        )
+    return found
+
+
+def calls(db: Database, window: Window) -> list[CallHealth]:
+    """Tools first, then models."""
+    return [each for kind in ("tool", "retrieval", "model", "embedding") for each in _calls(db, window, kind)]
+
+
+def _calls(db: Database, window: Window, kind: str) -> Iterator[CallHealth]:
+    spreads = _Spreads(db, window, kind, "name", "seconds", "first_token")
+    condition, values = _before(db, window)
+    query = f"SELECT name, total(failed) / total(calls) FROM usage WHERE facet = ? AND {condition} GROUP BY 1"
+    usual = dict(db.execute(query, [kind, *values]))
+    for name, sums in sorted(usage(db, window, kind).items(), key=lambda item: -item[1].calls)[:MOST_ROWS]:
+        yield CallHealth(
+            kind=kind,
+            name=name,
+            calls=round(sums.calls),
+            failure_rate=ratio(sums.failed, sums.calls),
+            usual_failure_rate=usual.get(name),
+            empty_rate=ratio(sums.empty, sums.calls),
+            truncation_rate=ratio(sums.truncated, sums.calls),
+            seconds=spreads.of(name, "seconds"),
+            first_token_seconds=spreads.of(name, "first_token"),
+        )
+
+
+def known_agents(db: Database) -> list[str]:
+    """Those that have sent spans lately, whether or not the spans made runs."""
+    rows = db.execute("SELECT agent FROM latest ORDER BY time DESC LIMIT ?", (MOST_ROWS,))
+    return sorted(agent for (agent,) in rows)
+
+
+def latest_steps(db: Database, agent: str | None, most: int = 300) -> list[Step]:
+    """The end of each agent's latest traces."""
+    rows = db.execute(
+        "SELECT traces FROM latest WHERE agent = coalesce(?, agent) ORDER BY time DESC LIMIT ?", (agent, MOST_ROWS)
+    ).fetchall()
+    traces = dict.fromkeys(trace for (listed,) in rows for trace in json.loads(listed))
+    return [step for trace in traces for step in steps.load(db, [trace])[-most:]]

@@ -1,0 +1,154 @@
+"""Kills: what became of them, what people made of them, and what they saved."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from spanwatch.alerts.records import AnyRecord, Found, Receipt, Signal, Verdict
+from spanwatch.history import records
+from spanwatch.history.database import Database, marks
+from spanwatch.history.views.query import Page
+
+R = TypeVar("R", bound=AnyRecord)
+
+FINDINGS = ("finding", "withheld kill", "withheld steer", "fleet finding")
+UNREVIEWED = "NOT EXISTS (SELECT 1 FROM records v WHERE v.id = records.id AND v.kind IN ('right', 'wrong'))"
+_KILLS = "kind IN ('kill', 'withheld kill') AND trace IS NOT NULL"
+
+
+class Kill(Struct):
+    id: str  # of its signal, and of its finding
+    time: float
+    trace_id: str
+    run_id: str
+    agent: str
+    detector: str
+    author: str
+    reason: str
+    status: Literal["sent", "stopped", "ignored", "unheard", "withheld"]
+    withheld: str = ""  # why
+    ignored_first: bool = False  # it stopped, but only after more calls
+    seconds_to_stop: float | None = None
+    right: bool | None = None  # a person's verdict
+
+
+class Kills(Struct):
+    kills: list[Kill]
+    next: float | None
+
+
+class Savings(Struct):
+    usd: float
+    runs: int
+    assumed_calls: int
+
+
+class VerdictLine(Struct):
+    finding_id: str
+    trace_id: str
+    right: bool
+    author: str
+    time: float
+    detector: str
+    action: str
+    agent: str
+
+
+def of_type(kind: type[R], some: Iterable[AnyRecord]) -> list[R]:
+    return [record for record in some if isinstance(record, kind)]
+
+
+def with_ids(db: Database, ids: Sequence[str]) -> list[AnyRecord]:
+    """Findings, their signals, receipts and verdicts all share an id."""
+    batches = (ids[at : at + 1000] for at in range(0, len(ids), 1000))
+    return [record for batch in batches for record in records.load(db, f"id IN ({marks(batch)})", batch)]
+
+
+def newest(
+    db: Database, kinds: Sequence[str], page: Page, condition: str = "1"
+) -> tuple[list[AnyRecord], float | None]:
+    """A page of records, newest first, and where the next begins. Records of one instant share a page."""
+    before = 1e18 if page.before is None else page.before
+    chosen = f"kind = ? AND time < ? AND {condition}"
+    query = (
+        f"SELECT time FROM records INDEXED BY records_by_time WHERE {chosen} ORDER BY time DESC LIMIT {page.limit + 1}"
+    )
+    times = sorted((time for kind in kinds for (time,) in db.execute(query, (kind, before))), reverse=True)
+    oldest = times[page.limit - 1] if len(times) > page.limit else None
+    found = records.load(
+        db,
+        f"kind IN ({marks(kinds)}) AND time >= ? AND time < ? AND {condition} ORDER BY time DESC, seq DESC",
+        [*kinds, -1e18 if oldest is None else oldest, before],
+    )
+    return found, oldest
+
+
+def describe(db: Database, some: Iterable[AnyRecord]) -> list[Kill]:
+    """The kills among these records, sent or withheld, each once."""
+    ids = [
+        record.id
+        for record in some
+        if isinstance(record, Signal | Found) and record.action == "kill" and getattr(record, "withheld", True)
+    ]
+    related = with_ids(db, ids)
+    signals = {signal.id: signal for signal in of_type(Signal, related)}
+    findings = {found.id: found for found in of_type(Found, related) if found.withheld}
+    receipts = {(receipt.signal_id, str(receipt.status)): receipt for receipt in of_type(Receipt, related)}
+    verdicts = {verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)}
+    kills = []
+    for id in dict.fromkeys(ids):
+        if signal := signals.get(id):
+            facts = (signal.trace_id, signal.run_id, signal.agent, signal.detector, signal.author, signal.reason)
+            kill = Kill(id, signal.time, *facts, "sent")
+            heard = [receipts[id, status] for status in records.RECEIPTS if (id, status) in receipts]
+            if heard:
+                kill.status = heard[0].status
+            if kill.status == "stopped":
+                kill.ignored_first = (id, "ignored") in receipts
+                kill.seconds_to_stop = max(0.0, heard[0].time - signal.time)
+        else:
+            found = findings[id]
+            facts = (found.trace_id or "", found.run_id, found.agent, found.detector, "", found.summary)
+            kill = Kill(id, found.time, *facts, "withheld", found.withheld)
+        kill.right = verdicts.get(id)
+        kills.append(kill)
+    return kills
+
+
+def recent_kills(db: Database, page: Page, unreviewed: bool = False) -> Kills:
+    condition = "trace IS NOT NULL" + (f" AND {UNREVIEWED}" if unreviewed else "")
+    found, next = newest(db, ("kill", "withheld kill"), page, condition)
+    return Kills(describe(db, found), next)
+
+
+def count_unreviewed(db: Database, most: int = 1000) -> int:
+    query = f"SELECT DISTINCT id FROM records INDEXED BY records_by_time WHERE {_KILLS} AND {UNREVIEWED} LIMIT ?"
+    return int(db.execute(f"SELECT count(*) FROM ({query})", (most,)).fetchone()[0])
+
+
+def count_kills(db: Database, since: float) -> int:
+    return int(db.execute("SELECT count(*) FROM records WHERE kind = 'kill' AND time >= ?", (since,)).fetchone()[0])
+
+
+def savings(db: Database, since: float, assumed_calls: int) -> Savings:
+    """Each run that confirmed its stop is taken to have gone on to `assumed_calls` model calls, at its mean cost."""
+    saved = "max(cost / llm_calls * max(? - llm_calls, 0))"
+    runs, usd = db.execute(
+        f"SELECT count(*), total(usd) FROM (SELECT {saved} AS usd FROM records CROSS JOIN runs USING (trace) "
+        "WHERE kind = 'stopped' AND records.time >= ? AND llm_calls AND cost AND killed "
+        "AND NOT EXISTS (SELECT 1 FROM records v WHERE v.id = records.id AND v.kind = 'wrong') "
+        "GROUP BY runs.id)",
+        (assumed_calls, since),
+    ).fetchone()
+    return Savings(usd, runs, assumed_calls)
+
+
+def verdicts(db: Database) -> list[VerdictLine]:
+    given = of_type(Verdict, records.load(db, f"kind IN {records.VERDICTS} AND trace IS NOT NULL ORDER BY time"))
+    related = with_ids(db, [verdict.finding_id for verdict in given])
+    judged = {each.id: (each.detector, each.action, each.agent) for each in related if isinstance(each, Found | Signal)}
+    return [
+        VerdictLine(v.finding_id, v.trace_id, v.right, v.author, v.time, *judged.get(v.finding_id, ("", "", "")))
+        for v in given
+    ]

@@ -1,0 +1,80 @@
+"""What a view can be asked. The same models check the API's parameters and describe them."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from spanwatch.section import Section
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def moment(text: str) -> float:
+    """Unix seconds from an age such as "24h", an ISO date or time (UTC unless it says otherwise), or "all"."""
+    if text == "all":
+        return 0.0
+    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return max(0.0, time.time() - float(age[1]) * _SECONDS[age[2]])
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError('give an age such as "24h" or "7d", a date such as "2026-03-01", or "all"') from None
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+
+
+def _check_moment(text: str) -> str:
+    moment(text)
+    return text
+
+
+def _check_pair(text: str) -> str:
+    if not all(text.partition("=")):
+        raise ValueError("give a dimension and its value, such as tenant=acme")
+    return text
+
+
+Moment = Annotated[str, AfterValidator(_check_moment)]
+Cursor = Annotated[int | None, Field(ge=0, lt=2**63, description="The `next` of the page before.")]
+
+
+class Window(Section):
+    since: Moment = Field(default="24h", description='An age such as "24h" or "7d", an ISO date or time, or "all".')
+    until: Moment | None = Field(default=None, description="In the same forms. Default: now.")
+    agent: str | None = Field(default=None, description="Only this agent.")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return moment(self.since), moment(self.until) if self.until and self.until != "all" else 1e18
+
+
+class CostQuery(Window):
+    by: str = Field(default="agent", min_length=1, description="agent, model, tool, step, or the name of a dimension.")
+    limit: int = Field(default=50, ge=1, le=1_000_000, description="The most rows. The rest are summed in one more.")
+
+
+class RunQuery(Window):
+    since: Moment = Field(default="all", description=Window.model_fields["since"].description)
+    only: list[Literal["flagged", "failed", "killed", "open"]] = Field(
+        default=[], max_length=4, description="Repeatable."
+    )
+    detector: str | None = Field(default=None, description="Only runs with a finding of this detector.")
+    where: list[Annotated[str, AfterValidator(_check_pair)]] = Field(
+        default=[], max_length=16, description="DIMENSION=VALUE. Repeatable."
+    )
+    before: Cursor = None
+    limit: int = Field(default=50, ge=1, le=5000)
+
+
+class StepQuery(Section):
+    run: str | None = Field(default=None, description="Which run of the trace. Default: the first that was stored.")
+    span: str | None = Field(default=None, description="Start at the page of steps that has this span.")
+    offset: int = Field(default=0, ge=0)
+    limit: int = Field(default=300, ge=1, le=100_000)
+
+
+class Page(Section):
+    before: float | None = Field(default=None, description="The `next` of the page before.")
+    limit: int = Field(default=50, ge=1, le=5000)

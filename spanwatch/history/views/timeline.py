@@ -1,0 +1,160 @@
+"""Lays a run's steps out as a waterfall."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from operator import attrgetter
+
+from msgspec import Struct
+
+from spanwatch.detectors.run import Call
+from spanwatch.spans.step import Kind, Step
+
+Price = Callable[[Step], float | None]
+
+_CALLS = ("model", "embedding", "tool", "retrieval")
+_SLACK = 0.002  # a step may seem to start this long before the one that it waited for has ended
+
+
+class Row(Struct, gc=False):
+    span_id: str
+    kind: Kind
+    name: str
+    depth: int
+    offset: float  # seconds since the run began
+    seconds: float
+    critical: bool  # the run would have been shorter if this step had been
+    cost_usd: float | None
+    input_tokens: int | None
+    cached_input_tokens: int
+    output_tokens: int | None
+    first_token_seconds: float | None
+    result_size: int | None
+    error_type: str
+    flags: list[str]  # failed, empty, truncated, paused, killed, duplicate
+    repeats: int = 0  # earlier calls with the same name and arguments
+    same_result: bool = False  # as one of those had
+
+
+def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: float) -> list[Row]:
+    """Parents before their children. `calls` are the run's own, or None while it is open."""
+    children = _tree(steps)
+    critical = _critical_path(children)
+    ordered: list[tuple[Step, int]] = []
+    duplicates: set[str] = set()
+    pending = [(step, 0) for step in reversed(children[""])]
+    while pending:
+        step, depth = pending.pop()
+        ordered.append((step, depth))
+        if below := children.get(step.span_id):
+            pending += [(child, depth + 1) for child in reversed(below)]
+            duplicates.update(child.span_id for child in below if _same_call(step, child))
+    made = sorted((step for step, _ in ordered if step.kind in _CALLS), key=attrgetter("start"))
+    costs = _estimated_costs(made, duplicates, price) if calls is None else _costs(made, calls)
+    rows = {
+        step.span_id: Row(
+            span_id=step.span_id,
+            kind=step.kind,
+            name=step.name,
+            depth=depth,
+            offset=step.start - start,
+            seconds=step.end - step.start,
+            critical=step.span_id in critical,
+            cost_usd=costs.get(step.span_id),
+            input_tokens=step.input_tokens,
+            cached_input_tokens=step.cached_input_tokens,
+            output_tokens=step.output_tokens,
+            first_token_seconds=step.first_token_seconds,
+            result_size=step.result.size if step.result else None,
+            error_type=step.error_type,
+            flags=[flag for flag in ("failed", "empty", "truncated", "paused", "killed") if getattr(step, flag)],
+        )
+        for step, depth in ordered
+    }
+    for span_id in duplicates:
+        rows[span_id].flags.append("duplicate")
+    _mark_repeats([step for step in made if step.span_id not in duplicates], rows)
+    return list(rows.values())
+
+
+def _tree(steps: list[Step]) -> dict[str, list[Step]]:
+    """Each step under its nearest ancestor that is shown, or under "". Spans that are only links are not shown."""
+    by_id = {step.span_id: step for step in steps}
+    anchors: dict[str, str] = {}  # for each span, what its children go under
+    children: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        chain: list[Step] = []
+        at = step.span_id
+        while at in by_id and at not in anchors:
+            anchors[at] = ""  # so that a cycle of parents ends at the top
+            chain.append(by_id[at])
+            at = by_id[at].parent_id
+        anchor = anchors.get(at, "")
+        for link in reversed(chain):
+            if link.kind != "other" or not link.parent_id:
+                children[anchor].append(link)
+                anchor = link.span_id
+            anchors[link.span_id] = anchor
+    for siblings in children.values():
+        siblings.sort(key=attrgetter("start", "end"))
+    return children
+
+
+def _critical_path(children: dict[str, list[Step]]) -> set[str]:
+    """Back from the end of each span: the child that ended last, then the last to end before that one began."""
+    path: set[str] = set()
+    pending = [""]
+    while pending:
+        cursor = float("inf")
+        for child in sorted(children.get(pending.pop(), ()), key=attrgetter("end"), reverse=True):
+            if child.end <= cursor + min(_SLACK, (child.end - child.start) / 10):
+                path.add(child.span_id)
+                pending.append(child.span_id)
+                cursor = child.start
+    return path
+
+
+def _same_call(parent: Step, child: Step) -> bool:
+    return parent.kind == child.kind and (
+        parent.kind == "model" or (parent.kind in _CALLS and parent.name == child.name)
+    )
+
+
+def _costs(steps: list[Step], calls: list[Call]) -> dict[str, float | None]:
+    """Gives each call's cost to the step of its kind that fits its times best."""
+    by_kind: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        by_kind[step.kind].append(step)
+    costs: dict[str, float | None] = {}
+    for call in calls:
+        if call.count == 1 and call.cost_usd is not None:
+            candidates = by_kind[call.kind]
+            at = bisect_left(candidates, call.start, key=attrgetter("start"))
+            while at < len(candidates) and candidates[at].span_id in costs:
+                at += 1
+            misfits = [
+                (abs(step.start - call.start) + abs(step.end - call.end), step.name != call.name, place, step.span_id)
+                for place, step in enumerate(candidates[max(at - 1, 0) : at + 6])
+                if step.span_id not in costs and step.start <= call.end and call.start <= step.end
+            ]
+            if misfits:
+                costs[min(misfits)[-1]] = call.cost_usd
+    return costs
+
+
+def _estimated_costs(steps: list[Step], duplicates: set[str], price: Price) -> dict[str, float | None]:
+    once = {step.call_id or step.span_id: step for step in steps if step.span_id not in duplicates}
+    return {step.span_id: price(step) for step in once.values()}
+
+
+def _mark_repeats(steps: list[Step], rows: dict[str, Row]) -> None:
+    counts: dict[tuple[str, int], int] = defaultdict(int)
+    results: set[tuple[str, int, int]] = set()
+    for step in steps:
+        if step.arguments and step.kind != "model":
+            key, row = (step.name, step.arguments.exact), rows[step.span_id]
+            row.repeats = counts[key]
+            counts[key] += 1
+            if step.result:
+                row.same_result = (*key, step.result.masked) in results
+                results.add((*key, step.result.masked))
