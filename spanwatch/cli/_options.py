@@ -13,5 +13,5 @@ Config = Annotated[
 Detectors = Annotated[
     list[str] | None, typer.Option("--detector", metavar="MODULE:CLASS", help="Load your own detector. Repeatable.")
 ]
-Server = Annotated[str, typer.Option("--server", metavar="URL", envvar="SPANWATCH_SERVER", help="A running server.")]
+Server = Annotated[str, typer.Option("--server", metavar="URL", envvar="SPANWATCH_URL", help="A running server.")]
 Author = Annotated[str | None, typer.Option("--author", help="Who you are, for the audit log. Default: your login.")]

@@ -1,0 +1,79 @@
+"""Operators' standing orders, and everything else that can keep a signal from going out."""
+
+from collections.abc import Callable, Iterator
+
+from spanwatch.alerts.records import Command, Withheld
+from spanwatch.detectors import Run
+
+SIGNAL_SECONDS = 3600.0
+STALE_SECONDS = 300.0
+
+
+def covers(command: Command, run: Run) -> bool:
+    return (
+        command.trace_id in ("", run.trace_id)
+        and command.run_id in ("", run.run_id)
+        and command.agent in ("", run.agent)
+        and command.session in ("", run.dimensions.get("session"))
+    )
+
+
+def _target(command: Command) -> tuple[str, str, str, str]:
+    return command.trace_id, command.run_id, command.agent, command.session
+
+
+class Gate:
+    def __init__(self, clock: Callable[[], float], shadow: bool = False) -> None:
+        self.clock = clock
+        self.shadow = shadow
+        self.holds: dict[str, Command] = {}  # pauses and spares
+        self.kills: dict[str, Command] = {}
+
+    def apply(self, command: Command) -> None:
+        if command.verb == "kill":
+            self.kills[command.id] = command
+            return
+        if command.verb != "resume":
+            self.holds[command.id] = command
+        if command.verb != "pause":
+            self._lift(self.kills, command)
+        if command.verb == "resume":
+            self._lift(self.holds, command)
+
+    @staticmethod
+    def _lift(orders: dict[str, Command], by: Command) -> None:
+        for order in list(orders.values()):
+            if _target(order) == _target(by) and order.time <= by.time:
+                del orders[order.id]
+
+    def expire(self) -> None:
+        now = self.clock()
+        self.holds = {key: hold for key, hold in self.holds.items() if hold.until > now}
+        # A run that had begun by `until` may not have sent a span yet.
+        self.kills = {key: kill for key, kill in self.kills.items() if kill.until + SIGNAL_SECONDS > now}
+
+    def commands(self) -> Iterator[Command]:
+        yield from self.holds.values()
+        yield from self.kills.values()
+
+    def kill_order(self, run: Run, began: float) -> Command | None:
+        """An operator's order to kill this run, unless a later one spares it."""
+        for kill in self.kills.values():
+            if covers(kill, run) and (kill.trace_id or began <= kill.until):
+                spares = (hold for hold in self._holds_on(run) if hold.verb == "spare")
+                if not any(spare.time > kill.time for spare in spares):
+                    return kill
+        return None
+
+    def withheld(self, run: Run, fuse_blown: bool) -> Withheld:
+        """Why a detector's signal to this run may not go out, or "" if it may."""
+        if self.shadow:
+            return "shadow"
+        if self.clock() - run.now > STALE_SECONDS:
+            return "stale"
+        for hold in self._holds_on(run):
+            return "spared" if hold.verb == "spare" else "paused"
+        return "fuse" if fuse_blown else ""
+
+    def _holds_on(self, run: Run) -> Iterator[Command]:
+        return (hold for hold in self.holds.values() if hold.until > self.clock() and covers(hold, run))

@@ -1,0 +1,93 @@
+"""The two forms of replay's output."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+from spanwatch.alerts.records import Found
+from spanwatch.detectors.run import Summary
+from spanwatch.terminal import plain
+
+
+def warn(message: str) -> None:
+    print(f"spanwatch: {plain(message)}", file=sys.stderr)
+
+
+def print_lines(results: Iterable[Found | Summary]) -> None:
+    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+    for result in results:
+        write(encode(result if isinstance(result, Found) else _run_line(result)) + b"\n")
+
+
+def _run_line(run: Summary) -> dict[str, object]:
+    return {
+        "type": "run",
+        "trace_id": run.trace_id,
+        "run_id": run.run_id,
+        "agent": run.agent,
+        **msgspec.structs.asdict(run.totals),
+        "cost_usd": None if run.totals.cost_usd is None else round(run.totals.cost_usd, 12),
+        "status": run.status,
+        "start": run.start,
+        "end": run.end,
+        "spans": run.spans,
+        "dropped_attributes": run.dropped_attributes,
+        "dimensions": run.dimensions,
+    }
+
+
+def print_text(results: Iterable[Found | Summary]) -> None:
+    agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    costs: dict[str, float] = {}
+    recorded: Counter[str] = Counter()
+    for result in results:
+        if isinstance(result, Summary):
+            totals = result.totals
+            agents[result.agent].update(
+                runs=1,
+                flagged=any(action != "record" for action in result.actions.values()),
+                models=totals.llm_calls,
+                tools=totals.tool_calls,
+                errors=totals.tool_errors,
+                tokens=totals.tokens,
+                unpriced=totals.unpriced_calls,
+                dropped=result.dropped_attributes,
+            )
+            if totals.cost_usd is not None:
+                costs[result.agent] = costs.get(result.agent, 0.0) + totals.cost_usd
+        elif result.action == "record" and not result.resolved:
+            recorded[result.detector] += 1
+        else:
+            _print_finding(result)
+    if not agents:
+        print("No runs: no trace has a model, tool or agent span. `spanwatch doctor FILE` says why.")
+        return
+    _print_agents(agents, costs)
+    if recorded:
+        counts = ", ".join(f"{count:,} {name}" for name, count in recorded.most_common())
+        print(f"\nRecorded without an alert: {counts}. --format jsonl lists them.")
+    if unpriced := sum(counts["unpriced"] for counts in agents.values()):
+        print(f"\nCosts leave out {unpriced:,} calls to unpriced models. `spanwatch doctor FILE` names them.")
+    if dropped := sum(counts["dropped"] for counts in agents.values()):
+        print(f"\nThe SDK dropped {dropped:,} attributes, so totals may be low. `spanwatch doctor FILE` has the cure.")
+
+
+def _print_finding(finding: Found) -> None:
+    when = datetime.fromtimestamp(finding.time, UTC)
+    action = "resolved" if finding.resolved else finding.action
+    trace = f"  trace {finding.trace_id}" if finding.scope == "run" else ""
+    print(f"{when:%Y-%m-%d %H:%M:%S}Z  {action.upper():8}{finding.detector}  {plain(finding.agent)}{trace}")
+    print(*(f"    {plain(text)}" for text in (finding.summary, finding.advice) if text), sep="\n", end="\n\n")
+
+
+def _print_agents(agents: dict[str, Counter[str]], costs: dict[str, float]) -> None:
+    rows = [["agent", "runs", "flagged", "model calls", "tool calls", "tool errors", "tokens", "cost"]]
+    for agent, counts in sorted(agents.items()):
+        numbers = (f"{counts[key]:,}" for key in ("runs", "flagged", "models", "tools", "errors", "tokens"))
+        rows.append([plain(agent), *numbers, f"${costs[agent]:,.4f}" if agent in costs else "unpriced"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")

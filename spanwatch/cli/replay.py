@@ -1,0 +1,38 @@
+"""`spanwatch replay`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanwatch.cli._options import Config, Detectors
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSONL = "jsonl"
+
+
+@app.command()
+def replay(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders of spans; - is stdin.")],
+    config: Config = None,
+    detector: Detectors = None,
+    format: Annotated[Format, typer.Option(help="jsonl gives a line for each finding and each run.")] = Format.TEXT,
+) -> None:
+    """Run the detectors over files of spans. Nothing is sent."""
+    from spanwatch.cli._printing import print_lines, print_text, warn
+    from spanwatch.runtime import prepare
+    from spanwatch.settings import load_settings
+    from spanwatch.streams.replay import Replay
+
+    host = Replay(load_settings(config, load=detector), with_calls=False)
+    prepare()
+    results = host.files(files, warn, progress=sys.stderr.isatty())
+    (print_lines if format is Format.JSONL else print_text)(results)
+    for limit, count in host.engine.context.limits_hit.items():
+        warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operations.md")

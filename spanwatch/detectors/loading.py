@@ -1,0 +1,84 @@
+"""Finds detectors by import path or entry point, and checks their settings."""
+
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUserError, ValidationError, create_model
+
+from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
+from spanwatch.detectors.builtin import BUILT_IN
+from spanwatch.detectors.finding import Action
+from spanwatch.detectors.plugin import Plugin, annotations
+from spanwatch.errors import UserError
+from spanwatch.problems import explain, suggestion
+from spanwatch.section import Section
+
+ENTRY_POINTS = "spanwatch.detectors"
+
+Tables = Mapping[str, Mapping[str, Any]]
+
+
+def load_detectors(extra: Iterable[str | type[BaseDetector]], tables: Tables) -> list[Plugin]:
+    """The built-in detectors, the installed ones and `extra`, each under its table of settings."""
+    built_in = [find_class(path) for path in BUILT_IN]
+    wanted = [*(entry.value for entry in entry_points(group=ENTRY_POINTS)), *extra]
+    classes: dict[str, type[BaseDetector]] = {}
+    for cls in built_in + [find_class(item) if isinstance(item, str) else item for item in wanted]:
+        if classes.setdefault(cls.name, cls) is not cls:
+            raise UserError(f"two detectors are named {cls.name!r}; give {cls.__qualname__} another `name`")
+    for name in tables.keys() - classes.keys():
+        raise UserError(f"detectors.{name}: no detector of that name is loaded{suggestion(name, classes)}")
+    plugins = [
+        plugin for name, cls in classes.items() for plugin in _configure(cls, tables.get(name, {}), cls in built_in)
+    ]
+    keys = [plugin.key for plugin in plugins]
+    for key in {key for key in keys if keys.count(key) > 1}:
+        raise UserError(f"two detectors or companions are named {key!r}")
+    return plugins
+
+
+def extractors_of(plugins: Iterable[Plugin]) -> list[Any]:
+    return list(dict.fromkeys(extractor for plugin in plugins for extractor in plugin.cls.extractors))
+
+
+def find_class(path: str) -> type[BaseDetector]:
+    if ":" not in path:
+        raise UserError(f"detector {path!r} should have the form MODULE:CLASS, such as my_detectors:RefundSpree")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    module, _, name = path.rpartition(":")
+    try:
+        cls = pkgutil.resolve_name(f"{module.removeprefix('./').removesuffix('.py').replace('/', '.')}:{name}")
+    except Exception as error:
+        raise UserError(f"cannot load detector {path}: {type(error).__name__}: {error}") from None
+    if not (isinstance(cls, type) and issubclass(cls, Detector | FleetDetector)):
+        raise UserError(f"{path} is not a subclass of spanwatch.detectors.Detector or FleetDetector")
+    return cls
+
+
+def _configure(cls: type[BaseDetector], table: Mapping[str, Any], built_in: bool) -> Iterator[Plugin]:
+    family = [cls, *getattr(cls, "companions", ())]
+    fields: dict[str, Any] = {"enabled": (bool, True), "max_action": (Action, "kill" if built_in else "notify")}
+    try:
+        for member in reversed(family):
+            fields |= {name: (hint, getattr(member, name, ...)) for name, hint in _settings(member).items()}
+        model = create_model(cls.__name__, __base__=Section, **fields)
+        values: Any = model.model_validate(table)
+        for member in family if values.enabled else ():
+            settings = {name: getattr(values, name) for name in _settings(member)}
+            plugin = Plugin(member, cls.name, settings, values.max_action, timed=not built_in)
+            plugin.cls.check_settings()
+            yield plugin
+    except ValidationError as error:
+        raise UserError(explain(error, model, ("detectors", cls.name))) from None
+    except (ValueError, TypeError, NameError, PydanticUserError) as error:
+        raise UserError(f"detectors.{cls.name}: {str(error).splitlines()[0]}") from None
+
+
+def _settings(cls: type[BaseDetector]) -> dict[str, Any]:
+    reserved = {*cls.state_fields, *dir(Detector if issubclass(cls, Detector) else FleetDetector)}
+    return {name: hint for name, hint in annotations(cls).items() if name not in reserved and name[0] != "_"}

@@ -1,0 +1,170 @@
+"""A loaded detector: its settings applied, its state saved and restored, its faults contained."""
+
+import logging
+import traceback
+from collections import Counter
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from types import FrameType
+from typing import Any, ClassVar, get_origin, get_type_hints
+
+import msgspec
+from msgspec import Raw
+
+from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
+from spanwatch.detectors.finding import Action, Finding
+
+log = logging.getLogger(__name__)
+
+Hook = Callable[..., Any]
+SavedState = tuple[int, Raw]
+
+CALL_SECONDS = 0.005
+DEBT_SECONDS = 2.0
+STATE_BYTES = 256 * 1024
+
+faults: Counter[tuple[str, str]] = Counter()  # by detector and kind, for the metrics
+_encode = msgspec.msgpack.Encoder().encode
+_NO_STATE = Raw(_encode({}))
+
+
+class Hung(BaseException):
+    """Raised into a hook that does not return."""
+
+
+def running(frame: FrameType | None) -> tuple[FrameType | None, str]:
+    """The call of a user's hook that this stack is in, and the detector's name."""
+    while frame:
+        if frame.f_code.co_name == "timed" and frame.f_globals is globals():
+            return frame, frame.f_locals["self"].name
+        frame = frame.f_back
+    return None, ""
+
+
+def annotations(cls: type[BaseDetector]) -> dict[str, Any]:
+    """The types of a detector's settings and state."""
+    hints = get_type_hints(cls, include_extras=True)
+    return {
+        name: hint
+        for name, hint in hints.items()
+        if ClassVar not in (hint, get_origin(hint)) and not hasattr(BaseDetector, name)
+    }
+
+
+class Plugin:
+    """One detector class, ready to run."""
+
+    def __init__(
+        self, cls: type[BaseDetector], owner: str, settings: Mapping[str, Any], max_action: Action, timed: bool
+    ) -> None:
+        self.key = cls.name
+        self.name = owner  # a companion's findings carry its owner's name
+        self.max_action = max_action
+        self.cls: Any = type(cls.__name__, (cls,), {"name": cls.name, "__module__": cls.__module__, **settings})
+        self.switched_off = False
+        self._timed = timed
+        self._debt = 0.0
+        types = annotations(cls)
+        fields = [(name, types.get(name, Any), msgspec.UNSET) for name in cls.state_fields]
+        self._decode = msgspec.msgpack.Decoder(msgspec.defstruct("State", fields)).decode
+
+    def hook(self, name: str) -> Hook | None:
+        """The class's own version of a hook, or None if it has only the base's."""
+        base = Detector if issubclass(self.cls, Detector) else FleetDetector
+        return None if getattr(self.cls, name) is getattr(base, name) else self.method(name)
+
+    def method(self, name: str) -> Hook:
+        function: Hook = getattr(self.cls, name)
+        if not self._timed:
+            return function
+
+        def timed(*arguments: Any) -> Any:
+            if self.switched_off:
+                return None
+            started = perf_counter()
+            try:
+                return function(*arguments)
+            except Hung as error:
+                self._switch_off(str(error))
+                return None
+            finally:
+                self._charge(perf_counter() - started)
+
+        return timed
+
+    def _charge(self, seconds: float) -> None:
+        # One long call may be the machine's fault, so it takes several to run up the debt.
+        self._debt = max(0.0, self._debt + min(seconds, DEBT_SECONDS / 4) - CALL_SECONDS)
+        if self._debt > DEBT_SECONDS:
+            self._switch_off(f"it keeps taking over {CALL_SECONDS * 1000:g} ms a call")
+
+    def _switch_off(self, cause: str) -> None:
+        if not self.switched_off:
+            self.switched_off = True
+            log.critical("detector %s is SWITCHED OFF until a restart or a change of settings: %s", self.name, cause)
+
+    def new(self) -> Any:
+        try:
+            return self.cls()
+        except BaseException as error:
+            self.raised(error)
+            return object.__new__(self.cls)
+
+    def checked(self, finding: object) -> Finding | None:
+        """What a hook returned, if it is a Finding that can be stored and sent."""
+        try:
+            if not isinstance(finding, Finding):
+                raise TypeError(f"a hook returned {type(finding).__name__}, not a Finding or None")
+            return msgspec.msgpack.decode(_encode(finding), type=Finding) if self._timed else finding
+        except (TypeError, ValueError, OverflowError, msgspec.MsgspecError) as error:
+            self.fault("error", f"its finding is skipped: {error}")
+            return None
+
+    def raised(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        self.fault("error", f"{error!r} at {where.filename}:{where.lineno}; the call is skipped")
+
+    def fault(self, kind: str, message: str) -> None:
+        faults[self.name, kind] += 1
+        count = faults[self.name, kind]
+        if str(count).rstrip("0") == "1":  # the 1st, 10th, 100th, ...
+            log.error("detector %s: %s%s", self.name, message, f" ({count} times so far)" if count > 1 else "")
+
+    def dump(self, detector: BaseDetector) -> SavedState:
+        state = vars(detector)
+        if state and self._timed:
+            state = {name: value for name, value in state.items() if name in detector.state_fields}
+        if not state:
+            return detector.version, _NO_STATE
+        try:
+            data = _encode(state)
+            if len(data) > STATE_BYTES:
+                raise ValueError(f"it is over {STATE_BYTES // 1024} KiB")
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            self.fault("state", f"its state is not saved: {error}")
+            return detector.version, _NO_STATE
+        return detector.version, Raw(data)
+
+    def restore(self, saved: SavedState | None) -> Any:
+        detector = self.new()
+        if saved is None:
+            return detector
+        version, data = saved
+        try:
+            if version != detector.version:
+                raise ValueError(f"it has version {version}, and the detector version {detector.version}")
+            state = msgspec.structs.asdict(self._decode(data))
+        except (ValueError, msgspec.MsgspecError) as error:
+            self.fault("state", f"its saved state is RESET: {error}")
+            return detector
+        vars(detector).update({name: value for name, value in state.items() if value is not msgspec.UNSET})
+        return detector
+
+    def adopt(self, detector: BaseDetector | None) -> Any:
+        """An instance from before the settings changed, now under the new ones."""
+        if detector is None:
+            return self.new()
+        detector.__class__ = self.cls
+        return detector

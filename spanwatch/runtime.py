@@ -1,0 +1,25 @@
+"""Sets up a process that runs the engine."""
+
+import gc
+import logging
+
+from spanwatch.streams.watchdog import Watchdog
+from spanwatch.terminal import plain
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+
+def prepare(server: bool = False) -> Watchdog:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s" if server else "spanwatch: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("spanwatch").setLevel(logging.INFO if server else logging.WARNING)
+    # Runs hold no cycles, and walking 100,000 of them would hold up a kill. Collect seldom.
+    gc.freeze()
+    gc.set_threshold(50_000, 50, 100)
+    watchdog = Watchdog()
+    watchdog.start()
+    return watchdog

@@ -1,0 +1,233 @@
+"""The settings: a TOML file, overridden by SPANWATCH_* variables, overridden by flags."""
+
+import os
+import re
+import tomllib
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
+
+from spanwatch.alerts.policy import Rule
+from spanwatch.alerts.secret import Secret, check_url
+from spanwatch.alerts.settings import AlertSettings, Names
+from spanwatch.errors import UserError
+from spanwatch.history.settings import HistorySettings
+from spanwatch.prices import PriceSettings
+from spanwatch.problems import explain
+from spanwatch.section import Section
+from spanwatch.spans.mapping import Mapping
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError("must be HOST:PORT, such as 127.0.0.1:4318")
+    return host.strip("[]"), int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+def _brokers(brokers: str) -> str:
+    return ",".join(_address(one.strip()) for one in brokers.removeprefix("kafka://").split(","))
+
+
+def _token(token: Secret) -> Secret:
+    if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
+        raise ValueError("must be printable ASCII with no spaces")
+    return token
+
+
+Url = Annotated[str, AfterValidator(lambda url: check_url(url).rstrip("/"))]
+Token = Annotated[Secret, AfterValidator(_token)]
+TopicName = Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")]
+
+
+class Tokens(Section):
+    agent: Token | None = None
+    reader: Token | None = None
+    operator: Token | None = None
+
+    def by_role(self) -> dict[str, str]:
+        return {role: token.get_secret_value() for role, token in self if token}
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.by_role().values())) < len(self.by_role()):
+            raise ValueError("each role needs a token of its own")
+        return self
+
+
+class ServerSettings(Section):
+    http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:4318"
+    grpc: Annotated[str, AfterValidator(lambda value: value if value == "off" else _address(value))] = "127.0.0.1:4317"
+    data_dir: Path = Path("spanwatch-data")
+    public_url: Url | None = None  # for links in alerts
+    advertise: Url | None = None  # how other workers reach this one
+    allowed_hosts: Names = []
+    tokens: Tokens = Tokens()
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    tls_ca: FilePath | None = None  # to trust other workers' certificates
+
+    @model_validator(mode="after")
+    def _safe(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("set both tls_cert and tls_key")
+        for address in (self.http, self.grpc):
+            if address != "off" and not is_loopback(split_address(address)[0]) and not self.tokens.by_role():
+                raise ValueError(
+                    f"listening on {address} needs tokens: set SPANWATCH_SERVER__TOKENS__AGENT, __READER and __OPERATOR"
+                )
+        return self
+
+
+class KafkaSettings(Section):
+    bootstrap: Annotated[str, AfterValidator(_brokers)] | None = None
+    input_topic: TopicName = "otlp_spans"
+    prefix: TopicName = "spanwatch"
+    group: TopicName | None = None  # by default the prefix
+    partitions: PositiveInt = 8
+    replication: PositiveInt | None = None  # by default 3, or as many brokers as there are
+    retention_hours: PositiveFloat = 72
+    create_topics: bool = True
+    wait_seconds: PositiveFloat = 60
+    tls: bool = False
+    tls_ca: FilePath | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    username: str | None = None  # for OAUTHBEARER, the client id
+    password: Secret | None = None  # for OAUTHBEARER, the client secret
+    token_file: FilePath | None = None  # read again for each connection
+    token_url: Url | None = None  # an OAuth endpoint that takes client credentials
+    token_scope: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.sasl == "OAUTHBEARER" and not (self.token_file or self.token_url):
+            raise ValueError("OAUTHBEARER needs token_file or token_url")
+        if self.sasl and not self.token_file and not (self.username and self.password):
+            raise ValueError(f"{self.sasl} needs a username and a password")
+        if not self.sasl and (self.username or self.password):
+            raise ValueError("a username and a password need `sasl`, the mechanism")
+        return self
+
+
+class RunSettings(Section):
+    grace_seconds: PositiveFloat = 5
+    idle_seconds: PositiveFloat = 600
+
+
+class FuseSettings(Section):
+    enabled: bool = True
+    share: float = Field(0.5, gt=0, lt=1)
+    min_runs: PositiveInt = 20
+    max_runs: int = Field(100, gt=0, le=10_000)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_runs > self.max_runs:
+            raise ValueError("min_runs is above max_runs")
+        return self
+
+
+class Limits(Section):
+    request_bytes: int = Field(64 * 2**20, gt=0, lt=2**31)
+    pending_bytes: PositiveInt = 256 * 2**20
+    pending_spans: PositiveInt = 200_000
+    spans_per_run: int = Field(1_000_000, ge=2048)
+    open_runs: PositiveInt = 200_000
+    closed_spans: PositiveInt = 100_000
+    names: PositiveInt = 50_000
+    listeners: PositiveInt = 10_000
+    watchdog_seconds: float = Field(30, ge=1)
+
+
+def _bootstrap(value: object) -> object:
+    return {"bootstrap": value} if isinstance(value, str) else value
+
+
+class Settings(Section):
+    load: Names = []  # detectors, as MODULE:CLASS
+    shadow: bool = False
+    server: ServerSettings = ServerSettings()
+    kafka: Annotated[KafkaSettings, BeforeValidator(_bootstrap)] = KafkaSettings()
+    runs: RunSettings = RunSettings()
+    limits: Limits = Limits()
+    fuse: FuseSettings = FuseSettings()
+    detectors: dict[str, dict[str, Any]] = {}
+    policy: list[Rule] = []
+    mapping: Mapping = Field(default_factory=Mapping)
+    prices: PriceSettings = Field(default_factory=PriceSettings)
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
+    history: HistorySettings = Field(default_factory=HistorySettings)
+
+
+def load_settings(config: Path | None = None, **overrides: Any) -> Settings:
+    """`overrides` are nested as the file is. None among them means not given, and lists add to the file's."""
+    values = _merged(_merged(_read(config) if config else {}, _environment()), overrides, extend=True)
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"{config or 'settings'}: {explain(error, Settings)}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+
+
+def _environment() -> dict[str, Any]:
+    """SPANWATCH_RUNS__IDLE_SECONDS is `runs.idle_seconds`. Lists and tables are written as JSON."""
+    if not any(name.upper().startswith("SPANWATCH_") for name in os.environ):
+        return {}
+    fields = {name: field.annotation for name, field in Settings.model_fields.items()}
+    fields |= {"server": Annotated[ServerSettings, NoDecode], "kafka": Annotated[KafkaSettings, NoDecode]}
+    shape = type("Environment", (BaseSettings,), {"__annotations__": fields})
+    try:
+        return EnvSettingsSource(shape, env_prefix="SPANWATCH_", env_nested_delimiter="__", env_ignore_empty=True)()
+    except SettingsError as error:
+        raise UserError(f"a SPANWATCH_* variable should hold JSON: {error}") from None
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any], extend: bool = False) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        before = merged.get(key)
+        if isinstance(value, dict):
+            inner = _merged(before if isinstance(before, dict) else {}, value, extend)
+            if inner:
+                merged[key] = inner
+        elif extend and isinstance(value, list) and before:
+            merged[key] = [*([before] if isinstance(before, str) else before), *value]
+        elif value is not None:
+            merged[key] = value
+    return merged

@@ -1,0 +1,61 @@
+"""Both stages in one process. The engine does no I/O, and time is whatever its caller says."""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import NamedTuple
+
+from spanwatch.alerts.records import AnyRecord
+from spanwatch.detectors.base import BaseDetector
+from spanwatch.detectors.run import Summary
+from spanwatch.settings import Settings
+from spanwatch.spans.step import Step
+from spanwatch.streams.context import Context
+from spanwatch.streams.fleet import Fleets
+from spanwatch.streams.runs import Runs
+
+by_end = attrgetter("end")
+
+
+class Output(NamedTuple):
+    records: list[AnyRecord]
+    summaries: list[Summary]
+
+
+class Engine:
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float] | None = None, detectors: Iterable[type[BaseDetector]] = ()
+    ) -> None:
+        """With a `clock` the engine is live, and issues signals. `detectors` join those that the settings name."""
+        self.context = Context(settings, clock, detectors)
+        self.records: list[AnyRecord] = []
+        self.fleets = Fleets(self.context, self.context.publish, self.records)
+        self.runs = Runs(self.context, self.fleets.observe, self.records)
+
+    def add(self, steps: Iterable[Step]) -> None:
+        """Exporters group a batch by scope, so it is put back in the order in which its spans ended."""
+        self.runs.add(sorted(steps, key=by_end), self.advance)
+
+    def advance(self, now: float) -> None:
+        self.runs.advance(now)
+        self.fleets.advance(now)
+
+    def finish(self) -> None:
+        """The input has ended: close every run."""
+        self.runs.finish()
+
+    def configure(self, settings: Settings) -> None:
+        self.context.configure(settings)
+        self.runs.adopt_settings()
+        self.fleets.adopt_settings()
+
+    def take_records(self) -> list[AnyRecord]:
+        records = self.records.copy()
+        self.records.clear()
+        return records
+
+    def drain(self) -> Output:
+        """The records since the last call, and a summary of each run that has closed since."""
+        closed = [run for run in self.runs.touched.values() if run and run.real and run.status != "open"]
+        self.runs.touched.clear()
+        self.fleets.touched.clear()
+        return Output(self.take_records(), [run.summary(with_calls=True) for run in closed])

@@ -1,0 +1,155 @@
+"""Makes calls out of spans, where several spans may tell of one call."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from spanwatch.detectors.run import Call
+from spanwatch.spans.step import Kind, Step
+
+Pricer = Callable[[Step], float | None]
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """One span's account of a call. It begins as a Call does."""
+
+    kind: Kind
+    name: str
+    start: float
+    end: float
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    failed: bool
+    empty: bool
+    truncated: bool
+    first_token_seconds: float | None
+    span_id: str
+    parent_id: str
+    source: str
+    call_id: str
+    provider: str
+    cache_write_tokens: int
+    stated_usd: float | None
+    wraps: bool = False  # another span of the same call is nested in it
+    group: str = ""  # the span that stands for all those of the same call
+    count = 1
+
+    def call(self) -> Call:
+        return Call(
+            self.kind,
+            self.name,
+            self.start,
+            self.end,
+            self.input_tokens,
+            self.cached_input_tokens,
+            self.output_tokens,
+            self.cost_usd,
+            +self.failed,
+            +self.empty,
+            +self.truncated,
+            self.first_token_seconds,
+        )
+
+
+def nests(inner: Entry, outer: Entry) -> bool:
+    """Whether a span directly inside another tells of the same call. A tool may well call other tools."""
+    if inner.kind != outer.kind:
+        return False
+    return inner.kind != "tool" or _same_tool(inner.name, outer.name)
+
+
+def twins(one: Entry, other: Entry) -> bool:
+    """Whether two spans tell of the same call although neither is inside the other."""
+    if one.kind != other.kind or not _coincide(one, other):
+        return False
+    if one.call_id and other.call_id:
+        if one.call_id != other.call_id:
+            return False
+        if one.kind == "tool":  # some providers give parallel calls one id
+            return one.source != other.source and _same_tool(one.name, other.name)
+        outputs = one.output_tokens, other.output_tokens
+        return outputs[0] == outputs[1] or 0 in outputs
+    return one.source != other.source and _same_usage(one, other)
+
+
+def may_nest(one: Entry, other: Entry) -> bool:
+    """Whether a span that has not come yet could show these two to be one call."""
+    return (
+        one.parent_id != other.parent_id
+        and one.output_tokens == other.output_tokens
+        and one.kind == other.kind
+        and (one.call_id == other.call_id or not (one.call_id and other.call_id))
+        and (one.kind != "tool" or _same_tool(one.name, other.name))
+        and _coincide(one, other)
+    )
+
+
+def merge(entries: Sequence[Entry], price: Pricer) -> list[Call]:
+    """The calls behind a group of spans, whatever their order. A wrapper around retries holds several."""
+    entries = sorted(entries, key=attrgetter("start", "span_id"))
+    wrappers = [entry for entry in entries if entry.wraps]
+    attempts: list[list[Entry]] = []
+    for entry in entries:
+        if not entry.wraps:
+            if attempts and any(twins(entry, other) for other in attempts[-1]):
+                attempts[-1].append(entry)
+            else:
+                attempts.append([entry])
+    if not attempts:  # parents in a cycle
+        attempts = [[]]
+    with_usage = [attempt for attempt in attempts if any(entry.input_tokens for entry in attempt)]
+    if len(with_usage) <= 1:
+        (with_usage or attempts)[-1].extend(wrappers)
+    return [_combine(attempt, price) for attempt in attempts]
+
+
+def _combine(entries: list[Entry], price: Pricer) -> Call:
+    if len(entries) == 1:
+        return entries[0].call()
+    first = entries[0]
+    step = Step("", "", "", "", first.kind, first.name, min(e.start for e in entries), max(e.end for e in entries), 0.0)
+    step.input_tokens = max(e.input_tokens for e in entries) or None
+    step.output_tokens = max(e.output_tokens for e in entries) or None
+    step.cached_input_tokens = max(e.cached_input_tokens for e in entries)
+    step.cache_write_tokens = max(e.cache_write_tokens for e in entries)
+    step.cost_usd = max((e.stated_usd for e in entries if e.stated_usd is not None), default=None)
+    step.failed = any(e.failed for e in entries)
+    # The innermost span that could be priced knows the model best.
+    known = min(entries, key=lambda entry: entry.cost_usd is None)
+    step.name, step.provider = known.name, known.provider
+    return Call(
+        step.kind,
+        step.name,
+        step.start,
+        step.end,
+        step.input_tokens or 0,
+        step.cached_input_tokens,
+        step.output_tokens or 0,
+        price(step),
+        +step.failed,
+        +(not step.failed and any(e.empty for e in entries)),
+        +any(e.truncated for e in entries),
+        min((e.first_token_seconds for e in entries if e.first_token_seconds is not None), default=None),
+    )
+
+
+def _coincide(one: Entry, other: Entry) -> bool:
+    shared = min(one.end, other.end) - max(one.start, other.start)
+    return shared >= min(one.end - one.start, other.end - other.start) / 2
+
+
+def _same_usage(one: Entry, other: Entry) -> bool:
+    return one.output_tokens == other.output_tokens > 0 and one.input_tokens in (
+        other.input_tokens,
+        other.input_tokens - other.cached_input_tokens - other.cache_write_tokens,
+        other.input_tokens + one.cached_input_tokens + one.cache_write_tokens,
+    )
+
+
+def _same_tool(one: str, other: str) -> bool:
+    """MCP clients put the server's name before a tool's."""
+    short, long = sorted((one, other), key=len)
+    return short == long or long.endswith((f"__{short}", f".{short}", f"/{short}", f":{short}"))
