@@ -19,7 +19,7 @@ from spanwatch.detectors.run import Run
 from spanwatch.detectors.stall import explains_silence
 from spanwatch.spans.step import Allowance, Step
 
-POLL_SECONDS = 1.0  # how soon a run that is in a long call learns that a shared budget is spent
+POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared budget is spent
 
 
 class Budget(BudgetSettings, Detector):
@@ -49,16 +49,16 @@ class Budget(BudgetSettings, Detector):
         return self._check(run, run.end - run.start, shared=False)
 
     def timer(self, run: Run) -> float | None:
-        if self.session or self.periods:
-            return POLL_SECONDS
-        if not (run.allowance or self.run or self.agents):
-            return None
-        limits = [limits.seconds for limits in self._own_limits(run) if limits.seconds is not None]
-        if not limits:
+        if not (run.allowance or self.run or self.agents or self.session or self.periods) or run.killed:
             return None
         elapsed = _elapsed(run)
-        marks = [mark for limit in limits for mark in (self.warn_at * limit, limit) if mark >= elapsed]
-        return min(marks) - elapsed + 0.001 if marks else POLL_SECONDS
+        limits = [limits.seconds for limits in self._own_limits(run) if limits.seconds is not None]
+        marks = [mark for limit in limits for mark in (self.warn_at * limit, limit)]
+        waits = [mark - elapsed + 0.001 for mark in marks if mark >= elapsed]
+        if self.session or self.periods or (limits and not waits):
+            # Every step checks too, so a run that stays quiet is looked at less and less often.
+            waits.append(max(POLL_SECONDS, (run.now - run.last_arrival) / 4))
+        return min(waits, default=None)
 
     def on_timer(self, run: Run) -> Finding | None:
         if self.resting or run.rooted or run.killed:
@@ -77,7 +77,8 @@ class Budget(BudgetSettings, Detector):
         if not news:
             return None
         finding = max(news, key=lambda f: STRENGTH[f.action])
-        self.said = said | {finding.subject: STRENGTH[finding.action]}
+        if finding.action != "kill" or run.killed:  # a kill that was withheld is asked for again
+            self.said = said | {finding.subject: STRENGTH[finding.action]}
         return finding
 
     def _charge(self, run: Run, usage: list[float]) -> None:

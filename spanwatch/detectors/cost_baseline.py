@@ -46,6 +46,8 @@ class Window(Struct, array_like=True):
 class CostBaseline(CostSettings, FleetDetector):
     """One instance for each agent and task type. It publishes the P99 in dollars and in tokens."""
 
+    __slots__ = ("_quantiles",)  # not state: river's is opaque, so estimators are rebuilt from the saved values
+
     resolve_after = FleetDetector.forget_after
 
     usd: Window = state(Window())
@@ -53,8 +55,7 @@ class CostBaseline(CostSettings, FleetDetector):
 
     def __init__(self) -> None:
         super().__init__()
-        # river's own state is opaque, so its estimators are rebuilt from the saved values.
-        self._quantiles: dict[str, Any] = {}
+        self._quantiles: dict[tuple[str, int], Any] = {}
 
     @classmethod
     def run_subject(cls, run: Run) -> str | None:
@@ -104,11 +105,11 @@ class CostBaseline(CostSettings, FleetDetector):
         del window.values[: -self.window]
         if len(window.values) < self.warm_up:
             return False
-        quantile = self._quantiles.get(unit)
+        quantile = self._quantiles.get((unit, self.window))
         if quantile is None:
             from river.stats import RollingQuantile  # takes 0.3 s, which short commands need not pay
 
-            quantile = self._quantiles[unit] = RollingQuantile(0.99, self.window)
+            quantile = self._quantiles[unit, self.window] = RollingQuantile(0.99, self.window)
             fresh = window.values
         for value in fresh:
             quantile.update(value)

@@ -1,0 +1,108 @@
+"""The real intake and engine, on a clock that the test moves."""
+
+import tomllib
+from typing import Any, NoReturn
+
+from spanwatch.alerts.records import Found
+from spanwatch.detectors.base import BaseDetector
+from spanwatch.detectors.loading import load_detectors
+from spanwatch.settings import Settings
+from spanwatch.spans.step import Step
+from spanwatch.streams.engine import Engine, by_end
+from spanwatch.streams.fleet import Fleets
+from spanwatch.streams.runs import Runs
+from spanwatch.testing.trace import Trace
+
+EPOCH = 1_800_000_000.0  # 2027-01-15 08:00 UTC
+
+
+class Simulation:
+    """Runs one detector with these `settings`, or without one every default detector. `config` is a settings file.
+
+    As in `spanwatch replay`, no signal goes out. Unlike there, a detector that raises fails the test.
+    """
+
+    def __init__(self, detector: type[BaseDetector] | None = None, /, config: str = "", **settings: Any) -> None:
+        values = tomllib.loads(config)
+        tables = values.setdefault("detectors", {})
+        if detector:
+            others = {plugin.name for plugin in load_detectors([], {})} - {detector.name}
+            tables.update({name: {"enabled": False} for name in others - tables.keys()})
+            tables.setdefault(detector.name, {}).update(settings)
+        elif settings:
+            raise TypeError("settings need a detector; for the default ones, use `config`")
+        self.engine = Engine(Settings.model_validate(values), detectors=[detector] if detector else [])
+        self.now = EPOCH
+        self.findings: list[Found] = []
+        self._played: dict[str, tuple[float, int]] = {}  # by trace: when it started, and how many spans it has sent
+        for plugin in self.engine.context.plugins:
+            plugin.fault = _fail  # type: ignore[method-assign]
+
+    def play(self, *traces: Trace, together: bool = False) -> list[Found]:
+        """Send the traces one after another, or side by side, and return the findings that this brings.
+
+        Each span arrives as it ends. A trace that was played before sends only the spans that it has gained.
+        """
+        known = len(self.findings)
+        for group in [traces] if together else [(trace,) for trace in traces]:
+            self.send(*sorted((step for trace in group for step in self.steps(trace)), key=by_end))
+        return self.findings[known:]
+
+    def steps(self, trace: Trace) -> list[Step]:
+        """What intake makes of the trace's unsent spans, for a test that sends them in an order of its own."""
+        start, sent = self._played.get(trace.trace_id, (self.now, 0))
+        self._played[trace.trace_id] = start, len(trace.spans)
+        request = trace.request(slice(sent, None), start)
+        return self.engine.context.intake.protobuf(request.SerializeToString(), None).steps
+
+    def send(self, *steps: Step) -> list[Found]:
+        """The steps arrive in this order, and none before its end."""
+        for step in steps:
+            step.arrival = self.now = max(self.now, step.end)
+            self.engine.advance(self.now)
+            self.engine.add([step])
+        return self._collect()
+
+    def wait(self, seconds: float) -> list[Found]:
+        """Let time pass: timers fire, and runs close after their root or when idle."""
+        until = self.now + seconds
+        tick = max(1.0, seconds / 1000)
+        while self.now < until:
+            self.now = min(until, self.now + tick)
+            self.engine.advance(self.now)
+        return self._collect()
+
+    def finish(self) -> list[Found]:
+        """Close every open run now."""
+        self.engine.finish()
+        return self._collect()
+
+    def restart(self) -> None:
+        """Keep only what a checkpoint holds, as after a crash."""
+        engine, runs, fleets = self.engine, self.engine.runs, self.engine.fleets
+        engine.context.published.clear()
+        engine.fleets = Fleets(engine.context, engine.context.publish, engine.records)
+        engine.runs = Runs(engine.context, engine.fleets.observe, engine.records)
+        for fleet_key in fleets.keys():  # noqa: SIM118 (not a dict)
+            engine.fleets.restore(fleet_key, fleets.dump(fleet_key) or b"")
+        for key in runs.keys():  # noqa: SIM118
+            engine.runs.restore(key, runs.dump(key) or b"")
+
+    def _collect(self) -> list[Found]:
+        self.engine.runs.touched.clear()
+        self.engine.fleets.touched.clear()
+        fresh = [record for record in self.engine.take_records() if isinstance(record, Found)]
+        self.findings += fresh
+        return fresh
+
+
+def detect(detector: type[BaseDetector] | None, /, *traces: Trace, **settings: Any) -> list[Found]:
+    """All that the detector finds in these runs, played one after another and then closed."""
+    simulation = Simulation(detector, **settings)
+    simulation.play(*traces)
+    simulation.finish()
+    return simulation.findings
+
+
+def _fail(kind: str, message: str) -> NoReturn:
+    raise AssertionError(f"the detector is at fault: {message}")
