@@ -1,0 +1,192 @@
+"""`watch.run(...)`: a `with` block, an `async with` block or a decorator."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+
+from opentelemetry import baggage, context, trace
+
+from spanwatch.agent.flight import running_task
+from spanwatch.agent.run import CURRENT, Run
+from spanwatch.agent.signals import RunKilled
+from spanwatch.agent.stamps import KILL_REASON, Stamps, inherited
+from spanwatch.spans.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
+from spanwatch.spans.values import label
+
+if TYPE_CHECKING:
+    from spanwatch.agent.watch import Watch
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+log = logging.getLogger("spanwatch")
+
+TOOL_PATIENCE = 30.0  # how long `async with` waits for a killed run's tools in other tasks
+_hooks: set[asyncio.Task[None]] = set()  # an event loop holds its tasks only weakly
+
+
+class Block:
+    """Opens a run. Inside another run, here or in the process that called us, it is a sub-agent of that run."""
+
+    def __init__(self, watch: "Watch", name: str, stamps: Stamps) -> None:
+        self._watch = watch
+        self._name = name
+        self._stamps = stamps
+        self._entered = False
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("watch.run() cannot decorate a generator: put the block around the code that reads it")
+        block = functools.partial(Block, self._watch, self._name or function.__name__, self._stamps)
+
+        async def awaited(*args: P.args, **kwargs: P.kwargs) -> Any:
+            async with block():
+                return await cast(Awaitable[Any], function(*args, **kwargs))
+
+        def called(*args: P.args, **kwargs: P.kwargs) -> Any:
+            with block():
+                return function(*args, **kwargs)
+
+        wrapper = awaited if inspect.iscoroutinefunction(function) else called
+        return cast(Callable[P, R], functools.wraps(function)(wrapper))
+
+    def __enter__(self) -> Run:
+        if self._entered:
+            raise RuntimeError("this block is already open: call watch.run() once for each run")
+        outer = CURRENT.get()
+        self._nested = bool(outer and outer.open)
+        if outer and outer.open:
+            joined = outer.stamps
+        else:
+            joined = inherited()
+            if outer and outer.run_id == joined.get(RUN_ID):  # a task that has outlived the run which made it
+                joined = {}
+        self._root = not joined
+        self._span = self._start_span(joined)
+        run = self._run = outer if outer and self._nested else self._new_run(joined)
+        self._flight = self._watch.tracker.adopt(self._span, run)
+        self._task = running_task()
+        self._cancelling = self._task.cancelling() if self._task and self._task not in run.cancelled else 0
+
+        inside = trace.set_span_in_context(self._span)
+        for name in (RUN_ID, AGENT):
+            inside = baggage.set_baggage(name, run.stamps[name], inside)
+        self._undo = ExitStack()
+        self._undo.callback(context.detach, context.attach(inside))
+        self._undo.callback(CURRENT.set, outer)
+        CURRENT.set(run)
+        self._entered = True
+        if not self._nested:
+            run.link.join(run)
+        if run.killed:
+            self.__exit__(None, None, None)
+        return run
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if killed := self._leave(error):
+            if hook := self._call_hook(killed):
+                if running_task():
+                    _hooks.add(task := asyncio.create_task(_finish_hook(hook)))
+                    task.add_done_callback(_hooks.discard)
+                else:
+                    asyncio.run(_finish_hook(hook))
+            raise killed from error
+
+    async def __aenter__(self) -> Run:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if self._run.killed and not self._nested and not self._outranks_kill(error):
+                await self._let_tools_finish()
+        except asyncio.CancelledError as cancelled:
+            if self._outranks_kill(error := cancelled):
+                self._leave(error)
+                raise
+        if killed := self._leave(error):
+            if hook := self._call_hook(killed):
+                await _finish_hook(hook)
+            raise killed from error
+
+    def _start_span(self, joined: Stamps) -> trace.Span:
+        # A sub-agent's budget would be held against the whole run, so only the root's counts.
+        own = {key: value for key, value in self._stamps.items() if self._root or key not in BUDGET.values()}
+        self._stamps_here = {AGENT: self._watch.service} | own | joined
+        name = self._name or "run"
+        operation, key = ("invoke_workflow", "workflow") if self._root else ("invoke_agent", "agent")
+        attributes = {"gen_ai.operation.name": operation, f"gen_ai.{key}.name": name, **self._stamps_here}
+        return self._watch.tracer.start_span(name, attributes=attributes)
+
+    def _new_run(self, joined: Stamps) -> Run:
+        ids = self._span.get_span_context()
+        stamps = {RUN_ID: trace.format_span_id(ids.span_id)} | self._stamps_here
+        self._span.set_attribute(RUN_ID, stamps[RUN_ID])
+        return Run(self._watch.link, trace.format_trace_id(ids.trace_id), stamps)
+
+    async def _let_tools_finish(self) -> None:
+        deadline = time.monotonic() + TOOL_PATIENCE
+        while self._run.working_tools() and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def _outranks_kill(self, error: BaseException | None) -> bool:
+        """Whether this is someone else's way of ending the task or the program, which must get through."""
+        if isinstance(error, asyncio.CancelledError) and self._task:
+            return self._task.cancelling() > self._cancelling + (self._task in self._run.cancelled)
+        return isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
+
+    def _leave(self, error: BaseException | None) -> RunKilled | None:
+        """Close the block, and say what to raise in place of `error`."""
+        run, span = self._run, self._span
+        self._entered = False
+        self._undo.close()
+        if not self._nested:
+            run.open = False
+            run.link.leave(run)
+        kill = run.kill
+        outranked = self._outranks_kill(error)
+        if self._task in run.cancelled:
+            run.cancelled.discard(self._task)
+            self._task.uncancel()
+
+        if run.outcome is not None and not self._nested:
+            outcome: Stamps = {DIMENSION_PREFIX + "outcome": label(str(run.outcome))}
+            span.set_attributes(outcome)
+            run.stamps = run.stamps | outcome
+        if kill:
+            span.set_attribute(KILL_REASON, kill.reason)
+            span.set_status(trace.StatusCode.ERROR, f"killed: {kill.reason}")
+            if self._flight:
+                self._flight.mark_killed()
+        elif isinstance(error, Exception):
+            span.set_attribute("error.type", type(error).__qualname__)
+            span.record_exception(error)
+            span.set_status(trace.StatusCode.ERROR, f"{type(error).__name__}: {error}")
+        if kill and not self._nested:
+            run.end_abandoned()  # this block's span is the last of them
+        if span.is_recording():
+            span.end()
+        if not self._nested:
+            self._watch.tracker.release(run)
+        return RunKilled(kill) if kill and not outranked else None
+
+    def _call_hook(self, killed: RunKilled) -> Awaitable[object] | None:
+        if self._watch.on_kill and not self._nested:
+            try:
+                result = self._watch.on_kill(killed)
+            except Exception:
+                log.exception("the on_kill hook failed")
+            else:
+                return result if inspect.isawaitable(result) else None
+        return None
+
+
+async def _finish_hook(hook: Awaitable[object]) -> None:
+    try:
+        await hook
+    except Exception:
+        log.exception("the on_kill hook failed")

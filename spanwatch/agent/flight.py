@@ -1,0 +1,73 @@
+"""The spans of a run that have started and not yet ended: what a kill finds in flight."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+
+from opentelemetry.sdk.trace import Span
+
+from spanwatch.spans.privacy import Redactor
+from spanwatch.spans.stamps import KILLED
+
+# This instrumentor says what a span was only as it ends. Until then there is a class's or a tool's name.
+_SILENT_SCOPE = "openinference.instrumentation.langchain"
+
+
+def running_task() -> asyncio.Task[object] | None:
+    loop = asyncio._get_running_loop()  # the one form that does not raise, which would cost every span
+    return asyncio.current_task(loop) if loop else None
+
+
+class Flight:
+    """One open span, and who opened it. Its kind is worked out only after a kill."""
+
+    __slots__ = ("killed", "parent", "redactor", "span", "task", "thread")
+
+    def __init__(self, span: Span, parent: "Flight | None", redactor: Redactor) -> None:
+        self.redactor = redactor
+        self.span = span
+        self.parent = parent
+        self.task = running_task()
+        self.thread = threading.get_ident()
+        self.killed = False
+
+    def kind(self) -> str:
+        """The span's kind so far, or "unknown" for what may be any part of an agent, a tool included."""
+        kind = self.redactor.kind_at_start(self.span.name, dict(self.span.attributes or {}))
+        scope = self.span.instrumentation_scope
+        return "unknown" if kind != "model" and scope and scope.name == _SILENT_SCOPE else kind
+
+    def lineage(self) -> Iterator["Flight"]:
+        """This span, then its ancestors."""
+        flight: Flight | None = self
+        while flight:
+            yield flight
+            flight = flight.parent
+
+    def mark_killed(self) -> None:
+        self.killed = True
+        if self.span.is_recording():
+            self.span.set_attribute(KILLED, True)
+
+    def may_start(self) -> bool:
+        """Whether a killed run may still open this span: only as a part of a tool's work, or of cleaning up."""
+        kind = self.kind()
+        if kind in ("embedding", "retrieval", "sandbox", "guardrail"):
+            return any(flight.kind() == "tool" for flight in self.lineage())
+        return kind in ("other", "evaluation")
+
+    def elsewhere(self) -> bool:
+        """Whether another task or thread may still be working in this span."""
+        if self.task:
+            return not self.task.done() and self.task is not running_task()
+        return self.thread != threading.get_ident()
+
+
+def calls(flights: list[Flight]) -> tuple[list[Flight], list[Flight]]:
+    """The model calls and the tools at work. A tool that only waits for a sub-agent's model is not at work."""
+    kinds = {flight: flight.kind() for flight in flights}
+    models = [flight for flight in flights if kinds[flight] == "model"]
+    waiting = {above for model in models for above in model.lineage()}
+    waiting.update(flight.parent for flight in flights if flight.parent and kinds[flight] == "unknown")
+    tools = [f for f in flights if kinds[f] in ("tool", "sandbox", "unknown") and f not in waiting and not f.killed]
+    return models, tools

@@ -1,0 +1,219 @@
+"""Kafka as the way to the server, and an ordinary span exporter on top of it."""
+
+import asyncio
+import logging
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from spanwatch.agent.encoding import Encoder
+from spanwatch.agent.forks import after_fork
+from spanwatch.agent.transport import TIMEOUT, Rejected, Unavailable
+from spanwatch.spans.extractors import Extractor
+from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.privacy import Redactor
+
+log = logging.getLogger("spanwatch")
+
+SIGNAL_LIFE = 3600
+SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+
+
+def client_options(
+    bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: tuple[str, str, str] | None
+) -> dict[str, Any]:
+    """aiokafka's arguments. `sasl` is a mechanism, a user name and a password."""
+    try:
+        import aiokafka  # noqa: F401 (here, so that it is missed at once, and HTTP users never load it)
+    except ImportError:
+        raise ImportError("Kafka needs aiokafka: install spanwatch-agent[kafka]") from None
+    servers = [server.strip() for server in bootstrap.strip().removeprefix("kafka://").rstrip("/").split(",")]
+    if any("@" in server for server in servers):
+        raise ValueError("give Kafka credentials as sasl=(mechanism, username, password), not in the address")
+    for server in servers:
+        host, _, port = server.rpartition(":")
+        if not server or "/" in server or (host and not port.isdecimal() and not port.endswith("]")):
+            raise ValueError(f"a Kafka address is HOST:PORT, or several with commas, not {bootstrap!r}")
+    options: dict[str, Any] = {"bootstrap_servers": servers, "request_timeout_ms": int(TIMEOUT * 1000)}
+    options["security_protocol"] = ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT")
+    if tls:
+        options["ssl_context"] = ssl.create_default_context() if tls is True else tls
+    if sasl:
+        if len(sasl) != 3 or sasl[0].upper() not in SASL_MECHANISMS:
+            raise ValueError(f"sasl is (mechanism, username, password), with one of {', '.join(SASL_MECHANISMS)}")
+        options |= {"sasl_mechanism": sasl[0].upper(), "sasl_plain_username": sasl[1], "sasl_plain_password": sasl[2]}
+    return options
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Looks names up on its own thread: Python shuts thread pools down before the last spans are flushed."""
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        async def inline() -> Any:
+            return func(*args)
+
+        return self.create_task(inline())
+
+
+class KafkaTransport:
+    """Runs aiokafka on an event loop of its own, apart from the agent's."""
+
+    def __init__(self, options: dict[str, Any], topic: str, prefix: str) -> None:
+        self._options = options
+        self._topic = topic
+        self._prefix = prefix
+        self._key = os.urandom(8).hex().encode()  # one partition for this process keeps its spans in order
+        self._producer: Any = None
+        self._connecting = asyncio.Lock()
+        self._closed = False
+        self._loop = _Loop()
+        threading.Thread(target=self._serve, name="spanwatch-kafka", daemon=True).start()
+
+    def _serve(self) -> None:
+        # aiokafka logs each failed attempt to connect. We say it once; the user's own clients log as ever.
+        ours = threading.get_ident()
+        for name in list(logging.root.manager.loggerDict):
+            if name.partition(".")[0] == "aiokafka":
+                logging.getLogger(name).addFilter(lambda record: record.thread != ours or self._loop.is_closed())
+        self._loop.run_forever()
+        self._loop.close()
+
+    def _call(self, work: Coroutine[Any, Any, None]) -> None:
+        if self._closed:
+            work.close()
+            raise Unavailable("the connection is closed")
+        try:
+            asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        except CancelledError:
+            raise Unavailable("the connection is closed") from None
+
+    def send_spans(self, request: bytes) -> None:
+        self._call(self._produce(self._topic, self._key, request))
+
+    def send_receipt(self, trace_id: str, receipt: bytes) -> None:
+        self._call(self._produce(f"{self._prefix}.receipts", trace_id.encode(), receipt))
+
+    async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
+        from aiokafka import AIOKafkaProducer
+        from aiokafka.errors import MessageSizeTooLargeError
+
+        async with self._connecting:
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    if self._producer is None:
+                        self._producer = AIOKafkaProducer(**self._options, acks="all")
+                        await self._producer.start()
+                    await self._producer.send_and_wait(topic, value, key)
+            except MessageSizeTooLargeError as error:
+                raise Rejected(str(error)) from None
+            except Exception as error:
+                await self._stop_producer()
+                raise Unavailable(f"{topic}: {str(error) or 'no answer, or no such topic'}") from None
+
+    async def _stop_producer(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer:
+            await _stop(producer, producer.client)
+
+    def listen(
+        self, services: Callable[[], Sequence[str]], ready: Callable[[], None], hear: Callable[[bytes], None]
+    ) -> None:
+        self._call(self._consume(ready, hear))
+
+    async def _consume(self, ready: Callable[[], None], hear: Callable[[bytes], None]) -> None:
+        from aiokafka import AIOKafkaConsumer
+
+        topic = f"{self._prefix}.signals"
+        consumer = AIOKafkaConsumer(topic, **self._options, auto_offset_reset="earliest", metadata_max_age_ms=30_000)
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                await consumer.start()
+                if not (partitions := list(consumer.assignment())):
+                    raise Unavailable(f"there is no topic {topic}")
+                ends = await consumer.end_offsets(partitions)
+                since = int((time.time() - SIGNAL_LIFE) * 1000)
+                for partition, first in (await consumer.offsets_for_times(dict.fromkeys(partitions, since))).items():
+                    consumer.seek(partition, first.offset if first else ends[partition])
+            ready()
+            async for record in consumer:
+                hear(record.value or b"")
+        finally:
+            await _stop(consumer, consumer._client)
+
+    def refresh(self) -> None:
+        """The topic has every service's signals."""
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _close(self) -> None:
+        await self._stop_producer()
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=1)
+
+
+async def _stop(user: Any, client: Any) -> None:
+    """Stop a producer or consumer without waiting for a broker that may be gone."""
+    try:
+        await asyncio.wait_for(user.stop(), 0.5)
+    except (Exception, asyncio.CancelledError):
+        await client.close()
+
+
+class KafkaSpanExporter(SpanExporter):
+    """Writes OTLP to Kafka as the Collector does, with content reduced to fingerprints unless `content` is set."""
+
+    def __init__(
+        self,
+        bootstrap: str,
+        *,
+        topic: str = "otlp_spans",
+        tls: ssl.SSLContext | bool | None = None,
+        sasl: tuple[str, str, str] | None = None,
+        content: bool = False,
+        mapping: Mapping | None = None,
+        extractors: Iterable[Extractor] = (),
+    ) -> None:
+        self._open = partial(KafkaTransport, client_options(bootstrap, tls, sasl), topic, "")
+        self._transport: KafkaTransport | None = self._open()
+        self._inherited: list[object] = []
+        self._encoder = Encoder(None if content else Redactor(mapping, extractors))
+        self._failing = False
+        after_fork(self._forget_parent)
+
+    def _forget_parent(self) -> None:
+        self._inherited.append(self._transport)  # finalizers must not touch the parent's connections
+        self._transport = None
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        transport = self._transport = self._transport or self._open()
+        try:
+            for batch in self._encoder.encode([(span, {}) for span in spans]):
+                transport.send_spans(batch.request)
+        except (Unavailable, Rejected) as error:
+            if not self._failing:
+                log.warning("cannot write spans to Kafka: %s", error)
+            self._failing = True
+            return SpanExportResult.FAILURE
+        self._failing = False
+        return SpanExportResult.SUCCESS
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return True  # `export` returns only once the broker has the spans
+
+    def shutdown(self) -> None:
+        if self._transport:
+            self._transport.close()

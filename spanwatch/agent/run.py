@@ -1,0 +1,112 @@
+"""One run of an agent in this process, and how a kill brings it to a stop."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from spanwatch.agent.flight import Flight, calls
+from spanwatch.agent.signals import RunKilled, Signal, Stop
+from spanwatch.agent.stamps import Stamps
+from spanwatch.spans.stamps import RUN_ID
+
+if TYPE_CHECKING:
+    from spanwatch.agent.link import Link
+
+CURRENT: ContextVar["Run | None"] = ContextVar("spanwatch_run", default=None)
+
+
+def current_run() -> "Run | None":
+    """The run whose block the caller is in, for a tool or a framework's hook."""
+    run = CURRENT.get()
+    return run if run and run.open else None
+
+
+class Run:
+    """What `watch.run()` gives. Set `outcome` to any short word of yours, such as "success"."""
+
+    def __init__(self, link: "Link", trace_id: str, stamps: Stamps) -> None:
+        self.trace_id = trace_id
+        self.run_id = str(stamps[RUN_ID])
+        self.outcome: str | None = None
+        self.open = True
+        self.link = link
+        self.stamps = stamps
+        self.flights: dict[int, Flight] = {}  # by span id, oldest first
+        self.kill: Signal | None = None
+        self.cancelled: set[asyncio.Task[object]] = set()
+        self._steers: set[str] = set()
+        self._hint: str | None = None
+        self._hint_lock = threading.Lock()
+
+    @property
+    def killed(self) -> bool:
+        return self.kill is not None
+
+    def check(self) -> None:
+        """Stop here if the run has been killed. Each model or tool span does the same as it starts."""
+        self.link.start()
+        if self.kill:
+            raise Stop(self.kill) if self.open else RunKilled(self.kill)
+
+    def hint(self) -> str | None:
+        """Advice from the server for the next prompt, if there is any. Each hint is given out once."""
+        with self._hint_lock:
+            hint, self._hint = self._hint, None
+        return hint
+
+    def hear(self, signal: Signal) -> None:
+        """Act on a signal for this run, on any thread. Signals come again after each reconnection."""
+        if signal.action == "steer" and signal.hint and signal.id not in self._steers:
+            self._steers.add(signal.id)
+            with self._hint_lock:
+                self._hint = signal.hint
+        elif signal.action == "kill":
+            self.link.acknowledge(signal)
+            if not self.kill:
+                self.kill = signal
+                self.interrupt()
+
+    def interrupt(self) -> None:
+        """Have each event loop that the run uses cancel its model calls."""
+        for loop in {flight.task.get_loop() for flight in self._in_flight() if flight.task}:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._cancel, loop)
+
+    def _cancel(self, loop: asyncio.AbstractEventLoop) -> None:
+        flights = self._in_flight()
+        owners = [f.task for f in flights if f.task and f.task.get_loop() is loop and not f.task.done()]
+        models, tools = calls(flights)
+        if not (self.open and owners and (models or self.cancelled)):
+            return
+        # Frameworks unwind cleanly when cancelled from the top, but that would take a tool at work with it.
+        if tools:
+            spared = {above.task for tool in tools for above in tool.lineage()}
+            models = [model for model in models if model.task in owners and model.task not in spared]
+            tasks = {model.task for model in models if model.task}
+            flights = models
+        else:
+            tasks = {owners[0]}
+        for flight in flights:
+            flight.mark_killed()
+        for task in tasks - self.cancelled:
+            self.cancelled.add(task)
+            task.cancel()
+
+    def working_tools(self) -> list[Flight]:
+        """The tools that other tasks and threads have yet to finish."""
+        return [tool for tool in calls(self._in_flight())[1] if tool.elsewhere()]
+
+    def end_abandoned(self) -> None:
+        """End the spans that a kill has left open, as several frameworks do with theirs."""
+        flights = self._in_flight()
+        models, tools = calls(flights)
+        working = [call for call in models + tools if call.elsewhere() and not (call.killed and call.task)]
+        for flight in reversed(flights):
+            if flight not in working and flight.span.is_recording():
+                flight.mark_killed()
+                flight.span.end()
+
+    def _in_flight(self) -> list[Flight]:
+        return list(self.flights.copy().values())  # other threads add and remove spans meanwhile

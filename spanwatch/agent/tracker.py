@@ -1,0 +1,103 @@
+"""The span processor: it finds each span's run, stamps it, refuses it after a kill, and passes it on at its end."""
+
+import weakref
+from typing import TYPE_CHECKING, cast
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from spanwatch.agent.flight import Flight
+from spanwatch.agent.run import CURRENT, Run
+from spanwatch.agent.signals import Signal, Stop
+from spanwatch.agent.stamps import KILL_REASON, REFUSED, SCOPE, inherited
+from spanwatch.spans.stamps import AGENT, KILLED, RUN_ID
+
+if TYPE_CHECKING:
+    from spanwatch.agent.link import Link
+
+
+class Tracker(SpanProcessor):
+    """One for each tracer provider. Spans outside any run go to the newest of its links."""
+
+    def __init__(self) -> None:
+        self.links: list[Link] = []
+        self._runs: dict[int, Run] = {}  # by the id of an open span
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        scope = span.instrumentation_scope
+        if scope and scope.name == SCOPE:
+            return  # its block adopts it
+        run = (self._runs.get(span.parent.span_id) if span.parent else None) or CURRENT.get()
+        if run is None or not (run.open or trace.format_trace_id(span.context.trace_id) == run.trace_id):
+            self._start_outside_blocks(span, parent_context)
+            return
+        run.link.start()
+        span.set_attribute(RUN_ID, run.run_id)
+        span.set_attribute(AGENT, run.stamps[AGENT])
+        flight = self.adopt(span, run)
+        if run.kill and flight and not flight.may_start():
+            if run.open:
+                for above in flight.lineage():
+                    above.mark_killed()
+            _refuse(span, run.kill)
+
+    def _start_outside_blocks(self, span: Span, parent_context: Context | None) -> None:
+        """A span may still belong to a run in the process that called us."""
+        if self.links and (stamps := inherited(parent_context)):
+            link = self.links[-1]
+            link.follow(str(stamps[AGENT]))
+            span.set_attributes(stamps)
+            kill = link.kills.find(trace.format_trace_id(span.context.trace_id), str(stamps[RUN_ID]))
+            if kill and Flight(span, None, link.redactor).kind() in ("model", "tool", "unknown"):
+                _refuse(span, kill)
+
+    def adopt(self, span: trace.Span, run: Run) -> Flight | None:
+        """Count an open span as the run's."""
+        if not span.is_recording():
+            return None
+        span = cast(Span, span)
+        flight = Flight(span, run.flights.get(span.parent.span_id) if span.parent else None, run.link.redactor)
+        span_id = span.get_span_context().span_id
+        if run.open:
+            run.flights[span_id] = flight
+        else:
+            weakref.finalize(span, self._runs.pop, span_id, None)
+        self._runs[span_id] = run
+        return flight
+
+    def release(self, run: Run) -> None:
+        """Keep a closed run's open spans no longer than their owners do, since some are never ended."""
+        flights, run.flights = run.flights, {}
+        for span_id, flight in flights.copy().items():
+            weakref.finalize(flight.span, self._runs.pop, span_id, None)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        run = self._runs.pop(span.context.span_id, None)
+        flight = run.flights.pop(span.context.span_id, None) if run else None
+        attributes = span.attributes or {}
+        if REFUSED in attributes:
+            return  # the call was never made, so it must not be counted
+        if run:
+            # Our copy gets its stamps here, where the SDK's limit on attributes cannot push them out.
+            run.link.send(span, run.stamps | {KILLED: True} if flight and flight.killed else run.stamps)
+            if run.cancelled:
+                run.interrupt()  # a tool that held the cancellation back may be done now
+        elif self.links:
+            link = self.links[-1]
+            link.send(span, {} if AGENT in attributes else link.stamps)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return all([link.flush(timeout_millis / 1000) for link in self.links])  # noqa: C419 (flush them all)
+
+    def shutdown(self) -> None:
+        while self.links:
+            self.links.pop().close()
+
+
+def _refuse(span: Span, kill: Signal) -> None:
+    """End a span that its caller will never get, and unwind that caller."""
+    span.set_attributes({REFUSED: True, KILLED: True, KILL_REASON: kill.reason})
+    span.set_status(trace.StatusCode.ERROR, f"killed: {kill.reason}")
+    span.end()
+    raise Stop(kill)

@@ -1,0 +1,97 @@
+"""A scripted model that speaks OpenAI's chat completions API on loopback.
+
+A prompt names its script and its run as TASK-SCRIPT-NAME. `loop` asks for one search again and again, `healthy` for
+three different ones, `slow` for the search "slow", and `hang` gives no answer.
+"""
+
+import json
+import re
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+LATENCY = 0.25  # quicker than nearly any real model
+LOOP_CALLS = 30
+ANSWER = "The kettle ships on Tuesday."
+SEARCHES = {
+    "loop": ["blue kettle"] * LOOP_CALLS,
+    "healthy": ["kettle", "toaster", "last"],
+    "slow": ["slow", "kettle"],
+    "hang": [],
+}
+
+
+class Model(ThreadingHTTPServer):
+    """`calls` holds the Unix time of each request, by task. GET /TASK gives their number."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.calls: dict[str, list[float]] = defaultdict(list)
+        self.closing = threading.Event()
+
+    def __enter__(self) -> "Model":
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Model
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+    def do_GET(self) -> None:
+        self._answer("application/json", str(len(self.server.calls[self.path[1:]])))
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        request = json.loads(body)
+        task = re.search(r"TASK-([a-z]+)-\w+", body)
+        calls = self.server.calls[task[0]]
+        calls.append(time.time())
+        self.server.closing.wait(None if task[1] == "hang" else LATENCY)
+
+        turn, searches = len(calls), SEARCHES[task[1]]
+        message: dict = {"role": "assistant", "content": None}
+        if turn <= len(searches):
+            message["tool_calls"] = [_call(turn, "search_orders", query=searches[turn - 1])]
+        elif any(tool["function"]["name"] == "final_answer" for tool in request.get("tools", ())):
+            message["tool_calls"] = [_call(turn, "final_answer", answer=ANSWER)]
+        else:
+            message["content"] = ANSWER
+        finish = "tool_calls" if "tool_calls" in message else "stop"
+        head = {"id": f"chatcmpl-{task[0]}-{turn}", "created": int(time.time()), "model": "gpt-4o-mini-2024-07-18"}
+        usage = {"prompt_tokens": 500 * turn, "completion_tokens": 20, "total_tokens": 500 * turn + 20}
+        if request.get("stream"):
+            chunks = [
+                {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
+                {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
+                {"choices": [], "usage": usage},
+            ]
+            events = [json.dumps(head | chunk | {"object": "chat.completion.chunk"}) for chunk in chunks]
+            self._answer("text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]))
+        else:
+            choices = [{"index": 0, "message": message, "finish_reason": finish}]
+            whole = head | {"object": "chat.completion", "choices": choices, "usage": usage}
+            self._answer("application/json", json.dumps(whole))
+
+    def _answer(self, content_type: str, text: str) -> None:
+        with suppress(ConnectionError):  # a stopped agent hangs up
+            self.send_response(200)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+
+def _call(turn: int, name: str, **arguments: str) -> dict:
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    return {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
