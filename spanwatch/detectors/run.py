@@ -78,6 +78,7 @@ class Summary(Struct, array_like=True, gc=False):
     calls: list[Call]  # in order of start; they add up to `totals`. Empty while the run is open
     spans: int = 0
     dropped_attributes: int = 0
+    first_arrival: float = 0.0  # tells an idle run from its fresh start after the engine has let it go
 
 
 class Run(Protocol):
