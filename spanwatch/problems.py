@@ -39,5 +39,5 @@ def _keys(annotation: Any, location: Location) -> list[str]:
 
 def _fields(annotation: Any) -> dict[str, Any]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return {name: field.annotation for name, field in annotation.model_fields.items()}
+        return {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
     return {name: field.type for name, field in getattr(annotation, "__dataclass_fields__", {}).items()}
