@@ -1,0 +1,1 @@
+"""Measures spanwatch beside its baselines. docs/performance.md has the method."""

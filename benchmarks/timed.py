@@ -1,0 +1,45 @@
+"""Prints the CPU seconds that one file takes, in a fresh process that has warmed up on another.
+
+python -m benchmarks.timed decode|replay WARM_UP FILE
+"""
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.decode import plain_decode
+
+
+def decode(path: str) -> None:
+    with Path(path).open("rb") as file:
+        while header := file.read(4):
+            plain_decode(file.read(int.from_bytes(header, "big")))
+
+
+def command(*arguments: str) -> None:
+    """The whole command, as typed, with its output thrown away."""
+    from spanwatch.cli import main
+
+    sys.argv = ["spanwatch", *arguments]
+    with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
+        try:
+            main()
+        except SystemExit as end:
+            if end.code:
+                raise
+
+
+WORK = {
+    "decode": decode,
+    "replay": lambda path: command("replay", "--format", "jsonl", path),
+    "backtest": lambda path: command("backtest", path),
+}
+
+if __name__ == "__main__":
+    name, warm_up, path = sys.argv[1:]
+    WORK[name](warm_up)
+    start = time.process_time()
+    WORK[name](path)
+    print(time.process_time() - start)
