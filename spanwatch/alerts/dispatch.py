@@ -15,7 +15,7 @@ from spanwatch.alerts.wording import Wording
 
 _FLAP_MEMORY = 6  # times `resolve_seconds`, and more for an incident that has flapped
 _MOST_DOUBLINGS = 5
-_LONGEST_EPISODE = 30 * 86400  # ends a fleet incident whose detector was removed
+_LONGEST_EPISODE = 35 * 86400  # ends a fleet incident whose all-clear never comes
 _BACKLOG_LULL, _BACKLOG_PATIENCE = 5, 300
 _BACKLOG_ALONE = 3  # this many late incidents still get a message each
 
@@ -29,7 +29,6 @@ class Dispatch:
         self._silences = silences
         self._outbox = outbox
         self._console_url = console_url
-        self._outages: dict[tuple[str, str], Group] = {}  # firing fleet incidents, by agent and tool
         self._backlog: tuple[float, float] | None = None  # when its first and its latest news came
         self.snapshots: dict[str, Incident] = {}
         self.configure(settings)
@@ -42,16 +41,13 @@ class Dispatch:
     def start(self, now: float) -> None:
         """Pick up what was restored. Snapshots go out again, as history may have missed the last ones."""
         for group in self._groups.values():
-            self._note_outage(group)
             self._note_backlog(group, now)
             self._snapshot(group)
 
     def review_changed(self, now: float) -> None:
-        groups = {key: self._groups[key] for key in self._incidents.changed if key in self._groups}
-        self._incidents.changed.clear()
-        for group in groups.values():
-            self._note_outage(group)
-        for key, group in groups.items():
+        changed, self._incidents.changed = self._incidents.changed, {}
+        for key in filter(self._groups.__contains__, changed):
+            group = self._groups[key]
             self._note_backlog(group, now)
             if not group.resolved:
                 self._review(key, group, now)
@@ -77,7 +73,7 @@ class Dispatch:
         muted = "" if group.threads else "no destination takes it"
         for name, thread in group.threads.items():
             if thread.news and not thread.late:
-                reason = self._mute(key, group, thread)
+                reason = self._silenced(thread)
                 muted = reason or muted
                 if not reason and now >= thread.due(group.fuse, self._settings.update_seconds):
                     self._send(key, group, name, "updated" if thread.told else "opened", now)
@@ -94,39 +90,15 @@ class Dispatch:
             for name in [name for name, thread in group.threads.items() if thread.told]:
                 self._send(key, group, name, "resolved", now)
             self._incidents.resolve(key, now)
-            self._note_outage(group)
 
     def _quiet(self, group: Group) -> float:
         """How long an incident must be quiet to end. It doubles each time that the incident comes back."""
         doublings = min(group.flaps, _MOST_DOUBLINGS) - (group.total.latest.scope == "fleet")
         return 0.0 if doublings < 0 else self._settings.resolve_seconds * 2.0**doublings
 
-    def _mute(self, key: str, group: Group, thread: Thread) -> str:
-        """Why a thread's news may not go out. A silence only delays it; an outage explains it, and so drops it."""
-        if silence := self._silences.covering(thread.labels):
-            return clean(f"silenced by {silence.author}: {silence.reason}")
-        if thread.labels["scope"] == "run" and (tool := thread.labels["tool"]):
-            outage = self._outages.get((thread.labels["agent"], tool)) or self._outages.get(("", tool))
-            state, told = thread.state(group.fuse), thread.told
-            # No outage explains that runs are not being stopped.
-            pressing = (state.fuse, state.trouble) != ((told.fuse, told.trouble) if told else ("", False))
-            if outage and not pressing:
-                thread.news, group.held_by = False, outage.id
-                self._groups.touch(key)
-                return f"held back by the {outage.detector} incident of {thread.latest.tool}"
-        return ""
-
-    def _note_outage(self, group: Group) -> None:
-        labels = group.total.labels
-        if labels["scope"] == "fleet" and labels["tool"] and not group.merged:
-            where = (labels["agent"], labels["tool"])
-            if group.episodes:
-                self._outages.setdefault(where, group)
-            elif self._outages.get(where) is group:
-                del self._outages[where]
-                for other in self._groups.values():
-                    if other.episodes:
-                        self._note_outage(other)
+    def _silenced(self, thread: Thread) -> str:
+        silence = self._silences.over(thread)
+        return clean(f"silenced by {silence.author}: {silence.reason}") if silence else ""
 
     def _note_backlog(self, group: Group, now: float) -> None:
         if any(thread.late for thread in group.threads.values()):
@@ -138,7 +110,7 @@ class Dispatch:
             for name, thread in group.threads.items():
                 if thread.late:
                     # A fleet finding that still holds is today's news, however old.
-                    if group.episodes or self._mute(key, group, thread):
+                    if group.episodes or self._silenced(thread):
                         thread.late = False
                     else:
                         late[name][key] = group
@@ -160,9 +132,7 @@ class Dispatch:
     def _send(self, key: str, group: Group, name: str, event: Event, now: float) -> None:
         thread = group.threads[name]
         if name in self._destinations:
-            others = self._groups.values() if thread.labels["scope"] == "fleet" and event != "refreshed" else ()
-            held_back = sum(other.total.count for other in others if other.held_by == group.id)
-            self._outbox.add(name, self._wording.message(group, name, event, now, held_back), now, group.crowd)
+            self._outbox.add(name, self._wording.message(group, name, event, now), now, group.crowd)
         thread.sequence += 1
         thread.refreshed_at = now
         if event != "refreshed":

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from spanwatch.alerts.matching import Labels
 from spanwatch.alerts.message import Fuse, Outcome
 from spanwatch.alerts.records import Found
 from spanwatch.detectors.finding import STRENGTH, Action, Severity
@@ -25,6 +24,8 @@ class Case(Struct):
     cost_usd: float | None = None
     tokens: int = 0
     late: bool = False
+    silence: str = ""  # the id of the silence that covered it
+    held: bool = False  # an outage explains it
     to: list[str] = []  # the threads that count it
 
 
@@ -32,7 +33,6 @@ class Tally(Struct, kw_only=True):
     """The sum of some cases, and the finding that stands for them."""
 
     latest: Found  # clipped and masked
-    labels: Labels  # of `latest`, as routes and silences see it
     action: Action = "notify"
     severity: Severity = "info"
     outcomes: dict[Outcome, int] = {}
@@ -52,10 +52,10 @@ class Tally(Struct, kw_only=True):
         if case.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0.0) + sign * case.cost_usd
 
-    def show(self, found: Found, labels: Labels) -> None:
+    def show(self, found: Found) -> None:
         """Let a finding stand for the rest, unless a stronger one does."""
         if STRENGTH[found.action] >= STRENGTH[self.latest.action]:
-            self.latest, self.labels = found, labels
+            self.latest = found
         self.action = max(self.action, found.action, key=STRENGTH.__getitem__)
         self.severity = max(self.severity, found.severity, key=SEVERITY.__getitem__)
         if found.trace_id:
@@ -76,12 +76,23 @@ class Thread(Tally):
     """The part of an incident that is routed to one destination."""
 
     news: bool = False
+    silence: str = ""  # the id of the silence that covered its latest finding
     late: bool = False  # all that it has to say is from a backlog
     told: Told | None = None
     messages: int = 0
     sent_at: float = 0.0
     refreshed_at: float = 0.0
     sequence: int = 0  # of notifications, refreshes included
+
+    def tell(self, late: bool) -> None:
+        self.late = late and self.told is None and (self.late or not self.news)
+        self.news = True
+
+    def start_over(self, found: Found) -> None:
+        """Forget what a silenced finding made it show."""
+        self.latest, self.trace_ids = found, []
+        if self.told is None:
+            self.action, self.severity = found.action, found.severity
 
     def state(self, fuse: Fuse) -> Told:
         trouble = any(outcome in self.outcomes for outcome in TROUBLE)
@@ -113,6 +124,7 @@ class Group(Struct, kw_only=True):
     crowd: bool = False
     merged: bool = False  # it stands for agents or subjects that were too many to get an incident each
     muted: str = ""
-    held_by: str = ""  # the incident that last held this one back
+    held_back: int = 0  # runs whose alerts this incident explains
+    all_clear: str = ""
     resolved: float = 0.0
     time: float = 0.0  # of its latest snapshot

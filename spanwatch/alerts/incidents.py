@@ -2,36 +2,35 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.admission import Admission
-from spanwatch.alerts.incident import Case, Group, Tally, Thread
-from spanwatch.alerts.matching import Labels, labels_of
+from spanwatch.alerts.incident import TROUBLE, Case, Group, Tally, Thread
+from spanwatch.alerts.matching import labels_of
 from spanwatch.alerts.message import Outcome
+from spanwatch.alerts.outages import Outages
 from spanwatch.alerts.records import Found
 from spanwatch.alerts.settings import AlertSettings
+from spanwatch.alerts.silences import Silences
 from spanwatch.alerts.store import Store, digest
 from spanwatch.alerts.text import clean
-from spanwatch.detectors.finding import STRENGTH
+from spanwatch.alerts.tidy import tidy
+from spanwatch.detectors.finding import STRENGTH, Action
 
 MOST_INCIDENTS = 5000
 MOST_SUBJECTS = 20  # firing at once, for one agent and detector
 MOST_CASES = 50_000
 MANY_AGENTS, MANY_SUBJECTS = "(many agents)", "(many subjects)"
 
-_MOST_FACTS = 12
 _MOST_EPISODES = 1000
 _PROGRESS: dict[Outcome, int] = {"steered": 1, "signalled": 1, "unheard": 2, "ignored": 3, "stopped": 4}
 
 
 class Incidents:
-    def __init__(
-        self, store: Store, settings: AlertSettings, admission: Admission, silenced: Callable[[Labels], object]
-    ) -> None:
+    def __init__(self, store: Store, settings: AlertSettings, admission: Admission, silences: Silences) -> None:
         self.settings = settings
         self.groups = store.table("incident", Group)
         self.changed: dict[str, None] = {}  # keys of the groups that need a review
@@ -39,7 +38,8 @@ class Incidents:
         self._cases_of: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._subjects: Counter[tuple[str, str]] = Counter()
         self._admission = admission
-        self._silenced = silenced
+        self._silences = silences
+        self._outages = Outages()
 
     def start(self) -> None:
         """Index what was restored."""
@@ -48,7 +48,10 @@ class Incidents:
                 self._cases_of[key][name] = None
             else:
                 self._cases.drop(name)
-        self._subjects.update((group.agent, group.detector) for group in self.groups.values() if not group.resolved)
+        for key, group in self.groups.items():
+            if not group.resolved:
+                self._subjects[group.agent, group.detector] += 1
+                self._outages.note(key, group)
 
     def add(self, found: Found, now: float) -> str:
         """Count a finding, and return the name of its case."""
@@ -56,47 +59,26 @@ class Incidents:
         run = digest(found.trace_id, found.run_id) if found.scope == "run" and found.trace_id else digest(found.id)
         known = next((key for key in keys if f"{key}/{run}" in self._cases), None)
         old = self._cases[f"{known}/{run}"] if known else None
-        outcome = _outcome(found)
-        if old and (STRENGTH[found.action], _PROGRESS.get(outcome, 0)) <= _rank(old):
+        if old and _rank(found.action, outcome_of(found)) <= _rank(old.action, old.outcome):
             return f"{known}/{run}"
 
-        shown, labels = tidy(found, self.settings), labels_of(found)
+        shown = tidy(found, self.settings)
         key, crowd = (known, False) if known else self._place(found, shown, keys, now)
         group = self.groups.get(key)
         if group is None or group.resolved:
-            group = self._open(key, keys.index(key), shown, labels, crowd, now)
-        name = f"{key}/{run}"
-        if found.scope == "fleet" and keys[0] in group.episodes and old is None:
-            old = self._cases.get(self._episode(key, group))  # an escalation, not one more time
+            group = self._open(key, keys.index(key), shown, crowd, now)
         if old and old.incident_id != group.id:
             old = None
-
-        routed = self.settings.route(labels)
-        late = now - found.time > self.settings.late_seconds
-        to = list(dict.fromkeys([*(old.to if old else ()), *routed]))
-        case = Case(group.id, found.action, outcome, now, shown.cost_usd, shown.tokens, late, to)
-        for destination in routed:
-            group.threads.setdefault(destination, Thread(latest=shown, labels=labels))
+        case = self._case(group, old, found, shown, now)
         self._recount(group, old, case)
-        self._remember(key, name, case)
-
-        group.total.show(shown, labels)
-        silenced = self._silenced(labels)
-        for thread in map(group.threads.__getitem__, to):
-            # A silenced finding must neither hide one that is not, nor bring about an update of it.
-            if bool(silenced) != bool(self._silenced(thread.labels)):
-                if silenced:
-                    continue
-                thread.latest = shown
-            thread.show(shown, labels)
-            _tell(thread, late)
+        self._remember(key, f"{key}/{run}", case)
+        self._show(group, case, shown)
         if found.scope == "fleet" and (len(group.episodes) < _MOST_EPISODES or keys[0] in group.episodes):
             group.episodes[keys[0]] = found.time
-        if found.time >= group.fuse_time and (outcome == "fuse" or (outcome == "signalled" and group.fuse)):
-            group.fuse, group.fuse_time = "withholding" if outcome == "fuse" else "resumed", found.time
+            self._outages.note(key, group)
         group.active = now
         self.touch(key)
-        return name
+        return f"{key}/{run}"
 
     def settle(self, name: str, outcome: Outcome) -> None:
         """Note what became of a case's kill."""
@@ -106,8 +88,10 @@ class Incidents:
         case, group = self._cases.put(name, replace(old, outcome=outcome)), self.groups[key]
         if group.id == case.incident_id and not group.resolved:
             self._recount(group, old, case)
-            for destination in case.to:
-                _tell(group.threads[destination], case.late)
+            # No outage explains why a run goes on after its kill.
+            if not self._silences.get(case.silence) and (not case.held or outcome in TROUBLE):
+                for destination in case.to:
+                    group.threads[destination].tell(case.late)
             self.touch(key)
 
     def clear(self, found: Found, now: float) -> None:
@@ -116,12 +100,14 @@ class Incidents:
         for key in keys:
             if (group := self.groups.get(key)) and group.episodes.get(keys[0], math.inf) <= found.time:
                 del group.episodes[keys[0]]
-                group.active = now
+                group.active, group.all_clear = now, clean(found.summary, 600, self.settings.mask)
+                self._outages.note(key, group)
                 self.touch(key)
 
     def resolve(self, key: str, now: float) -> None:
         group = self.groups[key]
         group.resolved, group.threads, group.episodes = now, {}, {}
+        self._outages.note(key, group)
         self._subjects[group.agent, group.detector] -= 1
         if not self._subjects[group.agent, group.detector]:
             del self._subjects[group.agent, group.detector]
@@ -154,7 +140,7 @@ class Incidents:
         metrics.LIMITS.labels("incidents").inc()
         return agents, False
 
-    def _open(self, key: str, merged: int, shown: Found, labels: Labels, crowd: bool, now: float) -> Group:
+    def _open(self, key: str, merged: int, shown: Found, crowd: bool, now: float) -> Group:
         before = self.groups.get(key)
         group = Group(
             id=digest(key, shown.id, before and before.id),
@@ -163,7 +149,7 @@ class Incidents:
             subject=(shown.subject, MANY_SUBJECTS, "")[merged],
             opened=min(shown.time, now),
             active=now,
-            total=Tally(latest=shown, labels=labels),
+            total=Tally(latest=shown),
             flaps=before.flaps + 1 if before else 0,
             crowd=crowd,
             merged=merged > 0,
@@ -171,8 +157,38 @@ class Incidents:
         self._subjects[group.agent, group.detector] += 1
         return self.groups.put(key, group)
 
-    def _episode(self, key: str, group: Group) -> str:
-        return "" if group.merged else next(reversed(self._cases_of[key]), "")
+    def _case(self, group: Group, old: Case | None, found: Found, shown: Found, now: float) -> Case:
+        labels = labels_of(found)
+        case = Case(group.id, found.action, outcome_of(found), now, shown.cost_usd, shown.tokens)
+        case.late = now - found.time > self.settings.late_seconds
+        case.to = list(dict.fromkeys([*(old.to if old else ()), *self.settings.route(labels)]))
+        if silence := self._silences.covering(labels):
+            case.silence = silence.id
+        elif behind := self._outages.behind(shown, now):
+            key, outage = behind
+            case.held = True
+            outage.held_back += not (old and old.held)
+            self.groups.touch(key)
+            group.muted = f"held back by the {outage.detector} incident of {shown.tool}"
+        for destination in case.to:
+            group.threads.setdefault(destination, Thread(latest=shown, silence=case.silence))
+        return case
+
+    def _show(self, group: Group, case: Case, shown: Found) -> None:
+        fuse = group.fuse
+        if shown.time >= group.fuse_time and (case.outcome == "fuse" or (case.outcome == "signalled" and fuse)):
+            group.fuse, group.fuse_time = "withholding" if case.outcome == "fuse" else "resumed", shown.time
+        group.total.show(shown)
+        for thread in map(group.threads.__getitem__, case.to):
+            # A silenced finding must neither hide one that is not, nor bring about an update of it.
+            if bool(case.silence) != bool(self._silences.over(thread)):
+                if case.silence:
+                    continue
+                thread.start_over(shown)
+            thread.show(shown)
+            thread.silence = case.silence
+            if not case.held or group.fuse != fuse:
+                thread.tell(case.late)
 
     def _recount(self, group: Group, old: Case | None, new: Case) -> None:
         for case, sign in ((old, -1), (new, 1)):
@@ -192,47 +208,17 @@ class Incidents:
                 self._cases.drop(oldest)
 
 
-def tidy(found: Found, settings: AlertSettings) -> Found:
-    """A finding of bounded size that is safe to keep and to send."""
-
-    def text(value: str, limit: int = 200) -> str:
-        return clean(value, limit, settings.mask)
-
-    def fact(value: bool | int | float | str | None) -> bool | int | float | str | None:
-        return text(value) if isinstance(value, str) else value
-
-    return replace(
-        found,
-        agent=text(found.agent),
-        detector=clean(found.detector, 100),
-        subject=text(found.subject),
-        tool=text(found.tool),
-        summary=text(found.summary, 600),
-        advice=text(found.advice, 600),
-        run_id=clean(found.run_id, 100),
-        span_ids=[],
-        evidence={text(name, 60): fact(value) for name, value in islice(found.evidence.items(), _MOST_FACTS)},
-        dimensions={text(name, 60): text(value) for name, value in islice(found.dimensions.items(), _MOST_FACTS)},
-        cost_usd=found.cost_usd if found.cost_usd is not None and 0 <= found.cost_usd < 1e12 else None,
-    )
-
-
 def _keys(found: Found) -> list[str]:
     """A finding's own group, the one for its agent's surplus subjects, and the one for surplus agents."""
     kind = (found.detector, found.scope)
     return [digest(*kind, found.agent, found.subject), digest(*kind, found.agent), digest(*kind)]
 
 
-def _outcome(found: Found) -> Outcome:
-    if found.action == "kill" and found.trace_id:
+def outcome_of(found: Found) -> Outcome:
+    if found.action == "kill" and found.scope == "run":
         return found.withheld or "signalled"
     return "steered" if found.action == "steer" and not found.withheld else "reported"
 
 
-def _rank(case: Case) -> tuple[int, int]:
-    return STRENGTH[case.action], _PROGRESS.get(case.outcome, 0)
-
-
-def _tell(thread: Thread, late: bool) -> None:
-    thread.late = late and thread.told is None and (thread.late or not thread.news)
-    thread.news = True
+def _rank(action: Action, outcome: Outcome) -> tuple[int, int]:
+    return STRENGTH[action], _PROGRESS.get(outcome, 0)

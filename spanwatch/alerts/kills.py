@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, permutations
 from typing import Literal
 
 from msgspec import Struct
@@ -67,7 +67,7 @@ class Kills:
         if signal.agent and not kill.signalled:
             kill.signalled = True
             self._waiting.append((now, signal.trace_id, signal.id))
-        return self._spread(signal.trace_id)
+        return self.spread(signal.trace_id)
 
     def receipt(self, receipt: Receipt, now: float) -> list[Kill]:
         """Returns the kills whose status has changed."""
@@ -75,7 +75,7 @@ class Kills:
         if _WEIGHT[receipt.status] <= _WEIGHT[kill.status]:
             return []
         kill.status = receipt.status
-        return [kill, *self._spread(receipt.trace_id)]
+        return [kill, *self.spread(receipt.trace_id)]
 
     def overdue(self, patience: float, now: float) -> Iterator[Receipt]:
         while self._waiting and self._waiting[0][0] + patience <= now:
@@ -93,11 +93,14 @@ class Kills:
         for trace_id in expired:
             self._traces.drop(trace_id)
 
-    def _spread(self, trace_id: str) -> list[Kill]:
-        """A run that two detectors killed stops, and says so, only once."""
-        kills = self._traces[trace_id].kills.values()
-        stopped = {kill.run_id for kill in kills if kill.status == "stopped"} - {None}
-        others = [kill for kill in kills if kill.status != "stopped" and kill.run_id in stopped]
-        for kill in others:
-            kill.status = "stopped"
-        return others
+    def spread(self, trace_id: str) -> list[Kill]:
+        """A run that several detectors would kill gets one signal, and stops once. Returns those that change."""
+        kills = [kill for kill in self._traces[trace_id].kills.values() if kill.run_id is not None]
+        changed = []
+        for source, kill in permutations(kills, 2):
+            same_run = source.run_id in ("", kill.run_id)
+            shared = source.status == "stopped" or not kill.signalled
+            if same_run and shared and _WEIGHT[source.status] > _WEIGHT[kill.status]:
+                kill.status = source.status
+                changed.append(kill)
+        return changed

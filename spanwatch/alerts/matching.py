@@ -1,12 +1,12 @@
 """Picks findings by their labels, for routes and silences."""
 
-import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import get_args
 
 from spanwatch.alerts.records import Found
 from spanwatch.detectors.finding import Severity
+from spanwatch.problems import suggestion
 
 Labels = dict[str, str]
 
@@ -27,11 +27,6 @@ def labels_of(found: Found) -> Labels:
 def fits(value: str, pattern: str) -> bool:
     """Only `*` and `?` are special: names may hold brackets."""
     return fnmatchcase(value, pattern.replace("[", "[[]"))
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), 1)
-    return f"; did you mean {close[0]!r}?" if close else ""
 
 
 def check_match(match: Mapping[str, Sequence[str]]) -> None:

@@ -1,10 +1,11 @@
-"""What a destination is given. As JSON it is the webhook's body, which message.schema.json describes."""
+"""What a destination is given. As JSON it is the webhook's body, which message.v1.schema.json describes."""
 
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
+from spanwatch.alerts.text import inert
 from spanwatch.detectors.finding import Action, Evidence, Severity
 
 Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "test"]
@@ -66,12 +67,10 @@ class Message(Struct, kw_only=True):
     def labelled_links(self) -> list[tuple[str, str]]:
         return [(label, self.links[name]) for name, label in _LINK_LABELS.items() if name in self.links]
 
-    def text(self, links: bool = True) -> str:
-        """Everything but the title, as plain text."""
+    def text(self) -> str:
+        """All but the title and the links, as plain text that makes no mention or link."""
         lines = self.story()
         if self.status == "firing":
             lines += [f"{name}: {value}" for name, value in self.facts()]
             lines += [f"What to do: {self.advice}"] * bool(self.advice)
-        if links:
-            lines += [f"{label}: {url}" for label, url in self.labelled_links()]
-        return "\n".join(lines)
+        return inert("\n".join(lines))

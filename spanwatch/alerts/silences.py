@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from spanwatch.alerts.matching import Labels, fits
+from spanwatch.alerts.incident import Thread
+from spanwatch.alerts.matching import Labels, fits, labels_of
 from spanwatch.alerts.records import Silence
 from spanwatch.alerts.store import Store
 
@@ -26,6 +27,13 @@ class Silences:
         for key in [key for key, silence in self._all.items() if silence.until + _KEPT_AFTER_END < now]:
             self._all.drop(key)
         self.active = [silence for silence in self._all.values() if silence.until > now]
+
+    def get(self, silence_id: str) -> Silence | None:
+        return next((silence for silence in self.active if silence.id == silence_id), None)
+
+    def over(self, thread: Thread) -> Silence | None:
+        """A thread keeps only masked text, so it also remembers the silence that matched the original."""
+        return (self.get(thread.silence) or self.covering(labels_of(thread.latest))) if self.active else None
 
     def covering(self, labels: Labels) -> Silence | None:
         for silence in self.active:

@@ -15,7 +15,7 @@ from spanwatch.alerts.expected import ExpectedAgents
 from spanwatch.alerts.finding_spans import FindingExporter
 from spanwatch.alerts.heartbeat import beat
 from spanwatch.alerts.incident import TROUBLE
-from spanwatch.alerts.incidents import Incidents, tidy
+from spanwatch.alerts.incidents import Incidents
 from spanwatch.alerts.kills import Kill, Kills
 from spanwatch.alerts.outbox import Outbox
 from spanwatch.alerts.records import AnyRecord, Found, Receipt, Resend, Signal, Silence
@@ -23,6 +23,7 @@ from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.silences import Silences
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
+from spanwatch.alerts.tidy import tidy
 from spanwatch.alerts.transport import Produce, connect
 
 _REVIEW_SECONDS = 0.5
@@ -39,7 +40,7 @@ class Alerts:
         self.outbox = Outbox(self._store)
         self.silences = Silences(self._store, self.clean)
         self._admission = Admission()
-        self._incidents = Incidents(self._store, settings, self._admission, self.silences.covering)
+        self._incidents = Incidents(self._store, settings, self._admission, self.silences)
         self._dispatch = Dispatch(self._incidents, self.silences, self.outbox, settings, console_url)
         self._kills = Kills(self._store)
         self._expected = ExpectedAgents(self._store, settings.expected_agents)
@@ -75,7 +76,8 @@ class Alerts:
 
     def apply(self, records: Iterable[AnyRecord], now: float) -> None:
         self._start(now)
-        for record in records:
+        # Fleet findings first, so that an outage holds back the run findings that come with it.
+        for record in sorted(records, key=lambda record: not (isinstance(record, Found) and record.scope == "fleet")):
             match record:
                 case Found():
                     self._found(record, now)
@@ -180,13 +182,15 @@ class Alerts:
         if found.action == "record":
             return
         case = "" if found.detector == "operator" else self._incidents.add(found, now)
-        if found.action == "kill" and found.trace_id and not found.withheld:
+        if found.action == "kill" and found.scope == "run" and found.trace_id and not found.withheld:
             kill = self._kills.get(found.trace_id, found.id, now)
+            if kill.run_id is None:
+                kill.run_id = found.run_id
             if case:
                 kill.case = case
             elif not kill.case:
                 kill.found = tidy(found, self.settings)
-            self._settle([kill], now)
+            self._settle([kill, *self._kills.spread(found.trace_id)], now)
 
     def _settle(self, kills: list[Kill], now: float) -> None:
         for kill in kills:

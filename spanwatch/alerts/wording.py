@@ -25,8 +25,8 @@ _OUTCOMES: dict[Outcome, tuple[str, str, str]] = {
     "signalled": ("killed", "The run was killed; its agent has yet to confirm.", "killed and yet to confirm"),
     "stopped": ("stopped", "The run was killed, and its agent confirmed that it stopped.", "killed and stopped"),
     "spared": ("spared", "The run was not stopped: an operator spared it.", "spared by an operator"),
-    "steered": ("steered", "The run was not stopped; its agent was sent a hint.", "sent a hint"),
-    "reported": ("", "The run was not stopped.", "reported only"),
+    "steered": ("steered", "The run was not stopped for this; its agent was offered a hint.", "offered a hint"),
+    "reported": ("", "The run was not stopped for this.", "not stopped for this"),
 }
 _FUSE = {
     "withholding": "The fuse is withholding kills: so many of this agent's runs drew one that the cause is likely a "
@@ -44,7 +44,7 @@ class Wording:
         self.console_url = console_url.rstrip("/")
         self.trace_url = trace_url
 
-    def message(self, group: Group, destination: str, event: Event, now: float, held_back: int = 0) -> Message:
+    def message(self, group: Group, destination: str, event: Event, now: float) -> Message:
         thread = group.threads[destination]
         found, state = thread.latest, thread.state(group.fuse)
         was = thread.told.severity if thread.told else thread.severity
@@ -55,7 +55,7 @@ class Wording:
             status="resolved" if event == "resolved" else "firing",
             title=_title(group, thread, event),
             summary=found.summary or group.detector,
-            notes=list(_notes(group, thread, event, now, held_back)),
+            notes=list(_notes(group, thread, event, now)),
             advice=found.advice,
             agent=group.agent,
             detector=group.detector,
@@ -158,7 +158,7 @@ def _title(group: Group, thread: Thread, event: Event) -> str:
     return {"updated": "Update: ", "test": "Test: "}.get(event, "") + ", ".join([title, *parts])
 
 
-def _notes(group: Group, thread: Thread, event: Event, now: float, held_back: int) -> Iterator[str]:
+def _notes(group: Group, thread: Thread, event: Event, now: float) -> Iterator[str]:
     found, state, resolved = thread.latest, thread.state(group.fuse), event == "resolved"
     present = [(thread.outcomes[outcome], words) for outcome, words in _OUTCOMES.items() if outcome in thread.outcomes]
     if event == "test":
@@ -166,7 +166,7 @@ def _notes(group: Group, thread: Thread, event: Event, now: float, held_back: in
     if resolved and found.scope == "run":
         yield f"It has not happened again for {duration(now - group.active)}."
     elif resolved:
-        yield f"It is over, after {duration(group.active - group.opened)}."
+        yield f"{group.all_clear} It lasted {duration(group.active - group.opened)}.".lstrip()
     if found.scope == "fleet":
         if thread.count > 1 and not group.merged:
             yield f"It has happened {thread.count:,} times in this incident."
@@ -174,8 +174,8 @@ def _notes(group: Group, thread: Thread, event: Event, now: float, held_back: in
         yield present[0][1][1]
     else:
         yield f"{_runs(thread.count)}: " + "; ".join(f"{count:,} {words[2]}" for count, words in present) + "."
-    if held_back:
-        yield f"Alerts about {_runs(held_back)} that this affected were held back."
+    if group.held_back:
+        yield f"Alerts about {_runs(group.held_back)} that this affected were held back."
     if resolved:
         return
     if state.fuse:

@@ -15,3 +15,11 @@ Detectors = Annotated[
 ]
 Server = Annotated[str, typer.Option("--server", metavar="URL", envvar="SPANWATCH_URL", help="A running server.")]
 Author = Annotated[str | None, typer.Option("--author", help="Who you are, for the audit log. Default: your login.")]
+Webhooks = Annotated[
+    list[str] | None,
+    typer.Option("--webhook", metavar="URL", envvar="SPANWATCH_WEBHOOK", help="POST alerts here as JSON. Repeatable."),
+]
+Slacks = Annotated[
+    list[str] | None,
+    typer.Option("--slack", metavar="URL", envvar="SPANWATCH_SLACK", help="A Slack incoming webhook. Repeatable."),
+]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from spanwatch.alerts.destinations.base import Destination
-from spanwatch.alerts.matching import suggestion
+from spanwatch.problems import suggestion
 
 BUILT_IN = {
     name.lower(): f"{__package__}.{name.lower()}:{name}"

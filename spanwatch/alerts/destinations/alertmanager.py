@@ -1,0 +1,55 @@
+"""Prometheus Alertmanager's API v2."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from spanwatch.alerts.destinations.base import Destination, Transport
+from spanwatch.alerts.message import Message
+from spanwatch.alerts.secret import Headers, SecretUrl, reveal
+from spanwatch.alerts.text import inert, no_tags
+
+_PATH = "/api/v2/alerts"
+_LIFETIME = timedelta(minutes=10)  # so that an alert outlasts a restart of ours, but not our end
+
+
+class Alertmanager(Destination):
+    url: SecretUrl
+    headers: Headers = {}
+    labels: dict[str, str] = {}  # added to every alert
+    refresh_seconds: ClassVar[float | None] = 60
+
+    async def send(self, message: Message, transport: Transport) -> None:
+        now = datetime.now(UTC)
+        alerts = [self._alert(message, message.severity, now + _LIFETIME if message.status == "firing" else now)]
+        if message.previous_severity:
+            # Labels are an alert's identity, so a new severity is a new alert, and the old one has to end.
+            alerts.append(self._alert(message, message.previous_severity, now))
+        url = urlsplit(self.url.get_secret_value())
+        path = url.path.rstrip("/").removesuffix(_PATH) + _PATH
+        await transport.post(url._replace(path=path).geturl(), alerts, reveal(self.headers))
+
+    def _alert(self, message: Message, severity: str, ends: datetime) -> dict[str, Any]:
+        labels = {
+            "alertname": message.detector,
+            "source": "spanwatch",
+            "agent": no_tags(message.agent),
+            "detector": message.detector,
+            "subject": no_tags(message.subject),
+            "severity": severity,
+            "incident": message.incident_id,
+        }
+        annotations = {
+            "title": message.title,
+            "summary": message.summary,
+            "description": message.text(),
+            "action": message.action,
+            "count": str(message.count),
+        }
+        alert = {
+            "labels": {name: value for name, value in labels.items() if value} | self.labels,
+            "annotations": {name: no_tags(inert(text)) for name, text in annotations.items()} | message.links,
+            "startsAt": min(message.opened_at, ends),
+            "endsAt": ends,
+        }
+        return alert | ({"generatorURL": message.links["incident"]} if "incident" in message.links else {})

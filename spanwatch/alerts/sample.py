@@ -1,0 +1,70 @@
+"""A made-up alert, to try destinations and routes."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from spanwatch.alerts.courier import attempt
+from spanwatch.alerts.destinations.base import Undelivered
+from spanwatch.alerts.incident import Group, Thread
+from spanwatch.alerts.incidents import outcome_of
+from spanwatch.alerts.policy import SEVERITY
+from spanwatch.alerts.records import Found
+from spanwatch.alerts.settings import AlertSettings
+from spanwatch.alerts.tidy import tidy
+from spanwatch.alerts.transport import Produce, connect
+from spanwatch.alerts.wording import Wording
+
+_DEFAULTS = {"agent": "sample-agent", "detector": "loop", "scope": "run", "action": "kill"}
+
+
+def sample(labels: Mapping[str, str]) -> Found:
+    """A finding with these labels."""
+    fields: dict[str, Any] = _DEFAULTS | {label: value for label, value in labels.items() if "." not in label}
+    fields.setdefault("severity", SEVERITY[fields["action"]])
+    return msgspec.convert(
+        fields
+        | {
+            "id": secrets.token_hex(12),
+            "trace_id": secrets.token_hex(16),
+            "span_id": secrets.token_hex(8),
+            "time": time.time(),
+            "summary": "search_orders was called 6 times with the same arguments and the same result.",
+            "advice": "Nothing: this is only a sample.",
+            "evidence": {"repeats": 6},
+            "dimensions": {label.partition(".")[2]: value for label, value in labels.items() if "." in label},
+            "cost_usd": 0.42,
+            "tokens": 18_000,
+        },
+        Found,
+    )
+
+
+async def send_sample(
+    found: Found, names: Sequence[str], settings: AlertSettings, console_url: str, produce: Produce | None = None
+) -> dict[str, Undelivered | None]:
+    """Try each of these destinations once, all at the same time, and return what went wrong with each."""
+    shown = tidy(found, settings)
+    thread = Thread(latest=shown, outcomes={outcome_of(found): 1})
+    thread.show(shown)
+    thread.cost_usd, thread.tokens = found.cost_usd, found.tokens
+    group = Group(
+        id=found.id,
+        agent=shown.agent,
+        detector=shown.detector,
+        subject=shown.subject,
+        opened=found.time,
+        active=found.time,
+        total=thread,
+        threads=dict.fromkeys(names, thread),
+    )
+    wording, destinations = Wording(console_url, settings.trace_url), settings.all_destinations()
+    async with connect(produce) as transport:
+        tries = (
+            attempt(destinations[name], wording.message(group, name, "test", found.time), transport) for name in names
+        )
+        return dict(zip(names, await asyncio.gather(*tries), strict=True))

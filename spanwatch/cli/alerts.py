@@ -1,0 +1,100 @@
+"""`spanwatch alerts`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from spanwatch.cli._labels import HELP, parse_labels
+from spanwatch.cli._options import DEFAULT_SERVER, Config, Server, Slacks, Webhooks
+from spanwatch.cli._values import moment
+from spanwatch.errors import UserError
+
+app = typer.Typer(name="alerts", help="Try out destinations, and send failed alerts again.", no_args_is_help=True)
+
+
+@app.command()
+def test(
+    labels: Annotated[list[str] | None, typer.Argument(metavar="[LABEL=VALUE]...", help=HELP)] = None,
+    to: Annotated[
+        list[str] | None, typer.Option("--to", metavar="NAME", help="Send here, whatever the routes say.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show where it would go.")] = False,
+    config: Config = None,
+    webhooks: Webhooks = None,
+    slacks: Slacks = None,
+) -> None:
+    """Show where a finding with these labels would go, and send a sample there. Needs no server."""
+    import asyncio
+
+    from spanwatch.alerts.matching import labels_of
+    from spanwatch.alerts.sample import sample, send_sample
+    from spanwatch.problems import suggestion
+    from spanwatch.settings import load_settings
+    from spanwatch.terminal import plain
+
+    settings = load_settings(config)
+    alerts = settings.alerts.with_urls(webhooks, slacks)
+    if not (known := list(alerts.all_destinations())):
+        raise UserError("there is no destination: give --slack, --webhook, or --config with [alerts.destinations]")
+    for name in set(to or ()).difference(known):
+        raise UserError(f"no destination is named {name!r}{suggestion(name, known)}")
+    found = sample(parse_labels(labels or ()))
+    chosen = list(dict.fromkeys(to)) if to else alerts.route(labels_of(found))
+    typer.echo(plain(" ".join(f"{label}={value}" for label, value in labels_of(found).items() if value)))
+
+    console_url = settings.server.public_url or f"http://{settings.server.http}"
+    errors = {} if dry_run else asyncio.run(send_sample(found, chosen, alerts, console_url))
+    for name in known:
+        if name not in chosen:
+            result = "not chosen" if to else "not routed here"
+        else:
+            result = "would be sent" if dry_run else f"FAILED: {errors[name]}" if errors[name] else "sent"
+        typer.echo(plain(f"  {name:<{max(map(len, known))}}  {result}"))
+    if not chosen:
+        typer.echo("No route takes this finding, so nobody would hear of it.")
+    if any(errors.values()):
+        raise typer.Exit(1)
+
+
+@app.command()
+def failed(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, server: Server = DEFAULT_SERVER
+) -> None:
+    """List the notifications that could not be delivered."""
+    from spanwatch.cli._client import call
+    from spanwatch.terminal import plain
+
+    items = call(server, "GET", "/api/alerts/failed")
+    if as_json:
+        typer.echo(json.dumps(items))
+        return
+    for item in items:
+        typer.echo(
+            plain(f"{item['id']}  {moment(item['time'])}  {item['destination']}: {item['error']}  {item['title']}")
+        )
+    if not items:
+        typer.echo("No notification has failed.", err=True)
+
+
+@app.command()
+def resend(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All that have failed, in their order.")] = False,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Send failed notifications again, under the same ids."""
+    from spanwatch.cli._client import call
+
+    if bool(ids) == everything:
+        raise UserError("give either ids from `spanwatch alerts failed`, or --all")
+    answer = call(server, "POST", "/api/alerts/resend", {"ids": ids or [], "all": everything})
+    typer.echo(f"Queued again: {len(answer['ids'])}.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a webhook's body."""
+    from importlib.resources import files
+
+    typer.echo(files("spanwatch.alerts").joinpath("message.v1.schema.json").read_text("utf-8"), nl=False)

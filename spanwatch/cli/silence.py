@@ -1,0 +1,67 @@
+"""`spanwatch silence`."""
+
+import getpass
+import json
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from spanwatch.cli._labels import Matchers, parse_labels
+from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
+from spanwatch.cli._values import moment, seconds
+
+app = typer.Typer(name="silence", help="Mute alerts for a while. Kills go on.", no_args_is_help=True)
+
+
+@app.command()
+def add(
+    match: Matchers,
+    reason: Annotated[str, typer.Option("--reason", help="Why, for whoever wonders about the quiet.")],
+    duration: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as 90s, 30m, 2h or 7d.")] = "1h",
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Silence the alerts that match all of the labels, and print the silence's id."""
+    from spanwatch.cli._client import call
+
+    body = {
+        "author": author or getpass.getuser(),
+        "reason": reason,
+        "seconds": seconds(duration),
+        "match": parse_labels(match),
+    }
+    silence = call(server, "POST", "/api/silences", body)
+    typer.echo(silence["id"])
+    typer.echo(f"Silenced until {moment(silence['until'])}.", err=True)
+
+
+@app.command("list")
+def list_silences(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, server: Server = DEFAULT_SERVER
+) -> None:
+    """List the silences in force."""
+    from spanwatch.cli._client import call
+    from spanwatch.terminal import plain
+
+    silences = call(server, "GET", "/api/silences")
+    if as_json:
+        typer.echo(json.dumps(silences))
+        return
+    for silence in silences:
+        match = " ".join(f"{label}={value}" for label, value in silence["match"].items())
+        until = moment(silence["until"])
+        typer.echo(plain(f"{silence['id']}  {match}  until {until}  {silence['author']}: {silence['reason']}"))
+    if not silences:
+        typer.echo("No silence is in force.", err=True)
+
+
+@app.command()
+def end(
+    silence_id: Annotated[str, typer.Argument(metavar="ID")], author: Author = None, server: Server = DEFAULT_SERVER
+) -> None:
+    """End a silence now."""
+    from spanwatch.cli._client import call
+
+    call(server, "POST", f"/api/silences/{quote(silence_id, safe='')}/end", {"author": author or getpass.getuser()})
+    typer.echo(f"Ended {silence_id}.")
