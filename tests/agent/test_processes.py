@@ -1,0 +1,126 @@
+"""Runs that reach into other processes, forks, and the end of the program."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from opentelemetry import propagate
+
+from spanwatch.agent import RunKilled
+from tests.agent.stand_in import until
+
+PRELUDE = """
+import json, os, sys
+from opentelemetry import context, propagate, trace
+from spanwatch.agent import RunKilled, connect, current_run
+from tests.agent.shop import Shop
+
+watch = connect(sys.argv[1], service=sys.argv[2])
+shop = Shop()
+shop.tracer = trace.get_tracer("shop")
+"""
+
+
+@pytest.fixture
+def program(stand_in):
+    started = []
+
+    def start(code: str, service: str = "shop-agent", *arguments: str) -> subprocess.Popen:
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), stand_in.url, service, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def carried() -> str:
+    headers = {}
+    propagate.inject(headers)
+    return json.dumps(headers)
+
+
+def test_a_sub_agent_in_another_process_stops_with_the_run_and_its_other_work_goes_on(watch, stand_in, program):
+    sub_agent = """
+        token = context.attach(propagate.extract(json.loads(sys.argv[3])))
+        for attempt in ("during", "after"):
+            try:
+                with watch.run("researcher"):
+                    shop.keep_going()
+            except RunKilled as stop:
+                print(attempt, stop.reason)
+        context.detach(token)
+        with watch.run():
+            shop.turn()
+    """
+    with pytest.raises(RunKilled), watch.run() as run:
+        child = program(sub_agent, "research-agent", carried())
+        until(stand_in.spans)
+        stand_in.kill(run)
+    assert child.communicate(timeout=60) == ("during it repeats itself\nafter it repeats itself\n", "")
+    owners = {(span["spanwatch.agent"], span["spanwatch.run.id"] == run.run_id) for span in stand_in.spans()}
+    assert owners == {("shop-agent", True), ("research-agent", False)}
+
+
+def test_a_sub_agent_with_no_block_of_its_own_stops_too(watch, stand_in, program):
+    sub_agent = "context.attach(propagate.extract(json.loads(sys.argv[3]))); shop.keep_going()"
+    with pytest.raises(RunKilled), watch.run() as run:
+        child = program(sub_agent, "research-agent", carried())
+        assert until(stand_in.spans)[0]["spanwatch.run.id"] == run.run_id
+        stand_in.kill(run)
+    assert "spanwatch killed this run: it repeats itself" in child.communicate(timeout=60)[1]
+
+
+def test_a_forked_child_sends_its_own_spans_once_and_hears_kills(stand_in, program):
+    parent = program(
+        """
+        import multiprocessing
+
+        def child():
+            try:
+                with watch.run("child"):
+                    shop.keep_going()
+            except RunKilled:
+                print("child stopped", flush=True)
+
+        watch.ready(30)
+        with shop.tool("before"):
+            pass
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+        try:
+            with watch.run("parent"):
+                shop.keep_going()
+        except RunKilled:
+            print("parent stopped")
+        """
+    )
+    stopped = set()
+
+    class Target:
+        def __init__(self, span):
+            self.trace_id, self.run_id = span["trace_id"], span["spanwatch.run.id"]
+
+    for _ in ("child", "parent"):
+        span = until(lambda: [s for s in stand_in.spans() if s["name"] == "search" and s["trace_id"] not in stopped])[0]
+        stopped.add(span["trace_id"])
+        stand_in.signal(Target(span))
+    assert parent.communicate(timeout=60)[0] == "child stopped\nparent stopped\n"
+    spans = stand_in.spans()
+    assert len({span["span_id"] for span in spans}) == len(spans)
+    assert {"before", "child", "parent"} <= {span["name"] for span in spans}  # each process flushed as it left
+    assert len(stand_in.receipts) == 2
+
+
+def test_a_program_exits_though_the_server_hangs(stand_in, program):
+    stand_in.awake.clear()
+    output, log = program("with watch.run(): print('done')").communicate(timeout=60)
+    assert output == "done\n"
+    assert log.startswith("dropping spans") and log.count("\n") == 1
