@@ -38,6 +38,7 @@ class Courier:
         self.retry_seconds = retry_seconds
         self.wake = asyncio.Event()
         self.gone = ""  # why nothing more is sent, until the settings are reloaded or someone resends
+        self.refusing = False  # its last answer was a refusal
         self._outbox = outbox
         self._rate = Bucket(_BURST, destination.per_second)
         self._failures = 0
@@ -64,6 +65,7 @@ class Courier:
             await asyncio.sleep(0)
 
     def _settle(self, item: Notification, error: Undelivered | None, now: float) -> None:
+        self.refusing = isinstance(error, Refused)
         if error is None:
             if self._failures:
                 log.info("Alerts reach %s again.", self.name)

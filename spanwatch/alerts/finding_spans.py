@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections import OrderedDict, deque
 from urllib.parse import urlsplit
 
@@ -10,7 +11,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanwatch.alerts import metrics
-from spanwatch.alerts.destinations.base import Transport, Undelivered
+from spanwatch.alerts.destinations.base import Retry, Transport, Undelivered
 from spanwatch.alerts.records import Found
 from spanwatch.alerts.secret import reveal
 from spanwatch.alerts.settings import FindingSpans
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 SCOPE = "spanwatch.findings"
 _MOST_QUEUED = 10_000
 _BATCH = 200
+_IDS = re.compile("[0-9a-f]{32}/([0-9a-f]{16})?")
 _RETRYABLE = (0, 429, 502, 503, 504)  # as OTLP says; 0 is a network error
 
 
@@ -33,7 +35,7 @@ class FindingExporter:
         self._wake = asyncio.Event()
 
     def add(self, found: Found) -> None:
-        if found.id in self._seen:
+        if found.id in self._seen or not _IDS.fullmatch(f"{found.trace_id}/{found.span_id or ''}"):
             return
         self._seen[found.id] = None
         if len(self._seen) > _MOST_QUEUED:
@@ -61,7 +63,7 @@ class FindingExporter:
                 if not failures:
                     log.warning("Cannot export findings as spans: %s", error)
                 outcome, failures = "dropped", failures + 1
-                if error.status in _RETRYABLE:
+                if isinstance(error, Retry) and error.status in _RETRYABLE:
                     await asyncio.sleep(max(error.after, min(failures**2 / 2, 60)))
                     continue
             metrics.FINDING_SPANS.labels(outcome).inc(len(batch))

@@ -35,6 +35,7 @@ class Outbox:
         self.waiting: defaultdict[str, dict[str, Notification]] = defaultdict(dict)  # by destination, in order
         self.failed: dict[str, Notification] = {}
         self.unsaved: set[str] = set()
+        self.delivered = False  # since the last save
         self._saving: set[str] = set()
         self._order = 0
 
@@ -53,7 +54,7 @@ class Outbox:
 
     def saving(self) -> None:
         self._saving |= self.unsaved
-        self.unsaved = set()
+        self.unsaved, self.delivered = set(), False
 
     def saved(self) -> None:
         self._saving = set()
@@ -77,6 +78,7 @@ class Outbox:
         return min(ready, key=lambda item: (item.crowd, item.tries)) if ready else soonest
 
     def done(self, item: Notification) -> None:
+        self.delivered = True
         self.waiting[item.destination].pop(item.message.id, None)
         self.failed.pop(item.message.id, None)
         if item.message.id in self._items:

@@ -66,7 +66,7 @@ class Alerts:
                 if name in before:  # new settings may be the cure, so do not sit out a back-off
                     for item in self.outbox.waiting[name].values():
                         item.next_try = 0.0
-            courier.retry_seconds, courier.gone = settings.retry_seconds, ""
+            courier.retry_seconds, courier.gone, courier.refusing = settings.retry_seconds, "", False
             self._couriers[name] = courier
         self._configured.set()
 
@@ -130,7 +130,8 @@ class Alerts:
 
     @property
     def urgent(self) -> bool:
-        return bool(self.outbox.unsaved)
+        """A notification waits for a save, or has just gone out and would go again after a crash."""
+        return bool(self.outbox.unsaved) or self.outbox.delivered
 
     async def deliver(self) -> None:
         """Run a task for each destination, the heartbeat and the export of findings, as the settings change."""
@@ -154,7 +155,8 @@ class Alerts:
         return jobs
 
     def _healthy(self) -> bool:
-        return not self._stuck and time.monotonic() - self._alive < _STALLED_SECONDS
+        refusing = any(courier.refusing for courier in self._couriers.values())
+        return not (self._stuck or refusing) and time.monotonic() - self._alive < _STALLED_SECONDS
 
     def _start(self, now: float) -> None:
         if self._started:

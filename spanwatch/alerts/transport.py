@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 import msgspec
 from pydantic import SecretStr
+from yarl import URL
 
 from spanwatch.alerts.destinations.base import Gone, Refused, Retry
 
@@ -28,7 +29,9 @@ class Network:
         target = url if isinstance(url, str) else url.get_secret_value()
         data = body if isinstance(body, bytes) else msgspec.json.encode(body)
         try:
-            async with self._session.post(target, data=data, headers=headers, allow_redirects=False) as response:
+            # Exactly as given, because some services sign the text of their URLs.
+            exact = URL(target, encoded=target.isascii())
+            async with self._session.post(exact, data=data, headers=headers, allow_redirects=False) as response:
                 if not 200 <= response.status < 300:
                     raise await _failure(response)
         except TimeoutError:
@@ -40,6 +43,8 @@ class Network:
         except aiohttp.ClientError as error:
             number = getattr(error, "errno", None)
             raise Retry(os.strerror(number).lower() if number else type(error).__name__) from None
+        except ValueError:
+            raise Refused("its URL and headers do not make a valid request") from None
 
     async def produce(self, topic: str, key: bytes, value: bytes) -> None:
         if self._produce is None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from spanwatch.alerts.incident import Group, Thread
-from spanwatch.alerts.message import Event, Message, Outcome
+from spanwatch.alerts.message import Event, Fuse, Message, Outcome
 from spanwatch.alerts.records import Found
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
@@ -30,7 +30,8 @@ _OUTCOMES: dict[Outcome, tuple[str, str, str]] = {
 }
 _FUSE = {
     "withholding": "The fuse is withholding kills: so many of this agent's runs drew one that the cause is likely a "
-    "deployment, an outage or a wrong threshold. These runs are NOT being stopped. Budgets still hold.",
+    "deployment, an outage or a wrong threshold. Its runs are NOT being stopped until that share falls. "
+    "Budgets still hold.",
     "resumed": "Kills have resumed: the fuse no longer withholds them.",
 }
 _NOT_LISTENING = (
@@ -141,6 +142,12 @@ def _runs(count: int) -> str:
     return "1 run" if count == 1 else f"{count:,} runs"
 
 
+def _fuse_news(group: Group, thread: Thread) -> Fuse:
+    """That kills are withheld is said in every message; that they have resumed, once."""
+    fuse = thread.state(group.fuse).fuse
+    return "" if fuse == "resumed" and thread.told and thread.told.fuse == fuse else fuse
+
+
 def _title(group: Group, thread: Thread, event: Event) -> str:
     title = group.detector + (f" in {clip(group.agent, 60)}" if group.agent else "")
     if group.subject:
@@ -148,7 +155,7 @@ def _title(group: Group, thread: Thread, event: Event) -> str:
     if event == "resolved":
         return f"Resolved: {title}"
     parts = [_runs(thread.count)] if thread.latest.scope == "run" and thread.count > 1 else []
-    if fuse := thread.state(group.fuse).fuse:
+    if fuse := _fuse_news(group, thread):
         parts.append("the fuse is withholding kills" if fuse == "withholding" else "kills have resumed")
     else:
         outcome = next(outcome for outcome in _OUTCOMES if outcome in thread.outcomes)
@@ -178,8 +185,8 @@ def _notes(group: Group, thread: Thread, event: Event, now: float) -> Iterator[s
         yield f"Alerts about {_runs(group.held_back)} that this affected were held back."
     if resolved:
         return
-    if state.fuse:
-        yield _FUSE[state.fuse]
+    if fuse := _fuse_news(group, thread):
+        yield _FUSE[fuse]
     if state.trouble:
         yield _NOT_LISTENING
     if group.merged:

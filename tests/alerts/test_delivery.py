@@ -145,6 +145,15 @@ def test_gone_switches_a_destination_off_until_a_reload(sink):
         until(lambda: sink.at("/a", 200))
 
 
+def test_a_url_is_sent_as_it_was_given_and_a_bad_request_harms_nothing_else(sink):
+    path = "/run?sp=%2Ftriggers%2Fmanual&sig=a%2Bb"
+    bad = {"type": "webhook", "url": sink.url.replace("//", "//u:p@"), "headers": {"Authorization": "x"}}
+    with live(webhook=sink.url + path, destinations={"bad": bad}) as host:
+        host.apply(now())
+        until(lambda: sink.at(path) and host.failed)
+    assert [item.error for item in host.failed] == ["its URL and headers do not make a valid request"]
+
+
 def test_retries_end(sink):
     sink.standing["/a"] = 500
     with live(destinations=webhooks(sink, "a"), retry_seconds=0.4) as host:
@@ -203,9 +212,10 @@ def test_no_secret_shows_in_logs_errors_state_or_metrics(sink, caplog):
     assert "hunter2" not in repr(shown)
 
 
-def test_the_heartbeat_stops_while_alerts_cannot_get_out(sink, monkeypatch):
+@pytest.mark.parametrize("status", [500, 400])
+def test_the_heartbeat_stops_while_alerts_cannot_get_out(sink, monkeypatch, status):
     monkeypatch.setattr(stage, "_STUCK_SECONDS", 0.1)
-    sink.standing["/a"] = 500
+    sink.standing["/a"] = status
     with live(destinations=webhooks(sink, "a"), heartbeat={"url": f"{sink.url}/beat", "seconds": 0.05}) as host:
         until(lambda: len(sink.at("/beat")) >= 2)
         skipped = metric("heartbeats_total", outcome="skipped")
@@ -215,6 +225,7 @@ def test_the_heartbeat_stops_while_alerts_cannot_get_out(sink, monkeypatch):
         until(lambda: metric("heartbeats_total", outcome="skipped") > skipped + 3)
         assert len(sink.at("/beat")) == beats
         sink.standing.clear()
+        host.apply(now(agent="mail"))
         until(lambda: len(sink.at("/beat")) > beats)
 
 
