@@ -173,7 +173,7 @@ def _own_rates(above: int, rate: Rate) -> _Rates:
 
 def _listed_rates(prices: dict[str, Any]) -> list[_Rates]:
     def rate(above: int, name: str) -> float | None:
-        price = prices.get(f"{name}_mtok")
+        price: Any = prices.get(f"{name}_mtok")
         if hasattr(price, "tiers"):
             price = next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)
         return None if price is None else float(price)

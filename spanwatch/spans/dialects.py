@@ -15,12 +15,13 @@ from spanwatch.spans.step import Kind
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    mapping: Mapping = Mapping()
+    mapping: Mapping
     scopes: tuple[str, ...] = ()  # how its instrumentation scopes' names begin
     markers: tuple[str, ...] = ()  # attributes that only it writes
     unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
     ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
     cache_beside_input: bool = False
+    maybe_calls: tuple[str, ...] = ()  # model spans that are also opened when a callback answers in the model's place
 
 
 def _kinds(**values: str) -> dict[str, Kind]:
@@ -44,7 +45,9 @@ CLAUDE_CODE = Dialect(
             "claude_code.hook": "other",
         },
         arguments=("tool_input", "full_command"),
-        result=("tool.output/output", "tool.output/content"),
+        result=_keys("tool.output/", "output content diff"),
+        error_type="error_class",
+        actor="agent_id",
         tool_call_id="tool_use_id",
         first_token_ms="ttft_ms",
     ),
@@ -55,7 +58,9 @@ CLAUDE_CODE = Dialect(
 SPRING_AI = Dialect(
     "spring_ai",
     Mapping(
-        kinds={"spring.ai.kind": _kinds(agent="chat_client", tool="tool_call", other="advisor")},
+        kinds={
+            "spring.ai.kind": _kinds(agent="chat_client", tool="tool_call", retrieval="vector_store", other="advisor")
+        },
         tool="spring.ai.tool.definition.name",
         tool_call_id="spring.ai.tool.call.id",
         arguments="spring.ai.tool.call.arguments",
@@ -84,6 +89,7 @@ GOOGLE_ADK = Dialect(
     scopes=("gcp.vertex.agent",),
     markers=("gcp.vertex.agent.event_id",),
     unwrap=(wrappers.google_adk,),
+    maybe_calls=("call_llm",),
 )
 
 AGENT_FRAMEWORK = Dialect(

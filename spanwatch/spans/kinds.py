@@ -25,7 +25,7 @@ _BY_NAME: tuple[tuple[re.Pattern[str], Kind], ...] = (
     (re.compile(rf"{_OWNER}?(evaluation|eval)\b"), "evaluation"),
 )
 _TOOL_IN_NAME = re.compile(
-    r"^(?:execute_tool|(?:MCP \w+ )?tools/call|(?:gen_ai\.|agent\.)?tool(?:_call)?)[ .:]+|\.tool$"
+    r"^(?:execute_tool|(?:MCP \w+ )?tools/call|(?:gen_ai\.|agent\.)?tool(?:_call)?)[ .:]+|\.tool$|^claude_code\..*|^(MCP \w+ )?tools/call$"
 )
 
 

@@ -117,8 +117,10 @@ def _hashable(attributes: AnyMapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _flat(value: Any) -> Value:
-    if value is None or isinstance(value, bytes):
-        return value and value.decode(errors="replace")
+    if value is None:
+        return None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     if isinstance(value, str):
         return str.__str__(value)
     try:

@@ -16,7 +16,7 @@ from spanwatch.spans.extractors import Extractor, Extractors, bounded
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.step import Step
 from spanwatch.spans.usage import Filler, Usage
-from spanwatch.spans.values import Attributes, Decode, Memo, label, number, parse
+from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Memo, label, number, parse
 from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary, getter
 from spanwatch.spans.wrappers import ToolCall
 
@@ -104,17 +104,15 @@ class Reader:
     def _fail(self, step: Step, plan: Plan, attributes: Attributes, status: str | None) -> None:
         key = plan.first("error_message")
         stated = self._decode(attributes[key]) if key else None
-        message = stated if isinstance(stated, str) and stated not in ("", "true") else status or ""
+        message = stated if isinstance(stated, str) and stated not in ("", "true", "false") else status or ""
         step.paused = step.paused or bool(status and template.PAUSING_ERROR(status[:200]))
         step.failed, step.empty = not step.paused, False
         if step.paused:
             step.result = None
         elif step.kind == "model":
             step.truncated = step.truncated or bool(_CUT_IN_ERROR.search(f"{step.error_type} {message[:2000]}"))
-        elif step.result is None and step.kind in ("tool", "retrieval"):
-            # A message that would be the same for any failure must not make two failures look alike.
-            if message not in ("", step.error_type) and "redacted" not in message.lower():
-                step.result = reduce_result(message)
+        elif step.result is None and step.kind in ("tool", "retrieval") and _tells_apart(message):
+            step.result = reduce_result(message)
 
     def _shape(self, key: tuple[Plan, str, Any, tuple[Any, ...]]) -> Shape:
         plan, scope, name, values = key
@@ -141,7 +139,8 @@ class Reader:
             step.run_id = run_ids[attributes[stamps.RUN_ID]]
 
         def call_id(step: Step, attributes: Attributes) -> None:
-            step.call_id = label(decode(attributes[id_key]))
+            value = decode(attributes[id_key])
+            step.call_id = value[:MAX_LABEL] if type(value) is str else label(value)
 
         def dimension(step: Step, attributes: Attributes) -> None:
             step.dimensions = dimensions[plan, dimension_values(attributes)]
@@ -187,6 +186,11 @@ class Reader:
         )
         score = _score(verdict if value is None else value)
         return {label(name): score} if name and score is not None else {}
+
+
+def _tells_apart(message: str) -> bool:
+    """A bare class of error, or a redacted one, would make different failures look like a repeat."""
+    return " " in message.strip() and "redacted" not in message.lower()
 
 
 def _score(value: object) -> float | None:

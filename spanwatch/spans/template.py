@@ -16,7 +16,7 @@ _PAUSED = re.compile(r"cancel|interrupt|paused|aborted|(awaiting|pending|needs|r
 PAUSING_ERROR = re.compile(
     r"(?:[\w$]+\.)*(?:(?:Graph|Node|Keyboard)?Interrupt(?:Exception)?|GraphBubbleUp|ParentCommand|GeneratorExit"
     r"|Cancell?ed(?:Error)?|(?:Job)?CancellationException|(?:Operation|Task)CanceledException|AbortError"
-    r"|ApprovalRequired|CallDeferred|UserInputRequired(?:Exception)?|RunKilled|cancell?ed)(?:$|[:(])"
+    r"|ApprovalRequired|CallDeferred|UserInputRequired(?:Exception)?|RunKilled|RunCancelled|cancell?ed)(?:$|[:(])"
 ).match
 
 
@@ -31,6 +31,8 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
         kind = cast(Kind, labels[stamps.KIND])
     else:
         kind = vocabulary.stated_kind(name, labels) or guess_kind(name, plan)
+        if not (first("finish") or first("error_type") or plan.keys["input_tokens"]):
+            kind = "other" if any(name in dialect.maybe_calls for dialect in plan.dialects(scope)) else kind
     step = Step("", "", "", labels.get(stamps.AGENT, ""), kind, "", 0.0, 0.0, 0.0, scope)
     step.killed = labels.get(stamps.KILLED, "false").lower() not in ("false", "0", "")
     step.allowance = _allowance(labels)

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanwatch.spans import stamps
 from spanwatch.spans.step import Step
-from spanwatch.spans.values import MAX_COUNT, Attributes, Decode, Memo, count, finish, number, parse
+from spanwatch.spans.values import Attributes, Decode, Memo, count, finish, number, parse
 from spanwatch.spans.vocabulary import FIRST_PROMPT_PART, Plan
 
 # Adds some of a span's attributes to its Step.
@@ -16,8 +16,9 @@ Filler = Callable[[Step, Attributes], None]
 _MIN_LIMIT = 17
 # Text has about four characters a token. A longer prompt is measured exactly, in case the server cut it.
 _USUAL_CHARACTERS = 5
-_TEXT_KEYS = {"content", "text", "prompt", "response", "result"}
-_MEDIA_TYPES = {"blob", "image", "file", "audio", "uri", "document", "reasoning", "thinking"}
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+# Servers drop earlier reasoning on purpose, so it is passed over.
+_TEXTS = re.compile(rf'"(?:(?:reasoning|thinking)", ?"content": ?{_STRING}|(?:content|text)": ?({_STRING}))').findall
 
 # Quotes inside a model's own words are escaped, so these match only the response's structure.
 _FINISH_IN_TEXT = re.compile(r'"(?:finish_reason|stop_reason|finishReason)": ?"(\w+)"').search
@@ -149,14 +150,14 @@ class Usage:
             prompt = self._decode(attributes[key])
             if step.input_tokens and isinstance(prompt, str):
                 usual = len(prompt) <= _USUAL_CHARACTERS * step.input_tokens
-                step.prompt_size = min(len(prompt) if usual else _text_size(parse(prompt)), MAX_COUNT)
+                step.prompt_size = len(prompt) if usual else _text_size(prompt)
 
         return fill
 
     def _prompt_parts(self, step: Step, attributes: Attributes) -> None:
         keys = [key for key in attributes if key.startswith("gen_ai.prompt.") and key.endswith(".content")]
         parts = (str(self._decode(attributes[key])) for key in keys)
-        step.prompt_size = sum(_text_size(parse(part) if part.startswith("[") else part) for part in parts)
+        step.prompt_size = sum(map(_text_size, parts))
 
     def _stated_prompt_size(self, step: Step, attributes: Attributes) -> None:
         step.prompt_size = count(self._decode(attributes[stamps.PROMPT_SIZE]))
@@ -198,15 +199,9 @@ def _read_usage_object(step: Step, usage: dict[str, Any]) -> None:
             _add_cache(step, read, written, None, beside=not included)
 
 
-def _text_size(prompt: Any) -> int:
+def _text_size(prompt: str) -> int:
     """Characters of the messages' own text, without their structure, pictures or files."""
-    size, todo = 0, [(True, prompt)]
-    while todo:
-        is_text, value = todo.pop()
-        if isinstance(value, str):
-            size += len(value) if is_text and ";base64," not in value else 0
-        elif isinstance(value, list):
-            todo += ((is_text, item) for item in value)
-        elif isinstance(value, dict) and str(value.get("type")) not in _MEDIA_TYPES:
-            todo += ((key in _TEXT_KEYS, item) for key, item in value.items())
-    return size
+    texts = parse(f"[{','.join(filter(None, _TEXTS(prompt)))}]") if prompt.startswith(("[", "{")) else [prompt]
+    if not isinstance(texts, list):
+        return 0
+    return sum(len(text) for text in texts if " " in text[:500] or not text.isascii())

@@ -117,7 +117,7 @@ def as_dict(pairs: list[KeyValue] | None) -> dict[str, Value]:
 
 
 def flat(value: Any) -> Value:
-    return to_json(value) if type(value) in (bool, list, dict) else value  # type: ignore[no-any-return]
+    return to_json(value) if type(value) in (bool, list, dict) else value
 
 
 def _plain(value: AnyValue | None) -> Any:

@@ -94,10 +94,10 @@ def decode_value(raw: bytes) -> Value:
     """The Value of an encoded AnyValue. Text, which is most of them, needs no parser: it follows its length."""
     try:
         if raw[0] == _STRING_TAG:
-            last = 1
-            while raw[last] > 0x7F:
-                last += 1
-            return raw[last + 1 :].decode("utf-8", "replace")
+            start = 2
+            while raw[start - 1] > 0x7F:
+                start += 1
+            return raw[start:].decode("utf-8", "replace")
         value = _plain(_parse_value(raw))
     except (IndexError, DecodeError):
         return None

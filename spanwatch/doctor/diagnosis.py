@@ -1,0 +1,89 @@
+"""Joins an agent's problems to its detectors."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from spanwatch.detectors.plugin import Plugin
+from spanwatch.doctor.checks import CHECKS, Problem
+from spanwatch.doctor.survey import Survey, survey
+from spanwatch.prices import Prices
+from spanwatch.spans.step import Step
+
+__all__ = ["Diagnosis", "Problem", "Sight", "diagnose"]
+
+# Built-in detectors that hear more kinds than they can do without.
+_NEEDS = {"loop": ("tool",), "empty_result": ("tool", "retrieval"), "truncation": ("model",), "cost_spike": ("model",)}
+
+
+class Sight(Struct):
+    """How well one detector sees one agent."""
+
+    detector: str
+    state: Literal["works", "limited", "blind"]
+    reason: str = ""
+
+
+class Diagnosis(Struct):
+    agent: str
+    dialects: list[str]  # the most used first
+    spans: dict[str, int]  # by kind
+    detectors: list[Sight]
+    problems: list[Problem]
+
+
+def diagnose(steps: Iterable[Step], detectors: Iterable[Plugin], prices: Prices) -> list[Diagnosis]:
+    """One diagnosis an agent. Services that only lie on an agent's path are left out."""
+    plugins = [plugin for plugin in detectors if plugin.key == plugin.name]  # companions go with their owners
+    surveys = survey(steps, prices)
+    agents = {name: one for name, one in surveys.items() if one.dialects} or surveys
+    return [_diagnosis(name, agents[name], plugins) for name in sorted(agents)]
+
+
+def _diagnosis(name: str, agent: Survey, plugins: list[Plugin]) -> Diagnosis:
+    problems = list(_problems(name, agent, plugins))
+    return Diagnosis(
+        name,
+        [dialect for dialect, _ in agent.dialects.most_common()],
+        dict(agent.kinds.most_common()),
+        [_sight(plugin, agent, problems) for plugin in plugins],
+        problems,
+    )
+
+
+def _problems(name: str, agent: Survey, plugins: list[Plugin]) -> Iterator[Problem]:
+    if not any(agent.kinds[kind] for kind in ("model", "tool", "agent")):
+        yield Problem(
+            "no_agent_spans",
+            "No span is a model call, a tool call or an agent, so these traces make no runs.",
+            "Instrument the agent's framework (docs/frameworks.md), or give your spans' kinds under [mapping].",
+            blinds=tuple(plugin.name for plugin in plugins),
+        )
+        return
+    if name.startswith("unknown_service"):
+        yield Problem(
+            "unnamed", "The agent has no name, so it shares baselines with all such agents.", "Set OTEL_SERVICE_NAME."
+        )
+    yield from filter(None, (check(agent) for check in CHECKS))
+    if not agent.with_features and (needy := tuple(plugin.name for plugin in plugins if plugin.cls.extractors)):
+        yield Problem(
+            "no_features",
+            f"No span has a feature from the extractors of {', '.join(needy)}.",
+            "If the agent uses spanwatch.agent, pass the same extractors to connect(extractors=...): content does"
+            " not reach the server. Otherwise check that content is on, and see spanwatch_extractor_errors_total.",
+            blinds=needy,
+        )
+
+
+def _sight(plugin: Plugin, agent: Survey, problems: list[Problem]) -> Sight:
+    name = plugin.name
+    if reasons := [problem.summary for problem in problems if name in problem.blinds]:
+        return Sight(name, "blind", reasons[0])
+    kinds = _NEEDS.get(name) or plugin.cls.kinds
+    if kinds and not any(agent.kinds[kind] for kind in kinds):
+        return Sight(name, "blind", f"There are no {' or '.join(sorted(kinds))} spans.")
+    if name == "quality" and not agent.scored:
+        return Sight(name, "blind", "No span has an evaluation score, such as spanwatch.score.NAME.")
+    reasons = [problem.summary for problem in problems if name in problem.limits]
+    return Sight(name, "limited", reasons[0]) if reasons else Sight(name, "works")
