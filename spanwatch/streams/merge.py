@@ -58,7 +58,7 @@ def nests(inner: Entry, outer: Entry) -> bool:
     """Whether a span directly inside another tells of the same call. A tool may well call other tools."""
     if inner.kind != outer.kind:
         return False
-    return inner.kind != "tool" or _same_tool(inner.name, outer.name)
+    return inner.kind != "tool" or inner.name == "tool" or _same_tool(inner.name, outer.name)  # "tool" is nameless
 
 
 def twins(one: Entry, other: Entry) -> bool:
@@ -72,6 +72,9 @@ def twins(one: Entry, other: Entry) -> bool:
             return one.source != other.source and _same_tool(one.name, other.name)
         outputs = one.output_tokens, other.output_tokens
         return outputs[0] == outputs[1] or 0 in outputs
+    if one.kind == "model" and not (one.output_tokens and other.output_tokens):  # a stream often has no usage
+        shared = min(one.end, other.end) - max(one.start, other.start)
+        return one.source != other.source and shared >= 0.95 * max(one.end - one.start, other.end - other.start)
     return one.source != other.source and _same_usage(one, other)
 
 
