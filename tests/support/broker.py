@@ -28,6 +28,7 @@ class Broker:
         require("mvn")
         self.directory = Path(directory)
         self.properties = dict(properties or {})
+        self.arguments: list[str] = []  # more for the script
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.log = self.directory / "broker.log"
@@ -42,7 +43,7 @@ class Broker:
     def start(self) -> "Broker":
         """Returns once the broker answers a metadata request."""
         self.directory.mkdir(parents=True, exist_ok=True)
-        extras = [f"{name}={value}" for name, value in self.properties.items()]
+        extras = [f"{name}={value}" for name, value in self.properties.items()] + self.arguments
         with self.log.open("ab") as log:
             self.process = subprocess.Popen([SCRIPT, str(self.port), self.directory, *extras], stdout=log, stderr=log)
         deadline = time.monotonic() + START_SECONDS
