@@ -11,7 +11,9 @@ from spanwatch.detectors.base import BaseDetector, FleetDetector, state
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run, Summary
 
-LASTING, AMONG = 50, 200  # this many spikes among that many runs are a change, and no longer outliers
+LASTING = 30  # spikes within one window
+OUTLIER = 10  # times the P97 of the warm-up
+CALM = 200  # runs far below the P99, after which it is out of date
 ANNOUNCE_AT = 10  # runs: an agent that is only being tried out needs no word about warming up
 MAX_SERIES = 200
 
@@ -40,6 +42,7 @@ class Window(Struct, array_like=True):
     values: list[float] = []
     spikes: list[tuple[int, float]] = []  # held out, each with the number of its run
     runs: int = 0
+    calm: int = 0  # runs since the last that came near the P99
     p99: float | None = None  # as last published
 
 
@@ -94,18 +97,12 @@ class CostBaseline(CostSettings, FleetDetector):
         if not value or not isfinite(value):  # NaN would panic river
             return False
         window.runs += 1
-        fresh = [float(value)]
-        if window.p99 is not None and value > self.multiple * window.p99:
-            window.spikes = [spike for spike in window.spikes if spike[0] > window.runs - AMONG]
-            window.spikes.append((window.runs, fresh[0]))
-            if len(window.spikes) < LASTING:
-                return False
-            fresh, window.spikes = [spike for _, spike in window.spikes], []
+        fresh = self._admit(window, float(value))
         window.values += fresh
         del window.values[: -self.window]
-        if len(window.values) < self.warm_up:
+        if not fresh or window.runs < self.warm_up:
             return False
-        quantile = self._quantiles.get((unit, self.window))
+        quantile = None if self._purge(window, value) else self._quantiles.get((unit, self.window))
         if quantile is None:
             from river.stats import RollingQuantile  # takes 0.3 s, which short commands need not pay
 
@@ -117,6 +114,30 @@ class CostBaseline(CostSettings, FleetDetector):
         if window.p99 is not None and abs(p99 - window.p99) <= 0.02 * window.p99:
             return False
         window.p99 = p99
+        return True
+
+    def _admit(self, window: Window, value: float) -> list[float]:
+        """Spikes are held out, until there are so many that they are a change."""
+        if window.p99 is None or value <= self.multiple * window.p99:
+            return [value]
+        window.spikes = [spike for spike in window.spikes if spike[0] > window.runs - self.window]
+        window.spikes.append((window.runs, value))
+        if len(window.spikes) < LASTING:
+            return []
+        spikes, window.spikes = window.spikes, []
+        return [spike for _, spike in spikes]
+
+    def _purge(self, window: Window, value: float) -> bool:
+        """Drop the outliers that got in: during the warm-up, or as a change that did not last."""
+        if window.p99 is None:
+            ordered = sorted(window.values)
+            bound = OUTLIER * ordered[-1 - len(ordered) * 3 // 100]
+        else:
+            bound = window.p99 / max(self.multiple, 3)
+            window.calm = 0 if value > bound else window.calm + 1
+            if window.calm < CALM:
+                return False
+        window.values, window.calm = [value for value in window.values if value <= bound], 0
         return True
 
 

@@ -38,29 +38,37 @@ class Rate(Struct, array_like=True):
     alarm: Alarm
     samples: float = 0.0
     hits: float = 0.0
+    repeats: float = 0.0  # hits in a run that had one before
+    new_repeats: int = 0  # among the alarm's samples
 
     @property
     def usual(self) -> float:
         return self.hits / self.samples if self.samples else 0.0
 
-    def add(self, hit: bool) -> None:
+    def add(self, hit: bool, repeat: bool = False) -> None:
         alarm = self.alarm
-        if not hit and not alarm.level:
-            self.samples += 1
-            return
+        if not alarm.level:
+            if not hit:
+                self.samples += 1
+                return
+            self.new_repeats = 0
+        self.new_repeats += repeat
         # A short history may have been lucky, so test against a rate on the high side of it.
-        low = min(max((self.hits + 1 + sqrt(self.hits)) / (self.samples + 2), 0.01), 0.99)
+        low = min(max((self.hits + 2 + sqrt(self.hits) / 2) / (self.samples + 4), 0.01), 0.99)
         high = low + 0.28 * (1 - low)
+        evidence = log(high / low) if hit else log((1 - high) / (1 - low))
         was_firing = alarm.firing
-        alarm.add(hit, log(high / low) if hit else log((1 - high) / (1 - low)), ODDS)
+        alarm.add(hit, evidence * self._independence() if repeat else evidence, ODDS)
         if alarm.samples >= MEMORY:
-            self.samples, self.hits = alarm.samples, alarm.total
+            self.samples, self.hits, self.repeats = alarm.samples, alarm.total, self.new_repeats
             alarm.clear()
         elif not alarm.level and not was_firing:
             # Samples are learned only once they prove ordinary, so that a rise cannot hide itself.
-            self._learn(alarm.samples, alarm.total)
+            kept = min(1.0, MEMORY / (self.samples + alarm.samples))
+            self.samples = (self.samples + alarm.samples) * kept
+            self.hits = (self.hits + alarm.total) * kept
+            self.repeats = (self.repeats + self.new_repeats) * kept
 
-    def _learn(self, samples: int, hits: float) -> None:
-        kept = min(1.0, MEMORY / (self.samples + samples))
-        self.samples = (self.samples + samples) * kept
-        self.hits = (self.hits + hits) * kept
+    def _independence(self) -> float:
+        """A run's further hits are news only as far as history shows that hits do not cluster inside runs."""
+        return max(0.0, 1 - 3 * self.repeats / (self.hits + 1)) * min(1.0, self.samples / 200)

@@ -15,6 +15,7 @@ from spanwatch.spans.step import Step
 HARM = re.compile(r"toxic|hallucinat|bias|harm(?!less)|error|risk|violation|leak|latency|cost|distance", re.IGNORECASE)
 # In standard deviations: the fall that is ignored, the most that one run can count, and the sum that fires.
 SLACK, CLIP, LIMIT = 0.5, 3.0, 14.0
+WILD = 10.0  # a score further out than this is learned as this, so that one bad value cannot blind the history
 MAX_SCORES = 64
 
 
@@ -43,6 +44,7 @@ class ScoreHistory(QualitySettings, FleetDetector):
             deviation = max(sqrt(self.variance), abs(self.mean) / 20) or 1e-9
             fall = (self.mean - value if self._higher_is_better(name) else value - self.mean) / deviation
             alarm.add(value, min(max(fall, -CLIP), CLIP) - SLACK, LIMIT)
+            value = min(max(value, self.mean - WILD * deviation), self.mean + WILD * deviation)
         if not alarm.firing:
             self._learn(value)
         elif alarm.samples >= MEMORY:

@@ -10,7 +10,9 @@ from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Step
 
-EXCESS = 5.0  # failures beyond what the ceiling allows, at which it fires
+EXCESS = 6.0  # failures beyond what the ceiling allows, at which it fires
+FAILURES_A_RUN = 3  # of one tool: after these, the run has no more say
+MAX_TOOLS = 64
 
 
 class FailureRate(FleetDetector):
@@ -34,12 +36,14 @@ class FailureRate(FleetDetector):
         if was_firing and fleet.now - self.last_failure > self.resolve_after:
             rise.clear()
             excess.clear()
-        rate.add(failed)
-        excess.add(failed, failed - self.ceiling, EXCESS)
+        span_id, error_type, repeat = value or ("", "", False)
+        rate.add(failed, repeat)
+        if not repeat:
+            excess.add(failed, failed - self.ceiling, EXCESS)
         if failed:
             self.last_failure = fleet.now
         if rise.firing or excess.firing:
-            return self._outage(fleet.subject, *value) if failed else None
+            return self._outage(fleet.subject, span_id, error_type) if failed else None
         if was_firing:
             name = fleet.subject
             return Finding(f"{name} no longer fails more than usual.", subject=name, tool=name, resolved=True)
@@ -74,8 +78,6 @@ class ToolFailureRate(Detector):
     kinds = ("model", "embedding", "tool", "retrieval")
     companions = (FailureRate,)
 
-    failures_per_run: Annotated[int, Field(ge=1)] = 2
-
     failures: dict[str, int] | None = state(None)  # by name; negative while the latest call is a failure
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
@@ -90,10 +92,10 @@ class ToolFailureRate(Detector):
         if failures < 0:  # a retry says more about the run than about the tool
             if not step.failed:
                 self.failures[step.name] = -failures
-        elif failures < self.failures_per_run:
+        elif failures < FAILURES_A_RUN:
             if not step.failed:
                 run.report(FailureRate, step.name, 0)
-            elif failures or len(self.failures) < 64:
+            elif failures or len(self.failures) < MAX_TOOLS:
                 self.failures[step.name] = -failures - 1
-                run.report(FailureRate, step.name, (step.span_id, step.error_type))
+                run.report(FailureRate, step.name, (step.span_id, step.error_type, failures > 0))
         return None

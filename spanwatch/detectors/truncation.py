@@ -11,6 +11,7 @@ from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Step
 
 Risk = Literal["low", "medium", "high"]
+CLOCK_SLACK = 0.002  # some SDKs round start times to milliseconds
 SMALLEST_WINDOW = 500  # tokens: a lower count is a cache that went unreported, not a full context window
 
 
@@ -18,6 +19,7 @@ class Cut(Struct, array_like=True, frozen=True, gc=False):
     name: str
     span_id: str
     end: float
+    actor: str = ""
 
 
 class Truncation(Detector):
@@ -28,18 +30,19 @@ class Truncation(Detector):
     deliberate_limit: Annotated[int, Field(ge=0)] = 16
     characters_per_token: Annotated[float, Field(gt=0)] = 10.0
 
-    output: Cut | None = state(None)  # a cut output, until the next model call
+    output: Cut | None = state(None)  # the latest cut output
     result: Cut | None = state(None)  # the latest cut result
     whole_at: float = state(0.0)  # when the latest whole result came
     answered_at: float = state(0.0)
+    asked_at: float = state(0.0)  # when the latest model call began
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind != "model":
             return self._on_tool(step)
         if step.truncated:
             return self._cut_output(step)
-        if self.output and step.start >= self.output.end:
-            self.output = None
+        if step.start > self.asked_at:
+            self.asked_at = step.start
         if step.finish != "tool_calls" and step.end > self.answered_at and not step.failed:
             self.answered_at = step.end
         return self._cut_input(step, step.prompt_size) if step.prompt_size else None
@@ -66,7 +69,7 @@ class Truncation(Detector):
             self.answered_at = max(self.answered_at, step.end)
             return None
         arguments, result = step.arguments, step.result
-        if self.output and step.end > self.output.end and not (step.failed or step.paused or step.killed):
+        if self.output and self._built_on(self.output, step):
             return self._acted_on(self.output, step)
         if result is not None and result.cut and not step.failed:
             if self.result is None or step.end > self.result.end:
@@ -76,17 +79,19 @@ class Truncation(Detector):
             return _finding(summary, "record", "low", "result", advice, [step.span_id], tool=step.name)
         if step.end > self.whole_at and not step.failed:
             self.whole_at = step.end
-        if arguments is not None and arguments.cut:
-            summary = f"{step.name} was called with arguments that were cut off or malformed."
-            advice = "If the model ran out of output tokens, raise max_tokens."
-            return _finding(summary, "record", "low", "arguments", advice, [step.span_id], tool=step.name)
-        return None
+        return _cut_arguments(step, arguments.size) if arguments is not None and arguments.cut else None
+
+    def _built_on(self, output: Cut, tool: Step) -> bool:
+        """The tool ran after that output, and no other model call came between them."""
+        if tool.failed or tool.paused or tool.killed or (tool.actor and output.actor and tool.actor != output.actor):
+            return False
+        return self.asked_at < output.end - CLOCK_SLACK <= tool.start
 
     def _cut_output(self, step: Step) -> Finding:
         # A classifier that asks for a token or two always hits its limit.
         deliberate = step.max_tokens is not None and 0 < step.max_tokens <= self.deliberate_limit
         if not deliberate:
-            self.output = Cut(step.name, step.span_id, step.end)
+            self.output = Cut(step.name, step.span_id, step.end, step.actor)
         length = f" after {step.output_tokens:,} tokens" if step.output_tokens else ""
         claim = ", although it reported a normal stop" if step.finish in ("stop", "tool_calls") else ""
         return _finding(
@@ -135,6 +140,22 @@ class Truncation(Detector):
             tool=step.name,
             evidence={"input_tokens": read, "prompt_characters": sent},
         )
+
+
+def _cut_arguments(step: Step, size: int) -> Finding | None:
+    # A model is cut by tokens. A cut at a round number of characters is the tracer's, and the tool got them whole.
+    if size >= 255 and ((size + 1) % 256 <= 1 or size % 500 == 0):
+        return None
+    refused = step.failed or step.paused
+    return _finding(
+        f"{step.name} {'refused' if refused else 'ran with'} arguments that were cut off or malformed.",
+        "record" if refused else "notify",
+        "low" if refused else "high",
+        "arguments",
+        "Raise max_tokens if the model ran out, and have the tool validate its arguments.",
+        [step.span_id],
+        tool=step.name,
+    )
 
 
 def _finding(

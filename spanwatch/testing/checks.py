@@ -82,14 +82,16 @@ def _check_fields(simulation: Simulation) -> None:
 def _check_growth(
     detector: type[BaseDetector], simulation: Simulation, cause: str, more: Callable[[], Sequence[Trace]]
 ) -> None:
-    sizes: list[int] = []
-    for _ in range(ROUNDS):
+    before: dict[object, int] = {}
+    for done in range(ROUNDS):
         simulation.play(*more())
-        sizes.append(max((len(plugin.dump(one)[1]) for _, plugin, one in _instances(simulation)), default=0))
-        if len(sizes) > 1 and sizes[-1] <= sizes[-2] + 64:
+        sizes = {key: len(plugin.dump(one)[1]) for key, plugin, one in _instances(simulation)}
+        growing = [size for key, size in sizes.items() if size > before.get(key, size) + 64]
+        if done and not growing:
             return
+        before = sizes
     raise AssertionError(
-        f"the state of {detector.name} keeps growing as {cause}, from {sizes[0]:,} to {sizes[-1]:,} bytes so far. "
+        f"the state of {detector.name} keeps growing as {cause}, to {max(growing):,} bytes so far. "
         "Keep counts, or only the latest entries."
     )
 
