@@ -30,21 +30,15 @@ class Gate:
         self.kills: dict[str, Command] = {}
 
     def apply(self, command: Command) -> None:
-        if command.verb == "kill":
-            self.kills[command.id] = command
-            return
+        for order in self.lifted_by(command):
+            del (self.kills if order.verb == "kill" else self.holds)[order.id]
         if command.verb != "resume":
-            self.holds[command.id] = command
-        if command.verb != "pause":
-            self._lift(self.kills, command)
-        if command.verb == "resume":
-            self._lift(self.holds, command)
+            (self.kills if command.verb == "kill" else self.holds)[command.id] = command
 
-    @staticmethod
-    def _lift(orders: dict[str, Command], by: Command) -> None:
-        for order in list(orders.values()):
-            if _target(order) == _target(by) and order.time <= by.time:
-                del orders[order.id]
+    def lifted_by(self, command: Command) -> list[Command]:
+        """A resume lifts every earlier order with the same target, and a spare the kills."""
+        orders = {"resume": self.commands(), "spare": self.kills.values()}.get(command.verb, ())
+        return [order for order in orders if _target(order) == _target(command) and order.time <= command.time]
 
     def expire(self) -> None:
         now = self.clock()

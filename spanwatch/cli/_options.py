@@ -23,3 +23,6 @@ Slacks = Annotated[
     list[str] | None,
     typer.Option("--slack", metavar="URL", envvar="SPANWATCH_SLACK", help="A Slack incoming webhook. Repeatable."),
 ]
+Kafka = Annotated[
+    str | None, typer.Option("--kafka", metavar="BOOTSTRAP", envvar="SPANWATCH_KAFKA", help="Brokers, as HOST:PORT.")
+]

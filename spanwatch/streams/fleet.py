@@ -222,6 +222,11 @@ class Fleets:
             else:
                 self._drop(instance)
 
+    def changed(self) -> list[FleetKey]:
+        keys = list(self.touched)
+        self.touched.clear()
+        return keys
+
     def keys(self) -> list[FleetKey]:
         return list(self.instances)
 

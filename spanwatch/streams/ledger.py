@@ -156,9 +156,10 @@ class Ledger:
 
     def _state_usage(self, step: Step, price: Pricer) -> None:
         if len(self.stated) < GROUP_SIZE and step.kind != "other" and not self._has_usage_within(step.start, step.end):
-            usage = replace(step, kind="model")
             tokens = step.input_tokens or 0, step.cached_input_tokens, step.output_tokens or 0
-            self.stated += (Call(step.kind, step.name, step.start, step.end, *tokens, price(usage), count=0),)
+            self.stated += (
+                Call("model", step.model or step.name, step.start, step.end, *tokens, price(step), count=0),
+            )
 
     def _has_usage_within(self, start: float, end: float) -> bool:
         later = islice(self.timeline, bisect_left(self.timeline, start, key=_end), None)
@@ -195,7 +196,7 @@ class Ledger:
             covered = any(call.start <= inner.start and inner.end <= call.end for inner in kept)
             if not covered and not self._has_usage_within(call.start, call.end):
                 kept.append(call)
-        return [replace(call, kind="model") for call in kept]
+        return kept
 
     def close(self) -> Totals:
         """Add the usage that only agents' spans stated, and shed the rounding errors of merges."""

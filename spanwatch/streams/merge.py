@@ -8,6 +8,8 @@ from msgspec import Struct
 from spanwatch.detectors.run import Call
 from spanwatch.spans.step import Kind, Step
 
+NAMELESS_TOOL = "tool"
+
 Pricer = Callable[[Step], float | None]
 
 
@@ -121,7 +123,7 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
     step.cost_usd = max((e.stated_usd for e in entries if e.stated_usd is not None), default=None)
     step.failed = any(e.failed for e in entries)
     # The innermost span that could be priced knows the model best.
-    known = min(entries, key=lambda entry: entry.cost_usd is None)
+    known = min(entries, key=lambda entry: (entry.cost_usd is None, entry.name == NAMELESS_TOOL))
     step.name, step.provider = known.name, known.provider
     return Call(
         step.kind,

@@ -127,6 +127,7 @@ class RunState(Facts, eq=False):
             self.ledger.calls() if with_calls else [],
             self.spans,
             self.dropped_attributes,
+            self.first_arrival,
         )
 
     def dump(self) -> SavedRun:

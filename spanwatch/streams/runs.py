@@ -17,6 +17,7 @@ from spanwatch.streams.run import Observe, RunState, SavedRun
 from spanwatch.streams.timers import Timers
 
 REAL_KINDS = frozenset({"model", "tool", "agent"})
+CLOSED_SECONDS = 86400.0
 CLOSED_WEIGHT = 5  # a closed run takes as much memory as this many spans, before its own
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -262,15 +263,18 @@ class Runs:
         """Let the oldest closed runs go, until those that are left hold this many spans."""
         while self._closed_weight > down_to:
             plenty_finished = 2 * len(self._finished) >= len(self.closed)
-            run = self._take_closed(next(iter(self._finished if plenty_finished else self.closed)))
-            if self.retire:
-                self.retire(run)
-            # An idle run's key is not kept: better to watch its next steps afresh than not at all.
-            if run.status == "finished":
-                self.gone[run.key] = None
-                if len(self.gone) > self.context.settings.limits.closed_spans * self._share:
-                    self.touched.setdefault(self.gone.popitem(last=False)[0], None)
-            self.touched.setdefault(run.key, None)
+            self._let_go(next(iter(self._finished if plenty_finished else self.closed)))
+
+    def _let_go(self, key: str) -> None:
+        run = self._take_closed(key)
+        if self.retire:
+            self.retire(run)
+        # An idle run's key is not kept: better to watch its next steps afresh than not at all.
+        if run.status == "finished":
+            self.gone[key] = None
+            if len(self.gone) > self.context.settings.limits.closed_spans * self._share:
+                self.touched.setdefault(self.gone.popitem(last=False)[0], None)
+        self.touched.setdefault(key, None)
 
     def finish(self) -> None:
         """The input has ended."""
@@ -300,6 +304,20 @@ class Runs:
                 }
                 if run.status == "open":
                     self._arm(run)
+
+    def expire(self, now: float) -> None:
+        """On a quiet server, closed runs go by age."""
+        while self.closed and (oldest := next(iter(self.closed.values()))).last_arrival < now - CLOSED_SECONDS:
+            self._let_go(oldest.key)
+
+    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
+        for run in [run for run in self.closed.values() if covers(run.dimensions, run.began)]:
+            self._let_go(run.key)
+
+    def changed(self) -> list[str]:
+        keys = list(self.touched)
+        self.touched.clear()
+        return keys
 
     def keys(self) -> list[str]:
         return [*self.gone, *self.closed, *self.open]

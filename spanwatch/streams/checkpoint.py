@@ -1,0 +1,200 @@
+"""Saves the state of stages together with their position in the input, all or nothing.
+
+State goes out as a log of a few large segments, because a Kafka record for each run would cost more than detection.
+A head, written last, names the segments that count. A slow sweep copies every live item forward, so that old
+segments can go without a pause for a full snapshot.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+import cramjam
+from msgspec import Struct
+
+from spanwatch.errors import UserError
+from spanwatch.streams.formats import Format
+
+log = logging.getLogger(__name__)
+
+SEGMENT_BYTES = 512 * 1024  # Kafka's records end at 1 MB
+SWEEP_ITEMS = 200  # a checkpoint, beyond those that changed
+SWEEP_AFTER_BYTES = 4 * 2**20
+SWEEP_AFTER_SEGMENTS = 2000
+
+Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
+Item = tuple[str, Any, bytes | None]  # stage, key, value
+
+
+class Stage(Protocol):
+    def changed(self) -> Iterable[Any]:
+        """The keys that have changed since the last call."""
+
+    def keys(self) -> Iterable[Any]: ...
+
+    def dump(self, key: Any) -> bytes | None: ...
+
+    def restore(self, key: Any, value: bytes) -> None: ...
+
+
+class Head(Struct):
+    position: int  # of the last input that the state includes
+    segments: list[tuple[int, int, int]]  # epoch, first and last
+
+
+_HEAD: Format[Head] = Format("a checkpoint", Head)
+_ITEMS: Format[list[Item]] = Format("a checkpoint", list[Item])
+
+
+class Checkpoint:
+    def __init__(self, stages: Mapping[str, Stage], saved: Mapping[str, bytes], write: Write, linger: int = 0) -> None:
+        """Restores the stages from `saved`. What is obsolete is deleted `linger` saves later."""
+        self._stages = stages
+        self._write = write
+        self._linger = linger
+        self._lock = asyncio.Lock()
+        # Each owner writes under an epoch of its own, so one that wakes from a pause cannot mix with its successor.
+        epochs = {key: int(key.partition("/")[0]) for key in saved}
+        heads = [epoch for key, epoch in epochs.items() if key.endswith("/head")]
+        self._epoch = max(epochs.values(), default=0) + 1
+        head = _HEAD.unpack(saved[f"{max(heads)}/head"]) if heads else Head(-1, [])
+        self.position = head.position
+        self.problem: str | None = None
+        self._inherited = head.segments
+        self._first = self._next = 0  # this epoch's segments that count
+        self._restore(saved, head)
+        self._older = list(saved)
+        self._obsolete: deque[tuple[int, list[str]]] = deque()
+        self._saves = self._bytes = self._swept_bytes = 0
+        self._sweep: list[tuple[str, Any]] | None = None
+        self._sweep_from = 0
+        self._sweep_wanted = bool(saved)
+
+    def _restore(self, saved: Mapping[str, bytes], head: Head) -> None:
+        items: dict[tuple[str, Any], bytes] = {}
+        parts: list[bytes] = []
+        try:
+            for epoch, first, last in head.segments:
+                for number in range(first, last + 1):
+                    segment = saved[f"{epoch}/{number}"]
+                    parts.append(segment[1:])
+                    if segment[0]:  # the last of its checkpoint
+                        for stage, key, value in _ITEMS.unpack(bytes(cramjam.snappy.decompress_raw(b"".join(parts)))):
+                            name = stage, tuple(key) if isinstance(key, list) else key
+                            items.pop(name, None)
+                            if value is not None:
+                                items[name] = value
+                        parts = []
+        except (KeyError, ValueError, cramjam.DecompressionError) as error:
+            raise UserError(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
+        for name in list(items):
+            self._stages[name[0]].restore(name[1], items.pop(name))
+
+    def sweep(self) -> None:
+        """Rewrite everything soon, so that nothing that was deleted stays in old segments."""
+        self._sweep_wanted = True
+
+    async def save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
+        """The one order in which state becomes durable. The caller may release its input up to `self.position` after.
+
+        `flush` takes the output so far, and returns what delivers it. A failing write is tried until it succeeds.
+        """
+        async with self._lock:
+            # 1. With no await in between, so that the three agree.
+            at, deliver, items = position(), flush(), self._collect()
+            segments = dict(self._segments(items))
+            swept = self._sweep == []
+            # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
+            await self._insist(deliver)
+            if not items and not swept and at == self.position:
+                return
+            # 3. Segments count for nothing until 4. the head names them.
+            if segments:
+                await self._insist(lambda: self._write(dict(segments)))
+            if swept:
+                self._finish_sweep()
+            own = [(self._epoch, self._first, self._next - 1)] * (self._next > self._first)
+            head = _HEAD.pack(Head(at, [*self._inherited, *own]))
+            await self._insist(lambda: self._write({f"{self._epoch}/head": head}))
+            self.position = at
+            self._saves += 1
+            if self._obsolete and self._obsolete[0][0] + self._linger < self._saves:
+                keys = self._obsolete.popleft()[1]
+                await self._insist(lambda: self._write(dict.fromkeys(keys)))
+
+    def _collect(self) -> list[Item]:
+        names = dict.fromkeys((name, key) for name, stage in self._stages.items() for key in stage.changed())
+        if self._sweep is None and (
+            self._sweep_wanted
+            or self._bytes > 4 * self._swept_bytes + SWEEP_AFTER_BYTES
+            or self._next - self._first > SWEEP_AFTER_SEGMENTS + self._swept_bytes // 10_000
+        ):
+            self._sweep = [(name, key) for name, stage in self._stages.items() for key in stage.keys()][::-1]  # noqa: SIM118
+            self._sweep_from, self._sweep_wanted, self._bytes = self._next, False, 0
+        if self._sweep:
+            step = SWEEP_ITEMS + len(names)
+            names |= dict.fromkeys(reversed(self._sweep[-step:]))
+            del self._sweep[-step:]
+        return [(name, key, self._stages[name].dump(key)) for name, key in names]
+
+    def _segments(self, items: list[Item]) -> Iterator[tuple[str, bytes]]:
+        data = bytes(cramjam.snappy.compress_raw(_ITEMS.pack(items))) if items else b""
+        self._bytes += len(data)
+        for at in range(0, len(data), SEGMENT_BYTES):
+            is_last = at + SEGMENT_BYTES >= len(data)
+            yield f"{self._epoch}/{self._next}", bytes([is_last]) + data[at : at + SEGMENT_BYTES]
+            self._next += 1
+
+    def _finish_sweep(self) -> None:
+        own = [f"{self._epoch}/{number}" for number in range(self._first, self._sweep_from)]
+        self._obsolete.append((self._saves, self._older + own))
+        self._older, self._inherited, self._first = [], [], self._sweep_from
+        self._sweep, self._swept_bytes = None, self._bytes
+
+    async def _insist(self, write: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                await write()
+            except CannotSave as error:
+                if self.problem is None:
+                    log.error("%s; refusing spans until it works again", error)
+                self.problem = str(error)
+                await asyncio.sleep(1)
+            else:
+                self.problem = None
+                return
+
+
+class CannotSave(Exception):
+    """A write failed in a way that may pass, such as a full disk."""
+
+
+class Items:
+    """A stage made of a source of changes that has already encoded them."""
+
+    def __init__(
+        self, changes: Callable[[], Mapping[str, bytes | None]], restore: Callable[[str, bytes], None]
+    ) -> None:
+        self._changes, self._restore = changes, restore
+        self._items: dict[str, bytes] = {}
+
+    def changed(self) -> Iterable[str]:
+        changes = self._changes()
+        for key, value in changes.items():
+            if value is None:
+                self._items.pop(key, None)
+            else:
+                self._items[key] = value
+        return changes
+
+    def keys(self) -> Iterable[str]:
+        return self._items
+
+    def dump(self, key: str) -> bytes | None:
+        return self._items.get(key)
+
+    def restore(self, key: str, value: bytes) -> None:
+        self._items[key] = value
+        self._restore(key, value)

@@ -1,0 +1,193 @@
+"""The default host: one process, with SQLite files."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from spanwatch.alerts.records import AnyRecord, Command, Erasure, Receipt, Signal
+from spanwatch.alerts.stage import Alerts
+from spanwatch.history.erasure import Erasures
+from spanwatch.settings import Settings
+from spanwatch.spans.step import Step
+from spanwatch.streams import metrics
+from spanwatch.streams.archive import Archive
+from spanwatch.streams.checkpoint import Checkpoint, Items
+from spanwatch.streams.engine import Engine
+from spanwatch.streams.formats import Format
+from spanwatch.streams.host import CHECKPOINT_SECONDS, DeadLetter, Host, Overloaded, Unavailable
+from spanwatch.streams.journal import Journal, StateFile
+from spanwatch.streams.runs import Runs
+from spanwatch.streams.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+ALERTS_SECONDS = 0.1
+
+Notices = tuple[list[Command], list[DeadLetter]]
+_SIGNAL: Format[Signal] = Format("a signal", Signal)
+_NOTICES: Format[Notices] = Format("the standing orders", Notices)
+
+
+class Embedded(Host):
+    def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
+        self.engine = Engine(settings, time.time)
+        super().__init__(self.engine.context, watchdog)
+        self._notices_changed = False
+
+    async def run(self, started: Callable[[], None]) -> None:
+        with ExitStack() as files:
+            self._open(files)
+            for steps, records in self._journal.after(self._checkpoint.position):
+                self._apply(steps, records)
+            self.started = True
+            started()
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self.alerts.deliver())
+                    tasks.create_task(self._every(ALERTS_SECONDS, self._tend_alerts))
+                    tasks.create_task(self._every(CHECKPOINT_SECONDS, self._tend_engine))
+            finally:
+                self.started = False
+                # The journal makes up for a save that cannot be finished now.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._save(), 10)
+
+    def _open(self, files: ExitStack) -> None:
+        folder = self.settings.server.data_dir
+        self._journal = files.enter_context(closing(Journal(folder)))
+        state = files.enter_context(closing(StateFile(folder)))
+        self._archive = files.enter_context(closing(Archive(self.settings)))
+        self.history = self._archive.history
+        self.alerts = Alerts(self.settings.alerts, self.console_url)
+        stages = {"runs": self.engine.runs, "fleets": self.engine.fleets, "board": Items(self._changes, self._restore)}
+        self._checkpoint = Checkpoint(stages, state.read("engine"), partial(state.write, "engine"))  # type: ignore[arg-type]
+        alerts = {"alerts": Items(self.alerts.changes, self.alerts.restore)}
+        self._alerts_checkpoint = Checkpoint(alerts, state.read("alerts"), partial(state.write, "alerts"))
+        self._alerts_saving = asyncio.Lock()
+
+    async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            # Shielded: a checkpoint that has taken its changes must not be abandoned half way.
+            await asyncio.shield(work())
+            await asyncio.sleep(seconds)
+
+    async def submit(self, steps: list[Step]) -> None:
+        self._admit()
+        if len(self._archive.steps) > self.settings.limits.pending_spans:
+            self.context.limits_hit["pending_spans"] += 1
+            raise Overloaded("more spans are waiting to be stored than limits.pending_spans allows")
+        self._journal.append(steps, [])
+        self._apply(steps, [])
+
+    async def send(self, record: AnyRecord) -> None:
+        self._admit()
+        self._journal.append([], [record])
+        self._apply([], [record])
+        if not isinstance(record, Receipt):  # so that the page which is loaded next shows it
+            await asyncio.wait([asyncio.ensure_future(self._save())], timeout=5)
+
+    def _admit(self) -> None:
+        if problem := self.problem():
+            raise Unavailable(problem)
+
+    def _apply(self, steps: list[Step], records: list[AnyRecord]) -> None:
+        for record in records:
+            self.note(record)
+            if isinstance(record, Command):
+                self._notices_changed = True
+                if record.verb == "kill":
+                    self.engine.runs.order(record)
+            elif isinstance(record, Erasure):
+                self.engine.runs.erase(Erasures([record]).cover)
+                self._checkpoint.sweep()
+        if steps:
+            self.engine.add(steps)
+            self._archive.steps += steps
+        self._route(records)
+
+    def _route(self, given: list[AnyRecord]) -> None:
+        made = self.engine.take_records()
+        if made or given:
+            for record in made:
+                self.note(record)
+            metrics.count_records(made)
+            self.alerts.apply([*given, *made], time.time())
+            self._archive.records += [*given, *made]
+
+    async def _tend_alerts(self) -> None:
+        self.alerts.advance(time.time())
+        await self._save_alerts()
+
+    async def _save_alerts(self) -> None:
+        async def nothing() -> None:
+            pass
+
+        async with self._alerts_saving:
+            await self._alerts_checkpoint.save(lambda: 0, lambda: nothing)
+            self.alerts.saved()
+
+    async def _tend_engine(self) -> None:
+        now = time.time()
+        self.engine.advance(now)
+        self.engine.runs.expire(now)
+        self.gate.expire()
+        self.signals.expire()
+        self._route([])
+        await self._save()
+
+    async def _save(self) -> None:
+        with metrics.CHECKPOINTS.time():
+            await self._checkpoint.save(lambda: self._journal.position, self._take_output)
+        self._journal.release(self._checkpoint.position)
+
+    def _take_output(self) -> Callable[[], Awaitable[None]]:
+        summaries = metrics.summarize(self.engine.runs)
+        self.alerts.heard({summary.agent for summary in summaries if summary.status == "open"}, time.time())
+        self._archive.summaries += summaries
+        self._archive.records += self.alerts.drain()
+        write_history = self._archive.take()
+
+        async def deliver() -> None:
+            await self._save_alerts()
+            await write_history()
+
+        return deliver
+
+    def _changes(self) -> dict[str, bytes | None]:
+        signals = self.signals
+        changes = {key: _SIGNAL.pack(s) if (s := signals.by_id.get(key)) else None for key in signals.touched}
+        signals.touched.clear()
+        if self._notices_changed:
+            self._notices_changed = False
+            changes["notices"] = _NOTICES.pack((list(self.gate.commands()), list(self.dead_letters)))
+        return changes
+
+    def _restore(self, key: str, value: bytes) -> None:
+        if key == "notices":
+            commands, letters = _NOTICES.unpack(value)
+            self.dead_letters += letters
+            for command in sorted(commands, key=lambda command: command.time):
+                self.gate.apply(command)
+        else:
+            self.signals.add(_SIGNAL.unpack(value))
+            self.signals.touched.add(key)  # if it has expired meanwhile, it is deleted
+
+    def _keep(self, letter: DeadLetter) -> None:
+        super()._keep(letter)
+        self._notices_changed = True
+
+    def configure(self, settings: Settings) -> None:
+        self.engine.configure(settings)
+        self.alerts.configure(settings.alerts)
+        self.history.settings = settings.history
+
+    def problem(self) -> str | None:
+        if not self.started:
+            return "the server is starting or stopping"
+        return self._checkpoint.problem or self._alerts_checkpoint.problem
+
+    def stages(self) -> list[Runs]:
+        return [self.engine.runs]

@@ -1,0 +1,39 @@
+"""The envelope around everything that the hosts store: one byte of version, then MessagePack."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+
+from spanwatch.errors import UserError
+
+T = TypeVar("T")
+
+VERSION = 1
+_PREFIX = bytes([VERSION])
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class NewerFormat(UserError):
+    """Stop rather than skip it: a newer spanwatch can still read it."""
+
+
+class Format(Generic[T]):
+    def __init__(self, what: str, shape: object) -> None:
+        self._what = what
+        self._decode = msgspec.msgpack.Decoder(shape).decode
+
+    def pack(self, value: T) -> bytes:
+        return _PREFIX + _encode(value)
+
+    def unpack(self, data: bytes) -> T:
+        """Raises ValueError if it is damaged."""
+        # Text and protobuf that strayed into one of our topics begin with a higher byte.
+        if data and VERSION < data[0] < 9:
+            raise NewerFormat(f"{self._what} has format {data[0]}, from a newer spanwatch; this one reads {VERSION}")
+        if data[:1] != _PREFIX:
+            raise ValueError(f"not {self._what}")
+        try:
+            value: T = self._decode(memoryview(data)[1:])
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"not {self._what}: {error}") from None
+        return value

@@ -1,0 +1,121 @@
+"""What the two servers have in common, and all that the HTTP side knows of them."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from spanwatch.alerts.records import AnyRecord, Command, Signal
+from spanwatch.alerts.signals import Signals
+from spanwatch.alerts.stage import Alerts
+from spanwatch.history import History
+from spanwatch.settings import Settings
+from spanwatch.spans.step import Step
+from spanwatch.streams import metrics
+from spanwatch.streams.context import Context, FleetKey
+from spanwatch.streams.runs import Runs
+from spanwatch.streams.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 0.25
+DEAD_LETTERS = 1000
+
+
+class Unavailable(Exception):
+    """Nothing was saved, so the sender should try again."""
+
+
+class Overloaded(Unavailable):
+    pass
+
+
+class DeadLetter(Struct, frozen=True):
+    """Input that was set aside: where it was and why, never what it held."""
+
+    source: str
+    position: str
+    reason: str
+    time: float
+
+
+class Host(ABC):
+    history: History  # these two exist while this is the control process
+    alerts: Alerts
+
+    def __init__(self, context: Context, watchdog: Watchdog) -> None:
+        assert context.gate
+        self.context = context
+        self.gate = context.gate
+        self.watchdog = watchdog
+        self.signals = Signals()
+        self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
+        self.url = ""  # where this server listens
+        self.started = False  # its state is restored, and it is not stopping
+        self._logged = 0.0
+
+    @property
+    def settings(self) -> Settings:
+        return self.context.settings
+
+    @property
+    def published(self) -> dict[FleetKey, Any]:
+        return self.context.published
+
+    @property
+    def console_url(self) -> str:
+        return self.settings.server.public_url or self.url
+
+    @abstractmethod
+    async def run(self, started: Callable[[], None]) -> None:
+        """Work until cancelled, and then save."""
+
+    @abstractmethod
+    async def submit(self, steps: list[Step]) -> None:
+        """Returns once the steps would survive a kill -9. Raises Unavailable."""
+
+    @abstractmethod
+    async def send(self, record: AnyRecord) -> None:
+        """Durably pass an operator's or an agent's record to all that it concerns. Raises Unavailable."""
+
+    @abstractmethod
+    def configure(self, settings: Settings) -> None:
+        """Raises UserError, and changes nothing, if the settings do not fit."""
+
+    @abstractmethod
+    def problem(self) -> str | None:
+        """Why this server is not ready, if it is not."""
+
+    @abstractmethod
+    def stages(self) -> list[Runs]: ...
+
+    def control_url(self) -> str | None:
+        """Where to forward the console to, or None to answer here. Raises Unavailable."""
+        if not self.started:
+            raise Unavailable("the server is starting or stopping")
+        return None
+
+    def note(self, record: AnyRecord) -> None:
+        """Take in what every server must know."""
+        if isinstance(record, Signal):
+            self.signals.add(record)
+        elif isinstance(record, Command):
+            self.gate.apply(record)
+            if record.verb == "spare":
+                self.signals.withdraw(record)
+
+    def set_aside(self, source: str, position: str, reason: str, count: int = 1) -> DeadLetter:
+        letter = DeadLetter(source, position, reason[:300], time.time())
+        metrics.DEAD_LETTERS.labels(source).inc(count)
+        if letter.time > self._logged + 10:
+            self._logged = letter.time
+            log.warning("set aside from %s %s: %s (`spanwatch dead-letters` lists them)", source, position, reason)
+        self._keep(letter)
+        return letter
+
+    def _keep(self, letter: DeadLetter) -> None:
+        self.dead_letters.append(letter)

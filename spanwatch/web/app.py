@@ -1,0 +1,70 @@
+"""Puts the HTTP application together."""
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import generate_latest
+from pydantic import ValidationError
+
+from spanwatch.errors import UserError
+from spanwatch.problems import explain
+from spanwatch.streams.host import Overloaded, Unavailable
+from spanwatch.web import alerts, api, commands, otlp, signals
+from spanwatch.web.forward import client, forward
+from spanwatch.web.guard import guard
+from spanwatch.web.keys import HOST
+from spanwatch.web.receiver import Receiver
+
+BODY_BYTES = 2**20  # of any request but spans
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/healthz")
+async def healthz(request: web.Request) -> web.Response:
+    """200 unless the process is wedged."""
+    if part := request.app[HOST].watchdog.stuck:
+        raise Unavailable(f"{part} is making no progress")
+    return web.Response(text="ok\n")
+
+
+@routes.get("/readyz")
+async def readyz(request: web.Request) -> web.Response:
+    """200 while spans can be taken and saved."""
+    if problem := request.app[HOST].problem():
+        raise Unavailable(problem)
+    return web.Response(text="ready\n")
+
+
+@routes.get("/metrics")
+async def metrics(_request: web.Request) -> web.Response:
+    """Prometheus metrics."""
+    return web.Response(body=generate_latest(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+
+@web.middleware
+async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (UserError, msgspec.DecodeError) as error:
+        return web.Response(status=400, text=str(error))
+    except ValidationError as error:
+        return web.Response(status=400, text=explain(error))
+    except (UnicodeError, RecursionError, web.RequestPayloadError):
+        return web.Response(status=400, text="the body cannot be read as JSON")
+    except Unavailable as error:
+        return web.Response(status=429 if isinstance(error, Overloaded) else 503, text=str(error), headers=otlp.RETRY)
+
+
+async def _no_sniffing(_request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Content-Type-Options"] = "nosniff"
+
+
+def create_app(receiver: Receiver) -> web.Application:
+    app = web.Application(middlewares=[errors, guard, forward], client_max_size=BODY_BYTES)
+    app[HOST], app[otlp.RECEIVER] = receiver.host, receiver
+    app.cleanup_ctx.append(client)
+    app.on_response_prepare.append(_no_sniffing)
+    for table in (otlp.routes, signals.routes, routes, commands.routes, alerts.routes, api.routes):
+        app.add_routes(table)
+    return app

@@ -1,0 +1,76 @@
+"""The API for operators' orders, and for input that was set aside."""
+
+import secrets
+import time
+from typing import Annotated, Literal, Self
+
+import msgspec
+from aiohttp import web
+from pydantic import Field, StringConstraints, model_validator
+
+from spanwatch.alerts.gate import SIGNAL_SECONDS
+from spanwatch.alerts.records import Command
+from spanwatch.errors import UserError
+from spanwatch.section import Section
+from spanwatch.web.keys import HOST
+
+LONGEST_SECONDS = 30 * 86400
+MOST_ORDERS = 10_000
+# A kill covers the runs that have begun. A pause lasts until it is lifted, or for as long as an order can.
+DEFAULT_SECONDS = {"kill": 0.0, "spare": 24 * SIGNAL_SECONDS, "pause": LONGEST_SECONDS, "resume": 0.0}
+
+routes = web.RouteTableDef()
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500)]
+
+
+class Order(Section):
+    verb: Literal["kill", "spare", "pause", "resume"]
+    author: Words
+    reason: Words
+    seconds: float | None = Field(None, ge=0, le=LONGEST_SECONDS)
+    trace_id: Annotated[str, StringConstraints(to_lower=True, pattern="^([0-9a-fA-F]{32})?$")] = ""
+    run_id: Annotated[str, StringConstraints(to_lower=True, pattern="^([0-9a-fA-F]{16})?$")] = ""
+    session: Name = ""
+    agent: Name = ""
+
+    @model_validator(mode="after")
+    def _aimed(self) -> Self:
+        if self.verb in ("kill", "spare") and not (self.trace_id or self.session or self.agent):
+            raise ValueError(f"say which run, session or agent to {self.verb}")
+        if self.run_id and not self.trace_id:
+            raise ValueError("run_id needs its trace_id")
+        if self.trace_id and (self.session or self.agent):
+            raise ValueError("give a run, or else a session or an agent")
+        return self
+
+
+@routes.post("/api/commands")
+async def post_command(request: web.Request) -> web.Response:
+    """Kill or spare a run, a session or an agent; pause automatic kills; or lift an order (`resume`)."""
+    host, order, now = request.app[HOST], Order.model_validate_json(await request.read()), time.time()
+    seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
+    command = Command(id=secrets.token_hex(8), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
+    if order.verb == "resume" and not host.gate.lifted_by(command):
+        raise UserError("no order with exactly that target is in force; `spanwatch orders` lists them")
+    if order.verb != "resume" and len(host.gate.holds) + len(host.gate.kills) >= MOST_ORDERS:
+        raise UserError(f"{MOST_ORDERS:,} orders are in force: lift some first")
+    await host.send(command)
+    return _json(command, 201)
+
+
+@routes.get("/api/commands")
+async def list_commands(request: web.Request) -> web.Response:
+    """The pauses, spares and kills that are in force."""
+    return _json([command for command in request.app[HOST].gate.commands() if command.until > time.time()])
+
+
+@routes.get("/api/dead-letters")
+async def list_dead_letters(request: web.Request) -> web.Response:
+    """The latest input that could not be read: where it was, and why."""
+    return _json(list(request.app[HOST].dead_letters))
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")

@@ -1,0 +1,54 @@
+"""On Kafka any server answers for the console, by asking the control process."""
+
+import ssl
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from yarl import URL
+
+from spanwatch.streams.host import Unavailable
+from spanwatch.web.keys import HOST
+
+CLIENT = web.AppKey("client", aiohttp.ClientSession)
+OWN_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/api/commands", "/api/dead-letters")
+FORWARDED = "Spanwatch-Forwarded"
+HOP_HEADERS = {"connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding", "upgrade"}
+
+
+async def client(app: web.Application) -> AsyncIterator[None]:
+    ca = app[HOST].settings.server.tls_ca
+    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca) if ca else True)
+    timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=60)
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        app[CLIENT] = session
+        yield
+
+
+@web.middleware
+async def forward(request: web.Request, handler: Handler) -> web.StreamResponse:
+    control = None if request.path.startswith(OWN_PATHS) else request.app[HOST].control_url()
+    if control is None:
+        return await handler(request)
+    if FORWARDED in request.headers:
+        raise Unavailable("the control process is moving")
+    headers = {name: value for name, value in request.headers.items() if name.lower() not in HOP_HEADERS}
+    url = URL(control + request.rel_url.raw_path_qs, encoded=True)
+    response = web.StreamResponse()
+    try:
+        async with request.app[CLIENT].request(
+            request.method, url, headers=headers | {FORWARDED: "1"}, data=await request.read(), allow_redirects=False
+        ) as answer:
+            response.set_status(answer.status)
+            response.headers.extend((k, v) for k, v in answer.headers.items() if k.lower() not in HOP_HEADERS)
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():
+                await response.write(chunk)
+    except (aiohttp.ClientError, TimeoutError) as error:
+        if response.prepared:
+            raise ConnectionResetError from error
+        raise Unavailable(f"the control process at {control} does not answer ({type(error).__name__})") from None
+    return response

@@ -1,0 +1,51 @@
+"""OTLP over gRPC."""
+
+from typing import Any
+
+import grpc
+
+from spanwatch.errors import UserError
+from spanwatch.streams.host import Unavailable
+from spanwatch.streams.intake import Undecodable
+from spanwatch.web.guard import allows, role_of
+from spanwatch.web.receiver import Receiver
+
+SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+
+
+def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
+    """A server that has yet to be started, and its port."""
+    host = receiver.host
+
+    async def export(data: bytes, call: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+        if tokens := host.settings.server.tokens.by_role():
+            metadata: dict[str, Any] = dict(call.invocation_metadata() or ())
+            role = role_of(metadata.get("authorization", ""), tokens)
+            if not allows(role, "agent"):
+                code = grpc.StatusCode.PERMISSION_DENIED if role else grpc.StatusCode.UNAUTHENTICATED
+                await call.abort(code, "send an agent's token as `authorization: Bearer TOKEN`")
+        try:
+            with receiver.holding(len(data)):
+                return (await receiver.receive("grpc", call.peer(), data)).SerializeToString()
+        except Undecodable as error:
+            await call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except Unavailable as error:
+            await call.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+
+    settings = host.settings.server
+    server = grpc.aio.server(
+        handlers=[
+            grpc.method_handlers_generic_handler(SERVICE, {"Export": grpc.unary_unary_rpc_method_handler(export)})
+        ],
+        # By default gRPC shares a busy port in silence, and half of the spans go elsewhere.
+        options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", host.settings.limits.request_bytes)],
+    )
+    try:
+        if settings.tls_cert and settings.tls_key:
+            credentials = grpc.ssl_server_credentials([(settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())])
+            return server, server.add_secure_port(settings.grpc, credentials)
+        return server, server.add_insecure_port(settings.grpc)
+    except RuntimeError:
+        raise UserError(
+            f"cannot listen on {settings.grpc} for gRPC: is it in use? Choose another with --grpc"
+        ) from None

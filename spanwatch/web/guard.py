@@ -1,0 +1,81 @@
+"""Who may ask for what: tokens, and the checks that keep web pages out."""
+
+from base64 import b64decode
+from hmac import compare_digest
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from yarl import URL
+
+from spanwatch.settings import ServerSettings, is_loopback
+from spanwatch.web.keys import HOST
+
+PROBES = ("/healthz", "/readyz")
+
+
+def role_of(authorization: str, tokens: dict[str, str]) -> str | None:
+    """A token comes as `Bearer TOKEN`, or from a browser as the password of Basic."""
+    scheme, _, given = authorization.strip().partition(" ")
+    try:
+        secret = b64decode(given).partition(b":")[2] if scheme.lower() == "basic" else given.strip().encode()
+    except ValueError:
+        return None
+    return next((role for role, token in tokens.items() if compare_digest(secret, token.encode())), None)
+
+
+def allows(role: str | None, needed: str) -> bool:
+    return role in (needed, "operator")
+
+
+@web.middleware
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.path not in PROBES:
+        settings = request.app[HOST].settings.server
+        reads = request.method in ("GET", "HEAD")
+        for_agents = request.path.startswith("/v1/")
+        if for_agents or not reads:
+            _check_origin(request, settings)
+        if tokens := settings.tokens.by_role():
+            _check_token(request, tokens, "agent" if for_agents else "reader" if reads else "operator")
+        else:
+            _check_host(request, settings)
+    return await handler(request)
+
+
+def _check_token(request: web.Request, tokens: dict[str, str], needed: str) -> None:
+    role = role_of(request.headers.get("Authorization", ""), tokens)
+    if role is None:
+        raise web.HTTPUnauthorized(
+            text=f"this needs the {needed} token, as `Authorization: Bearer TOKEN`; commands take SPANWATCH_TOKEN",
+            headers={"WWW-Authenticate": 'Basic realm="spanwatch: any name, and a token as the password"'},
+        )
+    if not allows(role, needed):
+        raise web.HTTPForbidden(text=f"this needs the {needed} token, not the {role} token")
+
+
+def _check_host(request: web.Request, settings: ServerSettings) -> None:
+    """With no tokens, a page could reach us by pointing its own domain at 127.0.0.1."""
+    name = _url(f"http://{request.host}").host or ""
+    known = {*map(str.lower, settings.allowed_hosts), *(_url(url).host for url in _own_urls(settings))}
+    if not is_loopback(name) and name not in known:
+        raise web.HTTPForbidden(text="unknown Host header: add the name to server.allowed_hosts")
+
+
+def _check_origin(request: web.Request, settings: ServerSettings) -> None:
+    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
+    if site in ("same-origin", "none") or (site is None and origin is None):
+        return
+    ours = {request.host.lower(), *(_url(url).raw_authority for url in _own_urls(settings))}
+    if site or _url(origin or "").raw_authority not in ours:
+        raise web.HTTPForbidden(text="requests from other web pages are refused")
+
+
+def _own_urls(settings: ServerSettings) -> list[str]:
+    return [url for url in (settings.public_url, settings.advertise) if url]
+
+
+def _url(text: str) -> URL:
+    try:
+        return URL(text)
+    except ValueError:
+        return URL()

@@ -1,0 +1,56 @@
+"""What OTLP over HTTP and over gRPC share."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from spanwatch.streams import metrics
+from spanwatch.streams.host import Host, Overloaded, Unavailable
+from spanwatch.streams.intake import Undecodable
+
+
+class Receiver:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self._pending = 0
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Bounds the memory of the requests in progress. One request alone always fits."""
+        if self._pending and self._pending + size > self.host.settings.limits.pending_bytes:
+            self.host.context.limits_hit["pending_bytes"] += 1
+            raise Overloaded("more requests are in progress than limits.pending_bytes allows")
+        self._pending += size
+        try:
+            yield
+        finally:
+            self._pending -= size
+
+    async def receive(self, source: str, peer: str, data: bytes, is_json: bool = False) -> ExportTraceServiceResponse:
+        """Raises Undecodable or Unavailable."""
+        host, outcome = self.host, "unavailable"
+        try:
+            if problem := host.problem():
+                raise Unavailable(problem)
+            decoded = (host.context.intake.json if is_json else host.context.intake.protobuf)(data, time.time())
+            if decoded.steps:
+                await host.submit(decoded.steps)
+            outcome = "ok"
+        except Undecodable as error:
+            outcome = "undecodable"
+            host.set_aside(source, peer, str(error))
+            raise
+        except Overloaded:
+            outcome = "overloaded"
+            raise
+        finally:
+            metrics.REQUESTS.labels(source, outcome).inc()
+        metrics.SPANS.labels(source).inc(len(decoded.steps))
+        response = ExportTraceServiceResponse()
+        if decoded.rejected:
+            host.set_aside(source, peer, decoded.reason, decoded.rejected)
+            response.partial_success.rejected_spans = decoded.rejected
+            response.partial_success.error_message = decoded.reason
+        return response

@@ -1,0 +1,93 @@
+"""Signals by long poll and as server-sent events, and agents' receipts."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+
+from spanwatch.alerts.records import Signal
+from spanwatch.alerts.signals import read_receipt
+from spanwatch.errors import UserError
+from spanwatch.streams.host import Host, Overloaded, Unavailable
+from spanwatch.web.keys import HOST
+
+LONGEST_WAIT = 300.0
+KEEP_ALIVE_SECONDS = 10.0
+NO_CACHE = {"Cache-Control": "no-store"}
+
+routes = web.RouteTableDef()
+
+
+def trace_id(text: str) -> str:
+    if not re.fullmatch("[0-9a-fA-F]{32}", text):
+        raise UserError("a trace id is 32 hexadecimal digits")
+    return text.lower()
+
+
+@routes.get("/v1/signals/{trace_id}", allow_head=False)
+async def poll_signal(request: web.Request) -> web.Response:
+    """The strongest signal for a trace. With `wait`, it waits that many seconds for one; then 204."""
+    host, trace = _admit(request), trace_id(request.match_info["trace_id"])
+    wait = request.query.get("wait") or "0"
+    if not re.fullmatch(r"\d*\.?\d+", wait):
+        raise UserError("wait is a number of seconds")
+    # A client that has its steer asks again with `action=kill`, so that it is not answered at once.
+    kills_only = request.query.get("action") == "kill"
+    with host.signals.listen((), [trace]) as listener, suppress(TimeoutError):
+        async with asyncio.timeout(min(float(wait), LONGEST_WAIT)):
+            while True:
+                signal = host.signals.strongest(trace, request.query.get("run"))
+                if signal and (signal.action == "kill" or not kills_only):
+                    return web.Response(
+                        body=msgspec.json.encode(signal), content_type="application/json", headers=NO_CACHE
+                    )
+                if await listener.get() is None:
+                    break
+    return web.Response(status=204, headers=NO_CACHE)
+
+
+@routes.get("/v1/signals", allow_head=False)
+async def stream_signals(request: web.Request) -> web.StreamResponse:
+    """Server-sent events: the signals in force for any given `service` or `trace`, and then each new one."""
+    host = _admit(request)
+    services = set(request.query.getall("service", ()))
+    traces = {trace_id(text) for name in ("trace", "trace_id") for text in request.query.getall(name, ())}
+    response = web.StreamResponse(headers=NO_CACHE | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    with host.signals.listen(services, traces) as listener, suppress(ConnectionError):
+        in_force = host.signals.matching(services, traces)
+        await response.prepare(request)
+        await response.write(b"".join(map(_event, in_force)) + b": ready\n\n")
+        while True:
+            try:
+                signal = await asyncio.wait_for(listener.get(), KEEP_ALIVE_SECONDS)
+            except TimeoutError:
+                await response.write(b": alive\n\n")
+                continue
+            if signal is None:
+                break
+            await response.write(_event(signal))
+    return response
+
+
+@routes.post("/v1/receipts")
+async def post_receipt(request: web.Request) -> web.Response:
+    """An agent says that it has stopped."""
+    await request.app[HOST].send(read_receipt(await request.read(), time.time()))
+    return web.Response(status=204)
+
+
+def _admit(request: web.Request) -> Host:
+    host = request.app[HOST]
+    if not host.started:
+        raise Unavailable("the server is starting or stopping")
+    if host.signals.listening >= host.settings.limits.listeners:
+        host.context.limits_hit["listeners"] += 1
+        raise Overloaded("more clients are waiting for signals than limits.listeners allows")
+    return host
+
+
+def _event(signal: Signal) -> bytes:
+    return b"data: %s\n\n" % msgspec.json.encode(signal)

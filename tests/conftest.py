@@ -1,0 +1,54 @@
+"""Real servers for tests."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.broker import Broker
+from tests.support.receiver import Receiver
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """The address of a broker that all tests share."""
+    with Broker(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker.address
+
+
+@pytest.fixture
+def prefix() -> str:
+    """This test's topics are PREFIX.*, and its input topic is PREFIX.in."""
+    return f"t{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def serve(tmp_path: Path, prefix: str) -> Iterator[Callable[..., Server]]:
+    """Starts servers, with `tmp_path` on their import path. Those on Kafka form one cluster under `prefix`."""
+    servers: list[Server] = []
+
+    def start(*args: str, config: str = "", env: dict[str, str] | None = None, wait: bool = True) -> Server:
+        own = {"PYTHONPATH": str(tmp_path)}
+        if "--kafka" in args and "[kafka]" not in config:
+            topics = {"PREFIX": prefix, "INPUT_TOPIC": f"{prefix}.in", "PARTITIONS": "3"}
+            own |= {f"SPANWATCH_KAFKA__{key}": value for key, value in topics.items()}
+        servers.append(Server(tmp_path / f"server-{len(servers)}", *args, config=config, env=own | (env or {})))
+        return servers[-1].start(wait)
+
+    yield start
+    for server in servers:
+        server.kill()
+        print(f"--- {server.log}\n{server.log.read_text(errors='replace')[-6000:]}")
+
+
+@pytest.fixture
+def receiver() -> Iterator[Receiver]:
+    with closing(Receiver()) as receiver:
+        yield receiver
