@@ -37,7 +37,7 @@ def doctor(
 
     agents = _of_files(files, config, detector) if files else _of_server(server)
     if format is Format.JSON:
-        print(msgspec.json.encode({"agents": agents}).decode())
+        print(msgspec.json.encode({"diagnoses": agents}).decode())
     elif agents:
         print("\n\n".join("\n".join(map(plain, _lines(agent))) for agent in agents))
     else:
@@ -62,7 +62,7 @@ def _of_server(server: str) -> "list[Diagnosis]":
     from spanwatch.doctor import Diagnosis
 
     try:
-        return msgspec.convert(call(server, "GET", "/api/doctor")["agents"], list[Diagnosis])
+        return msgspec.convert(call(server, "GET", "/api/doctor")["diagnoses"], list[Diagnosis])
     except (msgspec.ValidationError, KeyError, TypeError):
         raise UserError(f"{server} did not answer as this version of spanwatch does") from None
 

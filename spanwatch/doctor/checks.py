@@ -127,7 +127,8 @@ def late_spans(agent: Survey) -> Problem | None:
     return Problem(
         "export_delay",
         f"A quarter of the spans arrive over {usual:.1f} s after they end, and a kill comes that much later.",
-        "Set OTEL_BSP_SCHEDULE_DELAY=100 (the default is 5000 ms), and `timeout: 100ms` on a Collector's batch processor.",
+        "Set OTEL_BSP_SCHEDULE_DELAY=100 (the default is 5000 ms)."
+        " In a Collector's batch processor, set `timeout: 100ms`.",
     )
 
 

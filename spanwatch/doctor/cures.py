@@ -5,7 +5,7 @@ CONTENT = {
     "claude_code": "Set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_TOOL_CONTENT=1.",
     "google_adk": "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
     " (in the older span format, ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true).",
-    "langfuse": "Set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true, and leave capture_input and capture_output on.",
+    "langfuse": "Set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true; leave capture_input and capture_output on.",
     "mcp": "MCP's own spans hold no content: instrument the agent's framework as well.",
     "openinference": "Unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"
     " (for the OpenAI Agents SDK, set OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA=true).",

@@ -82,7 +82,7 @@ def _sight(plugin: Plugin, agent: Survey, problems: list[Problem]) -> Sight:
         return Sight(name, "blind", reasons[0])
     kinds = _NEEDS.get(name) or plugin.cls.kinds
     if kinds and not any(agent.kinds[kind] for kind in kinds):
-        return Sight(name, "blind", f"There are no {' or '.join(sorted(kinds))} spans.")
+        return Sight(name, "blind", f"There are no spans of its kinds ({', '.join(sorted(kinds))}).")
     if name == "quality" and not agent.scored:
         return Sight(name, "blind", "No span has an evaluation score, such as spanwatch.score.NAME.")
     reasons = [problem.summary for problem in problems if name in problem.limits]

@@ -57,7 +57,7 @@ class Calls:
             return
         failed, empty = step.failed or call.failed, False
         if call.result is not None:
-            step.result = result = reduce_result(call.result)
+            step.result = result = reduce_result(call.result, failed)
             failed, empty = failed or result.failed, result.empty
         if self._count and count(self._decode(attributes[self._count])) == 0:
             empty = True

@@ -16,7 +16,7 @@ from spanwatch.spans.step import Kind
 class Dialect:
     name: str
     mapping: Mapping
-    scopes: tuple[str, ...] = ()  # how its instrumentation scopes' names begin
+    scopes: tuple[str, ...] = ()  # its instrumentation scopes, with * for any text
     markers: tuple[str, ...] = ()  # attributes that only it writes
     unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
     ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
@@ -51,7 +51,7 @@ CLAUDE_CODE = Dialect(
         tool_call_id="tool_use_id",
         first_token_ms="ttft_ms",
     ),
-    scopes=("com.anthropic.claude_code",),
+    scopes=("com.anthropic.claude_code*",),
     cache_beside_input=True,
 )
 
@@ -73,7 +73,7 @@ SPRING_AI = Dialect(
 STRANDS = Dialect(
     "strands",
     Mapping(first_token_ms="gen_ai.server.time_to_first_token", status="gen_ai.tool.status"),
-    scopes=("strands",),
+    scopes=("strands*",),
     markers=("gen_ai.event.start_time",),
     unwrap=(wrappers.content_blocks,),
 )
@@ -86,7 +86,7 @@ GOOGLE_ADK = Dialect(
         result="gcp.vertex.agent.tool_response",
         dimensions={"session": "gcp.vertex.agent.session_id"},
     ),
-    scopes=("gcp.vertex.agent",),
+    scopes=("gcp.vertex.agent", "google.adk*"),
     markers=("gcp.vertex.agent.event_id",),
     unwrap=(wrappers.google_adk,),
     maybe_calls=("call_llm",),
@@ -95,7 +95,7 @@ GOOGLE_ADK = Dialect(
 AGENT_FRAMEWORK = Dialect(
     "agent_framework",
     Mapping(names={"workflow.run": "workflow", "executor.process*": "step"}),
-    scopes=("agent_framework", "Microsoft.Agents", "Experimental.Microsoft."),
+    scopes=("agent_framework", "*Microsoft.Agents.AI*"),
     markers=("agent_framework.function.invocation.duration",),
     unwrap=(wrappers.agent_framework,),
 )
@@ -283,7 +283,7 @@ OPENINFERENCE = Dialect(
         actor="agent.name",
         dimensions={"prompt_version": "llm.prompt_template.version"},
     ),
-    scopes=("openinference", "@arizeai/openinference"),
+    scopes=("*openinference*",),
     markers=("openinference.span.kind",),
     unwrap=(wrappers.langchain, wrappers.python_call, wrappers.content_blocks, wrappers.openai_agents),
     ignores=("tool.parameters",),  # the tool's schema
@@ -312,6 +312,7 @@ OPENLLMETRY = Dialect(
             "prompt_version": "traceloop.prompt.version",
         },
     ),
+    scopes=("opentelemetry.instrumentation.langchain", "@traceloop/*"),
     markers=("traceloop.span.kind", "traceloop.workflow.name", "llm.request.type"),
     unwrap=(wrappers.langchain, wrappers.python_call, wrappers.content_blocks, wrappers.openai_agents),
 )
@@ -362,6 +363,7 @@ def _either(prefixes: str, endings: str) -> tuple[str, ...]:
 HAND_WRITTEN = Dialect(
     "hand_written",
     Mapping(
+        kinds={"span.type": _kinds(model="llm", tool="tool", agent="agent")},
         model=_either("llm. llm.response. llm.request.", "model model_name"),
         input_tokens=(*_either("llm. llm.usage. usage.", "input_tokens prompt_tokens"), "llm.tokens.input"),
         output_tokens=(*_either("llm. llm.usage. usage.", "output_tokens completion_tokens"), "llm.tokens.output"),

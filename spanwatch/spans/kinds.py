@@ -3,6 +3,7 @@
 import re
 
 from spanwatch.spans.step import Kind
+from spanwatch.spans.values import plain_name
 from spanwatch.spans.vocabulary import EVALUATION, Plan
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
@@ -24,8 +25,9 @@ _BY_NAME: tuple[tuple[re.Pattern[str], Kind], ...] = (
     (re.compile(rf"{_OWNER}?(retrieval|retriever|rag)\b"), "retrieval"),
     (re.compile(rf"{_OWNER}?(evaluation|eval)\b"), "evaluation"),
 )
-_TOOL_IN_NAME = re.compile(
-    r"^(?:execute_tool|(?:MCP \w+ )?tools/call|(?:gen_ai\.|agent\.)?tool(?:_call)?)[ .:]+|\.tool$|^claude_code\..*|^(MCP \w+ )?tools/call$"
+_AROUND_SUBJECT = re.compile(
+    r"^(?:execute_tool|invoke_agent|invoke_workflow|chat|generate_content|text_completion|embeddings) "
+    r"|^(?:gen_ai\.|agent\.)?tool(?:_call)?[ .:]+|^(?:MCP \w+ )?tools/call ?|^claude_code\.tool.*|\.tool$"
 )
 
 
@@ -56,6 +58,8 @@ def guess_kind(name: str, plan: Plan) -> Kind:
     return "step" if "step.index" in plan.present else "other"
 
 
-def tool_in(span_name: str) -> str:
-    """The tool's name, where only the span's name holds it."""
-    return _TOOL_IN_NAME.sub("", span_name)
+def name_from(span_name: str, kind: Kind) -> str:
+    """The name of the tool, model or agent, where only the span's name holds it."""
+    if kind == "other":  # such a span's name may go on with a path, a key or a query
+        return plain_name(span_name).partition(" ")[0] if span_name[:1].isalpha() else ""
+    return plain_name(_AROUND_SUBJECT.sub("", span_name))

@@ -17,7 +17,7 @@ from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.step import Step
 from spanwatch.spans.usage import Filler, Usage
 from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Memo, label, number, parse
-from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary, getter
+from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary
 from spanwatch.spans.wrappers import ToolCall
 
 _SPAN_ID = re.compile(r"[0-9a-f]{16}").fullmatch
@@ -53,9 +53,10 @@ class Reader:
         self._usage = Usage(decode)
         self._plans_by_set: Memo[frozenset[str], Plan] = Memo(lambda present: Plan(vocabulary, present), 500_000)
         self._plans: Memo[str, Plan] = Memo(lambda names: self._plans_by_set[vocabulary.relevant(names.split("\0"))])
-        self._shapes: Memo[tuple[Plan, str, Any, tuple[Any, ...]], Shape] = Memo(self._shape, 2_000_000)
-        self._run_ids: Memo[Any, str] = Memo(self._run_id)
-        self._dimensions: Memo[tuple[Plan, tuple[Any, ...]], dict[str, str] | None] = Memo(self._named_labels)
+        self._shapes: Memo[tuple[Plan, str, Any, tuple[Any, ...]], Shape] = Memo(self._shape, 8_000_000)
+        # Room for a value of each of 100,000 open runs.
+        self._run_ids: Memo[Any, str] = Memo(self._run_id, 16_000_000)
+        self._labels: Memo[Any, str] = Memo(lambda raw: label(decode(raw)), 16_000_000)
 
     def shape(self, scope: str, name: str | bytes, attributes: Attributes) -> Shape:
         plan = self._plans["\0".join(attributes)]
@@ -69,6 +70,8 @@ class Reader:
         plan = self._plans["\0".join(attributes)]
         _, pattern, fillers, calls = self._shapes[plan, scope, name, plan.labels(attributes)]
         step: Step = pattern.__copy__()  # type: ignore[attr-defined]
+        if error is not None and stamps.VERSION not in plan.present:
+            step.failed = True  # so that the result is read as a failure's
         for fill in fillers:
             fill(step, attributes)
         if (error is not None or step.failed) and stamps.VERSION not in plan.present:
@@ -83,9 +86,9 @@ class Reader:
     def resource(self, attributes: Attributes) -> tuple[str, dict[str, str] | None]:
         """The agent's name and the dimensions that a resource gives its spans."""
         plan = self._plans["\0".join(attributes)]
-        names = (label(self._decode(attributes[key])) for key in (stamps.AGENT, "service.name") if key in attributes)
-        dimensions = self._dimensions[plan, tuple(attributes[key] for _, key in plan.dimensions)]
-        return next(filter(None, names), "unknown_service"), dimensions
+        names = (self._labels[attributes[key]] for key in (stamps.AGENT, "service.name") if key in attributes)
+        dimensions = {name: value for name, key in plan.dimensions if (value := self._labels[attributes[key]])}
+        return next(filter(None, names), "unknown_service"), dimensions or None
 
     def _lift(self, events: Iterable[Event], attributes: Attributes) -> dict[str, float]:
         """Copies what the tables want from events among the attributes, and returns the evaluations' scores."""
@@ -112,7 +115,7 @@ class Reader:
         elif step.kind == "model":
             step.truncated = step.truncated or bool(_CUT_IN_ERROR.search(f"{step.error_type} {message[:2000]}"))
         elif step.result is None and step.kind in ("tool", "retrieval") and _tells_apart(message):
-            step.result = reduce_result(message)
+            step.result = reduce_result(message, failed=True)
 
     def _shape(self, key: tuple[Plan, str, Any, tuple[Any, ...]]) -> Shape:
         plan, scope, name, values = key
@@ -131,9 +134,8 @@ class Reader:
 
     def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
         """Those that are the same for every kind."""
-        decode, run_ids, dimensions = self._decode, self._run_ids, self._dimensions
+        decode, run_ids, labels = self._decode, self._run_ids, self._labels
         id_key = plan.first({"model": "response_id", "embedding": "response_id"}.get(step.kind, "tool_call_id"))
-        dimension_values = getter([key for _, key in plan.dimensions])
 
         def run_id(step: Step, attributes: Attributes) -> None:
             step.run_id = run_ids[attributes[stamps.RUN_ID]]
@@ -143,10 +145,14 @@ class Reader:
             step.call_id = value[:MAX_LABEL] if type(value) is str else label(value)
 
         def dimension(step: Step, attributes: Attributes) -> None:
-            step.dimensions = dimensions[plan, dimension_values(attributes)]
+            found = {}
+            for name, key in plan.dimensions:
+                if value := labels[attributes[key]]:
+                    found[name] = value
+            step.dimensions = found or None
 
         def scores(step: Step, attributes: Attributes) -> None:
-            named = [(label(name), _score(decode(attributes[key]))) for name, key in reversed(plan.scores[:MAX_NAMED])]
+            named = [(name, _score(decode(attributes[key]))) for name, key in plan.scores]
             found = {name: score for name, score in named if score is not None}
             step.scores = found | self._evaluation(attributes) or None
 
@@ -170,14 +176,6 @@ class Reader:
     def _run_id(self, raw: Any) -> str:
         text = label(self._decode(raw)).lower()
         return text if _SPAN_ID(text) else ""
-
-    def _named_labels(self, key: tuple[Plan, tuple[Any, ...]]) -> dict[str, str] | None:
-        plan, values = key
-        found: dict[str, str] = {}
-        for (name, _), raw in zip(plan.dimensions, values, strict=True):
-            if len(found) < MAX_NAMED and (value := label(self._decode(raw))):
-                found.setdefault(label(name), value)
-        return found or None
 
     def _evaluation(self, attributes: Attributes) -> dict[str, float]:
         name, value, verdict = (

@@ -4,7 +4,7 @@ import re
 from typing import cast, get_args
 
 from spanwatch.spans import stamps
-from spanwatch.spans.kinds import guess_kind, tool_in
+from spanwatch.spans.kinds import guess_kind, name_from
 from spanwatch.spans.step import Allowance, Kind, Step
 from spanwatch.spans.values import count, finish, number, plain_name
 from spanwatch.spans.vocabulary import Plan, Vocabulary
@@ -44,11 +44,11 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
         step.name = first("model")
         step.max_tokens = count(first("max_tokens")) or None
     elif kind == "tool":
-        step.name = first("tool") or plain_name(tool_in(name))
+        step.name = first("tool") or name_from(name, kind)
         step.final = step.name in vocabulary.final_tools
     elif kind in ("agent", "workflow"):
         step.name = first("actor" if kind == "agent" else "workflow")
-    step.name = labels.get(stamps.NAME) or step.name or plain_name(name) or kind
+    step.name = labels.get(stamps.NAME) or step.name or name_from(name, kind) or kind
     if kind in ("model", "embedding", "agent", "workflow", "step"):
         step.provider = first("provider")
         step.model = "" if kind in ("model", "embedding") else first("model")

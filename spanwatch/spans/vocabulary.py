@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -10,7 +12,7 @@ from spanwatch.spans import stamps
 from spanwatch.spans.dialects import RECOGNISED, TABLES, Dialect
 from spanwatch.spans.mapping import Mapping, listed
 from spanwatch.spans.step import Kind
-from spanwatch.spans.values import Attributes
+from spanwatch.spans.values import Attributes, label
 
 MAX_NAMED = 32  # dimensions, scores or features on one span
 
@@ -37,7 +39,7 @@ _OTHER_KEYS = (
 _OPENINFERENCE_SCORE = re.compile(r"eval\.(.+)\.score")
 
 
-def getter(keys: Collection[str]) -> Callable[[Attributes], tuple[Any, ...]]:
+def _getter(keys: Collection[str]) -> Callable[[Attributes], tuple[Any, ...]]:
     """Reads several attributes in one call."""
     if len(keys) > 1:
         return itemgetter(*keys)
@@ -51,8 +53,9 @@ def _named(tables: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
     return [(name, key) for table in tables for name, keys in table.items() for key in listed(keys)]
 
 
-def _glob(pattern: str) -> re.Pattern[str]:
-    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+@lru_cache(maxsize=1000)
+def _in_scope(scope: str) -> set[str]:
+    return {dialect.name for dialect in RECOGNISED if any(fnmatchcase(scope, one) for one in dialect.scopes)}
 
 
 class Vocabulary:
@@ -96,7 +99,7 @@ class Vocabulary:
 
 class _KindRules:
     def __init__(self, tables: Collection[Mapping]) -> None:
-        self._names = [(_glob(pattern), kind) for table in tables for pattern, kind in table.names.items()]
+        self._names = [(pattern.replace("[", "[[]"), kind) for table in tables for pattern, kind in table.names.items()]
         self._values = [
             (key, {value.lower(): kind for value, kind in kinds.items()})
             for table in tables
@@ -105,7 +108,7 @@ class _KindRules:
 
     def kind(self, name: str, labels: dict[str, str]) -> Kind | None:
         for pattern, kind in self._names:
-            if pattern.fullmatch(name):
+            if fnmatchcase(name, pattern):
                 return kind
         for key, kinds in self._values:
             if key in labels and (found := kinds.get(labels[key].lower(), kinds.get("*"))):
@@ -121,21 +124,26 @@ class Plan:
         ignored = {key for dialect in self.dialects("") for key in dialect.ignores} - vocabulary.own_keys
         usable = present - ignored
         self.keys = {fact: [key for key in keys if key in usable] for fact, keys in vocabulary.keys.items()}
-        self.dimensions = self._prefixed(stamps.DIMENSION_PREFIX)
-        self.dimensions += [(name, key) for name, key in vocabulary.dimensions if key in present]
-        self.scores = self._prefixed(stamps.SCORE_PREFIX)
-        self.scores += [(name, key) for name, key in vocabulary.scores if key in present]
-        self.scores += [(found[1], key) for key in sorted(present) if (found := _OPENINFERENCE_SCORE.fullmatch(key))]
+        self.dimensions = self._named(stamps.DIMENSION_PREFIX, vocabulary.dimensions)
+        evaluations = [(found[1], key) for key in sorted(present) if (found := _OPENINFERENCE_SCORE.fullmatch(key))]
+        self.scores = self._named(stamps.SCORE_PREFIX, vocabulary.scores + evaluations)
         candidates = (*vocabulary.kind_keys, *_LABEL_STAMPS, *(key for fact in _LABELS for key in self.keys[fact]))
         self.label_keys = [key for key in dict.fromkeys(candidates) if key in present]
-        self.labels = getter(self.label_keys)
+        self.labels = _getter(self.label_keys)
 
-    def _prefixed(self, prefix: str) -> list[tuple[str, str]]:
-        return [(key.removeprefix(prefix), key) for key in sorted(self.present) if key.startswith(prefix)]
+    def __repr__(self) -> str:
+        return " ".join(self.present)  # by which a Memo weighs it
+
+    def _named(self, prefix: str, mapped: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Names and their attributes, the best last, so that it overwrites the others. Stamps are best."""
+        stamped = [(label(key.removeprefix(prefix)), key) for key in sorted(self.present) if key.startswith(prefix)]
+        pairs = stamped + [(label(name), key) for name, key in mapped if key in self.present]
+        names = list(dict.fromkeys(name for name, _ in pairs))[:MAX_NAMED]
+        return [(name, key) for name, key in reversed(pairs) if name in names]
 
     def first(self, fact: str) -> str:
         """The best attribute for a fact, or ""."""
         return next(iter(self.keys[fact]), "")
 
     def dialects(self, scope: str) -> list[Dialect]:
-        return [d for d in RECOGNISED if scope.startswith(d.scopes) or not self.present.isdisjoint(d.markers)]
+        return [d for d in RECOGNISED if d.name in _in_scope(scope) or not self.present.isdisjoint(d.markers)]

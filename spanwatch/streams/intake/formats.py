@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import mmap
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -19,14 +20,15 @@ READABLE = (
     "OTLP JSON (a request, an array of them, or one a line), OTLP protobuf, the Collector's file exporter,"
     " and JSON downloads from Tempo and Jaeger, each plain or gzipped"
 )
-MAX_PIECE = 1 << 30  # bytes of one line, document or request, after decompression
+MAX_PIECE = 256 << 20  # bytes of one line, document or request, after decompression
 _BATCH = 1 << 17
 _HEAD = 512
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _RESOURCE_SPANS = b"\x0a"  # the tag that starts each top-level field of a protobuf request
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]").search
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]").search  # every request has one, and no JSON does
+_BAD_COMPRESSION = (EOFError, zlib.error, gzip.BadGzipFile, cramjam.DecompressionError)
 _SPACE = re.compile(r"[\s,\ufeff]*").match
-_TOO_LONG = f"more than {MAX_PIECE >> 20} MB in one piece; save it as one request a line"
+_TOO_LONG = f"more than {MAX_PIECE >> 20} MB in one piece; save it as one request a line, as `jq -c '.[]'` does"
 
 
 class UnknownFormat(Exception):
@@ -82,8 +84,8 @@ def _guarded(pieces: _Pieces) -> _Pieces:
         yield from pieces
     except _Damaged as error:
         yield "", str(error)
-    except (EOFError, zlib.error, gzip.BadGzipFile, cramjam.DecompressionError):
-        yield "", "the compressed data is cut short or damaged"
+    except _BAD_COMPRESSION:
+        yield "", "the compressed data is cut short, damaged or too large"
 
 
 def _pieces(source: Any, intake: Intake, packed: int = 0) -> _Pieces:
@@ -91,17 +93,18 @@ def _pieces(source: Any, intake: Intake, packed: int = 0) -> _Pieces:
     stream = io.BufferedReader(_Rejoined(head, source), _BATCH)
     encoding = json.detect_encoding(head)
     if head.startswith(_GZIP) and packed < 2:
-        return _pieces(gzip.GzipFile(fileobj=stream), intake, packed + 1)
-    if head.startswith(_ZSTD) and packed < 2:
-        return _pieces(io.BytesIO(_unzstd(_read_all(stream))), intake, packed + 1)
-    if head[:1] < b"\x04" and head[4:].startswith((_RESOURCE_SPANS, b'{"', _ZSTD)):
-        return _framed(stream, intake)
-    if head.startswith(_RESOURCE_SPANS) and not encoding.startswith("utf-16") and _BINARY(head):
-        return _protobuf(stream, intake)
-    if encoding in ("utf-8", "utf-8-sig"):
-        return _json(iter(lambda: stream.readline(MAX_PIECE), b""), intake)
-    text = io.TextIOWrapper(stream, encoding, "replace")
-    return _json((line.encode() for line in iter(lambda: text.readline(MAX_PIECE), "")), intake)
+        yield from _pieces(gzip.GzipFile(fileobj=stream), intake, packed + 1)
+    elif head.startswith(_ZSTD) and packed < 2:
+        yield from _pieces(io.BytesIO(_unzstd(_read_all(stream))), intake, packed + 1)
+    elif head[:1] < b"\x09" and head[4:].startswith((_RESOURCE_SPANS, b'{"', _ZSTD)):
+        yield from _framed(stream, intake)
+    elif _BINARY(head.decode(encoding, "replace")):
+        yield from _protobuf(stream, intake)
+    elif encoding in ("utf-8", "utf-8-sig"):
+        yield from _json(iter(lambda: stream.readline(MAX_PIECE), b""), intake)
+    else:
+        text = io.TextIOWrapper(stream, encoding, "replace")
+        yield from _json((line.encode() for line in iter(lambda: text.readline(MAX_PIECE), "")), intake)
 
 
 def _read_all(stream: IO[bytes]) -> bytes:
@@ -117,7 +120,8 @@ def _joined(parts: Iterable[bytes]) -> bytes:
 
 
 def _unzstd(data: bytes) -> bytes:
-    return bytes(cramjam.zstd.decompress(data))
+    with mmap.mmap(-1, MAX_PIECE) as room:  # takes memory only as it fills
+        return room[: cramjam.zstd.decompress_into(data, room)]
 
 
 def _exactly(stream: IO[bytes], size: int) -> bytes:
@@ -149,7 +153,7 @@ def _framed(stream: IO[bytes], intake: Intake) -> _Pieces:
 def _resource_blocks(stream: IO[bytes]) -> Iterator[bytes]:
     while header := stream.read(2):
         if header[:1] != _RESOURCE_SPANS or len(header) < 2:
-            raise _Damaged("the protobuf data is damaged")
+            raise _Damaged("binary data that is not OTLP protobuf")
         while header[-1] > 0x7F and len(header) < 6:
             header += _exactly(stream, 1)
         size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
@@ -157,9 +161,30 @@ def _resource_blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _protobuf(stream: IO[bytes], intake: Intake) -> _Pieces:
-    """One request, or many one after another, which is the same thing. Each resource's block is a request too."""
-    for number, block in enumerate(_resource_blocks(stream), 1):
-        yield f"resource {number}", _request(block, intake)
+    """One request, or many one after another, which is the same thing. Any run of its blocks is a request too."""
+    blocks: list[bytes] = []
+    start = end = 0
+    try:
+        for block in _resource_blocks(stream):
+            blocks.append(block)
+            end += len(block)
+            if end - start >= _BATCH:
+                yield from _batch(blocks, start, intake)
+                blocks, start = [], end
+    except (_Damaged, *_BAD_COMPRESSION):
+        yield from _batch(blocks, start, intake)
+        raise
+    yield from _batch(blocks, start, intake)
+
+
+def _batch(blocks: list[bytes], start: int, intake: Intake) -> _Pieces:
+    whole = _request(b"".join(blocks), intake)
+    if blocks and not isinstance(whole, str):
+        yield f"after byte {start}", whole
+        return
+    for block in blocks:
+        yield f"byte {start}", _request(block, intake)
+        start += len(block)
 
 
 def _json(lines: Iterator[bytes], intake: Intake) -> _Pieces:

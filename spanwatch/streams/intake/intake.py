@@ -49,7 +49,7 @@ class Decoded(Struct):
 
 
 class Intake:
-    """An `arrival` of None gives each step its own end, as replay wants. Steps share their `dimensions` dicts."""
+    """An `arrival` of None gives each step its own end, as replay wants. Steps may share a `dimensions` dict."""
 
     def __init__(self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = ()) -> None:
         mapping, extractors = mapping or Mapping(), tuple(extractors)
@@ -69,7 +69,7 @@ class Intake:
                     self._add(decoded, self._wire, origin, self._scopes[group.scope], spans, wire.status_error, arrival)
                 if arrival is None and len(groups) > 1:
                     put_in_order(decoded, first)
-        except (DecodeError, TypeError):
+        except (DecodeError, TypeError, UnicodeError):
             raise Undecodable("not an OTLP protobuf request for traces") from None
         return decoded
 
@@ -121,7 +121,7 @@ class Intake:
                 continue
             try:
                 step = read(scope, name, attributes, events, status_error(status) if status else None)
-            except (DecodeError, TypeError, KeyError):
+            except (DecodeError, TypeError, KeyError, UnicodeError):
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue
             step.trace_id, step.span_id, step.parent_id = trace_id, span.hex(), parent_id
