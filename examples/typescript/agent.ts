@@ -1,5 +1,5 @@
 // A Vercel AI SDK agent that spanwatch can stop: npm install && npm start -- "Where is my kettle?"
-// It reads OPENAI_API_KEY, and SPANWATCH_SERVER and SPANWATCH_TOKEN if they are set.
+// It reads OPENAI_API_KEY, and SPANWATCH_URL and SPANWATCH_TOKEN if they are set.
 
 import { openai } from "@ai-sdk/openai";
 import { OpenTelemetry } from "@ai-sdk/otel";
@@ -11,7 +11,7 @@ import { generateText, registerTelemetry, stepCountIs, tool } from "ai";
 import { z } from "zod";
 import { RunKilled, watchTrace } from "./spanwatch.js";
 
-const server = process.env.SPANWATCH_SERVER ?? "http://127.0.0.1:4318";
+const server = process.env.SPANWATCH_URL ?? "http://127.0.0.1:4318";
 const token = process.env.SPANWATCH_TOKEN;
 
 const exporter = new OTLPTraceExporter({

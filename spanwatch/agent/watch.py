@@ -110,9 +110,9 @@ def connect(
     """Send this process's spans to spanwatch, without their content, and listen for signals.
 
     It returns at once, whether or not the server is up. `url` is http://, https:// or kafka://, and defaults to
-    SPANWATCH_SERVER; `token` defaults to SPANWATCH_TOKEN, and `service` to the provider's service.name.
+    SPANWATCH_URL; `token` defaults to SPANWATCH_TOKEN, and `service` to the provider's service.name.
     """
-    url = (url or os.environ.get("SPANWATCH_SERVER") or DEFAULT_SERVER).strip()
+    url = (url or os.environ.get("SPANWATCH_URL") or DEFAULT_SERVER).strip()
     if "@" in url:
         raise ValueError("give credentials as token= or sasl=, not in the URL")
     open_transport: Callable[[], Transport]
