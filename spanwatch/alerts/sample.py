@@ -18,12 +18,16 @@ from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.tidy import tidy
 from spanwatch.alerts.transport import Produce, connect
 from spanwatch.alerts.wording import Wording
+from spanwatch.errors import UserError
 
 _DEFAULTS = {"agent": "sample-agent", "detector": "loop", "scope": "run", "action": "kill"}
 
 
 def sample(labels: Mapping[str, str]) -> Found:
     """A finding with these labels."""
+    for label, value in labels.items():
+        if "*" in value or "?" in value:
+            raise UserError(f"a finding's {label} is one value, with no * or ?")
     fields: dict[str, Any] = _DEFAULTS | {label: value for label, value in labels.items() if "." not in label}
     fields.setdefault("severity", SEVERITY[fields["action"]])
     return msgspec.convert(

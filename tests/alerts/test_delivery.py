@@ -12,8 +12,9 @@ from spanwatch.alerts import outbox, stage
 from spanwatch.alerts.records import Resend
 from spanwatch.alerts.transport import retry_after
 from tests.alerts.bench import Bench, finding, trace_id
-from tests.alerts.live import live, until
+from tests.alerts.live import live
 from tests.support.programs import free_port
+from tests.support.waiting import until
 
 
 def now(run=0, action="notify", **fields):

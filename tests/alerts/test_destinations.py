@@ -14,8 +14,9 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from spanwatch.alerts.destinations import slack
 from tests.alerts.bench import CONSOLE, VALIDATOR, Bench, finding
-from tests.alerts.live import live, until
+from tests.alerts.live import live
 from tests.support.programs import free_port, require
+from tests.support.waiting import until
 
 NASTY = (
     "<!channel> <@U123> @here <https://evil.example|click> https://evil.example/x www.evil.example evil.com "
