@@ -28,7 +28,7 @@ SUMS = (
 )
 HISTOGRAMS = ("seconds", "first_token", "costs", "lengths")
 OWNERS = ("user", "tenant")
-STEP_NAMES = ["1", *map(str, range(1, 21)), *["21-50"] * 30, *["51-100"] * 50, "101+"]
+STEP_NAMES = ["1", *map(str, range(1, 21)), *["21-50"] * 30, "51+"]
 
 _ADD = ", ".join(f"{column} = {column} + excluded.{column}" for column in SUMS)
 _MERGE = ", ".join(
@@ -147,22 +147,24 @@ def _share_rows(runs: list[Summary], sums: list[Sums], period: int, agent: str) 
 def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
     named: dict[tuple[str, str], list[Call]] = defaultdict(list)
     numbered: dict[str, list[Call]] = defaultdict(list)
-    reading: dict[tuple[str, int], list[Call]] = defaultdict(list)
+    reading: dict[tuple[str, float], list[Call]] = defaultdict(list)
     last = len(STEP_NAMES) - 1
     for run in runs:
         number = 0
-        unread: list[str] = []
-        for call in run.calls:
+        unread: list[Call] = []
+        for call in run.calls if len(run.calls) < 50 else _tools_first(run.calls):
             kind = call.kind
             named[kind, call.name].append(call)
             if kind == "model":
                 number += call.count
                 if unread:
+                    results = unread[0].count if len(unread) == 1 else sum(tool.count for tool in unread)
                     for tool in unread:
-                        reading[tool, len(unread)].append(call)
-                    unread = []
-            elif kind != "embedding":
-                unread.append(call.name)
+                        reading[tool.name, tool.count / results].append(call)
+                    if call.count < 2:
+                        unread = []
+            elif kind != "embedding" and call.count:
+                unread.append(call)
             numbered[STEP_NAMES[number if number < last else last]].append(call)
     rows: list[Row] = []
     for key, calls in named.items():
@@ -171,16 +173,24 @@ def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
         rows.append((*key, *_call_sums(calls, sign), _packed(seconds, sign), _packed(first_token, sign), None, None))
     rows += [("step", name, *_call_sums(calls, sign), *_NO_HISTOGRAMS) for name, calls in numbered.items()]
     read: dict[str, Sums] = {}
-    for (tool, sharers), calls in reading.items():
-        share = _call_sums(calls, sign / sharers)
-        read[tool] = tuple(map(add, read[tool], share)) if tool in read else share
+    for (name, part), calls in reading.items():
+        share = _call_sums(calls, sign * part)
+        read[name] = tuple(map(add, read[name], share)) if name in read else share
     return rows + [("reading", tool, *sums, *_NO_HISTOGRAMS) for tool, sums in read.items()]
+
+
+def _tools_first(calls: list[Call]) -> list[Call]:
+    """The summed calls at the end of a long run have no order, so all its model calls read all its tools."""
+    summed = next((at for at, call in enumerate(calls) if call.count > 1), len(calls))
+    return calls[:summed] + sorted(calls[summed:], key=lambda call: call.kind == "model")
 
 
 def _call_sums(calls: list[Call], weight: float) -> Sums:
     costs = [call.cost_usd for call in calls if call.cost_usd is not None]
     unpriced = 0
     if len(costs) < len(calls):
-        unpriced = sum(call.count for call in calls if call.cost_usd is None and call.kind in ("model", "embedding"))
+        unpriced = sum(
+            call.count for call in calls if call.cost_usd is None and (call.input_tokens or call.output_tokens)
+        )
     columns = map(sum, zip(*map(_call_fields, calls), strict=True))
     return (0, 0, *[weight * value for value in (*columns, sum(costs), len(costs), unpriced)])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import msgpack, structs
 
+from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
 from spanwatch.history import rollups
 from spanwatch.history.database import Database, among, execute_rows
@@ -49,8 +50,8 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
     """Store the summaries that are newer than what is there. Those of `erased` traces lose their names."""
     newest: dict[tuple[int, int], Summary] = {}
     for run in summaries:
-        key = key_of(run.trace_id), key_of(run.run_id)
-        if key not in newest or run.revision > newest[key].revision:
+        key = key_of(run.trace_id), key_of(f"{run.run_id} {run.first_arrival:f}")
+        if key not in newest or _progress(run) > _progress(newest[key]):
             newest[key] = run
     if not newest:
         return
@@ -62,9 +63,9 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
         if run.trace_id in erased:
             run = nameless(run)
         if old := known.get(key):
-            if run.revision > old.summary.revision:
+            if _progress(run) > _progress(old.summary):
                 changes.append((old.summary, Stored(old.id, *key, run)))
-        elif run.last_arrival > pruned:  # else it is a repeat of a pruned run, and still in the totals
+        elif not pruned or run.last_arrival > pruned:  # else it is a repeat of a pruned run, and still in the totals
             last_id += 1
             changes.append((None, Stored(last_id, *key, run)))
     replace(db, changes)
@@ -108,6 +109,11 @@ def delete(db: Database, runs: list[Stored]) -> None:
     """Forget the runs, but not what they added to the totals."""
     _unlabel(db, [(each, run.id) for run in runs for each in labels_of(run.summary)])
     db.execute(f"DELETE FROM runs WHERE id IN {among(run.id for run in runs)}")
+
+
+def _progress(run: Summary) -> tuple[int, bool, int]:
+    """A kill or a timer's finding can change a run with no new span, and so with no new revision."""
+    return run.revision, run.killed, sum(1 + STRENGTH[action] for action in run.actions.values())
 
 
 def _labelled_by(run: Summary) -> tuple[object, ...]:

@@ -39,6 +39,10 @@ class Breakdown(Struct):
     open_cost_usd: float
 
 
+class Groupings(Struct):
+    by: list[str]
+
+
 class Point(Struct):
     time: float
     cost_usd: float
@@ -54,9 +58,9 @@ def dimensions(db: Database) -> list[str]:
     return [name for (name,) in rows]
 
 
-def choices(db: Database) -> list[str]:
+def groupings(db: Database) -> Groupings:
     """Every value of `by` that has data."""
-    return [*BUILT_IN, *(PREFIX + name if name in BUILT_IN else name for name in dimensions(db))]
+    return Groupings([*BUILT_IN, *(PREFIX + name if name in BUILT_IN else name for name in dimensions(db))])
 
 
 def open_spend(db: Database) -> tuple[int, float]:

@@ -30,11 +30,11 @@ class RunDetail(Struct):
 def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> RunDetail | None:
     trace = key_of(trace_id)
     summaries = [stored.summary for stored in runs.load(db, f"trace = {trace} ORDER BY id") if stored.summary.trace_id]
-    run = next((each for each in summaries if query.run in (None, each.run_id)), None)
+    run = next((each for each in reversed(summaries) if query.run in (None, each.run_id)), None)
     if run is None:
         return None
     others = [each for each in summaries if each is not run]
-    foreign = {each.run_id for each in others}
+    foreign = {each.run_id for each in others} - {run.run_id}
     own = [step for step in steps.load(db, [trace]) if step.run_id == run.run_id or step.run_id not in foreign]
     stand_ins = [
         Step(

@@ -55,6 +55,10 @@ class VerdictLine(Struct):
     agent: str
 
 
+class Verdicts(Struct):
+    verdicts: list[VerdictLine]
+
+
 def of_type(kind: type[R], some: Iterable[AnyRecord]) -> list[R]:
     return [record for record in some if isinstance(record, kind)]
 
@@ -144,11 +148,13 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
     return Savings(usd, runs, assumed_calls)
 
 
-def verdicts(db: Database) -> list[VerdictLine]:
+def verdicts(db: Database) -> Verdicts:
     given = of_type(Verdict, records.load(db, f"kind IN {records.VERDICTS} AND trace IS NOT NULL ORDER BY time"))
     related = with_ids(db, [verdict.finding_id for verdict in given])
     judged = {each.id: (each.detector, each.action, each.agent) for each in related if isinstance(each, Found | Signal)}
-    return [
-        VerdictLine(v.finding_id, v.trace_id, v.right, v.author, v.time, *judged.get(v.finding_id, ("", "", "")))
-        for v in given
-    ]
+    return Verdicts(
+        [
+            VerdictLine(v.finding_id, v.trace_id, v.right, v.author, v.time, *judged.get(v.finding_id, ("", "", "")))
+            for v in given
+        ]
+    )

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field
 
 from spanwatch.section import Section
 
+MOST_ROWS = 1_000_000
+
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -40,10 +42,16 @@ Moment = Annotated[str, AfterValidator(_check_moment)]
 Cursor = Annotated[int | None, Field(ge=0, lt=2**63, description="The `next` of the page before.")]
 
 
-class Window(Section):
+class Period(Section):
     since: Moment = Field(default="24h", description='An age such as "24h" or "7d", an ISO date or time, or "all".')
-    until: Moment | None = Field(default=None, description="In the same forms. Default: now.")
+
+
+class AgentQuery(Section):
     agent: str | None = Field(default=None, description="Only this agent.")
+
+
+class Window(AgentQuery, Period):
+    until: Moment | None = Field(default=None, description="In the same forms as `since`. Default: now.")
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -52,7 +60,7 @@ class Window(Section):
 
 class CostQuery(Window):
     by: str = Field(default="agent", min_length=1, description="agent, model, tool, step, or the name of a dimension.")
-    limit: int = Field(default=50, ge=1, le=1_000_000, description="The most rows. The rest are summed in one more.")
+    limit: int = Field(default=50, ge=1, le=MOST_ROWS, description="The most rows. The rest are summed in one more.")
 
 
 class RunQuery(Window):
@@ -69,7 +77,7 @@ class RunQuery(Window):
 
 
 class StepQuery(Section):
-    run: str | None = Field(default=None, description="Which run of the trace. Default: the first that was stored.")
+    run: str | None = Field(default=None, description="Which run of the trace. Default: the latest.")
     span: str | None = Field(default=None, description="Start at the page of steps that has this span.")
     offset: int = Field(default=0, ge=0)
     limit: int = Field(default=300, ge=1, le=100_000)

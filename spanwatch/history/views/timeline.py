@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
+from math import inf
 from operator import attrgetter
 
 from msgspec import Struct
@@ -50,7 +51,10 @@ def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: f
             pending += [(child, depth + 1) for child in reversed(below)]
             duplicates.update(child.span_id for child in below if _same_call(step, child))
     made = sorted((step for step, _ in ordered if step.kind in _CALLS), key=attrgetter("start"))
-    costs = _estimated_costs(made, duplicates, price) if calls is None else _costs(made, calls)
+    # An open run has no calls yet, and a long one has them only up to where they are summed.
+    summed = -inf if calls is None else min((call.start for call in calls if call.count > 1), default=inf)
+    costs = _estimated_costs([step for step in made if step.start >= summed], duplicates, price)
+    costs |= _costs(made, calls or [])
     rows = {
         step.span_id: Row(
             span_id=step.span_id,
@@ -105,7 +109,7 @@ def _critical_path(children: dict[str, list[Step]]) -> set[str]:
     path: set[str] = set()
     pending = [""]
     while pending:
-        cursor = float("inf")
+        cursor = inf
         for child in sorted(children.get(pending.pop(), ()), key=attrgetter("end"), reverse=True):
             if child.end <= cursor + min(_SLACK, (child.end - child.start) / 10):
                 path.add(child.span_id)

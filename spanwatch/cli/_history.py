@@ -1,0 +1,96 @@
+"""Gives commands the same views of files as of a running server."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar
+from urllib.parse import urlencode
+
+import typer
+
+from spanwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from spanwatch.history.views.listing import RunLine
+    from spanwatch.history.views.query import RunQuery
+
+T = TypeVar("T")
+M = TypeVar("M", bound="BaseModel")
+
+Files = Annotated[
+    list[Path] | None, typer.Argument(metavar="[FILE]...", help="Files or folders of spans. Default: ask the server.")
+]
+Since = Annotated[str, typer.Option(metavar="WHEN", help='An age such as 24h or 7d, an ISO date or time, or "all".')]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="In the same forms as --since.")]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")]
+
+
+class Source(Protocol):
+    def __call__(self, path: str, view: Callable[..., T], query: "BaseModel | None" = None) -> T:
+        """What `view` gives for `query`. A server has it at `path`."""
+
+
+def checked(model: type[M], **values: Any) -> M:
+    from pydantic import ValidationError
+
+    from spanwatch.problems import explain
+
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"--{explain(error, model)}") from None
+
+
+def server_source(server: str) -> Source:
+    import msgspec
+
+    from spanwatch.cli._client import call
+
+    def ask(path: str, view: Callable[..., T], query: "BaseModel | None" = None) -> T:
+        parameters = urlencode(query.model_dump(exclude_none=True) if query else {}, doseq=True)
+        try:
+            answer: T = msgspec.convert(call(server, "GET", f"{path}?{parameters}"), view.__annotations__["return"])
+        except msgspec.ValidationError:
+            raise UserError(f"{server} did not answer as this version of spanwatch does") from None
+        return answer
+
+    return ask
+
+
+@contextmanager
+def source(files: Sequence[Path] | None, server: str, config: Path | None, load: list[str] | None) -> Iterator[Source]:
+    if not files:
+        yield server_source(server)
+        return
+    from spanwatch.cli._printing import warn
+    from spanwatch.history.scratch import scratch
+    from spanwatch.runtime import prepare
+    from spanwatch.settings import load_settings
+    from spanwatch.streams.replay import Replay
+
+    replay = Replay(load_settings(config, load=load))
+    prepare()
+    with scratch() as store:
+        for _ in store.output(replay.files(files, warn, progress=sys.stderr.isatty())):
+            pass
+        with store.history.read() as db:
+
+            def ask(path: str, view: Callable[..., T], query: "BaseModel | None" = None) -> T:
+                return view(db, query) if query else view(db)
+
+            yield ask
+
+
+def all_runs(ask: Source, query: "RunQuery") -> Iterator["RunLine"]:
+    from spanwatch.history.views.listing import find_runs
+
+    query = query.model_copy(update={"limit": 1000})
+    while True:
+        page = ask("/api/runs", find_runs, query)
+        yield from page.runs
+        if page.next is None:
+            return
+        query = query.model_copy(update={"before": page.next})

@@ -1,0 +1,80 @@
+"""`spanwatch audit` and `spanwatch review`."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from spanwatch.cli._history import server_source
+from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
+from spanwatch.cli._tables import Format, print_csv, print_json, print_table
+from spanwatch.errors import UserError
+
+app = typer.Typer()
+
+Limit = Annotated[int, typer.Option(min=1, help="The most lines.")]
+
+
+@app.command()
+def audit(limit: Limit = 50, format: Format = Format.TEXT, server: Server = DEFAULT_SERVER) -> None:
+    """List every signal, sent or withheld, and every order: who or what gave it, and why."""
+    from spanwatch.history.views import audit as views
+
+    entries = _newest(server, "/api/audit", views.audit, "entries", limit)
+    text = ("time", "event", "by", "outcome", "target", "trace_id", "reason")
+    _print(entries, format, views.Entry.__struct_fields__, text, "The audit log is empty.")
+
+
+@app.command()
+def review(
+    right: Annotated[list[str] | None, typer.Option(metavar="ID", help="Mark this kill or finding right.")] = None,
+    wrong: Annotated[list[str] | None, typer.Option(metavar="ID", help="Mark this kill or finding wrong.")] = None,
+    limit: Limit = 50,
+    format: Format = Format.TEXT,
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """List the stopped runs that nobody has reviewed, or give a verdict on some."""
+    from getpass import getuser
+
+    from spanwatch.cli._client import call
+    from spanwatch.history.views.kills import Kill, recent_kills
+
+    if set(right or ()) & set(wrong or ()):
+        raise UserError("a finding cannot be both --right and --wrong")
+    for word, ids in (("right", right), ("wrong", wrong)):
+        for id in ids or ():
+            body = {"finding_id": id, "right": word == "right", "author": author or getuser()}
+            call(server, "POST", "/api/verdicts", body)
+            print(f"Marked {id} {word}.")
+    if not (right or wrong):
+        kills = _newest(server, "/api/review", recent_kills, "kills", limit)
+        text = ("time", "id", "agent", "detector", "status", "trace_id", "reason")
+        _print(kills, format, Kill.__struct_fields__, text, "Nothing to review.")
+
+
+def _newest(server: str, path: str, view: Callable[..., Any], field: str, limit: int) -> list[Any]:
+    from spanwatch.history.views.query import Page
+
+    ask, before = server_source(server), None
+    found: list[Any] = []
+    while len(found) < limit:
+        page = ask(path, view, Page(before=before, limit=min(limit, 1000)))
+        found += getattr(page, field)
+        if (before := page.next) is None:
+            break
+    return found[:limit]
+
+
+def _print(items: list[Any], format: Format, columns: Sequence[str], text: Sequence[str], if_none: str) -> None:
+    from spanwatch.history.figures import utc
+
+    if format is Format.JSON:
+        print_json(items)
+    elif format is Format.CSV:
+        print_csv(columns, ([getattr(item, column) for column in columns] for item in items))
+    elif items:
+        rows = ([utc(item.time), *(getattr(item, column) for column in text[1:])] for item in items)
+        print_table(["time (UTC)", *text[1:]], rows, range(len(text)))
+    else:
+        print(if_none)

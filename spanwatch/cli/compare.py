@@ -1,0 +1,83 @@
+"""`spanwatch compare`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spanwatch.cli._history import Agent, Since, all_runs, checked, source
+from spanwatch.cli._options import DEFAULT_SERVER, Config, Server
+from spanwatch.cli._tables import print_json, print_table
+from spanwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from spanwatch.history.comparison import Comparison
+    from spanwatch.history.views.listing import RunLine
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, typer.Argument(help="A file, a folder or a quoted pattern; with --by, a value.")],
+    candidate: Annotated[str, typer.Argument(help="The same, for the new version.")],
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A dimension such as prompt_version, or agent.")
+    ] = None,
+    file: Annotated[list[Path] | None, typer.Option(help="With --by: read these, not the server. Repeatable.")] = None,
+    agent: Agent = None,
+    since: Since = "all",
+    confidence: Annotated[float, typer.Option(min=0.5, max=0.9999, help="That all the intervals hold.")] = 0.95,
+    tolerance: Annotated[float, typer.Option(min=0, help="The share by which steps and cost may rise.")] = 0.05,
+    format: Format = Format.TEXT,
+    server: Server = DEFAULT_SERVER,
+    config: Config = None,
+) -> None:
+    """Compare two versions or two sets of files. Exits 1 if the candidate is clearly worse."""
+    from glob import glob
+    from math import isfinite
+
+    from spanwatch.history import comparison
+    from spanwatch.history.views.query import RunQuery
+
+    if file and not by:
+        raise UserError("--file needs --by, to tell the two versions apart")
+    if not isfinite(confidence + tolerance):
+        raise UserError("--confidence and --tolerance must be numbers")
+    query = checked(RunQuery, agent=agent, since=since)
+    sides: list[list[RunLine]] = []
+    if by:
+        with source(file, server, config, None) as ask:
+            for value in (baseline, candidate):
+                choice = {"agent": value} if by == "agent" else {"where": [f"{by}={value}"]}
+                sides.append(list(all_runs(ask, checked(RunQuery, **query.model_dump() | choice))))
+    else:
+        for pattern in (baseline, candidate):
+            matches = [] if Path(pattern).exists() else sorted(glob(pattern, recursive=True))  # noqa: PTH207
+            with source([Path(path) for path in matches or [pattern]], server, config, None) as ask:
+                sides.append(list(all_runs(ask, query)))
+    before, after = ([run for run in side if run.status != "open"] for side in sides)
+    result = comparison.compare(before, after, confidence, tolerance)
+    (print_json if format is Format.JSON else _print_text)(result)
+    raise typer.Exit(result.worse)
+
+
+def _print_text(result: "Comparison") -> None:
+    from spanwatch.history.figures import UNKNOWN, money, percent
+
+    def steps(value: float | None) -> str:
+        return UNKNOWN if value is None else f"{value:.1f}"
+
+    rows = [["runs", f"{result.runs_before:,}", f"{result.runs_after:,}", "", ""]]
+    shapes = (("success", percent), ("steps a run", steps), ("cost a run", money), ("tool failures", percent))
+    for each, (name, show) in zip(result.differences, shapes, strict=True):
+        ends = [("-" if end < 0 else "+") + show(abs(end)) for end in (each.low, each.high) if end is not None]
+        rows.append([name, show(each.before), show(each.after), " to ".join(ends) or UNKNOWN, each.verdict])
+    print_table(["", "baseline", "candidate", f"change ({percent(result.confidence)} interval)", ""], rows, (0, 4))
+    print("\nThe candidate is worse." if result.worse else "\nThe candidate is not clearly worse.")

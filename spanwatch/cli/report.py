@@ -1,0 +1,86 @@
+"""`spanwatch report`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spanwatch.cli._history import Agent, Files, Since, Until, checked, source
+from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
+from spanwatch.cli._tables import Format, print_csv, print_json, print_table
+from spanwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from spanwatch.history.views.costs import Breakdown
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    files: Files = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="agent, model, tool, step, or a dimension such as tenant. Repeatable."),
+    ] = None,
+    since: Since = "all",
+    until: Until = None,
+    agent: Agent = None,
+    limit: Annotated[
+        int | None, typer.Option(help="Rows in a table; the rest are summed. Default: 25 as text, else all.")
+    ] = None,
+    format: Format = Format.TEXT,
+    server: Server = DEFAULT_SERVER,
+    config: Config = None,
+    detector: Detectors = None,
+) -> None:
+    """Show what runs cost, by agent, model, tool, step or any dimension."""
+    from spanwatch.history.views.costs import PREFIX, CostRow, breakdown, groupings
+    from spanwatch.history.views.query import MOST_ROWS, CostQuery
+    from spanwatch.problems import suggestion
+    from spanwatch.terminal import plain
+
+    if limit is None:
+        limit = 25 if format is Format.TEXT else MOST_ROWS
+    names = [name.strip() for each in by or ["agent,model,tool"] for name in each.split(",")]
+    queries = [checked(CostQuery, by=name, since=since, until=until, agent=agent, limit=limit) for name in names]
+    with source(files, server, config, detector) as ask:
+        known = ask("/api/costs/groupings", groupings).by
+        for name in names:
+            if name not in known and name.removeprefix(PREFIX) not in (*known, *_USUAL_DIMENSIONS):
+                hint = suggestion(name, known) or f"; there are {', '.join(known)}"
+                raise UserError(plain(f"--by: no run has the dimension {name!r}{hint}"))
+        tables = [ask("/api/costs", breakdown, query) for query in queries]
+    if format is Format.JSON:
+        print_json(tables)
+    elif format is Format.CSV:
+        columns = CostRow.__struct_fields__[:-1]
+        rows = ([table.by, *(getattr(row, column) for column in columns)] for table in tables for row in table.rows)
+        print_csv(["by", *columns], rows)
+    else:
+        _print_text(tables)
+
+
+_USUAL_DIMENSIONS = ("session", "user", "tenant", "task_type", "outcome", "prompt_version")
+
+
+def _print_text(tables: list["Breakdown"]) -> None:
+    from spanwatch.history.figures import money, number, percent
+
+    for table in tables:
+        print_table(
+            [table.by, "cost", "share", "runs", "a success", "calls", "input", "cached", "output"],
+            (
+                [
+                    *(row.name, money(row.cost_usd), percent(row.share), number(row.runs)),
+                    *(money(row.cost_per_success_usd), number(row.calls), number(row.input_tokens)),
+                    *(percent(row.cache_share), number(row.output_tokens)),
+                ]
+                for row in (*table.rows, table.total)
+            ),
+        )
+        print()
+    last = tables[-1]
+    if last.total.unpriced_calls:
+        print(f"Calls with no known price, and so not in the cost: {last.total.unpriced_calls:,}.")
+    if last.open_runs:
+        print(f"Open runs, counted once they close: {last.open_runs:,}, at {money(last.open_cost_usd)} so far.")

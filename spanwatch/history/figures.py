@@ -1,0 +1,46 @@
+"""Numbers as pages and reports write them. Unknown is always a dash."""
+
+from datetime import UTC, datetime
+from math import floor, log10
+
+UNKNOWN = "\N{EN DASH}"
+
+
+def money(usd: float | None) -> str:
+    if usd is None:
+        return UNKNOWN
+    if usd >= 1 or usd < 1e-9:
+        return f"${usd:,.2f}"
+    digits = f"{usd:.{2 - floor(log10(usd))}f}".rstrip("0")
+    return f"${digits.ljust(4, '0')}"
+
+
+def number(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def short(value: float | None) -> str:
+    """Such as 950, 12.4k or 3.1M."""
+    for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if value and value >= size * 0.9995:
+            return f"{value / size:.3g}{unit}"
+    return number(value)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return "<0.1%" if 0 < share < 0.0005 else f"{100 * share:.1f}%".replace(".0%", "%")
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    for unit, size, least in (("d", 86400, 2), ("h", 3600, 1.5), ("min", 60, 1.5), ("s", 1, 0.9995)):
+        if seconds >= size * least:
+            return f"{seconds / size:.{0 if seconds >= size * 9.95 else 1}f} {unit}"
+    return f"{1000 * seconds:.{0 if seconds >= 0.001 else 1}f} ms"
+
+
+def utc(time: float) -> str:
+    return datetime.fromtimestamp(min(max(time, 0), 2.5e11), UTC).strftime("%Y-%m-%d %H:%M:%S")
