@@ -1,0 +1,198 @@
+"""The JSON API over history."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+from pydantic import BaseModel, Field
+
+from spanwatch.alerts.records import Erasure, Found, Signal, Verdict
+from spanwatch.history import records
+from spanwatch.history.database import Database
+from spanwatch.history.schema import digest, label
+from spanwatch.history.views import audit, costs, health, kills, listing
+from spanwatch.history.views.detail import RunDetail
+from spanwatch.history.views.overview import Overview
+from spanwatch.history.views.query import AgentQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
+from spanwatch.section import Section
+from spanwatch.web import views
+from spanwatch.web.alerts import Words
+from spanwatch.web.keys import HOST
+from spanwatch.web.reading import parameters, read
+
+T = TypeVar("T")
+View = Callable[[Database, web.Request, Any], T]
+
+STORE_SECONDS = 45
+
+routes = web.RouteTableDef()
+VIEWS: dict[str, View[Any]] = {}  # by path: their annotations describe the API
+
+
+class NewVerdict(Section):
+    finding_id: Words
+    right: bool
+    author: Words
+
+
+class NewErasure(Section):
+    dimension: Words = Field(description='Such as "user" or "tenant".')
+    value: Annotated[str, Field(min_length=1, max_length=2000)]
+    author: Words
+
+
+class Erased(Struct):
+    id: str
+    runs: int  # stored runs that had the value
+    done: bool  # if not, the order is durable, and history has yet to reach it
+
+
+class Calls(Struct):
+    calls: list[health.CallHealth]
+
+
+def _view(path: str) -> Callable[[View[T]], View[T]]:
+    """Serves a function of a snapshot, the request and its parameters. None is a 404."""
+
+    def register(view: View[T]) -> View[T]:
+        async def handler(request: web.Request) -> web.Response:
+            query: BaseModel = parameters(request, view.__annotations__["query"])
+            body = await read(request, lambda db: msgspec.json.encode(view(db, request, query)))
+            if body == b"null":
+                raise web.HTTPNotFound(text="not found: it is not stored yet, has expired, or was erased")
+            return web.Response(body=body, content_type="application/json")
+
+        handler.__doc__ = view.__doc__
+        VIEWS[path] = view
+        routes.get(path)(handler)
+        return view
+
+    return register
+
+
+@_view("/api/overview")
+def get_overview(db: Database, request: web.Request, query: Period) -> Overview:
+    """Live runs, spend, open incidents, kills and the money that they saved."""
+    return views.overview_of(db, request.app[HOST], Window(since=query.since))
+
+
+@_view("/api/runs")
+def get_runs(db: Database, request: web.Request, query: RunQuery) -> listing.Runs:
+    """Runs, newest first. For a session's, ask `where=session=ID`."""
+    return listing.find_runs(db, query)
+
+
+@_view("/api/runs/{trace_id}")
+def get_run(db: Database, request: web.Request, query: StepQuery) -> RunDetail | None:
+    """One run, with its steps, findings, kills and receipts."""
+    return views.run_of(db, request.app[HOST], request.match_info["trace_id"], query)
+
+
+@_view("/api/costs")
+def get_costs(db: Database, request: web.Request, query: CostQuery) -> costs.Breakdown:
+    """The cost of closed runs, in rows that add up to the total."""
+    return costs.breakdown(db, query)
+
+
+@_view("/api/costs/groupings")
+def get_groupings(db: Database, request: web.Request, query: Section) -> costs.Groupings:
+    """What costs can be grouped by."""
+    return costs.groupings(db)
+
+
+@_view("/api/agents")
+def get_agents(db: Database, request: web.Request, query: Window) -> views.Agents:
+    """Each agent's rates and percentiles, beside its baselines."""
+    return views.agents_of(db, request.app[HOST], query)
+
+
+@_view("/api/tools")
+def get_tools(db: Database, request: web.Request, query: Window) -> Calls:
+    """Each tool's and model's rates and percentiles, beside the week before."""
+    return Calls(health.calls(db, query))
+
+
+@_view("/api/doctor")
+def get_doctor(db: Database, request: web.Request, query: AgentQuery) -> views.Doctor:
+    """What each agent's latest spans lack, and which detectors that leaves blind."""
+    return views.doctor_of(db, request.app[HOST], query.agent)
+
+
+@_view("/api/incidents")
+def get_incidents(db: Database, request: web.Request, query: Page) -> audit.Incidents:
+    """Incidents, newest first."""
+    return audit.incidents(db, query)
+
+
+@_view("/api/incidents/{id}")
+def get_incident(db: Database, request: web.Request, query: Section) -> audit.IncidentDetail | None:
+    """One incident, with its latest runs and findings."""
+    return audit.incident_detail(db, request.match_info["id"])
+
+
+@_view("/api/audit")
+def get_audit(db: Database, request: web.Request, query: Page) -> audit.Audit:
+    """Every signal, sent or withheld, and every order, silence and erasure, newest first."""
+    return audit.audit(db, query)
+
+
+@_view("/api/review")
+def get_review(db: Database, request: web.Request, query: Page) -> kills.Kills:
+    """The kills, sent or withheld, that nobody has yet marked right or wrong."""
+    return kills.recent_kills(db, query, unreviewed=True)
+
+
+@_view("/api/verdicts")
+def get_verdicts(db: Database, request: web.Request, query: Section) -> kills.Verdicts:
+    """The latest verdict on each finding."""
+    return kills.verdicts(db)
+
+
+@routes.post("/api/verdicts")
+async def post_verdict(request: web.Request) -> web.Response:
+    """Mark a finding or a kill right or wrong."""
+    new = NewVerdict.model_validate_json(await request.read())
+    known = await read(request, lambda db: kills.with_ids(db, [new.finding_id]))
+    judged = next((record for record in known if isinstance(record, Found | Signal)), None)
+    if judged is None:
+        raise web.HTTPNotFound(text="no finding has this id")
+    verdict = Verdict(
+        finding_id=judged.id, trace_id=judged.trace_id or "", right=new.right, author=new.author, time=time.time()
+    )
+    await request.app[HOST].send(verdict)
+    await _stored(request, judged.id, verdict.time)
+    return web.Response(body=msgspec.json.encode(verdict), status=201, content_type="application/json")
+
+
+@routes.post("/api/erasures")
+async def post_erasure(request: web.Request) -> web.Response:
+    """Erase what is stored of the runs that have had a value of a dimension until now."""
+    new = NewErasure.model_validate_json(await request.read())
+    count = "SELECT count(*) FROM labels WHERE label = ?"
+    (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, new.value),)).fetchone())
+    order = Erasure(
+        id=secrets.token_hex(8),
+        dimension=new.dimension,
+        digest=digest(new.dimension, new.value),
+        author=new.author,
+        time=time.time(),
+    )
+    await request.app[HOST].send(order)
+    done = await _stored(request, order.id, order.time)
+    body = msgspec.json.encode(Erased(order.id, runs, done))
+    return web.Response(body=body, status=200 if done else 202, content_type="application/json")
+
+
+async def _stored(request: web.Request, id: str, sent: float) -> bool:
+    """Waits for history to have a record, so that whoever reads next sees its effect."""
+    deadline = time.monotonic() + STORE_SECONDS
+    while not await read(request, lambda db: records.load(db, "id = ? AND time >= ?", (id, sent))):
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.1)
+    return True

@@ -1,0 +1,75 @@
+"""Runs views of history off the event loop, and keeps them from crowding out intake."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, get_origin
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from spanwatch.errors import UserError
+from spanwatch.history.database import Database
+from spanwatch.problems import explain
+from spanwatch.web.keys import HOST
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+SHARE = 0.05  # of a core, for reading, while the rest of the process is busy
+BURST_SECONDS = 0.4
+BUSY = 0.25  # of a core
+_GLANCE = 0.05
+
+
+class Pace:
+    """Reading shares the GIL with intake. It runs freely in a quiet process, and on an allowance in a busy one."""
+
+    def __init__(self) -> None:
+        self._allowance = BURST_SECONDS
+        self._time = time.monotonic()
+
+    def run(self, work: Callable[[], T]) -> T:
+        while self._refill() < 0:
+            spent = time.process_time()
+            time.sleep(_GLANCE)
+            if time.process_time() - spent < BUSY * _GLANCE:
+                self._allowance = BURST_SECONDS
+        spent = time.thread_time()
+        try:
+            return work()
+        finally:
+            self._allowance -= time.thread_time() - spent
+
+    def _refill(self) -> float:
+        before, self._time = self._time, time.monotonic()
+        self._allowance = min(BURST_SECONDS, self._allowance + SHARE * (self._time - before))
+        return self._allowance
+
+
+_thread = ThreadPoolExecutor(1, "history-reader")
+_pace = Pace()
+
+
+async def read(request: web.Request, view: Callable[[Database], T]) -> T:
+    history = request.app[HOST].history
+
+    def work() -> T:
+        with history.read() as db:
+            return view(db)
+
+    return await asyncio.get_running_loop().run_in_executor(_thread, _pace.run, work)
+
+
+def parameters(request: web.Request, model: type[M]) -> M:
+    """Forms send their blank fields too, so a blank parameter counts as absent unless it names a run."""
+    given: dict[str, object] = {}
+    for name in request.query:
+        if values := [value for value in request.query.getall(name) if value or name == "run"]:
+            field = model.model_fields.get(name)
+            given[name] = values if field and get_origin(field.annotation) is list else values[-1]
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise UserError(explain(error, model)) from None
