@@ -4,17 +4,22 @@ import json
 import re
 from contextlib import suppress
 from typing import Any
+from zlib import crc32
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.spans.envelopes import read_json
 from spanwatch.spans.noise import mask
-from spanwatch.spans.phrases import CUT, EMPTY, FAILED, PENDING, read_text
+from spanwatch.spans.phrases import CUT, EMPTY, FAILED, NOISY, PENDING, is_passing, read_text
 from spanwatch.spans.step import Content
 
 _LARGE = 65_536  # JSON past this size is fingerprinted as it came, and only its small fields are parsed
 _SMALL = 4096
+_BRIEF = 300  # longer arguments are never compared by their likeness
+_FEW_WORDS = 16
+_NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
+_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
 _NOT_JSON: Any = object()
 _BAD_JSON = (ValueError, RecursionError)
 
@@ -23,44 +28,56 @@ _outline = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str
 _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 _OPENS_JSON = re.compile(rb'(?:\[\s*+){0,8}+\{\s*+"[^"\n]{0,200}+"\s*+:|\[\s*+"[^"\n]{0,200}+",').match
 _FOREIGN = ("True", "False", "None", "'", "(", "<", "/", "#", "datetime", "Decimal", "array", "np.", "nan")
-_WAITS = re.compile(rb'(?:^|["\s;&(])(?:sleep[ "(:]{1,3}\d|wait(?:$|[ "(]))').search
+_WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
 
 
 def reduce_arguments(value: object) -> Content:
-    """Reduce text or parsed JSON. `masked` leaves out the digits too, so it is equal for calls on different ids."""
+    """Reduce text or parsed JSON. `masked` leaves out digits too, so it is equal for calls on different ids."""
     text, parsed, cut = _parse(value)
-    if parsed is not _NOT_JSON and len(text) < _LARGE:
+    size = len(text)
+    if parsed is not _NOT_JSON and size < _LARGE:
         text = _canonical(parsed, text)
+        size = len(text)
     exact = xxh3_64_intdigest(text) >> 1
-    if len(text) > 300:
-        return Content(len(text), exact, exact, cut=cut)
-    shape = xxh3_64_intdigest(mask(text).translate(None, b"0123456789")) >> 1
-    waits = (text.find(b"sleep") >= 0 or text.find(b"wait") >= 0) and _WAITS(text) is not None
-    return Content(len(text), exact, shape, text in (b"", b"{}", b"[]", b"null"), False, waits, cut)
-
-
-def reduce_result(value: object) -> Content:
-    """Reduce text or parsed JSON."""
-    text, parsed, cut = _parse(value)
-    if parsed is _NOT_JSON:
-        quiet = text
-        flags = read_text(text) | (CUT if cut else 0)
-    elif len(text) < _LARGE:
-        text = _canonical(parsed, text)
-        flags = read_json(parsed)
-        quiet = _canonical(parsed, text)  # read_json has removed the fields that are noise
-    else:
-        quiet = text
-        flags = read_json(parsed)
+    if size > _BRIEF:
+        return Content(size, exact, exact, cut=cut)
+    shape = text.translate(None, b"0123456789")
+    if size - len(shape) > 3:  # enough digits for a random id, whose letters must go too
+        shape = mask(text).translate(None, b"0123456789")
+    masked = exact if len(shape) == size else xxh3_64_intdigest(shape) >> 1
+    if 32 not in text:
+        return Content(size, exact, masked, text in _NO_ARGUMENTS, False, text.find(b"wait") >= 0 and _waits(text), cut)
+    words = text.translate(_WORDS).split()
+    sketch = bytes([crc32(word) & 255 for word in words]) if len(words) <= _FEW_WORDS else b""
     return Content(
-        len(text),
-        xxh3_64_intdigest(text) >> 1,
-        xxh3_64_intdigest(mask(quiet)) >> 1,
-        flags & EMPTY > 0,
-        flags & FAILED > 0,
-        flags & PENDING > 0,
-        flags & CUT > 0,
+        size, exact, masked, False, False, (b"sleep" in words or b"wait" in words) and _waits(text), cut, sketch
     )
+
+
+def reduce_result(value: object, failed: bool = False) -> Content:
+    """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
+    text, parsed, cut = _parse(value)
+    quiet = text
+    if parsed is _NOT_JSON:
+        flags = read_text(text) | CUT if cut else read_text(text)
+    elif len(text) < _LARGE:
+        text = quiet = _canonical(parsed, text)
+        flags = read_json(parsed)
+        if flags & NOISY:
+            quiet = _canonical(parsed, text)
+    else:
+        flags = read_json(parsed)
+    quiet = mask(quiet)
+    exact = xxh3_64_intdigest(text) >> 1
+    masked = exact if quiet is text else xxh3_64_intdigest(quiet) >> 1
+    if not (flags or failed):
+        return Content(len(text), exact, masked)
+    pending = is_passing(text) if failed or flags & FAILED else flags & PENDING > 0
+    return Content(len(text), exact, masked, flags & EMPTY > 0, flags & FAILED > 0, pending, flags & CUT > 0)
+
+
+def _waits(text: bytes) -> bool:
+    return _WAITS(text) is not None
 
 
 def _parse(value: object) -> tuple[bytes, Any, bool]:

@@ -4,10 +4,11 @@ Tools wrap their answer in an envelope of status, counts and echoes of the reque
 a record that describes a failed payment is a good answer.
 """
 
+import re
 from functools import lru_cache
 from typing import Any
 
-from spanwatch.spans.phrases import CUT, EMPTY, FAILED, PENDING, read_text
+from spanwatch.spans.phrases import CUT, EMPTY, FAILED, NOISY, PENDING, read_text
 
 _ROLES = {
     word: role
@@ -33,10 +34,10 @@ _ROLES = {
     for word in words.split()
 }
 _TIMINGS = ("duration", "elapsed", "latency", "uptime", "walltime", "executiontime", "responsetime", "took", "timems")
-_WAITING = frozenset(
-    "running pending queued inprogress processing waiting started starting building scheduled submitted "
-    "provisioning creating deploying working notready".split()
-)
+_WAITING = re.compile(
+    "running|pending|queued|inprogress|processing|waiting|start(ed|ing)|building|submitted|provisioning|creating"
+    "|deploying|working|notready"
+).fullmatch
 _NO_ERROR = frozenset(["", "none", "null", "ok", "noerror", "false", "0", "success"])
 _DEPTH = 5
 _FEW = 12  # an envelope has few fields, and a result set with nothing in it few items
@@ -53,7 +54,7 @@ def _plain(word: str) -> str:
 
 
 def read_json(value: Any, depth: int = _DEPTH) -> int:
-    """The flags of a parsed value. It removes the fields that are noise, so the caller must own the value."""
+    """The flags of a parsed value. NOISY says that it has removed fields from the value, as noise."""
     if type(value) is dict:
         return _read_object(value, depth) if depth and len(value) <= 4 * _FEW else 0
     if type(value) is str:
@@ -63,12 +64,14 @@ def read_json(value: Any, depth: int = _DEPTH) -> int:
     if not depth or len(value) > _FEW:
         return 0
     # Items are data unless there is one, or all say the same: a search may well find a page that starts "Error:".
-    flags = EMPTY | FAILED | PENDING | CUT if value else EMPTY
+    flags, noisy = EMPTY | FAILED | PENDING | CUT if value else EMPTY, 0
     for item in value:
-        flags &= read_json(item, depth - 1) if type(item) is not str or not item.strip() else 0
-        if not flags:
+        found = read_json(item, depth - 1) if type(item) is not str or not item.strip() else 0
+        flags &= found
+        noisy |= found & NOISY
+        if not (flags or noisy):
             break
-    return flags
+    return flags | noisy
 
 
 def _read_object(fields: dict[str, Any], depth: int) -> int:
@@ -88,11 +91,12 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             hollow, filled = (True, filled) if found & EMPTY else (hollow, True)
         elif role == "noise":
             del fields[key]
+            flags |= NOISY
         elif role == "status":
             word = _plain(value) if type(value) is str else ""
             if word == "error" or (type(value) is int and 400 <= value < 600):
                 flags |= FAILED
-            elif word in _WAITING:
+            elif _WAITING(word):
                 flags |= PENDING
             doubtful = doubtful or word in ("failed", "failure", "fail", "timeout")
         elif role == "good":
@@ -123,7 +127,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             flags |= FAILED
     if len(fields) > _FEW // 2 and foreign:
         flags &= ~PENDING  # an order that is "pending" is a record, not a job
-    flags |= inner & CUT
+    flags |= inner & (CUT | NOISY)
     if flags & FAILED:
         return flags & ~PENDING
     return flags | EMPTY if hollow and not filled and not flags & PENDING else flags

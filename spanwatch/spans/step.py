@@ -31,12 +31,12 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
 
     size: int
     exact: int
-    masked: int  # the fingerprint once ids, times and durations are masked
+    masked: int  # the fingerprint once ids, times and durations are masked; in arguments, every digit too
     empty: bool = False
     failed: bool = False  # the body itself reports a failure
-    pending: bool = False  # the body says that a job is still going
+    pending: bool = False  # a job is still going, or the failure is a passing one; in arguments, the call sleeps
     cut: bool = False  # truncated or malformed
-    sketch: bytes = b""  # for similarity
+    sketch: bytes = b""  # of short arguments in words: one byte a word
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):
