@@ -55,13 +55,18 @@ class Message(Struct, kw_only=True):
     def facts(self) -> list[tuple[str, str]]:
         """Cost, evidence and dimensions, as names and values for people."""
         facts = []
+        runs = f" ({self.count:,} runs)" if self.scope == "run" and self.count > 1 else ""
+        evidence = dict(self.evidence)
         if self.cost_usd is not None:
-            facts.append(("Cost so far", f"${self.cost_usd:,.2f}" if self.cost_usd >= 1 else f"${self.cost_usd:.4f}"))
+            cost = f"${self.cost_usd:,.2f}" if self.cost_usd >= 1 else f"${self.cost_usd:.4f}"
+            facts.append((f"Cost so far{runs}", cost))
+            evidence.pop("cost_usd", None)
         if self.tokens:
-            facts.append(("Tokens", f"{self.tokens:,}"))
-        for name, value in [*self.evidence.items(), *self.dimensions.items()]:
+            facts.append((f"Tokens{runs}", f"{self.tokens:,}"))
+            evidence.pop("tokens", None)
+        for name, value in [*evidence.items(), *self.dimensions.items()]:
             if value is not None:
-                facts.append((name.replace("_", " "), f"{value:,.6g}" if isinstance(value, float) else str(value)))
+                facts.append((name.replace("_", " "), _figure(value)))
         return facts
 
     def labelled_links(self) -> list[tuple[str, str]]:
@@ -74,3 +79,9 @@ class Message(Struct, kw_only=True):
             lines += [f"{name}: {value}" for name, value in self.facts()]
             lines += [f"What to do: {self.advice}"] * bool(self.advice)
         return inert("\n".join(lines))
+
+
+def _figure(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return str(value)

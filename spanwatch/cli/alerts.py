@@ -1,11 +1,11 @@
 """`spanwatch alerts`."""
 
-import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from spanwatch.cli._labels import HELP, parse_labels
+from spanwatch.cli._listing import AsJson, print_list
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Server, Slacks, Webhooks
 from spanwatch.cli._values import moment
 from spanwatch.errors import UserError
@@ -58,23 +58,13 @@ def test(
 
 
 @app.command()
-def failed(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, server: Server = DEFAULT_SERVER
-) -> None:
+def failed(as_json: AsJson = False, server: Server = DEFAULT_SERVER) -> None:
     """List the notifications that could not be delivered."""
-    from spanwatch.cli._client import call
-    from spanwatch.terminal import plain
 
-    items = call(server, "GET", "/api/alerts/failed")
-    if as_json:
-        typer.echo(json.dumps(items))
-        return
-    for item in items:
-        typer.echo(
-            plain(f"{item['id']}  {moment(item['time'])}  {item['destination']}: {item['error']}  {item['title']}")
-        )
-    if not items:
-        typer.echo("No notification has failed.", err=True)
+    def line(item: dict[str, Any]) -> str:
+        return f"{item['id']}  {moment(item['time'])}  {item['destination']}: {item['error']}  {item['title']}"
+
+    print_list(server, "/api/alerts/failed", as_json, line, "No notification has failed.")
 
 
 @app.command()

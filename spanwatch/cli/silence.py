@@ -1,13 +1,13 @@
 """`spanwatch silence`."""
 
 import getpass
-import json
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
 from spanwatch.cli._labels import Matchers, parse_labels
+from spanwatch.cli._listing import AsJson, print_list
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
 from spanwatch.cli._values import moment, seconds
 
@@ -37,23 +37,14 @@ def add(
 
 
 @app.command("list")
-def list_silences(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, server: Server = DEFAULT_SERVER
-) -> None:
+def list_silences(as_json: AsJson = False, server: Server = DEFAULT_SERVER) -> None:
     """List the silences in force."""
-    from spanwatch.cli._client import call
-    from spanwatch.terminal import plain
 
-    silences = call(server, "GET", "/api/silences")
-    if as_json:
-        typer.echo(json.dumps(silences))
-        return
-    for silence in silences:
+    def line(silence: dict[str, Any]) -> str:
         match = " ".join(f"{label}={value}" for label, value in silence["match"].items())
-        until = moment(silence["until"])
-        typer.echo(plain(f"{silence['id']}  {match}  until {until}  {silence['author']}: {silence['reason']}"))
-    if not silences:
-        typer.echo("No silence is in force.", err=True)
+        return f"{silence['id']}  {match}  until {moment(silence['until'])}  {silence['author']}: {silence['reason']}"
+
+    print_list(server, "/api/silences", as_json, line, "No silence is in force.")
 
 
 @app.command()

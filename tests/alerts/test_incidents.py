@@ -1,6 +1,8 @@
 """Timelines: findings in, messages out."""
 
+import json
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -348,6 +350,24 @@ def test_snapshots_move_forward_in_time_and_come_again_after_a_restart():
     assert first.time < second.time
     bench.restart()
     assert bench.history[2:] == [second]
+
+
+def test_state_saved_by_the_first_release_carries_on():
+    items = json.loads((Path(__file__).parent / "data" / "state-v1.json").read_text())
+    bench = Bench(expected_agents={"mail": 60})
+    bench.now += 70
+    bench.disk = {key: json.dumps(item).encode() for key, item in items.items()}
+    bench.restart()
+    bench.alerts.heard(["mail"], bench.now)
+    bench.kill(0)
+    bench.apply(bench.found(3, agent="quiet"), bench.found(4, detector="held", tool="search"))
+    bench.wait(31)
+    assert [(m.detector, m.event, m.outcomes) for m in bench.messages] == [
+        ("stall", "opened", {"reported": 1}),
+        ("silent_agent", "resolved", {"reported": 1}),
+        ("loop", "updated", {"unheard": 1}),
+        ("operator", "opened", {"unheard": 1}),
+    ]
 
 
 @pytest.mark.parametrize(

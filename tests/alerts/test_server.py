@@ -28,9 +28,10 @@ def loops(sink, path="/hook"):
     return [post.json for post in sink.at(path, 200) if post.json["detector"] == "loop"]
 
 
-# At full scale the runs take a minute and the timings are the defaults. Otherwise all is six times as fast.
-@pytest.mark.parametrize("speed", [6, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("workers", [1, 3])
+# At speed 1 the runs take a minute and the timings are the defaults.
+@pytest.mark.parametrize(
+    ("workers", "speed"), [(1, 10), (3, 6), *(pytest.param(count, 1, marks=pytest.mark.slow) for count in (1, 3))]
+)
 def test_a_thousand_looping_runs_give_at_most_five_messages(serve, sink, request, workers, speed):
     timings = {"update_seconds": 30, "unheard_seconds": 30, "resolve_seconds": 600 if speed == 1 else 90}
     config = "[alerts]\n" + "".join(f"{key} = {value / speed}\n" for key, value in timings.items())
@@ -56,7 +57,7 @@ def test_a_thousand_looping_runs_give_at_most_five_messages(serve, sink, request
     assert sum(bool(signal) and signal["action"] == "kill" for signal in signals) == last["outcomes"]["unheard"]
 
 
-@pytest.mark.parametrize("host", ["embedded", "kafka"])
+@pytest.mark.parametrize("host", ["embedded", pytest.param("kafka", marks=pytest.mark.slow)])
 def test_every_alert_outlasts_a_failing_receiver_and_a_kill_9_under_one_id(serve, sink, request, host):
     sink.script["/hook"] += [500, (429, {"Retry-After": "1"}, b"")] * 2
     sink.standing["/hook"] = 500

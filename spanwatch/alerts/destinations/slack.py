@@ -29,8 +29,8 @@ def payload(message: Message) -> dict[str, Any]:
         {"type": "section", "text": _plain("\n".join(message.story()), _SECTION)},
     ]
     if message.status == "firing":
-        if fields := [_plain(f"{name}: {value}", _FIELD) for name, value in message.facts()]:
-            blocks.append({"type": "section", "fields": fields[:_FIELDS]})
+        fields = [_plain(f"{name}: {value}", _FIELD) for name, value in message.facts()]
+        blocks += [{"type": "section", "fields": fields[at : at + _FIELDS]} for at in range(0, len(fields), _FIELDS)]
         if message.advice:
             blocks.append({"type": "section", "text": _plain(f"What to do: {message.advice}", _SECTION)})
     links = [f"<{html.escape(url, False).replace('|', '%7C')}|{label}>" for label, url in message.labelled_links()]
