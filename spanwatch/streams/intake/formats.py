@@ -7,7 +7,7 @@ import mmap
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import chain, count, dropwhile, islice
 from typing import IO, Any
 
 import cramjam
@@ -26,7 +26,8 @@ _HEAD = 512
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _RESOURCE_SPANS = b"\x0a"  # the tag that starts each top-level field of a protobuf request
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]").search  # every request has one, and no JSON does
-_BAD_COMPRESSION = (EOFError, zlib.error, gzip.BadGzipFile, cramjam.DecompressionError)
+_BAD_COMPRESSION = "the compressed data is cut short, damaged or too large"
+_BOM = b"\xef\xbb\xbf"
 _SPACE = re.compile(r"[\s,\ufeff]*").match
 _TOO_LONG = f"more than {MAX_PIECE >> 20} MB in one piece; save it as one request a line, as `jq -c '.[]'` does"
 
@@ -39,20 +40,24 @@ class _Damaged(Exception):
     """The rest of the stream cannot be read."""
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, which works on pipes too."""
+class _Stream(io.RawIOBase):
+    """Chunks as a stream, so that bytes which were looked at can be put back, on a pipe too."""
 
-    def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = head, rest
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, b""
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size = len(buffer)
-        data, self._head = self._head[:size] or self._rest.read1(size), self._head[size:]
+        chunk = self._rest or next(self._chunks, b"")
+        data, self._rest = chunk[: len(buffer)], chunk[len(buffer) :]
         buffer[: len(data)] = data
         return len(data)
+
+
+def _chunks(stream: Any) -> Iterator[bytes]:
+    return iter(lambda: stream.read1(_BATCH), b"")
 
 
 def read_stream(stream: IO[bytes], intake: Intake) -> Iterator[Decoded]:
@@ -84,18 +89,16 @@ def _guarded(pieces: _Pieces) -> _Pieces:
         yield from pieces
     except _Damaged as error:
         yield "", str(error)
-    except _BAD_COMPRESSION:
-        yield "", "the compressed data is cut short, damaged or too large"
 
 
 def _pieces(source: Any, intake: Intake, packed: int = 0) -> _Pieces:
     head = source.read(_HEAD)
-    stream = io.BufferedReader(_Rejoined(head, source), _BATCH)
+    stream = io.BufferedReader(_Stream(chain([head], _chunks(source))), _BATCH)
     encoding = json.detect_encoding(head)
     if head.startswith(_GZIP) and packed < 2:
-        yield from _pieces(gzip.GzipFile(fileobj=stream), intake, packed + 1)
+        yield from _gunzipped(stream, intake, packed + 1)
     elif head.startswith(_ZSTD) and packed < 2:
-        yield from _pieces(io.BytesIO(_unzstd(_read_all(stream))), intake, packed + 1)
+        yield from _pieces(io.BytesIO(_unzstd(_joined(_chunks(stream)))), intake, packed + 1)
     elif head[:1] < b"\x09" and head[4:].startswith((_RESOURCE_SPANS, b'{"', _ZSTD)):
         yield from _framed(stream, intake)
     elif _BINARY(head.decode(encoding, "replace")):
@@ -107,21 +110,34 @@ def _pieces(source: Any, intake: Intake, packed: int = 0) -> _Pieces:
         yield from _json((line.encode() for line in iter(lambda: text.readline(MAX_PIECE), "")), intake)
 
 
-def _read_all(stream: IO[bytes]) -> bytes:
-    return _joined(iter(lambda: stream.read(_BATCH), b""))
+def _gunzipped(stream: IO[bytes], intake: Intake, packed: int) -> _Pieces:
+    """All that comes before any damage is read, as when a file is still being written."""
+    damage = []
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            yield from _chunks(gzip.GzipFile(fileobj=stream))
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            damage.append(("", _BAD_COMPRESSION))
+
+    yield from _pieces(io.BufferedReader(_Stream(chunks())), intake, packed)
+    yield from damage
 
 
 def _joined(parts: Iterable[bytes]) -> bytes:
     whole = io.BytesIO()
     for part in parts:
-        if whole.tell() + whole.write(part) > MAX_PIECE:
+        if whole.tell() + whole.write(part) >= MAX_PIECE:
             raise _Damaged(_TOO_LONG)
     return whole.getvalue()
 
 
 def _unzstd(data: bytes) -> bytes:
     with mmap.mmap(-1, MAX_PIECE) as room:  # takes memory only as it fills
-        return room[: cramjam.zstd.decompress_into(data, room)]
+        try:
+            return room[: cramjam.zstd.decompress_into(data, room)]
+        except cramjam.DecompressionError:
+            raise _Damaged(_BAD_COMPRESSION) from None
 
 
 def _exactly(stream: IO[bytes], size: int) -> bytes:
@@ -171,7 +187,7 @@ def _protobuf(stream: IO[bytes], intake: Intake) -> _Pieces:
             if end - start >= _BATCH:
                 yield from _batch(blocks, start, intake)
                 blocks, start = [], end
-    except (_Damaged, *_BAD_COMPRESSION):
+    except _Damaged:
         yield from _batch(blocks, start, intake)
         raise
     yield from _batch(blocks, start, intake)
@@ -188,36 +204,40 @@ def _batch(blocks: list[bytes], start: int, intake: Intake) -> _Pieces:
 
 
 def _json(lines: Iterator[bytes], intake: Intake) -> _Pieces:
-    numbered = ((number, line.removeprefix(b"\xef\xbb\xbf")) for number, line in enumerate(lines, 1))
-    filled = ((number, line) for number, line in numbered if line and not line.isspace())
-    first = list(islice(filled, 4))
+    numbered = ((number, line.removeprefix(_BOM)) for number, line in enumerate(lines, 1))
+    first = list(islice(dropwhile(lambda pair: not pair[1].strip(), numbered), 8))
     starts = [line.strip() for _, line in first]
     one_a_line = any(line.startswith(b"{") and line.endswith(b"}") for line in starts)
     if starts and (starts[0].startswith(b"[") or starts[0] == b"{" or not one_a_line):
-        yield from _documents(_joined(line for _, line in chain(first, filled)), intake)
+        yield from _documents(_joined(line for _, line in chain(first, numbered)), first[0][0], intake)
         return
-    for number, line in chain(first, filled):
-        if len(line) >= MAX_PIECE - 3:
+    for number, line in chain(first, numbered):
+        if len(line) >= MAX_PIECE - len(_BOM):
             raise _Damaged(_TOO_LONG)
-        yield f"line {number}", _document(line, intake)
+        if line and not line.isspace():
+            yield from _documents(line, number, intake)
 
 
-def _documents(data: bytes, intake: Intake) -> _Pieces:
-    """One document over many lines, or several after one another, as jq prints them."""
+def _documents(data: bytes, line: int, intake: Intake) -> _Pieces:
+    """One document, or several after one another, as jq and cat give them. `line` is where they start."""
     whole = _document(data, intake)
     if not isinstance(whole, str):
-        yield "", whole
+        yield f"line {line}", whole
         return
-    text, decoder, end = data.decode(errors="replace"), json.JSONDecoder(), 0
-    for number in count(1):
-        start = _SPACE(text, end).end()  # type: ignore[union-attr]
-        if start == len(text):
-            return
+    text, decoder = data.decode(errors="replace"), json.JSONDecoder()
+    start = end = 0
+    while (following := _SPACE(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, start = line + text.count("\n", start, following), following
         try:
             end = decoder.raw_decode(text, start)[1]
-        except (ValueError, RecursionError) as error:
-            raise _Damaged(f"not valid JSON: {otlp_json.explain(error)}") from None
-        yield f"document {number}", _document(text[start:end].encode(), intake)
+        except json.JSONDecodeError as error:
+            line += text.count("\n", start, min(error.pos, len(text.rstrip())))
+            yield f"line {line}", f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
+            return
+        except (ValueError, RecursionError):
+            yield f"line {line}", whole
+            return
+        yield f"line {line}", _document(text[start:end].encode(), intake)
 
 
 def _document(data: bytes, intake: Intake) -> Decoded | str:

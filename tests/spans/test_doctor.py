@@ -1,0 +1,129 @@
+import json
+import random
+import subprocess
+import sys
+import time
+
+import pytest
+from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
+
+from spanwatch.detectors import Detector
+from spanwatch.detectors.loading import load_detectors
+from spanwatch.doctor import diagnose
+from spanwatch.prices import Prices
+from spanwatch.streams.intake import Intake
+from spanwatch.testing import Trace
+from tests.spans.otlp import CAPTURES, EXPECTED, capture, request, span
+
+
+def steps(*requests):
+    return [step for data in requests for step in Intake().protobuf(data, None).steps]
+
+
+def healthy(seed=0, **options):
+    return Trace(seed=seed, **options).turn("search", {"q": "x"}, "one hit").answer().end()
+
+
+def examine(found, *detectors):
+    (agent,) = diagnose(found, load_detectors(detectors, {}), Prices())
+    return {problem.code: problem for problem in agent.problems}, {s.detector: s.state for s in agent.detectors}
+
+
+def scenario(stack, name):
+    return [s for s in steps(capture(stack).SerializeToString()) if s.trace_id in EXPECTED[stack][name]["traces"]]
+
+
+def test_a_sound_agent_has_no_problem():
+    problems, states = examine(steps(*(healthy(seed).protobuf() for seed in range(50))))
+    assert problems == {}
+    assert {name for name, state in states.items() if state != "works"} == {"quality"}
+
+
+@pytest.mark.parametrize(
+    ("stack", "setting"),
+    [
+        ("google_adk", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"),
+        ("langgraph_openinference", "OPENINFERENCE_HIDE_INPUTS"),
+        ("langgraph_openllmetry", "TRACELOOP_TRACE_CONTENT"),
+        ("pydantic_ai", "include_content"),
+        ("strands", "gen_ai_unredacted_attributes"),
+        ("vercel_ai", "recordOutputs"),
+        ("openai_v2_manual", "gen_ai.tool.call.result"),
+    ],
+)
+def test_content_off_names_the_frameworks_own_setting(stack, setting):
+    problems, states = examine(scenario(stack, "loop_nocontent"))
+    assert list(problems) == ["content_off"]
+    assert setting in problems["content_off"].cure
+    assert (states["loop"], states["empty_result"], states["tool_failure_rate"]) == ("limited", "blind", "works")
+    assert stack == "google_adk" or examine(scenario(stack, "healthy"))[0] == {}
+
+
+def test_lost_attributes_and_unpriced_models():
+    found = steps(
+        Trace().model("in-house").model(input_tokens=None, output_tokens=None, finish="stop").end().protobuf()
+    )
+    found[1].dropped_attributes = 9
+    problems, states = examine(found)
+    assert list(problems) == ["no_tool_spans", "dropped_attributes", "no_usage", "unpriced_model"]
+    assert '[prices.models."in-house"]' in problems["unpriced_model"].cure
+    assert (states["cost_spike"], states["loop"]) == ("limited", "blind")
+
+
+@pytest.mark.parametrize(
+    ("delays", "codes"),
+    [((0.1, 0.2, 0.1, 0.3), []), ((4.5, 3, 2, 0.1), ["export_delay"]), ((-90, -89, -90, -90), ["wrong_clock"])],
+)
+def test_delays(delays, codes):
+    found = steps(healthy().protobuf())
+    for step, delay in zip(found, delays, strict=True):
+        step.arrival += delay
+    assert list(examine(found)[0]) == codes
+
+
+def test_sampling_shows_in_the_trace_ids():
+    traces = (healthy(seed) for seed in range(300))
+    sampler = TraceIdRatioBased(0.1)
+    kept = [trace for trace in traces if sampler.should_sample(None, int(trace.trace_id, 16), "").decision.is_sampled()]
+    problems, _ = examine(steps(*(trace.protobuf() for trace in kept)))
+    assert 8 < float(problems["sampling"].summary.split("about ")[1].split("%")[0]) <= 10
+
+
+def test_broken_context_and_lost_spans():
+    found = steps(healthy().protobuf())
+    found[0].parent_id = "1" * 16
+    assert list(examine(found)[0]) == ["lost_spans"]
+    ids = random.Random(1)
+    for step in found:
+        step.trace_id, step.parent_id = ids.randbytes(16).hex(), ""
+    problems, states = examine(found)
+    assert (list(problems), states["loop"]) == (["broken_context"], "blind")
+
+
+def test_spans_that_are_no_agents():
+    problems, states = examine(steps(request(span("GET /")).SerializeToString()))
+    assert (list(problems), set(states.values())) == (["no_agent_spans"], {"blind"})
+
+
+def test_a_detector_without_its_features_is_blind():
+    class Refunds(Detector):
+        extractors = (lambda span: None,)
+
+    problems, states = examine(steps(healthy().protobuf()), Refunds)
+    assert (list(problems), states["refunds"]) == (["no_features"], "blind")
+
+
+def test_the_command_on_files():
+    command = [sys.executable, "-m", "spanwatch", "doctor", CAPTURES / "agent_framework.pb.gz"]
+    assert "cure     Set ENABLE_SENSITIVE_DATA=true." in subprocess.check_output(command, text=True)
+
+
+def test_the_command_on_a_server(serve):
+    server = serve()
+    assert "No spans have come yet" in server.cli("doctor").stdout
+    server.send(healthy(start=time.time() - 5).protobuf())
+    deadline = time.monotonic() + 30
+    while not server.get("/api/doctor").json()["diagnoses"] and time.monotonic() < deadline:
+        time.sleep(0.1)
+    (agent,) = json.loads(server.cli("doctor", "--format", "json").stdout)["diagnoses"]
+    assert [problem["code"] for problem in agent["problems"]] == ["export_delay"]
