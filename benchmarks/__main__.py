@@ -6,13 +6,18 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import loads, offline
+from benchmarks import loads, offline, online
 from benchmarks.bench import Bench
 
 SECTIONS = {
     "replay": offline.replay,
     "json": offline.json,
     "scale": offline.scale,
+    "otlp": online.otlp,
+    "kafka": online.kafka,
+    "collector": online.collector,
+    "agent": online.agent_library,
+    "kills": online.kills,
     "backtest": offline.backtest,
     "startup": offline.startup,
 }

@@ -1,6 +1,7 @@
 """The spans that the benchmarks send. All are seeded, and no two runs share ids."""
 
 import base64
+import gzip
 import itertools
 import json
 import random
@@ -15,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Span
 
-CAPTURES = Path(__file__).parents[1] / "tests" / "data"
+CAPTURES = Path(__file__).parents[1] / "tests" / "data" / "captures"
 SECOND = 10**9
 REQUEST_BYTES = 8 << 20
 TOOLS = ["search_orders", "get_order", "get_customer", "check_stock", "read_policy", "quote_refund", "send_reply"]
@@ -119,11 +120,11 @@ def recorded(name: str, paths: Iterable[Path], spans: int | None = None) -> Load
 
 
 def captures(spans: int, folder: Path = CAPTURES) -> Load:
-    """The frameworks' healthy runs: the traffic that a service mostly sees."""
-    paths = sorted(folder.rglob("healthy.pb")) or sorted(folder.rglob("healthy.otlp.jsonl"))
+    """Real frameworks' spans: healthy runs, loops, errors and the rest."""
+    paths = sorted([*folder.rglob("*.pb"), *folder.rglob("*.pb.gz")])
     if not paths:
-        raise SystemExit(f"no healthy.pb or healthy.otlp.jsonl under {folder}")
-    return recorded(f"captures ({len(paths)} stacks)", paths, spans)
+        raise SystemExit(f"no .pb or .pb.gz file under {folder}")
+    return recorded("captures", paths, spans)
 
 
 def held_out(spans: int) -> Load:
@@ -182,8 +183,8 @@ def _with_ids(message: dict[str, Any], convert: Callable[[str], str]) -> dict[st
 
 
 def _traces_of(path: Path) -> list[list[Sourced]]:
-    data = path.read_bytes()
-    requests = [Request.FromString(data)] if path.suffix == ".pb" else map(_from_json, data.splitlines())
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    requests = [Request.FromString(data)] if ".pb" in path.suffixes else map(_from_json, data.splitlines())
     sources: dict[bytes, ResourceSpans] = {}
     traces: dict[bytes, list[Sourced]] = {}
     for request in requests:

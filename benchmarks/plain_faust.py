@@ -1,6 +1,6 @@
 """The second baseline: a plain Faust app that decodes each record and writes to one table.
 
-python -m benchmarks.plain_faust BOOTSTRAP TOPIC METRICS_PORT
+python -m benchmarks.plain_faust BOOTSTRAP TOPIC METRICS_PORT FOLDER
 """
 
 import asyncio
@@ -12,8 +12,8 @@ from prometheus_client import Gauge, start_http_server
 from benchmarks.decode import plain_decode
 
 
-async def main(bootstrap: str, topic: str, port: str) -> None:
-    app = faust.App(topic + "-app", broker=f"kafka://{bootstrap}", store="memory://", web_enabled=False)
+async def main(bootstrap: str, topic: str, port: str, folder: str) -> None:
+    app = faust.App(topic + "-app", broker=f"kafka://{bootstrap}", store="memory://", web_enabled=False, datadir=folder)
     counts = app.Table("counts", default=int, partitions=1, key_type=str, value_type=int)
     seen = 0
 

@@ -1,0 +1,86 @@
+"""The sections that run servers."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks import agent, kill_latency, loads, subjects
+from benchmarks.bench import BATCH, Bench
+from benchmarks.loads import Load
+from benchmarks.table import COST, Table, at_least, at_most, cost
+from tests.support.broker import Broker
+
+
+def otlp(bench: Bench) -> None:
+    columns = ("Interface", "Load", "Spans a request", *COST, "Compared", "Target")
+    table = Table("The embedded server, with journal, checkpoints and history", *columns)
+    for load, size in _shapes(bench):
+        [replay], binary = bench.cpu(load, "replay") if size == BATCH else [0], 0.0
+        for way, name in {"http": "HTTP", "grpc": "gRPC", "json": "HTTP, JSON"}.items():
+            with subjects.spanwatch(bench) as server:
+                ours = server.cpu(bench, way, load, size)
+            if way == "json":
+                compared = f"{ours / binary:.2f} times protobuf", at_most(ours / binary, 3)
+            elif replay:
+                compared = f"{replay / ours:.0%} of replay's rate", at_least(100 * replay / ours, 60, "%")
+            else:
+                compared = "", ""
+            binary = binary or ours
+            table.row(name, load.name, str(size), *cost(ours), *compared)
+
+
+def kafka(bench: Bench) -> None:
+    table = Table("Kafka, all stages", "Consumer", "Load", "Spans a record", *COST, "Times plain Faust", "Target")
+    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
+        with subjects.plain_faust(broker.address) as app:
+            plain = app.cpu(bench, "kafka", _few(bench), 1)
+        table.row("plain Faust", "lean", "1", *cost(plain), "", "")
+        for workers, load, size in [*((1, *shape) for shape in _shapes(bench)), (2, bench.lean, 50)]:
+            with subjects.spanwatch(bench, broker.address, workers) as cluster:
+                ours = cluster.cpu(bench, "kafka", load, size)
+            ratio = f"{plain / ours:.1f}" if load.name == "lean" else ""
+            target = at_least(plain / ours, 10) if size == 50 else ""
+            table.row(f"{workers} worker{'s' * (workers > 1)}", load.name, str(size), *cost(ours), ratio, target)
+
+
+def collector(bench: Bench) -> None:
+    title = f"Beside the Collector's tail sampler, by OTLP/HTTP at {BATCH} spans a request"
+    table = Table(title, "Load", "Collector, µs", *COST, "Times its rate", "Aim")
+    for load in [bench.lean] if bench.quick else [bench.lean, bench.captures, *bench.real]:
+        with subjects.tail_sampler() as sampler:
+            theirs = sampler.cpu(bench, "http", load, BATCH)
+        with subjects.spanwatch(bench) as server:
+            ours = server.cpu(bench, "http", load, BATCH)
+        table.row(load.name, cost(theirs)[0], *cost(ours), f"{theirs / ours:.2f}", at_least(theirs / ours, 2))
+
+
+def agent_library(bench: Bench) -> None:
+    agent.report(agent.measure(runs=bench.size(200), repeats=max(bench.repeats, 1 if bench.quick else 5)))
+
+
+def kills(bench: Bench) -> None:
+    """At half of full load, which is the rate at which one server would use a whole core."""
+    with subjects.spanwatch(bench) as server:
+        embedded = server.cpu(bench, "http", bench.lean, kill_latency.BATCH)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Broker(Path(folder)) as broker,
+        subjects.spanwatch(bench, broker.address) as worker,
+    ):
+        on_kafka = worker.cpu(bench, "http", bench.lean, kill_latency.BATCH)
+    results = []
+    for is_kafka, seconds in ((False, embedded), (True, on_kafka)):
+        for background in [round(0.5 / seconds)] if bench.quick else [0, round(0.5 / seconds)]:
+            results += kill_latency.measure(is_kafka, bench.size(400), bench.size(100), background)
+    kill_latency.report(results)
+    print(f"\nFull load is {1 / embedded:,.0f} spans a second embedded, and {1 / on_kafka:,.0f} on one Kafka worker.")
+
+
+def _few(bench: Bench) -> Load:
+    return loads.generated("lean", bench.size(20_000))
+
+
+def _shapes(bench: Bench) -> list[tuple[Load, int]]:
+    """Each load, with the spans a request at which it is sent."""
+    if bench.quick:
+        return [(bench.lean, BATCH)]
+    return [(_few(bench), 1), (bench.lean, 50), *((load, BATCH) for load in (bench.lean, bench.captures, *bench.real))]

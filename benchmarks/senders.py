@@ -1,0 +1,75 @@
+"""Clients that send ready-made requests as fast as they are taken, and wait when told to."""
+
+import asyncio
+import http.client
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+
+import grpc
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+PATIENCE = 120  # seconds that one request may go on being refused
+
+
+def by_http(url: str, bodies: Iterable[bytes]) -> None:
+    with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=PATIENCE)) as connection:
+
+        def taken(body: bytes) -> bool:
+            kind = "application/json" if body.startswith(b"{") else "application/x-protobuf"
+            connection.request("POST", "/v1/traces", body, {"Content-Type": kind})
+            answer = connection.getresponse()
+            text = answer.read()
+            if answer.status not in (200, 429, 503):
+                raise RuntimeError(f"the server answered {answer.status}: {text!r}")
+            return answer.status == 200
+
+        _insist(taken, bodies)
+
+
+def by_grpc(address: str, bodies: Iterable[bytes]) -> None:
+    with grpc.insecure_channel(address) as channel:
+        export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+
+        def taken(body: bytes) -> bool:
+            try:
+                export(body, timeout=PATIENCE)
+            except grpc.RpcError as error:
+                if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED):
+                    raise
+                return False
+            return True
+
+        _insist(taken, bodies)
+
+
+def by_kafka(bootstrap: str, topic: str, bodies: Iterable[bytes]) -> None:
+    """Without keys, as the Collector writes."""
+
+    async def produce() -> None:
+        async with AIOKafkaProducer(bootstrap_servers=bootstrap, max_batch_size=1 << 18, linger_ms=5) as producer:
+            await asyncio.gather(*[await producer.send(topic, body) for body in bodies])
+
+    asyncio.run(produce())
+
+
+def create_topic(bootstrap: str, topic: str) -> None:
+    async def create() -> None:
+        admin = AIOKafkaAdminClient(bootstrap_servers=bootstrap)
+        await admin.start()
+        try:
+            await admin.create_topics([NewTopic(topic, 1, 1)])
+        finally:
+            await admin.close()
+
+    asyncio.run(create())
+
+
+def _insist(taken: Callable[[bytes], bool], bodies: Iterable[bytes]) -> None:
+    for body in bodies:
+        deadline = time.monotonic() + PATIENCE
+        while not taken(body):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"the server has refused a request for {PATIENCE} s")
+            time.sleep(0.5)
