@@ -23,6 +23,7 @@ def replay(
     config: Config = None,
     detector: Detectors = None,
     format: Annotated[Format, typer.Option(help="jsonl gives a line for each finding and each run.")] = Format.TEXT,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report, as one file.")] = None,
 ) -> None:
     """Run the detectors over files of spans. Nothing is sent."""
     from spanwatch.cli._printing import print_lines, print_text, warn
@@ -30,9 +31,15 @@ def replay(
     from spanwatch.settings import load_settings
     from spanwatch.streams.replay import Replay
 
-    host = Replay(load_settings(config, load=detector), with_calls=False)
+    host = Replay(load_settings(config, load=detector), with_calls=bool(html))
     prepare()
-    results = host.files(files, warn, progress=sys.stderr.isatty())
+    batches = host.read(files, warn, progress=sys.stderr.isatty())
+    if html:
+        from spanwatch.web.console.share import replay_to_html
+
+        results = replay_to_html(html, host, batches, files)
+    else:
+        results = host.run(batches)
     (print_lines if format is Format.JSONL else print_text)(results)
     for limit, count in host.engine.context.limits_hit.items():
         warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operations.md")

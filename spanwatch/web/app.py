@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from spanwatch.errors import UserError
 from spanwatch.problems import explain
 from spanwatch.streams.host import Overloaded, Unavailable
-from spanwatch.web import alerts, api, commands, otlp, signals
+from spanwatch.web import alerts, api, commands, openapi, otlp, signals
+from spanwatch.web.console import pages
 from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
 from spanwatch.web.keys import HOST
@@ -65,6 +66,15 @@ def create_app(receiver: Receiver) -> web.Application:
     app[HOST], app[otlp.RECEIVER] = receiver.host, receiver
     app.cleanup_ctx.append(client)
     app.on_response_prepare.append(_no_sniffing)
-    for table in (otlp.routes, signals.routes, routes, commands.routes, alerts.routes, api.routes):
+    for table in (
+        otlp.routes,
+        signals.routes,
+        routes,
+        commands.routes,
+        alerts.routes,
+        api.routes,
+        openapi.routes,
+        pages.routes,
+    ):
         app.add_routes(table)
     return app

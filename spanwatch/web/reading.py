@@ -62,13 +62,15 @@ async def read(request: web.Request, view: Callable[[Database], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_thread, _pace.run, work)
 
 
-def parameters(request: web.Request, model: type[M]) -> M:
+def parameters(request: web.Request, model: type[M], strict: bool = True) -> M:
     """Forms send their blank fields too, so a blank parameter counts as absent unless it names a run."""
     given: dict[str, object] = {}
     for name in request.query:
         if values := [value for value in request.query.getall(name) if value or name == "run"]:
-            field = model.model_fields.get(name)
-            given[name] = values if field and get_origin(field.annotation) is list else values[-1]
+            if field := model.model_fields.get(name):
+                given[name] = values if get_origin(field.annotation) is list else values[-1]
+            elif strict:
+                given[name] = values
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -152,6 +152,11 @@ def _calls(db: Database, window: Window, kind: str) -> Iterator[CallHealth]:
         )
 
 
+def flagged_runs(db: Database, window: Window) -> dict[str, int]:
+    """By detector."""
+    return {detector: round(sums.runs) for detector, sums in usage(db, window, "detector").items()}
+
+
 def known_agents(db: Database) -> list[str]:
     """Those that have sent spans lately, whether or not the spans made runs."""
     rows = db.execute("SELECT agent FROM latest ORDER BY time DESC LIMIT ?", (MOST_ROWS,))

@@ -1,0 +1,181 @@
+"""The console's routes. Each gathers its views from one snapshot, and renders them off the event loop.
+
+What they take from the host, which the loop goes on changing, they copy in one step under the GIL.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from spanwatch.errors import UserError
+from spanwatch.history.database import Database
+from spanwatch.history.views import audit, costs, health, kills, listing
+from spanwatch.history.views.query import CostQuery, Page, Period, RunQuery, StepQuery, Window
+from spanwatch.section import Section
+from spanwatch.web import views
+from spanwatch.web.console.rendering import STATIC, link, templates
+from spanwatch.web.keys import HOST
+from spanwatch.web.reading import parameters, read
+
+Context = dict[str, Any]
+Gather = Callable[[Database, web.Request, Any], Context | None]
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+SESSION_RUNS = 200
+
+routes = web.RouteTableDef()
+
+
+class SessionQuery(Section):
+    id: str = Field(min_length=1)
+    before: int | None = Field(default=None, ge=0, lt=2**63)
+
+
+def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
+    """Serves what a function gathers from a snapshot, the request and its parameters. None is a 404."""
+
+    def register(gather: Gather) -> Gather:
+        model: type[BaseModel] = gather.__annotations__["query"]
+
+        def render(db: Database, request: web.Request) -> tuple[int, str]:
+            frame = _frame(db, request, section)
+            try:
+                query = parameters(request, model, strict=False)  # mail and chat add their own to links
+            except UserError as error:
+                return 400, templates.get_template("problem.html").render(frame, problem=str(error))
+            if (context := gather(db, request, query)) is None:
+                return 404, templates.get_template("problem.html").render(frame, problem="")
+
+            def here(**changes: Any) -> str:
+                return link(request.rel_url.raw_path, **query.model_dump(exclude_defaults=True) | changes)
+
+            return 200, templates.get_template(template).render(frame | context, query=query, here=here)
+
+        async def handler(request: web.Request) -> web.Response:
+            status, text = await read(request, lambda db: render(db, request))
+            return web.Response(text=text, status=status, content_type="text/html", headers=HEADERS)
+
+        routes.get(path)(handler)
+        return gather
+
+    return register
+
+
+def _frame(db: Database, request: web.Request, section: str) -> Context:
+    host, now = request.app[HOST], time.time()
+    orders = [*host.gate.holds.values(), *host.gate.kills.values()]
+    return {
+        "section": section,
+        "counts": {"incidents": audit.count_firing(db), "review": kills.count_unreviewed(db, 100)},
+        "shadow": host.settings.shadow,
+        "orders": [order for order in orders if order.until > now],
+    }
+
+
+@routes.get("/static/{name}")
+async def asset(request: web.Request) -> web.FileResponse:
+    if (name := request.match_info["name"]) not in ASSETS:
+        raise web.HTTPNotFound
+    return web.FileResponse(STATIC / name, headers={"Content-Type": ASSETS[name], "Cache-Control": "no-cache"})
+
+
+@_page("/", "overview.html", "overview")
+def overview(db: Database, request: web.Request, query: Period) -> Context:
+    host = request.app[HOST]
+    (used,) = db.execute("SELECT EXISTS (SELECT 1 FROM runs) OR EXISTS (SELECT 1 FROM usage)").fetchone()
+    view = views.overview_of(db, host, Window(since=query.since))
+    return {
+        "view": view,
+        "empty": not (used or view.open_incidents or view.kills),
+        "heard": health.known_agents(db),
+        "endpoint": host.settings.server.public_url or f"{request.scheme}://{request.host}",
+        "needs_token": bool(host.settings.server.tokens.by_role()),
+    }
+
+
+@_page("/runs", "runs.html", "runs")
+def runs(db: Database, request: web.Request, query: RunQuery) -> Context:
+    return {"view": listing.find_runs(db, query), "agents": health.known_agents(db)}
+
+
+@_page("/runs/{trace_id}", "run.html", "runs")
+def run(db: Database, request: web.Request, query: StepQuery) -> Context | None:
+    host = request.app[HOST]
+    view = views.run_of(db, host, request.match_info["trace_id"], query)
+    if view is None:
+        return None
+    span_id = next(
+        (found.span_id for found in view.findings if found.span_id), view.steps[0].span_id if view.steps else ""
+    )
+    elsewhere = (host.settings.alerts.trace_url or "").replace("{trace_id}", view.run.trace_id)
+    return {"view": view, "trace_url": elsewhere.replace("{span_id}", span_id)}
+
+
+@_page("/sessions", "session.html", "runs")
+def session(db: Database, request: web.Request, query: SessionQuery) -> Context:
+    wanted = RunQuery(where=[f"session={query.id}"], before=query.before, limit=SESSION_RUNS)
+    return {"view": listing.find_runs(db, wanted)}
+
+
+@_page("/incidents", "incidents.html", "incidents")
+def incidents(db: Database, request: web.Request, query: Page) -> Context:
+    return {"view": audit.incidents(db, query)}
+
+
+@_page("/incidents/{id}", "incident.html", "incidents")
+def incident(db: Database, request: web.Request, query: Section) -> Context | None:
+    view = audit.incident_detail(db, request.match_info["id"])
+    return {"view": view} if view else None
+
+
+@_page("/silences", "silences.html", "silences")
+def silences(db: Database, request: web.Request, query: Section) -> Context:
+    alerts = request.app[HOST].alerts
+    return {"silences": list(alerts.silences.active), "failed": list(alerts.outbox.failed.values())}
+
+
+@_page("/review", "review.html", "review")
+def review(db: Database, request: web.Request, query: Page) -> Context:
+    return {"view": kills.recent_kills(db, query, unreviewed=True)}
+
+
+@_page("/audit", "audit.html", "audit")
+def audit_log(db: Database, request: web.Request, query: Page) -> Context:
+    return {"view": audit.audit(db, query)}
+
+
+@_page("/agents", "agents.html", "agents")
+def agents(db: Database, request: web.Request, query: Window) -> Context:
+    host = request.app[HOST]
+    return {
+        "view": views.agents_of(db, host, query),
+        "doctor": views.doctor_of(db, host, query.agent),
+        "agents": health.known_agents(db),
+    }
+
+
+@_page("/tools", "tools.html", "tools")
+def tools(db: Database, request: web.Request, query: Window) -> Context:
+    return {"calls": health.calls(db, query), "agents": health.known_agents(db)}
+
+
+@_page("/costs", "costs.html", "costs")
+def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
+    width, points = costs.series(db, query, time.time())
+    return {
+        "view": costs.breakdown(db, query),
+        "groupings": costs.groupings(db).by,
+        "points": points,
+        "width": width,
+        "agents": health.known_agents(db),
+    }

@@ -1,0 +1,66 @@
+"""The templates, and the functions that they format with."""
+
+import time
+from math import ceil, floor, log10
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from spanwatch.history import figures
+from spanwatch.terminal import plain
+
+STATIC = Path(__file__).parent / "static"
+
+
+def link(path: str, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "", [])}, doseq=True)
+    return f"{path}?{given}" if given else path
+
+
+def run_link(trace_id: str, run_id: str | None = None, **query: Any) -> str:
+    return link(f"/runs/{quote(trace_id, safe='')}", run=run_id, **query)
+
+
+def _relative(moment: float) -> str:
+    seconds = time.time() - moment
+    if abs(seconds) < 60:
+        return "just now" if seconds > -5 else "in under a minute"
+    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("min", 60)) if abs(seconds) >= pair[1])
+    return f"{seconds / size:.0f} {unit} ago" if seconds > 0 else f"in {-seconds / size:.0f} {unit}"
+
+
+def _ceiling(value: float) -> float:
+    """A round number for the top of a chart."""
+    if value < 1e-9:
+        return 0.01
+    step = 10.0 ** floor(log10(value)) * 2
+    return ceil(value / step) * step
+
+
+def _part(value: float | None, whole: float | None) -> str:
+    """A length within an SVG. Attributes may hold these, where the content policy would refuse a style."""
+    return f"{min(max(100 * value / whole, 0), 100):.2f}%" if value and whole else "0"
+
+
+def _visible(value: object) -> object:
+    """Escaping keeps markup inert. This does the same for control characters and direction marks."""
+    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.globals |= {"link": link, "run_link": run_link, "part": _part}
+templates.filters |= {"relative": _relative, "ceiling": _ceiling}
+templates.filters |= {
+    name: getattr(figures, name) for name in ("money", "number", "short", "percent", "duration", "utc")
+}

@@ -1,0 +1,79 @@
+"""One HTML file about a replay. It has no script, and loads nothing."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from spanwatch.alerts.records import Found
+from spanwatch.detectors.finding import STRENGTH
+from spanwatch.detectors.run import Summary
+from spanwatch.errors import UserError
+from spanwatch.history import History, records
+from spanwatch.history.scratch import scratch
+from spanwatch.history.views import costs, health
+from spanwatch.history.views.detail import run_detail
+from spanwatch.history.views.listing import RunLine, find_runs
+from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
+from spanwatch.history.views.timeline import Price
+from spanwatch.spans.step import Step
+from spanwatch.streams.replay import Replay
+from spanwatch.web.console.rendering import STATIC, templates
+
+RUNS_SHOWN = 50
+_RUNS_CONSIDERED = 5000
+
+
+def replay_to_html(
+    path: Path, replay: Replay, batches: Iterable[list[Step]], sources: list[Path]
+) -> Iterator[Found | Summary]:
+    """What `replay.run` gives. The file is written when that has all been taken."""
+    _check_target(path)
+    with scratch() as store:
+        yield from store.output(replay.run(store.steps(batches)))
+        # Only names: the folders on this machine are nobody else's business.
+        write_html(path, store.history, replay.engine.context.prices.cost, [source.name for source in sources])
+
+
+def _check_target(path: Path) -> None:
+    """Refuses, before a long replay, a path that cannot or must not be written."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UserError(f"cannot write {path}: it must be a file, in a folder that exists and is yours to write")
+    if path.is_file():
+        with path.open("rb") as existing:
+            start = existing.read(200).strip().lower()
+        # `--html *.jsonl` would otherwise take the first file of spans for the output.
+        if start and not start.startswith((b"<!doctype html", b"<html")):
+            raise UserError(f"{path} exists and is not an HTML page, so it is left as it is: give --html another name")
+
+
+def write_html(path: Path, history: History, price: Price, sources: list[str]) -> None:
+    style = (STATIC / "console.css").read_text("utf-8")
+    everything = Window(since="all")
+    with history.read() as db:
+        flagged, latest = (
+            find_runs(db, RunQuery.model_validate({"only": only, "limit": _RUNS_CONSIDERED})).runs
+            for only in (["flagged"], [])
+        )
+        unique = {(run.trace_id, run.run_id): run for run in (*flagged, *latest)}
+        chosen = sorted(unique.values(), key=_interest, reverse=True)[:RUNS_SHOWN]
+        page = templates.get_template("share.html").render(
+            style=style,
+            style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+            sources=sources,
+            tables=[costs.breakdown(db, CostQuery(by=by, since="all", limit=25)) for by in costs.groupings(db).by],
+            agents=health.agents(db, everything, {}),
+            calls=health.calls(db, everything),
+            flagged=health.flagged_runs(db, everything),
+            fleet=records.load(db, "kind = 'fleet finding' ORDER BY time LIMIT 100"),
+            details=[run_detail(db, run.trace_id, StepQuery(run=run.run_id), price) for run in chosen],
+        )
+    try:
+        path.write_text(page, "utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _interest(run: RunLine) -> tuple[int, bool, float]:
+    return max((STRENGTH[action] for action in run.findings.values()), default=-1), run.failed, run.cost_usd or 0

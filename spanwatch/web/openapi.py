@@ -1,0 +1,121 @@
+"""Describes the API from the router itself, so that no route is left out."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from aiohttp import web
+from pydantic import BaseModel
+
+from spanwatch.alerts.records import Command, Signal, Silence, Verdict
+from spanwatch.alerts.signals import Acknowledgement
+from spanwatch.streams.host import DeadLetter
+from spanwatch.web import alerts, api, commands
+
+Schema = dict[str, Any]
+
+routes = web.RouteTableDef()
+
+_PREFIXES = ("/api/", "/v1/", "/healthz", "/readyz", "/metrics")
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
+
+
+class Shape(NamedTuple):
+    answer: Any = None  # a type that msgspec can describe
+    status: int = 200
+    body: Any = None
+    parameters: Schema = {}
+    media: str = "application/json"
+    others: dict[int, str] = {}
+
+
+SHAPES = {
+    "POST /v1/traces": Shape(dict[str, Any], body=dict[str, Any], others={413: "Too large.", 429: "Try again later."}),
+    "GET /v1/signals/{trace_id}": Shape(
+        Signal,
+        parameters={"wait": {"type": "number", "minimum": 0}, "run": _TEXT, "action": {"enum": ["kill"]}},
+        others={204: "There is no signal."},
+    ),
+    "GET /v1/signals": Shape(str, parameters={"service": _TEXTS, "trace": _TEXTS}, media="text/event-stream"),
+    "POST /v1/receipts": Shape(status=204, body=Acknowledgement),
+    "GET /healthz": Shape(str, media="text/plain"),
+    "GET /readyz": Shape(str, media="text/plain"),
+    "GET /metrics": Shape(str, media="text/plain"),
+    "POST /api/commands": Shape(Command, 201, commands.Order),
+    "GET /api/commands": Shape(list[Command]),
+    "GET /api/dead-letters": Shape(list[DeadLetter]),
+    "GET /api/silences": Shape(list[Silence]),
+    "POST /api/silences": Shape(Silence, 201, alerts.NewSilence),
+    "POST /api/silences/{id}/end": Shape(Silence, body=alerts.Ending),
+    "GET /api/alerts/failed": Shape(list[dict[str, Any]]),
+    "POST /api/alerts/resend": Shape(dict[str, list[str]], 202, alerts.ResendRequest),
+    "POST /api/verdicts": Shape(Verdict, 201, api.NewVerdict),
+    "POST /api/erasures": Shape(api.Erased, body=api.NewErasure, others={202: "Saved, and not yet carried out."}),
+    "GET /api/openapi.json": Shape(dict[str, Any]),
+} | {
+    f"GET {path}": Shape(
+        # A view's None is a 404.
+        (get_args(view.__annotations__["return"]) or [view.__annotations__["return"]])[0],
+        parameters=view.__annotations__["query"].model_json_schema()["properties"],
+    )
+    for path, view in api.VIEWS.items()
+}
+
+
+@routes.get("/api/openapi.json")
+async def get_description(request: web.Request) -> web.Response:
+    """This description."""
+    return web.Response(body=_description(request.app.router), content_type="application/json")
+
+
+@cache
+def _description(router: web.UrlDispatcher) -> bytes:
+    components: Schema = {}
+    paths: dict[str, Schema] = {}
+    for route in router.routes():
+        path = route.resource.canonical if route.resource else ""
+        if path.startswith(_PREFIXES) and route.method != "HEAD":
+            operation = _operation(route.method, path, route.handler.__doc__ or "", components)
+            paths.setdefault(path, {})[route.method.lower()] = operation
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
+    return msgspec.json.encode(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": "spanwatch", "version": version("spanwatch"), "description": "Times are Unix seconds."},
+            "paths": paths,
+            "components": {"schemas": components, "securitySchemes": schemes},
+            "security": [{"token": []}, {}],
+        }
+    )
+
+
+def _operation(method: str, path: str, summary: str, components: Schema) -> Schema:
+    shape = SHAPES.get(f"{method} {path}", Shape())
+    named = [part.strip("{}") for part in path.split("/") if part.startswith("{")]
+    answer: Schema = {"description": "Done."}
+    if shape.answer:
+        answer["content"] = {shape.media: {"schema": _schema(shape.answer, components)}}
+    operation: Schema = {
+        "summary": summary,
+        "parameters": [{"name": name, "in": "path", "required": True, "schema": _TEXT} for name in named]
+        + [{"name": name, "in": "query", "schema": schema} for name, schema in shape.parameters.items()],
+        "responses": {str(shape.status): answer}
+        | {str(status): {"description": text} for status, text in shape.others.items()}
+        | {"default": {"description": "An error, whose body says why.", "content": {"text/plain": {"schema": _TEXT}}}},
+    }
+    if shape.body:
+        content = {"application/json": {"schema": _schema(shape.body, components)}}
+        if path == "/v1/traces":
+            content["application/x-protobuf"] = {}
+        operation["requestBody"] = {"required": True, "content": content}
+    return operation
+
+
+def _schema(kind: Any, components: Schema) -> Schema:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind.model_json_schema()
+    (schema,), own = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+    components |= own
+    return schema
