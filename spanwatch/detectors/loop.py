@@ -61,9 +61,12 @@ class Loop(Detector):
         return None
 
     def on_update(self, run: Run, step: Step) -> Finding | None:
-        if step.kind != "model" and step.arguments is None:
-            return self._on_wrapper(run, step)
-        return self.on_step(run, step)
+        if step.kind == "model":
+            return self.on_step(run, step)
+        # The first account of a call is the innermost, and often has no content. It waits under this one.
+        if step.arguments is not None and (step.span_id in self.held or not (self.held or self.tracks)):
+            return self._on_call(run, step)
+        return self._on_wrapper(run, step)
 
     def on_close(self, run: Run) -> None:
         if run.rooted:

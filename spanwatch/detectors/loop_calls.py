@@ -22,7 +22,8 @@ REREAD: Final = 8  # the same call, with the same long result or the same failur
 
 MEMORY = 48 * 24  # bytes: three keys for each of the latest 48 calls
 LONG_RESULT = 256  # anything shorter may be an acknowledgement
-LONG_ARGUMENTS = 300  # anything longer writes more than it asks
+WHOLE_PAGE = 2000  # no acknowledgement is as long
+LONG_ARGUMENTS = 160  # anything longer writes more than it asks
 SLOW_SECONDS = 10.0
 
 
@@ -93,6 +94,8 @@ def judge(call: Attempt, last: Attempt, seen: bytearray) -> int:
         return PROGRESS if like else SETBACK  # the same call now fails differently
     if not known:
         return WORK if result.empty or arguments.size > LONG_ARGUMENTS else PROGRESS
+    if result.size >= WHOLE_PAGE:
+        return REPEAT
     if like:
         return WORK
     if call.searches:

@@ -15,8 +15,8 @@ from spanwatch.detectors.loop_calls import (
     judge,
 )
 
-CREDIT = 0.25  # what a good turn earns
-MOST_CREDIT = 6.0
+CREDIT = 0.2  # what a good turn earns
+MOST_CREDIT = 4.0
 FORGIVEN = 3.0  # of the stale turns just before progress: they led somewhere
 WEAK = 0.6  # a stale turn that may have an innocent cause
 MOST_SETBACK = 2.0  # a changing error is no loop, but it leaves less benefit of the doubt
@@ -37,7 +37,7 @@ class Standing(Struct, array_like=True, gc=False):
     """Where an agent stands after a turn."""
 
     verdict: int = WORK
-    level: float = CREDIT  # so that the first turn earns nothing
+    level: float = 0.0
     owed: float = 0.0  # the part of the level since the last progress
     firm: bool = False  # only a new result forgives it: other work has not changed what came back
     stale: int = 0  # turns, since the level was last at zero
@@ -84,7 +84,9 @@ class Track(Struct, array_like=True, gc=False):
 
     def _recover(self, verdict: int) -> Standing:
         before = self.before
-        level, owed = before.level - CREDIT, before.owed
+        level, owed = before.level, before.owed
+        if self.turns > 1:  # the first call of a loop is new too
+            level -= CREDIT
         if owed and (verdict == PROGRESS or not before.firm):
             level, owed = level - min(owed, FORGIVEN), 0.0
         if level < -MOST_CREDIT:

@@ -33,11 +33,8 @@ _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
 
 def reduce_arguments(value: object) -> Content:
     """Reduce text or parsed JSON. `masked` leaves out digits too, so it is equal for calls on different ids."""
-    text, parsed, cut = _parse(value)
+    text, _, cut = _parse(value)
     size = len(text)
-    if parsed is not _NOT_JSON and size < _LARGE:
-        text = _canonical(parsed, text)
-        size = len(text)
     exact = xxh3_64_intdigest(text) >> 1
     if size > _BRIEF:
         return Content(size, exact, exact, cut=cut)
@@ -60,13 +57,11 @@ def reduce_result(value: object, failed: bool = False) -> Content:
     quiet = text
     if parsed is _NOT_JSON:
         flags = read_text(text) | CUT if cut else read_text(text)
-    elif len(text) < _LARGE:
-        text = quiet = _canonical(parsed, text)
-        flags = read_json(parsed)
-        if flags & NOISY:
-            quiet = _canonical(parsed, text)
     else:
         flags = read_json(parsed)
+        if flags & NOISY and len(text) < _LARGE:
+            with suppress(*_BAD_JSON):
+                quiet = _encode(parsed)
     quiet = mask(quiet)
     exact = xxh3_64_intdigest(text) >> 1
     masked = exact if quiet is text else xxh3_64_intdigest(quiet) >> 1
@@ -81,19 +76,24 @@ def _waits(text: bytes) -> bool:
 
 
 def _parse(value: object) -> tuple[bytes, Any, bool]:
-    """The value as stripped text; a parsed copy of it, if it is JSON; and whether it is broken JSON."""
+    """The value as canonical text; a parsed copy of it, if it is JSON; and whether it is broken JSON."""
     if isinstance(value, str):
-        text = value.strip().encode(errors="replace")
+        text = value.strip().encode("utf-8", "replace")
     else:
         text = value.strip() if isinstance(value, bytes) else _serialise(value)
     if not text or text[0] not in b'{["':
         return text, _NOT_JSON, False
     try:
         parsed = _decode(text) if len(text) < _LARGE else _skim(text)
+        if type(parsed) is str:  # JSON is often encoded twice; each level doubles the escapes, so this is shallow
+            return _parse(parsed)
+        return _encode(parsed) if len(text) < _LARGE else text, parsed, False
     except _BAD_JSON:
-        return text, *_parse_leniently(text)
-    # JSON is often encoded twice. Each level doubles the escapes, so this recursion is shallow.
-    return _parse(parsed) if type(parsed) is str else (text, parsed, False)
+        parsed, cut = _parse_leniently(text)
+    if parsed is not _NOT_JSON:
+        with suppress(*_BAD_JSON):
+            text = _encode(parsed)
+    return text, parsed, cut
 
 
 def _skim(text: bytes) -> Any:
@@ -120,13 +120,6 @@ def _parse_leniently(text: bytes) -> tuple[Any, bool]:
         except _BAD_JSON:
             pass
     return _NOT_JSON, False
-
-
-def _canonical(parsed: object, otherwise: bytes) -> bytes:
-    try:
-        return _encode(parsed)
-    except _BAD_JSON:
-        return otherwise
 
 
 def _serialise(value: object) -> bytes:

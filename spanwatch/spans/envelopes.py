@@ -54,7 +54,7 @@ def _plain(word: str) -> str:
 
 
 def read_json(value: Any, depth: int = _DEPTH) -> int:
-    """The flags of a parsed value. NOISY says that it has removed fields from the value, as noise."""
+    """The flags of a parsed value. NOISY says that it has blanked fields of the value, as noise."""
     if type(value) is dict:
         return _read_object(value, depth) if depth and len(value) <= 4 * _FEW else 0
     if type(value) is str:
@@ -78,19 +78,19 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     flags = inner = 0
     hollow = not fields  # a place for an answer is blank
     filled = foreign = doubtful = vouched = False
-    for key, value in list(fields.items()):
+    for key, value in fields.items():
         role = _role(key) if len(key) < 40 else ""
         if not role:
-            if value in (None, "", [], {}):
-                hollow = hollow or value == [] or len(fields) == 1
-            else:
+            if value or value == 0:
                 filled = foreign = True
+            elif value == [] or len(fields) == 1:
+                hollow = True
         elif role == "payload":
             found = read_json(value, depth - 1)
             inner |= found
             hollow, filled = (True, filled) if found & EMPTY else (hollow, True)
         elif role == "noise":
-            del fields[key]
+            fields[key] = None
             flags |= NOISY
         elif role == "status":
             word = _plain(value) if type(value) is str else ""
@@ -121,6 +121,8 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             flags |= CUT if value is True else 0
         elif role == "count":
             filled = filled or (type(value) is int and value > 0)
+    if filled and not (flags or inner):
+        return 0
     if not foreign:
         flags |= inner & ~EMPTY
         if doubtful and not filled and not vouched:

@@ -13,9 +13,10 @@ _MOST = 16_384  # and no text is searched further than this from either end
 # which the regex engine finds many times faster than a class. Each repeat is bounded or possessive.
 _SHAPE = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + string.ascii_lowercase.encode())
 _NUMBERS = re.compile(
-    rb"""0(?<!00)0*+(?=[-:.a-z]|\ [mnsu])(?:
+    rb"""0(?<!00)0*+(?=[-:.a-z]|\ [mnsu]|,\ in\ )(?:
         (?: -00-00[t\ ]00:00(?::00)? | :00:00 ) (?:[.,]0++)?                     # a time
       | (?:m0++)? (?:\.0++)? \ ? (?:[mnu]?s|secs?|(?:milli)?seconds?) \b         # a duration
+      | ,\ in\ (?=[<\w]{1,80}+>?(?:\n|\\n))                                     # a line in a traceback
       | x[0a-f]{6,}+                                                             # an address
       | ( [0a-f]{0,7}+ (?:-[0a-f]{4}){3} -[0a-f]{12}                             # a UUID
         | [a-f][0a-f]{0,128}+ (?<=[0a-f]{8}) \b                                  # a hex id
@@ -28,24 +29,22 @@ _LABELS = re.compile(
     ["':=\ ]{1,4}+ [\w-]{1,64}+""",
     re.VERBOSE,
 )
+_has_numbers, _has_labels = _NUMBERS.search, _LABELS.search
 _LETTERS = string.ascii_letters.encode()
 
 
 def mask(text: bytes) -> bytes:
     """The text without its noise; the very same object if it has none."""
-    if len(text) > 2 * _EDGE:
-        ends = text[:_EDGE] + text[-_EDGE:]
-        if mask(ends) is ends:
-            return text
-        if len(text) > 2 * _MOST:
-            return _mask(text[:_MOST]) + text[_MOST:-_MOST] + _mask(text[-_MOST:])
-    return _mask(text)
-
-
-def _mask(text: bytes) -> bytes:
-    shape = text.translate(_SHAPE)
-    if 48 not in shape or not (_NUMBERS.search(shape) or _LABELS.search(shape)):
+    shape = (text if len(text) <= 2 * _EDGE else text[:_EDGE] + text[-_EDGE:]).translate(_SHAPE)
+    if 48 not in shape or not (_has_numbers(shape) or _has_labels(shape)):
         return text
+    if len(text) > 2 * _MOST:
+        return _remove(text[:_MOST]) + text[_MOST:-_MOST] + _remove(text[-_MOST:])
+    return _remove(text)
+
+
+def _remove(text: bytes) -> bytes:
+    shape = text.translate(_SHAPE)
     for pattern in (_LABELS, _NUMBERS):
         kept, at = [], 0
         for found in pattern.finditer(shape):
