@@ -23,6 +23,7 @@ SEGMENT_BYTES = 512 * 1024  # Kafka's records end at 1 MB
 SWEEP_ITEMS = 200  # a checkpoint, beyond those that changed
 SWEEP_AFTER_BYTES = 4 * 2**20
 SWEEP_AFTER_SEGMENTS = 2000
+GENERATIONS = 1_000_000
 
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
 Item = tuple[str, Any, bytes | None]  # stage, key, value
@@ -49,16 +50,25 @@ _ITEMS: Format[list[Item]] = Format("a checkpoint", list[Item])
 
 
 class Checkpoint:
-    def __init__(self, stages: Mapping[str, Stage], saved: Mapping[str, bytes], write: Write, linger: int = 0) -> None:
-        """Restores the stages from `saved`. What is obsolete is deleted `linger` saves later."""
+    def __init__(
+        self,
+        stages: Mapping[str, Stage],
+        saved: Mapping[str, bytes],
+        write: Write,
+        generation: int = 0,
+        linger: int = 0,
+    ) -> None:
+        """Restores the stages from `saved`. What is obsolete is deleted `linger` saves later.
+
+        `generation` sets apart two owners that began from the same state: the later one has the higher.
+        """
         self._stages = stages
         self._write = write
         self._linger = linger
         self._lock = asyncio.Lock()
         # Each owner writes under an epoch of its own, so one that wakes from a pause cannot mix with its successor.
-        epochs = {key: int(key.partition("/")[0]) for key in saved}
-        heads = [epoch for key, epoch in epochs.items() if key.endswith("/head")]
-        self._epoch = max(epochs.values(), default=0) + 1
+        heads = [_epoch(key) for key in saved if key.endswith("/head")]
+        self._epoch = (max(map(_epoch, saved), default=0) // GENERATIONS + 1) * GENERATIONS + generation % GENERATIONS
         head = _HEAD.unpack(saved[f"{max(heads)}/head"]) if heads else Head(-1, [])
         self.position = head.position
         self.problem: str | None = None
@@ -88,9 +98,17 @@ class Checkpoint:
                                 items[name] = value
                         parts = []
         except (KeyError, ValueError, cramjam.DecompressionError) as error:
-            raise UserError(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
+            raise Damaged(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
         for name in list(items):
             self._stages[name[0]].restore(name[1], items.pop(name))
+
+    def overtaken(self, written_since: Iterable[str]) -> bool:
+        """Whether a later owner has written."""
+        return any(_epoch(key) > self._epoch for key in written_since)
+
+    @property
+    def sweeping(self) -> bool:
+        return self._sweep_wanted or self._sweep is not None or bool(self._obsolete)
 
     def sweep(self) -> None:
         """Rewrite everything soon, so that nothing that was deleted stays in old segments."""
@@ -108,7 +126,7 @@ class Checkpoint:
             swept = self._sweep == []
             # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
             await self._insist(deliver)
-            if not items and not swept and at == self.position:
+            if not items and not swept and not self._obsolete and at == self.position:
                 return
             # 3. Segments count for nothing until 4. the head names them.
             if segments:
@@ -165,6 +183,14 @@ class Checkpoint:
             else:
                 self.problem = None
                 return
+
+
+def _epoch(key: str) -> int:
+    return int(key.partition("/")[0])
+
+
+class Damaged(UserError):
+    pass
 
 
 class CannotSave(Exception):

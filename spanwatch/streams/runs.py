@@ -17,6 +17,7 @@ from spanwatch.streams.run import Observe, RunState, SavedRun
 from spanwatch.streams.timers import Timers
 
 REAL_KINDS = frozenset({"model", "tool", "agent"})
+AFTER_ANY_CALL = 1e11
 CLOSED_SECONDS = 86400.0
 CLOSED_WEIGHT = 5  # a closed run takes as much memory as this many spans, before its own
 
@@ -141,10 +142,13 @@ class Runs:
         return span_id in (run.ledger.earlier or ())
 
     def _begin(self, run: RunState, step: Step) -> None:
-        """The earliest step that is an agent's names the run, whichever arrives first."""
-        run.start = min(run.start, step.start)
+        """The earliest call names the run, whichever arrives first: the spans around it may be a gateway's."""
+        if step.start < run.start:
+            run.start = step.start
         if step.kind != "other":
-            run.agent, run.named_at = step.agent, step.start
+            rank = step.start if step.kind in CALL_KINDS else step.start + AFTER_ANY_CALL
+            if run.named_at is None or rank < run.named_at:
+                run.agent, run.named_at = step.agent, rank
             if run.detectors is None:
                 run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
                 self.timers.cancel(run.key, run.slot)

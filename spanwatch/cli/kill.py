@@ -1,0 +1,115 @@
+"""`spanwatch kill`, `spare`, `pause`, `resume` and `orders`."""
+
+import getpass
+from typing import Annotated, Any
+
+import typer
+
+from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
+from spanwatch.cli._values import moment, seconds
+from spanwatch.terminal import plain
+
+app = typer.Typer()
+
+Run = Annotated[str, typer.Option("--run", "--trace", metavar="TRACE_ID[/RUN_ID]", help="One run.")]
+RunArgument = Annotated[str, typer.Argument(metavar="[TRACE_ID]", help="The same as --run.", show_default=False)]
+Session = Annotated[str, typer.Option(metavar="ID", help="The runs of a session.")]
+Agent = Annotated[str, typer.Option(metavar="NAME", help="The runs of an agent.")]
+Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]
+
+
+def _for(help: str) -> Any:
+    return typer.Option("--for", metavar="DURATION", help=help)
+
+
+@app.command()
+def kill(
+    reason: Reason,
+    trace: RunArgument = "",
+    run: Run = "",
+    session: Session = "",
+    agent: Agent = "",
+    duration: Annotated[str | None, _for("Also kill the runs that begin in this time, such as 30m.")] = None,
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Stop a run, or the runs of a session or an agent that are going."""
+    order = _send("kill", server, author, reason, duration, trace or run, session, agent)
+    later = f", and those that begin until {moment(order['until'])}" if duration else ""
+    print(f"Killing {_target(order)}{later}. `spanwatch audit` shows the signals and their receipts.")
+
+
+@app.command()
+def spare(
+    reason: Reason,
+    trace: RunArgument = "",
+    run: Run = "",
+    session: Session = "",
+    agent: Agent = "",
+    duration: Annotated[str | None, _for("Default: 24h.")] = None,
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Keep detectors from steering or killing a run, a session or an agent. Alerts go on."""
+    order = _send("spare", server, author, reason, duration, trace or run, session, agent)
+    print(f"Sparing {_target(order)} until {moment(order['until'])}.")
+
+
+@app.command()
+def pause(
+    reason: Reason,
+    agent: Agent = "",
+    duration: Annotated[str | None, _for("Default: 30d.")] = None,
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Pause all automatic kills, budgets' too. Alerts go on."""
+    order = _send("pause", server, author, reason, duration, "", "", agent)
+    print(f"Automatic kills of {_target(order)} are paused until {moment(order['until'])}, or `spanwatch resume`.")
+
+
+@app.command()
+def resume(
+    reason: Reason = "resumed",
+    run: Run = "",
+    session: Session = "",
+    agent: Agent = "",
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Lift the pause, or the orders about a run, a session or an agent."""
+    print(f"Lifted the orders about {_target(_send('resume', server, author, reason, None, run, session, agent))}.")
+
+
+@app.command()
+def orders(server: Server = DEFAULT_SERVER) -> None:
+    """List the pauses, spares and kills in force."""
+    from spanwatch.cli._client import call
+    from spanwatch.cli._tables import print_table
+
+    rows = [
+        [order["verb"], _target(order), moment(order["until"]), order["author"], order["reason"]]
+        for order in call(server, "GET", "/api/commands")
+    ]
+    if rows:
+        print_table(["order", "for", "until", "by", "reason"], rows, left=range(5))
+    else:
+        print("No order is in force.")
+
+
+def _send(
+    verb: str, server: str, author: str | None, reason: str, duration: str | None, run: str, session: str, agent: str
+) -> Any:
+    from spanwatch.cli._client import call
+
+    trace_id, _, run_id = run.strip().partition("/")
+    order = {"verb": verb, "author": author or getpass.getuser(), "reason": reason}
+    target = {"trace_id": trace_id, "run_id": run_id, "session": session, "agent": agent}
+    return call(server, "POST", "/api/commands", order | target | {"seconds": seconds(duration) if duration else None})
+
+
+def _target(order: dict[str, str]) -> str:
+    if order["trace_id"]:
+        return f"the run {order['trace_id']}" + (f"/{order['run_id']}" if order["run_id"] else "")
+    named = " and ".join(f"{kind} {plain(order[kind])}" for kind in ("agent", "session") if order[kind])
+    return f"the runs of {named}" if named else "all runs"

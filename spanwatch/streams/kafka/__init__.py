@@ -1,0 +1,1 @@
+"""The host that shares its work, and keeps its state, on Kafka."""

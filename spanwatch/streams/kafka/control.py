@@ -1,0 +1,90 @@
+"""What the owner of the findings partition does beside it: deliver alerts, and keep the history for the console."""
+
+import asyncio
+import logging
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+from aiokafka.errors import KafkaError
+
+from spanwatch.streams import metrics
+from spanwatch.streams.archive import Archive
+from spanwatch.streams.checkpoint import CannotSave
+from spanwatch.streams.host import CHECKPOINT_SECONDS, Host
+from spanwatch.streams.kafka.partitions import AlertsPartition, threshold
+from spanwatch.streams.kafka.tail import Tail, tail
+from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES
+
+log = logging.getLogger(__name__)
+
+CONTROL = ("spanwatch control", "", "")  # among the thresholds: the control process's URL
+BATCH_STEPS = 50_000
+
+
+class Control:
+    def __init__(self, partition: AlertsPartition, options: dict[str, Any]) -> None:
+        self.partition = partition
+        self.positions: dict[str, int] = {}  # the next offset of each TOPIC/PARTITION, as far as history has it
+        self.open = False
+        self._options = options
+
+    async def run(self) -> None:
+        partition = self.partition
+        host: Host = partition.host
+        log.info("this is the control process")
+        with closing(Archive(host.settings)) as archive:
+            host.alerts, host.history, self.open = partition.alerts, archive.history, True
+            self.positions = archive.history.positions()
+            partition.bulk.put(threshold(partition.topics, CONTROL, host.url))
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(partition.alerts.deliver())
+                    while True:
+                        with suppress(KafkaError):
+                            await self._follow(archive)
+                        await asyncio.sleep(1)
+            finally:
+                self.open = False
+
+    async def _follow(self, archive: Archive) -> None:
+        """A new history file starts from the beginning of the topics, which rebuilds it."""
+        topics = self.partition.topics
+        async with tail(self._options, topics.steps, topics.summaries, topics.findings, topics.commands) as source:
+            for each in source.partitions:
+                if offset := self.positions.get(f"{each.topic}/{each.partition}"):
+                    source.consumer.seek(each, offset)
+            while True:
+                positions = await self._gather(source, archive)
+                write = archive.take(positions)
+                while True:
+                    try:
+                        await write()
+                        break
+                    except CannotSave as error:
+                        log.error("%s; detection goes on, and the console will catch up", error)
+                        await asyncio.sleep(10)
+                self.positions |= positions
+                metrics.LAG.labels("history").set(await source.lag())
+
+    async def _gather(self, source: Tail, archive: Archive) -> dict[str, int]:
+        topics, positions = self.partition.topics, {}
+        deadline = time.monotonic() + CHECKPOINT_SECONDS
+        while time.monotonic() < deadline and len(archive.steps) < BATCH_STEPS:
+            if not (records := await source.read()):
+                continue
+            for record in records:
+                positions[f"{record.topic}/{record.partition}"] = record.offset + 1
+                with suppress(ValueError):  # its own stage has set it aside
+                    if record.topic == topics.steps:
+                        archive.steps += STEPS.unpack(record.value or b"").steps
+                    elif record.topic == topics.summaries:
+                        summaries, others = SUMMARIES.unpack(record.value or b"")
+                        archive.summaries += summaries
+                        archive.records += others
+                    else:
+                        archive.records += RECORDS.unpack(record.value or b"")
+            await asyncio.sleep(0.05)  # history is in no hurry, and fewer fetches cost less
+        now = time.time()
+        self.partition.alerts.heard({run.agent for run in archive.summaries if run.last_arrival > now - 60}, now)
+        return positions

@@ -1,0 +1,142 @@
+"""Reaches the cluster, creates and checks the topics, and explains what stands in the way."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import errors as kafka_errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from spanwatch.errors import UserError
+from spanwatch.settings import KafkaSettings
+from spanwatch.streams.kafka.client import client_options
+from spanwatch.streams.kafka.topics import Topic, Topics
+
+log = logging.getLogger(__name__)
+
+_ASK_ADMIN = "`spanwatch topics` prints the topics and rights that an administrator should set up"
+
+
+class _LastError(logging.Handler):
+    """aiokafka logs why a connection failed, and raises an error that does not say."""
+
+    cause = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.cause = record.getMessage().partition(": ")[2] or record.getMessage()
+
+
+@asynccontextmanager
+async def connect(settings: KafkaSettings, wait_seconds: float) -> AsyncIterator[Any]:
+    """An admin client, once the cluster answers."""
+    last, library = _LastError(logging.WARNING), logging.getLogger("aiokafka")
+    library.addHandler(last)
+    library.propagate = False  # it logs each retry; we say once that the broker is away
+    deadline, said = time.monotonic() + wait_seconds, False
+    while True:
+        admin = AIOKafkaAdminClient(**client_options(settings))
+        try:
+            await asyncio.wait_for(admin.start(), max(2.0, min(10.0, deadline - time.monotonic())))
+            break
+        except (kafka_errors.KafkaError, OSError, ValueError) as error:
+            await admin.close()
+            cause = last.cause or str(error) or "no answer"
+        if any(word in cause for word in ("Authentication", "Sasl", "SSL", "token_url answered 4")):
+            raise UserError(f"Kafka at {settings.bootstrap} refuses the connection: {cause}")
+        if time.monotonic() > deadline:
+            raise UserError(f"cannot reach Kafka at {settings.bootstrap} after {wait_seconds:g} s: {cause}")
+        if not said:
+            said = True
+            log.warning("waiting up to %g s for Kafka at %s: %s", wait_seconds, settings.bootstrap, cause)
+        await asyncio.sleep(0.5)
+    try:
+        yield admin
+    finally:
+        await admin.close()
+
+
+async def ensure_topics(admin: Any, settings: KafkaSettings, create: bool) -> list[Topic]:
+    """Returns the topics that it created."""
+    wanted = Topics(settings).all
+    # All are listed, because to ask for one by name may create it with the broker's defaults.
+    existing = set(await admin.list_topics())
+    missing = [topic for topic in wanted if topic.name not in existing]
+    if missing and not create:
+        names = ", ".join(topic.name for topic in missing)
+        raise UserError(f"these topics are missing, or we lack the right to describe them: {names}. {_ASK_ADMIN}")
+    await _check(admin, [topic for topic in wanted if topic.name in existing])
+    if missing:
+        replication = settings.replication or min(3, len((await admin.describe_cluster())["brokers"]))
+        new = [NewTopic(topic.name, topic.partitions, replication, topic_configs=topic.config) for topic in missing]
+        for name, code, message, *_ in (await admin.create_topics(new)).topic_errors:
+            if code and code != kafka_errors.TopicAlreadyExistsError.errno:
+                cause = message or kafka_errors.for_code(code).__name__
+                raise UserError(f"cannot create the topic {name}: {cause.rstrip('.')}. {_ASK_ADMIN}")
+        for _ in range(300):
+            if {topic.name for topic in missing} <= set(await admin.list_topics()):
+                break
+            await asyncio.sleep(0.1)
+    return missing
+
+
+async def _check(admin: Any, topics: list[Topic]) -> None:
+    if not topics:
+        return
+    counts = {t["topic"]: len(t["partitions"]) for t in await admin.describe_topics([topic.name for topic in topics])}
+    for topic in topics:
+        if topic.exact and counts[topic.name] != topic.partitions:
+            raise UserError(
+                f"the topic {topic.name} has {counts[topic.name]} partitions and needs {topic.partitions}. "
+                "State is kept by partition: set kafka.partitions to what it was, or start afresh under a new prefix"
+            )
+    compacted = [
+        ConfigResource(ConfigResourceType.TOPIC, topic.name, {"cleanup.policy": None})
+        for topic in topics
+        if "cleanup.policy" in topic.config
+    ]
+    for response in await admin.describe_configs(compacted) if compacted else ():
+        for code, _, _, name, entries in response.resources:
+            if not code and entries[0][1] != "compact":
+                raise UserError(f"the topic {name} needs cleanup.policy=compact, or Kafka will delete our state")
+
+
+async def start_at_latest(admin: Any, settings: KafkaSettings) -> None:
+    """A new group reads what comes from now on, even if its first worker dies before it commits."""
+    topics = Topics(settings)
+    for group in (topics.stages_group, topics.intake_group):
+        try:
+            await admin.find_coordinator(group)
+        except kafka_errors.GroupAuthorizationFailedError:
+            raise UserError(f"we lack the right to read as the group {group}. {_ASK_ADMIN}") from None
+        except kafka_errors.KafkaError:
+            pass  # a new cluster has no coordinator yet
+    (description,) = await admin.describe_topics([topics.input])
+    partitions = [TopicPartition(topics.input, each["partition"]) for each in description["partitions"]]
+    options = client_options(settings) | {"group_id": topics.intake_group, "enable_auto_commit": False}
+    async with AIOKafkaConsumer(**options) as consumer:
+        consumer.assign(partitions)
+        try:
+            if all([await consumer.committed(partition) is None for partition in partitions]):
+                # If another worker has joined meanwhile, this fails, and that worker has done it.
+                with suppress(kafka_errors.CommitFailedError, kafka_errors.UnknownMemberIdError):
+                    await consumer.commit(await consumer.end_offsets(partitions))
+        except (kafka_errors.TopicAuthorizationFailedError, kafka_errors.GroupAuthorizationFailedError) as error:
+            raise missing_right(error, "read") from None
+
+
+REFUSALS = (
+    kafka_errors.TopicAuthorizationFailedError,
+    kafka_errors.GroupAuthorizationFailedError,
+    kafka_errors.ClusterAuthorizationFailedError,
+)
+
+
+def missing_right(error: Exception, right: str, name: str = "") -> UserError:
+    return UserError(
+        f"we lack the right to {right} {name or ' '.join(map(str, error.args)) or 'a topic'}. {_ASK_ADMIN}"
+    )

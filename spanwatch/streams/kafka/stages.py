@@ -1,0 +1,224 @@
+"""Faust agents and tables: Faust shares out the partitions, recovers their tables, and streams their records."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from aiokafka.errors import KafkaError
+from faust.types import TP
+
+from spanwatch.errors import UserError
+from spanwatch.streams import metrics
+from spanwatch.streams.checkpoint import Damaged
+from spanwatch.streams.kafka.client import SESSION_SECONDS
+from spanwatch.streams.kafka.driver import App
+from spanwatch.streams.kafka.partitions import AlertsPartition, FleetPartition, Partition, RunPartition, Wiring
+from spanwatch.streams.kafka.topics import state_of
+
+log = logging.getLogger(__name__)
+
+OUTPUT_SECONDS = 0.05
+SAVE_SECONDS = 0.5
+IDLE_SAVE_SECONDS = 10.0
+
+
+class Restart(Exception):
+    """Faust is in a state that only a new app gets out of."""
+
+
+class Stages:
+    """One life of the Faust app."""
+
+    def __init__(self, wiring: Wiring, options: dict[str, Any], owned: dict[TP, Partition]) -> None:
+        self.owned = owned
+        self.settled = asyncio.Event()  # no rebalance is going on
+        self.progress = time.monotonic()
+        self._wiring = wiring
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._keepers: dict[TP, asyncio.Task[None]] = {}
+        self._gaps: dict[TP, float] = {}  # when we last went back
+        self._recovered = False
+        topics = wiring.topics
+        self._kinds: dict[str, Callable[[Wiring, str, int], Partition]] = {
+            topics.steps: RunPartition,
+            topics.observations: FleetPartition,
+            topics.findings: AlertsPartition,
+        }
+        app: Any = App(
+            topics.stages_group,
+            broker=[f"kafka://{address}" for address in options["bootstrap_servers"]],
+            store="memory://",
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            key_serializer="raw",
+            value_serializer="raw",
+            stream_buffer_maxsize=256,
+            stream_wait_empty=False,
+            broker_session_timeout=SESSION_SECONDS,
+            broker_request_timeout=30,
+        )
+        app.options, app.positions = options, self._positions
+        app.on_partitions_revoked.connect(self._revoked, weak=False)
+        app.on_partitions_assigned.connect(self._revoked, weak=False)
+        app.on_rebalance_complete.connect(self._on_recovered, weak=False)
+        self._app, self._tables = app, {}
+        for name in self._kinds:
+            changelog = app.topic(state_of(name), key_type=bytes, value_type=bytes)
+            self._tables[name] = app.Table(
+                name, key_type=bytes, value_type=bytes, changelog_topic=changelog, on_changelog_event=self._recovering
+            )
+            app.agent(app.topic(name), name=name)(self._agent)
+
+    async def run(self) -> None:
+        """Raises Restart."""
+        starting = asyncio.create_task(self._app.start())
+        try:
+            while not self._failure.done():
+                await asyncio.wait([self._failure], timeout=0.5)
+                if starting.done() and (error := starting.exception()):
+                    raise Restart(repr(error)) from error
+                if self._app.crashed:
+                    raise Restart(repr(self._app.crash_reason)) from self._app.crash_reason
+                self._measure_lag()
+            self._failure.result()
+        finally:
+            await self._revoked()
+            self.owned.clear()
+            starting.cancel()
+            await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=10)
+
+    def fail(self, error: BaseException) -> None:
+        if not self._failure.done():
+            self._failure.set_exception(error)
+
+    async def _on_recovered(self, *_: object, **__: object) -> None:
+        self._recovered = True
+
+    async def _recovering(self, _event: object) -> None:
+        self.progress = time.monotonic()
+
+    async def _agent(self, stream: Any) -> None:
+        async for event in stream.events():
+            message = event.message
+            partition = self.owned.get(message.tp)
+            if partition is None or not self.settled.is_set() or message.offset <= partition.position:
+                continue
+            try:
+                if message.offset > partition.position + 1 and not await self._expired(message.tp, message.offset):
+                    continue
+                self._apply(partition, message)
+                await partition.bulk.room()
+            except Exception as error:
+                self.fail(error)
+
+    def _apply(self, partition: Partition, message: Any) -> None:
+        partition.position = message.offset
+        self.progress = time.monotonic()
+        try:
+            partition.apply(message.value or b"")
+        except UserError:
+            # A newer format: leave it, and everything after the last checkpoint, to a newer spanwatch.
+            self.settled.clear()
+            raise
+        except ValueError as error:
+            partition.host.set_aside("kafka", f"{message.topic}[{message.partition}]@{message.offset}", str(error))
+
+    async def _expired(self, tp: TP, offset: int) -> bool:
+        """A record has come out of turn. Either retention has taken those before it, or we go back for them."""
+        if time.monotonic() < self._gaps.get(tp, 0) + 1:
+            return False
+        partition, consumer = self.owned[tp], self._app.consumer
+        earliest = offset - 1
+        with suppress(KafkaError):
+            earliest = (await consumer.earliest_offsets(tp)).get(tp, 0)
+        if self.owned.get(tp) is not partition or not self.settled.is_set():
+            return False
+        if earliest >= offset:
+            if partition.position >= 0:
+                log.error("%s[%d] lost %d records to retention", *tp, offset - partition.position - 1)
+            return True
+        self._gaps[tp] = time.monotonic()
+        await consumer.go_to({tp: partition.position + 1})
+        return False
+
+    def _positions(self) -> dict[TP, int]:
+        """Take up the partitions that are ours after a recovery."""
+        app = self._app
+        current = app.tables.recovery._generation_id == app.consumer_generation_id
+        if not (self._recovered and current) or self._failure.done():
+            return {}
+        ours = {TP(*tp) for tp in app.consumer.assignment() if tp.topic in self._kinds}
+        try:
+            for tp in self.owned.keys() - ours:
+                del self.owned[tp]
+                app.tables.recovery.revoke(TP(state_of(tp.topic), tp.partition))
+            for tp in sorted(ours):
+                self._take_up(tp)
+        except Exception as error:
+            self.fail(error)
+            return {}
+        if not self.settled.is_set():
+            log.info("working on %d of %d partitions", len(ours) // 2, self._wiring.topics.partitions)
+        self._gaps.clear()
+        self.settled.set()
+        self.progress = time.monotonic()
+        return {tp: self.owned[tp].position + 1 for tp in ours}
+
+    def _take_up(self, tp: TP) -> None:
+        table, prefix = self._tables[tp.topic].data, b"%d/" % tp.partition
+        # Moved out of the table, or each run would be held twice.
+        keys = [key for key in table.data if key.startswith(prefix)]
+        saved = {key.removeprefix(prefix).decode(): value for key in keys if (value := table.data.pop(key))}
+        if partition := self.owned.get(tp):
+            if partition.checkpoint.overtaken(saved):
+                raise Restart(f"another worker has had {tp.topic}[{tp.partition}] meanwhile")
+        else:
+            partition = self._kinds[tp.topic](self._wiring, tp.topic, tp.partition)
+            try:
+                partition.restore(saved, self._app.consumer_generation_id)
+            except Damaged as error:  # most likely Faust skipped some of the changelog
+                raise Restart(f"{state_of(tp.topic)}[{tp.partition}]: {error}") from None
+            self.owned[tp] = partition
+        if tp not in self._keepers:
+            self._keepers[tp] = asyncio.create_task(self._keep(partition))
+
+    async def _keep(self, partition: Partition) -> None:
+        """Sends a partition's output and saves its state, until a rebalance."""
+        saved, saving = time.monotonic(), None
+        try:
+            while True:
+                await asyncio.sleep(OUTPUT_SECONDS)
+                partition.send_output()
+                if saving and not saving.done():
+                    continue
+                if saving:
+                    saving.result()
+                waited = time.monotonic() - saved
+                busy = partition.busy or partition.checkpoint.sweeping
+                if partition.urgent_save() or waited > (SAVE_SECONDS if busy else IDLE_SAVE_SECONDS):
+                    saved, saving = time.monotonic(), asyncio.create_task(partition.save())
+        except Exception as error:
+            self.fail(error)
+
+    async def _revoked(self, *_: object, **__: object) -> None:
+        """Save, so that the next owner repeats nothing. If that fails, it repeats a moment's work."""
+        was_settled = self.settled.is_set()
+        self.settled.clear()
+        self._recovered = False
+        while self._keepers:
+            self._keepers.popitem()[1].cancel()
+        if was_settled and self.owned:
+            await asyncio.wait([asyncio.create_task(partition.save()) for partition in self.owned.values()], timeout=4)
+
+    def _measure_lag(self) -> None:
+        lags = dict.fromkeys(self._kinds, 0)
+        for tp, partition in self.owned.items() if self.settled.is_set() else ():
+            with suppress(Exception):  # the consumer's thread may be starting a rebalance
+                lags[tp.topic] += max(0, (self._app.consumer.highwater(tp) or 0) - partition.position - 1)
+        for stage, lag in zip(("runs", "fleet", "alerts"), lags.values(), strict=True):
+            metrics.LAG.labels(stage).set(lag)

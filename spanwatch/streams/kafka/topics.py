@@ -1,0 +1,123 @@
+"""The topics that spanwatch needs, and the form of their records."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Raw, Struct
+from xxhash import xxh32_intdigest
+
+from spanwatch.alerts.records import AnyRecord
+from spanwatch.detectors.run import Summary
+from spanwatch.settings import KafkaSettings
+from spanwatch.spans.step import Step
+from spanwatch.streams.formats import Format
+from spanwatch.streams.host import DeadLetter
+
+T = TypeVar("T")
+
+RECORD_BYTES = 900_000
+HOUR_MS = 3_600_000
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    config: dict[str, str]
+    exact: bool = True  # another number of partitions would be wrong
+
+
+class Topics:
+    def __init__(self, settings: KafkaSettings) -> None:
+        prefix, group, count = settings.prefix, settings.group or settings.prefix, settings.partitions
+        self.partitions = count
+        self.intake_group, self.stages_group = f"{group}.intake", f"{group}.stages"
+        self.input = settings.input_topic
+        self.steps, self.observations = f"{prefix}.steps", f"{prefix}.observations"
+        self.findings, self.summaries = f"{prefix}.findings", f"{prefix}.summaries"
+        self.signals, self.receipts = f"{prefix}.signals", f"{prefix}.receipts"
+        self.commands, self.thresholds = f"{prefix}.commands", f"{prefix}.thresholds"
+        self.dead_letters = f"{prefix}.dead_letters"
+
+        def kept(hours: float) -> dict[str, str]:
+            # The broker's clock stamps the records, so that an agent's wrong clock is of no account.
+            ms = int(hours * HOUR_MS)
+            return {"retention.ms": str(ms), "segment.ms": str(ms // 4), "message.timestamp.type": "LogAppendTime"}
+
+        usual = kept(settings.retention_hours)
+        compact = {
+            "cleanup.policy": "compact",
+            "segment.bytes": str(16 * 2**20),
+            "segment.ms": str(HOUR_MS),
+            "min.cleanable.dirty.ratio": "0.1",
+        }
+        self.all = [
+            Topic(self.input, count, usual, exact=False),
+            Topic(self.steps, count, usual),
+            Topic(state_of(self.steps), count, compact),
+            Topic(self.observations, count, usual),
+            Topic(state_of(self.observations), count, compact),
+            Topic(self.findings, 1, usual),
+            Topic(state_of(self.findings), 1, compact),
+            Topic(self.summaries, 1, usual, exact=False),
+            Topic(self.signals, 1, kept(2), exact=False),
+            Topic(self.receipts, 1, usual, exact=False),
+            # Orders last up to 30 days, and an erasure must outlast what it erases.
+            Topic(self.commands, 1, kept(max(31 * 24, 2 * settings.retention_hours))),
+            Topic(self.thresholds, 1, compact),
+            Topic(self.dead_letters, 1, usual),
+        ]
+
+    def partition_of(self, trace_id: str) -> int:
+        return xxh32_intdigest(trace_id.encode()) % self.partitions
+
+
+def state_of(topic: str) -> str:
+    return f"{topic}.state"
+
+
+class Steps(Struct, array_like=True, gc=False):
+    """Steps of the traces of one partition; or a tick, which says that all input up to that time is ahead of it."""
+
+    steps: list[Step]
+    tick: float = 0.0
+
+
+class Observation(Struct, array_like=True, gc=False):
+    offset: int  # of the steps record that gave rise to it, and
+    number: int  # its place among that record's: a replay gives the same, so the fleet stage can drop repeats
+    detector: str
+    agent: str
+    subject: str
+    hook: str
+    trace_id: str
+    span_id: str | None
+    now: float
+    value: Raw
+
+
+class Observations(Struct, array_like=True, gc=False):
+    source: int  # the steps partition
+    observations: list[Observation]
+    tick: float = 0.0
+
+
+STEPS: Format[Steps] = Format("a steps record", Steps)
+OBSERVATIONS: Format[Observations] = Format("an observations record", Observations)
+RECORDS: Format[list[AnyRecord]] = Format("a findings record", list[AnyRecord])
+SUMMARIES: Format[tuple[list[Summary], list[AnyRecord]]] = Format(
+    "a summaries record", tuple[list[Summary], list[AnyRecord]]
+)
+THRESHOLD: Format[Any] = Format("a threshold", Any)
+DEAD_LETTER: Format[DeadLetter] = Format("a dead letter", DeadLetter)
+
+
+def packed(items: list[T], pack: Callable[[list[T]], bytes]) -> Iterator[bytes]:
+    """As few records as Kafka's limit on size allows, in order."""
+    if items:
+        data = pack(items)
+        if len(data) <= RECORD_BYTES or len(items) == 1:
+            yield data
+            return
+        size = max(1, len(items) * RECORD_BYTES // len(data) * 3 // 4)
+        for at in range(0, len(items), size):
+            yield from packed(items[at : at + size], pack)
