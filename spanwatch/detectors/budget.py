@@ -33,23 +33,22 @@ class Budget(BudgetSettings, Detector):
     said: dict[str, int] | None = state(None)  # by subject, the strength of the strongest finding so far
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
-        if not (run.allowance or self.run or self.agents or self.session or self.periods):
+        if not (self._any_set or run.allowance):
             return None
         if step.end >= run.end:
             self.resting = explains_silence(run, step)
         # A run that has done its work is not to blame for what others have spent since.
         return self._check(run, run.end - run.start, shared=step.kind not in ("agent", "workflow") or not run.rooted)
 
-    def on_update(self, run: Run, step: Step) -> Finding | None:
-        return self.on_step(run, step)
+    on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
-        if not (run.allowance or self.run or self.agents or self.session or self.periods):
+        if not (self._any_set or run.allowance):
             return None
         return self._check(run, run.end - run.start, shared=False)
 
     def timer(self, run: Run) -> float | None:
-        if not (run.allowance or self.run or self.agents or self.session or self.periods) or run.killed:
+        if not (self._any_set or run.allowance) or run.killed:
             return None
         elapsed = _elapsed(run)
         limits = [limits.seconds for limits in self._own_limits(run) if limits.seconds is not None]

@@ -83,8 +83,11 @@ class BudgetSettings(BaseDetector):
     action: Literal["notify", "steer", "kill"] = "kill"
     timezone: str = "UTC"
 
+    _any_set = False  # asked at every step
+
     @classmethod
     def check_settings(cls) -> None:
+        cls._any_set = bool(cls.run or cls.agents or cls.session or cls.periods)
         try:
             _date(0, cls.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):

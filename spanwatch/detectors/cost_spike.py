@@ -22,6 +22,9 @@ class Suspect(Struct, array_like=True, frozen=True, gc=False):
     llm_calls: int = 0  # that came before a result, and so did not read it
 
 
+NOBODY = Suspect("", "", 0)
+
+
 class CostSpike(CostSettings, Detector):
     """Compares a run, while it is going, with the P99 of its agent and task type."""
 
@@ -33,25 +36,29 @@ class CostSpike(CostSettings, Detector):
     reported: float = state(1.0)  # the multiple of P99 that the run must pass for its next finding
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
-        result = step.result
-        if result is not None and result.size > (self.result.size if self.result else LARGE_RESULT):
-            self.result = Suspect(step.name, step.span_id, result.size, llm_calls=run.totals.llm_calls)
-        usd, tokens = step.cost_usd or 0.0, (step.input_tokens or 0) + (step.output_tokens or 0)
-        if not (tokens or usd):
-            return None
-        call = self.call
-        if call is None or usd > call.usd or (usd == call.usd and tokens > call.size):
-            self.call = Suspect(step.name, step.span_id, tokens, usd)
+        if step.kind != "model":
+            result = step.result
+            if result is not None and result.size > LARGE_RESULT and result.size > (self.result or NOBODY).size:
+                self.result = Suspect(step.name, step.span_id, result.size, llm_calls=run.totals.llm_calls)
+            if not (step.cost_usd or step.input_tokens):
+                return None
+        usd, call = step.cost_usd or 0.0, self.call or NOBODY
+        if usd >= call.usd:
+            tokens = (step.input_tokens or 0) + (step.output_tokens or 0)
+            if usd > call.usd or tokens > call.size:
+                self.call = Suspect(step.name, step.span_id, tokens, usd)
         return self.on_close(run)
 
-    def on_update(self, run: Run, step: Step) -> Finding | None:
-        return self.on_step(run, step)
+    on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
         p99 = run.published(CostBaseline, run.dimensions.get("task_type", ""))
-        if p99 is None or _excess(run.totals, p99)[0] <= self.reported:
+        if p99 is None:
             return None
-        return self._spike(run, p99)
+        totals = run.totals
+        if not totals.unpriced_calls and 0 < (totals.cost_usd or 0) <= (p99["usd"] or 0):
+            return None  # nearly every run, so it is worth the short cut
+        return self._spike(run, p99) if _excess(totals, p99)[0] > self.reported else None
 
     def _spike(self, run: Run, p99: dict[str, float | None]) -> Finding:
         times, unit, spent = _excess(run.totals, p99)
@@ -72,12 +79,11 @@ class CostSpike(CostSettings, Detector):
 
     def _driver(self, totals: Totals, unit: str, spent: float) -> tuple[Suspect, str, str]:
         """What drove the cost, in words, and what to do about it."""
-        call, result = self.call or Suspect("", "", 0), self.result
-        if result:
-            readers = totals.llm_calls - result.llm_calls
-            if readers and 3 * readers * result.size / CHARACTERS_PER_TOKEN > totals.input_tokens:
-                cause = f"{result.name} returned {result.size:,} characters, read by {count(readers, 'model call')}"
-                return result, cause, "Have the tool return less, or drop its result from the context once used."
+        call, result = self.call or NOBODY, self.result or NOBODY
+        readers = totals.llm_calls - result.llm_calls
+        if 3 * readers * result.size / CHARACTERS_PER_TOKEN > totals.input_tokens:
+            cause = f"{result.name} returned {result.size:,} characters, read by {count(readers, 'model call')}"
+            return result, cause, "Have the tool return less, or drop its result from the context once used."
         dearest = call.usd if unit == "usd" else call.size
         if not dearest:
             return call, "its spans give no usage for single calls", "Instrument the model calls to see which it was."

@@ -4,7 +4,9 @@ from math import log, sqrt
 
 from msgspec import Struct
 
-ODDS = 11.0  # the log of the odds for a rise at which its alarm fires
+ODDS = 10.0  # the log of the odds for a rise at which its alarm fires
+WARM_UP = 20  # samples, before which there is no usual rate to rise from
+UNHEARD = 86400.0  # seconds until an alarm with no new samples resolves: what nobody calls has not recovered
 MEMORY = 2000  # samples: older ones fade, and a change that lasts this long is the new normal
 
 
@@ -48,8 +50,10 @@ class Rate(Struct, array_like=True):
     def add(self, hit: bool, repeat: bool = False) -> None:
         alarm = self.alarm
         if not alarm.level:
-            if not hit:
+            if not hit or self.samples < WARM_UP:
                 self.samples += 1
+                self.hits += hit
+                self.repeats += repeat
                 return
             self.new_repeats = 0
         self.new_repeats += repeat

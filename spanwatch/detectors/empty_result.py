@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from spanwatch.detectors.base import Detector, FleetDetector, state
-from spanwatch.detectors.drift import Alarm, Rate
+from spanwatch.detectors.drift import UNHEARD, Alarm, Rate
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Step
@@ -39,7 +39,7 @@ def purpose_by_name(name: str) -> Purpose:
 class EmptyRate(FleetDetector):
     """One instance for each agent and tool. A sample is a run, and says whether the tool gave it nothing at all."""
 
-    resolve_after = 6 * 3600.0
+    resolve_after = UNHEARD
 
     rate: Rate = state(Rate(Alarm()))
     silent_runs: int | None = state(0)  # None once the tool has returned something

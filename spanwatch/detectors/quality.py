@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector, state
-from spanwatch.detectors.drift import MEMORY, Alarm
+from spanwatch.detectors.drift import MEMORY, UNHEARD, Alarm
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Step
@@ -29,7 +29,7 @@ class QualitySettings(BaseDetector):
 class ScoreHistory(QualitySettings, FleetDetector):
     """One instance for each agent and score. A sample is a run's mean."""
 
-    resolve_after = 6 * 3600.0
+    resolve_after = UNHEARD
 
     runs: int = state(0)
     mean: float = state(0.0)

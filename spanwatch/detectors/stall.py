@@ -12,12 +12,15 @@ from spanwatch.spans.step import Step
 
 def explains_silence(run: Run, step: Step) -> bool:
     """Whether a run that sends nothing after this step may be over, or waiting for a person, and not hung."""
-    if step.paused or step.kind == "approval":
+    kind = step.kind
+    if step.paused or kind == "approval":
         return True
-    if run.run_id:  # the agent library always sends a root
+    # The agent library always sends a root. That of an agent which another service called may never come.
+    if run.run_id:
         return False
-    # The root of an agent that was called by another service may never come.
-    return step.finish == "stop" or step.final or (step.kind in ("agent", "workflow") and step.start <= run.start)
+    if kind == "model":
+        return step.finish == "stop"
+    return step.final if kind == "tool" else kind in ("agent", "workflow") and step.start <= run.start
 
 
 class Stall(Detector):
@@ -29,11 +32,10 @@ class Stall(Detector):
     action: Action = "record"
 
     after: str = state("")  # the latest step, unless it explains the silence
-    span_id: str = state("")
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.end >= run.end:
-            self.after, self.span_id = ("", "") if explains_silence(run, step) else (step.name, step.span_id)
+            self.after = "" if explains_silence(run, step) else step.name or step.kind
         return None
 
     def timer(self, run: Run) -> float | None:
@@ -42,12 +44,11 @@ class Stall(Detector):
 
     def on_timer(self, run: Run) -> Finding | None:
         quiet = run.now - run.last_arrival
-        if quiet < self.seconds or not self.span_id or run.rooted or run.killed:
+        if quiet < self.seconds or not self.after or run.rooted or run.killed:
             return None
         return Finding(
             f"The run has sent nothing for {quiet:,.0f} seconds, since a call to {self.after}.",
             self.action,
             advice="Look for a call that hangs or a process that died, and give tools and models a timeout.",
             evidence={"quiet_seconds": round(quiet, 1), "last_step": self.after},
-            span_ids=[self.span_id],
         )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from spanwatch.detectors.base import Detector, FleetDetector, state
-from spanwatch.detectors.drift import Alarm, Rate
+from spanwatch.detectors.drift import UNHEARD, Alarm, Rate
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Step
@@ -18,7 +18,7 @@ MAX_TOOLS = 64
 class FailureRate(FleetDetector):
     """One instance for each agent and tool or model."""
 
-    resolve_after = 6 * 3600.0  # a tool that nobody calls has not recovered
+    resolve_after = UNHEARD
 
     ceiling: Annotated[float, Field(gt=0, le=1)] = 0.5
 

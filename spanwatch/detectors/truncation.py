@@ -47,8 +47,7 @@ class Truncation(Detector):
             self.answered_at = step.end
         return self._cut_input(step, step.prompt_size) if step.prompt_size else None
 
-    def on_update(self, run: Run, step: Step) -> Finding | None:
-        return self.on_step(run, step)
+    on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
         cut = self.result

@@ -1,6 +1,7 @@
 """The real intake and engine, on a clock that the test moves."""
 
 import tomllib
+from functools import cache
 from typing import Any, NoReturn
 
 from spanwatch.alerts.records import Found
@@ -26,7 +27,7 @@ class Simulation:
         values = tomllib.loads(config)
         tables = values.setdefault("detectors", {})
         if detector:
-            others = {plugin.name for plugin in load_detectors([], {})} - {detector.name}
+            others = _default_names() - {detector.name}
             tables.update({name: {"enabled": False} for name in others - tables.keys()})
             tables.setdefault(detector.name, {}).update(settings)
         elif settings:
@@ -102,6 +103,11 @@ def detect(detector: type[BaseDetector] | None, /, *traces: Trace, **settings: A
     simulation.play(*traces)
     simulation.finish()
     return simulation.findings
+
+
+@cache
+def _default_names() -> set[str]:
+    return {plugin.name for plugin in load_detectors([], {})}
 
 
 def _fail(kind: str, message: str) -> NoReturn:

@@ -39,7 +39,7 @@ def test_a_second_outage_is_a_new_episode_found_as_soon():
 def test_an_outage_that_ended_unseen_does_not_make_the_next_failure_an_alert():
     simulation = healthy()
     simulation.play(*calls(20, fail_every=1))
-    assert [finding.resolved for finding in simulation.wait(7 * 3600)] == [True]
+    assert [finding.resolved for finding in simulation.wait(25 * 3600)] == [True]
     assert simulation.play(*calls(10, fail_every=10)) == []
 
 
