@@ -14,6 +14,7 @@ from spanwatch.prices import Prices
 from spanwatch.streams.intake import Intake
 from spanwatch.testing import Trace
 from tests.spans.otlp import CAPTURES, EXPECTED, capture, request, span
+from tests.support.waiting import until
 
 
 def steps(*requests):
@@ -122,8 +123,6 @@ def test_the_command_on_a_server(serve):
     server = serve()
     assert "No spans have come yet" in server.cli("doctor").stdout
     server.send(healthy(start=time.time() - 5).protobuf())
-    deadline = time.monotonic() + 30
-    while not server.get("/api/doctor").json()["diagnoses"] and time.monotonic() < deadline:
-        time.sleep(0.1)
+    until(lambda: server.get("/api/doctor").json()["diagnoses"])
     (agent,) = json.loads(server.cli("doctor", "--format", "json").stdout)["diagnoses"]
     assert [problem["code"] for problem in agent["problems"]] == ["export_delay"]

@@ -27,13 +27,17 @@ def read_files(paths: Iterable[Path | str], intake: Intake, progress: bool = Fal
         for (file, named), size in zip(sources, sizes, strict=True):
             name = "standard input" if str(file) == "-" else str(file)
             try:
+                found = False
                 with _open(file) as stream:
                     for decoded in read_stream(stream, intake):
+                        found = found or bool(decoded.steps or decoded.rejected)
                         if decoded.rejected:
                             decoded.reason = f"{name}{decoded.reason}"
                         yield decoded
                         if show and size:
                             show(done + stream.tell())
+                if not found:
+                    yield Decoded([], 0, f"{name} holds no spans")
             except (UnknownFormat, OSError) as error:
                 problem = f"{name}: {getattr(error, 'strerror', None) or error}"
                 if named:
