@@ -89,6 +89,8 @@ def judge(call: Attempt, last: Attempt, seen: bytearray) -> int:
     if failed:
         if result.empty:
             return SETBACK  # a search that finds nothing exits with 1
+        if known and like and result.masked != result.exact:
+            return SETBACK  # the masked id may be the very one that was asked for
         if known:
             return MISS if like or result.pending else REFUSAL
         return PROGRESS if like else SETBACK  # the same call now fails differently

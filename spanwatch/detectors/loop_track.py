@@ -85,12 +85,11 @@ class Track(Struct, array_like=True, gc=False):
     def _recover(self, verdict: int) -> Standing:
         before = self.before
         level, owed = before.level, before.owed
-        if self.turns > 1:  # the first call of a loop is new too
-            level -= CREDIT
-        if owed and (verdict == PROGRESS or not before.firm):
-            level, owed = level - min(owed, FORGIVEN), 0.0
-        if level < -MOST_CREDIT:
-            level = -MOST_CREDIT
+        # The first turn earns nothing, because a loop's first call is new too.
+        if self.turns > 1 and (verdict == PROGRESS or not before.firm):
+            level, owed = level - CREDIT - (owed and min(owed, FORGIVEN)), 0.0
+            if level < -MOST_CREDIT:
+                level = -MOST_CREDIT
         stale = before.stale if level > 0 or owed else 0
         return Standing(verdict, level, owed, before.firm and owed > 0, stale, before.polls if verdict else 0)
 

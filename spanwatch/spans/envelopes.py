@@ -8,6 +8,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from spanwatch.spans.canonical import LARGE, NOT_JSON, parse
 from spanwatch.spans.phrases import CUT, EMPTY, FAILED, NOISY, PENDING, read_text
 
 _ROLES = {
@@ -24,7 +25,7 @@ _ROLES = {
         "cut": "truncated istruncated outputtruncated",
         "count": "count total totalcount totalresults totalhits numresults resultcount rowcount numfound nbhits",
         "remark": "message msg reason detail details code stderr warnings hint",
-        "echo": "url query q type id jobid taskid tool name source page pages perpage pagesize limit offset next "
+        "echo": "url query q type id jobid taskid tool title source page pages perpage pagesize limit offset next "
         "cursor nextcursor nextpagetoken hasmore meta metadata annotations mimetype contenttype columns maxscore "
         "relation shards object jsonrpc",
         "noise": "pid ts time timestamp now took requestid reqid traceid spanid correlationid callid toolcallid "
@@ -57,21 +58,30 @@ def read_json(value: Any, depth: int = _DEPTH) -> int:
     """The flags of a parsed value. NOISY says that it has blanked fields of the value, as noise."""
     if type(value) is dict:
         return _read_object(value, depth) if depth and len(value) <= 4 * _FEW else 0
-    if type(value) is str:
-        return read_text(value.strip().encode(errors="replace"))
     if type(value) is not list:
-        return EMPTY if value is None else 0
+        return EMPTY if value is None or (type(value) is str and not value.strip()) else 0
     if not depth or len(value) > _FEW:
         return 0
     # Items are data unless there is one, or all say the same: a search may well find a page that starts "Error:".
     flags, noisy = EMPTY | FAILED | PENDING | CUT if value else EMPTY, 0
     for item in value:
-        found = read_json(item, depth - 1) if type(item) is not str or not item.strip() else 0
+        found = read_json(item, depth - 1)
         flags &= found
         noisy |= found & NOISY
         if not (flags or noisy):
             break
     return flags | noisy
+
+
+def _read_payload(fields: dict[str, Any], key: str, depth: int) -> int:
+    if type(fields[key]) is not str:
+        return read_json(fields[key], depth)
+    text, parsed, cut = parse(fields[key])
+    if parsed is NOT_JSON:
+        return read_text(text) | (CUT if cut else 0)
+    if len(text) < LARGE:
+        fields[key] = parsed  # so that its noise is blanked with the rest
+    return read_json(parsed, depth)
 
 
 def _read_object(fields: dict[str, Any], depth: int) -> int:
@@ -86,7 +96,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             elif value == [] or len(fields) == 1:
                 hollow = True
         elif role == "payload":
-            found = read_json(value, depth - 1)
+            found = _read_payload(fields, key, depth - 1)
             inner |= found
             hollow, filled = (True, filled) if found & EMPTY else (hollow, True)
         elif role == "noise":
