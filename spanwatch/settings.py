@@ -142,9 +142,9 @@ class RunSettings(Section):
 
 class FuseSettings(Section):
     enabled: bool = True
-    share: float = Field(0.5, gt=0, lt=1)
+    share: float = Field(default=0.5, gt=0, lt=1)
     min_runs: PositiveInt = 20
-    max_runs: int = Field(100, gt=0, le=10_000)
+    max_runs: int = Field(default=100, gt=0, le=10_000)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -154,15 +154,15 @@ class FuseSettings(Section):
 
 
 class Limits(Section):
-    request_bytes: int = Field(64 * 2**20, gt=0, lt=2**31)
+    request_bytes: int = Field(default=64 * 2**20, gt=0, lt=2**31)
     pending_bytes: PositiveInt = 256 * 2**20
     pending_spans: PositiveInt = 200_000
-    spans_per_run: int = Field(1_000_000, ge=2048)
+    spans_per_run: int = Field(default=1_000_000, ge=2048)
     open_runs: PositiveInt = 200_000
     closed_spans: PositiveInt = 100_000
     names: PositiveInt = 50_000
     listeners: PositiveInt = 10_000
-    watchdog_seconds: float = Field(30, ge=1)
+    watchdog_seconds: float = Field(default=30, ge=1)
 
 
 def _bootstrap(value: object) -> object:

@@ -93,12 +93,18 @@ class Run(Protocol):
     first_arrival: float  # ours
     last_arrival: float
     now: float  # ours, at this hook
-    rooted: bool  # its root span has come
     failed: bool  # its root span failed
-    killed: bool
     totals: Totals
     dimensions: dict[str, str]
     allowance: Allowance | None
+
+    @property
+    def rooted(self) -> bool:
+        """Its root span has come."""
+
+    @property
+    def killed(self) -> bool:
+        """A kill signal has gone out."""
 
     def firm_totals(self) -> Totals:
         """The totals without the calls that may yet prove to be duplicates."""

@@ -29,6 +29,8 @@ class Hop(ConsumerRebalanceListener):  # type: ignore[misc]
         self._host, self._topics, self._out = host, topics, out
         self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
         self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
+        self._committed: dict[TopicPartition, int] = {}
+        self._reviewed = 0.0
         self._consumer = AIOKafkaConsumer(
             **options,
             group_id=topics.intake_group,
@@ -88,18 +90,26 @@ class Hop(ConsumerRebalanceListener):  # type: ignore[misc]
         await self._pass_on(steps)
         for partition, records in batches.items():
             self._done[partition] = OffsetAndMetadata(records[-1].offset + 1, repr(self._floors.get(partition, 0.0)))
-        lag = 0
-        for partition in self._consumer.assignment():
-            end, records = self._consumer.highwater(partition), batches.get(partition)
-            behind = end - records[-1].offset - 1 if records and end else 0
-            lag += behind
-            if end is not None and not behind and (records or not batches):
-                self._floors[partition] = max(self._floors.get(partition, 0.0), asked - 1)
+        if asked > self._reviewed + 1:
+            self._reviewed = asked
+            with suppress(KafkaError, TimeoutError):  # a rebalance has begun
+                await asyncio.wait_for(self._review(asked), 1)
+
+    async def _review(self, asked: float) -> None:
+        consumer, lag = self._consumer, 0
+        for partition in consumer.assignment():
+            if (end := consumer.highwater(partition)) is not None:
+                position = await consumer.position(partition)
+                lag += max(0, end - position)
+                if position >= end:
+                    floor = self._floors[partition] = max(self._floors.get(partition, 0.0), asked - 1)
+                    if self._committed.get(partition) != position:  # past a transaction's marker, say
+                        self._done[partition] = OffsetAndMetadata(position, repr(floor))
         metrics.LAG.labels("intake").set(lag)
 
     async def _pass_on(self, steps: list[Step]) -> None:
         metrics.SPANS.labels("kafka").inc(len(steps))
-        self._out.put(*step_messages(self._topics, steps))
+        self._out.put(*step_messages(self._topics, steps, time.time()))
         steps.clear()
         await self._out.flush()
 
@@ -136,4 +146,5 @@ class Hop(ConsumerRebalanceListener):  # type: ignore[misc]
         if done:
             with suppress(KafkaError):  # then the records come again, and the run stage knows their spans
                 await self._consumer.commit(done)
+                self._committed |= {partition: offset.offset for partition, offset in done.items()}
                 self._done = {key: offset for key, offset in self._done.items() if offset is not done.get(key)}

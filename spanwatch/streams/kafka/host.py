@@ -26,10 +26,11 @@ from spanwatch.streams.kafka.control import CONTROL, Control
 from spanwatch.streams.kafka.hop import Hop
 from spanwatch.streams.kafka.outbound import Message, Outbound, produce, step_messages
 from spanwatch.streams.kafka.partitions import AlertsPartition, FleetPartition, Partition, RunPartition, Wiring
+from spanwatch.streams.kafka.sequencer import BEHIND_SECONDS
 from spanwatch.streams.kafka.stages import Restart, Stages
 from spanwatch.streams.kafka.tail import Tail, tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, STEPS, THRESHOLD, Steps, Topics
-from spanwatch.streams.kafka.watermark import watermark
+from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.runs import Runs
 from spanwatch.streams.watchdog import Watchdog
 
@@ -143,7 +144,7 @@ class KafkaHost(Host):
 
     async def _tick(self, admin: Any, source: Tail) -> None:
         """Moves the clocks of our partitions, and notices an absent cluster or stalled stages."""
-        pause = 0.0
+        watermark, pause = Watermark(admin, source.consumer, self._topics), 0.0
         while True:
             await asyncio.sleep(pause)
             self.gate.expire()
@@ -151,7 +152,7 @@ class KafkaHost(Host):
             stages, pause = self._stages, 1.0
             try:
                 async with asyncio.timeout(WRITE_SECONDS):
-                    mark = await watermark(admin, source.consumer, self._topics)
+                    mark = await watermark.measure()
                     ticks = [self._tick_message(each.number, mark) for each in self._partitions(RunPartition)]
                     await produce(self._wiring.urgent.producer, ticks)
             except (KafkaError, TimeoutError) as error:
@@ -164,14 +165,14 @@ class KafkaHost(Host):
                 self._away = False
                 if mark:
                     metrics.LAG_SECONDS.set(behind := time.time() - mark)
-                    pause = 0.25 if behind > 5 else 1.0
+                    pause = 0.25 if behind > BEHIND_SECONDS else 1.0
             if stages and (self._away or (stages.settled.is_set() and not self._owned)):
                 stages.progress = time.monotonic()
             elif stages and time.monotonic() > stages.progress + STALLED_SECONDS:
                 stages.fail(Restart(f"no record for {STALLED_SECONDS} s"))
 
-    def _tick_message(self, partition: int, time: float) -> Message:
-        return Message(self._topics.steps, STEPS.pack(Steps([], time)), None, partition)
+    def _tick_message(self, partition: int, mark: float) -> Message:
+        return Message(self._topics.steps, STEPS.pack(Steps([], time.time(), mark)), None, partition)
 
     async def _catch_up(self, source: Tail) -> None:
         """Signals, orders and thresholds are known before the first run is."""
@@ -215,7 +216,7 @@ class KafkaHost(Host):
         return [partition for partition in self._owned.values() if isinstance(partition, kind)]
 
     async def submit(self, steps: list[Step]) -> None:
-        await self._write(step_messages(self._topics, steps))
+        await self._write(step_messages(self._topics, steps, sent=0.0))
 
     async def send(self, record: AnyRecord) -> None:
         topic = self._topics.commands if isinstance(record, Command | Erasure) else self._topics.findings

@@ -25,7 +25,7 @@ class Message(NamedTuple):
     partition: int | None = None
 
 
-def step_messages(topics: Topics, steps: Iterable[Step]) -> list[Message]:
+def step_messages(topics: Topics, steps: Iterable[Step], sent: float) -> list[Message]:
     """Packed, because Faust costs about 100 µs a record."""
     by_partition: defaultdict[int, list[Step]] = defaultdict(list)
     trace_id = ""
@@ -37,7 +37,7 @@ def step_messages(topics: Topics, steps: Iterable[Step]) -> list[Message]:
     return [
         Message(topics.steps, data, None, partition)
         for partition, own in by_partition.items()
-        for data in packed(own, lambda some: STEPS.pack(Steps(some)))
+        for data in packed(own, lambda some: STEPS.pack(Steps(some, sent)))
     ]
 
 

@@ -20,10 +20,10 @@ from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Checkpoint, Items, Stage
 from spanwatch.streams.context import FleetKey
-from spanwatch.streams.engine import by_end
 from spanwatch.streams.fleet import Fleets
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka.outbound import Message, Outbound
+from spanwatch.streams.kafka.sequencer import Sequencer, in_order
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,
     RECORDS,
@@ -121,11 +121,12 @@ class RunPartition(Partition):
         super().__init__(wiring, topic, number)
         self.runs = Runs(self.host.context, self._observe, self.records, 1 / self.topics.partitions)
         self._observations: defaultdict[int, list[Observation]] = defaultdict(list)
+        self._sequencer = Sequencer(self.host.settings.limits.pending_spans / self.topics.partitions)
         self._observed = 0
         self._tick = 0.0
 
     def stages(self) -> Mapping[str, Stage]:
-        return {"runs": self.runs}
+        return {"runs": self.runs, "held": self._sequencer}
 
     def restore(self, saved: Mapping[str, bytes], generation: int) -> None:
         super().restore(saved, generation)
@@ -141,9 +142,12 @@ class RunPartition(Partition):
     def apply(self, data: bytes) -> None:
         record = STEPS.unpack(data)
         self._observed = 0
-        record.steps.sort(key=by_end)
-        self.runs.add(record.steps)
-        if record.tick:
+        if record.steps:
+            record.steps.sort(key=in_order)
+            self.runs.add(self._sequencer.add(self.position, record.steps, record.sent))
+            self.busy = True
+        else:
+            self.runs.add(self._sequencer.tick(record.tick, record.sent))
             # Only ticks fire timers, so the state is a function of the log, and a replay repeats it exactly.
             self._tick = record.tick
             self.runs.advance(record.tick)

@@ -124,7 +124,8 @@ async def start_at_latest(admin: Any, settings: KafkaSettings) -> None:
             if all([await consumer.committed(partition) is None for partition in partitions]):
                 # If another worker has joined meanwhile, this fails, and that worker has done it.
                 with suppress(kafka_errors.CommitFailedError, kafka_errors.UnknownMemberIdError):
-                    await consumer.commit(await consumer.end_offsets(partitions))
+                    now, ends = repr(time.time()), await consumer.end_offsets(partitions)
+                    await consumer.commit({partition: (end, now) for partition, end in ends.items()})
         except (kafka_errors.TopicAuthorizationFailedError, kafka_errors.GroupAuthorizationFailedError) as error:
             raise missing_right(error, "read") from None
 

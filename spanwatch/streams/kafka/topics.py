@@ -79,6 +79,7 @@ class Steps(Struct, array_like=True, gc=False):
     """Steps of the traces of one partition; or a tick, which says that all input up to that time is ahead of it."""
 
     steps: list[Step]
+    sent: float  # 0 for steps from our own ports, which nothing can overtake
     tick: float = 0.0
 
 

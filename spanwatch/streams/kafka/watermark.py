@@ -1,6 +1,7 @@
 """How far, in arrival time, all workers together have read the input."""
 
 import time
+from collections import deque
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -8,16 +9,24 @@ from aiokafka import TopicPartition
 from spanwatch.streams.kafka.topics import Topics
 
 
-async def watermark(admin: Any, consumer: Any, topics: Topics) -> float:
-    """Every span that arrived before the result is on the steps topic. Raises KafkaError if the cluster is away."""
-    now = time.time()
-    (description,) = await admin.describe_topics([topics.input])
-    partitions = [TopicPartition(topics.input, each["partition"]) for each in description["partitions"]]
-    ends = await consumer.end_offsets(partitions)
-    committed = await admin.list_consumer_group_offsets(topics.intake_group, partitions=partitions)
-    for partition, end in ends.items():
-        offset, arrival = committed.get(partition, (0, ""))
-        if max(offset, 0) < end:
-            # Each commit carries the arrival time of its last record, unless a person has moved the group.
-            now = min(now, float(arrival) if arrival.replace(".", "", 1).isdecimal() else 0.0)
-    return now
+class Watermark:
+    def __init__(self, admin: Any, consumer: Any, topics: Topics) -> None:
+        self._admin, self._consumer, self._topics = admin, consumer, topics
+        self._ends: deque[tuple[float, dict[TopicPartition, int]]] = deque(maxlen=100)
+        self._mark = 0.0
+
+    async def measure(self) -> float:
+        """Every span that arrived before this is on the steps topic. Raises KafkaError if the cluster is away."""
+        now, topic = time.time(), self._topics.input
+        (description,) = await self._admin.describe_topics([topic])
+        partitions = [TopicPartition(topic, each["partition"]) for each in description["partitions"]]
+        self._ends.appendleft((now, await self._consumer.end_offsets(partitions)))
+        committed = await self._admin.list_consumer_group_offsets(self._topics.intake_group, partitions=partitions)
+        marks = [self._mark_of(partition, *committed.get(partition, (0, ""))) for partition in partitions]
+        self._mark = max(self._mark, min(marks, default=0.0))
+        return self._mark
+
+    def _mark_of(self, partition: TopicPartition, offset: int, note: str) -> float:
+        was_the_end = next((when for when, ends in self._ends if ends.get(partition, 0) <= max(offset, 0)), 0.0)
+        # In a backlog from before we looked, the commit tells: its note is the arrival of its last record.
+        return max(was_the_end, float(note) if note.replace(".", "", 1).isdecimal() else 0.0)
