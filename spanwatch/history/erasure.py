@@ -115,11 +115,11 @@ def already_erased(db: Database, trace_ids: Iterable[str]) -> set[str]:
 
 def erase_traces(db: Database, trace_ids: Iterable[str], now: float) -> None:
     keys = [key_of(trace_id) for trace_id in trace_ids]
+    steps.delete(db, set(keys), now)
     for at in range(0, len(keys), _BATCH):
         traces = keys[at : at + _BATCH]
         chosen = f"trace IN {among(traces)}"
         execute_rows(db, "INSERT OR IGNORE INTO erased VALUES {}", [(trace, now) for trace in traces])
-        db.execute(f"DELETE FROM steps WHERE {chosen}")
         stored = runs.load(db, chosen)
         runs.replace(db, [(run.summary, run._replace(summary=runs.nameless(run.summary))) for run in stored])
         for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {chosen}").fetchall():
@@ -146,6 +146,12 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
     unsettled = "trace NOT IN (SELECT trace FROM runs WHERE NOT open)"
     for (packed,) in db.execute(f"SELECT steps FROM steps WHERE {unsettled}"):
         trace_ids |= erasures.traces(steps.decode_steps(packed), (), ())
+    for id, keys in db.execute("SELECT id, traces FROM batches").fetchall():
+        traces = steps.unpack_keys(keys)
+        closed = db.execute(f"SELECT trace FROM runs WHERE trace IN {among(traces)} AND NOT open")
+        if ahead := set(traces) - {trace for (trace,) in closed}:
+            batch = steps.read_batch(db, id)
+            trace_ids |= erasures.traces((step for key in ahead for step in steps.decode_steps(batch[key])), (), ())
     trace_ids |= erasures.traces((), (), records.load(db, f"trace IS NOT NULL AND {unsettled}"))
     erase_traces(db, trace_ids, now)
 

@@ -11,8 +11,8 @@ def money(usd: float | None) -> str:
         return UNKNOWN
     if usd >= 1 or usd < 1e-9:
         return f"${usd:,.2f}"
-    digits = f"{usd:.{2 - floor(log10(usd))}f}".rstrip("0")
-    return f"${digits.ljust(4, '0')}"
+    digits = f"{usd:.{max(4, 1 - floor(log10(usd)))}f}"
+    return f"${digits[:4] if digits[4:] == '00' else digits}"
 
 
 def number(value: float | None) -> str:

@@ -4,10 +4,8 @@ A histogram is one big integer with a 40-bit counter for each bucket, so merging
 which puts any percentile within 4% of the truth.
 """
 
-from bisect import bisect_left
-from collections import Counter
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from functools import partial
 from itertools import accumulate
 
 Histogram = int
@@ -15,11 +13,17 @@ Histogram = int
 GROWTH = 1.08
 _BYTES = 5
 _BOUNDS = [0.0] + [1e-6 * GROWTH**power for power in range(360)]  # up to a million
-_bucket = partial(bisect_left, _BOUNDS)
 
 
 def of(values: Iterable[float]) -> Histogram:
-    return sum(count << 8 * _BYTES * bucket for bucket, count in Counter(map(_bucket, values)).items())
+    ordered = sorted(values)
+    histogram = done = 0
+    while done < len(ordered):  # by the bucket, not by the value
+        bucket = bisect_left(_BOUNDS, ordered[done])
+        upto = bisect_right(ordered, _BOUNDS[bucket], done + 1) if bucket < len(_BOUNDS) else len(ordered)
+        histogram += upto - done << 8 * _BYTES * bucket
+        done = upto
+    return histogram
 
 
 def pack(histogram: Histogram) -> bytes | None:

@@ -1,12 +1,13 @@
 """Decides what goes: by the sample, by age, and when the file is too big."""
 
 from collections import defaultdict
+from math import inf
 
 from prometheus_client import Counter, Gauge
 
 from spanwatch.detectors.run import Summary
 from spanwatch.history import histogram, records, rollups, runs, steps
-from spanwatch.history.database import Database, among, marks, transaction
+from spanwatch.history.database import Database, among, execute_rows, marks, transaction
 from spanwatch.history.outcome import succeeded
 from spanwatch.history.rollups import DAY, HOUR
 from spanwatch.history.schema import get_mark, raise_mark
@@ -35,7 +36,7 @@ class Retention:
             self._expire_records()
             self._expire_totals()
         self._latest = steps.latest_traces(db)
-        while self._judge_steps("due <= ?", now):
+        while self._judge_batches(now - 60 * settings.recent_minutes) or self._judge_again():
             pass
         while self._drop_runs(now - settings.runs_days * DAY, _BATCH):
             pass
@@ -61,26 +62,43 @@ class Retention:
                 self.db.execute(f"DELETE FROM {table} WHERE {column} < ?", (before,))
             raise_mark(self.db, "expired", before)
 
-    def _judge_steps(self, condition: str, *values: float) -> int:
-        """Drop a batch of steps, or set when to look at them again. Returns the highest row id of the batch."""
-        rows = self.db.execute(
-            f"SELECT id, trace, written FROM steps WHERE {condition} LIMIT {_BATCH}", values
-        ).fetchall()
-        traces = among({trace for _, trace, _ in rows})
-        known: dict[int, list[Summary]] = defaultdict(list)
-        for stored in runs.load(self.db, f"trace IN {traces}"):
-            known[stored.trace].append(stored.summary)
-        noted = {trace for (trace,) in self.db.execute(f"SELECT trace FROM records WHERE trace IN {traces}")}
-        verdicts: dict[float, list[int]] = defaultdict(list)
-        for id, trace, written in rows:
-            verdicts[self._kept_until(trace, known[trace], trace in noted, written)].append(id)
+    def _judge_batches(self, before: float) -> bool:
+        """Break up the oldest few batches. False if there was none."""
+        oldest = "SELECT id, written, traces FROM batches WHERE written <= ? ORDER BY written LIMIT ?"
+        traces: dict[int, float] = {}
+        ids = []
+        for id, written, keys in self.db.execute(oldest, (before, _BATCH)).fetchall():
+            if len(traces) < _BATCH:
+                ids.append(id)
+                traces |= dict.fromkeys(steps.unpack_keys(keys), written)
+        kept = self._kept(traces)
         with transaction(self.db):
-            for due, ids in verdicts.items():
-                if due <= self.now:
-                    self.db.execute(f"DELETE FROM steps WHERE id IN {among(ids)}")
-                else:
-                    self.db.execute(f"UPDATE steps SET due = ? WHERE id IN {among(ids)}", (due,))
-        return max((id for id, _, _ in rows), default=0)
+            for id in ids:
+                steps.break_up(self.db, id, kept.get)
+        return bool(ids)
+
+    def _judge_again(self) -> bool:
+        due = "SELECT id, trace, written FROM steps WHERE due <= ? LIMIT ?"
+        rows = self.db.execute(due, (self.now, _BATCH)).fetchall()
+        kept = self._kept({trace: written for _, trace, written in rows})
+        with transaction(self.db):
+            self.db.execute(f"DELETE FROM steps WHERE id IN {among(id for id, trace, _ in rows if trace not in kept)}")
+            execute_rows(
+                self.db,
+                "UPDATE steps SET due = column2 FROM (VALUES {}) WHERE id = column1",
+                [(id, kept[trace]) for id, trace, _ in rows if trace in kept],
+            )
+        return bool(rows)
+
+    def _kept(self, written: dict[int, float]) -> dict[int, float]:
+        """The traces whose steps stay, each with when to look at it again."""
+        chosen = f"trace IN {among(written)}"
+        known: dict[int, list[Summary]] = defaultdict(list)
+        for stored in runs.load(self.db, chosen):
+            known[stored.trace].append(stored.summary)
+        noted = {trace for (trace,) in self.db.execute(f"SELECT trace FROM records WHERE {chosen}")}
+        until = {trace: self._kept_until(trace, known[trace], trace in noted, when) for trace, when in written.items()}
+        return {trace: when for trace, when in until.items() if when > self.now}
 
     def _kept_until(self, trace: int, summaries: list[Summary], noted: bool, written: float) -> float:
         settings = self.settings
@@ -112,7 +130,7 @@ class Retention:
             f"SELECT {column} FROM usage WHERE facet = 'run' AND period > ? AND agent = ?", (self.now - 8 * DAY, agent)
         )
         found = histogram.percentiles(sum(histogram.unpack(packed) for (packed,) in rows), 0.95)
-        return found[0] * histogram.GROWTH**0.5 * (1 + 1e-9) if found else float("inf")
+        return found[0] * histogram.GROWTH**0.5 * (1 + 1e-9) if found else inf
 
     def _drop_runs(self, before: float, limit: int, condition: str = "1") -> int:
         oldest = f"SELECT id FROM runs WHERE {condition} ORDER BY id LIMIT {limit}"
@@ -130,9 +148,7 @@ class Retention:
     def _make_room(self) -> None:
         """Sample early, then drop the oldest steps, then the oldest runs. Totals and the audit log stay."""
         self._short_of_room = True
-        unjudged = self.now + 60 * self.settings.recent_minutes
-        after = 0
-        while self._too_big() and (after := self._judge_steps("id > ? AND +due <= ? ORDER BY id", after, unjudged)):
+        while self._too_big() and self._judge_batches(inf):
             pass
         oldest = "SELECT trace FROM steps ORDER BY id LIMIT 100"
         while self._too_big() and (dropped := self.db.execute(f"DELETE FROM steps WHERE trace IN ({oldest})").rowcount):

@@ -12,7 +12,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from operator import add, attrgetter
+from operator import add
 from typing import Any
 
 from spanwatch.detectors.run import Call, Summary
@@ -40,9 +40,6 @@ _ON_CONFLICT = {
     "shares": f"ON CONFLICT DO UPDATE SET {_ADD}, {_SHARED}",
 }
 _NO_HISTOGRAMS = (None,) * len(HISTOGRAMS)
-_call_fields = attrgetter(
-    "count", "failed", "empty", "truncated", "input_tokens", "cached_input_tokens", "output_tokens"
-)
 
 Sums = tuple[float, ...]
 Row = tuple[Any, ...]
@@ -157,12 +154,14 @@ def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
             named[kind, call.name].append(call)
             if kind == "model":
                 number += call.count
-                if unread:
-                    results = unread[0].count if len(unread) == 1 else sum(tool.count for tool in unread)
+                if len(unread) == 1:
+                    reading[unread[0].name, 1.0].append(call)
+                elif unread:
+                    results = sum(tool.count for tool in unread)
                     for tool in unread:
                         reading[tool.name, tool.count / results].append(call)
-                    if call.count < 2:
-                        unread = []
+                if call.count < 2:
+                    unread.clear()
             elif kind != "embedding" and call.count:
                 unread.append(call)
             numbered[STEP_NAMES[number if number < last else last]].append(call)
@@ -186,11 +185,22 @@ def _tools_first(calls: list[Call]) -> list[Call]:
 
 
 def _call_sums(calls: list[Call], weight: float) -> Sums:
-    costs = [call.cost_usd for call in calls if call.cost_usd is not None]
-    unpriced = 0
-    if len(costs) < len(calls):
-        unpriced = sum(
-            call.count for call in calls if call.cost_usd is None and (call.input_tokens or call.output_tokens)
-        )
-    columns = map(sum, zip(*map(_call_fields, calls), strict=True))
-    return (0, 0, *[weight * value for value in (*columns, sum(costs), len(costs), unpriced)])
+    number = failed = empty = truncated = sent = cached = received = priced = unpriced = 0
+    cost = 0.0
+    for call in calls:
+        number += call.count
+        if call.failed or call.empty or call.truncated:
+            failed += call.failed
+            empty += call.empty
+            truncated += call.truncated
+        if call.input_tokens or call.output_tokens:
+            sent += call.input_tokens
+            cached += call.cached_input_tokens
+            received += call.output_tokens
+            if call.cost_usd is None:
+                unpriced += call.count
+        if call.cost_usd is not None:
+            cost += call.cost_usd
+            priced += 1
+    sums = (0, 0, number, failed, empty, truncated, sent, cached, received, cost, priced, unpriced)
+    return tuple([weight * value for value in sums])

@@ -51,7 +51,7 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
     newest: dict[tuple[int, int], Summary] = {}
     for run in summaries:
         key = key_of(run.trace_id), key_of(f"{run.run_id} {run.first_arrival:f}")
-        if key not in newest or _progress(run) > _progress(newest[key]):
+        if key not in newest or _is_newer(run, newest[key]):
             newest[key] = run
     if not newest:
         return
@@ -63,7 +63,7 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
         if run.trace_id in erased:
             run = nameless(run)
         if old := known.get(key):
-            if _progress(run) > _progress(old.summary):
+            if _is_newer(run, old.summary):
                 changes.append((old.summary, Stored(old.id, *key, run)))
         elif not pruned or run.last_arrival > pruned:  # else it is a repeat of a pruned run, and still in the totals
             last_id += 1
@@ -111,9 +111,13 @@ def delete(db: Database, runs: list[Stored]) -> None:
     db.execute(f"DELETE FROM runs WHERE id IN {among(run.id for run in runs)}")
 
 
-def _progress(run: Summary) -> tuple[int, bool, int]:
+def _is_newer(run: Summary, old: Summary) -> bool:
     """A kill or a timer's finding can change a run with no new span, and so with no new revision."""
-    return run.revision, run.killed, sum(1 + STRENGTH[action] for action in run.actions.values())
+    return run.revision > old.revision or (run.revision == old.revision and _trouble(run) > _trouble(old))
+
+
+def _trouble(run: Summary) -> tuple[bool, int]:
+    return run.killed, sum(1 + STRENGTH[action] for action in run.actions.values())
 
 
 def _labelled_by(run: Summary) -> tuple[object, ...]:

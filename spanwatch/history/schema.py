@@ -26,7 +26,9 @@ MIGRATIONS = [
     CREATE TABLE labels (label INTEGER, run INTEGER, PRIMARY KEY (label, run)) WITHOUT ROWID;
     CREATE TABLE erased (trace INTEGER PRIMARY KEY, time REAL);
 
-    -- One row holds the steps of one trace from one write. At `due` it is judged, or judged again.
+    CREATE TABLE batches (id INTEGER PRIMARY KEY, written REAL, traces BLOB, steps BLOB);
+    CREATE INDEX batches_by_time ON batches (written, traces);
+    -- One row holds the steps of one trace from one batch. At `due` it is judged again.
     CREATE TABLE steps (id INTEGER PRIMARY KEY, trace INTEGER, written REAL, due REAL, steps BLOB);
     CREATE INDEX steps_by_trace ON steps (trace);
     CREATE INDEX steps_by_due ON steps (due);

@@ -57,7 +57,7 @@ class History:
                 traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
                 kept = (erasure.without_trace(r) if record_table.trace_of(r) in erased else r for r in records)
                 records = [erasures.redact(record) for record in kept if record]
-            step_table.write(db, traces, now, now + 60 * self.settings.recent_minutes)
+            step_table.write(db, traces, now)
             runs.write(db, summaries, erased)
             record_table.write(db, records)
             execute_rows(db, "INSERT OR REPLACE INTO positions VALUES {}", list((positions or {}).items()))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanwatch.alerts.records import Command, Found, Signal, Verdict
+from spanwatch.alerts.records import AnyRecord, Command, Found, Signal, Verdict
 from spanwatch.history import records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
@@ -25,6 +25,13 @@ class RunDetail(Struct):
     offset: int
     step_count: int
     steps_kept: bool  # if not, `steps` are made from the summary's calls, and have no span ids
+
+
+def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:
+    if isinstance(record, Found):
+        # A fleet's notes to itself, such as on warming up, say nothing of the run that set them off.
+        return record.run_id not in other_runs if record.scope == "run" else record.action != "record"
+    return not (run_id := getattr(record, "run_id", "")) or run_id not in other_runs
 
 
 def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> RunDetail | None:
@@ -52,10 +59,7 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
     rows = timeline(own or stand_ins, None if run.status == "open" else run.calls, price, run.start)
     offset = next((at - at % query.limit for at, row in enumerate(rows) if row.span_id == query.span), query.offset)
     related = [
-        record
-        for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,))
-        if not (run_id := getattr(record, "run_id", "")) or run_id not in foreign
-        if not (isinstance(record, Found) and record.scope == "run" and run_id in foreign)
+        record for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,)) if _concerns(record, foreign)
     ]
     return RunDetail(
         run=line_of(run),

@@ -168,5 +168,5 @@ def latest_steps(db: Database, agent: str | None, most: int = 300) -> list[Step]
     rows = db.execute(
         "SELECT traces FROM latest WHERE agent = coalesce(?, agent) ORDER BY time DESC LIMIT ?", (agent, MOST_ROWS)
     ).fetchall()
-    traces = dict.fromkeys(trace for (listed,) in rows for trace in json.loads(listed))
-    return [step for trace in traces for step in steps.load(db, [trace])[-most:]]
+    found = steps.load(db, {trace for (listed,) in rows for trace in json.loads(listed)})
+    return [step for trace in steps.by_trace(found).values() for step in trace[-most:]]

@@ -14,6 +14,7 @@ from spanwatch.history import History, records
 from spanwatch.history.scratch import scratch
 from spanwatch.history.views import costs, health
 from spanwatch.history.views.detail import run_detail
+from spanwatch.history.views.kills import of_type
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.history.views.timeline import Price
@@ -56,6 +57,7 @@ def write_html(path: Path, history: History, price: Price, sources: list[str]) -
             find_runs(db, RunQuery.model_validate({"only": only, "limit": _RUNS_CONSIDERED})).runs
             for only in (["flagged"], [])
         )
+        fleet = of_type(Found, records.load(db, "kind = 'fleet finding' ORDER BY time"))
         unique = {(run.trace_id, run.run_id): run for run in (*flagged, *latest)}
         chosen = sorted(unique.values(), key=_interest, reverse=True)[:RUNS_SHOWN]
         page = templates.get_template("share.html").render(
@@ -66,7 +68,7 @@ def write_html(path: Path, history: History, price: Price, sources: list[str]) -
             agents=health.agents(db, everything, {}),
             calls=health.calls(db, everything),
             flagged=health.flagged_runs(db, everything),
-            fleet=records.load(db, "kind = 'fleet finding' ORDER BY time LIMIT 100"),
+            fleet=[found for found in fleet if found.action != "record"][:100],
             details=[run_detail(db, run.trace_id, StepQuery(run=run.run_id), price) for run in chosen],
         )
     try:
