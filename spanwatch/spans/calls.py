@@ -20,6 +20,7 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 ).fullmatch
 _PLACEHOLDER_STARTS = frozenset("\"'[<_(*rR")
+_NO_ERROR = ("", "false", "none", "null", "{}", "[]")
 _MAX_DIGEST = 2000
 _decode_digest = msgspec.json.Decoder(Content).decode
 
@@ -30,6 +31,8 @@ class Calls:
     def __init__(self, decode: Decode, plan: Plan, unwrap: Sequence[Callable[[ToolCall], None]]) -> None:
         self._decode, self._unwrap = decode, unwrap
         self._arguments, self._result, self._count = map(plan.first, ("arguments", "result", "result_count"))
+        # An exception event alone may have been handled.
+        self._error = next((key for key in plan.keys["error_message"] if "/" not in key), "")
         self._has_documents = FIRST_DOCUMENT in plan.present
 
     def read(self, attributes: Attributes) -> ToolCall:
@@ -59,6 +62,8 @@ class Calls:
         if call.result is not None:
             step.result = result = reduce_result(call.result, failed)
             failed, empty = failed or result.failed, result.empty
+        if self._error and str(self._decode(attributes[self._error]) or "").lower() not in _NO_ERROR:
+            failed = True
         if self._count and count(self._decode(attributes[self._count])) == 0:
             empty = True
         step.failed = failed

@@ -33,6 +33,8 @@ def _keys(prefix: str, endings: str) -> tuple[str, ...]:
     return tuple(prefix + ending for ending in endings.split())
 
 
+_DETAILS = "gen_ai.client.inference.operation.details/"
+
 CLAUDE_CODE = Dialect(
     "claude_code",
     Mapping(
@@ -72,16 +74,23 @@ SPRING_AI = Dialect(
 
 STRANDS = Dialect(
     "strands",
-    Mapping(first_token_ms="gen_ai.server.time_to_first_token", status="gen_ai.tool.status"),
+    Mapping(
+        names={"execute_tool handoff_to_agent": "handoff"},
+        first_token_ms="gen_ai.server.time_to_first_token",
+        arguments=_DETAILS + "gen_ai.input.messages",
+        result=_DETAILS + "gen_ai.output.messages",
+        status="gen_ai.tool.status",
+    ),
     scopes=("strands*",),
     markers=("gen_ai.event.start_time",),
-    unwrap=(wrappers.content_blocks,),
+    unwrap=(wrappers.message_parts, wrappers.content_blocks),
 )
 
 GOOGLE_ADK = Dialect(
     "google_adk",
     Mapping(
-        names={"execute_tool (merged)": "other", "execute_tool (merged tools)": "other", "invocation": "workflow"},
+        names={"execute_tool (merged*": "other", "execute_tool transfer_to_agent": "handoff", "invocation": "workflow"},
+        final_tools=("set_model_response", "exit_loop"),
         arguments="gcp.vertex.agent.tool_call_args",
         result="gcp.vertex.agent.tool_response",
         dimensions={"session": "gcp.vertex.agent.session_id"},
@@ -192,15 +201,21 @@ GEN_AI = Dialect(
         model=("gen_ai.response.model", "gen_ai.request.model"),
         provider=("gen_ai.provider.name", "gen_ai.system"),
         response_id="gen_ai.response.id",
-        input_tokens=(*_keys("gen_ai.usage.", "input_tokens prompt_tokens"), "gen_ai.aggregated_usage.input_tokens"),
+        input_tokens=(
+            *_keys("gen_ai.usage.", "input_tokens prompt_tokens"),
+            "gen_ai.aggregated_usage.input_tokens",
+            _DETAILS + "gen_ai.usage.input_tokens",
+        ),
         output_tokens=(
             *_keys("gen_ai.usage.", "output_tokens completion_tokens"),
             "gen_ai.aggregated_usage.output_tokens",
+            _DETAILS + "gen_ai.usage.output_tokens",
         ),
         cached_input_tokens=(
             *_keys("gen_ai.usage.", "cache_read.input_tokens cache_read_input_tokens cache_read_tokens cached_tokens"),
             *_keys("gen_ai.usage.", "cached_input_tokens input_tokens.cached input_tokens_details.cached_tokens"),
             "gen_ai.aggregated_usage.cache_read.input_tokens",
+            _DETAILS + "gen_ai.usage.cache_read.input_tokens",
         ),
         cache_write_tokens=(
             *_keys("gen_ai.usage.cache_write", ".input_tokens _input_tokens _tokens"),
@@ -214,11 +229,17 @@ GEN_AI = Dialect(
             *_keys("gen_ai.response.", "finish_reasons finish_reason stop_reason"),
             "anthropic.message.stop_reason",
             "gen_ai.choice/finish_reason",
+            _DETAILS + "gen_ai.response.finish_reasons",
         ),
         max_tokens=_keys("gen_ai.request.", "max_tokens max_output_tokens max_completion_tokens"),
         first_token_seconds=_keys("gen_ai.", "response.time_to_first_chunk latency.time_to_first_token"),
-        prompt=("gen_ai.input.messages", "gen_ai.prompt", "gen_ai.content.prompt/gen_ai.prompt"),
-        response="gen_ai.output.messages",
+        prompt=(
+            "gen_ai.input.messages",
+            "gen_ai.prompt",
+            "gen_ai.content.prompt/gen_ai.prompt",
+            _DETAILS + "gen_ai.input.messages",
+        ),
+        response=("gen_ai.output.messages", _DETAILS + "gen_ai.output.messages"),
         tool="gen_ai.tool.name",
         tool_call_id="gen_ai.tool.call.id",
         arguments=(
@@ -341,7 +362,6 @@ LANGFUSE = Dialect(
         arguments="langfuse.observation.input",
         result="langfuse.observation.output",
         status="langfuse.observation.level",
-        error_message="langfuse.observation.status_message",
         dimensions={
             "session": "langfuse.session.id",
             "user": "langfuse.user.id",

@@ -46,6 +46,8 @@ class Usage:
             yield self._tokens(first("input_tokens"), first("output_tokens"))
         elif first("usage"):
             yield self._usage_object(first("usage"))
+        elif first("total_tokens") and template.kind == "embedding":
+            yield self._tokens(first("total_tokens"), "")
         if first("cached_input_tokens") or first("cache_write_tokens"):
             yield self._cache(plan, cache_beside_input)
         if stamps.VERSION in plan.present:

@@ -73,6 +73,16 @@ def python_call(call: ToolCall) -> None:
             call.arguments = named
 
 
+def message_parts(call: ToolCall) -> None:
+    """Messages of the GenAI conventions, with one part that holds the call or its response."""
+    match _opened(call.arguments, '"parts"'):
+        case [{"parts": [{"type": "tool_call", "arguments": arguments}]}]:
+            call.arguments = arguments
+    match _opened(call.result, '"parts"'):
+        case [{"parts": [{"type": "tool_call_response", "response": response}]}]:
+            call.returned(response)
+
+
 def content_blocks(call: ToolCall) -> None:
     """A list of text or JSON blocks, as in the Bedrock, Anthropic and MCP APIs."""
     match _opened(call.result, '"text"', '"json"'):

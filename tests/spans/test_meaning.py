@@ -207,6 +207,7 @@ def test_wrappers_come_off(wrapped):
         {"attributes": TOOL | {"error.type": "Timeout"}},
         {"attributes": TOOL | {"tool.execution_status": "failed"}},
         {"attributes": TOOL | {"tool.success": False}},
+        {"attributes": TOOL | {"tool.error": "no such order"}},
         {"attributes": TOOL | {RESULT: '{"isError": true, "content": []}'}},
         {"attributes": TOOL, "error": "InterruptedError: system call"},
     ],
@@ -237,7 +238,24 @@ def test_a_pause_is_no_failure(more):
 
 
 def test_a_handled_exception_is_no_failure():
-    assert not step_of(TOOL, events=[("exception", {"exception.type": "ValueError"})]).failed
+    assert not step_of(TOOL, events=[("exception", {"exception.type": "ValueError", "exception.message": "x"})]).failed
+    assert not step_of(TOOL | {"tool.error": False}).failed
+
+
+def test_facts_that_only_events_hold():
+    def details(key, value):
+        return [("gen_ai.client.inference.operation.details", {f"gen_ai.{key}": value})]
+
+    def messages(key, **part):
+        return details(key, json.dumps([{"role": "tool", "parts": [{"id": "changes", **part}]}]))
+
+    answer = details("output.messages", [{"role": "assistant", "finish_reason": "length"}])
+    step = step_of(CHAT, events=details("usage.input_tokens", 9) + answer)
+    assert (step.input_tokens, step.truncated) == (9, True)
+    call = messages("input.messages", type="tool_call", arguments={"q": "x"})
+    response = messages("output.messages", type="tool_call_response", response=[{"text": "[]"}])
+    step, plain = step_of(TOOL, scope="strands", events=call + response), step_of(TOOL | {ARGUMENTS: '{"q": "x"}'})
+    assert (step.arguments, step.empty) == (plain.arguments, True)
 
 
 def test_only_a_message_that_tells_failures_apart_stands_in_for_the_result():
