@@ -9,7 +9,8 @@ from operator import itemgetter
 from typing import Any
 
 from spanwatch.spans import stamps
-from spanwatch.spans.dialects import RECOGNISED, TABLES, Dialect
+from spanwatch.spans.dialects import RECOGNISED, TABLES
+from spanwatch.spans.dialects.table import Dialect
 from spanwatch.spans.mapping import Mapping, listed
 from spanwatch.spans.step import Kind
 from spanwatch.spans.values import Attributes, label

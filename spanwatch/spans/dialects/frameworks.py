@@ -1,0 +1,150 @@
+"""Frameworks and SDKs that write spans of their own."""
+
+from spanwatch.spans import wrappers
+from spanwatch.spans.dialects.table import DETAILS, Dialect, kinds, prefixed
+from spanwatch.spans.mapping import Mapping
+
+CLAUDE_CODE = Dialect(
+    "claude_code",
+    Mapping(
+        names={
+            "claude_code.interaction": "agent",
+            "claude_code.llm_request": "model",
+            "claude_code.tool": "tool",
+            "claude_code.tool.execution": "tool",  # the same call again, and the only span that knows of its failure
+            "claude_code.tool.blocked_on_user": "approval",
+            "claude_code.hook": "other",
+        },
+        arguments=("tool_input", "full_command"),
+        result=prefixed("tool.output/", "output content diff"),
+        error_type="error_class",
+        actor="agent_id",
+        tool_call_id="tool_use_id",
+        first_token_ms="ttft_ms",
+    ),
+    scopes=("com.anthropic.claude_code*",),
+    cache_beside_input=True,
+)
+
+SPRING_AI = Dialect(
+    "spring_ai",
+    Mapping(
+        kinds={
+            "spring.ai.kind": kinds(agent="chat_client", tool="tool_call", retrieval="vector_store", other="advisor")
+        },
+        tool="spring.ai.tool.definition.name",
+        tool_call_id="spring.ai.tool.call.id",
+        arguments="spring.ai.tool.call.arguments",
+        result=("spring.ai.tool.call.result", "db.vector.query.response.documents"),
+        dimensions={"session": "spring.ai.chat.client.conversation.id"},
+    ),
+    markers=("spring.ai.kind",),
+)
+
+STRANDS = Dialect(
+    "strands",
+    Mapping(
+        names={"execute_tool handoff_to_agent": "handoff"},
+        first_token_ms="gen_ai.server.time_to_first_token",
+        arguments=DETAILS + "gen_ai.input.messages",
+        result=DETAILS + "gen_ai.output.messages",
+        status="gen_ai.tool.status",
+    ),
+    scopes=("strands*",),
+    markers=("gen_ai.event.start_time",),
+    unwrap=(wrappers.message_parts, wrappers.content_blocks),
+)
+
+GOOGLE_ADK = Dialect(
+    "google_adk",
+    Mapping(
+        names={"execute_tool (merged*": "other", "execute_tool transfer_to_agent": "handoff", "invocation": "workflow"},
+        final_tools=("set_model_response", "exit_loop"),
+        arguments="gcp.vertex.agent.tool_call_args",
+        result="gcp.vertex.agent.tool_response",
+        dimensions={"session": "gcp.vertex.agent.session_id"},
+    ),
+    scopes=("gcp.vertex.agent", "google.adk*"),
+    markers=("gcp.vertex.agent.event_id",),
+    unwrap=(wrappers.google_adk,),
+    maybe_calls=("call_llm",),
+)
+
+AGENT_FRAMEWORK = Dialect(
+    "agent_framework",
+    Mapping(names={"workflow.run": "workflow", "executor.process*": "step"}),
+    scopes=("agent_framework", "*Microsoft.Agents.AI*"),
+    markers=("agent_framework.function.invocation.duration",),
+    unwrap=(wrappers.agent_framework,),
+)
+
+PYDANTIC_AI = Dialect(
+    "pydantic_ai",
+    Mapping(
+        names={"agent run": "agent", "running tools": "step", "running output function": "step"},
+        cached_input_tokens=prefixed(
+            "gen_ai.usage.details.", "cache_read_tokens cache_read_input_tokens cached_tokens"
+        ),
+        cache_write_tokens=prefixed("gen_ai.usage.details.", "cache_write_tokens cache_creation_input_tokens"),
+        cost_usd="operation.cost",
+        arguments="tool_arguments",
+        result="tool_response",
+        final_tools="final_result",
+        dimensions={"session": "pydantic_ai.root_conversation_id"},
+    ),
+    scopes=("pydantic-ai",),
+)
+
+VERCEL_AI = Dialect(
+    "vercel_ai",
+    Mapping(
+        kinds={
+            "ai.operationId": kinds(
+                agent="ai.generateText ai.streamText ai.generateObject ai.streamObject",
+                model="ai.generateText.doGenerate ai.streamText.doStream"
+                " ai.generateObject.doGenerate ai.streamObject.doStream",
+                step="ai.embed ai.embedMany",
+                embedding="ai.embed.doEmbed ai.embedMany.doEmbed",
+                tool="ai.toolCall",
+            )
+        },
+        model=("ai.response.model", "ai.model.id"),
+        provider="ai.model.provider",
+        response_id="ai.response.id",
+        input_tokens=prefixed("ai.usage.", "inputTokens promptTokens tokens"),
+        output_tokens=prefixed("ai.usage.", "outputTokens completionTokens"),
+        cached_input_tokens=prefixed("ai.usage.", "inputTokenDetails.cacheReadTokens cachedInputTokens"),
+        cache_write_tokens="ai.usage.inputTokenDetails.cacheWriteTokens",
+        reasoning_tokens="ai.usage.reasoningTokens",
+        total_tokens="ai.usage.totalTokens",
+        finish="ai.response.finishReason",
+        max_tokens=prefixed("ai.settings.", "maxOutputTokens maxTokens"),
+        first_token_ms=("ai.response.msToFirstChunk", "ai.stream.msToFirstChunk"),
+        prompt="ai.prompt.messages",
+        tool="ai.toolCall.name",
+        tool_call_id="ai.toolCall.id",
+        arguments=prefixed("ai.toolCall.", "args input"),
+        result=prefixed("ai.toolCall.", "result output"),
+        actor="ai.telemetry.functionId",
+        dimensions={"session": "ai.telemetry.metadata.sessionId", "user": "ai.telemetry.metadata.userId"},
+    ),
+    scopes=("gen_ai",),
+    markers=("ai.operationId",),
+)
+
+LITELLM = Dialect(
+    "litellm",
+    Mapping(
+        names={"raw_gen_ai_request": "other"},
+        cost_usd=("gen_ai.cost.total_cost", "litellm.cost.total"),
+        dimensions={"user": ("litellm.end_user.id", "llm.user"), "tenant": "litellm.team.id"},
+    ),
+    scopes=("litellm",),
+)
+
+MCP = Dialect(
+    "mcp",
+    Mapping(kinds={"mcp.method.name": kinds(tool="tools/call", retrieval="resources/read")}),
+    markers=("mcp.method.name",),
+    unwrap=(wrappers.content_blocks,),
+)

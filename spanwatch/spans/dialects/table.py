@@ -1,0 +1,38 @@
+"""The form of a dialect, and shorthands for writing one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from spanwatch.spans import wrappers
+from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.step import Kind
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    mapping: Mapping
+    scopes: tuple[str, ...] = ()  # its instrumentation scopes, with * for any text
+    markers: tuple[str, ...] = ()  # attributes that only it writes
+    unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
+    ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
+    cache_beside_input: bool = False
+    maybe_calls: tuple[str, ...] = ()  # model spans that are also opened when a callback answers in the model's place
+
+
+def kinds(**values: str) -> dict[str, Kind]:
+    """From `model="chat completion"` to a table of those words."""
+    return {word: kind for kind, words in values.items() for word in words.split()}  # type: ignore[misc]
+
+
+def prefixed(prefix: str, endings: str) -> tuple[str, ...]:
+    return tuple(prefix + ending for ending in endings.split())
+
+
+def either(prefixes: str, endings: str) -> tuple[str, ...]:
+    """Each ending under each prefix, and last of all bare."""
+    return tuple(key for prefix in (*prefixes.split(), "") for key in prefixed(prefix, endings))
+
+
+# The event in which the newer GenAI conventions put what is too large for attributes.
+DETAILS = "gen_ai.client.inference.operation.details/"
