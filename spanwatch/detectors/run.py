@@ -109,6 +109,9 @@ class Run(Protocol):
     def firm_totals(self) -> Totals:
         """The totals without the calls that may yet prove to be duplicates."""
 
+    def calls(self) -> list[Call]:
+        """The calls so far, in order of start. It builds the list, so it is for `on_close`, not for each step."""
+
     def report(self, detector: "type[FleetDetector]", subject: str, value: object) -> None:
         """Send a small JSON-like value to `on_report` of that fleet detector's instance for `subject`."""
 

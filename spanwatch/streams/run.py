@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from spanwatch.detectors.base import FleetDetector
 from spanwatch.detectors.finding import STRENGTH, Action
 from spanwatch.detectors.plugin import SavedState
-from spanwatch.detectors.run import Status, Summary, Totals
+from spanwatch.detectors.run import Call, Status, Summary, Totals
 from spanwatch.spans.step import Allowance
 from spanwatch.streams.context import Context
 from spanwatch.streams.ledger import Ledger, SavedLedger
@@ -91,6 +91,9 @@ class RunState(Facts, eq=False):
 
     def firm_totals(self) -> Totals:
         return self.ledger.firm_totals()
+
+    def calls(self) -> list[Call]:
+        return self.ledger.calls()
 
     def report(self, detector: type[FleetDetector], subject: str, value: object) -> None:
         self.observe(detector.name, self.agent if detector.per_agent else "", subject, "on_report", value, self)
