@@ -6,13 +6,12 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from opentelemetry import baggage, context, trace
 
 from spanwatch.agent.flight import running_task
-from spanwatch.agent.run import CURRENT, Run
+from spanwatch.agent.run import RUN, Run, run_in
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import KILL_REASON, Stamps, inherited
 from spanwatch.spans.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
@@ -58,7 +57,7 @@ class Block:
     def __enter__(self) -> Run:
         if self._entered:
             raise RuntimeError("this block is already open: call watch.run() once for each run")
-        outer = CURRENT.get()
+        outer = run_in()
         self._nested = bool(outer and outer.open)
         if outer and outer.open:
             joined = outer.stamps
@@ -73,13 +72,10 @@ class Block:
         self._task = running_task()
         self._cancelling = self._task.cancelling() if self._task and self._task not in run.cancelled else 0
 
-        inside = trace.set_span_in_context(self._span)
+        inside = context.set_value(RUN, run, trace.set_span_in_context(self._span))
         for name in (RUN_ID, AGENT):
             inside = baggage.set_baggage(name, run.stamps[name], inside)
-        self._undo = ExitStack()
-        self._undo.callback(context.detach, context.attach(inside))
-        self._undo.callback(CURRENT.set, outer)
-        CURRENT.set(run)
+        self._token = context.attach(inside)
         self._entered = True
         if not self._nested:
             run.link.join(run)
@@ -143,7 +139,7 @@ class Block:
         """Close the block, and say what to raise in place of `error`."""
         run, span = self._run, self._span
         self._entered = False
-        self._undo.close()
+        context.detach(self._token)
         if not self._nested:
             run.open = False
             run.link.leave(run)

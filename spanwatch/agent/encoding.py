@@ -10,8 +10,10 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status
 
+from spanwatch.agent.kinds import Kinds
 from spanwatch.agent.stamps import Stamps
 from spanwatch.spans.privacy import Redactor
+from spanwatch.spans.stamps import KIND
 
 log = logging.getLogger("spanwatch")
 
@@ -52,8 +54,9 @@ class _Reduced(ReadableSpan):
 class Encoder:
     """With no redactor, spans go as they are."""
 
-    def __init__(self, redactor: Redactor | None) -> None:
+    def __init__(self, redactor: Redactor | None, kinds: Kinds | None = None) -> None:
         self.unreadable = 0
+        self._kinds = kinds
         self._redactor = redactor
         self._resources: tuple[Resource, Resource] | None = None  # the latest, and its reduced form
 
@@ -72,7 +75,12 @@ class Encoder:
         except Exception:
             self._count_unreadable()
             return None
-        return _Reduced(span, reduced[0], reduced[1] | stamps, resources[1]) if reduced else None
+        if reduced is None:
+            return None
+        name, attributes = reduced
+        if self._kinds:
+            self._kinds.learn(span, str(attributes[KIND]))
+        return _Reduced(span, name, attributes | stamps, resources[1])
 
     def _pack(self, spans: list[ReadableSpan]) -> Iterator[Batch]:
         if not spans:

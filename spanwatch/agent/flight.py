@@ -6,11 +6,8 @@ from collections.abc import Iterator
 
 from opentelemetry.sdk.trace import Span
 
-from spanwatch.spans.privacy import Redactor
+from spanwatch.agent.kinds import Kinds, by_callback
 from spanwatch.spans.stamps import KILLED
-
-# This instrumentor says what a span was only as it ends. Until then there is a class's or a tool's name.
-_SILENT_SCOPE = "openinference.instrumentation.langchain"
 
 
 def running_task() -> asyncio.Task[object] | None:
@@ -21,10 +18,10 @@ def running_task() -> asyncio.Task[object] | None:
 class Flight:
     """One open span, and who opened it. Its kind is worked out only after a kill."""
 
-    __slots__ = ("killed", "parent", "redactor", "span", "task", "thread")
+    __slots__ = ("killed", "kinds", "parent", "span", "task", "thread")
 
-    def __init__(self, span: Span, parent: "Flight | None", redactor: Redactor) -> None:
-        self.redactor = redactor
+    def __init__(self, span: Span, parent: "Flight | None", kinds: Kinds) -> None:
+        self.kinds = kinds
         self.span = span
         self.parent = parent
         self.task = running_task()
@@ -32,10 +29,7 @@ class Flight:
         self.killed = False
 
     def kind(self) -> str:
-        """The span's kind so far, or "unknown" for what may be any part of an agent, a tool included."""
-        kind = self.redactor.kind_at_start(self.span.name, dict(self.span.attributes or {}))
-        scope = self.span.instrumentation_scope
-        return "unknown" if kind != "model" and scope and scope.name == _SILENT_SCOPE else kind
+        return self.kinds.of(self.span)
 
     def lineage(self) -> Iterator["Flight"]:
         """This span, then its ancestors."""
@@ -58,6 +52,8 @@ class Flight:
 
     def elsewhere(self) -> bool:
         """Whether another task or thread may still be working in this span."""
+        if self.killed and (self.task or by_callback(self.span)):
+            return False
         if self.task:
             return not self.task.done() and self.task is not running_task()
         return self.thread != threading.get_ident()

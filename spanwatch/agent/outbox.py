@@ -1,4 +1,4 @@
-"""Ended spans and receipts on their way out. The agent's thread only appends; a thread of ours does the rest."""
+"""Ended spans on their way out. The agent's thread only appends; a thread of ours does the rest."""
 
 import logging
 import threading
@@ -15,7 +15,6 @@ log = logging.getLogger("spanwatch")
 
 MOST_WAITING_SPANS = 16_384  # not yet reduced
 MOST_HELD_BYTES = 16 << 20  # reduced, and waiting for the server
-MOST_RECEIPTS = 1024
 SPANS_AT_ONCE = 256
 PACE = 0.004  # the least time between requests, so that a busy process sends its spans in batches
 
@@ -36,7 +35,6 @@ class Outbox:
         self._stats = stats
         # Appending to these takes no lock that a signal handler or a finalizer could find held.
         self._ended: deque[Ended] = deque()
-        self._receipts: deque[tuple[str, bytes]] = deque(maxlen=MOST_RECEIPTS)
         self._flushes: deque[SimpleQueue[bool]] = deque()
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._idle = False
@@ -45,7 +43,7 @@ class Outbox:
         self._counting = threading.RLock()
         self._closed = False
 
-    def add_span(self, ended: Ended) -> None:
+    def add(self, ended: Ended) -> None:
         if len(self._ended) >= MOST_WAITING_SPANS:
             self._drop(1, "they come faster than the server takes them")
             return
@@ -53,10 +51,6 @@ class Outbox:
         if self._idle:
             self._idle = False
             self._wake.put(None)
-
-    def add_receipt(self, trace_id: str, receipt: bytes) -> None:
-        self._receipts.append((trace_id, receipt))
-        self._wake.put(None)
 
     def flush(self, timeout: float) -> bool:
         """Try now to send all that waits. False if that fails or takes too long."""
@@ -86,9 +80,9 @@ class Outbox:
             if due and (wait := self._send()):
                 next_try = time.monotonic() + wait
             for answer in flushes:
-                answer.put(not self._held and not self._receipts)
+                answer.put(not self._held)
             time.sleep(max(0.0, started + PACE - time.monotonic()))
-            self._wait(max(0.0, next_try - time.monotonic()) if self._held or self._receipts else None)
+            self._wait(max(0.0, next_try - time.monotonic()) if self._held else None)
 
     def _wait(self, timeout: float | None) -> None:
         self._idle = True
@@ -114,16 +108,9 @@ class Outbox:
         try:
             while self._held:
                 self._send_spans()
-                self._outage.worked("send")
-            while self._receipts:
-                try:
-                    self._transport.send_receipt(*self._receipts[0])
-                except Rejected as error:
-                    log.warning("spanwatch refused a receipt: %s", error)
-                self._receipts.popleft()
-                self._outage.worked("send")
+                self._outage.worked("spans")
         except Exception as error:
-            return 0.0 if self._closed else self._outage.failed("send", error)
+            return 0.0 if self._closed else self._outage.failed("spans", error)
         return 0.0
 
     def _send_spans(self) -> None:

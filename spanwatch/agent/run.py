@@ -3,8 +3,9 @@
 import asyncio
 import threading
 from contextlib import suppress
-from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+
+from opentelemetry.context import Context, create_key, get_value
 
 from spanwatch.agent.flight import Flight, calls
 from spanwatch.agent.signals import RunKilled, Signal, Stop
@@ -14,12 +15,18 @@ from spanwatch.spans.stamps import RUN_ID
 if TYPE_CHECKING:
     from spanwatch.agent.link import Link
 
-CURRENT: ContextVar["Run | None"] = ContextVar("spanwatch_run", default=None)
+# In OpenTelemetry's context, so that whatever carries a trace to another thread carries its run too.
+RUN = create_key("spanwatch-run")
+
+
+def run_in(context: Context | None = None) -> "Run | None":
+    """The run of this context or else of the current one, even if its block has ended."""
+    return cast("Run | None", (context and get_value(RUN, context)) or get_value(RUN))
 
 
 def current_run() -> "Run | None":
     """The run whose block the caller is in, for a tool or a framework's hook."""
-    run = CURRENT.get()
+    run = run_in()
     return run if run and run.open else None
 
 
@@ -102,7 +109,7 @@ class Run:
         """End the spans that a kill has left open, as several frameworks do with theirs."""
         flights = self._in_flight()
         models, tools = calls(flights)
-        working = [call for call in models + tools if call.elsewhere() and not (call.killed and call.task)]
+        working = [call for call in models + tools if call.elsewhere()]
         for flight in reversed(flights):
             if flight not in working and flight.span.is_recording():
                 flight.mark_killed()

@@ -8,7 +8,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from spanwatch.agent.flight import Flight
-from spanwatch.agent.run import CURRENT, Run
+from spanwatch.agent.run import Run, run_in
 from spanwatch.agent.signals import Signal, Stop
 from spanwatch.agent.stamps import KILL_REASON, REFUSED, SCOPE, inherited
 from spanwatch.spans.stamps import AGENT, KILLED, RUN_ID
@@ -28,7 +28,7 @@ class Tracker(SpanProcessor):
         scope = span.instrumentation_scope
         if scope and scope.name == SCOPE:
             return  # its block adopts it
-        run = (self._runs.get(span.parent.span_id) if span.parent else None) or CURRENT.get()
+        run = (self._runs.get(span.parent.span_id) if span.parent else None) or run_in(parent_context)
         if run is None or not (run.open or trace.format_trace_id(span.context.trace_id) == run.trace_id):
             self._start_outside_blocks(span, parent_context)
             return
@@ -49,7 +49,7 @@ class Tracker(SpanProcessor):
             link.follow(str(stamps[AGENT]))
             span.set_attributes(stamps)
             kill = link.kills.find(trace.format_trace_id(span.context.trace_id), str(stamps[RUN_ID]))
-            if kill and Flight(span, None, link.redactor).kind() in ("model", "tool", "unknown"):
+            if kill and link.kinds.of(span) in ("model", "tool", "unknown"):
                 _refuse(span, kill)
 
     def adopt(self, span: trace.Span, run: Run) -> Flight | None:
@@ -57,7 +57,7 @@ class Tracker(SpanProcessor):
         if not span.is_recording():
             return None
         span = cast(Span, span)
-        flight = Flight(span, run.flights.get(span.parent.span_id) if span.parent else None, run.link.redactor)
+        flight = Flight(span, run.flights.get(span.parent.span_id) if span.parent else None, run.link.kinds)
         span_id = span.get_span_context().span_id
         if run.open:
             run.flights[span_id] = flight

@@ -1,8 +1,31 @@
+import ssl
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
 import pytest
 
 from spanwatch.agent import connect
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn
+from tests.support.programs import require
+
+
+class Certificate(NamedTuple):
+    path: Path
+    key: Path
+
+    def trust(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self.path)
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    made = Certificate(tmp_path / "certificate.pem", tmp_path / "key.pem")
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [require("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
+    subprocess.run([*command, "-keyout", made.key, "-out", made.path], check=True, capture_output=True)
+    return made
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import logging
 import pytest
 
 from spanwatch.agent import RunKilled, connect, outbox
-from tests.agent.stand_in import StandIn, until
+from tests.agent.stand_in import StandIn
 from tests.support.programs import free_port
+from tests.support.waiting import until
 
 
 def warnings(caplog) -> list[str]:

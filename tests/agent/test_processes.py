@@ -10,7 +10,7 @@ import pytest
 from opentelemetry import propagate
 
 from spanwatch.agent import RunKilled
-from tests.agent.stand_in import until
+from tests.support.waiting import until
 
 PRELUDE = """
 import json, os, sys

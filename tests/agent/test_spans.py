@@ -2,7 +2,6 @@
 
 import gc
 import ssl
-import subprocess
 import weakref
 
 import pytest
@@ -19,8 +18,8 @@ from spanwatch.agent import Budget, RunKilled, connect
 from spanwatch.spans.mapping import Mapping
 from spanwatch.streams.intake import Intake
 from tests.agent.shop import Shop
-from tests.agent.stand_in import StandIn, until
-from tests.support.programs import require
+from tests.agent.stand_in import StandIn
+from tests.support.waiting import until
 
 SECRET = "zanzibar"
 
@@ -142,6 +141,15 @@ def test_two_watches_share_a_provider(watch, shop, stand_in):
     assert [step.agent for step in steps(other)] == ["second"] * 2
 
 
+def test_spans_may_go_to_a_collector_while_signals_come_from_the_server(stand_in, shop):
+    with StandIn() as collector:
+        watch = connect(collector.url, signals=stand_in.url, service="shop-agent", provider=shop.provider)
+        with watch, pytest.raises(RunKilled), watch.run() as run:
+            stand_in.kill(run)
+    assert (len(collector.spans()), collector.receipts, collector.streams) == (1, [], [])
+    assert (stand_in.spans(), len(stand_in.receipts)) == ([], 1)
+
+
 def test_a_finished_run_is_forgotten_with_the_spans_it_never_ended(watch, shop):
     with watch.run() as run:
         shop.tracer.start_span("leaked")
@@ -152,28 +160,15 @@ def test_a_finished_run_is_forgotten_with_the_spans_it_never_ended(watch, shop):
     assert alive() is None
 
 
-def test_https_with_a_token(tmp_path, shop, monkeypatch, caplog):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = [
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    subprocess.run([require("openssl"), *make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+def test_https_with_a_token(certificate, shop, monkeypatch, caplog):
     serving = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    serving.load_cert_chain(certificate, key)
+    serving.load_cert_chain(*certificate)
     monkeypatch.setenv("SPANWATCH_TOKEN", "sesame\n")
 
     with StandIn(tls=serving) as server:
         with connect(server.url, provider=shop.provider):
             until(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
-        trusting = ssl.create_default_context(cafile=certificate)
+        trusting = certificate.trust()
         with connect(f"{server.url}/v1/traces", service="shop-agent", tls=trusting, provider=shop.provider) as watch:
             with pytest.raises(RunKilled), watch.run() as run:
                 server.kill(run)

@@ -9,7 +9,7 @@ import pytest
 from opentelemetry import trace
 
 from spanwatch.agent import RunKilled, connect, current_run
-from tests.agent.stand_in import until
+from tests.support.waiting import until
 
 
 def test_a_kill_stops_the_next_model_call_and_is_acknowledged(watch, shop, stand_in):
@@ -45,6 +45,21 @@ def test_a_loop_that_swallows_errors_makes_no_more_calls(watch, shop, stand_in, 
                 stand_in.kill(run)
     assert calls == [0, 0, 1, 1, 2, 2]
     assert shop.open == {}
+
+
+@pytest.mark.parametrize(("name", "seen_before"), [("ask the oracle", True), ("chat", False)])
+def test_a_call_that_gets_its_attributes_late_is_refused_too(watch, shop, stand_in, name, seen_before):
+    def call():
+        with shop.span(name) as span:
+            span.set_attributes({"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"})
+
+    with pytest.raises(RunKilled), watch.run() as run:
+        if seen_before:
+            call()
+            watch.flush()
+        stand_in.kill(run)
+        call()
+    assert shop.marked() == [name, "run"]
 
 
 def test_a_tool_in_flight_finishes_with_the_spans_inside_it(watch, shop, stand_in):

@@ -1,7 +1,7 @@
 """A scripted model that speaks OpenAI's chat completions API on loopback.
 
 A prompt names its script and its run as TASK-SCRIPT-NAME. `loop` asks for one search again and again, `healthy` for
-three different ones, `slow` for the search "slow", and `hang` gives no answer.
+three different ones, `slow` and `between` for two, `hang` gives no answer, and `stuck` none after its first.
 """
 
 import json
@@ -19,7 +19,9 @@ SEARCHES = {
     "loop": ["blue kettle"] * LOOP_CALLS,
     "healthy": ["kettle", "toaster", "last"],
     "slow": ["slow", "kettle"],
+    "between": ["kettle", "toaster"],
     "hang": [],
+    "stuck": ["kettle"],
 }
 
 
@@ -57,9 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
         task = re.search(r"TASK-([a-z]+)-\w+", body)
         calls = self.server.calls[task[0]]
         calls.append(time.time())
-        self.server.closing.wait(None if task[1] == "hang" else LATENCY)
-
         turn, searches = len(calls), SEARCHES[task[1]]
+        self.server.closing.wait(None if task[1] in ("hang", "stuck") and turn > len(searches) else LATENCY)
+
         message: dict = {"role": "assistant", "content": None}
         if turn <= len(searches):
             message["tool_calls"] = [_call(turn, "search_orders", query=searches[turn - 1])]

@@ -1,0 +1,59 @@
+"""Checks where `connect()` was told to go, before anything is started."""
+
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import SplitResult, urlsplit
+
+from spanwatch.agent.http import HttpTransport
+from spanwatch.agent.kafka import KafkaTransport, client_options
+from spanwatch.agent.transport import Transport
+
+DEFAULT_URL = "http://127.0.0.1:4318"
+
+
+class Route(NamedTuple):
+    address: str  # for the log
+    spans: Callable[[], Transport]
+    signals: Callable[[], Transport]
+
+
+def plan_route(
+    url: str | None,
+    signals: str | None,
+    *,
+    token: str | None,
+    tls: ssl.SSLContext | bool | None,
+    sasl: tuple[str, str, str] | None,
+    topic: str,
+    topic_prefix: str,
+) -> Route:
+    url = (url or os.environ.get("SPANWATCH_URL") or DEFAULT_URL).strip()
+    urls = (url, (signals or url).strip())
+    token = (token or os.environ.get("SPANWATCH_TOKEN", "")).strip()
+    if any("@" in one for one in urls):
+        raise ValueError("give credentials as token= or sasl=, not in the URL")
+    if sasl and not any(one.startswith("kafka://") for one in urls):
+        raise ValueError("sasl= is for kafka://; over HTTP give token=")
+    if tls and all(one.startswith("http://") for one in urls):
+        raise ValueError(f"tls= needs an https:// URL, not {url!r}")
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("the token has characters that an HTTP header cannot carry")
+
+    def opener(url: str) -> Callable[[], Transport]:
+        if url.startswith("kafka://"):
+            return partial(KafkaTransport, client_options(url, tls, sasl), topic, topic_prefix)
+        return partial(HttpTransport, _split(url), token, tls if isinstance(tls, ssl.SSLContext) else None)
+
+    return Route(" or ".join(dict.fromkeys(urls)), *map(opener, urls))
+
+
+def _split(url: str) -> SplitResult:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url:
+            return parts
+    raise ValueError(f"the server is http://HOST:PORT, https://HOST:PORT or kafka://HOST:PORT, not {url!r}")

@@ -1,0 +1,53 @@
+"""The threads and connections of a link in one process: spans out, signals in, receipts out."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from spanwatch.agent.encoding import Encoder
+from spanwatch.agent.outage import Outage
+from spanwatch.agent.outbox import Outbox, Stats
+from spanwatch.agent.receipts import Receipts
+from spanwatch.agent.route import Route
+
+
+class Wires:
+    def __init__(self, route: Route, encoder: Encoder, stats: Stats) -> None:
+        self.listening = threading.Event()
+        self._closing = threading.Event()
+        self._outage = Outage(route.address)
+        self._spans, self.signals = route.spans(), route.signals()
+        self.outbox = Outbox(self._spans, encoder, self._outage, stats)
+        self.receipts = Receipts(self.signals, self._outage, self._closing)
+
+    def start(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
+        jobs: dict[str, Callable[[], None]] = {
+            "spans": self.outbox.serve,
+            "receipts": self.receipts.serve,
+            "signals": partial(self._listen, services, hear),
+        }
+        for name, work in jobs.items():
+            threading.Thread(target=work, name=f"spanwatch-{name}", daemon=True).start()
+
+    def _listen(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
+        def ready() -> None:
+            self.listening.set()
+            self._outage.worked("signals")
+
+        while not self._closing.is_set():
+            try:
+                self.signals.listen(services, ready, hear)
+            except Exception as error:
+                self.listening.clear()
+                if not self._closing.is_set():
+                    self._closing.wait(self._outage.failed("signals", error))
+
+    def flush(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        return self.outbox.flush(timeout) & self.receipts.flush(deadline)
+
+    def close(self) -> None:
+        self._closing.set()
+        for part in (self.outbox, self.receipts, self._spans, self.signals):
+            part.close()

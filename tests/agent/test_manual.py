@@ -1,0 +1,88 @@
+"""The examples in docs/kill-switch.md and docs/signals.md."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from spanwatch.alerts.records import Signal
+from spanwatch.testing import Trace
+from tests.docs import ROOT, blocks
+from tests.frameworks.stopping import model_environment
+from tests.support.model import Model
+from tests.support.programs import require
+from tests.support.waiting import until
+
+BEFORE = """
+import contextvars
+from opentelemetry import trace
+from tests.agent.shop import Shop
+
+shop = Shop()
+shop.tracer = trace.get_tracer("shop")
+answer_customer = shop.keep_going
+open_ticket = print
+"""
+AFTER = """
+with shop.span("invoke_agent shop"):
+    try:
+        with watch.run():
+            contextvars.Context().run(sub_agent, headers_for_sub_agent())
+    except RunKilled:
+        pass
+
+from pydantic_ai import capture_run_messages
+from spanwatch.agent.signals import Signal
+
+with watch.run() as run, capture_run_messages() as messages:
+    run.hear(Signal("s", "steer", run.trace_id, hint="Try another way."))
+    agent.tool_plain(name="search_orders")(lambda query: "found")
+    agent.run_sync("TASK-between-1")
+print([message.instructions for message in messages[::2]])
+"""
+
+
+def test_the_python_examples(serve, kafka):
+    server = serve()
+    code = "\n".join(blocks("kill-switch.md", "python"))
+    code = code.replace("http://127.0.0.1:4318", server.url).replace("127.0.0.1:9092", kafka)
+    with Model() as model:
+        command = [sys.executable, "-c", BEFORE + code + AFTER]
+        done = subprocess.run(command, cwd=ROOT, env=model_environment(model), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    stopped, *tickets, hints = done.stdout.splitlines()
+    assert stopped.startswith("Stopped by loop: ")
+    assert len(tickets) == 2 and all(
+        " was stopped: " in ticket for ticket in tickets
+    )  # the sub-agent's and its caller's
+    assert hints == "['Try another way.', None, None]"
+
+
+def test_the_commands_and_the_protocol(serve):
+    require("curl")
+    server, trace = serve(), Trace("shop-agent").turn("search", {"query": "kettle"}, "found")
+    server.send(trace.protobuf())
+
+    def shell(script: str, **variables: str) -> str:
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        known = {"PATH": path, "SPANWATCH_URL": server.url, "SERVER": server.url, "TRACE_ID": trace.trace_id}
+        return subprocess.check_output(["sh", "-ec", script], env=os.environ | known | variables, text=True)
+
+    _install, commands = blocks("kill-switch.md", "sh")
+    assert "checking the new thresholds" in shell(commands)
+
+    poll, receipt = blocks("signals.md", "sh")
+    signal = json.loads(shell(poll))
+    [shown] = blocks("signals.md", "json")
+    assert msgspec.json.decode(shown, type=Signal) and json.loads(shown).keys() <= signal.keys()
+    assert (signal["action"], signal["detector"]) == ("kill", "operator")
+    shell(receipt, SIGNAL_ID=signal["id"])
+    until(lambda: "stopped" in [kill["status"] for kill in server.get("/api/review").json()["kills"]])
+
+
+def test_the_typescript_line_is_the_examples():
+    [line] = blocks("signals.md", "ts")
+    assert line in (ROOT / "examples" / "typescript" / "agent.ts").read_text()

@@ -1,0 +1,84 @@
+"""The check that each framework's agent goes through. It runs in agents/drive.py, and is judged here."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tests.docs import ROOT
+from tests.support.model import ANSWER, LOOP_CALLS, Model
+from tests.support.server import Server
+from tests.support.waiting import until
+
+DRIVE = Path(__file__).parent / "agents" / "drive.py"
+# No framework may call home.
+QUIET = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LANGSMITH_TRACING": "false",
+    "TRACELOOP_TELEMETRY": "false",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+def set_up_code(heading: str) -> str:
+    """The first Python block under that heading of the manual."""
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    found = re.search(rf"^#+ {re.escape(heading)}\n(?:(?!^#).)*?^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert found, f"docs/frameworks.md shows no set-up for {heading}"
+    return found[1]
+
+
+def model_environment(model: Model) -> dict[str, str]:
+    return os.environ | QUIET | {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": "none", "MODEL_URL": model.url}
+
+
+def check_stopping(
+    python: Path | str, module: str, heading: str, server: Server, *ways: str, **connect: str
+) -> dict[str, int]:
+    """Returns how many model calls the looping agent made after the span that drew its kill, for each way."""
+    with Model() as model:
+        options = json.dumps({"url": server.url} | connect)
+        command = [python, DRIVE, module, set_up_code(heading), options, server.url, *ways]
+        done = subprocess.run(command, env=model_environment(model), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert not re.search("spanwatch killed|never retrieved|Failed to detach|ended span", done.stderr), done.stderr
+    seen = json.loads(done.stdout.splitlines()[-1])
+    runs, ended, tools = seen["runs"], seen["ended"], seen["finished_tools"]
+    calls = {task: model.calls[f"TASK-{task}"] for task in runs}
+    late = {}
+    for way in {task.partition("-")[2] for task in runs}:
+        healthy, loop, slow, between = (f"{script}-{way}" for script in ("healthy", "loop", "slow", "between"))
+        assert (runs[healthy].get("answer"), len(calls[healthy])) == (ANSWER, 4)
+        assert server.signal(runs[healthy]["trace_id"]) is None
+
+        assert runs[loop].get("killed_by") == "loop"
+        findings = stored_run(server, runs[loop]["trace_id"])["findings"]
+        [drew] = [finding["span_id"] for finding in findings if finding["id"] == runs[loop]["signal_id"]]
+        late[way] = sum(start > ended[drew]["end"] for start in calls[loop])
+        assert len(calls[loop]) < LOOP_CALLS
+
+        # Killed during a tool, which finishes; and just before a tool, which does not start.
+        assert (runs[slow].get("killed_by"), len(calls[slow]), tools.count(slow)) == ("operator", 1, 1)
+        assert (runs[between].get("killed_by"), len(calls[between]), tools.count(between)) == ("operator", 1, 0)
+        if way == "async":  # killed during a model call that would never have returned
+            assert runs["hang-async"].get("killed_by") == "operator"
+
+    assert late
+    assert seen["open"] == []
+    marked = {span["trace_id"] for span in ended.values() if span["killed"]}
+    assert marked == {run["trace_id"] for run in runs.values() if "killed_by" in run}
+    return late
+
+
+def stored_run(server: Server, trace_id: str) -> dict:
+    """The run as history has it, once its kill has a receipt that says it stopped."""
+
+    def stopped() -> dict | None:
+        answer = server.get(f"/api/runs/{trace_id}")
+        run = answer.json() if answer.status == 200 else None
+        return run if run and run["findings"] and any(kill["status"] == "stopped" for kill in run["kills"]) else None
+
+    return until(stopped)

@@ -1,0 +1,52 @@
+"""Real agents on each framework, each in an environment of its own: pytest -m slow tests/frameworks"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.docs import ROOT
+from tests.frameworks.stopping import check_stopping
+
+pytestmark = pytest.mark.slow
+
+# The heading in docs/frameworks.md: the file in requirements/, and the module in agents/.
+FRAMEWORKS = {
+    "Pydantic AI": ("pydantic_ai", "with_pydantic_ai"),
+    "OpenAI Agents SDK": ("openai_agents", "with_openai_agents"),
+    "LangGraph with OpenInference": ("langgraph_openinference", "with_langgraph"),
+    "LangGraph with OpenLLMetry": ("langgraph_openllmetry", "with_langgraph"),
+    "Strands": ("strands", "with_strands"),
+    "Google ADK": ("google_adk", "with_google_adk"),
+    "smolagents": ("smolagents", "with_smolagents"),
+    "OpenAI client": ("openai_client", "with_openai_client"),
+}
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwatch" / "frameworks"
+
+
+def environment(name: str) -> Path:
+    """A Python with the framework, which is kept between runs, and with spanwatch-agent as it is now."""
+    requirements = Path(__file__).parent / "requirements" / f"{name}.txt"
+    key = hashlib.sha256(requirements.read_bytes() + f"{sys.version}{ROOT}".encode()).hexdigest()[:12]
+    python = CACHE / f"{name}-{key}" / "bin" / "python"
+    if not python.exists():
+        venv.create(python.parents[1], symlinks=True)
+    if uv := shutil.which("uv"):
+        install = [uv, "pip", "install", "--python", python, "--reinstall-package", "spanwatch-agent"]
+    else:
+        install = [sys.executable, "-m", "pip", "--python", python, "install"]  # it reinstalls a folder each time
+    subprocess.run([*install, "--quiet", "-r", requirements, ROOT / "packages" / "spanwatch-agent"], check=True)
+    return python
+
+
+@pytest.mark.parametrize("heading", FRAMEWORKS)
+def test_a_looping_agent_is_stopped_beside_a_healthy_one(heading, serve):
+    requirements, module = FRAMEWORKS[heading]
+    late = check_stopping(environment(requirements), module, heading, serve(), "async", "sync")
+    assert max(late.values()) <= 1
+    print(f"{heading}: model calls after the span that drew the kill: {late}")
