@@ -27,87 +27,84 @@ LONG_ARGUMENTS = 160  # anything longer writes more than it asks
 SLOW_SECONDS = 10.0
 
 
-class Attempt(Struct, array_like=True, gc=False):
+class ToolCall(Struct, array_like=True, omit_defaults=True, gc=False):
     """A tool call, or all that a sub-agent did."""
 
     tool: str
-    span_id: str
-    start: float
-    end: float
-    model_calls: int  # in the run, when this arrived
     arguments: Content | None
     result: Content | None
     failed: bool = False
-    searches: bool = False
-    waits: bool = False  # it lets time pass, or says that a job is still going
+    seconds: float = 0.0
+    actor: str = ""  # agents that share a parent span still have a memory each
+    retrieval: bool = False
 
+    @classmethod
+    def of(cls, step: Step) -> "ToolCall":
+        seconds = step.end - step.start
+        return cls(step.name, step.arguments, step.result, step.failed, seconds, step.actor, step.kind == "retrieval")
 
-def attempt(step: Step, model_calls: int) -> Attempt:
-    tool, arguments, result, failed = step.name, step.arguments, step.result, step.failed
-    searches, waits = _purpose(tool)
-    if arguments is not None and arguments.pending:
-        waits = True
-    elif result is not None and not failed:
-        waits = waits or result.pending or (result.empty and step.end - step.start >= SLOW_SECONDS)
-    searches = searches or step.kind == "retrieval"
-    return Attempt(tool, step.span_id, step.start, step.end, model_calls, arguments, result, failed, searches, waits)
+    def waits(self) -> bool:
+        """It lets time pass, or says that a job is still going."""
+        if (self.arguments and self.arguments.pending) or _purpose(self.tool) == "wait":
+            return True
+        result = None if self.failed else self.result
+        return result is not None and (result.pending or (result.empty and self.seconds >= SLOW_SECONDS))
 
 
 @lru_cache(maxsize=1024)
-def _purpose(tool: str) -> tuple[bool, bool]:
+def _purpose(tool: str) -> str:
     words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", tool)}
-    return "search" in words, not words.isdisjoint(("wait", "await", "sleep", "poll"))
+    return "wait" if words & {"wait", "await", "sleep", "poll"} else "search" if "search" in words else ""
 
 
-def judge(call: Attempt, last: Attempt, seen: bytearray) -> int:
+def judge(call: ToolCall, last: ToolCall, seen: bytearray) -> int:
     """What the call shows. `seen` holds the keys of earlier calls, and gains this one's."""
-    arguments, result, tool, failed = call.arguments, call.result, call.tool, call.failed
+    arguments, result, failed = call.arguments, call.result, call.failed
     if arguments is None:
-        return HUNCH if failed and last.failed and last.tool == tool else WORK
-    outcome = (result.masked if result else 0) ^ failed
+        return HUNCH if failed and last.failed and last.tool == call.tool else WORK
+    name = (call.tool + call.actor + "!" * failed).encode("utf-8", "replace")
+    outcome = xxh3_64_digest(name, result.masked if result else 0)
     # Under other arguments a new id is a new thing, so only a failure is known by its masked text.
-    answer = result.exact if result and not failed else outcome
-    name = tool.encode(errors="replace")
-    reply = xxh3_64_digest(name, answer)
-    pair = xxh3_64_digest(xxh3_64_digest(name, outcome), arguments.exact)
-    kind = xxh3_64_digest(name + b"!" if failed else name + b"?", arguments.masked)
+    reply = outcome if failed or not result or result.exact == result.masked else xxh3_64_digest(name, result.exact)
+    pair, kind = xxh3_64_digest(outcome, arguments.exact), xxh3_64_digest(name, arguments.masked ^ 1)
     repeated, known, like = seen.find(pair) >= 0, seen.find(reply) >= 0, seen.find(kind) >= 0
     seen += pair + reply + kind
     if len(seen) > MEMORY:
         del seen[:24]
 
-    if repeated:
-        if result is None:
-            return REPEAT if failed else HUNCH
-        if failed:
-            return REPEAT if result.pending else REREAD  # trying again is the cure for a passing failure
-        if arguments.cut:
-            return HUNCH
-        return REREAD if result.size >= LONG_RESULT else REPEAT
     if result is None:
-        return SETBACK if failed else WORK
+        return (REPEAT if repeated else SETBACK) if failed else (HUNCH if repeated else WORK)
     if failed:
-        if result.empty:
-            return SETBACK  # a search that finds nothing exits with 1
-        if known and like and result.masked != result.exact:
-            return SETBACK  # the masked id may be the very one that was asked for
-        if known:
-            return MISS if like or result.pending else REFUSAL
-        return PROGRESS if like else SETBACK  # the same call now fails differently
+        return _judge_failure(result, repeated, known, like)
+    if repeated:
+        return HUNCH if arguments.cut else REREAD if result.size >= LONG_RESULT else REPEAT
     if not known:
         return WORK if result.empty or arguments.size > LONG_ARGUMENTS else PROGRESS
     if result.size >= WHOLE_PAGE:
         return REPEAT
     if like:
         return WORK
-    if call.searches:
-        return HUNCH if result.empty else REPEAT
-    if last.tool == tool and last.result == result and last.arguments and _reworded(arguments, last.arguments):
+    if call.retrieval or _purpose(call.tool) == "search" or _reworded(call, last):
         return HUNCH if result.empty else REPEAT
     return SETBACK if result.size >= LONG_RESULT else WORK
 
 
-def _reworded(one: Content, other: Content) -> bool:
+def _judge_failure(result: Content, repeated: bool, known: bool, like: bool) -> int:
+    """`like` says that a call has failed whose arguments differ at most in ids."""
+    if repeated:
+        return REPEAT if result.pending else REREAD  # trying again is the cure for a passing failure
+    if result.empty:
+        return SETBACK  # a search that finds nothing exits with 1
+    if not known:
+        return PROGRESS if like else SETBACK
+    if like and result.masked != result.exact:
+        return SETBACK  # the masked id may be the very one that was asked for
+    return MISS if like or result.pending else REFUSAL
+
+
+def _reworded(call: ToolCall, last: ToolCall) -> bool:
     """Bulk work swaps one word for another. Rewording adds, drops or moves words."""
-    words, other_words = set(one.sketch), set(other.sketch)
-    return bool(words and other_words) and (words <= other_words or other_words <= words)
+    if not (call.arguments and last.arguments and call.tool == last.tool and call.result == last.result):
+        return False
+    words, before = set(call.arguments.sketch), set(last.arguments.sketch)
+    return bool(words and before) and (words <= before or before <= words)

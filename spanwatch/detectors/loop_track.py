@@ -11,7 +11,7 @@ from spanwatch.detectors.loop_calls import (
     SETBACK,
     WAIT,
     WORK,
-    Attempt,
+    ToolCall,
     judge,
 )
 
@@ -19,18 +19,33 @@ CREDIT = 0.2  # what a good turn earns
 MOST_CREDIT = 4.0
 FORGIVEN = 3.0  # of the stale turns just before progress: they led somewhere
 WEAK = 0.6  # a stale turn that may have an innocent cause
-MOST_SETBACK = 2.0  # a changing error is no loop, but it leaves less benefit of the doubt
+FAINT = 0.2  # one before which spans seem to be missing
+MOST_SETBACK = 2.0  # a changing error is no loop, but a run with no credit gets less benefit of the doubt
 
 OVERLAP_SECONDS = 0.002  # some exporters round to milliseconds
 THINKING_SECONDS = 0.5  # a model call fits in such a gap, even if its span has not come
+HOLE_SECONDS = 0.25
 PAUSE_SECONDS = 60.0
 EVIDENCE = 5
 
 
+class Attempt(Struct, array_like=True, gc=False):
+    """A call in its place in the run."""
+
+    call: ToolCall
+    span_id: str
+    start: float
+    end: float
+    opened: float  # the start of the widest span that wraps it
+    models: int  # the run's model calls before it
+    thought: float  # and the seconds that they took
+
+
 def same_turn(one: Attempt, other: Attempt) -> bool:
     """One model call asked for both. Frameworks run such calls at once, or one straight after another."""
-    gap = max(other.start - one.end, one.start - other.end)
-    return gap < -OVERLAP_SECONDS or (0 < one.model_calls == other.model_calls and gap < THINKING_SECONDS)
+    if other.opened < one.end - OVERLAP_SECONDS and one.opened < other.end - OVERLAP_SECONDS:
+        return True
+    return 0 < one.models == other.models and -OVERLAP_SECONDS <= other.start - one.end < THINKING_SECONDS
 
 
 class Standing(Struct, array_like=True, gc=False):
@@ -41,7 +56,7 @@ class Standing(Struct, array_like=True, gc=False):
     owed: float = 0.0  # the part of the level since the last progress
     firm: bool = False  # only a new result forgives it: other work has not changed what came back
     stale: int = 0  # turns, since the level was last at zero
-    polls: int = 0  # since the last progress
+    polls: int = 0  # since the last new call or result
 
 
 class Track(Struct, array_like=True, gc=False):
@@ -52,65 +67,73 @@ class Track(Struct, array_like=True, gc=False):
     turns: int = 0
     calls: int = 0  # in this turn
     earlier_calls: int = 0  # in the one before
-    latest: float = 0.0
-    late: bool = False  # this turn came after a later one, so what lay between them is unknown
-    prompted: bool = False  # the model spoke between the turns, as it does to a user who asks again
+    trust: float = 1.0  # below 1, the most that this turn can weigh
+    overhead: float = 1e9  # the least time between two turns that no span accounts for
     resting: bool = False  # this turn follows a wait
     steered: int = 0  # the turn of a steer, unless there was progress after it
     waiting_since: float = 0.0
     span_ids: list[str] = []  # of the latest stale turns
 
-    def add(self, call: Attempt, ceiling: float) -> None:
-        last = self.last
-        verdict = judge(call, last, self.seen)
-        if self.turns and same_turn(last, call):
+    def add(self, attempt: Attempt, ceiling: float) -> None:
+        last, self.last = self.last, attempt
+        verdict = judge(attempt.call, last.call, self.seen)
+        if self.turns and same_turn(last, attempt):
             self.calls += 1
             verdict = min(verdict, self.now.verdict)
         else:
             if self.now.verdict == PROGRESS:
                 self.steered = 0
+            self.trust = self._trust(last, attempt) if self.turns else 1.0
             self.turns += 1
             self.earlier_calls, self.calls = self.calls, 1
             self.before = self.now
-            self.late = call.end < self.latest
-            self.prompted = call.model_calls - last.model_calls > 1
-            self.resting = verdict >= HUNCH and (last.waits or call.start - last.end >= PAUSE_SECONDS)
-        if call.end > self.latest:
-            self.latest = call.end
-        self.last = call
-        if verdict >= HUNCH and (self.resting or call.waits):
+            self.resting = verdict >= HUNCH and (last.call.waits() or attempt.start - last.end >= PAUSE_SECONDS)
+        if verdict >= HUNCH and (self.resting or attempt.call.waits()):
             verdict = WAIT
-        self.now = self._recover(verdict) if verdict <= WORK else self._slip(verdict, call, last, ceiling)
+        self.now = self._recover(verdict) if verdict <= WORK else self._slip(verdict, attempt, last.call, ceiling)
+
+    def _trust(self, last: Attempt, attempt: Attempt) -> float:
+        """One model call lies between two turns, and little else. Otherwise spans are missing, or a user spoke."""
+        models, gap = attempt.models - last.models, attempt.start - last.end
+        if attempt.end < last.end:
+            return WEAK  # it came too late to be put in its place
+        hole = gap - (attempt.thought - last.thought)
+        if hole < self.overhead:
+            self.overhead = hole if hole > 0 else 0.0
+        if models > 1:
+            return FAINT if hole >= HOLE_SECONDS else WEAK
+        if not models and attempt.models:
+            return FAINT
+        return WEAK if hole >= self.overhead + HOLE_SECONDS else 1.0
 
     def _recover(self, verdict: int) -> Standing:
         before = self.before
         level, owed = before.level, before.owed
-        # The first turn earns nothing, because a loop's first call is new too.
-        if self.turns > 1 and (verdict == PROGRESS or not before.firm):
-            level, owed = level - CREDIT - (owed and min(owed, FORGIVEN)), 0.0
-            if level < -MOST_CREDIT:
-                level = -MOST_CREDIT
+        if owed and (verdict == PROGRESS or not before.firm):
+            level, owed = level - min(owed, FORGIVEN), 0.0
+        # A loop's first call is new too, and so is each edit between two runs of a failing test.
+        if level > -MOST_CREDIT and self.turns > 1 and (verdict == PROGRESS or before.verdict != REREAD):
+            level = round(level - CREDIT, 1)
         stale = before.stale if level > 0 or owed else 0
-        return Standing(verdict, level, owed, before.firm and owed > 0, stale, before.polls if verdict else 0)
+        return Standing(verdict, level, owed, before.firm and owed > 0, stale)
 
-    def _slip(self, verdict: int, call: Attempt, last: Attempt, ceiling: float) -> Standing:
-        before = self.before
+    def _slip(self, verdict: int, attempt: Attempt, last: ToolCall, ceiling: float) -> Standing:
+        before, call = self.before, attempt.call
         if self.calls == 1 and verdict != SETBACK:
-            self.span_ids = (
-                [*self.span_ids[1 - EVIDENCE :], call.span_id] if before.stale or before.polls else [call.span_id]
-            )
+            earlier = self.span_ids[1 - EVIDENCE :] if before.stale or before.polls else []
+            self.span_ids = [*earlier, attempt.span_id]
         if verdict == WAIT:
             if not before.polls:
-                self.waiting_since = call.start
+                self.waiting_since = attempt.start
             return Standing(WAIT, before.level, before.owed, before.firm, before.stale, before.polls + 1)
         if verdict == SETBACK:
-            weight, ceiling = 1.0, MOST_SETBACK
-        elif verdict <= MISS or self.late or self.prompted:
-            weight = WEAK
+            weight, ceiling = float(before.level >= 0), MOST_SETBACK
+        elif verdict <= MISS or self.trust < 1:
+            weight = min(WEAK, self.trust)
         elif verdict >= REFUSAL and (before.verdict >= MISS or (not call.failed and call.arguments == last.arguments)):
             weight = 2.0  # nothing has happened since that could have changed the answer
         else:
             weight = 1.0
         weight = max(0.0, min(weight, ceiling - before.level))
         firm, stale = before.firm or verdict == REREAD, before.stale + (verdict != SETBACK)
-        return Standing(verdict, round(before.level + weight, 2), before.owed + weight, firm, stale, before.polls)
+        return Standing(verdict, round(before.level + weight, 1), before.owed + weight, firm, stale, before.polls)

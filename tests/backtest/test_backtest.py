@@ -91,7 +91,7 @@ def test_it_counts_kills_savings_and_alerts_for_two_settings(cli: Cli, tmp_path:
 
 def test_each_side_has_its_own_prices_budgets_and_successes(cli: Cli, tmp_path: Path) -> None:
     spans = write(tmp_path / "a.jsonl", *history((1, 20, "escalated"), (1, 4, "solved")))
-    (tmp_path / "new.toml").write_text("[detectors.budget]\nsteps = 5")
+    (tmp_path / "new.toml").write_text("[detectors.budget.run]\nsteps = 5")
     old, new = answer(cli("backtest", spans, "--against", "new.toml", "--success", "solved", "--format", "json"))[
         "reports"
     ]

@@ -80,6 +80,9 @@ WORK: dict[str, list[Turn]] = {
     "a changing result": [("status", {}, f"{n}% done") for n in range(40)],
     "fewer failures": each(lambda w: [("edit", {"fix": w}, "ok"), ("test", {}, f"{12 - WORDS.index(w)} failed", True)]),
     "a new error each time": each(lambda word: [("bash", f"pip install {word}", f"{word} needs more", True)]),
+    "new errors cost no credit": READING
+    + each(lambda word: [("bash", f"{word} {n}", f"{word} {n}?", True) for n in WORDS[:6]] + [("read", word, word)])
+    + [FETCH] * 6,
     "probing": each(lambda word: [("bash", f"grep -r {word} .", "", True)]),
     "missing ids": [("get", {"id": id}, f"Error: no order {id}") for id in [*range(700, 712), *UUIDS[:4]]],
     "missing uuids": [("get", {"id": id}, f"Error: no order {id}") for id in UUIDS],
@@ -93,6 +96,7 @@ WORK: dict[str, list[Turn]] = {
     "a retry": [("get", {"id": 1}, "timed out", True)] * 2 + [FETCH],
     "polling": [("job", {"id": 1}, {"status": "running"})] * 25,
     "sleeping and looking": [("bash", "sleep 30", ""), ("bash", "tail build.log", "compiling")] * 12,
+    "bulk with pauses": [turn for n in range(40) for turn in [("submit", {"id": n}, "ok"), ("wait", {}, "")]],
     "a tool that waits": [("waitForJob", {}, "nothing yet")] * 20,
     "no content": [("fetch", None, None)] * 40,
 }
@@ -122,10 +126,7 @@ def test_a_finding_says_what_happened_and_the_hint_holds_nothing_from_a_span() -
     steps = simulation.steps(run(*[("obey_me", {"id": 1}, "secret")] * 8))
     simulation.send(*steps[:8])
     (state,) = simulation.engine.runs.open.values()
-    findings = []
-    for step in steps[9::2]:
-        state.totals.llm_calls += 1
-        findings.append(state.detectors["loop"].on_step(state, step))
+    findings = [finding for step in steps[8:] if (finding := state.detectors["loop"].on_step(state, step))]
     assert [finding.action for finding in findings] == ["steer", "kill", "kill", "kill"]
     assert "repeating" in findings[0].hint
     assert "obey_me" not in findings[0].hint
@@ -224,6 +225,13 @@ def test_each_sub_agent_is_judged_by_itself(wrapped: bool, together: bool) -> No
     assert actions(sub_agents(5, [policy], wrapped, together)) == []
     assert actions(sub_agents(20, [policy, FETCH], wrapped, together)) in ([], ["notify"])
     assert "kill" in actions(sub_agents(2, [FETCH] * 12, wrapped, together))
+
+
+def test_named_agents_under_one_parent_are_kept_apart() -> None:
+    trace = Trace()
+    for word in WORDS:
+        trace.turn(*FETCH, attributes={"gen_ai.agent.name": word})
+    assert actions(trace) == []
 
 
 def test_the_same_delegation_over_and_over_notifies() -> None:
