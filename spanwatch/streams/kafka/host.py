@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 from faust.types import TP
 
 from spanwatch.alerts.records import AnyRecord, Command, Erasure, Receipt, Signal
@@ -70,6 +70,8 @@ class KafkaHost(Host):
                 notices = (topics.signals, topics.commands, topics.thresholds, topics.dead_letters)
                 source = await stack.enter_async_context(tail(self._options, *notices))
                 await self._catch_up(source)
+            except ClusterAuthorizationFailedError as error:  # what a producer gets that may write to no topic
+                raise setup.missing_right(error, "write to the topics", f"{kafka.prefix}.*") from None
             except setup.REFUSALS as error:
                 raise setup.missing_right(error, "use") from None
             except KafkaError as error:

@@ -31,6 +31,12 @@ class _LastError(logging.Handler):
         self.cause = record.getMessage().partition(": ")[2] or record.getMessage()
 
 
+def _why_closed(settings: KafkaSettings) -> str:
+    """A broker hangs up without a word on a client that speaks the wrong protocol, and so does one that is starting."""
+    token = ", or it may refuse the OAuth token" if settings.sasl == "OAUTHBEARER" else ""
+    return f"it closes the connection. kafka.tls and kafka.sasl may not match this port{token}"
+
+
 @asynccontextmanager
 async def connect(settings: KafkaSettings, wait_seconds: float) -> AsyncIterator[Any]:
     """An admin client, once the cluster answers."""
@@ -42,12 +48,15 @@ async def connect(settings: KafkaSettings, wait_seconds: float) -> AsyncIterator
         admin = AIOKafkaAdminClient(**client_options(settings))
         try:
             await asyncio.wait_for(admin.start(), max(2.0, min(10.0, deadline - time.monotonic())))
+            await admin.describe_cluster()  # aiokafka takes a refused OAuth token for accepted, until it is used
             break
         except (kafka_errors.KafkaError, OSError, ValueError) as error:
             await admin.close()
             cause = last.cause or str(error) or "no answer"
         if any(word in cause for word in ("Authentication", "Sasl", "SSL", "token_url answered 4")):
             raise UserError(f"Kafka at {settings.bootstrap} refuses the connection: {cause}")
+        if cause.endswith("closed") or "NodeNotReady" in cause or "Broker id None" in cause:
+            cause = _why_closed(settings)
         if time.monotonic() > deadline:
             raise UserError(f"cannot reach Kafka at {settings.bootstrap} after {wait_seconds:g} s: {cause}")
         if not said:
