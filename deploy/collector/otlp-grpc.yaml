@@ -13,6 +13,8 @@ receivers:
 exporters:
   otlp_grpc/spanwatch:
     endpoint: ${env:COLLECTOR_TARGET}
+    tls:
+      insecure: true # for http:// only; https:// still means TLS
     headers:
       authorization: Bearer ${env:COLLECTOR_TOKEN:-none}
     sending_queue:

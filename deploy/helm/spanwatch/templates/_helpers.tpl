@@ -1,0 +1,19 @@
+{{/* Short enough for a StatefulSet, whose pods carry the name and a hash in a label of 63 characters. */}}
+{{- define "spanwatch.name" -}}
+{{- ternary .Release.Name (printf "%s-spanwatch" .Release.Name) (contains "spanwatch" .Release.Name) | trunc 52 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "spanwatch.selector" -}}
+app.kubernetes.io/name: spanwatch
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "spanwatch.labels" -}}
+{{ include "spanwatch.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "spanwatch.scheme" -}}
+{{ if .Values.tlsSecret }}https{{ else }}http{{ end }}
+{{- end }}
