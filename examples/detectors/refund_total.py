@@ -14,7 +14,7 @@ def refund_amount(span: SpanView) -> float | None:
 
 
 class RefundTotal(Detector):
-    kinds = ("tool",)
+    kinds = {"tool"}
     extractors = (refund_amount,)
 
     limit: float = 500.0

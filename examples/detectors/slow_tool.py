@@ -9,7 +9,7 @@ from spanwatch.detectors import Finding, Fleet, FleetDetector, Run, Step, state
 
 
 class SlowTool(FleetDetector):
-    kinds = ("tool",)
+    kinds = {"tool"}
 
     multiple: float = 3.0
     min_seconds: float = 1.0

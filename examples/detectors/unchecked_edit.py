@@ -7,7 +7,7 @@ from spanwatch.detectors import Detector, Finding, Run, Step, state
 
 
 class UncheckedEdit(Detector):
-    kinds = ("tool",)
+    kinds = {"tool"}
 
     edits: set[str] = {"edit_file", "write_file"}
     checks: set[str] = {"run_tests"}

@@ -71,13 +71,14 @@ class Budget(BudgetSettings, Detector):
         firm = run.firm_totals()
         usage = [firm.cost_usd or 0.0, firm.tokens, firm.steps, max(seconds, 0.0)]
         self._charge(run, [*usage[:3], max(run.end - run.start, 0.0)])
-        said = self.said or {}
-        news = [f for f in self._findings(run, usage, shared) if STRENGTH[f.action] > said.get(f.subject, -1)]
+        said, findings = self.said or {}, list(self._findings(run, usage, shared))
+        # A hook returns one finding, so each waits its turn.
+        news = [finding for finding in findings if STRENGTH[finding.action] > said.get(finding.subject, -1)]
         if not news:
-            return None
-        finding = max(news, key=lambda f: STRENGTH[f.action])
-        if finding.action != "kill" or run.killed:  # a kill that was withheld is asked for again
-            self.said = said | {finding.subject: STRENGTH[finding.action]}
+            # A kill that was withheld is asked for again.
+            return None if run.killed else next((finding for finding in findings if finding.action == "kill"), None)
+        finding = max(news, key=lambda finding: STRENGTH[finding.action])
+        self.said = said | {finding.subject: STRENGTH[finding.action]}
         return finding
 
     def _charge(self, run: Run, usage: list[float]) -> None:

@@ -1,5 +1,6 @@
 """Text that was cut on its way to or from the model, and whether the agent built on it."""
 
+from itertools import takewhile
 from typing import Annotated, Literal
 
 from msgspec import Struct
@@ -19,7 +20,6 @@ class Cut(Struct, array_like=True, frozen=True, gc=False):
     name: str
     span_id: str
     end: float
-    actor: str = ""
 
 
 class Truncation(Detector):
@@ -34,15 +34,12 @@ class Truncation(Detector):
     result: Cut | None = state(None)  # the latest cut result
     whole_at: float = state(0.0)  # when the latest whole result came
     answered_at: float = state(0.0)
-    asked_at: float = state(0.0)  # when the latest model call began
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind != "model":
             return self._on_tool(step)
         if step.truncated:
             return self._cut_output(step)
-        if step.start > self.asked_at:
-            self.asked_at = step.start
         if step.finish != "tool_calls" and step.end > self.answered_at and not step.failed:
             self.answered_at = step.end
         return self._cut_input(step, step.prompt_size) if step.prompt_size else None
@@ -50,6 +47,8 @@ class Truncation(Detector):
     on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
+        if self.output and (finding := _acted_on(self.output, run)):
+            return finding
         cut = self.result
         if cut is None or run.failed or run.killed or not self.whole_at < cut.end < self.answered_at:
             return None
@@ -68,8 +67,6 @@ class Truncation(Detector):
             self.answered_at = max(self.answered_at, step.end)
             return None
         arguments, result = step.arguments, step.result
-        if self.output and self._built_on(self.output, step):
-            return self._acted_on(self.output, step)
         if result is not None and result.cut and not step.failed:
             if self.result is None or step.end > self.result.end:
                 self.result = Cut(step.name, step.span_id, step.end)
@@ -80,17 +77,11 @@ class Truncation(Detector):
             self.whole_at = step.end
         return _cut_arguments(step, arguments.size) if arguments is not None and arguments.cut else None
 
-    def _built_on(self, output: Cut, tool: Step) -> bool:
-        """The tool ran after that output, and no other model call came between them."""
-        if tool.failed or tool.paused or tool.killed or (tool.actor and output.actor and tool.actor != output.actor):
-            return False
-        return self.asked_at < output.end - CLOCK_SLACK <= tool.start
-
     def _cut_output(self, step: Step) -> Finding:
         # A classifier that asks for a token or two always hits its limit.
         deliberate = step.max_tokens is not None and 0 < step.max_tokens <= self.deliberate_limit
-        if not deliberate:
-            self.output = Cut(step.name, step.span_id, step.end, step.actor)
+        if not deliberate and (self.output is None or step.end > self.output.end):
+            self.output = Cut(step.name, step.span_id, step.end)
         length = f" after {step.output_tokens:,} tokens" if step.output_tokens else ""
         claim = ", although it reported a normal stop" if step.finish in ("stop", "tool_calls") else ""
         return _finding(
@@ -103,20 +94,6 @@ class Truncation(Detector):
             tool=step.name,
             evidence={"output_tokens": step.output_tokens, "max_tokens": step.max_tokens, "finish": step.finish},
         )
-
-    def _acted_on(self, output: Cut, step: Step) -> Finding:
-        self.output = None
-        finding = _finding(
-            f"The agent ran {step.name} on an output of {output.name} that was cut off at its limit.",
-            "steer",
-            "high",
-            "output",
-            "Check what the call did: its arguments may be incomplete. Never run tools from an output that was cut.",
-            [output.span_id, step.span_id],
-            tool=output.name,
-        )
-        finding.hint = "Your last output was cut off at the token limit. Check that the call it made was complete."
-        return finding
 
     def _cut_input(self, step: Step, sent: int) -> Finding | None:
         read = step.input_tokens or 0
@@ -139,6 +116,26 @@ class Truncation(Detector):
             tool=step.name,
             evidence={"input_tokens": read, "prompt_characters": sent},
         )
+
+
+def _acted_on(output: Cut, run: Run) -> Finding | None:
+    """Only at the end is it certain that no new attempt by the model came between the cut and the tool."""
+    later = (call for call in run.calls() if call.start >= output.end - CLOCK_SLACK and not call.truncated)
+    turn = takewhile(lambda call: call.kind != "model", later)
+    tool = next((call for call in turn if call.kind == "tool" and not call.failed), None)
+    if tool is None:
+        return None
+    finding = _finding(
+        f"The agent ran {tool.name} on an output of {output.name} that was cut off at its limit.",
+        "notify",
+        "high",
+        "output",
+        "Check what the call did: its arguments may be incomplete. Never run tools from an output that was cut.",
+        [output.span_id],
+        tool=output.name,
+    )
+    finding.subject = "acted on cut output"  # or it would pass for a repeat of the cut itself
+    return finding
 
 
 def _cut_arguments(step: Step, size: int) -> Finding | None:

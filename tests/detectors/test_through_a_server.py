@@ -1,9 +1,24 @@
 """Each main detector, from spans over HTTP to a webhook, on default settings."""
 
+import pytest
+
 from spanwatch.testing import Trace
 from tests.support.waiting import until
 
+WARMTH = "spanwatch_cost_baseline_warmth"
 DETECTORS = ["loop", "truncation", "empty_result", "cost_spike", "tool_failure_rate"]
+
+
+@pytest.fixture(params=["embedded", pytest.param("kafka", marks=pytest.mark.slow)])
+def start(request, serve):
+    """Starts one embedded server, or two workers on Kafka."""
+
+    def servers(*args, config=""):
+        if request.param == "embedded":
+            return [serve(*args, config=config)]
+        return [serve(*args, "--kafka", request.getfixturevalue("kafka"), config=config) for _ in range(2)]
+
+    return servers
 
 
 def lookups(agent, results):
@@ -25,16 +40,17 @@ def outage(agent, fail_every):
     return [Trace(agent).tool("get_order", {"id": n}, "text", failed=n % fail_every == 0).end() for n in range(40)]
 
 
-def test_each_main_detector_fires_beside_a_quiet_case(serve, receiver):
-    server = serve("--webhook", receiver.url)
+def test_each_main_detector_fires_beside_a_quiet_case(start, receiver):
+    servers = start("--webhook", receiver.url)
+    server = servers[0]
 
     def send(*traces):
         server.send(b"".join(trace.protobuf() for trace in traces))
 
     learners = ["cost_spike", "quiet-cost_spike", "tool_failure_rate", "quiet-tool_failure_rate"]
+    send(*(trace for agent in learners for trace in history(agent)))
     for agent in learners:
-        send(*history(agent))
-    until(lambda: server.metric("spanwatch_cost_baseline_warmth") == len(learners), what="the baselines to warm up")
+        until(lambda agent=agent: any(one.metric(WARMTH, agent=agent) == 1 for one in servers), what="a warm baseline")
 
     paging = lookups("quiet-loop", [f"page {n} of the order" for n in range(10)])
     send(
@@ -50,7 +66,7 @@ def test_each_main_detector_fires_beside_a_quiet_case(serve, receiver):
     send(
         Trace("truncation").model(finish="length").end(),
         lookups("empty_result", [[]]),
-        Trace("cost_spike").model(input_tokens=50_000),
+        Trace("cost_spike").model(input_tokens=50_000).end(),
         *outage("tool_failure_rate", fail_every=3),
     )
 
@@ -61,8 +77,8 @@ def test_each_main_detector_fires_beside_a_quiet_case(serve, receiver):
     assert server.signal(paging.trace_id) is None
 
 
-def test_a_spent_budget_signals_a_run_that_is_in_a_long_call(serve):
-    server = serve(config="[detectors.budget]\nsession = { steps = 5 }")
+def test_a_spent_budget_signals_a_run_that_is_in_a_long_call(start):
+    server = start(config="[detectors.budget]\nsession = { steps = 5 }")[0]
     waiting, spender, other = (Trace(dimensions={"session": session}).model() for session in ("a", "a", "b"))
     server.send(waiting.protobuf() + other.protobuf())
     server.send(spender.turn("search").turn("search").protobuf())

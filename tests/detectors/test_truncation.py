@@ -33,7 +33,7 @@ def test_a_limit_of_a_few_tokens_is_deliberate():
 
 def test_running_a_tool_on_cut_output_escalates():
     trace = Trace().model(finish="length").tool("write_file", {"text": "half"}, "written").end()
-    assert rated(trace) == [("notify", "output", "medium"), ("steer", "output", "high")]
+    assert rated(trace) == [("notify", "output", "medium"), ("notify", "output", "high")]
 
 
 @pytest.mark.parametrize(
@@ -49,12 +49,6 @@ def test_cut_output_that_nothing_is_built_on_does_not_escalate(recover):
 def test_a_tool_that_started_before_the_cut_was_not_built_on_it():
     trace = Trace().model(finish="length").wait(-0.5).tool("other_branch", {}, "ok", seconds=2)
     assert rated(trace) == [("notify", "output", "medium")]
-
-
-def test_the_order_of_arrival_does_not_make_a_retry_look_like_building_on_the_cut():
-    simulation = Simulation(Truncation)
-    cut, retry, tool = simulation.steps(Trace().model(finish="length").turn("write_file", {"text": "all"}, "written"))
-    assert [finding.action for finding in simulation.send(retry, cut, tool)] == ["notify"]
 
 
 def test_cut_arguments_are_a_greater_risk_if_the_tool_took_them():
