@@ -35,7 +35,7 @@ def make_run(rng: random.Random, number: int, runs: int, end: float) -> Summary:
     for turn in range(7):
         start, now = now, now + rng.lognormvariate(0, 0.5)
         if turn % 2:
-            calls.append(Call("tool", f"tool-{agent + rng.randrange(5)}", start, now, failed=rng.random() < 0.03))
+            calls.append(Call("tool", f"tool-{agent + rng.randrange(5)}", start, now, failed=int(rng.random() < 0.03)))
         else:
             tokens = rng.randrange(500, 9000)
             usage = (tokens, tokens // 3, tokens // 20, tokens * 2.5e-6)

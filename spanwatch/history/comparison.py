@@ -40,11 +40,12 @@ def compare(before: Sequence[RunLine], after: Sequence[RunLine], confidence: flo
     successes = [(sum(bool(run.succeeded) for run in runs) / len(runs), len(runs)) for runs in sides]
     steps = [[float(run.llm_calls + run.tool_calls) for run in runs] for runs in sides]
     costs = [[run.cost_usd for run in runs if run.cost_usd is not None] for runs in sides]
+    failures = _failure_shares(before, after)
     differences = [
         _judged(_of_shares("success", successes[0], successes[1], level), -1, 0),
         _judged(_of_means("steps", steps[0], steps[1], level), 1, tolerance),
         _judged(_of_means("cost_usd", costs[0], costs[1], level), 1, tolerance),
-        _judged(_of_shares("tool_failure_rate", _failure_share(before), _failure_share(after), level), 1, 0),
+        _judged(_of_shares("tool_failure_rate", failures[0], failures[1], level), 1, 0),
     ]
     worse = any(each.verdict == "worse" for each in differences)
     return Comparison(len(before), len(after), confidence, differences, worse)
@@ -58,16 +59,21 @@ def _judged(difference: Difference, bad: int, tolerance: float) -> Difference:
     return difference
 
 
-def _failure_share(runs: Sequence[RunLine]) -> tuple[float, float]:
-    """The share of tool calls that failed, and how many independent calls it is worth: failures come in runs."""
-    calls = sum(run.tool_calls for run in runs)
-    if not calls:
-        return 0.0, 0
-    share = sum(run.tool_errors for run in runs) / calls
-    if share in (0, 1):
-        return share, calls**2 / sum(run.tool_calls**2 for run in runs)  # as if each run's calls went together
-    spread = sum((run.tool_errors - share * run.tool_calls) ** 2 for run in runs) * len(runs) / (len(runs) - 1)
-    return share, min(calls, share * (1 - share) * calls**2 / spread) if spread else calls
+def _failure_shares(*sides: Sequence[RunLine]) -> list[tuple[float, float]]:
+    """Each side's share of tool calls that failed, and how many independent calls it is worth.
+
+    Failures come in runs. How much they do shows in how seldom two calls of one run differ, against chance.
+    """
+    totals = [sum(run.tool_calls for run in runs) for runs in sides]
+    shares = [sum(run.tool_errors for run in runs) / (calls or 1) for runs, calls in zip(sides, totals, strict=True)]
+    pairs = [sum(run.tool_calls * (run.tool_calls - 1) for run in runs) for runs in sides]
+    by_chance = sum(share * (1 - share) * count for share, count in zip(shares, pairs, strict=True))
+    differing = sum(run.tool_errors * (run.tool_calls - run.tool_errors) for runs in sides for run in runs)
+    correlation = max(0.0, 1 - differing / by_chance) if by_chance else 1.0
+    return [
+        (share, calls**2 / (calls + correlation * count) if calls else 0)
+        for share, calls, count in zip(shares, totals, pairs, strict=True)
+    ]
 
 
 def _of_shares(measure: str, first: tuple[float, float], second: tuple[float, float], level: float) -> Difference:

@@ -34,6 +34,7 @@ class Erasures:
             if isinstance(order, Erasure):
                 times, key = self._times.setdefault(order.dimension, {}), label_of_digest(order.digest)
                 times[key] = max(order.time, times.get(key, 0))
+        self._latest = max((max(times.values()) for times in self._times.values()), default=-1.0)
         self._mentions = lru_cache(1024)(self._find_mentions)
 
     def __bool__(self) -> bool:
@@ -69,7 +70,7 @@ class Erasures:
     def _redact(self, value: Any, time: float) -> Any:
         if isinstance(value, dict):
             return {key: self._redact(each, time) for key, each in value.items()}
-        if isinstance(value, str):
+        if isinstance(value, str) and time <= self._latest:
             for mention, until in self._mentions(value):
                 if time <= until:
                     value = re.sub(rf"(?<![^\W_]){re.escape(mention)}(?![^\W_])", ERASED, value)

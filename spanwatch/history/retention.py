@@ -17,6 +17,7 @@ SIZE = Gauge("spanwatch_history_bytes", "The size of the history file, without i
 EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under history.max_megabytes.", ["tier"])
 
 _BATCH = 1000
+_SHARE_BYTES = 100
 _LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, *records.VERDICTS)
 _SHORT_KEPT = ("finding", "fleet finding", "all clear", *records.INCIDENTS)
 
@@ -134,7 +135,7 @@ class Retention:
 
     def _drop_runs(self, before: float, limit: int, condition: str = "1") -> int:
         oldest = f"SELECT id FROM runs WHERE {condition} ORDER BY id LIMIT {limit}"
-        stored = runs.load(self.db, f"id IN ({oldest}) AND time < {before}")
+        stored = runs.load(self.db, f"id IN ({oldest}) AND time < {min(before, 1e18)}")
         if stored:
             traces = among(run.trace for run in stored)
             orphaned = f"trace IN {traces} AND trace NOT IN (SELECT trace FROM runs WHERE trace IN {traces})"
@@ -142,18 +143,24 @@ class Retention:
                 runs.delete(self.db, stored)
                 self.db.execute(f"DELETE FROM steps WHERE {orphaned}")
                 self.db.execute(f"DELETE FROM records WHERE {orphaned} AND +kind = 'finding'")
-                raise_mark(self.db, "pruned", max(run.summary.last_arrival for run in stored))
+                # Not for room: an old run that comes then is from a backlog, more likely than a repeat.
+                if before < inf:
+                    raise_mark(self.db, "pruned", max(run.summary.last_arrival for run in stored))
         return len(stored)
 
     def _make_room(self) -> None:
-        """Sample early, then drop the oldest steps, then the oldest runs. Totals and the audit log stay."""
+        """Sample early, then drop the oldest steps, then the oldest runs. The audit log and the main totals stay."""
         self._short_of_room = True
         while self._too_big() and self._judge_batches(inf):
             pass
         oldest = "SELECT trace FROM steps ORDER BY id LIMIT 100"
         while self._too_big() and (dropped := self.db.execute(f"DELETE FROM steps WHERE trace IN ({oldest})").rowcount):
             EVICTED.labels("steps").inc(dropped)
-        while self._too_big() and (dropped := self._drop_runs(1e18, _BATCH // 4, "NOT open")):
+        # A row for each session would in time leave no room for runs, so those rows get about half.
+        most, first = self.settings.max_megabytes * 2**20 / 2 / _SHARE_BYTES, "SELECT min(period) FROM shares"
+        while self._too_big() and self.db.execute("SELECT count(*) FROM shares").fetchone()[0] > most:
+            EVICTED.labels("dimensions").inc(self.db.execute(f"DELETE FROM shares WHERE period = ({first})").rowcount)
+        while self._too_big() and (dropped := self._drop_runs(inf, _BATCH // 4, "NOT open")):
             EVICTED.labels("runs").inc(dropped)
 
     def _too_big(self) -> bool:

@@ -35,6 +35,10 @@ _MERGE = ", ".join(
     f"{column} = iif(excluded.{column} IS NULL, {column}, merge({column}, excluded.{column}))" for column in HISTOGRAMS
 )
 _SHARED = ", ".join(f"{column} = iif({column} = excluded.{column}, {column}, NULL)" for column in OWNERS)
+_COLUMNS = {
+    "usage": ", ".join(("facet", "period", "agent", "name", *SUMS, *HISTOGRAMS)),
+    "shares": ", ".join(("dimension", "name", "period", "agent", *SUMS, *OWNERS)),
+}
 _ON_CONFLICT = {
     "usage": f"ON CONFLICT DO UPDATE SET {_ADD}, {_MERGE}",
     "shares": f"ON CONFLICT DO UPDATE SET {_ADD}, {_SHARED}",
@@ -65,7 +69,7 @@ def count(db: Database, runs: Iterable[Summary], sign: float = 1.0) -> None:
         usage += [(facet, period, agent, *rest) for facet, *rest in _call_rows(group, sign)]
         shares += _share_rows(group, sums, period, agent)
     for table, rows in (("usage", usage), ("shares", shares)):
-        execute_rows(db, f"INSERT INTO {table} VALUES {{}} {_ON_CONFLICT[table]}", rows)
+        execute_rows(db, f"INSERT INTO {table} ({_COLUMNS[table]}) VALUES {{}} {_ON_CONFLICT[table]}", rows)
     if sign < 0:
         db.executemany(
             "DELETE FROM shares WHERE (dimension, name, period, agent) = (?, ?, ?, ?) AND runs < 1",
@@ -79,12 +83,9 @@ def fold(db: Database, now: float) -> None:
     if until <= since:
         return
     hours = f"period >= {since} AND period < {until} AND period % {DAY}"
-    day, sums = f"period - period % {DAY}", ", ".join(SUMS)
-    for table, columns in (
-        ("usage", f"facet, {day}, agent, name, {sums}, {', '.join(HISTOGRAMS)}"),
-        ("shares", f"dimension, name, {day}, agent, {sums}, {', '.join(OWNERS)}"),
-    ):
-        db.execute(f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {hours} {_ON_CONFLICT[table]}")
+    for table, columns in _COLUMNS.items():
+        days = f"SELECT {columns.replace('period', f'period - period % {DAY}')} FROM {table} WHERE {hours}"
+        db.execute(f"INSERT INTO {table} ({columns}) {days} {_ON_CONFLICT[table]}")
         db.execute(f"DELETE FROM {table} WHERE {hours}")
     raise_mark(db, "folded", until)
 

@@ -7,9 +7,9 @@ from xxhash import xxh3_64_intdigest
 
 from spanwatch.history.database import Database
 
-# Sums are REAL, which is exact up to 2^53 and cannot overflow.
-_SUMS = """runs REAL, succeeded REAL, calls REAL, failed REAL, empty REAL, truncated REAL,
-    input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, cost REAL, priced REAL, unpriced REAL"""
+# Sums are REAL, which is exact up to 2^53 and cannot overflow. Ranking reads `cost` alone, sooner if it is first.
+_SUMS = """cost REAL, input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, priced REAL, unpriced REAL,
+    runs REAL, succeeded REAL, calls REAL, failed REAL, empty REAL, truncated REAL"""
 
 MIGRATIONS = [
     f"""

@@ -31,6 +31,7 @@ class History:
         self._db.create_function("merge", 2, histogram.merge, deterministic=True)
         self._orders = record_table.load(self._db, "kind = 'erasure'")
         self._erasures = erasure.Erasures(self._orders)
+        self._log_holds_erased = bool(self._orders)
 
     def write(
         self,
@@ -54,6 +55,7 @@ class History:
                 covered = erasures.traces(steps, summaries, records) - erased
                 erasure.erase_traces(db, covered, now)
                 erased |= covered
+                self._log_holds_erased |= bool(covered)
                 traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
                 kept = (erasure.without_trace(r) if record_table.trace_of(r) in erased else r for r in records)
                 records = [erasures.redact(record) for record in kept if record]
@@ -63,7 +65,7 @@ class History:
             execute_rows(db, "INSERT OR REPLACE INTO positions VALUES {}", list((positions or {}).items()))
         if orders:
             self._orders, self._erasures = [*self._orders, *orders], erasures
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds the old pages too
+            self._empty_log()
 
     def positions(self) -> dict[str, int]:
         """How far each source had been read, as last written."""
@@ -73,6 +75,13 @@ class History:
     def prune(self, now: float) -> None:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""
         Retention(self._db, self.settings, now).apply()
+        if self._log_holds_erased:
+            self._empty_log()
+
+    def _empty_log(self) -> None:
+        """SQLite's log keeps old pages until it is reused."""
+        blocked, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        self._log_holds_erased = bool(blocked)
 
     def read(self) -> AbstractContextManager[Database]:
         return snapshot(self.path)

@@ -20,6 +20,7 @@ from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.overview import Overview
 from spanwatch.history.views.query import AgentQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
 from spanwatch.section import Section
+from spanwatch.spans import values
 from spanwatch.web import views
 from spanwatch.web.alerts import Words
 from spanwatch.web.keys import HOST
@@ -173,12 +174,13 @@ async def post_verdict(request: web.Request) -> web.Response:
 async def post_erasure(request: web.Request) -> web.Response:
     """Erase what is stored of the runs that have had a value of a dimension until now."""
     new = NewErasure.model_validate_json(await request.read())
+    value = values.label(new.value)  # as intake stored it
     count = "SELECT count(*) FROM labels WHERE label = ?"
-    (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, new.value),)).fetchone())
+    (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, value),)).fetchone())
     order = Erasure(
         id=secrets.token_hex(8),
         dimension=new.dimension,
-        digest=digest(new.dimension, new.value),
+        digest=digest(new.dimension, value),
         author=new.author,
         time=time.time(),
     )

@@ -67,14 +67,14 @@ SHAPES = {
 @routes.get("/api/openapi.json")
 async def get_description(request: web.Request) -> web.Response:
     """This description."""
-    return web.Response(body=_description(request.app.router), content_type="application/json")
+    return web.Response(body=_description(*request.app.router.routes()), content_type="application/json")
 
 
 @cache
-def _description(router: web.UrlDispatcher) -> bytes:
+def _description(*served: web.AbstractRoute) -> bytes:
     components: Schema = {}
     paths: dict[str, Schema] = {}
-    for route in router.routes():
+    for route in served:
         path = route.resource.canonical if route.resource else ""
         if path.startswith(_PREFIXES) and route.method != "HEAD":
             operation = _operation(route.method, path, route.handler.__doc__ or "", components)

@@ -53,7 +53,7 @@ def dimensions(db: Database) -> list[str]:
     rows = db.execute(
         "WITH RECURSIVE names(name) AS (SELECT min(dimension) FROM shares UNION ALL "
         "SELECT (SELECT min(dimension) FROM shares WHERE dimension > names.name) FROM names WHERE name IS NOT NULL "
-        "LIMIT 100) SELECT name FROM names WHERE name IS NOT NULL"
+        "LIMIT 1000) SELECT name FROM names WHERE name IS NOT NULL"
     )
     return [name for (name,) in rows]
 
@@ -71,7 +71,7 @@ def open_spend(db: Database) -> tuple[int, float]:
 def breakdown(db: Database, query: CostQuery) -> Breakdown:
     agents = usage(db, query, "run", "agent")
     whole = total(agents.values())
-    parts, rest_name = (agents, "") if query.by == "agent" else _parts(db, query)
+    parts, rest_name = (agents, "") if query.by == "agent" else _parts(db, query, whole)
     order = (
         STEP_NAMES.index if query.by == "step" else lambda name: (-parts[name].cost, -parts[name].input_tokens, name)
     )
@@ -92,7 +92,7 @@ def breakdown(db: Database, query: CostQuery) -> Breakdown:
     return Breakdown(query.by, start_of(db, query), rows, _row("total", whole, Sums(), whole, True), *open_spend(db))
 
 
-def _parts(db: Database, query: CostQuery) -> tuple[dict[str, Sums], str]:
+def _parts(db: Database, query: CostQuery, whole: Sums) -> tuple[dict[str, Sums], str]:
     """The sums by name, and what to call the rest."""
     if query.by == "model":
         return _merged(usage(db, query, "model"), usage(db, query, "embedding")), "(paid tools)"
@@ -105,10 +105,10 @@ def _parts(db: Database, query: CostQuery) -> tuple[dict[str, Sums], str]:
     condition, values = within(db, query)
     rows_of = f"FROM shares WHERE dimension = ? AND {condition}"
     values = [query.by.removeprefix(PREFIX), *values]
-    # Ranking reads two columns of every row. Only the winners' rows are read in full.
+    # Ranking reads one column of every row. Only the winners' rows are read in full.
     (names,) = db.execute(
         f"SELECT json_group_array(name) FROM (SELECT name {rows_of} GROUP BY name "
-        "ORDER BY total(cost) DESC, total(input_tokens) DESC LIMIT ?)",
+        f"ORDER BY total({'cost' if whole.usd else 'input_tokens'}) DESC LIMIT ?)",
         [*values, query.limit + 1],
     ).fetchone()
     chosen = json.loads(names)

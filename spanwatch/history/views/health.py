@@ -11,7 +11,7 @@ from spanwatch.history import histogram, steps
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY
 from spanwatch.history.views.query import Window
-from spanwatch.history.views.sums import Sums, ratio, total, usage, within
+from spanwatch.history.views.sums import Sums, between, ratio, start_of, total, usage, within
 from spanwatch.spans.step import Step
 
 Published = Mapping[tuple[str, str, str], Any]
@@ -91,8 +91,8 @@ class _Spreads:
 
 
 def _before(db: Database, window: Window) -> tuple[str, list[Any]]:
-    condition, (start, _, *agent) = within(db, window)
-    return condition, [start - USUAL_DAYS * DAY, start, *agent]
+    start = start_of(db, window)
+    return between(start - USUAL_DAYS * DAY, start, window.agent)
 
 
 def agents(db: Database, window: Window, published: Published) -> list[AgentHealth]:
@@ -168,5 +168,6 @@ def latest_steps(db: Database, agent: str | None, most: int = 300) -> list[Step]
     rows = db.execute(
         "SELECT traces FROM latest WHERE agent = coalesce(?, agent) ORDER BY time DESC LIMIT ?", (agent, MOST_ROWS)
     ).fetchall()
-    found = steps.load(db, {trace for (listed,) in rows for trace in json.loads(listed)})
+    each = max(2, 300 // (len(rows) or 1))
+    found = steps.load(db, {trace for (listed,) in rows for trace in json.loads(listed)[-each:]})
     return [step for trace in steps.by_trace(found).values() for step in trace[-most:]]

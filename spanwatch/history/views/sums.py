@@ -57,10 +57,13 @@ def start_of(db: Database, window: Window) -> int:
 
 def within(db: Database, window: Window) -> tuple[str, list[Any]]:
     """The condition on a rollup table, and its values."""
-    bounds = [start_of(db, window), window.bounds[1]]
-    if window.agent is None:
-        return "period >= ? AND period < ?", bounds
-    return "period >= ? AND period < ? AND agent = ?", [*bounds, window.agent]
+    return between(start_of(db, window), window.bounds[1] if window.until else None, window.agent)
+
+
+def between(start: float, end: float | None, agent: str | None) -> tuple[str, list[Any]]:
+    given = {"period >= ?": start or None, "period < ?": end, "agent = ?": agent}
+    used = {condition: value for condition, value in given.items() if value is not None}
+    return " AND ".join(used) or "1", list(used.values())
 
 
 def usage(db: Database, window: Window, facet: str, by: str = "name") -> dict[Any, Sums]:

@@ -1,6 +1,5 @@
 """Lays a run's steps out as a waterfall."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
 from math import inf
@@ -14,6 +13,7 @@ from spanwatch.spans.step import Kind, Step
 Price = Callable[[Step], float | None]
 
 _CALLS = ("model", "embedding", "tool", "retrieval")
+_CANDIDATES = 1000
 _SLACK = 0.002  # a step may seem to start this long before the one that it waited for has ended
 
 
@@ -125,24 +125,19 @@ def _same_call(parent: Step, child: Step) -> bool:
 
 
 def _costs(steps: list[Step], calls: list[Call]) -> dict[str, float | None]:
-    """Gives each call's cost to the step of its kind that fits its times best."""
-    by_kind: dict[str, list[Step]] = defaultdict(list)
-    for step in steps:
-        by_kind[step.kind].append(step)
+    """Gives each call's cost to the step of its kind that fits its times best. There are few whole calls."""
+    priced = [call for call in calls if call.count == 1 and call.cost_usd is not None]
+    latest = max((call.end for call in priced), default=-inf)
+    unclaimed = [step for step in steps if step.start <= latest]
     costs: dict[str, float | None] = {}
-    for call in calls:
-        if call.count == 1 and call.cost_usd is not None:
-            candidates = by_kind[call.kind]
-            at = bisect_left(candidates, call.start, key=attrgetter("start"))
-            while at < len(candidates) and candidates[at].span_id in costs:
-                at += 1
-            misfits = [
-                (abs(step.start - call.start) + abs(step.end - call.end), step.name != call.name, place, step.span_id)
-                for place, step in enumerate(candidates[max(at - 1, 0) : at + 6])
-                if step.span_id not in costs and step.start <= call.end and call.start <= step.end
-            ]
-            if misfits:
-                costs[min(misfits)[-1]] = call.cost_usd
+    for call in priced:
+        misfits = [
+            (abs(step.start - call.start) + abs(step.end - call.end), step.name != call.name, at)
+            for at, step in enumerate(unclaimed[:_CANDIDATES])
+            if step.kind == call.kind and step.start <= call.end and call.start <= step.end
+        ]
+        if misfits:
+            costs[unclaimed.pop(min(misfits)[-1]).span_id] = call.cost_usd
     return costs
 
 

@@ -32,6 +32,7 @@ HEADERS = {
 }
 ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 SESSION_RUNS = 200
+MOST_TABS = 40
 
 routes = web.RouteTableDef()
 
@@ -174,7 +175,7 @@ def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
     width, points = costs.series(db, query, time.time())
     return {
         "view": costs.breakdown(db, query),
-        "groupings": costs.groupings(db).by,
+        "groupings": costs.groupings(db).by[:MOST_TABS],
         "points": points,
         "width": width,
         "agents": health.known_agents(db),

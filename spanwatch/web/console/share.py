@@ -64,7 +64,7 @@ def write_html(path: Path, history: History, price: Price, sources: list[str]) -
             style=style,
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
             sources=sources,
-            tables=[costs.breakdown(db, CostQuery(by=by, since="all", limit=25)) for by in costs.groupings(db).by],
+            tables=[costs.breakdown(db, CostQuery(by=by, since="all", limit=25)) for by in costs.groupings(db).by[:20]],
             agents=health.agents(db, everything, {}),
             calls=health.calls(db, everything),
             flagged=health.flagged_runs(db, everything),

@@ -1,0 +1,137 @@
+"""The console in a real browser, as a person uses it."""
+
+import re
+import subprocess
+import time
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+
+from spanwatch.testing import Trace
+from tests.support.server import SPANWATCH
+from tests.support.waiting import until
+
+QUICK = "[runs]\ngrace_seconds = 0.2\n"
+MARKUP = "</title><img src=x onerror=alert(1)>\"'{{7*7}}"
+
+
+def looping(turns, agent="shop", tool="search", **options):
+    trace = Trace(agent, start=time.time() - 2 * turns, **options)
+    for _ in range(turns):
+        trace.turn(tool, {"order": 7}, "There is no such order, please check the number")
+    return trace
+
+
+def order(page, button, **fields):
+    page.get_by_role("main").get_by_role("button", name=button, exact=True).first.click()
+    dialog = page.get_by_role("dialog")
+    for name, value in fields.items():
+        dialog.locator(f"[name={name}]").fill(value)
+    dialog.get_by_role("button", name=button, exact=True).click()
+    return dialog
+
+
+def test_from_an_alert_to_the_run_then_a_kill_a_verdict_and_a_silence(serve, receiver, page):
+    server = serve("--webhook", receiver.url, config='[[policy]]\ndetector = "loop"\nmax_action = "notify"\n')
+    page.goto(server.url)
+    expect(page.get_by_text(f"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={server.url}/v1/traces")).to_be_visible()
+
+    trace = looping(9, dimensions={"session": "s/1"})
+    server.send(trace.protobuf())
+    expect(page.get_by_role("heading", name="Live runs")).to_be_visible()  # with no reload
+    links = receiver.wait(detector="loop")[0]["links"]
+    page.goto(links["run"])
+    expect(page.get_by_text("repeat 8")).to_be_visible()
+    expect(page.locator("tr.remark").first).to_contain_text("loop")
+
+    assert server.signal(trace.trace_id) is None
+    order(page, "Kill", reason="It is stuck", author="ann")
+    signal = server.signal(trace.trace_id, 30, "kill")
+    assert (signal["detector"], signal["author"]) == ("operator", "ann")
+    server.post("/v1/receipts", {"signal_id": signal["id"], "trace_id": trace.trace_id, "status": "stopped"})
+    expect(page.locator(".receipt")).to_contain_text("confirmed the stop")
+
+    page.get_by_role("link", name="session s/1").click()
+    expect(page.get_by_role("row").filter(has_text="shop")).to_contain_text("killed")
+    page.get_by_role("link", name=re.compile("^Review")).click()
+    page.get_by_role("button", name="Right").click()  # the name is remembered
+    expect(page.get_by_text("Nothing to review.")).to_be_visible()
+    [verdict] = server.get("/api/verdicts").json()["verdicts"]
+    assert (verdict["finding_id"], verdict["right"], verdict["author"]) == (signal["id"], True, "ann")
+
+    page.goto(links["incident"])
+    expect(order(page, "Silence", reason="Known")).to_be_hidden()
+    [silence] = until(lambda: server.get("/api/silences").json())
+    assert silence["match"].items() >= {"agent": "shop", "detector": "loop"}.items()
+    page.get_by_role("link", name="Silences").click()
+    expect(order(page, "Add a silence", match="agnet=x", reason="Typo")).to_contain_text("did you mean 'agent'")
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="End").click()
+    expect(page.get_by_text("No alert is silenced.")).to_be_visible()
+    page.get_by_role("link", name="Audit log").click()
+    for event in ("order to kill", "kill", "silence", "end of silence"):
+        expect(page.get_by_text(event, exact=True)).to_be_visible()
+
+    server.kill()
+    expect(page.get_by_text("Offline")).to_be_visible()
+
+
+def test_a_reader_looks_and_needs_the_operators_token_to_spare_or_pause(serve, browser):
+    server = serve(config='[server.tokens]\nreader = "looker"\noperator = "doer"\n')
+    server.token = "doer"
+    server.send((trace := looping(1)).protobuf())
+    with browser.new_context(http_credentials={"username": "ann", "password": "looker"}) as context:
+        page = context.new_page()
+        page.goto(f"{server.url}/runs/{trace.trace_id}?utm_source=mail")
+        dialog = order(page, "Spare", reason="It polls", author="ann")
+        dialog.get_by_label("Operator token").fill("doer")
+        dialog.get_by_role("button", name="Spare").click()
+        expect(page.get_by_text("ann spared this run")).to_be_visible()
+        page.goto(f"{server.url}/review")
+        dialog = order(page, "Pause automatic kills", reason="Deploy")
+        dialog.get_by_label("Operator token").fill("doer")
+        dialog.get_by_role("button", name="Pause").click()
+        expect(order(page, "Resume", reason="Done")).to_be_hidden()
+        expect(page.get_by_text("paused automatic kills")).to_be_hidden()
+    assert [command["verb"] for command in server.get("/api/commands").json()] == ["spare"]
+
+
+def test_span_text_stays_text_and_every_page_fits_a_phone(serve, page, tmp_path):
+    server = serve(config=QUICK)
+    text = MARKUP + "\x1b[31m\u202e" + "w" * 60
+    trace = looping(9, text, text, dimensions={"session": text, "user": text, "odd<b>": text})
+    trace.model(text).tool(text, failed=True, attributes={"error.type": text}).end()
+    server.send(trace.protobuf())
+    server.post("/api/silences", {"author": text, "reason": text, "seconds": 60, "match": {"tool": text}})
+    server.post("/api/commands", {"verb": "spare", "author": text, "reason": text, "session": text})
+    until(lambda: server.get("/api/costs").json()["rows"])
+    incident = until(lambda: server.get("/api/incidents").json()["firing"])[0]["id"]
+    (tmp_path / "spans.json").write_bytes(trace.json())
+    subprocess.run([*SPANWATCH, "replay", "spans.json", "--html", "report.html"], cwd=tmp_path, check=True)
+
+    paths = ["/", "/runs", f"/runs/{trace.trace_id}", f"/sessions?id={quote(text)}", "/silences", "/review", "/audit"]
+    paths += ["/incidents", f"/incidents/{incident}", "/agents", "/tools", "/costs?by=tool", "/costs?by=odd<b>"]
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.set_viewport_size({"width": 360, "height": 700})
+    for url in [*(server.url + path for path in paths), (tmp_path / "report.html").as_uri()]:
+        assert page.goto(url).ok
+        shown = page.get_by_role("main").text_content()
+        assert MARKUP in shown, url
+        assert not {"\x1b", "\u202e"} & set(page.content()), url
+        assert page.locator("main img").count() == 0, url
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
+    assert page.locator("details[open] .waterfall tr.tool").count() == 10
+    assert [url for url in requested if not url.startswith((server.url, tmp_path.as_uri()))] == []
+
+
+@pytest.mark.slow
+def test_any_worker_on_kafka_serves_the_console(serve, kafka, page):
+    workers = [serve("--kafka", kafka, config=QUICK) for _ in range(2)]
+    for worker in workers:
+        worker.send((trace := looping(1)).protobuf())
+        until(lambda: worker.get(f"/runs/{trace.trace_id}").status == 200)  # noqa: B023
+        page.goto(f"{worker.url}/runs/{trace.trace_id}")
+        order(page, "Kill", reason="It is stuck", author="ann")
+        expect(page.locator(".receipt")).to_contain_text("ann sent a kill")
