@@ -1,13 +1,13 @@
 """`spanwatch doctor`."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
+from spanwatch.cli._past import Format
 from spanwatch.errors import UserError
 from spanwatch.terminal import plain
 
@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from spanwatch.doctor import Diagnosis
 
 app = typer.Typer()
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 @app.command()
