@@ -22,7 +22,7 @@ EXTRACTOR_ERRORS = Counter(
     "spanwatch_extractor_errors_total", "Calls of an extractor that raised or gave no valid feature", ["extractor"]
 )
 
-MAX_DURATION = 366 * 86400 * 10**9
+MAX_DURATION = 366 * 86400.0
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _BAD_IDS = "a span's trace id must have 16 bytes and its span and parent ids 8, and they must not be zero"
 _BAD_SPAN = "a span's attribute names or status could not be decoded"
@@ -125,11 +125,11 @@ class Intake:
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue
             step.trace_id, step.span_id, step.parent_id = trace_id, span.hex(), parent_id
-            if start and 0 <= end - start <= MAX_DURATION:
-                step.start, step.end = start / 1e9, end / 1e9
-            else:
-                step.start = step.end = self._moment(start, end, arrival or (steps[-1].end if steps else None))
-            step.arrival = step.end if arrival is None else arrival
+            start, end = start / 1e9, end / 1e9
+            if not (start and start <= end <= start + MAX_DURATION):
+                start = end = self._moment(start, end, arrival or (steps[-1].end if steps else None))
+            step.start, step.end = start, end
+            step.arrival = end if arrival is None else arrival
             step.dropped_attributes = dropped
             if not step.agent:
                 step.agent = agent
@@ -143,10 +143,10 @@ class Intake:
             extractor, times = errors.popitem()
             EXTRACTOR_ERRORS.labels(extractor).inc(times)
 
-    def _moment(self, start: int, end: int, near: float | None) -> float:
+    def _moment(self, start: float, end: float, near: float | None) -> float:
         """For a span whose times are missing or contradict each other: the more likely one, with no duration."""
         likely = near or self._last_time
-        stated = [time / 1e9 for time in (start, end) if time]
+        stated = [time for time in (start, end) if time]
         return min(stated, key=lambda time: abs(time - likely), default=likely) if likely else max(stated, default=0.0)
 
 
