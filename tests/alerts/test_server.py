@@ -30,7 +30,7 @@ def loops(sink, path="/hook"):
 
 # At speed 1 the runs take a minute and the timings are the defaults.
 @pytest.mark.parametrize(
-    ("workers", "speed"), [(1, 10), (3, 6), *(pytest.param(count, 1, marks=pytest.mark.slow) for count in (1, 3))]
+    ("workers", "speed"), [(1, 10), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(3, 6), (1, 1), (3, 1)])]
 )
 def test_a_thousand_looping_runs_give_at_most_five_messages(serve, sink, request, workers, speed):
     timings = {"update_seconds": 30, "unheard_seconds": 30, "resolve_seconds": 600 if speed == 1 else 90}
