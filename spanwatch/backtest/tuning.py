@@ -16,7 +16,7 @@ from spanwatch.errors import UserError
 from spanwatch.settings import Settings
 
 CONFIDENCE = 0.95
-LEVELS = (20.0, 14.0, 10.0, 8.0, 7.0, 6.0, 5.0, 4.0)  # the most patient first
+LEVELS = (20.0, 14.0, 10.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0)  # the most patient first
 
 
 class Trial(Struct):

@@ -1,6 +1,5 @@
 """Finds runs that have stopped making progress."""
 
-from bisect import bisect_right
 from operator import attrgetter
 from typing import get_args
 
@@ -20,9 +19,9 @@ RESULTS = 64
 
 _ROLES = dict.fromkeys(get_args(Kind), LINK) | {"model": MODEL, "agent": AGENT, "workflow": AGENT}
 _ROLES |= {"tool": CALL, "retrieval": CALL, "handoff": CALL}
-_order = attrgetter("end", "role")
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Agents).decode
+_decode_agents = msgspec.msgpack.Decoder(Agents).decode
+_decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 
 
 class Loop(Detector):
@@ -40,7 +39,9 @@ class Loop(Detector):
     polls: int = 30
     wait_seconds: float = 1800.0
 
-    recent: list[Event] = state([])
+    recent: bytes = state(b"")  # events, packed: as objects they would take five times the memory
+    count: int = state(0)  # of those
+    latest: float = state(0.0)
     settled: Agents | None = state(None)  # before `recent`
     current: Agents | None = state(None)  # after it; None while the work is put off
     results: bytes = state(b"")  # of the latest calls, until one comes twice
@@ -63,14 +64,17 @@ class Loop(Detector):
                 again = self.current is None and self._comes_again(call)
         elif not step.parent_id or step.span_id == step.run_id:
             return None  # the root is no sub-agent
-        event, recent = Event(step.end, step.start, role, step.span_id, step.parent_id, step.name, call), self.recent
-        if len(recent) >= 2 * WINDOW:
+        if self.count >= 2 * WINDOW:
             self._settle()
-        if recent and step.end <= recent[-1].end and _order(event) < _order(recent[-1]):
-            recent.insert(bisect_right(recent, _order(event), key=_order), event)
-            again = again or self.current is not None
-        else:
-            recent.append(event)
+        event = Event(
+            step.end, step.start, role, step.span_id, step.parent_id, "" if role == MODEL else step.name, call
+        )
+        self.recent += _encode(event)
+        self.count += 1
+        if step.end >= self.latest:
+            self.latest = step.end
+        elif self.current:
+            again = True
         if again:
             return self._review(run)
         return self._judge(run, self.current, event) if self.current else None
@@ -79,7 +83,7 @@ class Loop(Detector):
 
     def on_close(self, run: Run) -> None:
         if run.rooted:
-            self.recent, self.settled, self.current, self.results = [], None, None, b""
+            self.recent, self.count, self.settled, self.current, self.results = b"", 0, None, None, b""
 
     def _comes_again(self, call: ToolCall) -> bool:
         if call.arguments is None and not call.failed:
@@ -89,18 +93,23 @@ class Loop(Detector):
         self.results = b"" if known else self.results[-8 * RESULTS :] + key
         return known
 
+    def _events(self) -> list[Event]:
+        array_header = b"\xdd" + self.count.to_bytes(4)
+        return sorted(_decode_events(array_header + self.recent), key=attrgetter("end"))
+
     def _settle(self) -> None:
+        events = self._events()
         settled = self.settled = self.settled or Agents()
-        for event in self.recent[:WINDOW]:
+        for event in events[:WINDOW]:
             if track := settled.add(event, self.kill_at):
                 self._action(settled, track)
-        del self.recent[:WINDOW]
+        self.recent, self.count = b"".join(map(_encode, events[WINDOW:])), len(events) - WINDOW
 
     def _review(self, run: Run) -> Finding | None:
         """The strongest finding that the recent spans now give, if it is news."""
-        agents = self.current = _decode(_encode(self.settled)) if self.settled else Agents()
+        agents = self.current = _decode_agents(_encode(self.settled)) if self.settled else Agents()
         strongest = None
-        for event in self.recent:
+        for event in self._events():
             # What was said of a stretch is not said again: the run may have recovered since.
             if (finding := self._judge(run, agents, event, above=self.said)) is not None:
                 strongest = finding

@@ -39,7 +39,8 @@ def describe(track: Track, action: Action, totals: Totals) -> Finding:
     now, call = track.now, track.last.call
     if now.verdict == WAIT:
         pattern = "polling"
-        lead = f"Nothing changed in {count(now.polls, 'check')} over {amount(track.last.end - track.waiting_since, 'seconds')}"
+        waited = amount(track.last.end - track.waiting_since, "seconds")
+        lead = f"Nothing changed in {count(now.polls, 'check')} over {waited}"
     else:
         pattern = "unproven" if now.verdict == HUNCH else "failure" if call.failed else "repeat"
         lead = f"{now.stale:,} of the agent's {count(track.turns, 'turn')} brought nothing new"

@@ -44,7 +44,7 @@ def answer(done: subprocess.CompletedProcess[str]) -> Any:
 
 def repeating(calls: int, outcome: str | None, start: float = START) -> Trace:
     """On default settings the sixth call draws a kill."""
-    trace = Trace(start=start, dimensions={"outcome": outcome} if outcome else None)
+    trace = Trace(start=start, dimensions={"outcome": outcome} if outcome else None, seed=f"{calls} {start}")
     for _ in range(calls):
         trace.turn("fetch", {"id": 1}, "order 1")
     return trace.answer().end()
@@ -163,7 +163,7 @@ def test_the_bound_leaves_five_percent(events: int, trials: int) -> None:
 def test_tune_gets_bolder_only_with_proof(cli: Cli, tmp_path: Path) -> None:
     spans = write(tmp_path / "a.jsonl", *history((60, 2, "success"), (2, 30, "failure")))
     proven = answer(cli("tune", spans, "--max-false-kills", "5%", "--format", "json"))
-    assert (proven["proven"], proven["needed"], proven["loop"]["kill_at"]) == (True, 59, 4)
+    assert (proven["proven"], proven["needed"], proven["loop"]["kill_at"]) == (True, 59, 3)
     assert load_settings(tmp_path / "tuned.toml").detectors["loop"] == proven["loop"]
 
     text = cli("tune", spans, "--force").stdout

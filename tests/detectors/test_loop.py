@@ -2,16 +2,23 @@ import random
 import tomllib
 import uuid
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.loop import Loop
 from spanwatch.errors import UserError
+from spanwatch.spans.step import Step
+from spanwatch.streams.engine import by_end
+from spanwatch.streams.intake import Intake
 from spanwatch.testing import Simulation, Trace, check_detector, detect
 from tests.docs import blocks
+from tests.spans.otlp import EXPECTED, capture
 
 WORDS = ["amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heath", "inlet", "jade", "kelp", "lotus"]
 PAGE = "A long page of text. " * 20
@@ -264,23 +271,61 @@ def test_an_inner_span_without_content_does_not_blind_it() -> None:
     assert actions(trace) == ["notify", "steer", "kill"]
 
 
-def shuffled(trace: Trace, seed: int) -> list[str]:
+def strongest(steps: Sequence[Step], seed: int | None = None) -> str:
+    """With a seed the steps come in one burst: shuffled, or partition by partition. The root never comes."""
+    steps = [copy(step) for step in sorted(steps, key=by_end) if step.parent_id]
+    rng = random.Random(seed)
+    if seed is not None:
+        steps.sort(key=lambda _: rng.randrange(3) if seed % 2 else rng.random())
     simulation = Simulation(Loop)
-    steps = simulation.steps(trace.end())
-    random.Random(seed).shuffle(steps)
-    return [found.action for found in simulation.send(*steps)]
+    simulation.now = max(step.end for step in steps)
+    return max((found.action for found in simulation.send(*steps)), key=STRENGTH.get, default="")
 
 
-@settings(max_examples=60)
+@cache
+def steps_of(name: str) -> list[Step]:
+    return Simulation(Loop).steps(run(*(WORK.get(name) or LOOPS[name][0])))
+
+
+@settings(max_examples=50)
 @given(st.sampled_from(list(WORK)), st.integers())
 def test_no_order_of_arrival_gets_work_killed(name: str, seed: int) -> None:
-    assert "kill" not in shuffled(run(*WORK[name]), seed)
+    assert strongest(steps_of(name), seed) != "kill"
 
 
-@settings(max_examples=20)
-@given(st.integers())
-def test_a_loop_is_noticed_in_any_order(seed: int) -> None:
-    assert shuffled(run(*[FETCH] * 10), seed)
+@settings(max_examples=30)
+@given(st.sampled_from(list(LOOPS)), st.integers())
+def test_a_loop_is_killed_in_any_order(name: str, seed: int) -> None:
+    assert strongest(steps_of(name), seed) == "kill"
+
+
+@pytest.mark.parametrize("stack", [stack for stack in EXPECTED if "loop" in EXPECTED[stack]])
+def test_a_framework_gets_the_same_action_in_any_order(stack: str) -> None:
+    steps = Intake().protobuf(capture(stack).SerializeToString(), None).steps
+    for scenario in EXPECTED[stack].keys() & {"loop", "parallel", "polling"}:
+        own = [step for step in steps if step.trace_id in EXPECTED[stack][scenario]["traces"]]
+        expected = "kill" if scenario == "loop" and any(step.arguments for step in own) else ""
+        assert {strongest(own, seed) for seed in (None, *range(6))} == {expected}
+
+
+def test_a_run_is_not_killed_for_want_of_its_late_spans() -> None:
+    simulation = Simulation(Loop)
+    steps = simulation.steps(run(*WORK["paging"]))
+    assert simulation.send(*sorted(steps, key=lambda step: step.name == "extract")) == []
+
+
+def test_a_loop_longer_than_the_window_is_noticed_even_backwards() -> None:
+    simulation = Simulation(Loop)
+    assert simulation.send(*reversed(simulation.steps(run(*[FETCH] * 100))))[-1].action == "kill"
+
+
+def test_an_old_kill_is_not_said_again_after_the_run_has_recovered() -> None:
+    simulation = Simulation(Loop)
+    *steps, late, last = simulation.steps(run(*[FETCH] * 6, *READING))
+    simulation.send(*steps, last)
+    (state,) = simulation.engine.runs.open.values()
+    assert simulation.findings[-1].action == "kill"
+    assert state.detectors["loop"].on_step(state, late) is None
 
 
 def test_it_is_repeatable_restorable_and_bounded() -> None:
