@@ -69,7 +69,7 @@ def kills(bench: Bench) -> None:
         on_kafka = worker.cpu(bench, "http", bench.lean, kill_latency.BATCH)
     results = []
     for is_kafka, seconds in ((False, embedded), (True, on_kafka)):
-        for background in [round(0.5 / seconds)] if bench.quick else [0, round(0.5 / seconds)]:
+        for background in [200] if bench.quick else [0, round(0.5 / seconds)]:
             results += kill_latency.measure(is_kafka, bench.size(400), bench.size(100), background)
     kill_latency.report(results)
     print(f"\nFull load is {1 / embedded:,.0f} spans a second embedded, and {1 / on_kafka:,.0f} on one Kafka worker.")

@@ -13,7 +13,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from benchmarks.senders import by_http
+from spanwatch.agent import connect
 from spanwatch.testing import Trace
+from tests.deploy.looping import assert_killed, turn
 from tests.support.collector import FOLDER, collector_program, running_collector
 from tests.support.waiting import until
 
@@ -25,23 +27,14 @@ def turns_until_killed(collector, server):
     """An agent with only the OpenTelemetry SDK repeats one call, and asks for a signal after each."""
     provider = TracerProvider(resource=Resource({"service.name": "shop-agent"}))
     provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{collector.url}/v1/traces")))
-    tracer = provider.get_tracer("agent")
-    model = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 900}
-    tool = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": "search",
-        "gen_ai.tool.call.arguments": '{"query": "kettle"}',
-        "gen_ai.tool.call.result": "One kettle is in stock.",
-    }
-    with tracer.start_as_current_span("invoke_agent") as root:
+    with provider.get_tracer("agent").start_as_current_span("invoke_agent") as root:
         trace_id = f"{root.get_span_context().trace_id:032x}"
-        for turn in range(1, 81):
-            tracer.start_span("chat", attributes=model).end()
-            tracer.start_span("execute_tool search", attributes=tool).end()
-            signal = server.signal(trace_id, wait=0.02 * turn, action="kill")
+        for turns in range(1, 81):
+            turn(provider)
+            signal = server.signal(trace_id, wait=0.02 * turns, action="kill")
             if signal and signal["action"] == "kill":
                 assert signal["detector"] == "loop"
-                return turn
+                return turns
     return None
 
 
@@ -68,6 +61,15 @@ def test_an_agent_behind_the_kafka_exporter_is_killed_in_every_encoding(serve, k
         with exporting_to(kafka, prefix, encoding=encoding, compression=compression) as collector:
             assert turns_until_killed(collector, server), (encoding, compression)
     assert server.metric("spanwatch_dead_letters_total") == 0
+
+
+@pytest.mark.parametrize("signals", ["http", pytest.param("kafka", marks=pytest.mark.slow)])
+def test_the_agent_library_stops_a_run_whose_spans_go_through_a_collector(signals, serve, kafka, prefix):
+    server, provider = serve("--kafka", kafka), TracerProvider()
+    source = {"signals": server.url} if signals == "http" else {"signals": f"kafka://{kafka}", "topic_prefix": prefix}
+    with exporting_to(kafka, prefix) as collector:
+        assert_killed(connect(collector.url, service="shop", provider=provider, **source), provider)
+    assert server.metric("spanwatch_spans_total", source="http") == 0
 
 
 def test_a_batch_too_large_for_one_record_arrives_whole_and_unkeyed(serve, kafka, prefix):

@@ -14,12 +14,13 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from opentelemetry.sdk.trace import TracerProvider
 
-from spanwatch.agent import RunKilled, connect
+from spanwatch.agent import connect
 from spanwatch.testing import Trace
+from tests.deploy.looping import assert_killed
 from tests.support.secure_broker import PASSWORD, SecureBroker, bearer_token
 from tests.support.server import SPANWATCH
-from tests.support.waiting import until
 
+SLOW = pytest.mark.slow
 USERS = ["least", "no_rights", "no_group", "no_write", "no_input"]
 
 
@@ -108,8 +109,9 @@ def grant_printed_rights(broker, printed, user, keep=lambda operation, resource,
                     broker.allow(user, [operation], flag[2:], name + star)
 
 
-# PLAIN is in the test of the least rights.
-@pytest.mark.parametrize("mechanism", [pytest.param("SCRAM-SHA-256", marks=pytest.mark.slow), "SCRAM-SHA-512"])
+# In the default run, PLAIN is in the test of the printed rights, and SCRAM in the agent's.
+@SLOW
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
 def test_scram(mechanism, serve, receiver, broker, prefix, config):
     assert_works(serve, receiver, broker, prefix, config(sasl=mechanism))
 
@@ -120,14 +122,14 @@ def test_oauthbearer_from_an_identity_provider(serve, receiver, broker, prefix, 
         assert "401" in refusal(serve, config(sasl="OAUTHBEARER", token_url=url, password="wrong"))
 
 
-@pytest.mark.slow
+@SLOW
 def test_oauthbearer_from_a_file(serve, receiver, broker, prefix, config, tmp_path):
     (tmp_path / "token").write_text(bearer_token("admin") + "\n")
     settings = config(sasl="OAUTHBEARER", token_file=tmp_path / "token", username=None, password=None)
     assert_works(serve, receiver, broker, prefix, settings)
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_client_certificate(serve, receiver, broker, prefix, config):
     certificate = {"bootstrap": broker.tls_address, "tls_cert": broker.client_cert, "tls_key": broker.client_key}
     assert_works(serve, receiver, broker, prefix, config(sasl=None, username=None, password=None, **certificate))
@@ -171,9 +173,9 @@ def test_a_user_with_no_rights_is_told_what_to_ask_for(serve, config):
 @pytest.mark.parametrize(
     ("user", "keep", "named"),
     [
-        ("no_group", lambda operation, resource, name: resource != "group", "group"),
+        pytest.param("no_group", lambda operation, resource, name: resource != "group", "group", marks=SLOW),
         ("no_write", lambda operation, resource, name: operation != "Write", "write"),
-        ("no_input", lambda operation, resource, name: name != "input", "input"),
+        pytest.param("no_input", lambda operation, resource, name: name != "input", "input", marks=SLOW),
     ],
     ids=["group", "write", "input"],
 )
@@ -187,20 +189,9 @@ def test_a_missing_right_is_named(user, keep, named, serve, broker, config, tmp_
 
 
 def test_an_agent_on_secure_kafka_is_killed(serve, broker, prefix, config):
-    serve(config=config())
+    serve(config=config(sasl="SCRAM-SHA-512"))
     provider = TracerProvider()
     security = {"tls": ssl.create_default_context(cafile=broker.ca), "sasl": ("SCRAM-SHA-256", "admin", PASSWORD)}
     topics = {"topic": f"{prefix}.in", "topic_prefix": prefix}
-    call = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "search"}
-    call |= {"gen_ai.tool.call.arguments": '{"query": "kettle"}', "gen_ai.tool.call.result": "One is in stock."}
-
-    def turn():
-        provider.get_tracer("agent").start_span("chat", attributes={"gen_ai.operation.name": "chat"}).end()
-        provider.get_tracer("agent").start_span("execute_tool search", attributes=call).end()
-
-    with (
-        connect(f"kafka://{broker.sasl_address}", service="shop", provider=provider, **security, **topics) as watch,
-        pytest.raises(RunKilled, match="search"),
-        watch.run("find"),
-    ):
-        until(turn)
+    watch = connect(f"kafka://{broker.sasl_address}", service="shop", provider=provider, **security, **topics)
+    assert_killed(watch, provider)
