@@ -1,9 +1,11 @@
 """What the agent library costs the agent: python -m benchmarks.agent"""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from typing import NamedTuple
 
@@ -52,9 +54,16 @@ def measure(runs: int = 200, repeats: int = 5) -> Cost:
                 raise RuntimeError("the server did not get every span")
             thread.append(own - sdk)
             background.append(time.process_time() - whole - own)
-    imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(repeats)]
     each = 1e6 / (runs * SPANS_A_RUN)
-    return Cost(statistics.median(thread) * each, statistics.median(background) * each, min(imports) * 1e3)
+    return Cost(statistics.median(thread) * each, statistics.median(background) * each, _import_seconds(repeats) * 1e3)
+
+
+def _import_seconds(repeats: int) -> float:
+    """With compiled bytecode, as an installed package has: the first try writes it, and does not count."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", IMPORT]
+        return min([float(subprocess.check_output(command, env=environment)) for _ in range(1 + repeats)][1:])
 
 
 def _calls(tracer: Tracer) -> None:

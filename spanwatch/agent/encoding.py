@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -55,6 +54,10 @@ class Encoder:
     """With no redactor, spans go as they are."""
 
     def __init__(self, redactor: Redactor | None, kinds: Kinds | None = None) -> None:
+        # Protobuf takes longer to load than all the rest, and code that only catches RunKilled has no use for it.
+        from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+        self._encode_spans = encode_spans
         self.unreadable = 0
         self._kinds = kinds
         self._redactor = redactor
@@ -86,7 +89,7 @@ class Encoder:
         if not spans:
             return
         try:
-            request = encode_spans(spans).SerializeToString()
+            request = self._encode_spans(spans).SerializeToString()
         except Exception:
             if len(spans) == 1:
                 self._count_unreadable()

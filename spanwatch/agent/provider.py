@@ -3,7 +3,6 @@
 import os
 import threading
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -16,7 +15,6 @@ from spanwatch.agent.stamps import inherited
 from spanwatch.agent.tracker import Tracker
 from spanwatch.spans.stamps import AGENT
 
-_trackers: WeakKeyDictionary[trace.TracerProvider, Tracker] = WeakKeyDictionary()
 _joining = threading.Lock()
 
 
@@ -36,14 +34,15 @@ def join(provider: Any) -> Tracker:
     if not hasattr(provider, "add_span_processor"):
         raise ValueError(f"spanwatch needs the OpenTelemetry SDK's TracerProvider, not a {type(provider).__name__}")
     with _joining:
-        if provider not in _trackers:
-            _trackers[provider] = Tracker()
-            provider.add_span_processor(_trackers[provider])
+        tracker: Tracker | None = vars(provider).get("_spanwatch_tracker")  # not every provider is hashable
+        if tracker is None:
+            tracker = provider._spanwatch_tracker = Tracker()
+            provider.add_span_processor(tracker)
             # Each tracer keeps the sampler that its provider had when the tracer was made.
             for holder in (provider, *getattr(provider, "_tracers", {}).values()):
                 if isinstance(getattr(holder, "sampler", None), Sampler):
                     holder.sampler = RecordRuns(holder.sampler)
-        return _trackers[provider]
+        return tracker
 
 
 class RecordRuns(Sampler):

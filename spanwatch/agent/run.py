@@ -43,6 +43,7 @@ class Run:
         self.flights: dict[int, Flight] = {}  # by span id, oldest first
         self.kill: Signal | None = None
         self.cancelled: set[asyncio.Task[object]] = set()
+        self.refusals = 0
         self._steers: set[str] = set()
         self._hint: str | None = None
         self._hint_lock = threading.Lock()

@@ -1,5 +1,6 @@
 """The span processor: it finds each span's run, stamps it, refuses it after a kill, and passes it on at its end."""
 
+import time
 import weakref
 from typing import TYPE_CHECKING, cast
 
@@ -15,6 +16,8 @@ from spanwatch.spans.stamps import AGENT, KILLED, RUN_ID
 
 if TYPE_CHECKING:
     from spanwatch.agent.link import Link
+
+SPINNING = 200  # refusals in one run
 
 
 class Tracker(SpanProcessor):
@@ -40,6 +43,9 @@ class Tracker(SpanProcessor):
             if run.open:
                 for above in flight.lineage():
                     above.mark_killed()
+            run.refusals += 1
+            if run.refusals > SPINNING and not flight.task:
+                time.sleep(0.1)  # something swallows even `Stop`: keep it from taking the CPU from other runs
             _refuse(span, run.kill)
 
     def _start_outside_blocks(self, span: Span, parent_context: Context | None) -> None:

@@ -51,7 +51,7 @@ def test_it_installs_and_works_alone(source, tmp_path, stand_in):
         git = [require("git"), "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
             subprocess.run([*git, *command], check=True)
-        target = f"spanwatch-agent @ git+{copy.as_uri()}#subdirectory=packages/spanwatch-agent"
+        target = f"git+{copy.as_uri()}#subdirectory=packages/spanwatch-agent"
     venv.create(tmp_path / "env", with_pip=True)
     python = tmp_path / "env" / "bin" / "python"
     subprocess.run([python, "-m", "pip", "install", "-q", target], check=True)

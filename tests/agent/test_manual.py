@@ -13,7 +13,7 @@ from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
 from tests.frameworks.stopping import model_environment
 from tests.support.model import Model
-from tests.support.programs import require
+from tests.support.programs import free_port, require
 from tests.support.waiting import until
 
 BEFORE = """
@@ -45,10 +45,10 @@ print([message.instructions for message in messages[::2]])
 """
 
 
-def test_the_python_examples(serve, kafka):
+def test_the_python_examples(serve):
     server = serve()
     code = "\n".join(blocks("kill-switch.md", "python"))
-    code = code.replace("http://127.0.0.1:4318", server.url).replace("127.0.0.1:9092", kafka)
+    code = code.replace("http://127.0.0.1:4318", server.url).replace("127.0.0.1:9092", f"127.0.0.1:{free_port()}")
     with Model() as model:
         command = [sys.executable, "-c", BEFORE + code + AFTER]
         done = subprocess.run(command, cwd=ROOT, env=model_environment(model), capture_output=True, text=True)

@@ -150,6 +150,16 @@ def test_spans_may_go_to_a_collector_while_signals_come_from_the_server(stand_in
     assert (stand_in.spans(), len(stand_in.receipts)) == ([], 1)
 
 
+def test_a_provider_that_wraps_the_sdks_can_be_joined(stand_in, shop):
+    class Wrapper:  # as Logfire's, which is not hashable
+        __hash__ = None
+        add_span_processor, get_tracer = shop.provider.add_span_processor, shop.provider.get_tracer
+
+    with connect(stand_in.url, service="shop-agent", provider=Wrapper()) as watch, watch.run():
+        shop.turn()
+    assert len(steps(stand_in)) == 3
+
+
 def test_a_finished_run_is_forgotten_with_the_spans_it_never_ended(watch, shop):
     with watch.run() as run:
         shop.tracer.start_span("leaked")

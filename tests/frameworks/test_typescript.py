@@ -43,7 +43,7 @@ def test_a_looping_agent_is_stopped_beside_a_healthy_one(example, serve):
     [kill] = until(lambda: server.get("/api/review").json()["kills"])
     run = stored_run(server, kill["trace_id"])
     [drew] = [finding["span_id"] for finding in run["findings"] if finding["id"] == kill["id"]]
-    [end] = [row["step"]["end"] for row in run["steps"] if row["step"]["span_id"] == drew]
+    [end] = [run["run"]["start"] + row["offset"] + row["seconds"] for row in run["steps"] if row["span_id"] == drew]
     assert sum(start > end for start in model.calls["TASK-loop-1"]) <= 1
 
 
