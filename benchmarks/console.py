@@ -127,9 +127,9 @@ def intake_while_reading(server: Server, pages: list[str], spans: int) -> None:
         while not done.is_set():
             read.append(server.get(next(wanted)).status)
 
-    rounds = [0, 1, 1, 0, 0, 1]
+    rounds = [0, 1, 1, 0, 1, 0, 0, 1]  # so that a steady drift falls on both alike
     for seed, reading in enumerate(rounds):
-        bodies = [request.SerializeToString() for request in load.requests(512, seed)]
+        bodies = [request.SerializeToString() for request in load.requests(512, int(time.time()) + seed)]
         done = threading.Event()
         reader = threading.Thread(target=keep_reading if reading else lambda _: None, args=(done,))
         start, before = time.perf_counter(), cpu_seconds(server)
@@ -153,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.console", description=__doc__)
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--days", type=float, default=28, help="that the runs are spread over")
-    parser.add_argument("--spans", type=int, default=300_000, help="in each round of intake; 0 leaves intake out")
+    parser.add_argument("--spans", type=int, default=200_000, help="in each round of intake; 0 leaves intake out")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="fill the history here, or use the one that is here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from typing import TypeVar, get_origin
 
 from aiohttp import web
@@ -17,10 +19,10 @@ from spanwatch.web.keys import HOST
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-SHARE = 0.05  # of a core, for reading, while the rest of the process is busy
+SHARE = 0.04  # of a core, for reading, while the rest of the process is busy
 BURST_SECONDS = 0.4
-BUSY = 0.25  # of a core
-_GLANCE = 0.05
+BUSY = 0.2  # of a core
+_LOOK_BACK_SECONDS = 2.0  # intake pauses whenever it waits for the disk, which is not the same as being idle
 
 
 class Pace:
@@ -28,14 +30,11 @@ class Pace:
 
     def __init__(self) -> None:
         self._allowance = BURST_SECONDS
-        self._time = time.monotonic()
+        self._samples = deque([(time.monotonic(), time.process_time())])  # of the CPU time of all other threads
 
     def run(self, work: Callable[[], T]) -> T:
         while self._refill() < 0:
-            spent = time.process_time()
-            time.sleep(_GLANCE)
-            if time.process_time() - spent < BUSY * _GLANCE:
-                self._allowance = BURST_SECONDS
+            time.sleep(0.05)
         spent = time.thread_time()
         try:
             return work()
@@ -43,8 +42,13 @@ class Pace:
             self._allowance -= time.thread_time() - spent
 
     def _refill(self) -> float:
-        before, self._time = self._time, time.monotonic()
-        self._allowance = min(BURST_SECONDS, self._allowance + SHARE * (self._time - before))
+        samples, now, others = self._samples, time.monotonic(), time.process_time() - time.thread_time()
+        while len(samples) > 1 and samples[0][0] < now - _LOOK_BACK_SECONDS:
+            samples.popleft()
+        busy = others - samples[0][1] > BUSY * (now - samples[0][0])
+        earned = SHARE * (now - samples[-1][0]) if busy else inf
+        samples.append((now, others))
+        self._allowance = min(BURST_SECONDS, self._allowance + earned)
         return self._allowance
 
 
