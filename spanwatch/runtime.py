@@ -1,6 +1,7 @@
 """Sets up a process that runs the engine."""
 
 import gc
+import importlib
 import logging
 
 from spanwatch.streams.watchdog import Watchdog
@@ -17,6 +18,8 @@ def prepare(server: bool = False) -> Watchdog:
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s" if server else "spanwatch: %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("spanwatch").setLevel(logging.INFO if server else logging.WARNING)
+    if server:
+        importlib.import_module("river.stats")  # or the first cost baseline would hold up kills while it loads
     # Runs hold no cycles, and walking 100,000 of them would hold up a kill. Collect seldom.
     gc.freeze()
     gc.set_threshold(50_000, 50, 100)
