@@ -143,17 +143,7 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
             trace_ids.add(run.trace_id)
         else:
             later.append(run)
-    # Steps and findings can be ahead of their run's summary, or outlast it.
-    unsettled = "trace NOT IN (SELECT trace FROM runs WHERE NOT open)"
-    for (packed,) in db.execute(f"SELECT steps FROM steps WHERE {unsettled}"):
-        trace_ids |= erasures.traces(steps.decode_steps(packed), (), ())
-    for id, keys in db.execute("SELECT id, traces FROM batches").fetchall():
-        traces = steps.unpack_keys(keys)
-        closed = db.execute(f"SELECT trace FROM runs WHERE trace IN {among(traces)} AND NOT open")
-        if ahead := set(traces) - {trace for (trace,) in closed}:
-            batch = steps.read_batch(db, id)
-            trace_ids |= erasures.traces((step for key in ahead for step in steps.decode_steps(batch[key])), (), ())
-    trace_ids |= erasures.traces((), (), records.load(db, f"trace IS NOT NULL AND {unsettled}"))
+    trace_ids |= _unsettled_traces(db, erasures)
     erase_traces(db, trace_ids, now)
 
     # What is left under the name comes from pruned runs, and from runs since the order, which go back in.
@@ -169,6 +159,29 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
     db.execute("DELETE FROM shares WHERE ? IN (user, tenant) AND period <= ?", (key, order.time))
     rollups.count(db, later)
 
+    _redact_stored(db, erasures)
+
+
+def _unsettled_traces(db: Database, erasures: Erasures) -> set[str]:
+    """Steps and findings can be ahead of their run's summary, or outlast it."""
+    still_open = "SELECT trace FROM runs INDEXED BY open_runs WHERE open"
+    unsettled = f"trace IN ({still_open}) OR NOT EXISTS (SELECT 1 FROM runs WHERE runs.trace = {{}}.trace)"
+    findings = records.load(db, f"trace IS NOT NULL AND ({unsettled.format('records')})")
+    trace_ids = erasures.traces((), (), findings)
+    rows = f"SELECT id FROM steps INDEXED BY steps_by_trace WHERE {unsettled.format('steps')}"
+    for (packed,) in db.execute(f"SELECT steps FROM steps WHERE id IN ({rows})"):
+        trace_ids |= erasures.traces(steps.decode_steps(packed), (), ())
+    open_traces = {trace for (trace,) in db.execute(still_open)}
+    for id, keys in db.execute("SELECT id, traces FROM batches").fetchall():
+        traces = set(steps.unpack_keys(keys))
+        known = {trace for (trace,) in db.execute(f"SELECT trace FROM runs WHERE trace IN {among(traces)}")}
+        if ahead := traces - (known - open_traces):
+            batch = steps.read_batch(db, id)
+            trace_ids |= erasures.traces((step for key in ahead for step in steps.decode_steps(batch[key])), (), ())
+    return trace_ids
+
+
+def _redact_stored(db: Database, erasures: Erasures) -> None:
     naming = "kind IN ('fleet finding', 'all clear', 'firing', 'resolved', 'command', 'silence', 'kill')"
     for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {naming}").fetchall():
         record = records.decode_record(packed)

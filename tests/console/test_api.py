@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import time
 
@@ -252,3 +253,22 @@ def test_erase_as_the_manual_says_leaves_nothing_in_the_history(serve):
     assert server.get("/api/costs").json()["total"] == pytest.approx(total)
     assert re.search(r"erasure .* one user", output(server, "audit"))
     assert [path.name for path in server.data_dir.glob("history.db*") if b"alice" in path.read_bytes()] == []
+
+
+@pytest.mark.slow
+def test_erasure_and_totals_hold_through_a_rebuild_from_kafka(serve, kafka):
+    server = serve("--kafka", kafka, config=CONFIG)
+    hers, his, *_ = own_traces()
+    server.send(hers.protobuf() + his.protobuf())
+
+    def users():
+        answer = server.get("/api/costs?by=user")
+        return {row["name"]: round(row["cost_usd"], 9) for row in answer.json()["rows"]} if answer.status == 200 else {}
+
+    before = until(lambda: len(found := users()) == 2 and found)
+    assert output(server, "erase", "user=alice", "--yes") == "Erased 1 run.\n"
+    server.stop()
+    shutil.rmtree(server.data_dir)
+    server.start()
+    until(lambda: users() == {"bob": before["bob"], "(none)": before["alice"]})
+    assert [server.get(f"/api/runs/{trace.trace_id}").status for trace in (hers, his)] == [404, 200]

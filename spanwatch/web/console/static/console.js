@@ -2,6 +2,7 @@
 
 const REFRESH_MS = 2000;
 let asked = 0;
+let aimedAt = -Infinity; // rows hold still while the pointer is moving onto a button
 
 // Changes only what differs, so that scrolling, focus and open sections survive.
 function morph(old, fresh) {
@@ -40,7 +41,7 @@ async function refresh() {
 
 async function stayLive() {
   const began = performance.now();
-  const aiming = document.querySelector("main button[data-post]:hover");
+  const aiming = began - aimedAt < REFRESH_MS;
   if (!document.hidden && !aiming && getSelection().isCollapsed) await refresh();
   setTimeout(stayLive, Math.max(REFRESH_MS, 20 * (performance.now() - began)));
 }
@@ -112,6 +113,10 @@ document.addEventListener("click", ({ target }) => {
   form.author.value = localStorage.author ?? "";
   if (form.checkValidity()) send();
   else dialog.showModal();
+});
+
+document.addEventListener("pointermove", ({ target }) => {
+  if (target.closest?.("main button[data-post]")) aimedAt = performance.now();
 });
 
 document.addEventListener("change", ({ target }) => target.closest("form.filters")?.requestSubmit());
