@@ -17,7 +17,6 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
 
 from spanwatch.alerts.policy import Rule
 from spanwatch.alerts.secret import Secret, check_url
@@ -209,11 +208,19 @@ def _environment() -> dict[str, Any]:
     """SPANWATCH_RUNS__IDLE_SECONDS is `runs.idle_seconds`. Lists and tables are written as JSON."""
     if not any(name.upper().startswith("SPANWATCH_") for name in os.environ):
         return {}
+    from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
     fields = {name: field.annotation for name, field in Settings.model_fields.items()}
-    fields |= {"server": Annotated[ServerSettings, NoDecode], "kafka": Annotated[KafkaSettings, NoDecode]}
-    shape = type("Environment", (BaseSettings,), {"__annotations__": fields})
+    source = EnvSettingsSource(
+        type("Environment", (BaseSettings,), {"__annotations__": fields}),
+        env_prefix="SPANWATCH_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+    )
+    # SPANWATCH_KAFKA is the --kafka flag, and not the whole of [kafka] as JSON.
+    source.env_vars = {name: value for name, value in source.env_vars.items() if name != "spanwatch_kafka"}
     try:
-        return EnvSettingsSource(shape, env_prefix="SPANWATCH_", env_nested_delimiter="__", env_ignore_empty=True)()
+        return source()
     except SettingsError as error:
         raise UserError(f"a SPANWATCH_* variable should hold JSON: {error}") from None
 

@@ -7,6 +7,7 @@ segments can go without a pause for a full snapshot.
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
@@ -23,6 +24,7 @@ SEGMENT_BYTES = 512 * 1024  # Kafka's records end at 1 MB
 SWEEP_ITEMS = 200  # a checkpoint, beyond those that changed
 SWEEP_AFTER_BYTES = 4 * 2**20
 SWEEP_AFTER_SEGMENTS = 2000
+SWEEP_AFTER_SECONDS = 3600  # so that on a quiet server too, what was deleted is gone
 GENERATIONS = 1_000_000
 
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
@@ -80,6 +82,7 @@ class Checkpoint:
         self._saves = self._bytes = self._swept_bytes = 0
         self._sweep: list[tuple[str, Any]] | None = None
         self._sweep_from = 0
+        self._swept_at = time.monotonic()
         self._sweep_wanted = bool(saved)
 
     def _restore(self, saved: Mapping[str, bytes], head: Head) -> None:
@@ -146,7 +149,8 @@ class Checkpoint:
         names = dict.fromkeys((name, key) for name, stage in self._stages.items() for key in stage.changed())
         if self._sweep is None and (
             self._sweep_wanted
-            or self._bytes > 4 * self._swept_bytes + SWEEP_AFTER_BYTES
+            or time.monotonic() > self._swept_at + SWEEP_AFTER_SECONDS
+            or self._bytes > 3 * self._swept_bytes + SWEEP_AFTER_BYTES
             or self._next - self._first > SWEEP_AFTER_SEGMENTS + self._swept_bytes // 10_000
         ):
             self._sweep = [(name, key) for name, stage in self._stages.items() for key in stage.keys()][::-1]  # noqa: SIM118
@@ -169,7 +173,7 @@ class Checkpoint:
         own = [f"{self._epoch}/{number}" for number in range(self._first, self._sweep_from)]
         self._obsolete.append((self._saves, self._older + own))
         self._older, self._inherited, self._first = [], [], self._sweep_from
-        self._sweep, self._swept_bytes = None, self._bytes
+        self._sweep, self._swept_bytes, self._swept_at = None, self._bytes, time.monotonic()
 
     async def _insist(self, write: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -36,6 +36,7 @@ class Embedded(Host):
         self.engine = Engine(settings, time.time)
         super().__init__(self.engine.context, watchdog)
         self._notices_changed = False
+        self._erasing = False
 
     async def run(self, started: Callable[[], None]) -> None:
         with ExitStack() as files:
@@ -58,7 +59,7 @@ class Embedded(Host):
     def _open(self, files: ExitStack) -> None:
         folder = self.settings.server.data_dir
         self._journal = files.enter_context(closing(Journal(folder)))
-        state = files.enter_context(closing(StateFile(folder)))
+        state = self._state = files.enter_context(closing(StateFile(folder)))
         self._archive = files.enter_context(closing(Archive(self.settings)))
         self.history = self._archive.history
         self.alerts = Alerts(self.settings.alerts, self.console_url)
@@ -101,8 +102,10 @@ class Embedded(Host):
                 if record.verb == "kill":
                     self.engine.runs.order(record)
             elif isinstance(record, Erasure):
-                self.engine.runs.erase(Erasures([record]).cover)
+                self.engine.runs.closed.erase(Erasures([record]).cover)
                 self._checkpoint.sweep()
+                self._alerts_checkpoint.sweep()
+                self._erasing = True
         if steps:
             self.engine.add(steps)
             self._archive.steps += steps
@@ -132,11 +135,15 @@ class Embedded(Host):
     async def _tend_engine(self) -> None:
         now = time.time()
         self.engine.advance(now)
-        self.engine.runs.expire(now)
+        self.engine.runs.closed.expire(now)
         self.gate.expire()
         self.signals.expire()
         self._route([])
         await self._save()
+        if self._erasing and not (self._checkpoint.sweeping or self._alerts_checkpoint.sweeping):
+            self._erasing = False
+            self._journal.scrub()
+            await self._state.scrub()
 
     async def _save(self) -> None:
         with metrics.CHECKPOINTS.time():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spanwatch.alerts.records import AnyRecord
 from spanwatch.errors import UserError
-from spanwatch.history.database import open_database, transaction
+from spanwatch.history.database import Database, open_database, transaction
 from spanwatch.spans.step import Step
 from spanwatch.streams.archive import in_thread
 from spanwatch.streams.formats import Format
@@ -30,7 +30,7 @@ class Journal:
         self._db = open_database(path, ["CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL)"])
         # The lock lasts as long as this process, so two servers cannot share a folder.
         self._db.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
             "PRAGMA wal_autocheckpoint = 4000; BEGIN IMMEDIATE; COMMIT"
         )
         self.position = -1
@@ -56,8 +56,17 @@ class Journal:
                 self._db.execute("DELETE FROM journal WHERE position <= ?", (position,))
                 self._released = position
 
+    def scrub(self) -> None:
+        _scrub(self._db)
+
     def close(self) -> None:
         self._db.close()
+
+
+def _scrub(db: Database) -> None:
+    """Deleted rows stay in free pages and in the log until the file is rewritten."""
+    with suppress(sqlite3.OperationalError):
+        db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _check_unused(path: Path) -> None:
@@ -76,7 +85,6 @@ class StateFile:
     def __init__(self, folder: Path) -> None:
         table = "CREATE TABLE state (log TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (log, key))"
         self._db = open_database(folder / "state.db", [table])
-        self._db.execute("PRAGMA secure_delete = FAST")
         self._thread = ThreadPoolExecutor(1, "state")
 
     def read(self, log: str) -> dict[str, bytes]:
@@ -92,6 +100,9 @@ class StateFile:
                 self._db.execute(f"DELETE FROM state WHERE log = ? AND key IN ({keys})", (log, json.dumps(gone)))
             rows = [(log, key, value) for key, value in items.items() if value is not None]
             self._db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", rows)
+
+    async def scrub(self) -> None:
+        await in_thread(self._thread, "state.db", partial(_scrub, self._db))
 
     def close(self) -> None:
         self._thread.shutdown()

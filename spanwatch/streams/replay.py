@@ -22,7 +22,7 @@ class Replay:
         self._with_calls = with_calls
         self._summaries: list[Summary] = []
         # A run is told once, when no late span can change it any more.
-        self.engine.runs.retire = self._retire
+        self.engine.runs.closed.retire = self._retire
 
     def _retire(self, run: RunState) -> None:
         if run.real:
@@ -36,7 +36,7 @@ class Replay:
             if engine.records or self._summaries or len(engine.runs.touched) > 1000:
                 yield from self._output()
         engine.finish()
-        engine.runs.shed(0)
+        engine.runs.closed.shed(0)
         yield from self._output()
 
     def _output(self) -> list[Found | Summary]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
 from spanwatch.detectors.base import FleetDetector
@@ -19,6 +20,7 @@ Observe = Callable[[str, str, str, str, Any, "RunState"], None]
 
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
 DIMENSIONS = 32
+EMPTY_WEIGHT = 5
 
 
 class Kill(Struct, array_like=True, gc=False):
@@ -58,12 +60,10 @@ class Facts(Struct, array_like=True, gc=False):
     wake: dict[str, float] | None = None  # each detector's next timer
 
 
-class SavedRun(Struct, array_like=True, gc=False):
-    facts: Facts
-    ledger: SavedLedger
-    detectors: dict[str, SavedState] | None
-
-
+_encode = msgspec.msgpack.Encoder().encode
+# A saved run is its facts, and then its ledger and detectors, which can stay encoded.
+_decode_run = msgspec.msgpack.Decoder(tuple[Facts, Raw]).decode
+_decode_books = msgspec.msgpack.Decoder(tuple[SavedLedger, dict[str, SavedState] | None]).decode
 _FACTS = len(Facts.__struct_fields__)
 
 
@@ -79,6 +79,8 @@ class RunState(Facts, eq=False):
     now: float = 0.0
     span_id: str | None = None  # of the step at hand
     slot: int = 0  # in the timer wheel
+    packed: bytes = b""  # in place of the ledger and the detectors
+    counted: int = 0  # its weight, as the stage last reckoned it
 
     @property
     def rooted(self) -> bool:
@@ -133,19 +135,34 @@ class RunState(Facts, eq=False):
             self.first_arrival,
         )
 
-    def dump(self) -> SavedRun:
-        own = self.detectors
-        states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
-        return SavedRun(Facts(*astuple(self)[:_FACTS]), self.ledger.dump(), states)
+    def weight(self) -> int:
+        """Its memory, in spans."""
+        return EMPTY_WEIGHT + len(self.ledger.links)
+
+    def dump(self, pack: bool) -> bytes:
+        """With `pack`, it keeps only the bytes, a fifth of the size, until `unpack`."""
+        books = self.packed
+        if not books:
+            own = self.detectors
+            states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
+            books = _encode((self.ledger.dump(), states))
+            if pack and own:
+                self.packed, self.ledger, self.detectors = books, cast(Any, None), {}
+        return _encode((astuple(self)[:_FACTS], Raw(books)))
+
+    def unpack(self) -> None:
+        if self.packed:
+            ledger, states = _decode_books(self.packed)
+            self.packed, self.ledger = b"", Ledger.restore(ledger, self.context.prices.cost)
+            self.totals = self.ledger.totals if self.status == "open" else self.ledger.close()
+            if states is not None:
+                self.detectors = {p.key: p.restore(states.get(p.key)) for p in self.context.run_plugins}
 
     @classmethod
-    def restore(cls, saved: SavedRun, context: Context, observe: Observe) -> "RunState":
-        run = cls(*astuple(saved.facts))
+    def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
+        facts, books = _decode_run(saved)
+        run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
-        run.ledger = Ledger.restore(saved.ledger, context.prices.cost)
-        if run.status != "open":
-            run.ledger.close()
-        run.totals = run.ledger.totals
-        if saved.detectors is not None:
-            run.detectors = {p.key: p.restore(saved.detectors.get(p.key)) for p in context.run_plugins}
+        run.packed = bytes(books)
+        run.unpack()
         return run

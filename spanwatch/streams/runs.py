@@ -4,45 +4,34 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from math import inf
 
-import msgspec
-
 from spanwatch.alerts.gate import covers
 from spanwatch.alerts.records import AnyRecord, Command
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.spans.step import Step
+from spanwatch.streams.closed import Closed
 from spanwatch.streams.context import Context, Hooks
 from spanwatch.streams.findings import RunFindings
 from spanwatch.streams.ledger import CALL_KINDS, WINDOW, Ledger
-from spanwatch.streams.run import Observe, RunState, SavedRun
+from spanwatch.streams.run import Observe, RunState
 from spanwatch.streams.timers import Timers
 
 REAL_KINDS = frozenset({"model", "tool", "agent"})
 AFTER_ANY_CALL = 1e11
-CLOSED_SECONDS = 86400.0
-CLOSED_WEIGHT = 5  # a closed run takes as much memory as this many spans, before its own
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(SavedRun).decode
+UNPACKED_SPANS = 400_000  # past these, an open run waits for its next step as its checkpoint's bytes
 
 
 class Runs:
-    """A run is open, then closed but able to take late spans, and at last gone, with only its key remembered."""
-
     def __init__(self, context: Context, observe: Observe, records: list[AnyRecord], share: float = 1.0) -> None:
         """`share` is this stage's part of the limits, where a process has a stage for each partition."""
         self.context = context
         self.open: OrderedDict[str, RunState] = OrderedDict()
-        self.closed: OrderedDict[str, RunState] = OrderedDict()
-        self.gone: OrderedDict[str, None] = OrderedDict()
         self.touched: dict[str, RunState | None] = {}  # since the host last looked
-        self.retire: Callable[[RunState], None] | None = None  # hears of each run as it goes
+        self.closed = Closed(self.touched)
         self.timers: Timers[str] = Timers()
         self._observe = observe
         self._findings = RunFindings(context, records)
         self._share = share
-        self._closed_weight = 0
-        # Runs that fell silent may well go on, so those that finished make room first.
-        self._finished: OrderedDict[str, None] = OrderedDict()
+        self._unpacked = 0
 
     def add(self, steps: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
@@ -57,6 +46,8 @@ class Runs:
             run = open_runs.get(key) or self._open(key, step)
             if run is None:
                 continue
+            if run.packed:
+                run.unpack()
             ledger, span_id, kind = run.ledger, step.span_id, step.kind
             if span_id in ledger.links or (ledger.earlier and self._refuses(run, span_id)):
                 context.duplicates += 1
@@ -109,10 +100,10 @@ class Runs:
 
     def _open(self, key: str, step: Step) -> RunState | None:
         context = self.context
-        if key in self.gone:
+        if key in self.closed.gone:
             context.limits_hit["closed_spans"] += 1
             return None
-        run = self.closed.get(key)
+        run = self.closed.runs.get(key)
         if run is None:
             arrival = step.arrival
             began = arrival - (step.end - step.start)
@@ -124,7 +115,7 @@ class Runs:
             context.duplicates += 1
             return None
         else:
-            self._take_closed(key)
+            self.closed.take(key)
             run.status, run.slot = "open", 0
             run.totals = run.ledger.reopen()
         if len(self.open) >= context.settings.limits.open_runs * self._share:
@@ -221,6 +212,7 @@ class Runs:
 
     def _wake(self, run: RunState, wake: dict[str, float]) -> None:
         self.touched[run.key] = run
+        run.unpack()
         due = {name for name, time in wake.items() if time <= run.now}
         for name in due:
             del wake[name]
@@ -232,6 +224,9 @@ class Runs:
     def _close(self, run: RunState) -> None:
         context, key = self.context, run.key
         del self.open[key]
+        run.unpack()
+        self._unpacked -= run.counted
+        run.counted = 0
         if run.slot:
             self.timers.cancel(key, run.slot)
         run.status = "finished" if run.rooted else "idle"
@@ -248,37 +243,7 @@ class Runs:
             if context.fused:
                 self._findings.tell_fuse(run, killed=False)
         self.touched[key] = run
-        self._keep_closed(run)
-        self.shed(context.settings.limits.closed_spans * self._share)
-
-    def _keep_closed(self, run: RunState) -> None:
-        self.closed[run.key] = run
-        self._closed_weight += CLOSED_WEIGHT + len(run.ledger.links)
-        if run.status == "finished":
-            self._finished[run.key] = None
-
-    def _take_closed(self, key: str) -> RunState:
-        run = self.closed.pop(key)
-        self._finished.pop(key, None)
-        self._closed_weight -= CLOSED_WEIGHT + len(run.ledger.links)
-        return run
-
-    def shed(self, down_to: float) -> None:
-        """Let the oldest closed runs go, until those that are left hold this many spans."""
-        while self._closed_weight > down_to:
-            plenty_finished = 2 * len(self._finished) >= len(self.closed)
-            self._let_go(next(iter(self._finished if plenty_finished else self.closed)))
-
-    def _let_go(self, key: str) -> None:
-        run = self._take_closed(key)
-        if self.retire:
-            self.retire(run)
-        # An idle run's key is not kept: better to watch its next steps afresh than not at all.
-        if run.status == "finished":
-            self.gone[key] = None
-            if len(self.gone) > self.context.settings.limits.closed_spans * self._share:
-                self.touched.setdefault(self.gone.popitem(last=False)[0], None)
-        self.touched.setdefault(key, None)
+        self.closed.keep(run, context.settings.limits.closed_spans * self._share)
 
     def finish(self) -> None:
         """The input has ended."""
@@ -301,22 +266,13 @@ class Runs:
             self._findings.obey(order, run)
 
     def adopt_settings(self) -> None:
-        for run in (*self.open.values(), *self.closed.values()):
-            if (before := run.detectors) is not None:
+        for run in (*self.open.values(), *self.closed.runs.values()):
+            if not run.packed and (before := run.detectors) is not None:
                 run.detectors = {
                     plugin.key: plugin.adopt(before.get(plugin.key)) for plugin in self.context.run_plugins
                 }
                 if run.status == "open":
                     self._arm(run)
-
-    def expire(self, now: float) -> None:
-        """On a quiet server, closed runs go by age."""
-        while self.closed and (oldest := next(iter(self.closed.values()))).last_arrival < now - CLOSED_SECONDS:
-            self._let_go(oldest.key)
-
-    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
-        for run in [run for run in self.closed.values() if covers(run.dimensions, run.began)]:
-            self._let_go(run.key)
 
     def changed(self) -> list[str]:
         keys = list(self.touched)
@@ -324,21 +280,32 @@ class Runs:
         return keys
 
     def keys(self) -> list[str]:
-        return [*self.gone, *self.closed, *self.open]
+        return [*self.closed.gone, *self.closed.runs, *self.open]
 
     def dump(self, key: str) -> bytes | None:
-        run = self.open.get(key) or self.closed.get(key)
-        if run is None:
-            return b"" if key in self.gone else None
-        return _encode(run.dump())
+        if run := self.open.get(key):
+            return run.dump(pack=self._crowds(run))
+        if run := self.closed.runs.get(key):
+            return run.dump(pack=False)
+        return b"" if key in self.closed.gone else None
+
+    def _crowds(self, run: RunState) -> bool:
+        """Whether there is no room to keep this run unpacked."""
+        self._unpacked -= run.counted
+        fits = not run.packed and self._unpacked + run.weight() <= UNPACKED_SPANS * self._share
+        run.counted = run.weight() if fits else 0
+        self._unpacked += run.counted
+        return not fits
 
     def restore(self, key: str, value: bytes) -> None:
         if not value:
-            self.gone[key] = None
+            self.closed.gone[key] = None
             return
-        run = RunState.restore(_decode(value), self.context, self._observe)
+        run = RunState.restore(value, self.context, self._observe)
         if run.status == "open":
             self.open[key] = run
             self._schedule(run)
+            if self._crowds(run):
+                run.dump(pack=True)
         else:
-            self._keep_closed(run)
+            self.closed.keep(run, self.context.settings.limits.closed_spans * self._share)

@@ -39,6 +39,7 @@ async def post_traces(request: web.Request) -> web.Response:
             request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send smaller batches"
         )
     except (web.RequestPayloadError, HttpProcessingError):
+        request.content.feed_eof()  # or aiohttp tries to read the rest, and logs a traceback
         reason = "the body is cut short, or is not compressed as its Content-Encoding says"
         receiver.host.set_aside("http", peer, reason)
         return _refusal(request, 400, reason)

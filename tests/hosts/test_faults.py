@@ -99,9 +99,8 @@ def test_the_embedded_server_keeps_every_span_that_got_a_200(serve, runs, faults
 @pytest.mark.parametrize(("runs", "faults"), SIZES)
 def test_kafka_workers_lose_and_double_nothing(serve, tmp_path, prefix, runs, faults):
     rng, load = random.Random(SEED), Workload(runs, SEED)
-    kinds = ["kill", "pause", "broker", "join"] + rng.choices(
-        ["kill", "pause", "join", "stop"], [3, 2, 1, 1], k=faults - 4
-    )
+    kinds = ["kill", "pause", "broker", "join"]
+    kinds += rng.choices(["kill", "pause", "join", "stop"], [3, 2, 1, 1], k=faults - len(kinds))
     rng.shuffle(kinds)
     with Broker(tmp_path / "kafka") as broker:
 

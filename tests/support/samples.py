@@ -1,14 +1,19 @@
 """Runs and records that many tests need."""
 
 import asyncio
+import base64
 import gzip
 import json
 import random
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import grpc
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from google.protobuf.json_format import Parse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanwatch.testing import Trace
 
@@ -32,14 +37,31 @@ def capture(name: str) -> tuple[str, list[bytes]]:
     return json.loads(lines[0])["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"], lines
 
 
+def protobuf_of(line: bytes) -> bytes:
+    """OTLP/JSON has its ids in hex, where protobuf's JSON has base64."""
+    ids = rb'("(?:traceId|spanId|parentSpanId)": ?")([0-9a-f]+)'
+    text = re.sub(ids, lambda match: match[1] + base64.b64encode(bytes.fromhex(match[2].decode())), line)
+    return Parse(text, ExportTraceServiceRequest()).SerializeToString()
+
+
+def export(address: str, request: bytes, token: str = "", trust: bytes | None = None, **options: Any) -> None:
+    """OTLP over gRPC."""
+    channel = (
+        grpc.secure_channel(address, grpc.ssl_channel_credentials(trust)) if trust else grpc.insecure_channel(address)
+    )
+    with channel:
+        call = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+        call(request, timeout=60, metadata=[("authorization", f"Bearer {token}")], **options)
+
+
 def produce(
-    bootstrap: str, topic: str, values: Iterable[bytes], timestamp: float | None = None, **options: Any
+    bootstrap: str, topic: str, values: Sequence[bytes], timestamp: float | None = None, **options: Any
 ) -> None:
     """Unkeyed, each to a partition of chance, as the Collector writes them."""
 
     async def write() -> None:
         async with AIOKafkaProducer(bootstrap_servers=bootstrap, **options) as producer:
-            partitions, rng = sorted(await producer.partitions_for(topic)), random.Random(1)
+            partitions, rng = sorted(await producer.partitions_for(topic)), random.Random(values[0])
             stamp = timestamp and int(timestamp * 1000)
             await asyncio.gather(
                 *[await producer.send(topic, value, None, rng.choice(partitions), stamp) for value in values]

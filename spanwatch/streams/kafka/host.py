@@ -211,7 +211,7 @@ class KafkaHost(Host):
             if isinstance(order, Command) and order.verb == "kill":
                 partition.order(order)
             elif isinstance(order, Erasure):
-                partition.runs.erase(Erasures([order]).cover)
+                partition.runs.closed.erase(Erasures([order]).cover)
                 partition.checkpoint.sweep()
 
     def _partitions(self, kind: type[P]) -> list[P]:

@@ -151,7 +151,7 @@ class RunPartition(Partition):
             # Only ticks fire timers, so the state is a function of the log, and a replay repeats it exactly.
             self._tick = record.tick
             self.runs.advance(record.tick)
-            self.runs.expire(record.tick)
+            self.runs.closed.expire(record.tick)
         self.busy = self.busy or bool(self.runs.touched)
         super().send_output()
 

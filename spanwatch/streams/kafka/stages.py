@@ -98,6 +98,8 @@ class Stages:
 
     async def _on_recovered(self, *_: object, **__: object) -> None:
         self._recovered = True
+        if not self._app.consumer.assignment():  # more workers than partitions: Faust will not ask for positions
+            self._positions()
 
     async def _recovering(self, _event: object) -> None:
         self.progress = time.monotonic()
