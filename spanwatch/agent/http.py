@@ -14,6 +14,8 @@ LONGEST_LINE = 1 << 20
 
 
 class HttpTransport:
+    pace = 0.004
+
     def __init__(self, url: SplitResult, token: str | None, tls: ssl.SSLContext | None) -> None:
         self._url = url
         self._tls = tls

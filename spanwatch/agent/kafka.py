@@ -66,6 +66,8 @@ class _Loop(asyncio.SelectorEventLoop):
 class KafkaTransport:
     """Runs aiokafka on an event loop of its own, apart from the agent's."""
 
+    pace = 0.02  # a broker answers at once however far behind the server is, and small records cost that most
+
     def __init__(self, options: dict[str, Any], topic: str, prefix: str) -> None:
         self._options = options
         self._topic = topic

@@ -16,7 +16,6 @@ log = logging.getLogger("spanwatch")
 MOST_WAITING_SPANS = 16_384  # not yet reduced
 MOST_HELD_BYTES = 16 << 20  # reduced, and waiting for the server
 SPANS_AT_ONCE = 256
-PACE = 0.004  # the least time between requests, so that a busy process sends its spans in batches
 
 
 @dataclass
@@ -81,7 +80,7 @@ class Outbox:
                 next_try = time.monotonic() + wait
             for answer in flushes:
                 answer.put(not self._held)
-            time.sleep(max(0.0, started + PACE - time.monotonic()))
+            time.sleep(max(0.0, started + self._transport.pace - time.monotonic()))
             self._wait(max(0.0, next_try - time.monotonic()) if self._held else None)
 
     def _wait(self, timeout: float | None) -> None:

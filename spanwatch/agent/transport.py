@@ -21,6 +21,8 @@ class Rejected(Exception):
 class Transport(Protocol):
     """Each call blocks. Any exception but `Rejected` is worth another try."""
 
+    pace: float  # the least seconds between requests, so that a busy process sends its spans in batches
+
     def send_spans(self, request: bytes) -> None: ...
 
     def send_receipt(self, trace_id: str, receipt: bytes) -> None: ...
