@@ -72,6 +72,7 @@ def test_the_agent_library_stops_a_run_whose_spans_go_through_a_collector(signal
     assert server.metric("spanwatch_spans_total", source="http") == 0
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_one_record_arrives_whole_and_unkeyed(serve, kafka, prefix):
     server = serve("--kafka", kafka, config="[runs]\ngrace_seconds = 2")
     traces = [Trace("reader").turn("read", {"page": page}, os.urandom(100_000).hex()).end() for page in range(20)]

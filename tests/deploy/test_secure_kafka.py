@@ -116,6 +116,7 @@ def test_scram(mechanism, serve, receiver, broker, prefix, config):
     assert_works(serve, receiver, broker, prefix, config(sasl=mechanism))
 
 
+@SLOW
 def test_oauthbearer_from_an_identity_provider(serve, receiver, broker, prefix, config):
     with identity_provider() as url:
         assert_works(serve, receiver, broker, prefix, config(sasl="OAUTHBEARER", token_url=url))
@@ -135,12 +136,13 @@ def test_a_client_certificate(serve, receiver, broker, prefix, config):
     assert_works(serve, receiver, broker, prefix, config(sasl=None, username=None, password=None, **certificate))
 
 
-@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+@pytest.mark.parametrize("mechanism", ["PLAIN", pytest.param("SCRAM-SHA-512", marks=SLOW)])
 def test_a_wrong_password_is_explained(mechanism, serve, config):
     line = refusal(serve, config(sasl=mechanism, password="wrong"))
     assert "refuses the connection" in line and "Authentication failed" in line
 
 
+@SLOW
 def test_an_expired_token_is_explained(serve, config, tmp_path):
     (tmp_path / "token").write_text(bearer_token("admin", seconds=-3600))
     settings = config(sasl="OAUTHBEARER", token_file=tmp_path / "token", username=None, password=None, wait_seconds=1)
@@ -155,6 +157,7 @@ def test_an_untrusted_broker_is_explained(serve, broker, config):
     ("changes", "hint"),
     [({"tls_ca": None}, "kafka.tls"), ({"sasl": None, "username": None, "password": None}, "kafka.sasl")],
 )
+@SLOW
 def test_leaving_out_tls_or_sasl_is_explained(changes, hint, serve, config):
     assert hint in refusal(serve, config(wait_seconds=1, **changes))
 
@@ -173,12 +176,13 @@ def test_a_user_with_no_rights_is_told_what_to_ask_for(serve, config):
 @pytest.mark.parametrize(
     ("user", "keep", "named"),
     [
-        pytest.param("no_group", lambda operation, resource, name: resource != "group", "group", marks=SLOW),
+        ("no_group", lambda operation, resource, name: resource != "group", "group"),
         ("no_write", lambda operation, resource, name: operation != "Write", "write"),
-        pytest.param("no_input", lambda operation, resource, name: name != "input", "input", marks=SLOW),
+        ("no_input", lambda operation, resource, name: name != "input", "input"),
     ],
     ids=["group", "write", "input"],
 )
+@SLOW
 def test_a_missing_right_is_named(user, keep, named, serve, broker, config, tmp_path):
     # An input topic outside the prefix, whose rights would cover it.
     topics_command(tmp_path, config(input_topic="input"), "--create")
