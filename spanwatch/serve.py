@@ -79,7 +79,7 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
 
 async def _listen(host: Host, ports: AsyncExitStack) -> str:
     settings, receiver = host.settings.server, Receiver(host)
-    runner = web.AppRunner(create_app(receiver), access_log=None, shutdown_timeout=1, lingering_time=1)
+    runner = web.AppRunner(create_app(receiver), access_log=None, shutdown_timeout=1, auto_decompress=False)
     await runner.setup()
     ports.push_async_callback(runner.cleanup)
     name, port = split_address(settings.http)

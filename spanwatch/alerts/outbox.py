@@ -3,8 +3,10 @@
 import logging
 import random
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.message import Message
@@ -51,6 +53,12 @@ class Outbox:
 
     def holds(self, destination: str, incident_id: str) -> bool:
         return any(item.message.incident_id == incident_id for item in self.waiting[destination].values())
+
+    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
+        for key, item in self._items.items():
+            if covers(item.message.dimensions, item.created):
+                item.message = replace(item.message, dimensions={})
+                self._items.touch(key)
 
     def saving(self) -> None:
         self._saving |= self.unsaved

@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from spanwatch.alerts import metrics
 from spanwatch.alerts.admission import Admission
 from spanwatch.alerts.courier import Courier
@@ -91,6 +93,16 @@ class Alerts:
                     self._resend(record, now)
         # Only now, so that a first message knows all that came with its finding.
         self._dispatch.review_changed(now)
+
+    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
+        """Take an erased user's or tenant's dimensions out of the incidents and messages that are still held."""
+        groups = self._incidents.groups
+        for key, group in groups.items():
+            for tally in (group.total, *group.threads.values()):
+                if covers(tally.latest.dimensions, tally.latest.time):
+                    tally.latest = replace(tally.latest, dimensions={})
+                    groups.touch(key)
+        self.outbox.erase(covers)
 
     def heard(self, agents: Iterable[str], now: float) -> None:
         names = set(agents)

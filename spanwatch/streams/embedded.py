@@ -102,7 +102,9 @@ class Embedded(Host):
                 if record.verb == "kill":
                     self.engine.runs.order(record)
             elif isinstance(record, Erasure):
-                self.engine.runs.closed.erase(Erasures([record]).cover)
+                covers = Erasures([record]).cover
+                self.engine.runs.closed.erase(covers)
+                self.alerts.erase(covers)
                 self._checkpoint.sweep()
                 self._alerts_checkpoint.sweep()
                 self._erasing = True

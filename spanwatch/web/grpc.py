@@ -25,7 +25,8 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
                 code = grpc.StatusCode.PERMISSION_DENIED if role else grpc.StatusCode.UNAUTHENTICATED
                 await call.abort(code, "send an agent's token as `authorization: Bearer TOKEN`")
         try:
-            with receiver.holding(len(data)):
+            with receiver.holding() as hold:
+                hold(len(data))
                 return (await receiver.receive("grpc", call.peer(), data)).SerializeToString()
         except Undecodable as error:
             await call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

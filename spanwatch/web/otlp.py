@@ -1,7 +1,11 @@
 """OTLP over HTTP."""
 
+import zlib
+from collections.abc import Callable
+from gzip import BadGzipFile, GzipFile
+from io import BytesIO
+
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
@@ -15,7 +19,18 @@ JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 RETRY = {"Retry-After": "1"}
 
+# Each gives at most so many bytes. Left to aiohttp, a bomb goes on inflating after it has been refused.
+_DECOMPRESS: dict[str, Callable[[bytes, int], bytes]] = {
+    "identity": lambda data, most: data,
+    "gzip": lambda data, most: GzipFile(fileobj=BytesIO(data)).read(most),
+    "deflate": lambda data, most: zlib.decompressobj().decompress(data, most),
+}
+
 routes = web.RouteTableDef()
+
+
+class _TooLarge(Exception):
+    pass
 
 
 @routes.post("/v1/traces")
@@ -23,23 +38,22 @@ async def post_traces(request: web.Request) -> web.Response:
     """OTLP spans, as protobuf or JSON. 200 means that they will survive a crash."""
     receiver = request.app[RECEIVER]
     limit, peer = receiver.host.settings.limits.request_bytes, request.remote or ""
+    decompress = _DECOMPRESS.get(request.headers.get("Content-Encoding", "").lower() or "identity")
     if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
         return _refusal(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}")
-    # A compressed body, or one of unknown length, may turn out to be of any size.
-    size = request.content_length or 0
+    if decompress is None:
+        return _refusal(request, 415, "Content-Encoding must be gzip or deflate, or left out")
     try:
-        if size > limit:
-            raise web.HTTPRequestEntityTooLarge(limit, size)
-        with receiver.holding(min(limit, size * 10 if "Content-Encoding" in request.headers else size) or limit // 16):
-            body = await request.clone(client_max_size=limit).read()
+        with receiver.holding() as hold:
+            sent = await _read(request, limit, hold)
+            if len(body := decompress(sent, limit + 1)) > limit:
+                raise _TooLarge
+            hold(len(body) - len(sent))
             answer = await receiver.receive("http", peer, body, request.content_type == JSON)
-    except web.HTTPRequestEntityTooLarge:
+    except _TooLarge:
         receiver.host.context.limits_hit["request_bytes"] += 1
-        return _refusal(
-            request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send smaller batches"
-        )
-    except (web.RequestPayloadError, HttpProcessingError):
-        request.content.feed_eof()  # or aiohttp tries to read the rest, and logs a traceback
+        return _refusal(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
+    except (BadGzipFile, EOFError, zlib.error, ConnectionError, web.RequestPayloadError):
         reason = "the body is cut short, or is not compressed as its Content-Encoding says"
         receiver.host.set_aside("http", peer, reason)
         return _refusal(request, 400, reason)
@@ -50,14 +64,24 @@ async def post_traces(request: web.Request) -> web.Response:
     return _reply(request, 200, answer)
 
 
+async def _read(request: web.Request, limit: int, hold: Callable[[int], None]) -> bytes:
+    pieces: list[bytes] = []
+    size = 0
+    while max(size, request.content_length or 0) <= limit:
+        if not (piece := await request.content.readany()):
+            return b"".join(pieces)
+        hold(len(piece))
+        size += len(piece)
+        pieces.append(piece)
+    raise _TooLarge
+
+
 def _refusal(request: web.Request, status: int, reason: str) -> web.Response:
     retry = status in (429, 503)
     code = code_pb2.UNAVAILABLE if retry else code_pb2.INVALID_ARGUMENT
     response = _reply(request, status, status_pb2.Status(code=code, message=reason))
     if retry:
         response.headers.update(RETRY)
-    elif not request.content.at_eof():
-        response.force_close()
     return response
 
 

@@ -1,7 +1,7 @@
 """What OTLP over HTTP and over gRPC share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -17,16 +17,22 @@ class Receiver:
         self._pending = 0
 
     @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        """Bounds the memory of the requests in progress. One request alone always fits."""
-        if self._pending and self._pending + size > self.host.settings.limits.pending_bytes:
-            self.host.context.limits_hit["pending_bytes"] += 1
-            raise Overloaded("more requests are in progress than limits.pending_bytes allows")
-        self._pending += size
+    def holding(self) -> Iterator[Callable[[int], None]]:
+        """Bounds the memory of the requests in progress: each says what it holds as that grows. One alone fits."""
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if self._pending > held and self._pending + size > self.host.settings.limits.pending_bytes:
+                self.host.context.limits_hit["pending_bytes"] += 1
+                raise Overloaded("more requests are in progress than limits.pending_bytes allows")
+            held += size
+            self._pending += size
+
         try:
-            yield
+            yield hold
         finally:
-            self._pending -= size
+            self._pending -= held
 
     async def receive(self, source: str, peer: str, data: bytes, is_json: bool = False) -> ExportTraceServiceResponse:
         """Raises Undecodable or Unavailable."""

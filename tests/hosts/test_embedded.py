@@ -179,3 +179,11 @@ def test_settings_reload_and_a_bad_file_leaves_the_last_good_ones(serve):
     assert server.signal(trace.trace_id) is None
     assert server.metric("spanwatch_signals_withheld_total", reason="shadow") == 2
     assert until(lambda: server.metric("spanwatch_cost_usd_total", agent="priced")) == pytest.approx(1)
+
+
+def test_an_erased_user_is_in_no_file(serve):
+    server = serve(config="[runs]\ngrace_seconds = 0.1")
+    server.send(Trace(dimensions={"user": "user-4711"}).turn("search", {}, "[]").answer().end().protobuf())
+    until(lambda: "user-4711" in server.cli("export", "--flagged").stdout)
+    assert server.cli("erase", "user=user-4711").returncode == 0
+    until(lambda: not any(b"user-4711" in path.read_bytes() for path in server.data_dir.iterdir()))

@@ -99,7 +99,7 @@ def test_bombs_and_deep_nesting_are_refused_in_little_memory(server):
     connection.close()
     with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
         export(server.grpc, bytes(2**29), compression=grpc.Compression.Gzip)
-    assert peak_megabytes(server) - before < 250
+    assert peak_megabytes(server) - before < 200
     assert server.metric("spanwatch_limit_hits_total", limit="request_bytes") == 2
     server.send(healthy().protobuf())
 
@@ -113,7 +113,7 @@ def test_past_the_limit_of_listeners_the_next_is_asked_to_come_back(server):
 def test_too_many_bytes_in_progress_get_429(serve):
     server = serve(config="[limits]\npending_bytes = 1000")
     slow = http.client.HTTPConnection(server.http)
-    slow.request("POST", "/v1/traces", headers=PROTOBUF | {"Content-Length": "999"})
+    slow.request("POST", "/v1/traces", bytes(998), headers=PROTOBUF | {"Content-Length": "999"})
     answer = until(
         lambda: (got := server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF)).status != 200 and got
     )

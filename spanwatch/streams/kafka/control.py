@@ -86,5 +86,8 @@ class Control:
                         archive.records += RECORDS.unpack(record.value or b"")
             await asyncio.sleep(0.05)  # history is in no hurry, and fewer fetches cost less
         now = time.time()
-        self.partition.alerts.heard({run.agent for run in archive.summaries if run.last_arrival > now - 60}, now)
+        agents = {run.agent for run in archive.summaries if run.last_arrival > now - 60}
+        if any(step.arrival < now - 60 for step in archive.steps[-1:]):
+            agents |= self.partition.alerts.settings.expected_agents.keys()  # in a backlog, silence proves nothing
+        self.partition.alerts.heard(agents, now)
         return positions

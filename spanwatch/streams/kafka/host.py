@@ -207,12 +207,12 @@ class KafkaHost(Host):
 
     def _obey(self, order: AnyRecord) -> None:
         self.note(order)
-        for partition in self._partitions(RunPartition):
-            if isinstance(order, Command) and order.verb == "kill":
-                partition.order(order)
-            elif isinstance(order, Erasure):
-                partition.runs.closed.erase(Erasures([order]).cover)
-                partition.checkpoint.sweep()
+        if isinstance(order, Command) and order.verb == "kill":
+            for runs in self._partitions(RunPartition):
+                runs.order(order)
+        elif isinstance(order, Erasure):
+            for partition in self._owned.values():
+                partition.erase(Erasures([order]).cover)
 
     def _partitions(self, kind: type[P]) -> list[P]:
         return [partition for partition in self._owned.values() if isinstance(partition, kind)]

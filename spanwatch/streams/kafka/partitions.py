@@ -44,6 +44,8 @@ log = logging.getLogger(__name__)
 LINGER_SAVES = 30  # long enough for an owner that was paused to learn that it has been replaced
 REPORT_BYTES = 64 * 1024
 
+Covers = Callable[[dict[str, str], float], bool]
+
 _encode = msgspec.msgpack.Encoder().encode
 _VALUES: dict[str, Callable[[Raw], Any]] = {
     "on_step": msgspec.msgpack.Decoder(Step).decode,
@@ -92,6 +94,9 @@ class Partition(ABC):
             self.records.clear()
             self.busy = True
 
+    def erase(self, covers: Covers) -> None:
+        self.checkpoint.sweep()
+
     def urgent_save(self) -> bool:
         return False
 
@@ -133,6 +138,10 @@ class RunPartition(Partition):
         for command in self.host.gate.kills.values():
             if command.time > time.time() - STALE_SECONDS:  # given while the partition had no owner, perhaps
                 self.order(command)
+
+    def erase(self, covers: Covers) -> None:
+        self.runs.closed.erase(covers)
+        super().erase(covers)
 
     def order(self, command: Command) -> None:
         if not command.trace_id or self.topics.partition_of(command.trace_id) == self.number:
@@ -253,6 +262,10 @@ class AlertsPartition(Partition):
         records = packed(self.alerts.drain(), lambda some: SUMMARIES.pack(([], some)))
         self.bulk.put(*(Message(self.topics.summaries, data) for data in records))
         self.busy = True  # time alone changes it, and a save with no change writes nothing
+
+    def erase(self, covers: Covers) -> None:
+        self.alerts.erase(covers)
+        super().erase(covers)
 
     def urgent_save(self) -> bool:
         return self.alerts.urgent
