@@ -28,12 +28,19 @@ class Gate:
         self.shadow = shadow
         self.holds: dict[str, Command] = {}  # pauses and spares
         self.kills: dict[str, Command] = {}
+        self._kills_by_target: dict[str, list[Command]] = {}  # each step asks
 
     def apply(self, command: Command) -> None:
         for order in self.lifted_by(command):
             del (self.kills if order.verb == "kill" else self.holds)[order.id]
         if command.verb != "resume":
             (self.kills if command.verb == "kill" else self.holds)[command.id] = command
+        self._index()
+
+    def _index(self) -> None:
+        self._kills_by_target = {}
+        for kill in self.kills.values():
+            self._kills_by_target.setdefault(kill.trace_id or kill.session or kill.agent, []).append(kill)
 
     def lifted_by(self, command: Command) -> list[Command]:
         """A resume lifts every earlier order with the same target, and a spare the kills."""
@@ -45,6 +52,7 @@ class Gate:
         self.holds = {key: hold for key, hold in self.holds.items() if hold.until > now}
         # A run that had begun by `until` may not have sent a span yet.
         self.kills = {key: kill for key, kill in self.kills.items() if kill.until + SIGNAL_SECONDS > now}
+        self._index()
 
     def commands(self) -> Iterator[Command]:
         yield from self.holds.values()
@@ -52,7 +60,8 @@ class Gate:
 
     def kill_order(self, run: Run, began: float) -> Command | None:
         """An operator's order to kill this run, unless a later one spares it."""
-        for kill in self.kills.values():
+        targets = run.trace_id, run.dimensions.get("session", ""), run.agent
+        for kill in (kill for target in targets for kill in self._kills_by_target.get(target, ())):
             if covers(kill, run) and (kill.trace_id or began <= kill.until):
                 spares = (hold for hold in self._holds_on(run) if hold.verb == "spare")
                 if not any(spare.time > kill.time for spare in spares):

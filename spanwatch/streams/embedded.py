@@ -109,7 +109,10 @@ class Embedded(Host):
                 self._alerts_checkpoint.sweep()
                 self._erasing = True
         if steps:
-            self.engine.add(steps)
+            try:
+                self.engine.add(steps)
+            except Exception as error:
+                self.set_aside_fault("journal", str(self._journal.position), error)
             self._archive.steps += steps
         self._route(records)
 

@@ -117,5 +117,10 @@ class Host(ABC):
         self._keep(letter)
         return letter
 
+    def set_aside_fault(self, source: str, position: str, error: Exception) -> None:
+        """Input that trips a bug of ours would be read again after a crash, and crash us for ever."""
+        log.error("a fault in spanwatch itself", exc_info=error)
+        self.set_aside(source, position, f"a fault in spanwatch itself: {type(error).__name__}")
+
     def _keep(self, letter: DeadLetter) -> None:
         self.dead_letters.append(letter)

@@ -8,7 +8,8 @@ from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.run import Summary
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
-from spanwatch.streams.engine import Engine
+from spanwatch.streams.engine import Engine, by_end
+from spanwatch.streams.file_clock import FileClock
 from spanwatch.streams.intake.files import read_files
 from spanwatch.streams.run import RunState
 
@@ -30,9 +31,11 @@ class Replay:
 
     def run(self, batches: Iterable[Iterable[Step]]) -> Iterator[Found | Summary]:
         """Each finding as it is made, and one summary a run."""
-        engine = self.engine
+        engine, clock = self.engine, FileClock()
         for steps in batches:
-            engine.add(steps)
+            ordered = sorted(steps, key=by_end)
+            clock.stamp(ordered)
+            engine.runs.add(ordered, engine.advance)
             if engine.records or self._summaries or len(engine.runs.touched) > 1000:
                 yield from self._output()
         engine.finish()

@@ -32,9 +32,6 @@ class Watchdog(threading.Thread):
     def beat(self, part: str) -> None:
         self._silent[part] = 0
 
-    def release(self, part: str) -> None:
-        self._silent.pop(part, None)
-
     @property
     def stuck(self) -> str | None:
         """A part that is half way to the limit, for the liveness probe."""

@@ -26,6 +26,7 @@ BATCH_STEPS = 2000  # then the rest of the process has a turn
 class Hop(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, host: Host, topics: Topics, options: dict[str, Any], out: Outbound) -> None:
         self.joined = asyncio.Event()
+        self.polled = time.monotonic()
         self._host, self._topics, self._out = host, topics, out
         self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
         self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
@@ -65,7 +66,7 @@ class Hop(ConsumerRebalanceListener):  # type: ignore[misc]
                 await asyncio.wait_for(consumer.stop(), 3)
 
     async def _poll(self) -> None:
-        asked = time.time()
+        asked, self.polled = time.time(), time.monotonic()
         try:
             batches = await self._consumer.getmany(timeout_ms=500)
         except REFUSALS as error:

@@ -92,7 +92,13 @@ class KafkaHost(Host):
         hop = Hop(self, self._topics, self._options, self._wiring.urgent)
         # The writers stop last, so that the stages can save on their way out.
         writers = [asyncio.create_task(out.run()) for out in (self._wiring.urgent, self._wiring.bulk)]
-        jobs = self._keep_stages(), hop.run(), self._keep_control(), self._follow(source), self._tick(admin, source)
+        jobs = (
+            self._keep_stages(),
+            hop.run(),
+            self._keep_control(),
+            self._follow(source),
+            self._tick(admin, source, hop),
+        )
         workers = [*map(asyncio.create_task, jobs), asyncio.create_task(self._announce(hop, started))]
         try:
             done, _ = await asyncio.wait(writers + workers, return_when=asyncio.FIRST_EXCEPTION)
@@ -144,7 +150,7 @@ class KafkaHost(Host):
                 if not work.cancelled():
                     work.result()
 
-    async def _tick(self, admin: Any, source: Tail) -> None:
+    async def _tick(self, admin: Any, source: Tail, hop: Hop) -> None:
         """Moves the clocks of our partitions, and notices an absent cluster or stalled stages."""
         watermark, pause = Watermark(admin, source.consumer, self._topics), 0.0
         while True:
@@ -168,6 +174,10 @@ class KafkaHost(Host):
                 if mark:
                     metrics.LAG_SECONDS.set(behind := time.time() - mark)
                     pause = 0.25 if behind > BEHIND_SECONDS else 1.0
+            if self._away:
+                hop.polled = time.monotonic()
+            if time.monotonic() < hop.polled + STALLED_SECONDS:
+                self.watchdog.beat("the Kafka intake")
             if stages and (self._away or (stages.settled.is_set() and not self._owned)):
                 stages.progress = time.monotonic()
             elif stages and time.monotonic() > stages.progress + STALLED_SECONDS:

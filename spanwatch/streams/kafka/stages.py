@@ -128,7 +128,9 @@ class Stages:
             self.settled.clear()
             raise
         except ValueError as error:
-            partition.host.set_aside("kafka", f"{message.topic}[{message.partition}]@{message.offset}", str(error))
+            partition.host.set_aside("kafka", _where(message), str(error))
+        except Exception as error:
+            partition.host.set_aside_fault("kafka", _where(message), error)
 
     async def _expired(self, tp: TP, offset: int) -> bool:
         """A record has come out of turn. Either retention has taken those before it, or we go back for them."""
@@ -224,3 +226,7 @@ class Stages:
                 lags[tp.topic] += max(0, (self._app.consumer.highwater(tp) or 0) - partition.position - 1)
         for stage, lag in zip(("runs", "fleet", "alerts"), lags.values(), strict=True):
             metrics.LAG.labels(stage).set(lag)
+
+
+def _where(message: Any) -> str:
+    return f"{message.topic}[{message.partition}]@{message.offset}"
