@@ -11,11 +11,17 @@ from spanwatch.spans.noise import mask
 from spanwatch.spans.phrases import CUT, EMPTY, FAILED, NOISY, PENDING, is_passing, read_text
 from spanwatch.spans.step import Content
 
+MOVES = ("scroll", "swipe", "press", "keypress", "keys", "click", "next")
+
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _FEW_WORDS = 16
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
 _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
+# The verb opens the text, or is the first key or value: keys are sorted, so "action" leads.
+_MOVES = re.compile(
+    rb'(?:\{"(?:\w++":")?)?(?:\w++\.)?(?i:%s|(?<=:")key(?="))(?![a-z])' % "|".join(MOVES).encode()
+).match
 
 
 def reduce_arguments(value: object) -> Content:
@@ -26,16 +32,17 @@ def reduce_arguments(value: object) -> Content:
     if size > _BRIEF:
         return Content(size, exact, exact, cut=cut)
     shape = text.translate(None, b"0123456789")
-    if size - len(shape) > 3:  # enough digits for a random id, whose letters must go too
-        shape = mask(text).translate(None, b"0123456789")
+    if size - len(shape) > 3 and (quiet := mask(text)) is not text:  # a random id's letters must go too
+        shape = quiet.translate(None, b"0123456789")
     masked = exact if len(shape) == size else xxh3_64_intdigest(shape) >> 1
+    moves = _MOVES(text) is not None
     if 32 not in text:
-        return Content(size, exact, masked, text in _NO_ARGUMENTS, False, text.find(b"wait") >= 0 and _waits(text), cut)
+        waits = text.find(b"wait") >= 0 and _waits(text)
+        return Content(size, exact, masked, text in _NO_ARGUMENTS, False, waits, cut, b"", moves)
     words = text.translate(_WORDS).split()
     sketch = bytes([crc32(word) & 255 for word in words]) if len(words) <= _FEW_WORDS else b""
-    return Content(
-        size, exact, masked, False, False, (b"sleep" in words or b"wait" in words) and _waits(text), cut, sketch
-    )
+    waits = (b"sleep" in words or b"wait" in words) and _waits(text)
+    return Content(size, exact, masked, False, False, waits, cut, sketch, moves)
 
 
 def reduce_result(value: object, failed: bool = False) -> Content:

@@ -37,6 +37,7 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     pending: bool = False  # a job is still going, or the failure is a passing one; in arguments, the call sleeps
     cut: bool = False  # truncated or malformed
     sketch: bytes = b""  # of short arguments in words: one byte a word
+    moves: bool = False  # the arguments ask for a scroll, a key press or a click
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):
