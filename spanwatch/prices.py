@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
+from msgspec import Struct
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from spanwatch.section import Section
@@ -55,7 +56,7 @@ class PriceSettings(Section):
     tools: dict[str, NonNegativeFloat] = {}  # US dollars a call
 
 
-class _Rates(NamedTuple):
+class _Rates(Struct, order=True):
     """Dollars a token, for calls with more input than `above`."""
 
     above: int
@@ -66,7 +67,7 @@ class _Rates(NamedTuple):
     request: float
 
 
-class _Tariff(NamedTuple):
+class _Tariff(Struct):
     tiers: list[_Rates]  # highest first
     own: bool
 
@@ -92,13 +93,13 @@ class Prices:
         if tariff is None or (sent is None and received is None) or (step.cost_usd and not tariff.own):
             return step.cost_usd or None
         sent = sent or 0
-        for above, input_rate, output_rate, read_rate, write_rate, request in tariff.tiers:
-            if sent > above:
+        for rates in tariff.tiers:
+            if sent > rates.above:
                 read, written = step.cached_input_tokens, step.cache_write_tokens
                 return (
-                    (sent - read - written) * input_rate
-                    + (read * read_rate + written * write_rate)
-                    + ((received or 0) * output_rate + request)
+                    (sent - read - written) * rates.input
+                    + (read * rates.cache_read + written * rates.cache_write)
+                    + ((received or 0) * rates.output + rates.request)
                 )
         return None
 

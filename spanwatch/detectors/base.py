@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeVar, cast
 
+from msgspec import Struct, structs
+
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run, Summary
 from spanwatch.spans.step import Kind, Step
 
 T = TypeVar("T")
+
+_IMMUTABLE = (int, float, str, bytes, type(None))
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,14 @@ class _State:
 def state(initial: T) -> T:
     """Mark a field as state: each instance starts from a copy of `initial`, and the field survives a crash."""
     return cast(T, _State(initial))
+
+
+def _copy(value: Any) -> Any:
+    """A deep copy. `deepcopy` alone takes ten times as long over a Struct."""
+    if not isinstance(value, Struct):
+        return deepcopy(value)
+    fields = structs.asdict(value).items()
+    return structs.replace(value, **{name: _copy(part) for name, part in fields if not isinstance(part, _IMMUTABLE)})
 
 
 class BaseDetector:
@@ -43,9 +55,9 @@ class BaseDetector:
         cls.state_fields = cls.state_fields | own
         # Instances share immutable starting values through the class, so a new run costs next to nothing.
         cls._mutable = tuple(
-            (field, type(initial) if initial in ([], {}, set()) else partial(deepcopy, initial))
+            (field, type(initial) if initial in ([], {}, set()) else partial(_copy, initial))
             for field, initial in cls.state_fields.items()
-            if not isinstance(initial, int | float | str | bytes | None)
+            if not isinstance(initial, _IMMUTABLE)
         )
 
     def __init__(self) -> None:
@@ -61,6 +73,7 @@ class Detector(BaseDetector):
     """Watches one run: each run gets its own instance. Override any of the hooks."""
 
     companions: ClassVar[Collection[type["FleetDetector"]]] = ()  # loaded with it, under its name and settings
+    escalates: ClassVar[bool] = False  # report the actions that it skips, so that the order of spans changes no id
     fused: ClassVar[bool] = True  # the fuse may withhold its kills
 
     def on_step(self, run: Run, step: Step) -> Finding | None:

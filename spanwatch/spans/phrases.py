@@ -45,8 +45,8 @@ _MARKER = re.compile(
     | \b(?:output|content|response|results?|text)\ (?:was\ |is\ |has\ been\ )?truncated\b""",
     re.VERBOSE,
 ).search
-# One quick search tells whether the two above are worth theirs.
-_CLUE = re.compile(rb"ing\b|queued|progress|not |no new|truncated").search
+# One quick search tells whether the two above are worth theirs. It stops only at g, u and o, which are rare.
+_CLUE = re.compile(rb"g(?:(?<=ing)\b|(?<=prog)ress)|u(?:eued|ncated)|o(?:(?<=no)t |(?<=no) new)").search
 _PASSING = re.compile(
     rb"timed? ?out|rate.?limit|too many requests|try again (?:later|in )|temporar|unavailable|overloaded"
     rb"|connection (?:reset|refused|error)|internal server|gateway|\b(?:429|50[0234])\b"

@@ -7,7 +7,9 @@ attribute names, and a template for each set of labels. A span then costs two lo
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from spanwatch.spans import stamps, template
 from spanwatch.spans.calls import Calls, digests
@@ -35,7 +37,7 @@ class Event(Protocol):
     def attributes(self) -> Attributes: ...
 
 
-class Shape(NamedTuple):
+class Shape(Struct):
     plan: Plan
     template: Step
     fillers: tuple[Filler, ...]
@@ -68,11 +70,11 @@ class Reader:
         """A Step without ids or times. `error` is the status message of a failed span. May add to `attributes`."""
         scores = self._lift(events, attributes) if events else None
         plan = self._plans["\0".join(attributes)]
-        _, pattern, fillers, calls = self._shapes[plan, scope, name, plan.labels(attributes)]
-        step: Step = pattern.__copy__()  # type: ignore[attr-defined]
+        shape = self._shapes[plan, scope, name, plan.labels(attributes)]
+        step: Step = shape.template.__copy__()  # type: ignore[attr-defined]
         if error is not None and stamps.VERSION not in plan.present:
             step.failed = True  # so that the result is read as a failure's
-        for fill in fillers:
+        for fill in shape.fillers:
             fill(step, attributes)
         if (error is not None or step.failed) and stamps.VERSION not in plan.present:
             self._fail(step, plan, attributes, error)
@@ -80,7 +82,7 @@ class Reader:
             step.scores = dict(list((scores | (step.scores or {})).items())[:MAX_NAMED])
         if self._extracts and step.kind != "other" and stamps.VERSION not in plan.present:
             values = {key: self._decode(attributes[key]) for key in attributes}
-            self.extractors.apply(step, calls.read(attributes) if calls else ToolCall(), values)
+            self.extractors.apply(step, shape.calls.read(attributes) if shape.calls else ToolCall(), values)
         return step
 
     def resource(self, attributes: Attributes) -> tuple[str, dict[str, str] | None]:

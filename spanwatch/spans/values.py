@@ -89,6 +89,8 @@ def number(value: object, low: float = 0, high: float = MAX_AMOUNT) -> float | N
 
 
 def count(value: object) -> int | None:
+    if type(value) is int:
+        return value if 0 <= value <= MAX_COUNT else None
     if isinstance(value, str) and re.fullmatch(r"\s*\d{1,3}(,\d{3})+\s*", value):
         value = value.replace(",", "")
     result = number(value, high=MAX_COUNT)

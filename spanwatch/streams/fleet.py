@@ -46,7 +46,7 @@ class Instance:
     """What detectors know as `Fleet`."""
 
     __slots__ = (
-        *("agent", "subject", "now", "trace_id", "key", "plugin", "detector"),
+        *("agent", "subject", "now", "trace_id", "key", "plugin", "hooks", "detector"),
         *("heard", "last_heard", "episodes", "value", "slot", "_publish"),
     )
 
@@ -57,6 +57,7 @@ class Instance:
         self.trace_id = ""
         self.heard = self.slot = 0
         self.episodes: dict[str, Episode] = {}
+        self.hooks: dict[str, Hook | None] = {}
         self.value: Any = None
 
     def publish(self, value: object) -> None:
@@ -98,7 +99,7 @@ class Fleets:
         if instance.heard % ESTABLISHED == 0:
             self._queues[name, False].pop(key, None)
             self._enqueue(instance)
-        if function := self._hooks[name][hook]:
+        if function := instance.hooks[hook]:
             try:
                 finding = function(instance.detector, instance, value)
             except BaseException as error:
@@ -118,6 +119,7 @@ class Fleets:
 
     def _admit(self, instance: Instance) -> Instance:
         self.instances[instance.key] = instance
+        instance.hooks = self._hooks[instance.key[0]]
         self._enqueue(instance)
         self._schedule(instance)
         return instance
@@ -145,7 +147,7 @@ class Fleets:
     def _schedule(self, instance: Instance) -> None:
         cls = instance.plugin.cls
         when = instance.last_heard + cls.forget_after
-        if self._hooks[instance.key[0]]["on_timer"]:
+        if instance.hooks["on_timer"]:
             when = min(when, instance.now + max(cls.timer_seconds, 1.0))
         for episode in instance.episodes.values():
             when = min(when, episode.last_seen + cls.resolve_after)
@@ -160,7 +162,7 @@ class Fleets:
                 continue
             instance.now, instance.trace_id = now, ""
             cls = instance.plugin.cls
-            if function := self._hooks[key[0]]["on_timer"]:
+            if function := instance.hooks["on_timer"]:
                 self.touched.add(key)
                 try:
                     self._report(instance, function(instance.detector, instance), None)
@@ -218,6 +220,7 @@ class Fleets:
         for key, instance in list(self.instances.items()):
             if plugin := plugins.get(key[0]):
                 instance.plugin, instance.detector = plugin, plugin.adopt(instance.detector)
+                instance.hooks = self._hooks[key[0]]
                 self._schedule(instance)
             else:
                 self._drop(instance)

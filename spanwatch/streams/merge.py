@@ -1,6 +1,7 @@
 """Makes calls out of spans, where several spans may tell of one call."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from operator import attrgetter
 
 from msgspec import Struct
@@ -11,6 +12,12 @@ from spanwatch.spans.step import Kind, Step
 NAMELESS_TOOL = "tool"
 
 Pricer = Callable[[Step], float | None]
+
+_in_order = attrgetter("start", "span_id")
+_figures = attrgetter(
+    *("start", "end", "input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens"),
+    *("stated_usd", "first_token_seconds", "failed", "empty", "truncated"),
+)
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -94,7 +101,7 @@ def may_nest(one: Entry, other: Entry) -> bool:
 
 def merge(entries: Sequence[Entry], price: Pricer) -> list[Call]:
     """The calls behind a group of spans, whatever their order. A wrapper around retries holds several."""
-    entries = sorted(entries, key=attrgetter("start", "span_id"))
+    entries = sorted(entries, key=_in_order)
     wrappers = [entry for entry in entries if entry.wraps]
     attempts: list[list[Entry]] = []
     for entry in entries:
@@ -103,8 +110,8 @@ def merge(entries: Sequence[Entry], price: Pricer) -> list[Call]:
                 attempts[-1].append(entry)
             else:
                 attempts.append([entry])
-    if not attempts:  # parents in a cycle
-        attempts = [[]]
+    if len(attempts) <= 1:  # none, if parents form a cycle
+        return [_combine([*chain(*attempts), *wrappers], price)]
     with_usage = [attempt for attempt in attempts if any(entry.input_tokens for entry in attempt)]
     if len(with_usage) <= 1:
         (with_usage or attempts)[-1].extend(wrappers)
@@ -114,17 +121,16 @@ def merge(entries: Sequence[Entry], price: Pricer) -> list[Call]:
 def _combine(entries: list[Entry], price: Pricer) -> Call:
     if len(entries) == 1:
         return entries[0].call()
-    first = entries[0]
-    step = Step("", "", "", "", first.kind, first.name, min(e.start for e in entries), max(e.end for e in entries), 0.0)
-    step.input_tokens = max(e.input_tokens for e in entries) or None
-    step.output_tokens = max(e.output_tokens for e in entries) or None
-    step.cached_input_tokens = max(e.cached_input_tokens for e in entries)
-    step.cache_write_tokens = max(e.cache_write_tokens for e in entries)
-    step.cost_usd = max((e.stated_usd for e in entries if e.stated_usd is not None), default=None)
-    step.failed = any(e.failed for e in entries)
+    starts, ends, sent, received, cached, written, stated, first_token, failed, empty, truncated = zip(
+        *map(_figures, entries), strict=True
+    )
     # The innermost span that could be priced knows the model best.
     known = min(entries, key=lambda entry: (entry.cost_usd is None, entry.name == NAMELESS_TOOL))
-    step.name, step.provider = known.name, known.provider
+    step = Step("", "", "", "", known.kind, known.name, min(starts), max(ends), 0.0)
+    step.provider, step.failed = known.provider, any(failed)
+    step.input_tokens, step.output_tokens = max(sent) or None, max(received) or None
+    step.cached_input_tokens, step.cache_write_tokens = max(cached), max(written)
+    step.cost_usd = _best(max, stated)
     return Call(
         step.kind,
         step.name,
@@ -135,10 +141,15 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
         step.output_tokens or 0,
         price(step),
         +step.failed,
-        +(not step.failed and any(e.empty for e in entries)),
-        +any(e.truncated for e in entries),
-        min((e.first_token_seconds for e in entries if e.first_token_seconds is not None), default=None),
+        +(not step.failed and any(empty)),
+        +any(truncated),
+        _best(min, first_token),
     )
+
+
+def _best(choose: Callable[[list[float]], float], values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return choose(known) if known else None
 
 
 def _coincide(one: Entry, other: Entry) -> bool:

@@ -76,7 +76,8 @@ def _parser(name: str) -> Any:
 
 parse_request, parse_resource, _parse_scope = map(_parser, ("TracesData", "Resource", "InstrumentationScope"))
 _parse_status, _parse_value = map(_parser, ("Status", "AnyValue"))
-_STRING_TAG = 0x0A
+_STRING_TAG, _INT_TAG = 0x0A, 0x18
+_OK = trace_pb2.Status(code=trace_pb2.Status.STATUS_CODE_OK).SerializeToString()
 
 
 def scope_name(raw: bytes) -> str:
@@ -86,6 +87,8 @@ def scope_name(raw: bytes) -> str:
 
 def status_error(raw: bytes) -> str | None:
     """The message of a failed span's status, or None if the span did not fail."""
+    if raw == _OK:
+        return None
     status = _parse_status(raw)
     return status.message.decode(errors="replace") if status.code == trace_pb2.Status.STATUS_CODE_ERROR else None
 
@@ -98,10 +101,11 @@ def decode_value(raw: bytes) -> Value:
             while raw[start - 1] > 0x7F:
                 start += 1
             return raw[start:].decode("utf-8", "replace")
-        value = _plain(_parse_value(raw))
+        message = _parse_value(raw)
+        value = message.int_value if raw[0] == _INT_TAG else _plain(message)
     except (IndexError, DecodeError):
         return None
-    return to_json(value) if isinstance(value, bool | list | dict) else value
+    return to_json(value) if type(value) in (bool, list, dict) else value
 
 
 def _plain(message: Any) -> Any:
