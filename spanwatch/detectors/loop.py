@@ -28,10 +28,11 @@ class Loop(Detector):
     """Judges a run's turns in the order of their spans' times, whatever the order of arrival.
 
     It keeps the latest spans, and where the run stood before them, so a late span makes it work through those again.
-    Until some result comes a second time no turn can be stale, and that work is put off.
+    Until a result comes twice, or a second call fails, no turn can be stale, and that work is put off.
     """
 
     kinds = get_args(Kind)
+    escalates = True
 
     notify_at: float = 3.0
     steer_at: float = 4.0
@@ -88,7 +89,7 @@ class Loop(Detector):
     def _comes_again(self, call: ToolCall) -> bool:
         if call.arguments is None and not call.failed:
             return False
-        key = (call.result.masked if call.result and call.arguments else 0).to_bytes(8)
+        key = (call.result.masked if call.result and not call.failed else 0).to_bytes(8)
         known = self.results.find(key) >= 0
         self.results = b"" if known else self.results[-8 * RESULTS :] + key
         return known

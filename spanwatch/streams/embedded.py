@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 ALERTS_SECONDS = 0.1
 
 Notices = tuple[list[Command], list[DeadLetter]]
-_SIGNAL: Format[Signal] = Format("a signal", Signal)
-_NOTICES: Format[Notices] = Format("the standing orders", Notices)
+SIGNAL: Format[Signal] = Format("a signal", Signal)
+NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 
 class Embedded(Host):
@@ -170,21 +170,21 @@ class Embedded(Host):
 
     def _changes(self) -> dict[str, bytes | None]:
         signals = self.signals
-        changes = {key: _SIGNAL.pack(s) if (s := signals.by_id.get(key)) else None for key in signals.touched}
+        changes = {key: SIGNAL.pack(s) if (s := signals.by_id.get(key)) else None for key in signals.touched}
         signals.touched.clear()
         if self._notices_changed:
             self._notices_changed = False
-            changes["notices"] = _NOTICES.pack((list(self.gate.commands()), list(self.dead_letters)))
+            changes["notices"] = NOTICES.pack((list(self.gate.commands()), list(self.dead_letters)))
         return changes
 
     def _restore(self, key: str, value: bytes) -> None:
         if key == "notices":
-            commands, letters = _NOTICES.unpack(value)
+            commands, letters = NOTICES.unpack(value)
             self.dead_letters += letters
             for command in sorted(commands, key=lambda command: command.time):
                 self.gate.apply(command)
         else:
-            self.signals.add(_SIGNAL.unpack(value))
+            self.signals.add(SIGNAL.unpack(value))
             self.signals.touched.add(key)  # if it has expired meanwhile, it is deleted
 
     def _keep(self, letter: DeadLetter) -> None:

@@ -75,6 +75,10 @@ class RunFindings:
             self._context.limits_hit["subjects_per_run"] += 1
             return
         reported[key] = action
+        if plugin.cls.escalates:
+            for skipped in list(STRENGTH)[STRENGTH[before or "record"] + 1 : STRENGTH[action]]:
+                identity = finding_id(run.key, key, skipped)
+                self._records.append(found(identity, plugin, finding, skipped, run.agent, run.now, run))
         record = found(finding_id(run.key, key, action), plugin, finding, action, run.agent, run.now, run)
         gate = self._context.gate
         if gate is None or run.kill or (action != "steer" and action != "kill"):

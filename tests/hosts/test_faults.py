@@ -26,7 +26,8 @@ SIZES = [(1000, 4), pytest.param(10_000, 20, marks=pytest.mark.slow)]
 
 
 @pytest.fixture(autouse=True)
-def crowd(tmp_path, monkeypatch):
+def crowd(tmp_path, monkeypatch, caplog):
+    caplog.set_level("CRITICAL", "aiokafka")
     (tmp_path / "crowd.py").write_text(workload.DETECTORS)
     monkeypatch.syspath_prepend(tmp_path)
 

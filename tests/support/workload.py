@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from spanwatch.alerts.records import Found
-from spanwatch.detectors.finding import STRENGTH
 from spanwatch.settings import load_settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace
@@ -118,11 +117,6 @@ def ids_of(findings: Iterable[Found]) -> dict[tuple[str | None, str, str], set[s
         if finding.scope == "run" and finding.detector in WITHOUT_FLEET_STATE:
             ids[finding.trace_id, finding.detector, finding.action].add(finding.id)
     return dict(ids)
-
-
-def strongest(findings: Iterable[Found]) -> dict[tuple[str | None, str], str]:
-    ordered = sorted(ids_of(findings), key=lambda key: STRENGTH[key[2]])
-    return {(trace_id, detector): action for trace_id, detector, action in ordered}
 
 
 def census() -> Trace:
