@@ -3,6 +3,7 @@
 import gc
 import importlib
 import logging
+import sys
 
 from spanwatch.streams.watchdog import Watchdog
 from spanwatch.terminal import plain
@@ -19,6 +20,7 @@ def prepare(server: bool = False) -> Watchdog:
     logging.basicConfig(handlers=[handler])
     logging.getLogger("spanwatch").setLevel(logging.INFO if server else logging.WARNING)
     if server:
+        sys.setswitchinterval(0.001)  # a kill crosses threads, and waits this long at each if another is busy
         importlib.import_module("river.stats")  # or the first cost baseline would hold up kills while it loads
     # Runs hold no cycles, and walking 100,000 of them would hold up a kill. Collect seldom.
     gc.freeze()

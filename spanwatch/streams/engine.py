@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import NamedTuple
 
 from spanwatch.alerts.records import AnyRecord
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.run import Summary
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams.context import Context
@@ -14,11 +12,6 @@ from spanwatch.streams.fleet import Fleets
 from spanwatch.streams.runs import Runs
 
 by_end = attrgetter("end")
-
-
-class Output(NamedTuple):
-    records: list[AnyRecord]
-    summaries: list[Summary]
 
 
 class Engine:
@@ -52,10 +45,3 @@ class Engine:
         records = self.records.copy()
         self.records.clear()
         return records
-
-    def drain(self) -> Output:
-        """The records since the last call, and a summary of each run that has closed since."""
-        closed = [run for run in self.runs.touched.values() if run and run.real and run.status != "open"]
-        self.runs.touched.clear()
-        self.fleets.touched.clear()
-        return Output(self.take_records(), [run.summary(with_calls=True) for run in closed])

@@ -2,11 +2,11 @@
 
 import secrets
 import time
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from pydantic import Field, StringConstraints, field_validator
+from pydantic import Field, field_validator
 
 from spanwatch.alerts.matching import check_match
 from spanwatch.alerts.records import Resend, Silence
@@ -14,11 +14,10 @@ from spanwatch.alerts.silences import MOST_SILENCES
 from spanwatch.errors import UserError
 from spanwatch.section import Section
 from spanwatch.streams.host import Host
+from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.keys import HOST
 
 routes = web.RouteTableDef()
-
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
 class NewSilence(Section):
@@ -74,26 +73,26 @@ async def end_silence(host: Host, silence_id: str, author: str = "") -> Silence:
 @routes.get("/api/silences")
 async def list_silences(request: web.Request) -> web.Response:
     """The silences in force."""
-    return _json(sorted(request.app[HOST].alerts.silences.active, key=lambda silence: silence.until))
+    return as_json(sorted(request.app[HOST].alerts.silences.active, key=lambda silence: silence.until))
 
 
 @routes.post("/api/silences")
 async def post_silence(request: web.Request) -> web.Response:
     """Mute the alerts that match, for a while. Kills go on."""
-    return _json(await add_silence(request.app[HOST], NewSilence.model_validate_json(await request.read())), 201)
+    return as_json(await add_silence(request.app[HOST], NewSilence.model_validate_json(await request.read())), 201)
 
 
 @routes.post("/api/silences/{id}/end")
 async def post_end(request: web.Request) -> web.Response:
     """End a silence early."""
     author = Ending.model_validate_json(await request.read() or b"{}").author
-    return _json(await end_silence(request.app[HOST], request.match_info["id"], author))
+    return as_json(await end_silence(request.app[HOST], request.match_info["id"], author))
 
 
 @routes.get("/api/alerts/failed")
 async def list_failed(request: web.Request) -> web.Response:
     """The notifications that were given up, the oldest first."""
-    return _json(
+    return as_json(
         [
             {
                 "id": key,
@@ -125,8 +124,4 @@ async def post_resend(request: web.Request) -> web.Response:
     ]
     for order in orders:
         await host.send(order)
-    return _json({"ids": [order.notification_id for order in orders]}, 202)
-
-
-def _json(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+    return as_json({"ids": [order.notification_id for order in orders]}, 202)

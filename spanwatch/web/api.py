@@ -22,7 +22,7 @@ from spanwatch.history.views.query import AgentQuery, CostQuery, Page, Period, R
 from spanwatch.section import Section
 from spanwatch.spans import values
 from spanwatch.web import views
-from spanwatch.web.alerts import Words
+from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
 
@@ -167,7 +167,7 @@ async def post_verdict(request: web.Request) -> web.Response:
     )
     await request.app[HOST].send(verdict)
     await _stored(request, judged.id, verdict.time)
-    return web.Response(body=msgspec.json.encode(verdict), status=201, content_type="application/json")
+    return as_json(verdict, 201)
 
 
 @routes.post("/api/erasures")

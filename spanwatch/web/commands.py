@@ -4,7 +4,6 @@ import secrets
 import time
 from typing import Annotated, Literal, Self
 
-import msgspec
 from aiohttp import web
 from pydantic import Field, StringConstraints, model_validator
 
@@ -12,6 +11,7 @@ from spanwatch.alerts.gate import SIGNAL_SECONDS
 from spanwatch.alerts.records import Command
 from spanwatch.errors import UserError
 from spanwatch.section import Section
+from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.keys import HOST
 
 LONGEST_SECONDS = 30 * 86400
@@ -21,7 +21,6 @@ DEFAULT_SECONDS = {"kill": 0.0, "spare": 24 * SIGNAL_SECONDS, "pause": LONGEST_S
 
 routes = web.RouteTableDef()
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500)]
 
 
@@ -57,20 +56,16 @@ async def post_command(request: web.Request) -> web.Response:
     if order.verb != "resume" and len(host.gate.holds) + len(host.gate.kills) >= MOST_ORDERS:
         raise UserError(f"{MOST_ORDERS:,} orders are in force: lift some first")
     await host.send(command)
-    return _json(command, 201)
+    return as_json(command, 201)
 
 
 @routes.get("/api/commands")
 async def list_commands(request: web.Request) -> web.Response:
     """The pauses, spares and kills that are in force."""
-    return _json([command for command in request.app[HOST].gate.commands() if command.until > time.time()])
+    return as_json([command for command in request.app[HOST].gate.commands() if command.until > time.time()])
 
 
 @routes.get("/api/dead-letters")
 async def list_dead_letters(request: web.Request) -> web.Response:
     """The latest input that could not be read: where it was, and why."""
-    return _json(list(request.app[HOST].dead_letters))
-
-
-def _json(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+    return as_json(list(request.app[HOST].dead_letters))

@@ -12,6 +12,7 @@ from spanwatch.alerts.records import Signal
 from spanwatch.alerts.signals import read_receipt
 from spanwatch.errors import UserError
 from spanwatch.streams.host import Host, Overloaded, Unavailable
+from spanwatch.web.bodies import as_json
 from spanwatch.web.keys import HOST
 
 LONGEST_WAIT = 300.0
@@ -41,9 +42,7 @@ async def poll_signal(request: web.Request) -> web.Response:
             while True:
                 signal = host.signals.strongest(trace, request.query.get("run"))
                 if signal and (signal.action == "kill" or not kills_only):
-                    return web.Response(
-                        body=msgspec.json.encode(signal), content_type="application/json", headers=NO_CACHE
-                    )
+                    return as_json(signal)
                 if await listener.get() is None:
                     break
     return web.Response(status=204, headers=NO_CACHE)

@@ -3,8 +3,13 @@
 import os
 import shutil
 import socket
+from contextlib import suppress
+from itertools import cycle
 
 import pytest
+
+_first = 10_000 + os.getpid() % 100 * 200
+_ports = cycle(range(_first, _first + 200))
 
 
 def require(name: str) -> str:
@@ -17,7 +22,8 @@ def require(name: str) -> str:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port
+    """From below the range that the system hands out, so that it is still free when a server restarts on it."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_ports)))
+            return port

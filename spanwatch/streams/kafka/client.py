@@ -12,6 +12,14 @@ from spanwatch.settings import KafkaSettings
 SESSION_SECONDS = 7  # how long a dead worker's share waits; brokers allow 6 at least
 # A consumer's quiet partitions hold up its busy ones for this long at worst.
 FETCH_WAIT_MS = 100
+GROUP_OPTIONS = {
+    "enable_auto_commit": False,
+    "auto_offset_reset": "earliest",
+    "session_timeout_ms": SESSION_SECONDS * 1000,
+    "heartbeat_interval_ms": 1000,
+    "rebalance_timeout_ms": 20_000,
+    "fetch_max_wait_ms": FETCH_WAIT_MS,
+}
 
 
 class _Tokens(AbstractTokenProvider):  # type: ignore[misc]

@@ -9,7 +9,7 @@ import faust
 from faust.transport.drivers import aiokafka as stock
 from faust.types import TP
 
-from spanwatch.streams.kafka.client import FETCH_WAIT_MS, SESSION_SECONDS
+from spanwatch.streams.kafka.client import GROUP_OPTIONS
 
 
 class App(faust.App):
@@ -33,12 +33,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
             **app.options,
             group_id=app.conf.id,
             partition_assignment_strategy=[app.assignor],
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            session_timeout_ms=SESSION_SECONDS * 1000,
-            heartbeat_interval_ms=1000,
-            rebalance_timeout_ms=20_000,
-            fetch_max_wait_ms=FETCH_WAIT_MS,
+            **GROUP_OPTIONS,
             max_poll_records=200,
         )
 

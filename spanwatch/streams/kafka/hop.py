@@ -14,7 +14,7 @@ from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host
 from spanwatch.streams.intake import Undecodable
-from spanwatch.streams.kafka.client import FETCH_WAIT_MS, SESSION_SECONDS
+from spanwatch.streams.kafka.client import GROUP_OPTIONS
 from spanwatch.streams.kafka.outbound import Message, Outbound, step_messages
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
 from spanwatch.streams.kafka.topics import RECORDS, Topics
@@ -35,12 +35,7 @@ class Hop(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer = AIOKafkaConsumer(
             **options,
             group_id=topics.intake_group,
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            session_timeout_ms=SESSION_SECONDS * 1000,
-            heartbeat_interval_ms=1000,
-            rebalance_timeout_ms=20_000,
-            fetch_max_wait_ms=FETCH_WAIT_MS,
+            **GROUP_OPTIONS,
             metadata_max_age_ms=30_000,
         )
 
