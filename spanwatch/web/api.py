@@ -186,8 +186,7 @@ async def post_erasure(request: web.Request) -> web.Response:
     )
     await request.app[HOST].send(order)
     done = await _stored(request, order.id, order.time)
-    body = msgspec.json.encode(Erased(order.id, runs, done))
-    return web.Response(body=body, status=200 if done else 202, content_type="application/json")
+    return as_json(Erased(order.id, runs, done), 200 if done else 202)
 
 
 async def _stored(request: web.Request, id: str, sent: float) -> bool:
