@@ -7,6 +7,7 @@ from typing import Final
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
+from spanwatch.spans.content import MOVES
 from spanwatch.spans.step import Content, Step
 
 # From best to worst. A turn is as good as its best call.
@@ -15,9 +16,9 @@ WORK: Final = 1  # a new call, merely acknowledged
 WAIT: Final = 2  # a repeat while something else is under way
 SETBACK: Final = 3  # a new failure, or a long result that another call already gave
 HUNCH: Final = 4  # it looks like a repeat, but content is missing or it may be another job
-MISS: Final = 5  # a known failure, about another id
-REPEAT: Final = 6  # the same call and short result: it may be an action, such as "next page"
-REFUSAL: Final = 7  # a known failure under other arguments
+MOVE: Final = 5  # the same scroll, key or click, acknowledged: what it changed may be seen outside any span
+MISS: Final = 6  # a known failure, about another id
+REPEAT: Final = 7  # the same call and short result, or another try that ends as the last one did
 REREAD: Final = 8  # the same call, with the same long result or the same failure
 
 MEMORY = 48 * 24  # bytes: three keys for each of the latest 48 calls
@@ -25,6 +26,8 @@ LONG_RESULT = 256  # anything shorter may be an acknowledgement
 WHOLE_PAGE = 2000  # no acknowledgement is as long
 LONG_ARGUMENTS = 160  # anything longer writes more than it asks
 SLOW_SECONDS = 10.0
+
+_PURPOSES = {"wait": {"wait", "await", "sleep", "poll"}, "search": {"search"}, "move": set(MOVES)}
 
 
 class ToolCall(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -50,11 +53,15 @@ class ToolCall(Struct, array_like=True, omit_defaults=True, gc=False):
         result = None if self.failed else self.result
         return result is not None and (result.pending or (result.empty and self.seconds >= SLOW_SECONDS))
 
+    def moves(self) -> bool:
+        """It takes one step across a screen, so the same call again is another step."""
+        return (self.arguments is not None and self.arguments.moves) or _purpose(self.tool) == "move"
+
 
 @lru_cache(maxsize=1024)
 def _purpose(tool: str) -> str:
     words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", tool)}
-    return "wait" if words & {"wait", "await", "sleep", "poll"} else "search" if "search" in words else ""
+    return next((purpose for purpose, signs in _PURPOSES.items() if words & signs), "")
 
 
 def judge(call: ToolCall, last: ToolCall, seen: bytearray) -> int:
@@ -75,36 +82,38 @@ def judge(call: ToolCall, last: ToolCall, seen: bytearray) -> int:
     if result is None:
         return (REPEAT if repeated else SETBACK) if failed else (HUNCH if repeated else WORK)
     if failed:
-        return _judge_failure(result, repeated, known, like)
+        return _judge_failure(result, repeated, known, like, last.failed and _reworded(call, last))
     if repeated:
-        return HUNCH if arguments.cut else REREAD if result.size >= LONG_RESULT else REPEAT
+        return HUNCH if arguments.cut else REREAD if result.size >= LONG_RESULT else MOVE if call.moves() else REPEAT
     if not known:
         return WORK if result.empty or arguments.size > LONG_ARGUMENTS else PROGRESS
     if result.size >= WHOLE_PAGE:
         return REPEAT
     if like:
         return WORK
-    if call.retrieval or _purpose(call.tool) == "search" or _reworded(call, last):
+    if call.retrieval or _purpose(call.tool) == "search" or (result == last.result and _reworded(call, last)):
         return HUNCH if result.empty else REPEAT
     return SETBACK if result.size >= LONG_RESULT else WORK
 
 
-def _judge_failure(result: Content, repeated: bool, known: bool, like: bool) -> int:
-    """`like` says that a call has failed whose arguments differ at most in ids."""
+def _judge_failure(result: Content, repeated: bool, known: bool, like: bool, reworded: bool) -> int:
+    """`like`: a call has failed whose arguments differ at most in ids. `reworded`: the call before it failed too."""
     if repeated:
         return REPEAT if result.pending else REREAD  # trying again is the cure for a passing failure
     if result.empty:
         return SETBACK  # a search that finds nothing exits with 1
-    if not known:
-        return PROGRESS if like else SETBACK
+    if like and not known:
+        return PROGRESS
+    if not known:  # a short error often just quotes the call, and then changes with every word of it
+        return REPEAT if reworded and result.size < LONG_RESULT and not result.pending else SETBACK
     if like and result.masked != result.exact:
         return SETBACK  # the masked id may be the very one that was asked for
-    return MISS if like or result.pending else REFUSAL
+    return MISS if like or result.pending else REPEAT
 
 
 def _reworded(call: ToolCall, last: ToolCall) -> bool:
     """Bulk work swaps one word for another. Rewording adds, drops or moves words."""
-    if not (call.arguments and last.arguments and call.tool == last.tool and call.result == last.result):
+    if not (call.arguments and last.arguments and call.tool == last.tool):
         return False
     words, before = set(call.arguments.sketch), set(last.arguments.sketch)
     return bool(words and before) and (words <= before or before <= words)

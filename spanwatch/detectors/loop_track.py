@@ -5,8 +5,8 @@ from msgspec import Struct
 from spanwatch.detectors.loop_calls import (
     HUNCH,
     MISS,
+    MOVE,
     PROGRESS,
-    REFUSAL,
     REREAD,
     SETBACK,
     WAIT,
@@ -20,6 +20,7 @@ MOST_CREDIT = 4.0
 FORGIVEN = 3.0  # of the stale turns just before progress: they led somewhere
 WEAK = 0.6  # a stale turn that may have an innocent cause
 FAINT = 0.2  # one before which spans seem to be missing
+STRIDE = 0.4  # a repeated scroll, key or click
 MOST_SETBACK = 2.0  # a changing error is no loop, but a run with no credit gets less benefit of the doubt
 
 OVERLAP_SECONDS = 0.002  # some exporters round to milliseconds
@@ -57,6 +58,13 @@ class Standing(Struct, array_like=True, gc=False):
     firm: bool = False  # only a new result forgives it: other work has not changed what came back
     stale: int = 0  # turns, since the level was last at zero
     polls: int = 0  # since the last new call or result
+
+
+def _idle(before: Standing, call: ToolCall, last: ToolCall) -> bool:
+    """Nothing has happened that could have changed the answer. A failure is worth two more tries even so."""
+    if call.failed:
+        return before.verdict >= MOVE and before.stale > 1
+    return before.verdict >= MOVE or call.arguments == last.arguments
 
 
 class Track(Struct, array_like=True, gc=False):
@@ -129,9 +137,9 @@ class Track(Struct, array_like=True, gc=False):
         if verdict == SETBACK:
             weight, ceiling = float(before.level >= 0), MOST_SETBACK
         elif verdict <= MISS or self.trust < 1:
-            weight = min(WEAK, self.trust)
-        elif verdict >= REFUSAL and (before.verdict >= MISS or (not call.failed and call.arguments == last.arguments)):
-            weight = 2.0  # nothing has happened since that could have changed the answer
+            weight = min(STRIDE if verdict == MOVE else WEAK, self.trust)
+        elif verdict == REREAD and _idle(before, call, last):
+            weight = 2.0
         else:
             weight = 1.0
         weight = max(0.0, min(weight, ceiling - before.level))

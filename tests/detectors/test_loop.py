@@ -69,8 +69,15 @@ LOOPS: dict[str, tuple[list[Turn], int]] = {
     "a long cycle": (READING * 3, 20),
     "after good work": (READING * 1 + [FETCH] * 20, 21),
     "noise": ([("exec", "ls", {"text": "a", "durationMs": n, "request_id": UUIDS[n]}) for n in range(12)], 6),
-    "one error": (each(lambda word: [("exec", f"ssh -i {word}.key host", "Permission denied.", True)]), 4),
-    "one error in the body": (each(lambda word: [("pay", {"card": word}, {"error": "declined"})]), 4),
+    "one error": (each(lambda word: [("exec", f"ssh -i {word}.key host", "Permission denied.", True)]), 5),
+    "one error in the body": (each(lambda word: [("pay", {"card": word}, {"error": "declined"})]), 5),
+    "one call and one error": ([("get", {"id": 1}, "Forbidden", True)] * 12, 5),
+    "an error that quotes the call": (
+        [("sql", " ".join(WORDS[:n]), f"near {WORDS[n]}", True) for n in range(2, 12)],
+        5,
+    ),
+    "scrolling for ever": ([("scroll", {}, "done")] * 20, 14),
+    "scrolling past the end": ([("scroll", {}, PAGE)] * 12, 4),
     "one error for any id": ([("get", {"id": n}, "Forbidden", True) for n in range(12)], 8),
     "an outage": ([("get", {"id": 1}, "503 Service Unavailable", True)] * 12, 5),
     "a failure with no result": ([("get", {"id": 1}, None, True)] * 12, 5),
@@ -83,6 +90,8 @@ WORK: dict[str, list[Turn]] = {
     "a second look": [FETCH] * 3,
     "paging": each(lambda word: [("next", {}, "ok"), ("extract", {}, f"On {word}.")]),
     "scrolling": each(lambda word: [("scroll", {}, "done")] * 2 + [("look", {}, f"On {word}.")]),
+    "key presses": [("computer", {"action": "key", "text": "Tab"}, "ok")] * 8,
+    "months ahead": [("browser", "click [12]", "Clicked element 12")] * 8,
     "back to the index": each(lambda word: [("index", {}, PAGE), ("open", {"link": word}, f"{PAGE}{word}")]),
     "a changing result": [("status", {}, f"{n}% done") for n in range(40)],
     "fewer failures": each(lambda w: [("edit", {"fix": w}, "ok"), ("test", {}, f"{12 - WORDS.index(w)} failed", True)]),
@@ -90,6 +99,7 @@ WORK: dict[str, list[Turn]] = {
     "new errors cost no credit": READING
     + each(lambda word: [("bash", f"{word} {n}", f"{word} {n}?", True) for n in WORDS[:6]] + [("read", word, word)])
     + [FETCH] * 6,
+    "long errors that change": [("sh", " ".join(WORDS[:n]), f"{PAGE}{WORDS[n]}", True) for n in range(2, 12)],
     "probing": each(lambda word: [("bash", f"grep -r {word} .", "", True)]),
     "missing ids": [("get", {"id": id}, f"Error: no order {id}") for id in [*range(700, 712), *UUIDS[:4]]],
     "missing uuids": [("get", {"id": id}, f"Error: no order {id}") for id in UUIDS],
@@ -145,6 +155,16 @@ def test_a_run_that_recovers_after_a_steer_lives() -> None:
     assert actions(run(*recovered, *[FETCH] * 8))[-1] == "kill"
 
 
+@pytest.mark.parametrize("tries", [["start"] * 4, WORDS[:4]], ids=["one call", "four calls"])
+def test_a_run_that_opens_with_four_equal_errors_lives(tries: list[str]) -> None:
+    errors = each(lambda word: [("sh", word, "No sandbox.", True)], tries)
+    assert actions(run(*errors, *READING)) == ["notify", "steer"]
+
+
+def test_a_new_result_forgives_a_long_scroll() -> None:
+    assert actions(run(*each(lambda word: [("scrollDown", {}, "done")] * 7 + [("look", {}, f"On {word}.")]))) == []
+
+
 def test_one_fresh_call_saves_a_turn() -> None:
     trace = Trace()
     for name, arguments, result, *_ in READING:
@@ -154,11 +174,11 @@ def test_one_fresh_call_saves_a_turn() -> None:
 
 def test_a_fan_out_is_one_turn() -> None:
     trace = Trace()
-    for turn in range(4):
+    for turn in range(5):
         trace.model()
         for word in WORDS:
             trace.tool("get", {"name": word}, "Forbidden", failed=True)
-        assert ("kill" in actions(trace)) == (turn == 3)
+        assert ("kill" in actions(trace)) == (turn == 4)
 
 
 def test_a_user_who_asks_again_gets_more_patience() -> None:
