@@ -32,6 +32,11 @@ class Budget(BudgetSettings, Detector):
     resting: bool = state(False)  # its silence is no sign that it is still going
     said: dict[str, int] | None = state(None)  # by subject, the strength of the strongest finding so far
 
+    @classmethod
+    def check_settings(cls) -> None:
+        super().check_settings()
+        cls._dormant = not cls._any_set
+
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if not (self._any_set or run.allowance):
             return None

@@ -61,12 +61,19 @@ class Plugin:
         self.name = owner  # a companion's findings carry its owner's name
         self.max_action = max_action
         self.cls: Any = type(cls.__name__, (cls,), {"name": cls.name, "__module__": cls.__module__, **settings})
+        if self.cls.__init__ is BaseDetector.__init__ and not cls._mutable:
+            self.cls.__init__ = object.__init__  # it has nothing to do, and each run would pay for the call
         self.switched_off = False
         self._timed = timed
         self._debt = 0.0
         types = annotations(cls)
         fields = [(name, types.get(name, Any), msgspec.UNSET) for name in cls.state_fields]
         self._decode = msgspec.msgpack.Decoder(msgspec.defstruct("State", fields)).decode
+
+    @property
+    def dormant(self) -> bool:
+        """Never of a user's detector, which may extend one of ours and want every step."""
+        return not self._timed and bool(self.cls._dormant)
 
     def hook(self, name: str) -> Hook | None:
         """The class's own version of a hook, or None if it has only the base's."""

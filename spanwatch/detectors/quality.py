@@ -76,6 +76,7 @@ class Quality(QualitySettings, Detector):
     """Checks each score against its bounds at once, and hands the run's means to their histories at its end."""
 
     companions = (ScoreHistory,)
+    _dormant = True
 
     sums: dict[str, tuple[float, int]] | None = state(None)
 

@@ -50,6 +50,7 @@ class Context:
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
         self.fleet_plugins = {plugin.key: plugin for plugin in plugins if issubclass(plugin.cls, FleetDetector)}
         self.on_step = _by_kind(_hooks(self.run_plugins, "on_step"))
+        self.on_plain_step = _by_kind(_hooks([plugin for plugin in self.run_plugins if not plugin.dormant], "on_step"))
         self.on_update = _by_kind(_hooks(self.run_plugins, "on_update"))
         self.on_close = _hooks(self.run_plugins, "on_close")
         self.on_timer = _hooks(self.run_plugins, "on_timer")

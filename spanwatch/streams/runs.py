@@ -36,7 +36,7 @@ class Runs:
     def add(self, steps: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
         context, open_runs, timers, touched = self.context, self.open, self.timers, self.touched
-        price, on_step, step_subjects = context.prices.cost, context.on_step, context.step_subjects
+        price, step_subjects = context.prices.cost, context.step_subjects
         orders = context.gate.kills if context.gate else None
         for step in steps:
             now = step.arrival
@@ -83,6 +83,7 @@ class Runs:
             detectors = run.detectors
             if detectors is None:
                 continue
+            on_step = context.on_step if step.scores or run.allowance else context.on_plain_step
             for plugin, name, hook in on_step[kind] if first_account else context.on_update[kind]:
                 try:
                     finding = hook(detectors[name], run, step)

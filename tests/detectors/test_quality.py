@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from spanwatch.detectors import Finding
 from spanwatch.detectors.quality import Quality
 from spanwatch.testing import Simulation, Trace, detect
 
@@ -69,3 +70,11 @@ def test_a_score_that_comes_after_its_run_closed_counts():
 def test_scores_that_are_no_numbers_leave_the_history_whole():
     values = [*around(0.8, 60), float("nan"), float("inf"), 1e300, 1e6, *around(0.8, 20), *around(0.5, 20)]
     assert len(detect(Quality, *scored("accuracy", values))) == 1
+
+
+def test_a_subclass_also_gets_the_steps_without_scores():
+    class Unscored(Quality):
+        def on_step(self, run, step):
+            return None if step.scores else Finding("No score.")
+
+    assert [finding.summary for finding in detect(Unscored, Trace().answer().end())] == ["No score."]
