@@ -4,6 +4,7 @@ python -m benchmarks.timed decode|replay WARM_UP FILE
 """
 
 import contextlib
+import importlib
 import os
 import sys
 import time
@@ -39,6 +40,7 @@ WORK = {
 
 if __name__ == "__main__":
     name, warm_up, path = sys.argv[1:]
+    importlib.import_module("river.stats")  # it loads with the first cost baseline, which a warm-up may not reach
     WORK[name](warm_up)
     start = time.process_time()
     WORK[name](path)
