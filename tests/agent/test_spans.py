@@ -91,7 +91,8 @@ def test_extractors_and_a_mapping_apply_inside_the_agent(stand_in, shop):
 
 @settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(text=st.text(st.characters(), max_size=300) | st.just("\ud800"))
-def test_any_text_in_names_and_dimensions_arrives(watch, shop, stand_in, text):
+def test_any_text_in_names_and_dimensions_arrives(watch, shop, stand_in, caplog, text):
+    caplog.set_level("CRITICAL", "opentelemetry")  # it logs the lone surrogate, which xdist cannot carry
     stand_in.bodies.clear()
     with watch.run(text, user=text, **{"x" + text: "y"}) as run, shop.tool(text, text, text):
         run.outcome = text
