@@ -61,8 +61,9 @@ class Plugin:
         self.name = owner  # a companion's findings carry its owner's name
         self.max_action = max_action
         self.cls: Any = type(cls.__name__, (cls,), {"name": cls.name, "__module__": cls.__module__, **settings})
-        if self.cls.__init__ is BaseDetector.__init__ and not cls._mutable:
-            self.cls.__init__ = object.__init__  # it has nothing to do, and each run would pay for the call
+        # An __init__ with nothing to do would still cost each run a call.
+        if cls.__init__ is BaseDetector.__init__ and not cls._mutable:
+            self.cls.__init__ = object.__init__  # type: ignore[misc]
         self.switched_off = False
         self._timed = timed
         self._debt = 0.0
