@@ -8,6 +8,9 @@ from pydantic import BaseModel, ValidationError
 
 Location = Sequence[int | str]
 
+# TOML gives a key to the table above it, which catches whoever adds one of these at the end of the file.
+_TOP_LEVEL = ("shadow", "load")
+
 
 def suggestion(word: str, known: Collection[str]) -> str:
     close = get_close_matches(word, list(known), n=1)
@@ -21,10 +24,22 @@ def explain(error: ValidationError, model: type[BaseModel] | None = None, prefix
         location = problem["loc"]
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            message = "unknown key" + suggestion(str(location[-1]), _keys(model, location[:-1]))
+            message = "unknown key" + _advice(str(location[-1]), _keys(model, location[:-1]), problem["input"])
+        elif model and problem["type"] == "list_type" and isinstance(problem["input"], dict):
+            message = "must be a list; a list of tables has [[double brackets]]"
+        elif model and problem["type"] in ("dict_type", "model_type", "dataclass_type"):
+            message = "must be a table, of keys and their values"
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in (*prefix, *location))
         problems.append(f"{key.removeprefix('.')}: {message}" if key else message)
     return "; ".join(problems)
+
+
+def _advice(key: str, known: list[str], value: object) -> str:
+    if key in _TOP_LEVEL and known:
+        return "; it belongs at the top of the file, above the first [table]"
+    if key[:1].isdigit() and isinstance(value, dict):
+        return '; a name with a dot in it needs quotes, as in "gpt-4.1"'
+    return suggestion(key, known) or (f"; the keys here are {', '.join(known)}" if known else "")
 
 
 def _keys(annotation: Any, location: Location) -> list[str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from spanwatch.alerts.fuse import Fuse
 from spanwatch.errors import UserError
 from spanwatch.runtime import prepare
 from spanwatch.settings import ServerSettings, Settings, split_address
@@ -66,7 +67,7 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
     metrics.expose(host.context, lambda: _gauges(host))
     async with AsyncExitStack() as ports, asyncio.TaskGroup() as tasks:
         where = await _listen(host, ports)
-        work = tasks.create_task(host.run(lambda: _announce(host, where)))
+        work = tasks.create_task(host.run(lambda: _announce(host, f"ready: {where}")))
         chores = [tasks.create_task(_beat(host)), tasks.create_task(_reload(host, load, config))]
         await stop.wait()
         log.info("stopping")
@@ -117,10 +118,11 @@ def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
     return context
 
 
-def _announce(host: Host, where: str) -> None:
+def _announce(host: Host, news: str) -> None:
+    log.info("%s", news)
     settings = host.settings
-    log.info("ready: %s", where)
-    log.info("detectors: %s", ", ".join(dict.fromkeys(plugin.name for plugin in host.context.plugins)))
+    names = dict.fromkeys(plugin.name for plugin in host.context.plugins if plugin.name != Fuse.name)
+    log.info("detectors: %s", ", ".join(names))
     log.info("alerts go to: %s", ", ".join(settings.alerts.all_destinations()) or "the console only")
     if settings.shadow:
         log.info("shadow mode: detectors send no signals")
@@ -161,7 +163,7 @@ async def _reload(host: Host, load: Callable[[], Settings], config: Path | None)
             log.error("the last good settings stay in force: %s", error)
         else:
             metrics.RELOADS.labels("ok").inc()
-            log.info("reloaded %s", config)
+            _announce(host, f"reloaded {config}")
 
 
 def _contents(config: Path) -> bytes | None:

@@ -1,5 +1,6 @@
 """The settings: a TOML file, overridden by SPANWATCH_* variables, overridden by flags."""
 
+import logging
 import os
 import re
 import tomllib
@@ -27,6 +28,8 @@ from spanwatch.prices import PriceSettings
 from spanwatch.problems import explain
 from spanwatch.section import Section
 from spanwatch.spans.mapping import Mapping
+
+log = logging.getLogger(__name__)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -58,6 +61,8 @@ def _token(token: Secret) -> Secret:
     return token
 
 
+_HOME = BeforeValidator(lambda path: os.path.expanduser(path) if isinstance(path, str | Path) else path)  # noqa: PTH111
+File = Annotated[FilePath, _HOME]
 Url = Annotated[str, AfterValidator(lambda url: check_url(url).rstrip("/"))]
 Token = Annotated[Secret, AfterValidator(_token)]
 TopicName = Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")]
@@ -81,14 +86,14 @@ class Tokens(Section):
 class ServerSettings(Section):
     http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:4318"
     grpc: Annotated[str, AfterValidator(lambda value: value if value == "off" else _address(value))] = "127.0.0.1:4317"
-    data_dir: Path = Path("spanwatch-data")
+    data_dir: Annotated[Path, _HOME] = Path("spanwatch-data")
     public_url: Url | None = None  # for links in alerts
     advertise: Url | None = None  # how other workers reach this one
     allowed_hosts: Names = []
     tokens: Tokens = Tokens()
-    tls_cert: FilePath | None = None
-    tls_key: FilePath | None = None
-    tls_ca: FilePath | None = None  # to trust other workers' certificates
+    tls_cert: File | None = None
+    tls_key: File | None = None
+    tls_ca: File | None = None  # to trust other workers' certificates
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
@@ -113,13 +118,13 @@ class KafkaSettings(Section):
     create_topics: bool = True
     wait_seconds: PositiveFloat = 60
     tls: bool = False
-    tls_ca: FilePath | None = None
-    tls_cert: FilePath | None = None
-    tls_key: FilePath | None = None
+    tls_ca: File | None = None
+    tls_cert: File | None = None
+    tls_key: File | None = None
     sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
     username: str | None = None  # for OAUTHBEARER, the client id
     password: Secret | None = None  # for OAUTHBEARER, the client secret
-    token_file: FilePath | None = None  # read again for each connection
+    token_file: File | None = None  # read again for each connection
     token_url: Url | None = None  # an OAuth endpoint that takes client credentials
     token_scope: str | None = None
 
@@ -187,10 +192,22 @@ class Settings(Section):
 def load_settings(config: Path | None = None, **overrides: Any) -> Settings:
     """`overrides` are nested as the file is. None among them means not given, and lists add to the file's."""
     values = _merged(_merged(_read(config) if config else {}, _environment()), overrides, extend=True)
+    _warn_of_single_underscores(values)
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        raise UserError(f"{config or 'settings'}: {explain(error, Settings)}") from None
+        variable = "SPANWATCH_" + "__".join(map(str, error.errors()[0]["loc"])).upper()
+        source = variable if variable in os.environ else config or "settings"
+        raise UserError(f"{source}: {explain(error, Settings)}") from None
+
+
+def _warn_of_single_underscores(values: dict[str, Any]) -> None:
+    """Other unknown variables pass: Kubernetes makes some, and a secret's `{ env = "NAME" }` may name any."""
+    for name in os.environ:
+        if found := re.fullmatch(rf"SPANWATCH_({'|'.join(Settings.model_fields).upper()})_([A-Z]\w*)", name):
+            table, key = found.groups()
+            if not re.search("(^|_)(PORT|SERVICE)(_|$)", key) and name not in repr(values):
+                log.warning("%s is ignored: two underscores follow a table, as in SPANWATCH_%s__KEY", name, table)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -222,7 +239,8 @@ def _environment() -> dict[str, Any]:
     try:
         return source()
     except SettingsError as error:
-        raise UserError(f"a SPANWATCH_* variable should hold JSON: {error}") from None
+        cause = str(error).partition(" from source")[0]
+        raise UserError(f'SPANWATCH_* variables hold lists and tables as JSON, such as ["a", "b"]: {cause}') from None
 
 
 def _merged(base: dict[str, Any], over: dict[str, Any], extend: bool = False) -> dict[str, Any]:

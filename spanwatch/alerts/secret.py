@@ -1,6 +1,7 @@
 """Settings that are secrets: given in place, as `{ env = "NAME" }` or as `{ file = "PATH" }`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -26,6 +27,9 @@ def _fetch(source: object) -> object:
             return value
         case dict():
             raise ValueError('must be text, { env = "NAME" } or { file = "PATH" }')
+        case str() if re.search(r"\$\{[\w:]+\}|^\$[A-Z]+(_[A-Z]+)*$", source):
+            # Taken as it stands, it would be a token that anyone could guess.
+            raise ValueError('variables are not expanded in text: write { env = "NAME" }')
         case str():
             return source.strip()
     return source

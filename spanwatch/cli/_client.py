@@ -1,5 +1,6 @@
 """Calls a running server's API on behalf of a command."""
 
+import http.client
 import json
 import os
 import urllib.error
@@ -7,6 +8,7 @@ import urllib.request
 from typing import Any
 
 from spanwatch.errors import UserError
+from spanwatch.terminal import plain
 
 
 def call(server: str, method: str, path: str, body: object = None) -> Any:
@@ -17,14 +19,20 @@ def call(server: str, method: str, path: str, body: object = None) -> Any:
     request = urllib.request.Request(
         server.rstrip("/") + path, data, {"Content-Type": "application/json"}, method=method
     )
-    if token := os.environ.get("SPANWATCH_TOKEN"):
+    if token := os.environ.get("SPANWATCH_TOKEN", "").strip():
+        if not (token.isascii() and token.isprintable()):
+            raise UserError("SPANWATCH_TOKEN holds characters that no token has, such as curly quotes")
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
         with urllib.request.urlopen(request, timeout=60) as response:
             return json.loads(response.read() or "null")
     except urllib.error.HTTPError as error:
-        raise UserError(f"{server} answered {error.code}: {error.read(500).decode(errors='replace')}") from None
+        # Ours are a line of text. A proxy's, or another program's, may be a whole page.
+        ours = error.headers.get_content_type() == "text/plain"
+        cause = error.read(500).decode(errors="replace").strip() if ours else error.reason
+        raise UserError(plain(f"{server} answered {error.code}: {cause}")) from None
     except OSError as error:
-        raise UserError(f"cannot reach {server}: {getattr(error, 'reason', error)}") from None
-    except ValueError:
-        raise UserError(f"{server} did not answer as a spanwatch server does") from None
+        cause = str(getattr(error, "reason", error))
+        raise UserError(f"cannot reach {server}: {cause}. Name a running server with --server") from None
+    except (ValueError, http.client.HTTPException):
+        raise UserError(f"{server} did not answer as a spanwatch server's HTTP port does") from None

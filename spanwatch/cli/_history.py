@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import typer
 
 from spanwatch.errors import UserError
+from spanwatch.terminal import plain
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 M = TypeVar("M", bound="BaseModel")
+
+USUAL_DIMENSIONS = ("session", "user", "tenant", "task_type", "outcome", "prompt_version")
 
 Files = Annotated[
     list[Path] | None, typer.Argument(metavar="[FILE]...", help="Files or folders of spans. Default: ask the server.")
@@ -36,12 +39,33 @@ class Source(Protocol):
 def checked(model: type[M], **values: Any) -> M:
     from pydantic import ValidationError
 
+    from spanwatch.history.views.query import Window
     from spanwatch.problems import explain
 
     try:
-        return model.model_validate(values)
+        query = model.model_validate(values)
     except ValidationError as error:
         raise UserError(f"--{explain(error, model)}") from None
+    if isinstance(query, Window) and query.bounds[0] >= query.bounds[1]:
+        raise UserError("--since must be before --until")
+    return query
+
+
+def check_dimension(ask: Source, pair: str) -> None:
+    """Refuses a DIMENSION=VALUE whose name is plainly a slip, which would otherwise match no run and say nothing."""
+    from spanwatch.history.views.costs import BUILT_IN, PREFIX, groupings
+    from spanwatch.history.views.listing import find_runs
+    from spanwatch.history.views.query import RunQuery
+    from spanwatch.problems import suggestion
+
+    name = pair.partition("=")[0]
+    # The groupings know only of closed runs.
+    if name in USUAL_DIMENSIONS or ask("/api/runs", find_runs, RunQuery(where=[pair], limit=1)).runs:
+        return
+    stored = [each.removeprefix(PREFIX) for each in ask("/api/costs/groupings", groupings).by[len(BUILT_IN) :]]
+    known = dict.fromkeys([*stored, *USUAL_DIMENSIONS])
+    if name not in known and ((hint := suggestion(name, known)) or name in BUILT_IN):
+        raise UserError(plain(f"no run has the dimension {name!r}{hint or '; dimensions are such as user and tenant'}"))
 
 
 def server_source(server: str) -> Source:

@@ -63,8 +63,6 @@ def recording(
     from spanwatch.backtest.topic import read_topic
 
     start, end = checked(Window, since=since or "all", until=until or "0s").bounds
-    if start >= end:
-        raise UserError("--since must be before --until")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # a failure ends in one line of our own
     return Recording(partial(read_topic, settings.kafka, start, end), outcomes, warn)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from spanwatch.cli._history import check_dimension, server_source
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
 from spanwatch.errors import UserError
 
@@ -27,6 +28,7 @@ def erase(
     dimension, _, value = (part.strip() for part in target.partition("="))
     if not (dimension and value):
         raise UserError(f"{target!r} should be DIMENSION=VALUE, such as user=alice")
+    check_dimension(server_source(server), f"{dimension}={value}")
     if not yes and sys.stdin.isatty():
         typer.confirm(plain(f"Erase every run of {dimension} {value}? This cannot be undone."), abort=True)
     body = {"dimension": dimension, "value": value, "author": author or getuser()}

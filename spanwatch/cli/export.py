@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spanwatch.cli._history import Agent, Files, Since, Until, all_runs, checked, source
+from spanwatch.cli._history import Agent, Files, Since, Until, all_runs, check_dimension, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
 from spanwatch.cli._tables import print_csv, print_json
 
@@ -46,6 +46,8 @@ def export(
     only = [word for word, wanted in (("flagged", flagged), ("failed", failed), ("killed", killed)) if wanted]
     query = checked(RunQuery, only=only, detector=finding, where=where or [], agent=agent, since=since, until=until)
     with source(files, server, config, detector) as ask:
+        for pair in query.where:
+            check_dimension(ask, pair)
         judged: dict[str, dict[str, str]] = {}
         for verdict in ask("/api/verdicts", verdicts).verdicts:
             judged.setdefault(verdict.trace_id, {})[verdict.detector] = "right" if verdict.right else "wrong"

@@ -1,12 +1,17 @@
 """`spanwatch kill`, `spare`, `pause`, `resume` and `orders`."""
 
 import getpass
+import re
+import shlex
+from contextlib import suppress
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
 from spanwatch.cli._values import moment, seconds
+from spanwatch.errors import UserError
 from spanwatch.terminal import plain
 
 app = typer.Typer()
@@ -65,11 +70,13 @@ def pause(
 ) -> None:
     """Pause all automatic kills, budgets' too. Alerts go on."""
     order = _send("pause", server, author, reason, duration, "", "", agent)
-    print(f"Automatic kills of {_target(order)} are paused until {moment(order['until'])}, or `spanwatch resume`.")
+    lift = "spanwatch resume" + (f" --agent {plain(shlex.quote(agent))}" if agent else "")
+    print(f"Automatic kills of {_target(order)} are paused until {moment(order['until'])}, or `{lift}`.")
 
 
 @app.command()
 def resume(
+    trace: RunArgument = "",
     reason: Reason = "resumed",
     run: Run = "",
     session: Session = "",
@@ -78,7 +85,8 @@ def resume(
     server: Server = DEFAULT_SERVER,
 ) -> None:
     """Lift the pause, or the orders about a run, a session or an agent."""
-    print(f"Lifted the orders about {_target(_send('resume', server, author, reason, None, run, session, agent))}.")
+    order = _send("resume", server, author, reason, None, trace or run, session, agent)
+    print(f"Lifted the orders about {_target(order)}.")
 
 
 @app.command()
@@ -102,10 +110,28 @@ def _send(
 ) -> Any:
     from spanwatch.cli._client import call
 
+    if run and not re.fullmatch("[0-9a-f]{32}(/[0-9a-f]{16})?", run.strip().lower()):
+        raise UserError(f"{run!r} is not a trace id, of 32 hex digits; for a name, use --agent or --session")
     trace_id, _, run_id = run.strip().partition("/")
     order = {"verb": verb, "author": author or getpass.getuser(), "reason": reason}
     target = {"trace_id": trace_id, "run_id": run_id, "session": session, "agent": agent}
-    return call(server, "POST", "/api/commands", order | target | {"seconds": seconds(duration) if duration else None})
+    sent = call(server, "POST", "/api/commands", order | target | {"seconds": seconds(duration) if duration else None})
+    if verb != "resume" and (sent["agent"] or sent["session"]):
+        _warn_if_unknown(server, sent)
+    return sent
+
+
+def _warn_if_unknown(server: str, order: dict[str, str]) -> None:
+    """An order may be for runs to come, so it stands. But a slip of the finger must not pass for a kill."""
+    from spanwatch.cli._client import call
+    from spanwatch.cli._printing import warn
+
+    query = {"agent": order["agent"], "where": order["session"] and f"session={order['session']}", "limit": "1"}
+    with suppress(UserError):
+        if not call(server, "GET", f"/api/runs?{urlencode({key: each for key, each in query.items() if each})}")[
+            "runs"
+        ]:
+            warn(f"none of {_target(order)} has been seen so far. Check the name: it must be exact, not a pattern")
 
 
 def _target(order: dict[str, str]) -> str:

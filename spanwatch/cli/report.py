@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwatch.cli._history import Agent, Files, Since, Until, checked, source
+from spanwatch.cli._history import USUAL_DIMENSIONS, Agent, Files, Since, Until, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
 from spanwatch.cli._tables import Format, print_csv, print_json, print_table
 from spanwatch.errors import UserError
@@ -46,7 +46,7 @@ def report(
     with source(files, server, config, detector) as ask:
         known = ask("/api/costs/groupings", groupings).by
         for name in names:
-            if name not in known and name.removeprefix(PREFIX) not in (*known, *_USUAL_DIMENSIONS):
+            if name not in known and name.removeprefix(PREFIX) not in (*known, *USUAL_DIMENSIONS):
                 hint = suggestion(name, known) or f"; there are {', '.join(known)}"
                 raise UserError(plain(f"--by: no run has the dimension {name!r}{hint}"))
         tables = [ask("/api/costs", breakdown, query) for query in queries]
@@ -58,9 +58,6 @@ def report(
         print_csv(["by", *columns], rows)
     else:
         _print_text(tables)
-
-
-_USUAL_DIMENSIONS = ("session", "user", "tenant", "task_type", "outcome", "prompt_version")
 
 
 def _print_text(tables: list["Breakdown"]) -> None:

@@ -28,7 +28,7 @@ class Order(Section):
     verb: Literal["kill", "spare", "pause", "resume"]
     author: Words
     reason: Words
-    seconds: float | None = Field(None, ge=0, le=LONGEST_SECONDS)
+    seconds: float | None = Field(None, ge=0, description="At most 30 days.")
     trace_id: Annotated[str, StringConstraints(to_lower=True, pattern="^([0-9a-fA-F]{32})?$")] = ""
     run_id: Annotated[str, StringConstraints(to_lower=True, pattern="^([0-9a-fA-F]{16})?$")] = ""
     session: Name = ""
@@ -38,6 +38,8 @@ class Order(Section):
     def _aimed(self) -> Self:
         if self.verb in ("kill", "spare") and not (self.trace_id or self.session or self.agent):
             raise ValueError(f"say which run, session or agent to {self.verb}")
+        if (self.seconds or 0) > LONGEST_SECONDS:
+            raise ValueError("an order lasts 30 days at most; for longer, write a [[policy]] rule")
         if self.run_id and not self.trace_id:
             raise ValueError("run_id needs its trace_id")
         if self.trace_id and (self.session or self.agent):

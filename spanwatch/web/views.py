@@ -4,6 +4,7 @@ import time
 
 from msgspec import Struct
 
+from spanwatch.alerts.fuse import Fuse
 from spanwatch.doctor import Diagnosis, diagnose
 from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview
@@ -32,4 +33,5 @@ def agents_of(db: Database, host: Host, window: Window) -> Agents:
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:
-    return Doctor(diagnose(health.latest_steps(db, agent), host.context.plugins, host.context.prices))
+    detectors = [plugin for plugin in host.context.plugins if plugin.name != Fuse.name]
+    return Doctor(diagnose(health.latest_steps(db, agent), detectors, host.context.prices))

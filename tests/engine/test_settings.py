@@ -34,6 +34,22 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
     assert settings.server.tokens.by_role() == {"agent": "12345"}
 
 
+def test_a_wrong_variable_is_named(load, monkeypatch, caplog):
+    for name in ("RUNS_IDLE_SECONDS", "KAFKA_SERVICE_HOST", "SERVER_PORT_4318_TCP", "SERVER_TOKEN"):
+        monkeypatch.setenv(f"SPANWATCH_{name}", "1")
+    load("server.tokens.agent = { env = 'SPANWATCH_SERVER_TOKEN' }")
+    assert [message.split()[0] for message in caplog.messages] == ["SPANWATCH_RUNS_IDLE_SECONDS"]
+    monkeypatch.setenv("SPANWATCH_RUNS__IDLE_SECOND", "1")
+    with pytest.raises(UserError, match=r"^SPANWATCH_RUNS__IDLE_SECOND: "):
+        load("")
+
+
+def test_a_tilde_is_the_home_folder(load, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    settings = load("[server]\ndata_dir = '~/data'\ntls_ca = '~/spanwatch.toml'").server
+    assert (settings.data_dir, settings.tls_ca) == (tmp_path / "data", tmp_path / "spanwatch.toml")
+
+
 def test_a_file_saved_on_windows_is_the_same(load):
     assert load(b"\xef\xbb\xbf[runs]\r\n\r\nidle_seconds = 7\r\n").runs.idle_seconds == 7
 
@@ -44,6 +60,13 @@ def test_a_file_saved_on_windows_is_the_same(load):
         ("[runs]\nidle_second = 1", "runs.idle_second: unknown key; did you mean 'idle_seconds'"),
         ("[limit]", "limit: unknown key; did you mean 'limits'"),
         ("[[policy]]\nagnt = 'a'\nmax_action = 'kill'", r"policy\[0\].agnt: unknown key; did you mean 'agent'"),
+        ("[runs]\nshadow = true", "runs.shadow: unknown key; it belongs at the top of the file"),
+        ("[server.tokens]\nadmin = 'hush'", "unknown key; the keys here are agent, reader, operator"),
+        ("[policy]\nmax_action = 'notify'", r"policy: must be a list; .*\[\[double brackets"),
+        ("[detectors]\nloop = false", "detectors.loop: must be a table"),
+        ("[prices.models.gpt-4.1]\ninput = 1", "a name with a dot in it needs quotes"),
+        ("[server.tokens]\nagent = '${hush}'", "server.tokens.agent: variables are not expanded"),
+        ("[server.tokens]\nagent = '$AGENT_TOKEN'", "server.tokens.agent: variables are not expanded"),
         ("[runs]\nidle_seconds = nan", "runs.idle_seconds"),
         ("[runs\n", "not valid TOML: .*line 1"),
         ("shadow = true".encode("utf-16"), "save it as UTF-8"),

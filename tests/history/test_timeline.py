@@ -70,3 +70,8 @@ def test_every_call_shows_once_whatever_its_parents(spans):
 
 def test_a_very_deep_trace_is_no_trouble():
     assert len(rows([step(str(n), str(n + 1), "step", -n, n) for n in range(5000)])) == 5000
+
+
+def test_a_killed_step_is_not_also_shown_as_paused():
+    shown = rows([step("a", "", "tool", 0, 1, paused=True), step("b", "", "tool", 1, 2, paused=True, killed=True)])
+    assert (shown["a"].flags, shown["b"].flags) == (["paused"], ["killed"])

@@ -71,7 +71,11 @@ def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: f
             first_token_seconds=step.first_token_seconds,
             result_size=step.result.size if step.result else None,
             error_type=step.error_type,
-            flags=[flag for flag in ("failed", "empty", "truncated", "paused", "killed") if getattr(step, flag)],
+            flags=[
+                flag
+                for flag in ("failed", "empty", "truncated", "killed" if step.killed else "paused")
+                if getattr(step, flag)
+            ],
         )
         for step, depth in ordered
     }
