@@ -43,8 +43,10 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def _check_token(request: web.Request, tokens: dict[str, str], needed: str) -> None:
-    role = role_of(request.headers.get("Authorization", ""), tokens)
-    if role is None:
+    header = request.headers.get("Authorization", "")
+    role = role_of(header, tokens)
+    # After a 403 a browser would keep the agent token, and never ask for another.
+    if role is None or (role == "agent" and needed == "reader" and header.startswith("Basic ")):
         raise web.HTTPUnauthorized(
             text=f"this needs the {needed} token, as `Authorization: Bearer TOKEN`; commands take SPANWATCH_TOKEN",
             headers={"WWW-Authenticate": 'Basic realm="spanwatch: any name, and a token as the password"'},
