@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from msgspec import Struct
-from pydantic import BeforeValidator, Field, NonNegativeFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from spanwatch.section import Section
 from spanwatch.spans.step import Step
@@ -34,6 +34,12 @@ class Rate(Section):
     output: NonNegativeFloat = 0.0
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _output_is_not_free_by_accident(self) -> Self:
+        if self.input and "output" not in self.model_fields_set:
+            raise ValueError("give `output` too: 0 for an embedding model")
+        return self
 
 
 class Tier(Rate):

@@ -157,6 +157,8 @@ async def _reload(host: Host, load: Callable[[], Settings], config: Path | None)
             continue
         applied = seen
         try:
+            if seen == b"":  # more likely a failed write than a wish to drop shadow mode and every policy
+                raise UserError(f"{config} is empty; to go back to the defaults, leave a comment in it")
             host.configure(_keeping_ports(load(), host.settings))
         except UserError as error:
             metrics.RELOADS.labels("failed").inc()

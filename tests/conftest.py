@@ -12,6 +12,8 @@ from tests.support.broker import Broker
 from tests.support.receiver import Receiver
 from tests.support.server import Server
 
+pytest.register_assert_rewrite("tests.frameworks.stopping")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

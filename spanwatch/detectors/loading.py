@@ -1,11 +1,12 @@
 """Finds detectors by import path or entry point, and checks their settings."""
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import PydanticUserError, ValidationError, create_model
 
@@ -16,6 +17,7 @@ from spanwatch.detectors.plugin import Plugin, annotations
 from spanwatch.errors import UserError
 from spanwatch.problems import explain, suggestion
 from spanwatch.section import Section
+from spanwatch.spans.step import Kind
 
 ENTRY_POINTS = "spanwatch.detectors"
 
@@ -65,6 +67,7 @@ def _configure(cls: type[BaseDetector], table: Mapping[str, Any], built_in: bool
     fields: dict[str, Any] = {"enabled": (bool, True), "max_action": (Action, "kill" if built_in else "notify")}
     try:
         for member in reversed(family):
+            _check_hooks(member)
             fields |= {name: (hint, getattr(member, name, ...)) for name, hint in _settings(member).items()}
         model = create_model(cls.__name__, __base__=Section, **fields)
         values: Any = model.model_validate(table)
@@ -77,6 +80,27 @@ def _configure(cls: type[BaseDetector], table: Mapping[str, Any], built_in: bool
         raise UserError(explain(error, model, ("detectors", cls.name))) from None
     except (ValueError, TypeError, NameError, PydanticUserError) as error:
         raise UserError(f"detectors.{cls.name}: {str(error).splitlines()[0]}") from None
+
+
+def _check_hooks(cls: type[BaseDetector]) -> None:
+    """These mistakes would leave a detector loaded and silent."""
+    base = Detector if issubclass(cls, Detector) else FleetDetector
+    hooks = [name for name in vars(base) if name.startswith("on_")]
+    own = [name for name in dir(cls) if name.startswith("on_") and getattr(cls, name) != getattr(base, name, None)]
+    if not set(own) & set(hooks) and not (issubclass(cls, Detector) and cls.companions):
+        raise ValueError(f"it has none of the hooks {', '.join(hooks)}{suggestion(own[0], hooks) if own else ''}")
+    for name in set(own) & set(hooks):
+        wanted = inspect.signature(getattr(base, name)).parameters
+        if inspect.iscoroutinefunction(getattr(cls, name)):
+            raise ValueError(f"{name} must not be async: the engine does no I/O")
+        try:
+            inspect.signature(getattr(cls, name)).bind(*wanted)
+        except TypeError:
+            raise ValueError(f"{name} must take ({', '.join(wanted)})") from None
+    if isinstance(cls.kinds, str):
+        raise ValueError(f"kinds must be a set, such as {{{cls.kinds!r}}}")
+    for kind in set(cls.kinds or ()) - set(get_args(Kind)):
+        raise ValueError(f"kinds has {kind!r}, which no step has{suggestion(kind, get_args(Kind))}")
 
 
 def _settings(cls: type[BaseDetector]) -> dict[str, Any]:

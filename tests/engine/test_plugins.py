@@ -1,5 +1,6 @@
 """Loading users' detectors, and living with their faults."""
 
+import asyncio
 import subprocess
 import time
 
@@ -41,6 +42,10 @@ def play(engine: Engine, trace: Trace, spans: slice = slice(None)) -> list[tuple
         ([Counter], {"counter": {"limt": 1}}, "detectors.counter.limt: unknown key; did you mean 'limit'"),
         ([Counter], {"counter": {"limit": "many"}}, "detectors.counter.limit: Input should be a valid integer"),
         ([Counter], {"counter": {"seen": []}}, "detectors.counter.seen: unknown key"),
+        ([type("Typo", (Detector,), {"on_steps": print})], {}, "detectors.typo: .*did you mean 'on_step'"),
+        ([type("Kinds", (Counter,), {"kinds": {"tools"}})], {}, "did you mean 'tool'"),
+        ([type("Short", (Detector,), {"on_step": lambda self, step: None})], {}, r"must take \(self, run, step\)"),
+        ([type("Waits", (Detector,), {"on_step": asyncio.sleep})], {}, "must not be async"),
         ([type("Loop", (Detector,), {})], {}, "two detectors are named 'loop'"),
     ],
 )
@@ -50,7 +55,9 @@ def test_a_mistake_is_named(extra, tables, message):
 
 
 def test_an_installed_package_brings_its_detector(tmp_path, monkeypatch):
-    (tmp_path / "acme_checks.py").write_text("from spanwatch.detectors import Detector\nclass HTTPAudit(Detector): ...")
+    (tmp_path / "acme_checks.py").write_text(
+        "from spanwatch.detectors import Detector\nclass HTTPAudit(Detector): on_step = lambda *_: None"
+    )
     (info := tmp_path / "acme-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: acme\nVersion: 1")
     (info / "entry_points.txt").write_text("[spanwatch.detectors]\naudit = acme_checks:HTTPAudit")

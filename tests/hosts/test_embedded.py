@@ -175,6 +175,8 @@ def test_settings_reload_and_a_bad_file_leaves_the_last_good_ones(serve):
     server.config.write_text("shadow = false\n[detectors.lop]")
     until(lambda: server.metric("spanwatch_settings_reloads_total", outcome="failed"))
     assert "did you mean 'loop'" in server.log.read_text()
+    server.config.write_text("")
+    until(lambda: server.metric("spanwatch_settings_reloads_total", outcome="failed") == 2)
     server.send((trace := looping()).protobuf() + Trace("priced").model("ours").end().protobuf() + healthy().protobuf())
     assert server.signal(trace.trace_id) is None
     assert server.metric("spanwatch_signals_withheld_total", reason="shadow") == 2

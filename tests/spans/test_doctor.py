@@ -110,6 +110,9 @@ def test_a_detector_without_its_features_is_blind():
     class Refunds(Detector):
         extractors = (lambda span: None,)
 
+        def on_step(self, run, step):
+            return None
+
     problems, states = examine(steps(healthy().protobuf()), Refunds)
     assert (list(problems), states["refunds"]) == (["no_features"], "blind")
 

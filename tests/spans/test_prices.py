@@ -80,8 +80,8 @@ def test_own_prices_beat_the_span_and_the_catalogue():
         [models]
         "gpt-4o" = {input = 1, output = 2, cache_read = 0}
         "llama*" = {input = 0}
-        "llama-big*" = {input = 4, tiers = [{above = 100, input = 8}]}
-        "gpt-4.1" = [{since = 2026-01-01, input = 5}, {since = 2026-06-01, input = 6}]
+        "llama-big*" = {input = 4, output = 0, tiers = [{above = 100, input = 8, output = 0}]}
+        "gpt-4.1" = [{since = 2026-01-01, input = 5, output = 0}, {since = 2026-06-01, input = 6, output = 0}]
     """)
     assert prices.cost(
         call("openai/gpt-4o-2024-08-06", 10**6, 10**6, cached_input_tokens=500_000, cost_usd=9.0)
@@ -100,7 +100,7 @@ def test_paid_tools():
     assert prices.cost(call("ocr", kind="tool", cost_usd=0.2)) == 0.2
 
 
-@pytest.mark.parametrize("price", ["{input = -1}", "{input = nan}", "{imput = 1}", "{output = 1}", "3"])
+@pytest.mark.parametrize("price", ["{input = -1}", "{input = nan}", "{imput = 1}", "{output = 1}", "{input = 1}", "3"])
 def test_bad_prices_are_refused(price):
     with pytest.raises(ValidationError):
         priced(f"models.x = {price}")
