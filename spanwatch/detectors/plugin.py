@@ -157,7 +157,7 @@ class Plugin:
 
     def restore(self, saved: SavedState | None) -> Any:
         detector = self.new()
-        if saved is None:
+        if saved is None or saved[1] == _NO_STATE:
             return detector
         version, data = saved
         try:

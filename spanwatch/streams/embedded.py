@@ -25,6 +25,7 @@ from spanwatch.streams.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 ALERTS_SECONDS = 0.1
+PATIENCE_SECONDS = 2
 
 Notices = tuple[list[Command], list[DeadLetter]]
 SIGNAL: Format[Signal] = Format("a signal", Signal)
@@ -37,6 +38,7 @@ class Embedded(Host):
         super().__init__(self.engine.context, watchdog)
         self._notices_changed = False
         self._erasing = False
+        self._hurry = asyncio.Event()  # a sender waits for the next checkpoint
 
     async def run(self, started: Callable[[], None]) -> None:
         with ExitStack() as files:
@@ -48,8 +50,8 @@ class Embedded(Host):
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self.alerts.deliver())
-                    tasks.create_task(self._every(ALERTS_SECONDS, self._tend_alerts))
-                    tasks.create_task(self._every(CHECKPOINT_SECONDS, self._tend_engine))
+                    tasks.create_task(_every(ALERTS_SECONDS, self._tend_alerts, asyncio.Event()))
+                    tasks.create_task(_every(CHECKPOINT_SECONDS, self._tend_engine, self._hurry))
             finally:
                 self.started = False
                 # The journal makes up for a save that cannot be finished now.
@@ -69,17 +71,16 @@ class Embedded(Host):
         self._alerts_checkpoint = Checkpoint(alerts, state.read("alerts"), partial(state.write, "alerts"))
         self._alerts_saving = asyncio.Lock()
 
-    async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            # Shielded: a checkpoint that has taken its changes must not be abandoned half way.
-            await asyncio.shield(work())
-            await asyncio.sleep(seconds)
-
     async def submit(self, steps: list[Step]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while len(self._archive.steps) > self.settings.limits.pending_spans or self.engine.runs.needs_saving():
+            self._admit()
+            if time.monotonic() > deadline:
+                self.context.limits_hit["pending_spans"] += 1
+                raise Overloaded("more spans are waiting to be stored than limits.pending_spans allows")
+            self._hurry.set()
+            await asyncio.sleep(0.005)
         self._admit()
-        if len(self._archive.steps) > self.settings.limits.pending_spans:
-            self.context.limits_hit["pending_spans"] += 1
-            raise Overloaded("more spans are waiting to be stored than limits.pending_spans allows")
         self._journal.append(steps, [])
         self._apply(steps, [])
 
@@ -203,3 +204,13 @@ class Embedded(Host):
 
     def stages(self) -> list[Runs]:
         return [self.engine.runs]
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[None]], hurry: asyncio.Event) -> None:
+    while True:
+        hurry.clear()
+        # Shielded: a checkpoint that has taken its changes must not be abandoned half way.
+        await asyncio.shield(work())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await hurry.wait()

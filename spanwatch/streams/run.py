@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import msgspec
+from cramjam import snappy
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
@@ -141,28 +142,32 @@ class RunState(Facts, eq=False):
 
     def dump(self, pack: bool) -> bytes:
         """With `pack`, it keeps only the bytes, a fifth of the size, until `unpack`."""
-        books = self.packed
-        if not books:
+        if self.packed:
+            books = bytes(snappy.decompress_raw(self.packed))
+        else:
             own = self.detectors
             states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
             books = _encode((self.ledger.dump(), states))
             if pack and own:
-                self.packed, self.ledger, self.detectors = books, cast(Any, None), {}
+                self.packed, self.ledger, self.detectors = bytes(snappy.compress_raw(books)), cast(Any, None), {}
         return _encode((astuple(self)[:_FACTS], Raw(books)))
 
     def unpack(self) -> None:
         if self.packed:
-            ledger, states = _decode_books(self.packed)
-            self.packed, self.ledger = b"", Ledger.restore(ledger, self.context.prices.cost)
-            self.totals = self.ledger.totals if self.status == "open" else self.ledger.close()
-            if states is not None:
-                self.detectors = {p.key: p.restore(states.get(p.key)) for p in self.context.run_plugins}
+            self._open_books(bytes(snappy.decompress_raw(self.packed)))
+            self.packed = b""
+
+    def _open_books(self, books: bytes | Raw) -> None:
+        ledger, states = _decode_books(books)
+        self.ledger = Ledger.restore(ledger, self.context.prices.cost)
+        self.totals = self.ledger.totals if self.status == "open" else self.ledger.close()
+        if states is not None:
+            self.detectors = {p.key: p.restore(states.get(p.key)) for p in self.context.run_plugins}
 
     @classmethod
     def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
         facts, books = _decode_run(saved)
         run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
-        run.packed = bytes(books)
-        run.unpack()
+        run._open_books(books)
         return run

@@ -17,7 +17,8 @@ from spanwatch.streams.timers import Timers
 
 REAL_KINDS = frozenset({"model", "tool", "agent"})
 AFTER_ANY_CALL = 1e11
-UNPACKED_SPANS = 400_000  # past these, an open run waits for its next step as its checkpoint's bytes
+UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
+UNPACKED_SPANS = 300_000  # past these, an open run waits for its next step as its checkpoint's bytes
 
 
 class Runs:
@@ -274,6 +275,10 @@ class Runs:
                 }
                 if run.status == "open":
                     self._arm(run)
+
+    def needs_saving(self) -> bool:
+        """Whether input should wait for a checkpoint."""
+        return len(self.touched) > UNSAVED_RUNS * self._share
 
     def changed(self) -> list[str]:
         keys = list(self.touched)

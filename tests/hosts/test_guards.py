@@ -4,8 +4,10 @@ import base64
 import gzip
 import http.client
 import resource
+import sqlite3
 import ssl
 import urllib.request
+from contextlib import closing
 
 import grpc
 import pytest
@@ -144,3 +146,15 @@ def test_a_process_that_a_detector_has_wedged_exits_and_names_it(serve, tmp_path
     server.send(healthy().protobuf())
     assert server.process.wait(100) == 70
     assert "watchdog: detector stubborn hangs" in server.log.read_text()
+
+
+def test_spans_that_cannot_be_stored_yet_get_429_while_kills_go_on(serve):
+    server, trace = serve(config="[limits]\npending_spans = 20"), looping()
+    with closing(sqlite3.connect(server.data_dir / "history.db")) as db:
+        db.execute("BEGIN IMMEDIATE")
+        server.send(trace.protobuf())
+        assert server.signal(trace.trace_id)["action"] == "kill"
+        while (answer := server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF)).status == 200:
+            pass
+    assert (answer.status, answer.headers["Retry-After"]) == (429, "1")
+    until(lambda: server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF).status == 200)

@@ -100,6 +100,10 @@ class Partition(ABC):
     def urgent_save(self) -> bool:
         return False
 
+    async def room(self) -> None:
+        """Returns when it can take more input."""
+        await self.bulk.room()
+
     async def save(self) -> None:
         with metrics.CHECKPOINTS.time():
             await self.checkpoint.save(lambda: self.position, self._take_output)
@@ -142,6 +146,16 @@ class RunPartition(Partition):
     def erase(self, covers: Covers) -> None:
         self.runs.closed.erase(covers)
         super().erase(covers)
+
+    def urgent_save(self) -> bool:
+        return self.runs.needs_saving()
+
+    async def room(self) -> None:
+        await super().room()
+        for _ in range(200):  # bounded, because no checkpoint comes during a rebalance
+            if not self.runs.needs_saving():
+                break
+            await asyncio.sleep(0.01)
 
     def order(self, command: Command) -> None:
         if not command.trace_id or self.topics.partition_of(command.trace_id) == self.number:

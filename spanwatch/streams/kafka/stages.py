@@ -114,7 +114,7 @@ class Stages:
                 if message.offset > partition.position + 1 and not await self._expired(message.tp, message.offset):
                     continue
                 self._apply(partition, message)
-                await partition.bulk.room()
+                await partition.room()
             except Exception as error:
                 self.fail(error)
 
