@@ -17,7 +17,7 @@ from spanwatch.streams.archive import Archive
 from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.engine import Engine
 from spanwatch.streams.formats import Format
-from spanwatch.streams.host import CHECKPOINT_SECONDS, DeadLetter, Host, Overloaded, Unavailable
+from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
 from spanwatch.streams.journal import Journal, StateFile
 from spanwatch.streams.runs import Runs
 from spanwatch.streams.watchdog import Watchdog
@@ -25,6 +25,7 @@ from spanwatch.streams.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 ALERTS_SECONDS = 0.1
+CHECKPOINT_SECONDS = 0.1  # often, because a kill waits while the changed runs are encoded
 PATIENCE_SECONDS = 2
 
 Notices = tuple[list[Command], list[DeadLetter]]
@@ -145,6 +146,7 @@ class Embedded(Host):
         self.gate.expire()
         self.signals.expire()
         self._route([])
+        await asyncio.sleep(0.005)  # closing runs and saving them each take a while: let spans in between
         await self._save()
         if self._erasing and not (self._checkpoint.sweeping or self._alerts_checkpoint.sweeping):
             self._erasing = False

@@ -22,7 +22,6 @@ from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_SECONDS = 0.25
 DEAD_LETTERS = 1000
 
 

@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.checkpoint import CannotSave
-from spanwatch.streams.host import CHECKPOINT_SECONDS, Host
+from spanwatch.streams.host import Host
 from spanwatch.streams.kafka.partitions import AlertsPartition, threshold
 from spanwatch.streams.kafka.tail import Tail, tail
 from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES
@@ -19,6 +19,7 @@ from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES
 log = logging.getLogger(__name__)
 
 CONTROL = ("spanwatch control", "", "")  # among the thresholds: the control process's URL
+BATCH_SECONDS = 0.25
 BATCH_STEPS = 50_000
 
 
@@ -69,7 +70,7 @@ class Control:
 
     async def _gather(self, source: Tail, archive: Archive) -> dict[str, int]:
         topics, positions = self.partition.topics, {}
-        deadline = time.monotonic() + CHECKPOINT_SECONDS
+        deadline = time.monotonic() + BATCH_SECONDS
         while time.monotonic() < deadline and len(archive.steps) < BATCH_STEPS:
             if not (records := await source.read()):
                 continue
