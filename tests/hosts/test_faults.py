@@ -16,7 +16,7 @@ from spanwatch.history.settings import HistorySettings
 from spanwatch.streams.kafka.topics import RECORDS
 from tests.support import workload
 from tests.support.broker import Broker
-from tests.support.samples import consume, produce
+from tests.support.samples import consume, looping, produce
 from tests.support.server import Server
 from tests.support.waiting import until
 from tests.support.workload import FLAGS, Workload, census, ids_of, stored_runs, totals_of
@@ -149,3 +149,16 @@ def test_kafka_workers_lose_and_double_nothing(serve, tmp_path, prefix, runs, fa
         check_totals(workers[0], totals)
         check_findings(findings(), wanted)
         assert census_says(workers[0], findings) == f"{sum(run[1] for run in totals.values())} tools, {runs} runs"
+
+
+@pytest.mark.slow
+def test_partitions_that_come_back_to_a_worker_are_recovered_at_the_first_try(serve, kafka, prefix):
+    flags, config = ("--kafka", kafka), "[fuse]\nenabled = false"
+    workers = [serve(*flags, config=config, env={"SPANWATCH_KAFKA__PARTITIONS": "8"}) for _ in range(3)]
+    for turn in range(9):
+        victim, witness, traces = workers[turn % 3], workers[turn % 3 - 1], [looping() for _ in range(64)]
+        victim.kill()
+        produce(kafka, f"{prefix}.in", [trace.protobuf() for trace in traces])
+        assert all(witness.signal(trace.trace_id, 100, "kill") for trace in traces)
+        victim.start()
+    assert not any("restarting the stream stages" in worker.log.read_text() for worker in workers)

@@ -1,5 +1,5 @@
-"""Faust's Kafka driver, changed in three ways: our connection settings, a short fetch wait, and positions that come
-from our checkpoints. Faust can commit past a record that was never processed, so its offsets only show the lag."""
+"""Faust's Kafka driver, with our connection settings, a short fetch wait, and positions that come from our
+checkpoints. Faust can commit past a record that was never processed, so its offsets only show the lag."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -36,6 +36,11 @@ class _Thread(stock.AIOKafkaConsumerThread):
             **GROUP_OPTIONS,
             max_poll_records=200,
         )
+
+    async def getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
+        # A rebalance empties Faust's set while a fetch waits on it, and to aiokafka an empty set means every
+        # partition. That fetch would take the first records of a changelog, and Faust would drop them.
+        return await super().getmany(set(active_partitions or ()), timeout)
 
     def seek(self, partition: TP, offset: int) -> None:
         # Faust would call the consumer from the wrong thread.

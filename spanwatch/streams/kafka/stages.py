@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 OUTPUT_SECONDS = 0.05
 SAVE_SECONDS = 0.5
 IDLE_SAVE_SECONDS = 10.0
+NUDGE_SECONDS = 3.0
 
 
 class Restart(Exception):
@@ -41,6 +42,7 @@ class Stages:
         self._keepers: dict[TP, asyncio.Task[None]] = {}
         self._gaps: dict[TP, float] = {}  # when we last went back
         self._recovered = False
+        self._nudged = 0.0
         topics = wiring.topics
         self._kinds: dict[str, Callable[[Wiring, str, int], Partition]] = {
             topics.steps: RunPartition,
@@ -85,6 +87,7 @@ class Stages:
                 if self._app.crashed:
                     raise Restart(repr(self._app.crash_reason)) from self._app.crash_reason
                 self._measure_lag()
+                self._nudge_recovery()
             self._failure.result()
         finally:
             await self._revoked()
@@ -95,6 +98,15 @@ class Stages:
     def fail(self, error: BaseException) -> None:
         if not self._failure.done():
             self._failure.set_exception(error)
+
+    def _nudge_recovery(self) -> None:
+        """If Faust has dropped the last records of a changelog, it waits for ever. Starting over seeks back to them."""
+        recovery, now = self._app.tables.recovery, time.monotonic()
+        if not (recovery.in_recovery and self._app.consumer.flow_active):
+            self._nudged = now
+        elif now > max(self.progress, self._nudged) + NUDGE_SECONDS:
+            self._nudged = now
+            recovery.signal_recovery_start.set()
 
     async def _on_recovered(self, *_: object, **__: object) -> None:
         self._recovered = True
