@@ -3,11 +3,12 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 import msgspec
 
 from spanwatch.alerts.records import Found
+from spanwatch.cli._tables import print_table
+from spanwatch.cli._values import moment
 from spanwatch.detectors.run import Summary
 from spanwatch.terminal import plain
 
@@ -76,18 +77,15 @@ def print_text(results: Iterable[Found | Summary]) -> None:
 
 
 def _print_finding(finding: Found) -> None:
-    when = datetime.fromtimestamp(finding.time, UTC)
     action = "resolved" if finding.resolved else finding.action
     trace = f"  trace {finding.trace_id}" if finding.scope == "run" else ""
-    print(f"{when:%Y-%m-%d %H:%M:%S}Z  {action.upper():8}{finding.detector}  {plain(finding.agent)}{trace}")
+    print(f"{moment(finding.time)}  {action.upper():8}{finding.detector}  {plain(finding.agent)}{trace}")
     print(*(f"    {plain(text)}" for text in (finding.summary, finding.advice) if text), sep="\n", end="\n\n")
 
 
 def _print_agents(agents: dict[str, Counter[str]], costs: dict[str, float]) -> None:
-    rows = [["agent", "runs", "flagged", "model calls", "tool calls", "tool errors", "tokens", "cost"]]
+    rows = []
     for agent, counts in sorted(agents.items()):
         numbers = (f"{counts[key]:,}" for key in ("runs", "flagged", "models", "tools", "errors", "tokens"))
-        rows.append([plain(agent), *numbers, f"${costs[agent]:,.4f}" if agent in costs else "unpriced"])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+        rows.append([agent, *numbers, f"${costs[agent]:,.4f}" if agent in costs else "unpriced"])
+    print_table(["agent", "runs", "flagged", "model calls", "tool calls", "tool errors", "tokens", "cost"], rows)

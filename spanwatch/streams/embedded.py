@@ -1,7 +1,6 @@
 """The default host: one process, with SQLite files."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
@@ -21,8 +20,6 @@ from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
 from spanwatch.streams.journal import Journal, StateFile
 from spanwatch.streams.runs import Runs
 from spanwatch.streams.watchdog import Watchdog
-
-log = logging.getLogger(__name__)
 
 ALERTS_SECONDS = 0.1
 CHECKPOINT_SECONDS = 0.1  # often, because a kill waits while the changed runs are encoded

@@ -1,7 +1,6 @@
 """The three stateful stages, each as the owner of one partition runs it."""
 
 import asyncio
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -38,8 +37,6 @@ from spanwatch.streams.kafka.topics import (
 )
 from spanwatch.streams.run import RunState
 from spanwatch.streams.runs import Runs
-
-log = logging.getLogger(__name__)
 
 LINGER_SAVES = 30  # long enough for an owner that was paused to learn that it has been replaced
 REPORT_BYTES = 64 * 1024
