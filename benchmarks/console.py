@@ -15,12 +15,12 @@ from pathlib import Path
 
 from benchmarks import loads
 from benchmarks.table import Table, at_least, at_most
-from spanwatch.alerts.records import AnyRecord, Found, Incident, Receipt, Signal
 from spanwatch.detectors.run import Call, Summary
+from spanwatch.engine.ledger.tally import total
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
+from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Signal
 from spanwatch.spans.step import Step
-from spanwatch.streams.tally import total
 from tests.support.server import Server
 
 AGENTS, TENANTS = 20, 500
@@ -57,7 +57,7 @@ def records_of(run: Summary) -> list[AnyRecord]:
     id, when = run.trace_id, run.last_arrival
     about = {"agent": run.agent, "detector": "loop", "action": "kill", "time": when}
     return [
-        Found(id=id, scope="run", trace_id=id, span_id=None, summary="It loops.", **about),
+        FindingRecord(id=id, scope="run", trace_id=id, span_id=None, summary="It loops.", **about),
         Signal(id=id, trace_id=id, run_id="", reason="It loops.", expires=when, **about),
         Receipt(signal_id=id, trace_id=id, status="stopped", time=when),
         Incident(

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors import Detector, Step
-from spanwatch.detectors.cost_spike import CostSpike
-from spanwatch.detectors.tool_failure_rate import ToolFailureRate
+from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
+from spanwatch.detectors.builtin.tool_failure_rate import ToolFailureRate
+from spanwatch.records import FindingRecord
 from spanwatch.spans.step import Kind
 from spanwatch.testing import Simulation
 
@@ -36,7 +36,7 @@ class Traffic:
         self._simulation = Simulation(detector)
         self._ids = count(1)
 
-    def run(self, kind: Kind, calls: Iterable[dict[str, Any]]) -> Iterator[list[Found]]:
+    def run(self, kind: Kind, calls: Iterable[dict[str, Any]]) -> Iterator[list[FindingRecord]]:
         """What each call brings."""
         trace, start = f"{next(self._ids):032x}", self._simulation.now
         for facts in calls:
@@ -46,7 +46,7 @@ class Traffic:
         now = self._simulation.now
         self._simulation.send(Step(trace, "root", "", "agent", "agent", "agent", start, now, now))
 
-    def tool_calls(self, rng: random.Random, rate: float, calls: int, per_run: int) -> Iterator[list[Found]]:
+    def tool_calls(self, rng: random.Random, rate: float, calls: int, per_run: int) -> Iterator[list[FindingRecord]]:
         for _ in range(calls // per_run):
             yield from self.run("tool", ({"failed": rng.random() < rate} for _ in range(per_run)))
 
@@ -56,15 +56,15 @@ class Traffic:
         return [notifies(found) for found in self.run("model", facts)]
 
 
-def notifies(found: list[Found]) -> bool:
+def notifies(found: list[FindingRecord]) -> bool:
     return any(finding.action == "notify" for finding in found)
 
 
-def resolves(found: list[Found]) -> bool:
+def resolves(found: list[FindingRecord]) -> bool:
     return any(finding.resolved for finding in found)
 
 
-def first(calls: Iterable[list[Found]], event: Callable[[list[Found]], bool]) -> float:
+def first(calls: Iterable[list[FindingRecord]], event: Callable[[list[FindingRecord]], bool]) -> float:
     return next((number for number, found in enumerate(calls, 1) if event(found)), float("inf"))
 
 

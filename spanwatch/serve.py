@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from spanwatch.alerts.fuse import Fuse
+from spanwatch.control.fuse import Fuse
 from spanwatch.errors import UserError
 from spanwatch.runtime import prepare
 from spanwatch.settings import ServerSettings, Settings, split_address
@@ -54,7 +54,7 @@ def _host(settings: Settings, watchdog: Watchdog) -> Host:
         from spanwatch.streams.kafka.host import KafkaHost
 
         return KafkaHost(settings, watchdog)
-    from spanwatch.streams.embedded import Embedded
+    from spanwatch.streams.embedded.host import Embedded
 
     return Embedded(settings, watchdog)
 

@@ -19,9 +19,9 @@ from pydantic import (
     model_validator,
 )
 
-from spanwatch.alerts.policy import Rule
 from spanwatch.alerts.secret import Secret, check_url
 from spanwatch.alerts.settings import AlertSettings, Names
+from spanwatch.control.policy import Rule
 from spanwatch.errors import UserError
 from spanwatch.history.settings import HistorySettings
 from spanwatch.prices import PriceSettings

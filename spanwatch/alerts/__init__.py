@@ -1,1 +1,1 @@
-"""Policy, signals, incidents and their delivery."""
+"""Incidents and their delivery."""

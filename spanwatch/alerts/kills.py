@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from spanwatch.alerts import metrics
-from spanwatch.alerts.records import Found, Receipt, Signal
 from spanwatch.alerts.store import Store
+from spanwatch.records import FindingRecord, Receipt, Signal
 
 Status = Literal["", "unheard", "ignored", "stopped"]
 
@@ -24,7 +24,7 @@ class Kill(Struct):
 
     run_id: str | None = None
     case: str = ""
-    found: Found | None = None  # an operator's, which joins an incident only if the kill goes wrong
+    found: FindingRecord | None = None  # an operator's, which joins an incident only if the kill goes wrong
     signalled: bool = False
     status: Status = ""
 

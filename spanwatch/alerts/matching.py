@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import get_args
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors.finding import Severity
 from spanwatch.problems import suggestion
+from spanwatch.records import FindingRecord
 
 Labels = dict[str, str]
 
@@ -17,7 +17,7 @@ _LONGEST = 300
 _MOST_DIMENSIONS = 32
 
 
-def labels_of(found: Found) -> Labels:
+def labels_of(found: FindingRecord) -> Labels:
     dimensions = list(found.dimensions.items())[:_MOST_DIMENSIONS]
     return {name: getattr(found, name)[:_LONGEST] for name in LABELS} | {
         _DIMENSION + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions

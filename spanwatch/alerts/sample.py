@@ -8,22 +8,22 @@ from typing import Any
 
 import msgspec
 
-from spanwatch.alerts.courier import attempt
+from spanwatch.alerts.delivery.courier import attempt
+from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Undelivered
-from spanwatch.alerts.incident import Group, Thread
-from spanwatch.alerts.incidents import outcome_of
-from spanwatch.alerts.policy import SEVERITY
-from spanwatch.alerts.records import Found
+from spanwatch.alerts.incidents.incident import Group, Thread
+from spanwatch.alerts.incidents.incidents import outcome_of
+from spanwatch.alerts.incidents.tidy import tidy
+from spanwatch.alerts.incidents.wording import Wording
 from spanwatch.alerts.settings import AlertSettings
-from spanwatch.alerts.tidy import tidy
-from spanwatch.alerts.transport import Produce, connect
-from spanwatch.alerts.wording import Wording
+from spanwatch.control.policy import SEVERITY
 from spanwatch.errors import UserError
+from spanwatch.records import FindingRecord
 
 _DEFAULTS = {"agent": "sample-agent", "detector": "loop", "scope": "run", "action": "kill"}
 
 
-def sample(labels: Mapping[str, str]) -> Found:
+def sample(labels: Mapping[str, str]) -> FindingRecord:
     """A finding with these labels."""
     for label, value in labels.items():
         if "*" in value or "?" in value:
@@ -44,12 +44,16 @@ def sample(labels: Mapping[str, str]) -> Found:
             "cost_usd": 0.42,
             "tokens": 18_000,
         },
-        Found,
+        FindingRecord,
     )
 
 
 async def send_sample(
-    found: Found, names: Sequence[str], settings: AlertSettings, console_url: str, produce: Produce | None = None
+    found: FindingRecord,
+    names: Sequence[str],
+    settings: AlertSettings,
+    console_url: str,
+    produce: Produce | None = None,
 ) -> dict[str, Undelivered | None]:
     """Try each of these destinations once, all at the same time, and return what went wrong with each."""
     shown = tidy(found, settings)

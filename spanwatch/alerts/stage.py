@@ -9,24 +9,24 @@ from typing import Any
 from msgspec.structs import replace
 
 from spanwatch.alerts import metrics
-from spanwatch.alerts.admission import Admission
-from spanwatch.alerts.courier import Courier
+from spanwatch.alerts.delivery.courier import Courier
+from spanwatch.alerts.delivery.finding_spans import FindingExporter
+from spanwatch.alerts.delivery.heartbeat import beat
+from spanwatch.alerts.delivery.outbox import Outbox
+from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Transport
-from spanwatch.alerts.dispatch import Dispatch
-from spanwatch.alerts.expected import ExpectedAgents
-from spanwatch.alerts.finding_spans import FindingExporter
-from spanwatch.alerts.heartbeat import beat
-from spanwatch.alerts.incident import TROUBLE
-from spanwatch.alerts.incidents import Incidents
+from spanwatch.alerts.incidents.admission import Admission
+from spanwatch.alerts.incidents.dispatch import Dispatch
+from spanwatch.alerts.incidents.expected import ExpectedAgents
+from spanwatch.alerts.incidents.incident import TROUBLE
+from spanwatch.alerts.incidents.incidents import Incidents
+from spanwatch.alerts.incidents.silences import Silences
+from spanwatch.alerts.incidents.tidy import tidy
 from spanwatch.alerts.kills import Kill, Kills
-from spanwatch.alerts.outbox import Outbox
-from spanwatch.alerts.records import AnyRecord, Found, Receipt, Resend, Signal, Silence
 from spanwatch.alerts.settings import AlertSettings
-from spanwatch.alerts.silences import Silences
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
-from spanwatch.alerts.tidy import tidy
-from spanwatch.alerts.transport import Produce, connect
+from spanwatch.records import AnyRecord, FindingRecord, Receipt, Resend, Signal, Silence
 
 _REVIEW_SECONDS = 0.5
 _STALLED_SECONDS = 30  # without a call of advance(), the heartbeat stops
@@ -79,9 +79,11 @@ class Alerts:
     def apply(self, records: Iterable[AnyRecord], now: float) -> None:
         self._start(now)
         # Fleet findings first, so that an outage holds back the run findings that come with it.
-        for record in sorted(records, key=lambda record: not (isinstance(record, Found) and record.scope == "fleet")):
+        for record in sorted(
+            records, key=lambda record: not (isinstance(record, FindingRecord) and record.scope == "fleet")
+        ):
             match record:
-                case Found():
+                case FindingRecord():
                     self._found(record, now)
                 case Signal(action="kill"):
                     self._settle(self._kills.signal(record, now), now)
@@ -187,7 +189,7 @@ class Alerts:
             if self.outbox.waiting[name]:
                 courier.wake.set()
 
-    def _found(self, found: Found, now: float) -> None:
+    def _found(self, found: FindingRecord, now: float) -> None:
         if found.resolved:
             self._incidents.clear(found, now)
             return

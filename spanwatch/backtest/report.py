@@ -6,8 +6,8 @@ from math import inf
 
 from msgspec import Struct, field
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors.run import Summary
+from spanwatch.records import FindingRecord
 
 Success = Callable[[Summary], bool | None]  # None when nobody knows
 
@@ -43,11 +43,11 @@ class Report(Struct):
     detectors: dict[str, Effect] = {}
 
 
-def sum_up(name: str, results: Iterable[Found | Summary], success: Success) -> Report:
+def sum_up(name: str, results: Iterable[FindingRecord | Summary], success: Success) -> Report:
     """A run's summary comes after its findings, so only those of runs in flight are kept."""
     report = Report(name)
     detectors: defaultdict[str, Effect] = defaultdict(Effect)
-    alerts: defaultdict[tuple[str, str], list[Found]] = defaultdict(list)
+    alerts: defaultdict[tuple[str, str], list[FindingRecord]] = defaultdict(list)
     first, last = inf, -inf
     for result in results:
         if isinstance(result, Summary):
@@ -85,7 +85,7 @@ def _count_run(report: Report, run: Summary, good: bool | None) -> None:
         report.cost_usd = (report.cost_usd or 0.0) + run.totals.cost_usd
 
 
-def _count_findings(effect: Effect, findings: list[Found], run: Summary, good: bool | None) -> None:
+def _count_findings(effect: Effect, findings: list[FindingRecord], run: Summary, good: bool | None) -> None:
     effect.alerts += 1
     effect.successful_alerted += good is True
     kill = next((finding for finding in findings if finding.action == "kill"), None)

@@ -9,8 +9,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from spanwatch.errors import UserError
+from spanwatch.intake.otlp import Decoded, Intake, Undecodable
 from spanwatch.settings import KafkaSettings
-from spanwatch.streams.intake import Decoded, Intake, Undecodable
 from spanwatch.streams.kafka.client import client_options
 
 DISORDER_SECONDS = 600

@@ -10,8 +10,8 @@ import tomlkit
 from msgspec import Struct
 
 from spanwatch.backtest.report import Report
+from spanwatch.detectors.builtin.loop import Loop
 from spanwatch.detectors.loading import load_detectors
-from spanwatch.detectors.loop import Loop
 from spanwatch.errors import UserError
 from spanwatch.settings import Settings
 

@@ -49,8 +49,8 @@ def recording(
     from spanwatch.cli._history import checked
     from spanwatch.cli._printing import warn
     from spanwatch.history.views.query import Window
+    from spanwatch.intake.files.reading import read_files
     from spanwatch.runtime import prepare
-    from spanwatch.streams.intake.files import read_files
 
     if files and (kafka or topic or since or until):
         raise UserError("--kafka, --topic, --since and --until are for a Kafka topic, and cannot go with files")

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from spanwatch.alerts.records import Found
 from spanwatch.cli._tables import print_table
 from spanwatch.cli._values import moment
 from spanwatch.detectors.run import Summary
+from spanwatch.records import FindingRecord
 from spanwatch.terminal import plain
 
 
@@ -17,10 +17,10 @@ def warn(message: str) -> None:
     print(f"spanwatch: {plain(message)}", file=sys.stderr)
 
 
-def print_lines(results: Iterable[Found | Summary]) -> None:
+def print_lines(results: Iterable[FindingRecord | Summary]) -> None:
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
     for result in results:
-        write(encode(result if isinstance(result, Found) else _run_line(result)) + b"\n")
+        write(encode(result if isinstance(result, FindingRecord) else _run_line(result)) + b"\n")
 
 
 def _run_line(run: Summary) -> dict[str, object]:
@@ -40,7 +40,7 @@ def _run_line(run: Summary) -> dict[str, object]:
     }
 
 
-def print_text(results: Iterable[Found | Summary]) -> None:
+def print_text(results: Iterable[FindingRecord | Summary]) -> None:
     agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
     costs: dict[str, float] = {}
     recorded: Counter[str] = Counter()
@@ -76,7 +76,7 @@ def print_text(results: Iterable[Found | Summary]) -> None:
         print(f"\nThe SDK dropped {dropped:,} attributes, so totals may be low. `spanwatch doctor FILE` has the cure.")
 
 
-def _print_finding(finding: Found) -> None:
+def _print_finding(finding: FindingRecord) -> None:
     action = "resolved" if finding.resolved else finding.action
     trace = f"  trace {finding.trace_id}" if finding.scope == "run" else ""
     print(f"{moment(finding.time)}  {action.upper():8}{finding.detector}  {plain(finding.agent)}{trace}")

@@ -11,11 +11,11 @@ from typing import Any
 
 from msgspec import structs
 
-from spanwatch.alerts.records import AnyRecord, Command, Erasure, Found, Incident, Receipt, Signal, Verdict
 from spanwatch.detectors.run import Summary
 from spanwatch.history import records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows
 from spanwatch.history.schema import digest, key_of, label, label_of_digest
+from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Receipt, Signal, Verdict
 from spanwatch.spans.step import Step
 
 ERASED = "[erased]"
@@ -55,13 +55,13 @@ class Erasures:
             *(
                 each.trace_id
                 for each in found
-                if isinstance(each, Found) and each.trace_id and self.cover(each.dimensions, each.time)
+                if isinstance(each, FindingRecord) and each.trace_id and self.cover(each.dimensions, each.time)
             ),
         }
 
     def redact(self, record: AnyRecord) -> AnyRecord:
         """Blank the erased values wherever a record that is not about one run names them."""
-        if isinstance(record, Found) and record.scope == "run":
+        if isinstance(record, FindingRecord) and record.scope == "run":
             return record
         time = record.opened if isinstance(record, Incident) else record.time
         fields = {name: self._redact(getattr(record, name), time) for name in _FREE_TEXT if hasattr(record, name)}
@@ -103,7 +103,7 @@ def without_trace(record: AnyRecord) -> AnyRecord | None:
             return structs.replace(record, trace_id=ERASED, run_id="", session="", reason=ERASED)
         case Receipt() | Verdict():
             return structs.replace(record, trace_id="")
-        case Found(withheld=withheld) if withheld:
+        case FindingRecord(withheld=withheld) if withheld:
             blank: dict[str, Any] = {"evidence": {}, "dimensions": {}, "span_ids": [], "subject": "", "advice": ""}
             return structs.replace(record, trace_id=None, span_id=None, run_id="", summary=ERASED, **blank)
     return None

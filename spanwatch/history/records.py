@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import msgpack
 
-from spanwatch.alerts.records import AnyRecord, Found, Incident, Receipt, Resend, Signal, Silence, Verdict
 from spanwatch.history.database import Database, execute_rows
 from spanwatch.history.schema import key_of
+from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Resend, Signal, Silence, Verdict
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
 AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure")
@@ -22,9 +22,9 @@ encode_record = msgpack.Encoder().encode
 
 def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
     match record:
-        case Found(scope="fleet"):
+        case FindingRecord(scope="fleet"):
             return "all clear" if record.resolved else "fleet finding", record.id
-        case Found():
+        case FindingRecord():
             return f"withheld {record.action}" if record.withheld else "finding", record.id
         case Signal():
             return record.action, record.id

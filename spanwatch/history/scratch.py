@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors.run import Summary
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store import History
+from spanwatch.records import FindingRecord
 from spanwatch.spans.step import Step
 
 _BATCH = 5000
@@ -30,8 +30,8 @@ class Scratch:
                 held = []
         self.history.write(held)
 
-    def output(self, items: Iterable[Found | Summary]) -> Iterator[Found | Summary]:
-        held: list[Found | Summary] = []
+    def output(self, items: Iterable[FindingRecord | Summary]) -> Iterator[FindingRecord | Summary]:
+        held: list[FindingRecord | Summary] = []
         for item in items:
             yield item
             held.append(item)
@@ -40,9 +40,9 @@ class Scratch:
                 held = []
         self._write(held)
 
-    def _write(self, items: list[Found | Summary]) -> None:
+    def _write(self, items: list[FindingRecord | Summary]) -> None:
         summaries = [item for item in items if isinstance(item, Summary)]
-        self.history.write((), summaries, [item for item in items if isinstance(item, Found)])
+        self.history.write((), summaries, [item for item in items if isinstance(item, FindingRecord)])
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from spanwatch.alerts.records import AnyRecord, Erasure
 from spanwatch.detectors.run import Summary
 from spanwatch.history import erasure, histogram, runs
 from spanwatch.history import records as record_table
@@ -14,6 +13,7 @@ from spanwatch.history.database import Database, execute_rows, open_database, sn
 from spanwatch.history.retention import Retention
 from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
+from spanwatch.records import AnyRecord, Erasure
 from spanwatch.spans.step import Step
 
 

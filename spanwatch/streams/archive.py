@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from spanwatch.alerts.records import AnyRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.history import History
+from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams.checkpoint import CannotSave

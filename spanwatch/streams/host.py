@@ -9,15 +9,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanwatch.alerts.records import AnyRecord, Command, Signal
-from spanwatch.alerts.signals import Signals
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.signals import Signals
+from spanwatch.engine.context import Context, FleetKey
+from spanwatch.engine.runs import Runs
 from spanwatch.history import History
+from spanwatch.records import AnyRecord, Command, Signal
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.context import Context, FleetKey
-from spanwatch.streams.runs import Runs
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)

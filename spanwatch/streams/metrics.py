@@ -9,11 +9,11 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disab
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from spanwatch.alerts.records import AnyRecord, Found, Signal
 from spanwatch.detectors.plugin import faults
 from spanwatch.detectors.run import Summary
-from spanwatch.streams.context import Context
-from spanwatch.streams.runs import Runs
+from spanwatch.engine.context import Context
+from spanwatch.engine.runs import Runs
+from spanwatch.records import AnyRecord, FindingRecord, Signal
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -106,7 +106,7 @@ _pairs: set[Labels] = set()
 
 def count_records(records: Iterable[AnyRecord]) -> None:
     for record in records:
-        if isinstance(record, Found) and not record.resolved:
+        if isinstance(record, FindingRecord) and not record.resolved:
             FINDINGS.labels(_agents[record.agent], record.detector, record.action).inc()
             if record.withheld:
                 WITHHELD.labels(_agents[record.agent], record.withheld).inc()

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.run import Summary
+from spanwatch.engine.engine import Engine, by_end
+from spanwatch.engine.run import RunState
+from spanwatch.intake.files.reading import read_files
+from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
-from spanwatch.streams.engine import Engine, by_end
 from spanwatch.streams.file_clock import FileClock
-from spanwatch.streams.intake.files import read_files
-from spanwatch.streams.run import RunState
 
 
 class Replay:
@@ -29,7 +29,7 @@ class Replay:
         if run.real:
             self._summaries.append(run.summary(self._with_calls))
 
-    def run(self, batches: Iterable[Iterable[Step]]) -> Iterator[Found | Summary]:
+    def run(self, batches: Iterable[Iterable[Step]]) -> Iterator[FindingRecord | Summary]:
         """Each finding as it is made, and one summary a run."""
         engine, clock = self.engine, FileClock()
         for steps in batches:
@@ -42,10 +42,10 @@ class Replay:
         engine.runs.closed.shed(0)
         yield from self._output()
 
-    def _output(self) -> list[Found | Summary]:
+    def _output(self) -> list[FindingRecord | Summary]:
         self.engine.runs.touched.clear()
         self.engine.fleets.touched.clear()
-        findings = [record for record in self.engine.take_records() if isinstance(record, Found)]
+        findings = [record for record in self.engine.take_records() if isinstance(record, FindingRecord)]
         summaries, self._summaries = self._summaries, []
         return [*findings, *summaries]
 
@@ -60,5 +60,5 @@ class Replay:
 
     def files(
         self, paths: Sequence[Path], warn: Callable[[str], None] | None = None, progress: bool = False
-    ) -> Iterator[Found | Summary]:
+    ) -> Iterator[FindingRecord | Summary]:
         return self.run(self.read(paths, warn, progress))

@@ -4,14 +4,14 @@ import tomllib
 from functools import cache
 from typing import Any, NoReturn
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.loading import load_detectors
+from spanwatch.engine.engine import Engine, by_end
+from spanwatch.engine.fleet import Fleets
+from spanwatch.engine.runs import Runs
+from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
-from spanwatch.streams.engine import Engine, by_end
-from spanwatch.streams.fleet import Fleets
-from spanwatch.streams.runs import Runs
 from spanwatch.testing.trace import Trace
 
 EPOCH = 1_800_000_000.0  # 2027-01-15 08:00 UTC
@@ -34,12 +34,12 @@ class Simulation:
             raise TypeError("settings need a detector; for the default ones, use `config`")
         self.engine = Engine(Settings.model_validate(values), detectors=[detector] if detector else [])
         self.now = EPOCH
-        self.findings: list[Found] = []
+        self.findings: list[FindingRecord] = []
         self._played: dict[str, tuple[float, int]] = {}  # by trace: when it started, and how many spans it has sent
         for plugin in self.engine.context.plugins:
             plugin.fault = _fail  # type: ignore[method-assign]
 
-    def play(self, *traces: Trace, together: bool = False) -> list[Found]:
+    def play(self, *traces: Trace, together: bool = False) -> list[FindingRecord]:
         """Send the traces one after another, or side by side, and return the findings that this brings.
 
         Each span arrives as it ends. A trace that was played before sends only the spans that it has gained.
@@ -56,7 +56,7 @@ class Simulation:
         request = trace.request(slice(sent, None), start)
         return self.engine.context.intake.protobuf(request.SerializeToString(), None).steps
 
-    def send(self, *steps: Step) -> list[Found]:
+    def send(self, *steps: Step) -> list[FindingRecord]:
         """The steps arrive in this order, and none before its end."""
         for step in steps:
             step.arrival = self.now = max(self.now, step.end)
@@ -64,7 +64,7 @@ class Simulation:
             self.engine.add([step])
         return self._collect()
 
-    def wait(self, seconds: float) -> list[Found]:
+    def wait(self, seconds: float) -> list[FindingRecord]:
         """Let time pass: timers fire, and runs close after their root or when idle."""
         until = self.now + seconds
         tick = max(1.0, seconds / 1000)
@@ -73,7 +73,7 @@ class Simulation:
             self.engine.advance(self.now)
         return self._collect()
 
-    def finish(self) -> list[Found]:
+    def finish(self) -> list[FindingRecord]:
         """Close every open run now."""
         self.engine.finish()
         return self._collect()
@@ -89,15 +89,15 @@ class Simulation:
         for key in runs.keys():  # noqa: SIM118
             engine.runs.restore(key, runs.dump(key) or b"")
 
-    def _collect(self) -> list[Found]:
+    def _collect(self) -> list[FindingRecord]:
         self.engine.runs.touched.clear()
         self.engine.fleets.touched.clear()
-        fresh = [record for record in self.engine.take_records() if isinstance(record, Found)]
+        fresh = [record for record in self.engine.take_records() if isinstance(record, FindingRecord)]
         self.findings += fresh
         return fresh
 
 
-def detect(detector: type[BaseDetector] | None, /, *traces: Trace, **settings: Any) -> list[Found]:
+def detect(detector: type[BaseDetector] | None, /, *traces: Trace, **settings: Any) -> list[FindingRecord]:
     """All that the detector finds in these runs, played one after another and then closed."""
     simulation = Simulation(detector, **settings)
     simulation.play(*traces)

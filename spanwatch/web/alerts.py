@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 from pydantic import Field, field_validator
 
+from spanwatch.alerts.incidents.silences import MOST_SILENCES
 from spanwatch.alerts.matching import check_match
-from spanwatch.alerts.records import Resend, Silence
-from spanwatch.alerts.silences import MOST_SILENCES
 from spanwatch.errors import UserError
+from spanwatch.records import Resend, Silence
 from spanwatch.section import Section
 from spanwatch.streams.host import Host
 from spanwatch.web.bodies import Words, as_json

@@ -11,7 +11,6 @@ from aiohttp import web
 from msgspec import Struct
 from pydantic import BaseModel, Field
 
-from spanwatch.alerts.records import Erasure, Found, Signal, Verdict
 from spanwatch.history import records
 from spanwatch.history.database import Database
 from spanwatch.history.schema import digest, label
@@ -19,6 +18,7 @@ from spanwatch.history.views import audit, costs, health, kills, listing
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.overview import Overview
 from spanwatch.history.views.query import AgentQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
+from spanwatch.records import Erasure, FindingRecord, Signal, Verdict
 from spanwatch.section import Section
 from spanwatch.spans import values
 from spanwatch.web import views
@@ -159,7 +159,7 @@ async def post_verdict(request: web.Request) -> web.Response:
     """Mark a finding or a kill right or wrong."""
     new = NewVerdict.model_validate_json(await request.read())
     known = await read(request, lambda db: kills.with_ids(db, [new.finding_id]))
-    judged = next((record for record in known if isinstance(record, Found | Signal)), None)
+    judged = next((record for record in known if isinstance(record, FindingRecord | Signal)), None)
     if judged is None:
         raise web.HTTPNotFound(text="no finding has this id")
     verdict = Verdict(

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from aiohttp import web
 from pydantic import Field, StringConstraints, model_validator
 
-from spanwatch.alerts.gate import SIGNAL_SECONDS
-from spanwatch.alerts.records import Command
+from spanwatch.control.orders import SIGNAL_SECONDS
 from spanwatch.errors import UserError
+from spanwatch.records import Command
 from spanwatch.section import Section
 from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.keys import HOST

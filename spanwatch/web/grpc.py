@@ -5,8 +5,8 @@ from typing import Any
 import grpc
 
 from spanwatch.errors import UserError
+from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
-from spanwatch.streams.intake import Undecodable
 from spanwatch.web.guard import allows, role_of
 from spanwatch.web.receiver import Receiver
 

@@ -8,8 +8,8 @@ import msgspec
 from aiohttp import web
 from pydantic import BaseModel
 
-from spanwatch.alerts.records import Command, Signal, Silence, Verdict
-from spanwatch.alerts.signals import Acknowledgement
+from spanwatch.control.signals import Acknowledgement
+from spanwatch.records import Command, Signal, Silence, Verdict
 from spanwatch.streams.host import DeadLetter
 from spanwatch.web import alerts, api, commands
 

@@ -10,8 +10,8 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
+from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Overloaded, Unavailable
-from spanwatch.streams.intake import Undecodable
 from spanwatch.web.receiver import Receiver
 
 RECEIVER = web.AppKey("receiver", Receiver)

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable
-from spanwatch.streams.intake import Undecodable
 
 
 class Receiver:

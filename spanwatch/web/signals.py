@@ -8,9 +8,9 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from spanwatch.alerts.records import Signal
-from spanwatch.alerts.signals import read_receipt
+from spanwatch.control.signals import read_receipt
 from spanwatch.errors import UserError
+from spanwatch.records import Signal
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.web.bodies import as_json
 from spanwatch.web.keys import HOST

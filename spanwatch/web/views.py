@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from spanwatch.alerts.fuse import Fuse
+from spanwatch.control.fuse import Fuse
 from spanwatch.doctor import Diagnosis, diagnose
 from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from spanwatch.alerts.records import Signal
+from spanwatch.records import Signal
 from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
 from tests.frameworks.stopping import model_environment

@@ -15,8 +15,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from spanwatch.agent import Budget, RunKilled, connect
+from spanwatch.intake.otlp import Intake
 from spanwatch.spans.mapping import Mapping
-from spanwatch.streams.intake import Intake
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn
 from tests.support.waiting import until

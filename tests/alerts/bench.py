@@ -7,12 +7,12 @@ from typing import Any
 import jsonschema
 import msgspec
 
+from spanwatch.alerts.delivery.outbox import Notification
 from spanwatch.alerts.message import Message
-from spanwatch.alerts.outbox import Notification
-from spanwatch.alerts.policy import SEVERITY
-from spanwatch.alerts.records import AnyRecord, Found, Incident, Receipt, Signal, Silence
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.policy import SEVERITY
+from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Signal, Silence
 
 START = 1_800_000_000.0
 CONSOLE = "http://console.test"
@@ -29,7 +29,7 @@ def trace_id(run: int) -> str:
     return f"{run + 1:032x}"
 
 
-def finding(run: int = 0, action: str = "notify", *, time: float, **fields: Any) -> Found:
+def finding(run: int = 0, action: str = "notify", *, time: float, **fields: Any) -> FindingRecord:
     values = {"detector": "loop", "agent": "shop", "subject": "", "scope": "run"} | fields
     defaults = {
         "id": "/".join(map(str, (run, values["agent"][:40], values["detector"], values["subject"][:40], action))),
@@ -38,10 +38,10 @@ def finding(run: int = 0, action: str = "notify", *, time: float, **fields: Any)
         "summary": f"Run {run} repeats itself.",
         "severity": SEVERITY[action],
     }
-    return Found(action=action, time=time, **defaults | values)
+    return FindingRecord(action=action, time=time, **defaults | values)
 
 
-def signal(found: Found) -> Signal:
+def signal(found: FindingRecord) -> Signal:
     return Signal(
         id=found.id,
         action=found.action,
@@ -55,7 +55,7 @@ def signal(found: Found) -> Signal:
     )
 
 
-def receipt(found: Found, status: str = "stopped") -> Receipt:
+def receipt(found: FindingRecord, status: str = "stopped") -> Receipt:
     return Receipt(signal_id=found.id, trace_id=found.trace_id, status=status)
 
 
@@ -77,14 +77,14 @@ class Bench:
         self.alerts.advance(self.now)
         self.flush()
 
-    def found(self, run: int = 0, action: str = "notify", **fields: Any) -> Found:
+    def found(self, run: int = 0, action: str = "notify", **fields: Any) -> FindingRecord:
         return finding(run, action, **{"time": self.now} | fields)
 
-    def outage(self, episode: int = 0, **fields: Any) -> Found:
+    def outage(self, episode: int = 0, **fields: Any) -> FindingRecord:
         own = {"detector": "failures", "scope": "fleet", "subject": "search", "tool": "search"}
         return self.found(episode, **own | fields)
 
-    def kill(self, run: int = 0, **fields: Any) -> Found:
+    def kill(self, run: int = 0, **fields: Any) -> FindingRecord:
         found = self.found(run, "kill", **fields)
         self.apply(found, *([] if found.withheld else [signal(found)]))
         return found

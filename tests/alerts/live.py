@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from spanwatch.alerts.records import AnyRecord
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
+from spanwatch.records import AnyRecord
 from tests.alerts.bench import CONSOLE
 
 Answer = int | tuple[int, dict[str, str], bytes] | threading.Event  # an event: hang until it is set

@@ -8,9 +8,10 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client import REGISTRY, generate_latest
 
-from spanwatch.alerts import outbox, stage
-from spanwatch.alerts.records import Resend
-from spanwatch.alerts.transport import retry_after
+from spanwatch.alerts import stage
+from spanwatch.alerts.delivery import outbox
+from spanwatch.alerts.delivery.transport import retry_after
+from spanwatch.records import Resend
 from tests.alerts.bench import Bench, finding, trace_id
 from tests.alerts.live import live
 from tests.support.programs import free_port

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from spanwatch.alerts import admission, incidents
-from spanwatch.alerts.records import Incident, Receipt
+from spanwatch.alerts.incidents import admission, incidents
 from spanwatch.errors import UserError
+from spanwatch.records import Incident, Receipt
 from tests.alerts.bench import CONSOLE, SCHEMA, Bench, receipt, signal, trace_id
 
 

@@ -9,8 +9,8 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from standardwebhooks import Webhook
 
+from spanwatch.intake.otlp import Intake
 from spanwatch.spans.mapping import Mapping
-from spanwatch.streams.intake import Intake
 from spanwatch.testing import Trace
 from tests.alerts.bench import VALIDATOR
 from tests.alerts.test_destinations import NASTY, check_slack, secret

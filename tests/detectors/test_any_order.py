@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwatch.detectors.budget import Budget
-from spanwatch.detectors.empty_result import EmptyResult
-from spanwatch.detectors.truncation import Truncation
+from spanwatch.detectors.builtin.budget.detector import Budget
+from spanwatch.detectors.builtin.empty_result import EmptyResult
+from spanwatch.detectors.builtin.truncation import Truncation
 from spanwatch.testing import Simulation, Trace
 
 CUT = '{"rows": [{"id": 1}, {"i'

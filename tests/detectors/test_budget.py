@@ -1,6 +1,6 @@
 import pytest
 
-from spanwatch.detectors.budget import Budget
+from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.errors import UserError
 from spanwatch.testing import Simulation, Trace, detect
 

@@ -3,7 +3,7 @@ import random
 import pytest
 from prometheus_client import REGISTRY
 
-from spanwatch.detectors.cost_spike import CostSpike
+from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
 from spanwatch.errors import UserError
 from spanwatch.testing import Simulation, Trace
 

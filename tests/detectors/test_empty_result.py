@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from spanwatch.detectors.empty_result import EmptyResult, purpose_by_name
+from spanwatch.detectors.builtin.empty_result import EmptyResult, purpose_by_name
 from spanwatch.testing import Simulation, Trace, detect
 
 

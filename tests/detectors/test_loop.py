@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spanwatch.detectors.builtin.loop import Loop
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.detectors.loop import Loop
+from spanwatch.engine.engine import by_end
 from spanwatch.errors import UserError
+from spanwatch.intake.otlp import Intake
 from spanwatch.spans.step import Step
-from spanwatch.streams.engine import by_end
-from spanwatch.streams.intake import Intake
 from spanwatch.testing import Simulation, Trace, check_detector, detect
 from tests.docs import blocks
 from tests.spans.otlp import EXPECTED, capture

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from spanwatch.detectors import Finding
-from spanwatch.detectors.quality import Quality
+from spanwatch.detectors.builtin.quality import Quality
 from spanwatch.testing import Simulation, Trace, detect
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from spanwatch.detectors.stall import Stall
+from spanwatch.detectors.builtin.stall import Stall
 from spanwatch.testing import Simulation, Trace
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwatch.detectors.tool_failure_rate import ToolFailureRate
+from spanwatch.detectors.builtin.tool_failure_rate import ToolFailureRate
 from spanwatch.testing import Simulation, Trace, detect
 
 

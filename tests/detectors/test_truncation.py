@@ -1,6 +1,6 @@
 import pytest
 
-from spanwatch.detectors.truncation import Truncation
+from spanwatch.detectors.builtin.truncation import Truncation
 from spanwatch.testing import Simulation, Trace, detect
 
 CUT_JSON = '{"orders": [{"id": 1, "state": "shipped"}, {"id": 2, "sta'

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from spanwatch.alerts.records import Found
+from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace
@@ -51,8 +51,8 @@ def outcome(nonsense: list[bytes], arrival: float | None) -> dict:
     replay, ours = Replay(Settings()), {trace.trace_id for trace in (*traces, going, costly)}
     batches = (replay.intake.protobuf(data, arrival and arrival + 10 * n).steps for n, data in enumerate(requests))
     results = [result for result in replay.run(batches) if result.trace_id in ours]
-    findings = {result.id: result.detector for result in results if isinstance(result, Found)}
-    return findings | {result.trace_id: result.totals for result in results if not isinstance(result, Found)}
+    findings = {result.id: result.detector for result in results if isinstance(result, FindingRecord)}
+    return findings | {result.trace_id: result.totals for result in results if not isinstance(result, FindingRecord)}
 
 
 @pytest.mark.parametrize("arrival", [None, START + 1e6], ids=["from files", "live"])

@@ -9,9 +9,9 @@ import pytest
 from spanwatch.detectors import Detector, Finding, state
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.detectors.plugin import faults
+from spanwatch.engine.engine import Engine
 from spanwatch.errors import UserError
 from spanwatch.settings import Settings
-from spanwatch.streams.engine import Engine
 from spanwatch.testing import Trace
 from tests.support.samples import looping
 from tests.support.server import SPANWATCH

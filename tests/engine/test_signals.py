@@ -4,10 +4,10 @@ import tomllib
 
 import pytest
 
-from spanwatch.alerts.records import Command, Found, Receipt, Signal
 from spanwatch.detectors import Detector, Finding
+from spanwatch.engine.engine import Engine
+from spanwatch.records import Command, FindingRecord, Receipt, Signal
 from spanwatch.settings import Settings
-from spanwatch.streams.engine import Engine
 from spanwatch.testing import Trace
 from tests.support.samples import healthy, looping
 
@@ -46,7 +46,7 @@ def kills(records: list) -> list[Signal]:
 
 
 def withheld(records: list) -> list[str]:
-    return [record.withheld for record in records if isinstance(record, Found) and record.action == "kill"]
+    return [record.withheld for record in records if isinstance(record, FindingRecord) and record.action == "kill"]
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict, replace
 
 from spanwatch.detectors.run import Summary
+from spanwatch.engine.engine import Engine
+from spanwatch.engine.ledger.ledger import WINDOW
+from spanwatch.engine.ledger.tally import total
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
-from spanwatch.streams.engine import Engine
-from spanwatch.streams.ledger import WINDOW
 from spanwatch.streams.replay import Replay
-from spanwatch.streams.tally import total
 from tests.support.samples import DATA
 
 TRACE = "ab" * 16

@@ -9,12 +9,12 @@ from functools import cache
 
 from msgspec import msgpack
 
+from spanwatch.intake.files.formats import UnknownFormat, read_stream
+from spanwatch.intake.otlp import Intake, Undecodable
 from spanwatch.prices import Prices
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.step import Step
 from spanwatch.spans.vocabulary import Vocabulary
-from spanwatch.streams.intake import Intake, Undecodable
-from spanwatch.streams.intake.formats import UnknownFormat, read_stream
 from tests.spans.otlp import CHAT, EXPECTED, TOOL, as_json, capture, request, span
 
 INTAKE, PRICES = Intake(), Prices()

@@ -4,16 +4,16 @@ from typing import Any
 
 import msgspec
 
-from spanwatch.alerts.records import Erasure, Found, Signal
 from spanwatch.detectors.run import Call, Summary
+from spanwatch.engine.ledger.tally import total
 from spanwatch.history import History
 from spanwatch.history.schema import digest
 from spanwatch.history.views import costs, health
 from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
+from spanwatch.records import Erasure, FindingRecord, Signal
 from spanwatch.spans.step import Step
-from spanwatch.streams.tally import total
 
 NOW = 1_800_001_800.0  # half past an hour
 DAY = 86400
@@ -52,10 +52,10 @@ def steps_of(summary: Summary) -> list[Step]:
     ]
 
 
-def found(summary: Summary, /, **changes: Any) -> Found:
+def found(summary: Summary, /, **changes: Any) -> FindingRecord:
     fields = {"id": f"f{summary.trace_id[-4:]}", "detector": "loop", "scope": "run", "action": "kill", "span_id": None}
     fields |= {"agent": summary.agent, "trace_id": summary.trace_id, "time": summary.last_arrival}
-    return Found(**fields | {"summary": "It loops.", "dimensions": summary.dimensions} | changes)
+    return FindingRecord(**fields | {"summary": "It loops.", "dimensions": summary.dimensions} | changes)
 
 
 def signal(summary: Summary, **changes: Any) -> Signal:

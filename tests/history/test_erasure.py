@@ -3,12 +3,12 @@ from contextlib import closing
 
 import pytest
 
-from spanwatch.alerts.records import Command, Incident, Silence
 from spanwatch.detectors.run import Summary
 from spanwatch.history import History, steps
 from spanwatch.history.schema import key_of
 from spanwatch.history.views import audit
 from spanwatch.history.views.query import Page
+from spanwatch.records import Command, Incident, Silence
 from spanwatch.spans.step import Step
 from tests.history.making import DAY, NOW, detail, erasure, found, listed, run, signal, steps_of, table, trace
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from spanwatch.engine.context import Context
 from spanwatch.settings import KafkaSettings, Settings
-from spanwatch.streams.context import Context
+from spanwatch.streams.embedded.journal import Journal
 from spanwatch.streams.formats import VERSION
-from spanwatch.streams.journal import Journal
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace
 from tests.support import workload

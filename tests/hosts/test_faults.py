@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import pytest
 
-from spanwatch.alerts.records import Found
 from spanwatch.history import History, records
 from spanwatch.history.settings import HistorySettings
+from spanwatch.records import FindingRecord
 from spanwatch.streams.kafka.topics import RECORDS
 from tests.support import workload
 from tests.support.broker import Broker
@@ -61,12 +61,12 @@ def check_totals(server: Server, expected: dict) -> None:
     assert totals_of(stored_runs(server)) == expected
 
 
-def check_findings(got: list[Found], wanted: list[Found]) -> None:
+def check_findings(got: list[FindingRecord], wanted: list[FindingRecord]) -> None:
     assert len(ids_of(wanted)) > 100
     assert ids_of(got) == ids_of(wanted)
 
 
-def census_says(server: Server, findings: Callable[[], list[Found]]) -> str:
+def census_says(server: Server, findings: Callable[[], list[FindingRecord]]) -> str:
     server.send((question := census()).protobuf())
     return until(lambda: [found.summary for found in findings() if found.subject == question.trace_id])[0]
 
@@ -87,9 +87,9 @@ def test_the_embedded_server_keeps_every_span_that_got_a_200(serve, runs, faults
         server.start()
         feeder.join()
 
-    def findings() -> list[Found]:
+    def findings() -> list[FindingRecord]:
         with History(server.data_dir / "history.db", HistorySettings()).read() as db:
-            return [record for record in records.load(db, "1") if isinstance(record, Found)]
+            return [record for record in records.load(db, "1") if isinstance(record, FindingRecord)]
 
     totals, wanted = load.replayed()
     check_totals(server, totals)
@@ -111,13 +111,13 @@ def test_kafka_workers_lose_and_double_nothing(serve, tmp_path, prefix, runs, fa
         def send(requests: list[bytes]) -> None:
             produce(broker.address, f"{prefix}.in", requests, request_timeout_ms=5000)
 
-        def findings() -> list[Found]:
+        def findings() -> list[FindingRecord]:
             found = [
                 each
                 for record in consume(broker.address, f"{prefix}.findings")
                 for each in RECORDS.unpack(record.value)
             ]
-            return [each for each in found if isinstance(each, Found)]
+            return [each for each in found if isinstance(each, FindingRecord)]
 
         workers = [each.wait_ready() for each in [worker() for _ in range(3)]]
         for kind, share in zip(kinds, shares(load.requests, faults), strict=True):

@@ -7,16 +7,16 @@ from copy import deepcopy
 import msgspec
 import pytest
 
-from spanwatch.alerts.records import Command, Found, Signal
 from spanwatch.alerts.stage import Alerts
 from spanwatch.detectors.plugin import faults
+from spanwatch.engine.engine import Engine
 from spanwatch.history import History, records, runs
+from spanwatch.records import Command, FindingRecord, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import Checkpoint, Items
-from spanwatch.streams.embedded import NOTICES, SIGNAL
-from spanwatch.streams.engine import Engine
+from spanwatch.streams.embedded.host import NOTICES, SIGNAL
+from spanwatch.streams.embedded.journal import Journal, StateFile
 from spanwatch.streams.formats import VERSION
-from spanwatch.streams.journal import Journal, StateFile
 from spanwatch.streams.kafka import topics
 from spanwatch.streams.kafka.sequencer import Sequencer
 from tests.hosts.stored import FINISHED, FIXTURES, HALFWAY, JOURNALED, KILLED, REFUNDS
@@ -73,7 +73,7 @@ def test_the_embedded_servers_files(folder):
     assert sorted(SIGNAL.unpack(value).action for value in board.values()) == ["kill", "steer"]
     with closing(History(folder / "history.db", SETTINGS.history)) as history, history.read() as db:
         assert sorted(run.summary.totals.llm_calls for run in runs.load(db, "1")) == [2, 2, 3, 8]
-        assert {Found, Signal, Command} <= set(map(type, records.load(db, "1")))
+        assert {FindingRecord, Signal, Command} <= set(map(type, records.load(db, "1")))
 
 
 def test_the_kafka_topics(folder):
@@ -92,7 +92,7 @@ def test_the_kafka_topics(folder):
     check_alerts(state("findings"), check_engine(engine))
     assert sum(len(record.steps) for record in values("steps", topics.STEPS)) == 30
     assert "census" in {it.detector for each in values("observations", topics.OBSERVATIONS) for it in each.observations}
-    assert {Found, Signal} <= {type(each) for record in values("findings", topics.RECORDS) for each in record}
+    assert {FindingRecord, Signal} <= {type(each) for record in values("findings", topics.RECORDS) for each in record}
     assert FINISHED.trace_id in {run.trace_id for some, _ in values("summaries", topics.SUMMARIES) for run in some}
     assert [each.agent for (each,) in values("commands", topics.RECORDS)] == ["vip"]
     assert [letter.source for letter in values("dead_letters", topics.DEAD_LETTER)] == ["http"]

@@ -7,7 +7,7 @@ import time
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from spanwatch.alerts.records import Found
+from spanwatch.records import FindingRecord
 from spanwatch.streams.kafka.topics import RECORDS
 from spanwatch.testing import Trace
 from tests.support import workload
@@ -28,9 +28,9 @@ def create_topic(kafka: str, name: str, partitions: int) -> None:
     asyncio.run(create())
 
 
-def findings(kafka: str, prefix: str) -> list[Found]:
+def findings(kafka: str, prefix: str) -> list[FindingRecord]:
     records = [each for record in consume(kafka, f"{prefix}.findings") for each in RECORDS.unpack(record.value)]
-    return [each for each in records if isinstance(each, Found)]
+    return [each for each in records if isinstance(each, FindingRecord)]
 
 
 def test_two_workers_share_unkeyed_records(serve, kafka, prefix, receiver):

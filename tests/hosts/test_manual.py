@@ -7,8 +7,8 @@ import tomllib
 
 import pytest
 
+from spanwatch.engine.context import Context
 from spanwatch.settings import FuseSettings, KafkaSettings, Limits, RunSettings, ServerSettings, Settings
-from spanwatch.streams.context import Context
 from tests.docs import ROOT, blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

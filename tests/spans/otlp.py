@@ -13,10 +13,10 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status as ApiStatus
 from opentelemetry.trace import StatusCode
 
+from spanwatch.intake.otlp import Intake
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.privacy import Redactor
 from spanwatch.spans.step import Step
-from spanwatch.streams.intake import Intake
 
 CAPTURES = Path(__file__).parents[1] / "data" / "captures"
 EXPECTED = json.loads((CAPTURES / "expected.json").read_text())

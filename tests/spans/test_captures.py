@@ -3,9 +3,9 @@
 import pytest
 
 from spanwatch.detectors.run import Summary
+from spanwatch.intake.otlp import Intake
 from spanwatch.settings import Settings
 from spanwatch.spans.privacy import Redactor
-from spanwatch.streams.intake import Intake
 from spanwatch.streams.replay import Replay
 from tests.spans.otlp import CAPTURES, EXPECTED, capture, reduced, steps_of
 

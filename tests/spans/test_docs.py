@@ -9,11 +9,11 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from spanwatch.intake.files.reading import read_files
+from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
 from spanwatch.settings import load_settings
 from spanwatch.spans.mapping import Mapping
-from spanwatch.streams.intake import Intake
-from spanwatch.streams.intake.files import read_files
 from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
 from tests.spans.otlp import CHAT, step_of

@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 from spanwatch.detectors import Detector
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.doctor import diagnose
+from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
-from spanwatch.streams.intake import Intake
 from spanwatch.testing import Trace
 from tests.spans.otlp import CAPTURES, EXPECTED, capture, request, span
 from tests.support.waiting import until

@@ -11,8 +11,9 @@ import cramjam
 import pytest
 
 from spanwatch.errors import UserError
-from spanwatch.streams.intake import Intake, formats
-from spanwatch.streams.intake.files import read_files
+from spanwatch.intake.files import formats
+from spanwatch.intake.files.reading import read_files
+from spanwatch.intake.otlp import Intake
 from tests.spans.otlp import CHAT, START, TOOL, as_json, request, span, steps_of
 
 SPANS = [
@@ -178,7 +179,7 @@ def test_long_input_shows_a_bar_on_a_terminal(tmp_path, monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr("spanwatch.streams.intake.files._LONG_INPUT", 100)
+    monkeypatch.setattr("spanwatch.intake.files.reading._LONG_INPUT", 100)
     (tmp_path / "a.json").write_text(TEXT)
     assert len(list(read_files([tmp_path / "a.json"], Intake(), progress=True))) == 3
     assert "100%" in terminal.getvalue()

@@ -7,10 +7,10 @@ from google.protobuf.json_format import MessageToJson
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spanwatch.intake.otlp import Intake, Undecodable
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.values import Memo
 from spanwatch.spans.vocabulary import Vocabulary
-from spanwatch.streams.intake import Intake, Undecodable
 from tests.fuzz.targets import TARGETS, check, seeds
 from tests.spans.otlp import CHAT, START, TOOL, as_json, request, span, step_of
 

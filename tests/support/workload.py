@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from spanwatch.alerts.records import Found
+from spanwatch.records import FindingRecord
 from spanwatch.settings import load_settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace
@@ -88,15 +88,15 @@ class Workload:
         for at in range(0, len(spans), spans_a_request):
             self.requests += [b"".join(spans[at : at + spans_a_request])] * (2 if rng.random() < 0.03 else 1)
 
-    def replayed(self) -> tuple[dict[str, tuple[Any, ...]], list[Found]]:
+    def replayed(self) -> tuple[dict[str, tuple[Any, ...]], list[FindingRecord]]:
         replay = Replay(load_settings(load=["crowd:RefundSpree"]))
         results = list(replay.run(replay.intake.protobuf(request, 1.0).steps for request in self.requests))
         totals = {
             run.trace_id: (*(getattr(run.totals, name) for name in TOTALS), round(run.totals.cost_usd, 9))
             for run in results
-            if not isinstance(run, Found)
+            if not isinstance(run, FindingRecord)
         }
-        return totals, [finding for finding in results if isinstance(finding, Found)]
+        return totals, [finding for finding in results if isinstance(finding, FindingRecord)]
 
 
 def stored_runs(server: Server) -> list[Any]:
@@ -110,7 +110,7 @@ def totals_of(runs: list[Any]) -> dict[str, tuple[Any, ...]]:
     return totals
 
 
-def ids_of(findings: Iterable[Found]) -> dict[tuple[str | None, str, str], set[str]]:
+def ids_of(findings: Iterable[FindingRecord]) -> dict[tuple[str | None, str, str], set[str]]:
     """For each run, detector and action, the ids under which it was reported."""
     ids = defaultdict(set)
     for finding in findings:

@@ -1,7 +1,7 @@
 import pytest
 
 from spanwatch.detectors import Detector, Finding
-from spanwatch.streams.intake import Intake
+from spanwatch.intake.otlp import Intake
 from spanwatch.testing import Simulation, Trace, detect
 
 

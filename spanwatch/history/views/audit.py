@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from spanwatch.alerts.records import AnyRecord, Command, Erasure, Found, Incident, Signal, Silence
 from spanwatch.history import records, runs
 from spanwatch.history.database import Database, among
 from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, describe, newest, of_type
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import Page
+from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Signal, Silence
 
 
 class Entry(Struct):
@@ -38,7 +38,7 @@ class Incidents(Struct):
 class IncidentDetail(Struct):
     incident: Incident
     runs: list[RunLine]  # the latest few
-    findings: list[Found]
+    findings: list[FindingRecord]
 
 
 def audit(db: Database, page: Page) -> Audit:
@@ -52,7 +52,7 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> Entry:
         case Signal():
             facts = (str(record.action), record.author or record.detector, record.agent, record.reason)
             entry = Entry(record.time, *facts, receipts.get(record.id, ""))
-        case Found():
+        case FindingRecord():
             facts = (f"withheld {record.action}", record.detector, record.agent, record.summary)
             entry = Entry(record.time, *facts, record.withheld)
         case Command():
@@ -90,6 +90,6 @@ def incident_detail(db: Database, id: str) -> IncidentDetail | None:
     for incident in of_type(Incident, records.load(db, "id = ?", (id,))):
         traces = f"trace IN {among(map(key_of, incident.trace_ids))}"
         lines = [line_of(run.summary) for run in runs.load(db, f"{traces} ORDER BY id DESC") if run.summary.trace_id]
-        findings = of_type(Found, records.load(db, f"{traces} AND +kind IN {FINDINGS} ORDER BY time DESC"))
+        findings = of_type(FindingRecord, records.load(db, f"{traces} AND +kind IN {FINDINGS} ORDER BY time DESC"))
         return IncidentDetail(incident, lines, [found for found in findings if found.detector == incident.detector])
     return None

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from spanwatch.alerts.records import AnyRecord, Command, Found, Signal, Verdict
 from spanwatch.history import records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
@@ -10,13 +9,14 @@ from spanwatch.history.views.kills import Kill, describe, of_type
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
 from spanwatch.history.views.timeline import Price, Row, timeline
+from spanwatch.records import AnyRecord, Command, FindingRecord, Signal, Verdict
 from spanwatch.spans.step import Step
 
 
 class RunDetail(Struct):
     run: RunLine
     other_runs: list[RunLine]  # of the same trace
-    findings: list[Found]
+    findings: list[FindingRecord]
     verdicts: dict[str, bool]  # by finding
     kills: list[Kill]
     steers: list[Signal]
@@ -28,7 +28,7 @@ class RunDetail(Struct):
 
 
 def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:
-    if isinstance(record, Found):
+    if isinstance(record, FindingRecord):
         # A fleet's notes to itself, such as on warming up, say nothing of the run that set them off.
         return record.run_id not in other_runs if record.scope == "run" else record.action != "record"
     return not (run_id := getattr(record, "run_id", "")) or run_id not in other_runs
@@ -64,7 +64,7 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
     return RunDetail(
         run=line_of(run),
         other_runs=[line_of(each) for each in others[:50]],
-        findings=list({found.id: found for found in of_type(Found, related) if not found.resolved}.values()),
+        findings=list({found.id: found for found in of_type(FindingRecord, related) if not found.resolved}.values()),
         verdicts={verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)},
         kills=describe(db, related),
         steers=[signal for signal in of_type(Signal, related) if signal.action == "steer"],

@@ -5,10 +5,10 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from spanwatch.alerts.records import AnyRecord, Found, Receipt, Signal, Verdict
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
 from spanwatch.history.views.query import Page
+from spanwatch.records import AnyRecord, FindingRecord, Receipt, Signal, Verdict
 
 R = TypeVar("R", bound=AnyRecord)
 
@@ -93,11 +93,11 @@ def describe(db: Database, some: Iterable[AnyRecord]) -> list[Kill]:
     ids = [
         record.id
         for record in some
-        if isinstance(record, Signal | Found) and record.action == "kill" and getattr(record, "withheld", True)
+        if isinstance(record, Signal | FindingRecord) and record.action == "kill" and getattr(record, "withheld", True)
     ]
     related = with_ids(db, ids)
     signals = {signal.id: signal for signal in of_type(Signal, related)}
-    findings = {found.id: found for found in of_type(Found, related) if found.withheld}
+    findings = {found.id: found for found in of_type(FindingRecord, related) if found.withheld}
     receipts = {(receipt.signal_id, str(receipt.status)): receipt for receipt in of_type(Receipt, related)}
     verdicts = {verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)}
     kills = []
@@ -151,7 +151,11 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
 def verdicts(db: Database) -> Verdicts:
     given = of_type(Verdict, records.load(db, f"kind IN {records.VERDICTS} AND trace IS NOT NULL ORDER BY time"))
     related = with_ids(db, [verdict.finding_id for verdict in given])
-    judged = {each.id: (each.detector, each.action, each.agent) for each in related if isinstance(each, Found | Signal)}
+    judged = {
+        each.id: (each.detector, each.action, each.agent)
+        for each in related
+        if isinstance(each, FindingRecord | Signal)
+    }
     return Verdicts(
         [
             VerdictLine(v.finding_id, v.trace_id, v.right, v.author, v.time, *judged.get(v.finding_id, ("", "", "")))

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from spanwatch.alerts.records import Incident
 from spanwatch.history.database import Database
 from spanwatch.history.views import audit, kills
 from spanwatch.history.views.costs import Point, open_spend
@@ -10,6 +9,7 @@ from spanwatch.history.views.kills import Kill, Savings
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import Page, RunQuery, Window
 from spanwatch.history.views.sums import ratio, start_of, total, usage
+from spanwatch.records import Incident
 
 _MINUTES = 60
 _RATE_MINUTES = 5

@@ -12,26 +12,26 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 from faust.types import TP
 
-from spanwatch.alerts.records import AnyRecord, Command, Erasure, Receipt, Signal
+from spanwatch.engine.context import Context
+from spanwatch.engine.runs import Runs
 from spanwatch.errors import UserError
 from spanwatch.history.erasure import Erasures
+from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.context import Context
 from spanwatch.streams.host import DEAD_LETTERS, DeadLetter, Host, Unavailable
 from spanwatch.streams.kafka import setup
 from spanwatch.streams.kafka.client import client_options
 from spanwatch.streams.kafka.control import CONTROL, Control
-from spanwatch.streams.kafka.hop import Hop
-from spanwatch.streams.kafka.outbound import Message, Outbound, produce, step_messages
+from spanwatch.streams.kafka.intake import KafkaIntake
+from spanwatch.streams.kafka.outbound import Outbound, OutgoingRecord, produce, step_messages
 from spanwatch.streams.kafka.partitions import AlertsPartition, FleetPartition, Partition, RunPartition, Wiring
 from spanwatch.streams.kafka.sequencer import BEHIND_SECONDS
 from spanwatch.streams.kafka.stages import Restart, Stages
 from spanwatch.streams.kafka.tail import Tail, tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, STEPS, THRESHOLD, Steps, Topics
 from spanwatch.streams.kafka.watermark import Watermark
-from spanwatch.streams.runs import Runs
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -89,17 +89,17 @@ class KafkaHost(Host):
         return Outbound(producer)
 
     async def _work(self, admin: Any, source: Tail, started: Callable[[], None]) -> None:
-        hop = Hop(self, self._topics, self._options, self._wiring.urgent)
+        intake = KafkaIntake(self, self._topics, self._options, self._wiring.urgent)
         # The writers stop last, so that the stages can save on their way out.
         writers = [asyncio.create_task(out.run()) for out in (self._wiring.urgent, self._wiring.bulk)]
         jobs = (
             self._keep_stages(),
-            hop.run(),
+            intake.run(),
             self._keep_control(),
             self._follow(source),
-            self._tick(admin, source, hop),
+            self._tick(admin, source, intake),
         )
-        workers = [*map(asyncio.create_task, jobs), asyncio.create_task(self._announce(hop, started))]
+        workers = [*map(asyncio.create_task, jobs), asyncio.create_task(self._announce(intake, started))]
         try:
             done, _ = await asyncio.wait(writers + workers, return_when=asyncio.FIRST_EXCEPTION)
             for task in done:
@@ -111,8 +111,8 @@ class KafkaHost(Host):
                     task.cancel()
                 await asyncio.wait(tasks, timeout=20)
 
-    async def _announce(self, hop: Hop, started: Callable[[], None]) -> None:
-        await hop.joined.wait()
+    async def _announce(self, intake: KafkaIntake, started: Callable[[], None]) -> None:
+        await intake.joined.wait()
         while not (self._stages and self._stages.settled.is_set() and CONTROL in self.published):
             await asyncio.sleep(0.05)
         self.started = True
@@ -150,7 +150,7 @@ class KafkaHost(Host):
                 if not work.cancelled():
                     work.result()
 
-    async def _tick(self, admin: Any, source: Tail, hop: Hop) -> None:
+    async def _tick(self, admin: Any, source: Tail, intake: KafkaIntake) -> None:
         """Moves the clocks of our partitions, and notices an absent cluster or stalled stages."""
         watermark, pause = Watermark(admin, source.consumer, self._topics), 0.0
         while True:
@@ -175,16 +175,16 @@ class KafkaHost(Host):
                     metrics.LAG_SECONDS.set(behind := time.time() - mark)
                     pause = 0.25 if behind > BEHIND_SECONDS else 1.0
             if self._away:
-                hop.polled = time.monotonic()
-            if time.monotonic() < hop.polled + STALLED_SECONDS:
+                intake.polled = time.monotonic()
+            if time.monotonic() < intake.polled + STALLED_SECONDS:
                 self.watchdog.beat("the Kafka intake")
             if stages and (self._away or (stages.settled.is_set() and not self._owned)):
                 stages.progress = time.monotonic()
             elif stages and time.monotonic() > stages.progress + STALLED_SECONDS:
                 stages.fail(Restart(f"no record for {STALLED_SECONDS} s"))
 
-    def _tick_message(self, partition: int, mark: float) -> Message:
-        return Message(self._topics.steps, STEPS.pack(Steps([], time.time(), mark)), None, partition)
+    def _tick_message(self, partition: int, mark: float) -> OutgoingRecord:
+        return OutgoingRecord(self._topics.steps, STEPS.pack(Steps([], time.time(), mark)), None, partition)
 
     async def _catch_up(self, source: Tail) -> None:
         """Signals, orders and thresholds are known before the first run is."""
@@ -232,7 +232,7 @@ class KafkaHost(Host):
 
     async def send(self, record: AnyRecord) -> None:
         topic = self._topics.commands if isinstance(record, Command | Erasure) else self._topics.findings
-        (landed,) = await self._write([Message(topic, RECORDS.pack([record]))])
+        (landed,) = await self._write([OutgoingRecord(topic, RECORDS.pack([record]))])
         deadline = time.monotonic() + WRITE_SECONDS
         while not (isinstance(record, Receipt) or self._shows(topic, landed.offset) or time.monotonic() > deadline):
             await asyncio.sleep(0.02)
@@ -246,7 +246,7 @@ class KafkaHost(Host):
             return self._commands_read >= offset
         return not control or control.partition.position >= offset
 
-    async def _write(self, messages: list[Message]) -> list[Any]:
+    async def _write(self, messages: list[OutgoingRecord]) -> list[Any]:
         if problem := self.problem():
             raise Unavailable(problem)
         try:
@@ -257,7 +257,7 @@ class KafkaHost(Host):
 
     def _keep(self, letter: DeadLetter) -> None:
         if self._stages and not self._away:
-            self._wiring.urgent.put(Message(self._topics.dead_letters, DEAD_LETTER.pack(letter)))
+            self._wiring.urgent.put(OutgoingRecord(self._topics.dead_letters, DEAD_LETTER.pack(letter)))
 
     def configure(self, settings: Settings) -> None:
         self.context.configure(settings)

@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 PENDING_BYTES = 32 * 2**20
 
 
-class Message(NamedTuple):
+class OutgoingRecord(NamedTuple):
     topic: str
     value: bytes | None
     key: bytes | None = None
     partition: int | None = None
 
 
-def step_messages(topics: Topics, steps: Iterable[Step], sent: float) -> list[Message]:
+def step_messages(topics: Topics, steps: Iterable[Step], sent: float) -> list[OutgoingRecord]:
     """Packed, because Faust costs about 100 µs a record."""
     by_partition: defaultdict[int, list[Step]] = defaultdict(list)
     trace_id = ""
@@ -35,13 +35,13 @@ def step_messages(topics: Topics, steps: Iterable[Step], sent: float) -> list[Me
             same_trace = by_partition[topics.partition_of(trace_id)]
         same_trace.append(step)
     return [
-        Message(topics.steps, data, None, partition)
+        OutgoingRecord(topics.steps, data, None, partition)
         for partition, own in by_partition.items()
         for data in packed(own, lambda some: STEPS.pack(Steps(some, sent)))
     ]
 
 
-async def produce(producer: Any, messages: Iterable[Message]) -> list[Any]:
+async def produce(producer: Any, messages: Iterable[OutgoingRecord]) -> list[Any]:
     """Returns where each landed. Raises KafkaError if it may work later, and UserError if it will not."""
     sent = []
     try:
@@ -62,13 +62,13 @@ class Outbound:
 
     def __init__(self, producer: Any) -> None:
         self.producer = producer
-        self._queue: list[Message] = []
+        self._queue: list[OutgoingRecord] = []
         self._bytes = 0
         self._wake = asyncio.Event()
         self._sending: asyncio.Future[None] | None = None
         self._next: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def put(self, *messages: Message) -> None:
+    def put(self, *messages: OutgoingRecord) -> None:
         if messages:
             self._queue += messages
             self._bytes += sum(len(message.value or b"") for message in messages)

@@ -11,17 +11,19 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh32_intdigest
 
-from spanwatch.alerts.gate import STALE_SECONDS
-from spanwatch.alerts.records import AnyRecord, Command, Signal
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.orders import STALE_SECONDS
 from spanwatch.detectors.run import Summary
+from spanwatch.engine.context import FleetKey
+from spanwatch.engine.fleet import Fleets
+from spanwatch.engine.run import RunState
+from spanwatch.engine.runs import Runs
+from spanwatch.records import AnyRecord, Command, Signal
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Checkpoint, Items, Stage
-from spanwatch.streams.context import FleetKey
-from spanwatch.streams.fleet import Fleets
 from spanwatch.streams.host import Host
-from spanwatch.streams.kafka.outbound import Message, Outbound
+from spanwatch.streams.kafka.outbound import Outbound, OutgoingRecord
 from spanwatch.streams.kafka.sequencer import Sequencer, in_order
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,
@@ -35,8 +37,6 @@ from spanwatch.streams.kafka.topics import (
     packed,
     state_of,
 )
-from spanwatch.streams.run import RunState
-from spanwatch.streams.runs import Runs
 
 LINGER_SAVES = 30  # long enough for an owner that was paused to learn that it has been replaced
 REPORT_BYTES = 64 * 1024
@@ -82,11 +82,11 @@ class Partition(ABC):
         if self.records:
             signals = [record for record in self.records if isinstance(record, Signal)]
             self.urgent.put(
-                *(Message(self.topics.signals, msgspec.json.encode(s), s.trace_id.encode()) for s in signals)
+                *(OutgoingRecord(self.topics.signals, msgspec.json.encode(s), s.trace_id.encode()) for s in signals)
             )
             for signal in signals:
                 self.host.note(signal)
-            self.bulk.put(*(Message(self.topics.findings, data) for data in packed(self.records, RECORDS.pack)))
+            self.bulk.put(*(OutgoingRecord(self.topics.findings, data) for data in packed(self.records, RECORDS.pack)))
             metrics.count_records(self.records)
             self.records.clear()
             self.busy = True
@@ -118,7 +118,9 @@ class Partition(ABC):
     async def _write(self, items: dict[str, bytes | None]) -> None:
         # To the table's changelog, but not by Faust's producer, which only logs a failed write.
         topic, number = state_of(self.topic), self.number
-        self.bulk.put(*(Message(topic, value, f"{number}/{key}".encode(), number) for key, value in items.items()))
+        self.bulk.put(
+            *(OutgoingRecord(topic, value, f"{number}/{key}".encode(), number) for key, value in items.items())
+        )
         await self.bulk.flush()
 
 
@@ -201,17 +203,17 @@ class RunPartition(Partition):
         topic = self.topics.observations
         for partition, observations in self._observations.items():
             records = packed(observations, lambda some: OBSERVATIONS.pack(Observations(self.number, some)))
-            self.bulk.put(*(Message(topic, data, None, partition) for data in records))
+            self.bulk.put(*(OutgoingRecord(topic, data, None, partition) for data in records))
         self._observations.clear()
         if self._tick:
             self.bulk.put(
-                Message(topic, OBSERVATIONS.pack(Observations(self.number, [], self._tick)), None, self.number)
+                OutgoingRecord(topic, OBSERVATIONS.pack(Observations(self.number, [], self._tick)), None, self.number)
             )
             self._tick = 0.0
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         records = packed(metrics.summarize(self.runs), lambda some: SUMMARIES.pack((some, [])))
-        self.bulk.put(*(Message(self.topics.summaries, data) for data in records))
+        self.bulk.put(*(OutgoingRecord(self.topics.summaries, data) for data in records))
         return super()._take_output()
 
 
@@ -249,8 +251,8 @@ class FleetPartition(Partition):
         self._published.clear()
 
 
-def threshold(topics: Topics, key: FleetKey, value: Any) -> Message:
-    return Message(topics.thresholds, None if value is None else THRESHOLD.pack(value), _encode(key))
+def threshold(topics: Topics, key: FleetKey, value: Any) -> OutgoingRecord:
+    return OutgoingRecord(topics.thresholds, None if value is None else THRESHOLD.pack(value), _encode(key))
 
 
 class AlertsPartition(Partition):
@@ -271,7 +273,7 @@ class AlertsPartition(Partition):
     def send_output(self) -> None:
         self.alerts.advance(time.time())
         records = packed(self.alerts.drain(), lambda some: SUMMARIES.pack(([], some)))
-        self.bulk.put(*(Message(self.topics.summaries, data) for data in records))
+        self.bulk.put(*(OutgoingRecord(self.topics.summaries, data) for data in records))
         self.busy = True  # time alone changes it, and a save with no change writes nothing
 
     def erase(self, covers: Covers) -> None:

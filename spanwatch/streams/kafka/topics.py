@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Raw, Struct
 from xxhash import xxh32_intdigest
 
-from spanwatch.alerts.records import AnyRecord
 from spanwatch.detectors.run import Summary
+from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
 from spanwatch.spans.step import Step
 from spanwatch.streams.formats import Format

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from spanwatch.alerts.records import Found
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
@@ -18,6 +17,7 @@ from spanwatch.history.views.kills import of_type
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.history.views.timeline import Price
+from spanwatch.records import FindingRecord
 from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
 from spanwatch.web.console.rendering import STATIC, templates
@@ -28,7 +28,7 @@ _RUNS_CONSIDERED = 5000
 
 def replay_to_html(
     path: Path, replay: Replay, batches: Iterable[list[Step]], sources: list[Path]
-) -> Iterator[Found | Summary]:
+) -> Iterator[FindingRecord | Summary]:
     """What `replay.run` gives. The file is written when that has all been taken."""
     _check_target(path)
     with scratch() as store:
@@ -57,7 +57,7 @@ def write_html(path: Path, history: History, price: Price, sources: list[str]) -
             find_runs(db, RunQuery.model_validate({"only": only, "limit": _RUNS_CONSIDERED})).runs
             for only in (["flagged"], [])
         )
-        fleet = of_type(Found, records.load(db, "kind = 'fleet finding' ORDER BY time"))
+        fleet = of_type(FindingRecord, records.load(db, "kind = 'fleet finding' ORDER BY time"))
         unique = {(run.trace_id, run.run_id): run for run in (*flagged, *latest)}
         chosen = sorted(unique.values(), key=_interest, reverse=True)[:RUNS_SHOWN]
         page = templates.get_template("share.html").render(

@@ -1,0 +1,1 @@
+"""Gets notifications to their destinations."""

@@ -1,0 +1,107 @@
+"""Exports findings as spans in their runs' own traces, so that they show in a trace viewer."""
+
+import asyncio
+import logging
+import re
+from collections import OrderedDict, deque
+from urllib.parse import urlsplit
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from spanwatch.alerts import metrics
+from spanwatch.alerts.destinations.base import Retry, Transport, Undelivered
+from spanwatch.alerts.secret import reveal
+from spanwatch.alerts.settings import FindingSpans
+from spanwatch.alerts.store import digest
+from spanwatch.records import FindingRecord
+
+log = logging.getLogger(__name__)
+
+SCOPE = "spanwatch.findings"
+_MOST_QUEUED = 10_000
+_BATCH = 200
+_IDS = re.compile("[0-9a-f]{32}/([0-9a-f]{16})?")
+_RETRYABLE = (0, 429, 502, 503, 504)  # as OTLP says; 0 is a network error
+
+
+class FindingExporter:
+    """Best effort, as trace exporters are: the queue is bounded and is not saved."""
+
+    def __init__(self) -> None:
+        self._queue: deque[FindingRecord] = deque()
+        self._seen: OrderedDict[str, None] = OrderedDict()
+        self._wake = asyncio.Event()
+
+    def add(self, found: FindingRecord) -> None:
+        if found.id in self._seen or not _IDS.fullmatch(f"{found.trace_id}/{found.span_id or ''}"):
+            return
+        self._seen[found.id] = None
+        if len(self._seen) > _MOST_QUEUED:
+            self._seen.popitem(last=False)
+        if len(self._queue) >= _MOST_QUEUED:
+            metrics.FINDING_SPANS.labels("dropped").inc()
+        else:
+            self._queue.append(found)
+            self._wake.set()
+
+    async def run(self, settings: FindingSpans, transport: Transport) -> None:
+        url = urlsplit(settings.url.get_secret_value())
+        target = url._replace(path=url.path if url.path.strip("/") else "/v1/traces").geturl()
+        headers = reveal(settings.headers) | {"Content-Type": "application/x-protobuf"}
+        failures = 0
+        while True:
+            if not self._queue:
+                self._wake.clear()
+                await self._wake.wait()
+            batch = [self._queue[index] for index in range(min(len(self._queue), _BATCH))]
+            try:
+                await transport.post(target, _request(batch), headers)
+                outcome, failures = "delivered", 0
+            except Undelivered as error:
+                if not failures:
+                    log.warning("Cannot export findings as spans: %s", error)
+                outcome, failures = "dropped", failures + 1
+                if isinstance(error, Retry) and error.status in _RETRYABLE:
+                    await asyncio.sleep(max(error.after, min(failures**2 / 2, 60)))
+                    continue
+            metrics.FINDING_SPANS.labels(outcome).inc(len(batch))
+            for _ in batch:
+                self._queue.popleft()
+
+
+def _request(batch: list[FindingRecord]) -> bytes:
+    request = ExportTraceServiceRequest()
+    resource = request.resource_spans.add(resource={"attributes": [_attribute("service.name", "spanwatch")]})
+    resource.scope_spans.add(scope={"name": SCOPE}, spans=map(_span, batch))
+    return request.SerializeToString()
+
+
+def _span(found: FindingRecord) -> Span:
+    fields = ("id", "detector", "action", "severity", "agent", "subject", "summary", "advice", "withheld")
+    facts = {name: value for name in fields if (value := getattr(found, name))}
+    facts |= {f"evidence.{name}": value for name, value in found.evidence.items() if value is not None}
+    moment = int(max(found.time, 0) * 1e9)
+    return Span(
+        trace_id=bytes.fromhex(found.trace_id or ""),
+        span_id=bytes.fromhex(digest(found.id)[:16]),  # derived, so that a repeat is the same span
+        parent_span_id=bytes.fromhex(found.span_id or ""),
+        name=f"spanwatch {found.detector}: {found.action}",
+        kind=Span.SPAN_KIND_INTERNAL,
+        start_time_unix_nano=moment,
+        end_time_unix_nano=moment,
+        attributes=[_attribute(f"spanwatch.finding.{name}", value) for name, value in facts.items()],
+        status=Status(code=Status.STATUS_CODE_ERROR, message=found.summary) if found.action == "kill" else None,
+    )
+
+
+def _attribute(key: str, value: object) -> KeyValue:
+    match value:
+        case bool():
+            return KeyValue(key=key, value=AnyValue(bool_value=value))
+        case int() if abs(value) < 2**63:
+            return KeyValue(key=key, value=AnyValue(int_value=value))
+        case float():
+            return KeyValue(key=key, value=AnyValue(double_value=value))
+    return KeyValue(key=key, value=AnyValue(string_value=str(value)))

@@ -1,0 +1,41 @@
+"""Limits how fast incidents open, so that a flood of made-up agent names cannot drown the real agents."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+
+from spanwatch.alerts.pace import Bucket
+from spanwatch.records import FindingRecord
+
+BURST = 100  # new incidents of one detector; after that, one every ten seconds
+_PER_SECOND = 0.1
+_CROWD = 10
+_KNOWN_AFTER_SECONDS = 60
+_MOST_AGENTS = 10_000
+
+
+class Admission:
+    """Agents that have been heard for a while have their own allowance, apart from newcomers'."""
+
+    def __init__(self) -> None:
+        self._new: OrderedDict[str, float] = OrderedDict()
+        self._known: OrderedDict[str, float] = OrderedDict()
+        self._buckets: defaultdict[tuple[str, bool], Bucket] = defaultdict(lambda: Bucket(BURST, _PER_SECOND))
+
+    def heard(self, agents: Iterable[str], now: float) -> None:
+        for agent in agents:
+            if agent in self._known:
+                self._known.move_to_end(agent)
+            elif now - self._new.setdefault(agent, now) >= _KNOWN_AFTER_SECONDS:
+                self._known[agent] = self._new.pop(agent)
+        for table in (self._new, self._known):
+            while len(table) > _MOST_AGENTS:
+                table.popitem(last=False)
+
+    def admit(self, found: FindingRecord, now: float) -> bool:
+        return self._bucket(found).take(now)
+
+    def crowded(self, found: FindingRecord, now: float) -> bool:
+        return self._bucket(found).used(now) > _CROWD
+
+    def _bucket(self, found: FindingRecord) -> Bucket:
+        return self._buckets[found.detector, found.agent in self._known]

@@ -1,0 +1,61 @@
+"""Notices when an agent that the settings name goes silent."""
+
+from collections.abc import Iterable, Iterator
+
+from spanwatch.alerts.incidents.wording import duration
+from spanwatch.alerts.store import Store, digest
+from spanwatch.records import FindingRecord
+
+_GRACE_SECONDS = 120  # after a start, for spans that agents or Kafka kept while we were away
+_SAVE_SECONDS = 10
+
+
+class ExpectedAgents:
+    def __init__(self, store: Store, limits: dict[str, float]) -> None:
+        self.limits = limits
+        self._heard = store.table("heard", float)
+        self._silent = store.table("silent", float)
+        self._started = self._saved = 0.0
+
+    def start(self, now: float) -> None:
+        self._started = now
+
+    def heard(self, agents: Iterable[str], now: float) -> None:
+        for agent in self.limits.keys() & agents:
+            self._heard[agent] = max(now, self._heard.get(agent, now))
+
+    def review(self, now: float) -> Iterator[FindingRecord]:
+        """A finding for each agent that has gone silent, and its end for each that is back or no longer expected."""
+        for agent, since in list(self._silent.items()):
+            if agent not in self.limits or self._heard.get(agent, since) > since:
+                self._silent.drop(agent)
+                self._heard.touch(agent)
+                yield _finding(agent, since, now, resolved=True)
+        for agent in self._heard.keys() - self.limits:
+            self._heard.drop(agent)
+        for agent, limit in self.limits.items():
+            since = self._heard.setdefault(agent, now)
+            if agent not in self._silent and now > max(since + limit, self._started + min(limit, _GRACE_SECONDS)):
+                self._silent.put(agent, since)
+                self._heard.touch(agent)
+                yield _finding(agent, since, now, resolved=False)
+        if now >= self._saved + _SAVE_SECONDS:
+            self._saved = now
+            for agent in self._heard:
+                self._heard.touch(agent)
+
+
+def _finding(agent: str, since: float, now: float, resolved: bool) -> FindingRecord:
+    return FindingRecord(
+        id=digest("silent_agent", agent, since),
+        detector="silent_agent",
+        scope="fleet",
+        action="notify",
+        agent=agent,
+        trace_id=None,
+        span_id=None,
+        summary=f"No span has come from {agent} for {duration(now - since)}.",
+        advice="Check that the agent is running, and that its exporter or Collector can reach spanwatch.",
+        time=now,
+        resolved=resolved,
+    )

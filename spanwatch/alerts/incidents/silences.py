@@ -1,0 +1,46 @@
+"""The silences in force."""
+
+from collections.abc import Callable
+
+from spanwatch.alerts.incidents.incident import Thread
+from spanwatch.alerts.matching import Labels, fits, labels_of
+from spanwatch.alerts.store import Store
+from spanwatch.records import Silence
+
+MOST_SILENCES = 1000
+_KEPT_AFTER_END = 86400  # so that a repeat of an ended silence's first record cannot bring it back
+
+
+class Silences:
+    def __init__(self, store: Store, as_shown: Callable[[str], str]) -> None:
+        self._all = store.table("silence", Silence)
+        self._as_shown = as_shown
+        self.active: list[Silence] = []
+
+    def apply(self, silence: Silence, now: float) -> None:
+        old = self._all.get(silence.id)
+        if old is None or (silence.time, -silence.until) > (old.time, -old.until):
+            self._all.put(silence.id, silence)
+            self.advance(now)
+
+    def advance(self, now: float) -> None:
+        for key in [key for key, silence in self._all.items() if silence.until + _KEPT_AFTER_END < now]:
+            self._all.drop(key)
+        self.active = [silence for silence in self._all.values() if silence.until > now]
+
+    def get(self, silence_id: str) -> Silence | None:
+        return next((silence for silence in self.active if silence.id == silence_id), None)
+
+    def over(self, thread: Thread) -> Silence | None:
+        """A thread keeps only masked text, so it also remembers the silence that matched the original."""
+        return (self.get(thread.silence) or self.covering(labels_of(thread.latest))) if self.active else None
+
+    def covering(self, labels: Labels) -> Silence | None:
+        for silence in self.active:
+            if all(label in labels and self._fits(labels[label], value) for label, value in silence.match.items()):
+                return silence
+        return None
+
+    def _fits(self, value: str, pattern: str) -> bool:
+        # People copy names from alerts, where they may be masked or clipped.
+        return fits(value, pattern) or (("[" in pattern or "…" in pattern) and fits(self._as_shown(value), pattern))

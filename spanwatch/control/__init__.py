@@ -1,0 +1,1 @@
+"""Decides what may be done to a run: policy, orders, the fuse, and the signals that go out."""

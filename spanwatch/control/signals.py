@@ -1,0 +1,110 @@
+"""Holds the signals in force, and hands each to whoever is waiting for it."""
+
+import asyncio
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal
+
+import msgspec
+
+from spanwatch.detectors.finding import STRENGTH
+from spanwatch.records import Command, Receipt, Signal
+
+MOST_SIGNALS = 200_000
+BACKLOG = 10_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
+
+Listener = asyncio.Queue[Signal | None]
+
+
+class Acknowledgement(msgspec.Struct):
+    """What an agent says, over HTTP or on Kafka."""
+
+    signal_id: Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
+    trace_id: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{32}$")]
+    status: Literal["stopped"] = "stopped"
+
+
+def read_receipt(data: bytes, now: float) -> Receipt:
+    """Raises msgspec.DecodeError."""
+    said = msgspec.json.decode(data, type=Acknowledgement)
+    return Receipt(signal_id=said.signal_id, trace_id=said.trace_id.lower(), status="stopped", time=now)
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.by_id: OrderedDict[str, Signal] = OrderedDict()
+        self.touched: set[str] = set()  # since a host last saved them
+        self.listening = 0
+        self._by_trace: dict[str, dict[str, Signal]] = {}
+        self._listeners: defaultdict[tuple[str, str], set[Listener]] = defaultdict(set)
+
+    def add(self, signal: Signal) -> None:
+        if signal.id in self.by_id or signal.expires <= time.time():
+            return
+        self.by_id[signal.id] = self._by_trace.setdefault(signal.trace_id, {})[signal.id] = signal
+        self.touched.add(signal.id)
+        if len(self.by_id) > MOST_SIGNALS:
+            self._remove(next(iter(self.by_id.values())))
+        filters = [("all", ""), ("trace", signal.trace_id), ("service", signal.agent)]
+        for listener in {listener for key in filters for listener in self._listeners.get(key, ())}:
+            if listener.qsize() <= BACKLOG:
+                listener.put_nowait(signal if listener.qsize() < BACKLOG else None)
+
+    def _remove(self, signal: Signal) -> None:
+        del self.by_id[signal.id], self._by_trace[signal.trace_id][signal.id]
+        if not self._by_trace[signal.trace_id]:
+            del self._by_trace[signal.trace_id]
+        self.touched.add(signal.id)
+
+    def expire(self) -> None:
+        while self.by_id and (oldest := next(iter(self.by_id.values()))).expires <= time.time():
+            self._remove(oldest)
+
+    def withdraw(self, spare: Command) -> None:
+        """An agent that has not heard its kill yet need never hear it."""
+        if not spare.session:
+            for signal in self.matching([spare.agent], [spare.trace_id]):
+                named = spare.trace_id in ("", signal.trace_id) and spare.agent in ("", signal.agent)
+                if named and spare.run_id in ("", signal.run_id) and signal.time <= spare.time:
+                    self._remove(signal)
+
+    def strongest(self, trace_id: str, run_id: str | None = None) -> Signal | None:
+        signals = [s for s in self.matching((), [trace_id]) if run_id is None or s.run_id in ("", run_id)]
+        return max(signals, key=lambda signal: STRENGTH[signal.action], default=None)
+
+    def matching(self, services: Collection[str], traces: Collection[str]) -> list[Signal]:
+        """With no filter, all. A signal that names no agent may be for any service."""
+        if traces and not services:
+            signals = [signal for trace_id in traces for signal in self._by_trace.get(trace_id, {}).values()]
+        else:
+            signals = [
+                signal
+                for signal in self.by_id.values()
+                if not services or not signal.agent or signal.agent in services or signal.trace_id in traces
+            ]
+        now = time.time()
+        return [signal for signal in signals if signal.expires > now]
+
+    @contextmanager
+    def listen(self, services: Collection[str], traces: Collection[str]) -> Iterator[Listener]:
+        """A queue of the new signals that match. None ends it."""
+        keys = {("service", name) for name in (*services, "") if services} | {("trace", trace) for trace in traces}
+        keys = keys or {("all", "")}
+        listener: Listener = asyncio.Queue()
+        for key in keys:
+            self._listeners[key].add(listener)
+        self.listening += 1
+        try:
+            yield listener
+        finally:
+            self.listening -= 1
+            for key in keys:
+                self._listeners[key].remove(listener)
+                if not self._listeners[key]:
+                    del self._listeners[key]
+
+    def close(self) -> None:
+        for listener in set().union(*self._listeners.values()):
+            listener.put_nowait(None)

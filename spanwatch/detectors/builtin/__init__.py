@@ -1,0 +1,12 @@
+"""The detectors that are on by default. They load as a user's do, but may kill and are not timed."""
+
+BUILT_IN = [
+    "spanwatch.detectors.builtin.loop:Loop",
+    "spanwatch.detectors.builtin.truncation:Truncation",
+    "spanwatch.detectors.builtin.empty_result:EmptyResult",
+    "spanwatch.detectors.builtin.cost_spike.detector:CostSpike",
+    "spanwatch.detectors.builtin.tool_failure_rate:ToolFailureRate",
+    "spanwatch.detectors.builtin.budget.detector:Budget",
+    "spanwatch.detectors.builtin.stall:Stall",
+    "spanwatch.detectors.builtin.quality:Quality",
+]

@@ -1,0 +1,1 @@
+"""Limits on what a run, a tenant or an agent may spend."""

@@ -1,0 +1,147 @@
+"""Limits that the user set on money, tokens, steps and time."""
+
+from collections.abc import Iterator
+
+from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors.builtin.budget.limits import (
+    UNITS,
+    BudgetSettings,
+    Limits,
+    PeriodLedger,
+    SessionLedger,
+    Share,
+    Usage,
+    fullest,
+    period_accounts,
+)
+from spanwatch.detectors.builtin.stall import explains_silence
+from spanwatch.detectors.finding import STRENGTH, Finding
+from spanwatch.detectors.run import Run
+from spanwatch.spans.step import Allowance, Step
+
+POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared budget is spent
+
+
+class Budget(BudgetSettings, Detector):
+    """Warns on the way to a limit, and stops the run once past it. It does nothing unless a budget is set."""
+
+    companions = (SessionLedger, PeriodLedger)
+    fused = False  # a spent budget is meant to stop every run
+
+    charged: dict[str, list[float]] | None = state(None)  # what each kind of ledger has been told
+    resting: bool = state(False)  # its silence is no sign that it is still going
+    said: dict[str, int] | None = state(None)  # by subject, the strength of the strongest finding so far
+
+    @classmethod
+    def check_settings(cls) -> None:
+        super().check_settings()
+        cls._dormant = not cls._any_set
+
+    def on_step(self, run: Run, step: Step) -> Finding | None:
+        if not (self._any_set or run.allowance):
+            return None
+        if step.end >= run.end:
+            self.resting = explains_silence(run, step)
+        # A run that has done its work is not to blame for what others have spent since.
+        return self._check(run, run.end - run.start, shared=step.kind not in ("agent", "workflow") or not run.rooted)
+
+    on_update = on_step
+
+    def on_close(self, run: Run) -> Finding | None:
+        if not (self._any_set or run.allowance):
+            return None
+        return self._check(run, run.end - run.start, shared=False)
+
+    def timer(self, run: Run) -> float | None:
+        if not (self._any_set or run.allowance) or run.killed:
+            return None
+        elapsed = _elapsed(run)
+        limits = [limits.seconds for limits in self._own_limits(run) if limits.seconds is not None]
+        marks = [mark for limit in limits for mark in (self.warn_at * limit, limit)]
+        waits = [mark - elapsed + 0.001 for mark in marks if mark >= elapsed]
+        if self.session or self.periods or (limits and not waits):
+            # Every step checks too, so a run that stays quiet is looked at less and less often.
+            waits.append(max(POLL_SECONDS, (run.now - run.last_arrival) / 4))
+        return min(waits, default=None)
+
+    def on_timer(self, run: Run) -> Finding | None:
+        if self.resting or run.rooted or run.killed:
+            return None
+        return self._check(run, _elapsed(run), shared=True)
+
+    def _own_limits(self, run: Run) -> list[Limits | Allowance]:
+        return [limits for limits in (run.allowance, self.agents.get(run.agent, self.run)) if limits is not None]
+
+    def _check(self, run: Run, seconds: float, *, shared: bool) -> Finding | None:
+        firm = run.firm_totals()
+        usage = [firm.cost_usd or 0.0, firm.tokens, firm.steps, max(seconds, 0.0)]
+        self._charge(run, [*usage[:3], max(run.end - run.start, 0.0)])
+        said, findings = self.said or {}, list(self._findings(run, usage, shared))
+        # A hook returns one finding, so each waits its turn.
+        news = [finding for finding in findings if STRENGTH[finding.action] > said.get(finding.subject, -1)]
+        if not news:
+            # A kill that was withheld is asked for again.
+            return None if run.killed else next((finding for finding in findings if finding.action == "kill"), None)
+        finding = max(news, key=lambda finding: STRENGTH[finding.action])
+        self.said = said | {finding.subject: STRENGTH[finding.action]}
+        return finding
+
+    def _charge(self, run: Run, usage: list[float]) -> None:
+        if self.session and (session := run.dimensions.get("session")) and (more := self._uncharged("", usage)):
+            run.report(SessionLedger, session, more)
+        for limits, whose, subject in period_accounts(self, run):
+            if more := self._uncharged(limits.label, usage):
+                run.report(PeriodLedger, subject, (limits.period, limits.per, whose, more))
+
+    def _uncharged(self, ledger: str, usage: list[float]) -> Usage | None:
+        """What the run has used since it last told this ledger: all of it, if the dimension has only now come."""
+        charged = self.charged = self.charged or {}
+        before = charged.get(ledger) or [0.0] * len(UNITS)
+        charged[ledger] = list(map(max, usage, before))
+        more = [now - then for now, then in zip(charged[ledger], before, strict=True)]
+        return more if any(more) else None
+
+    def _findings(self, run: Run, usage: Usage, shared: bool) -> Iterator[Finding]:
+        budgets = self._own_limits(run)
+        for limits in budgets:
+            yield from self._judge("run", "The run", fullest(limits, usage))
+        if self.session and (session := run.dimensions.get("session")):
+            budgets.append(self.session)
+            if shared and (used := run.published(SessionLedger, session)):
+                yield from self._judge("session", "The run's session", fullest(self.session, used))
+        for limits, _, subject in period_accounts(self, run):
+            budgets.append(limits)
+            # The ledger gives the warning, once, or every run for the rest of the month would.
+            if (
+                shared
+                and (used := run.published(PeriodLedger, subject))
+                and (share := fullest(limits, used)).fraction > 1
+            ):
+                who = f"This {limits.period}, " + (f"the run's {limits.per}" if limits.per else "the fleet")
+                yield from self._judge(limits.label, who, share)
+        if run.totals.unpriced_calls and any(limits.usd is not None for limits in budgets):
+            yield Finding(
+                "A budget in dollars cannot count this run in full, because some of its calls have no price.",
+                subject="unpriced",
+                advice="Give the model a price in the settings, or add a budget in tokens.",
+                evidence={"unpriced_calls": run.totals.unpriced_calls},
+            )
+
+    def _judge(self, subject: str, who: str, share: Share) -> Iterator[Finding]:
+        if share.fraction <= self.warn_at:
+            return
+        spent = share.fraction > 1
+        yield Finding(
+            f"{who} has used {share}.",
+            self.action if spent else "notify",
+            # With no stronger action to tell them apart, the overrun would pass for a repeat of its warning.
+            subject=f"{subject} spent" if spent and self.action == "notify" else subject,
+            advice="Raise the budget if the work is worth it, or find what made it so dear.",
+            evidence=share.evidence,
+            hint="The budget for this task is spent. Finish now with what you have." if spent else "",
+        )
+
+
+def _elapsed(run: Run) -> float:
+    """The agent's clock up to its latest span, and ours since."""
+    return run.end - run.start + run.now - run.last_arrival

@@ -1,0 +1,1 @@
+"""A run that costs far more than is usual for its agent."""

@@ -1,0 +1,146 @@
+"""An answer with nothing behind it, and a tool that has started to return nothing."""
+
+import re
+from functools import lru_cache
+from typing import Any, Literal
+
+from spanwatch.detectors.base import Detector, FleetDetector, state
+from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Rate
+from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.run import Fleet, Run
+from spanwatch.spans.step import Step
+
+Purpose = Literal["lookup", "action", "unknown"]
+
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+LOOKUP = re.compile(r"search|find|get|fetch|read|list|query|lookup|retrieve|extract|browse|scrape|grep|view|select|sql")
+ACTION = re.compile(
+    r"send|post|put|write|save|store|set|add|append|insert|create|update|edit|patch|delete|remove|cancel|close|move"
+    r"|copy|rename|upload|publish|notify|log|mark|submit|transfer|click|type|press|scroll|wait|sleep|think"
+)
+COMMAND = re.compile(r"bash|shell|terminal|command|exec|execute|run|python|code")
+SILENT_AFTER = 30  # runs in which a tool never returned anything, after which it counts as an action
+MAX_TOOLS = 64
+
+
+@lru_cache(maxsize=4096)
+def purpose_by_name(name: str) -> Purpose:
+    """The first verb decides, so `add_to_list` is an action and `get_post` a lookup."""
+    words = [word.lower() for word in WORD.findall(name)]
+    for word in words:
+        if LOOKUP.fullmatch(word):
+            return "lookup"
+        if ACTION.fullmatch(word):
+            return "action"
+    # A command that succeeds often prints nothing.
+    return "action" if any(map(COMMAND.fullmatch, words)) else "unknown"
+
+
+class EmptyRate(FleetDetector):
+    """One instance for each agent and tool. A sample is a run, and says whether the tool gave it nothing at all."""
+
+    resolve_after = UNHEARD
+
+    rate: Rate = state(Rate(Alarm()))
+    silent_runs: int | None = state(0)  # None once the tool has returned something
+
+    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
+        if self.silent_runs is not None:
+            self._learn_silence(fleet, value)
+        alarm, name = self.rate.alarm, fleet.subject
+        was_firing = alarm.firing
+        self.rate.add(value)
+        if was_firing and not alarm.firing:
+            return Finding(f"{name} is no longer empty more often than usual.", subject=name, tool=name, resolved=True)
+        if not (alarm.firing and value):
+            return None
+        return Finding(
+            f"{name} returned nothing in {alarm.total:.0f} of the last {alarm.samples} runs that used it "
+            f"({alarm.mean:.0%}), against a usual {self.rate.usual:.0%}.",
+            subject=name,
+            tool=name,
+            advice="Check its index or data source, its permissions, and whether its arguments have changed.",
+            evidence={"empty": int(alarm.total), "runs": alarm.samples, "usual_rate": round(self.rate.usual, 4)},
+        )
+
+    def _learn_silence(self, fleet: Fleet, empty: bool) -> None:
+        runs = self.silent_runs or 0
+        self.silent_runs = runs + 1 if empty else None
+        if empty and runs + 1 == SILENT_AFTER:
+            fleet.publish(True)
+        elif not empty and runs >= SILENT_AFTER:
+            fleet.publish(False)
+
+
+class EmptyResult(Detector):
+    """Notifies when the agent answers although all of its evidence was empty, and records other empty results."""
+
+    kinds = ("model", "tool", "retrieval")
+    companions = (EmptyRate,)
+
+    actions: frozenset[str] = frozenset()
+    lookups: frozenset[str] = frozenset()
+
+    found: bool = state(False)  # some result was not empty, or may not have been
+    blank: dict[str, bool] | None = state(None)  # by tool: all its results so far were empty
+    empty_spans: list[str] | None = state(None)  # of the first few empty lookups
+    tool: str = state("")  # the latest empty lookup
+    empty_at: float = state(0.0)
+    answered_at: float = state(0.0)
+
+    def on_step(self, run: Run, step: Step) -> Finding | None:
+        if step.kind == "model" or step.final:
+            if not self.found and step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
+                self.answered_at = step.end
+            return None
+        if step.failed or step.paused or step.killed:
+            return None
+        blank = self.blank
+        if blank is None:
+            blank = self.blank = {}
+        if step.empty:
+            return self._on_empty(run, step, blank)
+        self.found = True
+        if len(blank) < MAX_TOOLS or step.name in blank:
+            blank[step.name] = False
+        return None
+
+    def on_update(self, run: Run, step: Step) -> Finding | None:
+        return self.on_step(run, step) if step.result is not None and not step.empty else None
+
+    def on_close(self, run: Run) -> Finding | None:
+        if self.blank:
+            for name, empty in self.blank.items():
+                if self._purpose(name) != "action":
+                    run.report(EmptyRate, name, empty)
+            self.blank = None
+        if self.found or not self.empty_spans or self.answered_at <= self.empty_at or run.failed or run.killed:
+            return None
+        return Finding(
+            f"The agent answered with no evidence: {self.tool} returned nothing, and no other call returned anything.",
+            advice="Check the answer for invented facts. Have the tool say that it found nothing, and the agent too.",
+            evidence={"empty_results": run.totals.empty_results, "tool_calls": run.totals.tool_calls},
+            span_ids=list(self.empty_spans),
+            tool=self.tool,
+        )
+
+    def _on_empty(self, run: Run, step: Step, blank: dict[str, bool]) -> Finding:
+        if len(blank) < MAX_TOOLS:
+            blank.setdefault(step.name, True)
+        purpose = "lookup" if step.kind == "retrieval" else self._purpose(step.name)
+        if not self.found and (
+            purpose == "lookup" or (purpose == "unknown" and not run.published(EmptyRate, step.name))
+        ):
+            self.empty_spans = [*(self.empty_spans or ()), step.span_id][:5]
+            if step.end > self.empty_at:
+                self.tool, self.empty_at = step.name, step.end
+        return Finding(
+            f"{step.name} returned nothing.",
+            "record",
+            advice="Nothing, if it is an action or a later call finds what the agent needs.",
+            span_ids=[step.span_id],
+            tool=step.name,
+        )
+
+    def _purpose(self, name: str) -> Purpose:
+        return "action" if name in self.actions else "lookup" if name in self.lookups else purpose_by_name(name)

@@ -1,0 +1,77 @@
+"""What the stages of one process share: the settings in force, the detectors, and what fleets have published."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+from spanwatch.control.fuse import Fuse
+from spanwatch.control.orders import Gate
+from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
+from spanwatch.detectors.loading import extractors_of, load_detectors
+from spanwatch.detectors.plugin import Hook, Plugin
+from spanwatch.errors import UserError
+from spanwatch.intake.otlp import Intake
+from spanwatch.prices import Prices
+from spanwatch.problems import suggestion
+from spanwatch.settings import Settings
+from spanwatch.spans.step import Kind
+
+FleetKey = tuple[str, str, str]  # detector, agent, subject
+Hooks = list[tuple[Plugin, str, Hook]]
+
+
+class Context:
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float] | None = None, extra: Iterable[type[BaseDetector]] = ()
+    ) -> None:
+        """Without a clock nothing is live: there are findings, but no signals and no fuse."""
+        self.gate = Gate(clock) if clock else None
+        self.published: dict[FleetKey, Any] = {}
+        self.limits_hit: Counter[str] = Counter()
+        self.duplicates = 0
+        self._extra = list(extra)
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        """Raises UserError, and changes nothing, if the settings do not fit the detectors."""
+        plugins = load_detectors([*settings.load, *self._extra], settings.detectors)
+        names = {plugin.name for plugin in plugins} | settings.detectors.keys()
+        for number, rule in enumerate(settings.policy):
+            if rule.detector not in names and not set("*?[") & set(rule.detector):
+                raise UserError(f"policy[{number}].detector: none has that name{suggestion(rule.detector, names)}")
+        intake = Intake(settings.mapping, extractors_of(plugins))
+        prices = Prices(settings.prices)
+        self.fused = bool(self.gate and settings.fuse.enabled)
+        if self.fused:
+            plugins.append(Plugin(Fuse, Fuse.name, settings.fuse.model_dump(), "record", timed=False))
+        if self.gate:
+            self.gate.shadow = settings.shadow
+        self.settings, self.plugins, self.intake, self.prices = settings, plugins, intake, prices
+        self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
+        self.fleet_plugins = {plugin.key: plugin for plugin in plugins if issubclass(plugin.cls, FleetDetector)}
+        self.on_step = _by_kind(_hooks(self.run_plugins, "on_step"))
+        self.on_plain_step = _by_kind(_hooks([plugin for plugin in self.run_plugins if not plugin.dormant], "on_step"))
+        self.on_update = _by_kind(_hooks(self.run_plugins, "on_update"))
+        self.on_close = _hooks(self.run_plugins, "on_close")
+        self.on_timer = _hooks(self.run_plugins, "on_timer")
+        self.timer = {key: plugin.method("timer") for plugin, key, _ in self.on_timer}
+        fleets = self.fleet_plugins.values()
+        self.step_subjects = _by_kind([(p, p.key, p.method("step_subject")) for p in fleets if p.hook("on_step")])
+        self.run_subjects = [(p, p.key, p.method("run_subject")) for p in fleets if p.hook("on_close")]
+
+    def publish(self, key: FleetKey, value: Any) -> None:
+        if value is None:
+            self.published.pop(key, None)
+        else:
+            self.published[key] = value
+
+
+def _hooks(plugins: list[Plugin], name: str) -> Hooks:
+    return [(plugin, plugin.key, hook) for plugin in plugins if (hook := plugin.hook(name))]
+
+
+def _by_kind(hooks: Hooks) -> dict[str, Hooks]:
+    def wants(plugin: Plugin, kind: str) -> bool:
+        return kind != "other" if plugin.cls.kinds is None else kind in plugin.cls.kinds
+
+    return {kind: [hook for hook in hooks if wants(hook[0], kind)] for kind in get_args(Kind)}

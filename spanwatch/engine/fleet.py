@@ -1,0 +1,248 @@
+"""The fleet stage: one detector instance for each agent and subject, fed by the runs."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from spanwatch.control.policy import decide
+from spanwatch.detectors.finding import STRENGTH, Action, Finding
+from spanwatch.detectors.plugin import Hook, Plugin, SavedState
+from spanwatch.engine.context import Context, FleetKey
+from spanwatch.engine.findings import SUBJECTS_A_RUN, finding_id, found
+from spanwatch.engine.timers import Timers
+from spanwatch.records import AnyRecord
+
+Publish = Callable[[FleetKey, Any], None]
+
+ESTABLISHED = 20  # observations, after which a flood of new names cannot push an instance out
+PUBLISHED_BYTES = 64 * 1024
+
+
+class Origin(Protocol):
+    trace_id: str
+    span_id: str | None
+    now: float
+
+
+class Episode(Struct, array_like=True, gc=False):
+    began: str  # tells this episode's ids from those of the last
+    action: Action
+    last_seen: float
+    tool: str
+
+
+class SavedInstance(Struct, array_like=True, gc=False):
+    state: SavedState
+    heard: int
+    last_heard: float
+    episodes: dict[str, Episode]
+    value: Any
+
+
+class Instance:
+    """What detectors know as `Fleet`."""
+
+    __slots__ = (
+        *("agent", "subject", "now", "trace_id", "key", "plugin", "hooks", "detector"),
+        *("heard", "last_heard", "episodes", "value", "slot", "_publish"),
+    )
+
+    def __init__(self, key: FleetKey, plugin: Plugin, detector: Any, now: float, publish: Publish) -> None:
+        self.key, self.plugin, self.detector, self._publish = key, plugin, detector, publish
+        _, self.agent, self.subject = key
+        self.now = self.last_heard = now
+        self.trace_id = ""
+        self.heard = self.slot = 0
+        self.episodes: dict[str, Episode] = {}
+        self.hooks: dict[str, Hook | None] = {}
+        self.value: Any = None
+
+    def publish(self, value: object) -> None:
+        # Through the codec, so that runs see on every host what they would see across Kafka.
+        data = _encode(value)
+        if len(data) > PUBLISHED_BYTES:
+            raise ValueError(f"a published value may take {PUBLISHED_BYTES // 1024} KiB at most")
+        self.value = msgspec.msgpack.decode(data)
+        self._publish(self.key, self.value)
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(SavedInstance).decode
+
+
+class Fleets:
+    def __init__(self, context: Context, publish: Publish, records: list[AnyRecord], share: float = 1.0) -> None:
+        self.context = context
+        self.instances: dict[FleetKey, Instance] = {}
+        self.touched: set[FleetKey] = set()  # since the host last looked
+        self._publish = publish
+        self._records = records
+        self._share = share
+        self._timers: Timers[FleetKey] = Timers()
+        # For each detector, its new instances and its established ones, the oldest first.
+        self._queues: defaultdict[tuple[str, bool], OrderedDict[FleetKey, None]] = defaultdict(OrderedDict)
+        self._hooks: dict[str, dict[str, Hook | None]] = {}
+        self.adopt_settings()
+
+    def observe(self, name: str, agent: str, subject: str, hook: str, value: Any, origin: Origin) -> None:
+        key = name, agent, subject
+        instance = self.instances.get(key) or self._create(key, origin.now)
+        if instance is None:
+            return
+        self.touched.add(key)
+        instance.now = instance.last_heard = origin.now
+        instance.trace_id = origin.trace_id
+        instance.heard += 1
+        if instance.heard % ESTABLISHED == 0:
+            self._queues[name, False].pop(key, None)
+            self._enqueue(instance)
+        if function := instance.hooks[hook]:
+            try:
+                finding = function(instance.detector, instance, value)
+            except BaseException as error:
+                instance.plugin.raised(error)
+                return
+            if finding is not None:
+                self._report(instance, finding, origin.span_id)
+
+    def _create(self, key: FleetKey, now: float) -> Instance | None:
+        plugin = self.context.fleet_plugins.get(key[0])
+        if plugin is None:
+            return None
+        if not isinstance(key[2], str) or len(key[2]) > 1000:
+            plugin.fault("error", "a subject must be text of at most 1,000 characters")
+            return None
+        return self._admit(Instance(key, plugin, plugin.new(), now, self._publish))
+
+    def _admit(self, instance: Instance) -> Instance:
+        self.instances[instance.key] = instance
+        instance.hooks = self._hooks[instance.key[0]]
+        self._enqueue(instance)
+        self._schedule(instance)
+        return instance
+
+    def _enqueue(self, instance: Instance) -> None:
+        queue = self._queues[instance.key[0], instance.heard >= ESTABLISHED]
+        queue[instance.key] = None
+        queue.move_to_end(instance.key)
+        if len(queue) > self.context.settings.limits.names * self._share + 1:
+            self.context.limits_hit["names"] += 1
+            self._drop(self.instances[next(iter(queue))])
+
+    def _drop(self, instance: Instance) -> None:
+        for subject in list(instance.episodes):
+            self._resolve(instance, subject, Finding("No longer watched."))
+        key = instance.key
+        del self.instances[key]
+        for established in (False, True):
+            self._queues[key[0], established].pop(key, None)
+        self._timers.cancel(key, instance.slot)
+        self.touched.add(key)
+        if instance.value is not None:
+            self._publish(key, None)
+
+    def _schedule(self, instance: Instance) -> None:
+        cls = instance.plugin.cls
+        when = instance.last_heard + cls.forget_after
+        if instance.hooks["on_timer"]:
+            when = min(when, instance.now + max(cls.timer_seconds, 1.0))
+        for episode in instance.episodes.values():
+            when = min(when, episode.last_seen + cls.resolve_after)
+        self._timers.cancel(instance.key, instance.slot)
+        instance.slot = self._timers.set(instance.key, min(when, instance.now + 86400))
+
+    def advance(self, now: float) -> None:
+        # All that is due comes out first, so that a long gap fires each timer once.
+        for key, _ in list(self._timers.fire(now)):
+            instance = self.instances.get(key)
+            if instance is None:
+                continue
+            instance.now, instance.trace_id = now, ""
+            cls = instance.plugin.cls
+            if function := instance.hooks["on_timer"]:
+                self.touched.add(key)
+                try:
+                    self._report(instance, function(instance.detector, instance), None)
+                except BaseException as error:
+                    instance.plugin.raised(error)
+            for subject, episode in list(instance.episodes.items()):
+                if episode.last_seen + cls.resolve_after <= now:
+                    self._resolve(instance, subject, Finding("It has not been seen again."))
+            if instance.last_heard + cls.forget_after <= now:
+                self._drop(instance)
+            else:
+                self._schedule(instance)
+
+    def _report(self, instance: Instance, returned: object, span_id: str | None) -> None:
+        finding = None if returned is None else instance.plugin.checked(returned)
+        if finding is None:
+            return
+        subject = finding.subject = finding.subject or instance.subject
+        episode = instance.episodes.get(subject)
+        if finding.resolved:
+            if episode:
+                self._resolve(instance, subject, finding)
+            return
+        # It is about many runs, so there is none to steer or kill.
+        decided = decide(self.context.settings.policy, instance.plugin, finding, instance.agent, {})
+        action: Action = "record" if decided == "record" else "notify"
+        if episode:
+            episode.last_seen = instance.now
+            if STRENGTH[action] <= STRENGTH[episode.action]:
+                return
+            episode.action = action
+        elif len(instance.episodes) >= SUBJECTS_A_RUN:
+            self.context.limits_hit["subjects_per_run"] += 1
+            return
+        else:
+            began = f"{instance.heard}/{instance.trace_id}/{span_id}/{instance.now if not instance.trace_id else ''}"
+            episode = instance.episodes[subject] = Episode(began, action, instance.now, finding.tool)
+            self._schedule(instance)
+        identity = finding_id(*instance.key, subject, episode.began, action)
+        record = found(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
+        record.trace_id, record.span_id = instance.trace_id or None, span_id
+        self._records.append(record)
+
+    def _resolve(self, instance: Instance, subject: str, finding: Finding) -> None:
+        episode = instance.episodes.pop(subject)
+        self.touched.add(instance.key)
+        finding.subject, finding.resolved, finding.tool = subject, True, episode.tool
+        identity = finding_id(*instance.key, subject, episode.began, "resolved")
+        self._records.append(found(identity, instance.plugin, finding, "record", instance.agent, instance.now, None))
+
+    def adopt_settings(self) -> None:
+        plugins = self.context.fleet_plugins
+        names = "on_step", "on_close", "on_report", "on_timer"
+        self._hooks = {key: {name: plugin.hook(name) for name in names} for key, plugin in plugins.items()}
+        for key, instance in list(self.instances.items()):
+            if plugin := plugins.get(key[0]):
+                instance.plugin, instance.detector = plugin, plugin.adopt(instance.detector)
+                instance.hooks = self._hooks[key[0]]
+                self._schedule(instance)
+            else:
+                self._drop(instance)
+
+    def changed(self) -> list[FleetKey]:
+        keys = list(self.touched)
+        self.touched.clear()
+        return keys
+
+    def keys(self) -> list[FleetKey]:
+        return list(self.instances)
+
+    def dump(self, key: FleetKey) -> bytes | None:
+        if (it := self.instances.get(key)) is None:
+            return None
+        return _encode(SavedInstance(it.plugin.dump(it.detector), it.heard, it.last_heard, it.episodes, it.value))
+
+    def restore(self, key: FleetKey, value: bytes) -> None:
+        if plugin := self.context.fleet_plugins.get(key[0]):
+            saved = _decode(value)
+            instance = Instance(key, plugin, plugin.restore(saved.state), saved.last_heard, self._publish)
+            instance.heard, instance.episodes = saved.heard, saved.episodes
+            if saved.value is not None and saved.state[0] == plugin.cls.version:
+                instance.publish(saved.value)
+            self._admit(instance)

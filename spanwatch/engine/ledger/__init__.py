@@ -1,0 +1,1 @@
+"""Counts each of a run's calls once."""

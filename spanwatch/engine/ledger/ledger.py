@@ -1,0 +1,250 @@
+"""A run's books: each span once and each call once, in any order of arrival, in bounded space."""
+
+from bisect import bisect_left
+from itertools import islice
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spanwatch.detectors.run import Call, Totals
+from spanwatch.engine.ledger.merge import Entry, Pricer, may_nest, merge, nests, twins
+from spanwatch.engine.ledger.tally import condense, count, total
+from spanwatch.spans.step import Step
+
+WINDOW = 1024  # the latest spans, among which two accounts of one call find each other
+REMEMBERED_IDS = 20_000  # before those, a span that is sent again is still known by its id
+NEIGHBOURS = 16  # on each side, by end time
+GROUP_SIZE = 64
+
+CALL_KINDS = frozenset({"model", "embedding", "tool", "retrieval"})
+_end = attrgetter("end")
+_start = attrgetter("start")
+
+# A call's entry; the parent of a span that only links the tree; or None for any other span.
+Link = Entry | str | None
+
+
+class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
+    links: dict[str, Link]
+    stated: list[Call] = []
+    settled: list[Call] = []
+    earlier: list[str] = []
+
+
+class Ledger:
+    __slots__ = ("doubtful", "earlier", "groups", "links", "settled", "stated", "timeline", "totals", "waiting")
+
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self.links: dict[str, Link] = {}
+        self.timeline: list[Entry] = []  # by end time
+        self.waiting: dict[str, list[Entry]] = {}  # by the id of an ancestor that has not come
+        # Most runs need none of the rest.
+        self.groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
+        self.doubtful: tuple[Entry, ...] = ()
+        self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
+        self.settled: tuple[Call, ...] = ()  # calls that have left the window
+        self.earlier: dict[str, None] | None = None
+
+    def add_call(self, step: Step, price: Pricer) -> bool:
+        """Price the step and count it. False if its call was known from another span."""
+        stated = step.cost_usd
+        step.cost_usd = cost = price(step)
+        entry = Entry(
+            step.kind,
+            step.name,
+            step.start,
+            step.end,
+            step.input_tokens or 0,
+            step.cached_input_tokens,
+            step.output_tokens or 0,
+            cost,
+            step.failed,
+            step.empty,
+            step.truncated,
+            step.first_token_seconds,
+            step.span_id,
+            step.parent_id,
+            step.source,
+            step.call_id,
+            step.provider,
+            step.cache_write_tokens,
+            stated,
+        )
+        return self._enter(entry, price)
+
+    def add_other(self, step: Step, price: Pricer) -> None:
+        self._link(step.span_id, step.parent_id if step.kind == "other" else None, price)
+        if step.input_tokens or step.output_tokens or step.cost_usd:
+            self._state_usage(step, price)
+
+    def _enter(self, entry: Entry, price: Pricer) -> bool:
+        links, timeline = self.links, self.timeline
+        links[entry.span_id] = entry
+        count(self.totals, entry)
+        if entry.parent_id in links:
+            self._find_outer(entry, entry.parent_id, price)
+        elif siblings := self.waiting.get(entry.parent_id):
+            siblings.append(entry)
+        else:
+            self.waiting[entry.parent_id] = [entry]
+        if entry.span_id in self.waiting:
+            for inner in self.waiting.pop(entry.span_id):
+                self._find_outer(inner, entry.span_id, price)
+        if timeline and entry.start < timeline[-1].end:
+            self._find_twins(entry, price)
+        else:
+            timeline.append(entry)
+        return not entry.group or not self._repeats(entry)
+
+    def _repeats(self, entry: Entry) -> bool:
+        """A further attempt inside a wrapper is a new call, though it joins a group."""
+        assert self.groups
+        members, calls = self.groups[entry.group]
+        return entry.wraps or len(calls) == 1 or any(twins(entry, other) for other in members if other is not entry)
+
+    def _link(self, span_id: str, link: str | None, price: Pricer) -> None:
+        self.links[span_id] = link
+        below = self.waiting.pop(span_id, None)
+        if below and link:
+            for entry in below:
+                self._find_outer(entry, link, price)
+
+    def _find_outer(self, entry: Entry, ancestor: str, price: Pricer) -> None:
+        for _ in range(32):  # parents may form a cycle
+            if ancestor not in self.links:
+                self.waiting.setdefault(ancestor, []).append(entry)
+                return
+            link = self.links[ancestor]
+            if not isinstance(link, str):
+                if link is not None and link is not entry and nests(entry, link):
+                    link.wraps = True
+                    self._join(entry, link, price)
+                return
+            ancestor = link
+
+    def _find_twins(self, entry: Entry, price: Pricer) -> None:
+        timeline = self.timeline
+        place = bisect_left(timeline, entry.end, key=_end)
+        for other in timeline[max(0, place - NEIGHBOURS) : place + NEIGHBOURS]:
+            if other.end > entry.start and other.start < entry.end and other.kind == entry.kind:
+                if entry.group and entry.group == other.group:
+                    continue
+                if twins(entry, other):
+                    self._join(entry, other, price)
+                elif may_nest(entry, other) and not (self.doubtful and self.doubtful[-1] is entry):
+                    self.doubtful += (entry,)
+        timeline.insert(place, entry)
+
+    def _join(self, one: Entry, other: Entry, price: Pricer) -> None:
+        groups = self.groups = self.groups or {}
+        apart = (one,) if one.group and one.group == other.group else (one, other)
+        parts = [groups[entry.group] if entry.group else ([entry], [entry.call()]) for entry in apart]
+        members = [member for entries, _ in parts for member in entries]
+        if len(members) > GROUP_SIZE:
+            return
+        for member in members:
+            groups.pop(member.group, None)
+            member.group = one.span_id
+        calls = merge(members, price)
+        groups[one.span_id] = members, calls
+        for old in (call for _, calls_before in parts for call in calls_before):
+            count(self.totals, old, -1)
+        for new in calls:
+            count(self.totals, new)
+
+    def _state_usage(self, step: Step, price: Pricer) -> None:
+        if len(self.stated) < GROUP_SIZE and step.kind != "other" and not self._has_usage_within(step.start, step.end):
+            tokens = step.input_tokens or 0, step.cached_input_tokens, step.output_tokens or 0
+            self.stated += (
+                Call("model", step.model or step.name, step.start, step.end, *tokens, price(step), count=0),
+            )
+
+    def _has_usage_within(self, start: float, end: float) -> bool:
+        later = islice(self.timeline, bisect_left(self.timeline, start, key=_end), None)
+        return any(
+            call.kind == "model" and (call.input_tokens or call.cost_usd) and call.start <= end and call.end >= start
+            for calls in (later, self.settled)
+            for call in calls
+        )
+
+    def firm_totals(self) -> Totals:
+        """In an open run, a total can fall only if a doubtful span joins a group."""
+        if not self.doubtful:
+            return self.totals
+        totals = replace(self.totals)
+        for entry in self.doubtful:
+            if not entry.group:
+                count(totals, entry, -1)
+        return totals
+
+    def calls(self) -> list[Call]:
+        calls = [entry.call() for entry in self.timeline if not entry.group]
+        if self.groups:
+            calls += [call for _, merged in self.groups.values() for call in merged]
+        calls += self.settled
+        calls += self._unexplained()
+        calls.sort(key=_start)
+        return calls
+
+    def _unexplained(self) -> list[Call]:
+        """Of nested spans that state usage, the innermost count."""
+        stated = sorted(self.stated, key=lambda call: (call.end - call.start, call.start, call.input_tokens))
+        kept: list[Call] = []
+        for call in stated:
+            covered = any(call.start <= inner.start and inner.end <= call.end for inner in kept)
+            if not covered and not self._has_usage_within(call.start, call.end):
+                kept.append(call)
+        return kept
+
+    def close(self) -> Totals:
+        """Add the usage that only agents' spans stated, and shed the rounding errors of merges."""
+        if self.stated or self.groups:
+            self.totals = total(self.calls())
+        return self.totals
+
+    def reopen(self) -> Totals:
+        if self.stated:
+            self.totals = total(call for call in self.calls() if call.count)
+        return self.totals
+
+    def trim(self) -> None:
+        """Settle all but the latest WINDOW spans."""
+        old = dict.fromkeys(islice(self.links, len(self.links) - WINDOW))
+        leaving = [entry for span_id in old if isinstance(entry := self.links[span_id], Entry)]
+        calls = [entry.call() for entry in leaving if not entry.group]
+        for entry in leaving:
+            if self.groups and entry.group in self.groups:
+                members, merged = self.groups.pop(entry.group)
+                old |= dict.fromkeys(member.span_id for member in members)
+                calls += merged
+        self.settled = tuple(condense([*self.settled, *sorted(calls, key=_start)]))
+        self.links = {span_id: link for span_id, link in self.links.items() if span_id not in old}
+        self.timeline = [entry for entry in self.timeline if entry.span_id not in old]
+        self.doubtful = tuple(entry for entry in self.doubtful if entry.span_id not in old)
+        waiting = {key: [entry for entry in below if entry.span_id not in old] for key, below in self.waiting.items()}
+        self.waiting = {key: below for key, below in waiting.items() if below}
+        earlier = self.earlier = self.earlier or {}
+        earlier |= old
+        for span_id in list(islice(earlier, max(0, len(earlier) - REMEMBERED_IDS))):
+            del earlier[span_id]
+
+    def dump(self) -> SavedLedger:
+        if self.stated or self.earlier:
+            return SavedLedger(self.links, list(self.stated), list(self.settled), list(self.earlier or ()))
+        return SavedLedger(self.links)
+
+    @classmethod
+    def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
+        ledger = cls()
+        ledger.totals = total(saved.settled)
+        ledger.stated, ledger.settled = tuple(saved.stated), tuple(saved.settled)
+        ledger.earlier = dict.fromkeys(saved.earlier) or None
+        for span_id, link in saved.links.items():
+            if isinstance(link, Entry):
+                link.wraps, link.group = False, ""
+                ledger._enter(link, price)
+            else:
+                ledger._link(span_id, link, price)
+        return ledger

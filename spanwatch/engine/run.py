@@ -1,0 +1,173 @@
+"""One run's state, and the form in which it is saved."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import msgspec
+from cramjam import snappy
+from msgspec import Raw, Struct
+from msgspec.structs import astuple, replace
+
+from spanwatch.detectors.base import FleetDetector
+from spanwatch.detectors.finding import STRENGTH, Action
+from spanwatch.detectors.plugin import SavedState
+from spanwatch.detectors.run import Call, Status, Summary, Totals
+from spanwatch.engine.context import Context
+from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
+from spanwatch.spans.step import Allowance
+
+# Fleet detector, agent, subject, the hook to call, its argument, and the run that it comes from.
+Observe = Callable[[str, str, str, str, Any, "RunState"], None]
+
+CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
+DIMENSIONS = 32
+EMPTY_WEIGHT = 5
+
+
+class Kill(Struct, array_like=True, gc=False):
+    signal_id: str
+    time: float  # our clock
+    run_end: float  # the agent's
+    later_calls: int = 0
+
+
+class SavedRun(Struct, array_like=True, gc=False):
+    """The part of a run that is saved as it stands."""
+
+    trace_id: str
+    run_id: str
+    agent: str
+    start: float
+    end: float
+    first_arrival: float
+    last_arrival: float
+    began: float  # its start, estimated on our clock
+    name: str = ""
+    status: Status = "open"
+    spans: int = 0
+    dropped_attributes: int = 0
+    named_at: float | None = None  # the start of the step that gave it its agent
+    root_end: float | None = None
+    failed: bool = False
+    real: bool = False  # it has a model, tool or agent span
+    learned: bool = False  # fleet detectors have heard that it closed
+    fuse_told: bool = False
+    metered: float = 0.0  # the metrics have the calls that ended by then
+    dimensions: dict[str, str] = {}
+    allowance: Allowance | None = None
+    reported: dict[str, Action] | None = None  # by detector and subject
+    withheld: list[str] | None = None  # the findings whose signal has yet to go out
+    kill: Kill | None = None
+    wake: dict[str, float] | None = None  # each detector's next timer
+
+
+_encode = msgspec.msgpack.Encoder().encode
+# A saved run is its facts, and then its ledger and detectors, which can stay encoded.
+_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, Raw]).decode
+_decode_books = msgspec.msgpack.Decoder(tuple[SavedLedger, dict[str, SavedState] | None]).decode
+_FACTS = len(SavedRun.__struct_fields__)
+
+
+class RunState(SavedRun, eq=False):
+    """What detectors know as `Run`. The stage fills in the fields below, which are not saved."""
+
+    key: str = ""
+    context: Context = cast(Any, None)
+    observe: Observe = cast(Any, None)
+    ledger: Ledger = cast(Any, None)
+    totals: Totals = cast(Any, None)
+    detectors: dict[str, Any] | None = None  # made at the first step that is more than a link
+    now: float = 0.0
+    span_id: str | None = None  # of the step at hand
+    slot: int = 0  # in the timer wheel
+    packed: bytes = b""  # in place of the ledger and the detectors
+    counted: int = 0  # its weight, as the stage last reckoned it
+
+    @property
+    def rooted(self) -> bool:
+        """Work that goes on after the root has ended, as behind an HTTP 202, is still the run."""
+        return self.root_end is not None and self.end <= self.root_end + CLOCK_SLACK
+
+    @property
+    def killed(self) -> bool:
+        return self.kill is not None
+
+    def firm_totals(self) -> Totals:
+        return self.ledger.firm_totals()
+
+    def calls(self) -> list[Call]:
+        return self.ledger.calls()
+
+    def report(self, detector: type[FleetDetector], subject: str, value: object) -> None:
+        self.observe(detector.name, self.agent if detector.per_agent else "", subject, "on_report", value, self)
+
+    def published(self, detector: type[FleetDetector], subject: str = "") -> Any:
+        return self.context.published.get((detector.name, self.agent if detector.per_agent else "", subject))
+
+    def add_dimensions(self, dimensions: dict[str, str], is_root: bool) -> None:
+        """The first value holds, so that a sub-agent does not rename the session, until the root has its say."""
+        merged = self.dimensions | dimensions if is_root else dimensions | self.dimensions
+        if len(merged) <= DIMENSIONS or not self.dimensions:
+            self.dimensions = merged
+
+    def summary(self, with_calls: bool) -> Summary:
+        actions: dict[str, Action] = {}
+        for key, action in self.reported.items() if self.reported else ():
+            detector = key.partition("/")[0]
+            actions[detector] = max(action, actions.get(detector, "record"), key=STRENGTH.__getitem__)
+        return Summary(
+            self.trace_id,
+            self.run_id,
+            self.agent,
+            self.name,
+            self.status,
+            2 * self.spans + (self.status != "open"),  # the same after a replay, unlike a count of summaries
+            self.start,
+            self.end,
+            self.last_arrival,
+            self.failed,
+            replace(self.totals),
+            self.dimensions,
+            actions,
+            self.kill is not None,
+            self.ledger.calls() if with_calls else [],
+            self.spans,
+            self.dropped_attributes,
+            self.first_arrival,
+        )
+
+    def weight(self) -> int:
+        """Its memory, in spans."""
+        return EMPTY_WEIGHT + len(self.ledger.links)
+
+    def dump(self, pack: bool) -> bytes:
+        """With `pack`, it keeps only the bytes, a fifth of the size, until `unpack`."""
+        if self.packed:
+            books = bytes(snappy.decompress_raw(self.packed))
+        else:
+            own = self.detectors
+            states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
+            books = _encode((self.ledger.dump(), states))
+            if pack and own:
+                self.packed, self.ledger, self.detectors = bytes(snappy.compress_raw(books)), cast(Any, None), {}
+        return _encode((astuple(self)[:_FACTS], Raw(books)))
+
+    def unpack(self) -> None:
+        if self.packed:
+            self._open_books(bytes(snappy.decompress_raw(self.packed)))
+            self.packed = b""
+
+    def _open_books(self, books: bytes | Raw) -> None:
+        ledger, states = _decode_books(books)
+        self.ledger = Ledger.restore(ledger, self.context.prices.cost)
+        self.totals = self.ledger.totals if self.status == "open" else self.ledger.close()
+        if states is not None:
+            self.detectors = {p.key: p.restore(states.get(p.key)) for p in self.context.run_plugins}
+
+    @classmethod
+    def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
+        facts, books = _decode_run(saved)
+        run = cls(*astuple(facts))
+        run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
+        run._open_books(books)
+        return run

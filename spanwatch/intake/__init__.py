@@ -1,0 +1,1 @@
+"""Turns requests and files into Steps."""

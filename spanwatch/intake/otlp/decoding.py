@@ -1,0 +1,170 @@
+"""Decodes OTLP requests, and checks each span's ids and times."""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from msgspec import Struct
+from prometheus_client import Counter
+
+from spanwatch.errors import UserError
+from spanwatch.intake.otlp import otlp_json, wire
+from spanwatch.intake.otlp.otlp_json import as_dict, id_bytes, whole
+from spanwatch.spans.extractors import Extractor
+from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.reader import Reader
+from spanwatch.spans.stamps import FINDINGS_SCOPE
+from spanwatch.spans.step import Step
+from spanwatch.spans.values import Memo, label
+
+EXTRACTOR_ERRORS = Counter(
+    "spanwatch_extractor_errors_total", "Calls of an extractor that raised or gave no valid feature", ["extractor"]
+)
+
+MAX_DURATION = 366 * 86400.0
+_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+_BAD_IDS = "a span's trace id must have 16 bytes and its span and parent ids 8, and they must not be zero"
+_BAD_SPAN = "a span's attribute names or status could not be decoded"
+
+# A span as the loop below takes it, from either encoding.
+_fields = attrgetter(
+    *("trace_id", "span_id", "parent_span_id", "name", "start_time_unix_nano", "end_time_unix_nano"),
+    *("attributes", "events", "status", "dropped_attributes_count"),
+)
+_end = attrgetter("end")
+Origin = tuple[str, dict[str, str] | None]  # a resource's agent and dimensions
+
+
+class Undecodable(UserError):
+    """A request that is not OTLP. The message holds none of its content."""
+
+
+class Decoded(Struct):
+    """The good spans of a request, and how many others were refused and why."""
+
+    steps: list[Step] = []
+    rejected: int = 0
+    reason: str = ""
+
+
+class Intake:
+    """An `arrival` of None gives each step its own end, as replay wants. Steps may share a `dimensions` dict."""
+
+    def __init__(self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = ()) -> None:
+        mapping, extractors = mapping or Mapping(), tuple(extractors)
+        self._wire = Reader(mapping, extractors, wire.decode_value)
+        self._text = Reader(mapping, extractors, lambda value: value)
+        self._origins: Memo[bytes, Origin] = Memo(lambda raw: self._wire.resource(wire.parse_resource(raw).attributes))
+        self._scopes: Memo[bytes, str] = Memo(lambda raw: label(wire.scope_name(raw)))
+        self._last_time = 0.0
+
+    def protobuf(self, data: bytes, arrival: float | None) -> Decoded:
+        decoded = Decoded()
+        try:
+            for block in wire.parse_request(data).resource_spans:
+                origin, groups, first = self._origins[block.resource], block.scope_spans, len(decoded.steps)
+                for group in groups:
+                    spans = map(_fields, group.spans)
+                    self._add(decoded, self._wire, origin, self._scopes[group.scope], spans, wire.status_error, arrival)
+                if arrival is None and len(groups) > 1:
+                    put_in_order(decoded, first)
+        except (DecodeError, TypeError, UnicodeError):
+            raise Undecodable("not an OTLP protobuf request for traces") from None
+        return decoded
+
+    def json(self, data: bytes, arrival: float | None) -> Decoded:
+        try:
+            return self.parsed(otlp_json.decode(data, otlp_json.decode_request).resource_spans or (), arrival)
+        except (ValueError, RecursionError) as error:
+            raise Undecodable(f"not an OTLP JSON request for traces: {otlp_json.explain(error)}") from None
+
+    def parsed(self, blocks: Iterable[otlp_json.ResourceSpans], arrival: float | None) -> Decoded:
+        decoded = Decoded()
+        for block in blocks:
+            origin = self._text.resource(as_dict(block.resource.attributes if block.resource else None))
+            groups, first = block.scope_spans or block.instrumentation_library_spans or (), len(decoded.steps)
+            for group in groups:
+                scope = group.scope or group.instrumentation_library
+                spans = map(_json_fields, group.spans or ())
+                name = label(scope.name) if scope else ""
+                self._add(decoded, self._text, origin, name, spans, otlp_json.status_error, arrival)
+            if arrival is None and len(groups) > 1:
+                put_in_order(decoded, first)
+        return decoded
+
+    def _add(
+        self,
+        decoded: Decoded,
+        reader: Reader,
+        origin: Origin,
+        scope: str,
+        spans: Iterable[tuple[Any, ...]],
+        status_error: Callable[[Any], str | None],
+        arrival: float | None,
+    ) -> None:
+        if scope == FINDINGS_SCOPE:
+            return
+        agent, dimensions = origin
+        read, steps = reader.read, decoded.steps
+        last_trace = last_parent = None
+        trace_id = parent_id = ""
+        for trace, span, parent, name, start, end, attributes, events, status, dropped in spans:
+            if trace != last_trace or parent != last_parent:
+                if len(trace) != 16 or trace == _NO_TRACE or len(parent) not in (0, 8):
+                    decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_IDS
+                    continue
+                last_trace, last_parent = trace, parent
+                trace_id, parent_id = trace.hex(), "" if parent == _NO_SPAN else parent.hex()
+            if len(span) != 8 or span == _NO_SPAN:
+                decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_IDS
+                continue
+            try:
+                step = read(scope, name, attributes, events, status_error(status) if status else None)
+            except (DecodeError, TypeError, KeyError, UnicodeError):
+                decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
+                continue
+            step.trace_id, step.span_id, step.parent_id = trace_id, span.hex(), parent_id
+            start, end = start / 1e9, end / 1e9
+            if not (start and start <= end <= start + MAX_DURATION):
+                start = end = self._moment(start, end, arrival or (steps[-1].end if steps else None))
+            step.start, step.end = start, end
+            step.arrival = end if arrival is None else arrival
+            step.dropped_attributes = dropped
+            if not step.agent:
+                step.agent = agent
+            if dimensions:
+                step.dimensions = dimensions | step.dimensions if step.dimensions else dimensions
+            steps.append(step)
+        if steps:
+            self._last_time = steps[-1].arrival
+        errors = reader.extractors.errors
+        while errors:
+            extractor, times = errors.popitem()
+            EXTRACTOR_ERRORS.labels(extractor).inc(times)
+
+    def _moment(self, start: float, end: float, near: float | None) -> float:
+        """For a span whose times are missing or contradict each other: the more likely one, with no duration."""
+        likely = near or self._last_time
+        stated = [time for time in (start, end) if time]
+        return min(stated, key=lambda time: abs(time - likely), default=likely) if likely else max(stated, default=0.0)
+
+
+def put_in_order(decoded: Decoded, first: int = 0) -> None:
+    """A request groups spans by scope, and a download by anything. Replay needs the order in which they ended."""
+    decoded.steps[first:] = sorted(decoded.steps[first:], key=_end)
+
+
+def _json_fields(span: otlp_json.Span) -> tuple[Any, ...]:
+    return (
+        id_bytes(span.trace_id, 16),
+        id_bytes(span.span_id, 8),
+        id_bytes(span.parent_span_id, 8),
+        span.name if type(span.name) is str else "",
+        whole(span.start_time_unix_nano),
+        whole(span.end_time_unix_nano),
+        as_dict(span.attributes),
+        span.events,
+        span.status,
+        whole(span.dropped_attributes_count) & 0xFFFFFFFF if span.dropped_attributes_count else 0,
+    )

@@ -1,0 +1,144 @@
+"""The records that pass between the engine, operators, alerts and history.
+
+They are stored by field name, so a new field needs a default. Any of them may come twice, under the same id.
+Times are Unix seconds on our clock.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from spanwatch.detectors.finding import Action, Evidence, Severity
+
+Withheld = Literal["", "shadow", "fuse", "paused", "spared", "stale"]
+
+
+class Record(Struct, kw_only=True, tag_field="type", tag=str.lower):
+    pass
+
+
+class FindingRecord(Record, tag="finding"):
+    """A finding after policy."""
+
+    id: str
+    detector: str
+    scope: Literal["run", "fleet"]
+    action: Action
+    agent: str
+    trace_id: str | None
+    span_id: str | None  # the span whose arrival set it off
+    summary: str
+    time: float
+    run_id: str = ""
+    subject: str = ""
+    severity: Severity = "warning"
+    advice: str = ""
+    tool: str = ""
+    evidence: Evidence = {}
+    span_ids: list[str] = []
+    dimensions: dict[str, str] = {}
+    cost_usd: float | None = None  # of the run so far
+    tokens: int = 0
+    withheld: Withheld = ""  # why a steer or a kill sent no signal
+    resolved: bool = False  # the end of a fleet finding's episode
+
+
+class Signal(Record):
+    """Tells a running agent to change course or to stop. It has the id of its finding."""
+
+    id: str
+    action: Literal["steer", "kill"]
+    trace_id: str
+    run_id: str  # "" means every run of the trace
+    detector: str  # "operator" for a person's kill
+    reason: str
+    expires: float
+    agent: str = ""
+    time: float = 0.0
+    hint: str = ""
+    author: str = ""
+
+
+class Receipt(Record):
+    """What became of a kill. Agents say "stopped", the engine "ignored", and the alerts stage "unheard"."""
+
+    signal_id: str
+    trace_id: str
+    status: Literal["stopped", "ignored", "unheard"]
+    time: float = 0.0
+
+
+class Command(Record):
+    """An operator's order about kills. It covers the runs that match all of its non-empty targets."""
+
+    id: str
+    verb: Literal["kill", "spare", "pause", "resume"]
+    author: str
+    reason: str
+    time: float
+    until: float
+    trace_id: str = ""
+    run_id: str = ""
+    session: str = ""
+    agent: str = ""
+
+
+class Silence(Record):
+    """Mutes the alerts that match until it ends. A later one with the same id replaces it."""
+
+    id: str
+    author: str
+    reason: str
+    time: float
+    until: float
+    match: dict[str, str] = {}
+    ended_by: str = ""  # who ended it early
+
+
+class Resend(Record):
+    """Asks for another try of a notification that failed for good."""
+
+    id: str
+    notification_id: str
+    time: float
+
+
+class Incident(Record):
+    """The findings of one agent, detector and subject, at one moment."""
+
+    id: str
+    agent: str
+    detector: str
+    subject: str
+    status: Literal["firing", "resolved"]
+    action: Action
+    severity: Severity
+    summary: str
+    count: int
+    opened: float
+    time: float
+    trace_ids: list[str] = []
+    muted: str = ""  # why no message went out, if none did
+
+
+class Verdict(Record):
+    """A person's word on whether a finding was right."""
+
+    finding_id: str
+    trace_id: str
+    right: bool
+    author: str
+    time: float
+
+
+class Erasure(Record):
+    """Deletes what is stored of the runs that had this value of a dimension before `time`."""
+
+    id: str
+    dimension: str
+    digest: str  # of the value, so that the order itself does not keep it
+    author: str
+    time: float
+
+
+AnyRecord = FindingRecord | Signal | Receipt | Command | Silence | Resend | Incident | Verdict | Erasure

@@ -1,0 +1,1 @@
+"""The default host: one process, with SQLite files."""

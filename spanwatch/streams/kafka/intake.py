@@ -1,0 +1,146 @@
+"""The stateless first hop: OTLP records in, Steps out, partitioned by trace."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+from aiokafka.errors import KafkaError
+
+from spanwatch.control.signals import read_receipt
+from spanwatch.intake.otlp import Undecodable
+from spanwatch.spans.step import Step
+from spanwatch.streams import metrics
+from spanwatch.streams.host import Host
+from spanwatch.streams.kafka.client import GROUP_OPTIONS
+from spanwatch.streams.kafka.outbound import Outbound, OutgoingRecord, step_messages
+from spanwatch.streams.kafka.setup import REFUSALS, missing_right
+from spanwatch.streams.kafka.topics import RECORDS, Topics
+
+COMMIT_SECONDS = 0.2
+BATCH_STEPS = 2000  # then the rest of the process has a turn
+
+
+class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, host: Host, topics: Topics, options: dict[str, Any], out: Outbound) -> None:
+        self.joined = asyncio.Event()
+        self.polled = time.monotonic()
+        self._host, self._topics, self._out = host, topics, out
+        self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
+        self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
+        self._committed: dict[TopicPartition, int] = {}
+        self._reviewed = 0.0
+        self._consumer = AIOKafkaConsumer(
+            **options,
+            group_id=topics.intake_group,
+            **GROUP_OPTIONS,
+            metadata_max_age_ms=30_000,
+        )
+
+    async def on_partitions_revoked(self, revoked: object) -> None:
+        await self._commit()
+        self._floors.clear()
+
+    def on_partitions_assigned(self, assigned: object) -> None:
+        self._done.clear()
+        self.joined.set()
+
+    async def run(self) -> None:
+        consumer = self._consumer
+        consumer.subscribe([self._topics.input, self._topics.receipts], listener=self)
+        committer = asyncio.create_task(self._keep_committing())
+        try:
+            await consumer.start()
+            while True:
+                await self._poll()
+        finally:
+            committer.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(consumer.stop(), 3)
+
+    async def _poll(self) -> None:
+        asked, self.polled = time.time(), time.monotonic()
+        try:
+            batches = await self._consumer.getmany(timeout_ms=500)
+        except REFUSALS as error:
+            raise missing_right(error, "read") from None
+        except KafkaError:
+            await asyncio.sleep(0.5)
+            return
+        now, arrivals = time.time(), []
+        for partition, records in batches.items():
+            # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
+            floor = self._floors.get(partition, 0.0)
+            for record in records:
+                floor = max(floor, min(record.timestamp / 1000, now))
+                arrivals.append((floor, record))
+            self._floors[partition] = floor
+        arrivals.sort(key=lambda pair: pair[0])
+        steps: list[Step] = []
+        for arrival, record in arrivals:
+            steps += self._read(record, arrival)
+            if len(steps) >= BATCH_STEPS:
+                await self._pass_on(steps)
+        await self._pass_on(steps)
+        for partition, records in batches.items():
+            self._done[partition] = OffsetAndMetadata(records[-1].offset + 1, repr(self._floors.get(partition, 0.0)))
+        if asked > self._reviewed + 1:
+            self._reviewed = asked
+            with suppress(KafkaError, TimeoutError):  # a rebalance has begun
+                await asyncio.wait_for(self._review(asked), 1)
+
+    async def _review(self, asked: float) -> None:
+        consumer, lag = self._consumer, 0
+        for partition in consumer.assignment():
+            if (end := consumer.highwater(partition)) is not None:
+                position = await consumer.position(partition)
+                lag += max(0, end - position)
+                if position >= end:
+                    floor = self._floors[partition] = max(self._floors.get(partition, 0.0), asked - 1)
+                    if self._committed.get(partition) != position:  # past a transaction's marker, say
+                        self._done[partition] = OffsetAndMetadata(position, repr(floor))
+        metrics.LAG.labels("intake").set(lag)
+
+    async def _pass_on(self, steps: list[Step]) -> None:
+        metrics.SPANS.labels("kafka").inc(len(steps))
+        self._out.put(*step_messages(self._topics, steps, time.time()))
+        steps.clear()
+        await self._out.flush()
+
+    def _read(self, record: Any, arrival: float) -> list[Step]:
+        host, data = self._host, record.value or b""
+        rejected, reason = 1, ""
+        steps: list[Step] = []
+        try:
+            if record.topic == self._topics.receipts:
+                self._out.put(OutgoingRecord(self._topics.findings, RECORDS.pack([read_receipt(data, arrival)])))
+            elif len(data) > host.settings.limits.request_bytes:
+                host.context.limits_hit["request_bytes"] += 1
+                reason = "the record is larger than limits.request_bytes"
+            else:
+                intake = host.context.intake
+                decoded = (intake.json if data.startswith(b"{") else intake.protobuf)(data, arrival)
+                steps, rejected, reason = decoded.steps, decoded.rejected, decoded.reason
+        except Undecodable as error:
+            reason = str(error)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            reason = "not a receipt"
+        if reason:
+            host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", reason, rejected)
+        return steps
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await asyncio.sleep(COMMIT_SECONDS)
+            await self._commit()
+
+    async def _commit(self) -> None:
+        ours = self._consumer.assignment()
+        done = {partition: offset for partition, offset in self._done.items() if partition in ours}
+        if done:
+            with suppress(KafkaError):  # then the records come again, and the run stage knows their spans
+                await self._consumer.commit(done)
+                self._committed |= {partition: offset.offset for partition, offset in done.items()}
+                self._done = {key: offset for key, offset in self._done.items() if offset is not done.get(key)}
