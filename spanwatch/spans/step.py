@@ -38,6 +38,36 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     cut: bool = False  # truncated or malformed
     sketch: bytes = b""  # of short arguments in words: one byte a word
     moves: bool = False  # the arguments ask for a scroll, a key press or a click
+    # The fingerprint of what matters, or 0 if it is unknown. In a result it also leaves out scores, the order of a
+    # list, attempt counters and a quoted query. In arguments it leaves out only attempt counters and descriptions.
+    gist: int = 0
+    status: bool = False  # the result has a status, a state, a stage or the like, whatever its value
+    listing: bool = False  # the result is a list with something in it, bare or in an envelope
+    refused: bool = False  # the failure is a refusal, such as a denied permission
+    missing: bool = False  # the failure says that the thing asked for does not exist
+
+
+class Exchange(Struct, array_like=True, frozen=True, gc=False):
+    """A tool call and its result, as a model's prompt tells of them."""
+
+    tool: str
+    call_id: str
+    arguments: Content | None
+    result: Content | None
+    failed: bool = False
+    turns_ago: int = 0  # 0 for the turn just before this model call
+
+
+class Dialogue(Struct, array_like=True, frozen=True, gc=False):
+    """What is kept of a model call's messages."""
+
+    reply: int | None = None  # the fingerprint of its output: text and tool calls, without their ids
+    requests: tuple[int, ...] = ()  # the fingerprint of each tool call in its output: the name and the arguments' gist
+    # The fingerprint of what the prompt shows besides history and tool results: the instructions, and what follows
+    # the model's last reply. Ids, times and counters are masked. None if the prompt is unknown.
+    observation: int | None = None
+    exchanges: tuple[Exchange, ...] = ()  # oldest first
+    after_user: bool = False  # a message from the user follows the model's last reply
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):
@@ -95,3 +125,5 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     allowance: Allowance | None = None
     killed: bool = False  # the agent library ended this span because of a kill
     model: str = ""  # on an agent, workflow or step that reports usage: the model that it names
+    dialogue: Dialogue | None = None  # on a model call whose span has its messages
+    inferred: bool = False  # a tool call with no span, which the engine took from a model's prompt
