@@ -7,6 +7,10 @@ from msgspec import Struct
 
 REMEMBERED = 10_000
 
+# What the agent's own users may be shown. A signal's `reason` names tools and costs, and is for operators.
+STOPPED_MESSAGE = "This request was stopped before it could finish."
+LIMIT_MESSAGE = "This request was stopped because a usage limit was reached."
+
 
 class Signal(Struct, frozen=True):
     id: str
@@ -18,23 +22,37 @@ class Signal(Struct, frozen=True):
     expires: float = 0.0
     hint: str = ""
 
+    @property
+    def message(self) -> str:
+        """The kill in words that are fit to show a customer."""
+        return LIMIT_MESSAGE if self.detector == "budget" else STOPPED_MESSAGE
+
     def covers(self, trace_id: str, run_id: str) -> bool:
         return self.run_id == run_id if self.run_id else self.trace_id == trace_id
 
 
 class RunKilled(Exception):
-    """Leaves the `watch.run()` block of a run that spanwatch has stopped."""
+    """Leaves the `watch.run()` block of a run that spanwatch has stopped.
+
+    `message` is fit to show a customer, and is all that `str()` and `repr()` give, since frameworks send those to
+    clients and save them in conversations. `reason` is for you, and a traceback shows it too.
+    """
 
     def __init__(self, signal: Signal) -> None:
         super().__init__(signal)  # as the only argument, so that a process pool can hand the exception back
         self.signal_id = signal.id
+        self.message = signal.message
         self.reason = signal.reason
         self.detector = signal.detector
         self.trace_id = signal.trace_id
         self.run_id = signal.run_id or ""
+        self.add_note(f"Stopped by {signal.detector}: {signal.reason}")
 
     def __str__(self) -> str:
-        return self.reason
+        return self.message
+
+    def __repr__(self) -> str:
+        return f"RunKilled({self.message!r})"
 
 
 class Stop(BaseException):
@@ -42,9 +60,14 @@ class Stop(BaseException):
 
     def __init__(self, signal: Signal) -> None:
         super().__init__(signal)
+        self.message = signal.message
+        self.add_note(f"spanwatch killed this run: {signal.reason}")
 
     def __str__(self) -> str:
-        return f"spanwatch killed this run: {self.args[0].reason}"
+        return self.message
+
+    def __repr__(self) -> str:
+        return f"Stop({self.message!r})"
 
 
 class RecentKills:

@@ -3,6 +3,7 @@
 import contextvars
 import pickle
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,6 +29,18 @@ def test_a_kill_stops_the_next_model_call_and_is_acknowledged(watch, shop, stand
     # The call that was never made is not counted.
     sent = [(span["spanwatch.kind"], span.get("spanwatch.killed", False)) for span in stand_in.spans()]
     assert sent == [("model", False), ("tool", False), ("workflow", True)]
+
+
+@pytest.mark.parametrize(("detector", "words"), [("loop", "before it could finish"), ("budget", "usage limit")])
+def test_the_message_is_fit_for_a_customer_and_the_traceback_has_the_reason(watch, stand_in, detector, words):
+    with pytest.raises(RunKilled) as caught, watch.run() as run:
+        stand_in.kill(run, detector=detector, reason="refund has cost $4.20")
+        run.check()
+    stop = caught.value
+    assert words in stop.message and stop.reason == "refund has cost $4.20"
+    for error in (stop, stop.__cause__):
+        assert str(error) == stop.message and "$" not in repr(error)
+        assert stop.reason in "".join(traceback.format_exception_only(error))
 
 
 @pytest.mark.parametrize("swallowed", [Exception, BaseException])
