@@ -1,5 +1,8 @@
 """Faust's Kafka driver, with our connection settings, a short fetch wait, and positions that come from our
-checkpoints. Faust can commit past a record that was never processed, so its offsets only show the lag."""
+checkpoints. Faust can commit past a record that was never processed, so its offsets only show the lag.
+
+This is the only file that may use Faust's private names. A test checks that each of them still exists.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,6 +18,11 @@ from spanwatch.streams.kafka.client import GROUP_OPTIONS
 class App(faust.App):
     options: dict[str, Any]
     positions: Callable[[], Mapping[TP, int]]  # where to go on in each partition, once a recovery has ended
+
+    def recovery_is_current(self) -> bool:
+        """Whether no rebalance has come since the last recovery began."""
+        tables: Any = self.tables
+        return bool(tables.recovery._generation_id == self.consumer_generation_id)
 
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)

@@ -165,8 +165,7 @@ class Stages:
     def _positions(self) -> dict[TP, int]:
         """Take up the partitions that are ours after a recovery."""
         app = self._app
-        current = app.tables.recovery._generation_id == app.consumer_generation_id
-        if not (self._recovered and current) or self._failure.done():
+        if not (self._recovered and app.recovery_is_current()) or self._failure.done():
             return {}
         ours = {TP(*tp) for tp in app.consumer.assignment() if tp.topic in self._kinds}
         try:
