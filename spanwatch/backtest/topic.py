@@ -81,9 +81,7 @@ async def _fetch(consumer: Any, partition: TopicPartition, end: int) -> list[Any
 
 def _decode(intake: Intake, record: Any) -> Decoded:
     try:
-        decoded = (intake.json if record.value.startswith(b"{") else intake.protobuf)(
-            record.value, record.timestamp / 1000
-        )
+        decoded = intake.either(record.value, record.timestamp / 1000)
     except Undecodable as error:
         decoded = Decoded([], 1, str(error))
     if decoded.reason:

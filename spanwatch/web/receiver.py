@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanwatch.intake.otlp import Undecodable
+from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable
+from spanwatch.streams.storable import UNSTORABLE, storable
 
 
 class Receiver:
@@ -42,7 +44,7 @@ class Receiver:
                 raise Unavailable(problem)
             decoded = (host.context.intake.json if is_json else host.context.intake.protobuf)(data, time.time())
             if decoded.steps:
-                await host.submit(decoded.steps)
+                await self._submit(source, decoded.steps)
             outcome = "ok"
         except Undecodable as error:
             outcome = "undecodable"
@@ -60,3 +62,10 @@ class Receiver:
             response.partial_success.rejected_spans = decoded.rejected
             response.partial_success.error_message = decoded.reason
         return response
+
+    async def _submit(self, source: str, steps: list[Step]) -> None:
+        try:
+            await self.host.submit(steps)
+        except UNSTORABLE:
+            steps[:] = storable(self.host, source, steps)
+            await self.host.submit(steps)

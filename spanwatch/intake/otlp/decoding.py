@@ -1,7 +1,9 @@
 """Decodes OTLP requests, and checks each span's ids and times."""
 
+import traceback
 from collections.abc import Callable, Iterable
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -71,6 +73,8 @@ class Intake:
                     put_in_order(decoded, first)
         except (DecodeError, TypeError, UnicodeError):
             raise Undecodable("not an OTLP protobuf request for traces") from None
+        except Exception as error:
+            raise Undecodable(_own_fault(error)) from None
         return decoded
 
     def json(self, data: bytes, arrival: float | None) -> Decoded:
@@ -78,6 +82,12 @@ class Intake:
             return self.parsed(otlp_json.decode(data, otlp_json.decode_request).resource_spans or (), arrival)
         except (ValueError, RecursionError) as error:
             raise Undecodable(f"not an OTLP JSON request for traces: {otlp_json.explain(error)}") from None
+        except Exception as error:
+            raise Undecodable(_own_fault(error)) from None
+
+    def either(self, data: bytes, arrival: float | None) -> Decoded:
+        """For a Kafka record, which does not say how it is encoded."""
+        return (self.json if data.startswith(b"{") else self.protobuf)(data, arrival)
 
     def parsed(self, blocks: Iterable[otlp_json.ResourceSpans], arrival: float | None) -> Decoded:
         decoded = Decoded()
@@ -124,6 +134,9 @@ class Intake:
             except (DecodeError, TypeError, KeyError, UnicodeError):
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue
+            except Exception as error:
+                decoded.rejected, decoded.reason = decoded.rejected + 1, _own_fault(error)
+                continue
             step.trace_id, step.span_id, step.parent_id = trace_id, span.hex(), parent_id
             start, end = start / 1e9, end / 1e9
             if not (start and start <= end <= start + MAX_DURATION):
@@ -148,6 +161,12 @@ class Intake:
         likely = near or self._last_time
         stated = [time for time in (start, end) if time]
         return min(stated, key=lambda time: abs(time - likely), default=likely) if likely else max(stated, default=0.0)
+
+
+def _own_fault(error: Exception) -> str:
+    """Input that trips a bug of ours is refused, or it would come again for ever. The error's text may hold content."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"a fault in spanwatch itself: {type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
 
 
 def put_in_order(decoded: Decoded, first: int = 0) -> None:

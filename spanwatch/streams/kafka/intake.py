@@ -18,6 +18,7 @@ from spanwatch.streams.kafka.client import GROUP_OPTIONS
 from spanwatch.streams.kafka.outbound import Outbound, OutgoingRecord, step_messages
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
 from spanwatch.streams.kafka.topics import RECORDS, Topics
+from spanwatch.streams.storable import UNSTORABLE, storable
 
 COMMIT_SECONDS = 0.2
 BATCH_STEPS = 2000  # then the rest of the process has a turn
@@ -105,7 +106,11 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _pass_on(self, steps: list[Step]) -> None:
         metrics.SPANS.labels("kafka").inc(len(steps))
-        self._out.put(*step_messages(self._topics, steps, time.time()))
+        try:
+            records = step_messages(self._topics, steps, time.time())
+        except UNSTORABLE:
+            records = step_messages(self._topics, storable(self._host, "kafka", steps), time.time())
+        self._out.put(*records)
         steps.clear()
         await self._out.flush()
 
@@ -120,8 +125,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 host.context.limits_hit["request_bytes"] += 1
                 reason = "the record is larger than limits.request_bytes"
             else:
-                intake = host.context.intake
-                decoded = (intake.json if data.startswith(b"{") else intake.protobuf)(data, arrival)
+                decoded = host.context.intake.either(data, arrival)
                 steps, rejected, reason = decoded.steps, decoded.rejected, decoded.reason
         except Undecodable as error:
             reason = str(error)

@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 from spanwatch.errors import UserError
 from spanwatch.spans.step import Step
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
-from spanwatch.streams.kafka.topics import STEPS, Steps, Topics, packed
+from spanwatch.streams.kafka.topics import RECORD_BYTES, STEPS, Steps, Topics, packed
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,14 @@ def step_messages(topics: Topics, steps: Iterable[Step], sent: float) -> list[Ou
             trace_id = step.trace_id
             same_trace = by_partition[topics.partition_of(trace_id)]
         same_trace.append(step)
-    return [
+    records = [
         OutgoingRecord(topics.steps, data, None, partition)
         for partition, own in by_partition.items()
         for data in packed(own, lambda some: STEPS.pack(Steps(some, sent)))
     ]
+    if any(len(record.value or b"") > RECORD_BYTES for record in records):
+        raise OverflowError("a step is larger than a Kafka record")
+    return records
 
 
 async def produce(producer: Any, messages: Iterable[OutgoingRecord]) -> list[Any]:
