@@ -1,0 +1,15 @@
+"""The rule for when one call repeats another."""
+
+from spanwatch.spans.step import Content, Step
+
+
+def same_call(one: Step, other: Step) -> bool:
+    """Whether two steps ask the same tool for the same thing."""
+    return one.name == other.name and same_arguments(one.arguments, other.arguments)
+
+
+def same_arguments(one: Content | None, other: Content | None) -> bool:
+    """Arguments that are absent or cut are unknown, so they equal nothing."""
+    if one is None or other is None or one.cut or other.cut:
+        return False
+    return one.gist == other.gist if one.gist and other.gist else one.exact == other.exact
