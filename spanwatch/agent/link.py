@@ -11,9 +11,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.kinds import Kinds
-from spanwatch.agent.outbox import Stats
 from spanwatch.agent.route import Route
 from spanwatch.agent.run import Run
+from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RecentKills, Signal
 from spanwatch.agent.stamps import Stamps
 from spanwatch.agent.wires import Wires
@@ -69,7 +69,7 @@ class Link:
 
     def send(self, span: ReadableSpan, stamps: Stamps) -> None:
         if wires := self.start():
-            wires.outbox.add((span, stamps))
+            wires.sender.add((span, stamps))
 
     def acknowledge(self, kill: Signal) -> None:
         if wires := self.start():

@@ -9,9 +9,9 @@ from opentelemetry import trace
 from spanwatch.agent.block import Block
 from spanwatch.agent.budget import Budget
 from spanwatch.agent.link import Link
-from spanwatch.agent.outbox import Stats
 from spanwatch.agent.provider import global_provider, join
 from spanwatch.agent.route import plan_route
+from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import SCOPE, Stamps
 from spanwatch.agent.tracker import Tracker

@@ -7,9 +7,9 @@ from functools import partial
 
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.outage import Outage
-from spanwatch.agent.outbox import Outbox, Stats
 from spanwatch.agent.receipts import Receipts
 from spanwatch.agent.route import Route
+from spanwatch.agent.sender import Sender, Stats
 
 
 class Wires:
@@ -18,12 +18,12 @@ class Wires:
         self._closing = threading.Event()
         self._outage = Outage(route.address)
         self._spans, self.signals = route.spans(), route.signals()
-        self.outbox = Outbox(self._spans, encoder, self._outage, stats)
+        self.sender = Sender(self._spans, encoder, self._outage, stats)
         self.receipts = Receipts(self.signals, self._outage, self._closing)
 
     def start(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
         jobs: dict[str, Callable[[], None]] = {
-            "spans": self.outbox.serve,
+            "spans": self.sender.serve,
             "receipts": self.receipts.serve,
             "signals": partial(self._listen, services, hear),
         }
@@ -45,9 +45,9 @@ class Wires:
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        return self.outbox.flush(timeout) & self.receipts.flush(deadline)
+        return self.sender.flush(timeout) & self.receipts.flush(deadline)
 
     def close(self) -> None:
         self._closing.set()
-        for part in (self.outbox, self.receipts, self._spans, self.signals):
+        for part in (self.sender, self.receipts, self._spans, self.signals):
             part.close()

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from spanwatch.agent import RunKilled, connect, outbox
+from spanwatch.agent import RunKilled, connect, sender
 from tests.agent.stand_in import StandIn
 from tests.support.programs import free_port
 from tests.support.waiting import until
@@ -42,7 +42,7 @@ def test_a_broker_that_is_down_is_said_once(shop, caplog):
 
 
 def test_a_hung_server_costs_only_the_spans_past_the_buffer(watch, shop, stand_in, caplog, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_WAITING_SPANS", 100)
+    monkeypatch.setattr(sender, "MOST_WAITING_SPANS", 100)
     stand_in.awake.clear()
     with pytest.raises(RunKilled), watch.run() as run:
         for number in range(301):
@@ -59,7 +59,7 @@ def test_a_hung_server_costs_only_the_spans_past_the_buffer(watch, shop, stand_i
 
 
 def test_a_long_outage_keeps_the_newest_spans(watch, shop, stand_in, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_HELD_BYTES", 5000)
+    monkeypatch.setattr(sender, "MOST_HELD_BYTES", 5000)
     stand_in.answers = [(503, {"Retry-After": "30"})] * 1000
     for number in range(40):
         with shop.tool(f"tool_{number}"):

@@ -138,7 +138,7 @@ def test_a_new_period_brings_a_new_budget(period, timezone, hours, renewed):
     assert bool(killed(simulation.play(tenant(1)))) != renewed
 
 
-def test_two_budgets_on_one_ledger_charge_it_once():
+def test_two_budgets_on_one_account_charge_it_once():
     budgets = [DAY, DAY | {"only": ["small"], "tokens": 2000}]
     small, large = tenant(3, "small"), tenant(7)
     assert killed(detect(Budget, small.end(), large.end(), periods=budgets)) == [small.trace_id]

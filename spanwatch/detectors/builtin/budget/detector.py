@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.budget.limits import (
+from spanwatch.detectors.builtin.budget.accounts import (
     UNITS,
     BudgetSettings,
-    Limits,
-    PeriodLedger,
-    SessionLedger,
+    Cap,
+    PeriodAccount,
+    SessionAccount,
     Share,
     Usage,
     fullest,
@@ -25,10 +25,10 @@ POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared
 class Budget(BudgetSettings, Detector):
     """Warns on the way to a limit, and stops the run once past it. It does nothing unless a budget is set."""
 
-    companions = (SessionLedger, PeriodLedger)
+    companions = (SessionAccount, PeriodAccount)
     fused = False  # a spent budget is meant to stop every run
 
-    charged: dict[str, list[float]] | None = state(None)  # what each kind of ledger has been told
+    charged: dict[str, list[float]] | None = state(None)  # what each kind of account has been told
     resting: bool = state(False)  # its silence is no sign that it is still going
     said: dict[str, int] | None = state(None)  # by subject, the strength of the strongest finding so far
 
@@ -56,7 +56,7 @@ class Budget(BudgetSettings, Detector):
         if not (self._any_set or run.allowance) or run.killed:
             return None
         elapsed = _elapsed(run)
-        limits = [limits.seconds for limits in self._own_limits(run) if limits.seconds is not None]
+        limits = [cap.seconds for cap in self._own_caps(run) if cap.seconds is not None]
         marks = [mark for limit in limits for mark in (self.warn_at * limit, limit)]
         waits = [mark - elapsed + 0.001 for mark in marks if mark >= elapsed]
         if self.session or self.periods or (limits and not waits):
@@ -69,8 +69,8 @@ class Budget(BudgetSettings, Detector):
             return None
         return self._check(run, _elapsed(run), shared=True)
 
-    def _own_limits(self, run: Run) -> list[Limits | Allowance]:
-        return [limits for limits in (run.allowance, self.agents.get(run.agent, self.run)) if limits is not None]
+    def _own_caps(self, run: Run) -> list[Cap | Allowance]:
+        return [cap for cap in (run.allowance, self.agents.get(run.agent, self.run)) if cap is not None]
 
     def _check(self, run: Run, seconds: float, *, shared: bool) -> Finding | None:
         firm = run.firm_totals()
@@ -88,38 +88,38 @@ class Budget(BudgetSettings, Detector):
 
     def _charge(self, run: Run, usage: list[float]) -> None:
         if self.session and (session := run.dimensions.get("session")) and (more := self._uncharged("", usage)):
-            run.report(SessionLedger, session, more)
-        for limits, whose, subject in period_accounts(self, run):
-            if more := self._uncharged(limits.label, usage):
-                run.report(PeriodLedger, subject, (limits.period, limits.per, whose, more))
+            run.report(SessionAccount, session, more)
+        for cap, whose, subject in period_accounts(self, run):
+            if more := self._uncharged(cap.label, usage):
+                run.report(PeriodAccount, subject, (cap.period, cap.per, whose, more))
 
-    def _uncharged(self, ledger: str, usage: list[float]) -> Usage | None:
-        """What the run has used since it last told this ledger: all of it, if the dimension has only now come."""
+    def _uncharged(self, account: str, usage: list[float]) -> Usage | None:
+        """What the run has used since it last told this account: all of it, if the dimension has only now come."""
         charged = self.charged = self.charged or {}
-        before = charged.get(ledger) or [0.0] * len(UNITS)
-        charged[ledger] = list(map(max, usage, before))
-        more = [now - then for now, then in zip(charged[ledger], before, strict=True)]
+        before = charged.get(account) or [0.0] * len(UNITS)
+        charged[account] = list(map(max, usage, before))
+        more = [now - then for now, then in zip(charged[account], before, strict=True)]
         return more if any(more) else None
 
     def _findings(self, run: Run, usage: Usage, shared: bool) -> Iterator[Finding]:
-        budgets = self._own_limits(run)
-        for limits in budgets:
-            yield from self._judge("run", "The run", fullest(limits, usage))
+        budgets = self._own_caps(run)
+        for cap in budgets:
+            yield from self._judge("run", "The run", fullest(cap, usage))
         if self.session and (session := run.dimensions.get("session")):
             budgets.append(self.session)
-            if shared and (used := run.published(SessionLedger, session)):
+            if shared and (used := run.published(SessionAccount, session)):
                 yield from self._judge("session", "The run's session", fullest(self.session, used))
-        for limits, _, subject in period_accounts(self, run):
-            budgets.append(limits)
-            # The ledger gives the warning, once, or every run for the rest of the month would.
+        for cap, _, subject in period_accounts(self, run):
+            budgets.append(cap)
+            # The account gives the warning, once, or every run for the rest of the month would.
             if (
                 shared
-                and (used := run.published(PeriodLedger, subject))
-                and (share := fullest(limits, used)).fraction > 1
+                and (used := run.published(PeriodAccount, subject))
+                and (share := fullest(cap, used)).fraction > 1
             ):
-                who = f"This {limits.period}, " + (f"the run's {limits.per}" if limits.per else "the fleet")
-                yield from self._judge(limits.label, who, share)
-        if run.totals.unpriced_calls and any(limits.usd is not None for limits in budgets):
+                who = f"This {cap.period}, " + (f"the run's {cap.per}" if cap.per else "the fleet")
+                yield from self._judge(cap.label, who, share)
+        if run.totals.unpriced_calls and any(cap.usd is not None for cap in budgets):
             yield Finding(
                 "A budget in dollars cannot count this run in full, because some of its calls have no price.",
                 subject="unpriced",

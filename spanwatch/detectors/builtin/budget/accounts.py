@@ -1,4 +1,4 @@
-"""What a budget allows, and the ledgers that runs on all workers share."""
+"""What a budget allows, and the accounts that runs on all workers share."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -19,7 +19,7 @@ UNITS = ("usd", "tokens", "steps", "seconds")
 Usage = Sequence[float]  # one number for each of UNITS
 
 
-class Limits(Section):
+class Cap(Section):
     usd: Annotated[float, Field(gt=0)] | None = None
     tokens: Annotated[int, Field(gt=0)] | None = None
     steps: Annotated[int, Field(gt=0)] | None = None
@@ -32,7 +32,7 @@ class Limits(Section):
         return self
 
 
-class PeriodLimits(Limits):
+class PeriodCap(Cap):
     period: Literal["day", "month"]
     per: str = ""  # "agent" or a dimension, each value of which has its own budget; "" for one budget in all
     only: frozenset[str] = frozenset()  # the values that it covers; by default all
@@ -68,17 +68,17 @@ class Share(NamedTuple):
         return f"{amount(self.used, self.unit)} of a budget of {amount(self.limit, self.unit)}"
 
 
-def fullest(limits: Limits | Allowance, usage: Usage) -> Share:
-    bounds = (limits.usd, limits.tokens, limits.steps, limits.seconds)
+def fullest(cap: Cap | Allowance, usage: Usage) -> Share:
+    bounds = (cap.usd, cap.tokens, cap.steps, cap.seconds)
     shares = (Share(*row) for row in zip(usage, bounds, UNITS, strict=True) if row[1] is not None)  # type: ignore[arg-type]
     return max(shares, key=lambda share: share.fraction, default=Share(0, 1, "steps"))
 
 
 class BudgetSettings(BaseDetector):
-    run: Limits | None = None
-    agents: dict[str, Limits] = {}  # for one run of that agent, in place of `run`
-    session: Limits | None = None
-    periods: list[PeriodLimits] = []
+    run: Cap | None = None
+    agents: dict[str, Cap] = {}  # for one run of that agent, in place of `run`
+    session: Cap | None = None
+    periods: list[PeriodCap] = []
     warn_at: Annotated[float, Field(gt=0, le=1)] = 0.8
     action: Literal["notify", "steer", "kill"] = "kill"
     timezone: str = "UTC"
@@ -94,7 +94,7 @@ class BudgetSettings(BaseDetector):
             raise ValueError("timezone must be a name such as UTC or Europe/Paris") from None
 
 
-class Ledger(BudgetSettings, FleetDetector):
+class Account(BudgetSettings, FleetDetector):
     """Adds up what runs report. It publishes usage, never a verdict, so a raised limit takes effect at once."""
 
     per_agent = False
@@ -102,20 +102,21 @@ class Ledger(BudgetSettings, FleetDetector):
     used: list[float] = state([0.0] * len(UNITS))
     shown: list[float] = state([0.0] * len(UNITS))
 
-    def charge(self, fleet: Fleet, usage: Usage, budgets: Sequence[Limits]) -> None:
+    def charge(self, fleet: Fleet, usage: Usage, budgets: Sequence[Cap]) -> None:
         self.used = [before + more for before, more in zip(self.used, usage, strict=True)]
-        if any(self._stage(limits, self.used) > self._stage(limits, self.shown) for limits in budgets):
+        if any(self._stage(cap, self.used) > self._stage(cap, self.shown) for cap in budgets):
             self.shown = self.used
             fleet.publish(self.used)
 
-    def _stage(self, limits: Limits, usage: Usage) -> int:
-        fraction = fullest(limits, usage).fraction
+    def _stage(self, cap: Cap, usage: Usage) -> int:
+        fraction = fullest(cap, usage).fraction
         return (fraction > self.warn_at) + (fraction > 1)
 
 
-class SessionLedger(Ledger):
+class SessionAccount(Account):
     """One instance a session."""
 
+    name = "session_ledger"  # the key of its saved state
     forget_after = 7 * 86400.0
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
@@ -123,34 +124,35 @@ class SessionLedger(Ledger):
         return None
 
 
-class PeriodLedger(Ledger):
+class PeriodAccount(Account):
     """One instance for each day or month and value of a dimension."""
 
+    name = "period_ledger"  # the key of its saved state
     resolve_after = 86400.0
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         period, per, whose, usage = value
         budgets = [b for b in self.periods if (b.period, b.per) == (period, per) and (not b.only or whose in b.only)]
         self.charge(fleet, usage, budgets)
-        for limits in budgets:
-            share = fullest(limits, self.used)
+        for cap in budgets:
+            share = fullest(cap, self.used)
             if share.fraction > self.warn_at:
                 return Finding(
                     f"{f'The {per} {whose} has' if per else 'All runs together have'} used {share} for the {period}.",
-                    subject=f"{limits.label} warning",
+                    subject=f"{cap.label} warning",
                     advice=f"Raise the budget or cut the use: once it is spent, the action is {self.action}.",
                     evidence=share.evidence,
                 )
         return None
 
 
-def period_accounts(settings: BudgetSettings, run: Run) -> Iterator[tuple[PeriodLimits, str, str]]:
-    """Each period budget that covers the run, with the run's value of its dimension and the subject of its ledger."""
-    for limits in settings.periods:
-        whose = run.agent if limits.per == "agent" else run.dimensions.get(limits.per) if limits.per else ""
-        if whose is not None and (not limits.only or whose in limits.only):
+def period_accounts(settings: BudgetSettings, run: Run) -> Iterator[tuple[PeriodCap, str, str]]:
+    """Each period budget that covers the run, with the run's value of its dimension and the subject of its account."""
+    for cap in settings.periods:
+        whose = run.agent if cap.per == "agent" else run.dimensions.get(cap.per) if cap.per else ""
+        if whose is not None and (not cap.only or whose in cap.only):
             day = _date(int(run.now // 60), settings.timezone)
-            yield limits, whose, f"{day if limits.period == 'day' else day[:7]} {limits.per} {whose}"
+            yield cap, whose, f"{day if cap.period == 'day' else day[:7]} {cap.per} {whose}"
 
 
 @lru_cache(maxsize=16)

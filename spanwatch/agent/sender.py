@@ -26,7 +26,7 @@ class Stats:
     dropped: int = 0
 
 
-class Outbox:
+class Sender:
     def __init__(self, transport: Transport, encoder: Encoder, outage: Outage, stats: Stats) -> None:
         self._transport = transport
         self._encoder = encoder
