@@ -1,6 +1,7 @@
 """A run's books: each span once and each call once, in any order of arrival, in bounded space."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import islice
 from operator import attrgetter
 
@@ -8,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanwatch.detectors.run import Call, Totals
-from spanwatch.engine.ledger.merge import Entry, Pricer, may_nest, merge, nests, twins
+from spanwatch.engine.ledger.doubts import Doubts
+from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
 from spanwatch.engine.ledger.tally import condense, count, total
 from spanwatch.spans.step import Step
 
@@ -16,6 +18,7 @@ WINDOW = 1024  # the latest spans, among which two accounts of one call find eac
 REMEMBERED_IDS = 20_000  # before those, a span that is sent again is still known by its id
 NEIGHBOURS = 16  # on each side, by end time
 GROUP_SIZE = 64
+MOST_LINKS = 32  # between a call and its wrapper; parents may form a cycle
 
 CALL_KINDS = frozenset({"model", "embedding", "tool", "retrieval"})
 _end = attrgetter("end")
@@ -33,7 +36,7 @@ class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Ledger:
-    __slots__ = ("doubtful", "earlier", "groups", "links", "settled", "stated", "timeline", "totals", "waiting")
+    __slots__ = ("doubts", "earlier", "groups", "links", "settled", "stated", "timeline", "totals", "waiting")
 
     def __init__(self) -> None:
         self.totals = Totals()
@@ -42,7 +45,7 @@ class Ledger:
         self.waiting: dict[str, list[Entry]] = {}  # by the id of an ancestor that has not come
         # Most runs need none of the rest.
         self.groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
-        self.doubtful: tuple[Entry, ...] = ()
+        self.doubts: Doubts | None = None
         self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
         self.settled: tuple[Call, ...] = ()  # calls that have left the window
         self.earlier: dict[str, None] | None = None
@@ -112,17 +115,24 @@ class Ledger:
                 self._find_outer(entry, link, price)
 
     def _find_outer(self, entry: Entry, ancestor: str, price: Pricer) -> None:
-        for _ in range(32):  # parents may form a cycle
-            if ancestor not in self.links:
-                self.waiting.setdefault(ancestor, []).append(entry)
-                return
-            link = self.links[ancestor]
-            if not isinstance(link, str):
-                if link is not None and link is not entry and nests(entry, link):
-                    link.wraps = True
-                    self._join(entry, link, price)
-                return
-            ancestor = link
+        ancestor = self._past_links(ancestor)
+        if ancestor not in self.links:
+            self.waiting.setdefault(ancestor, []).append(entry)
+        elif isinstance(outer := self.links[ancestor], Entry) and outer is not entry and nests(entry, outer):
+            outer.wraps = True
+            self._join(entry, outer, price)
+
+    def _past_links(self, span_id: str) -> str:
+        """This span, or its nearest ancestor that is more than a link. That may not have come."""
+        for _ in range(MOST_LINKS):
+            if not isinstance(parent := self.links.get(span_id), str):
+                break
+            span_id = parent
+        return span_id
+
+    def _siblings(self, entry: Entry) -> Sequence[Entry]:
+        ancestor = self._past_links(entry.parent_id)
+        return self.waiting.get(ancestor, ()) if ancestor else ()
 
     def _find_twins(self, entry: Entry, price: Pricer) -> None:
         timeline = self.timeline
@@ -133,9 +143,15 @@ class Ledger:
                     continue
                 if twins(entry, other):
                     self._join(entry, other, price)
-                elif may_nest(entry, other) and not (self.doubtful and self.doubtful[-1] is entry):
-                    self.doubtful += (entry,)
+                elif look_alike(entry, other) and not (self._paired(entry, other) or self._paired(other, entry)):
+                    self.doubts = self.doubts or Doubts()
+                    self.doubts.add(entry, other)
         timeline.insert(place, entry)
+
+    def _paired(self, entry: Entry, other: Entry) -> bool:
+        """Whether the other's instrumentor is a second one, and has already told of this entry's call."""
+        members = self.groups[entry.group][0] if self.groups and entry.group else ()
+        return entry.source != other.source and any(member.source == other.source for member in members)
 
     def _join(self, one: Entry, other: Entry, price: Pricer) -> None:
         groups = self.groups = self.groups or {}
@@ -170,13 +186,14 @@ class Ledger:
         )
 
     def firm_totals(self) -> Totals:
-        """In an open run, a total can fall only if a doubtful span joins a group."""
-        if not self.doubtful:
+        """The totals without the calls that may have been counted twice."""
+        if not self.doubts:
             return self.totals
         totals = replace(self.totals)
-        for entry in self.doubtful:
-            if not entry.group:
-                count(totals, entry, -1)
+        for entry, sure in self.doubts.doubtful(self.timeline, self._siblings):
+            calls = self.groups[entry.group][1] if self.groups and entry.group else (entry,)
+            for call in calls[sure:]:
+                count(totals, call, -1)
         return totals
 
     def calls(self) -> list[Call]:
@@ -222,7 +239,8 @@ class Ledger:
         self.settled = tuple(condense([*self.settled, *sorted(calls, key=_start)]))
         self.links = {span_id: link for span_id, link in self.links.items() if span_id not in old}
         self.timeline = [entry for entry in self.timeline if entry.span_id not in old]
-        self.doubtful = tuple(entry for entry in self.doubtful if entry.span_id not in old)
+        if self.doubts:
+            self.doubts.forget(old)
         waiting = {key: [entry for entry in below if entry.span_id not in old] for key, below in self.waiting.items()}
         self.waiting = {key: below for key, below in waiting.items() if below}
         earlier = self.earlier = self.earlier or {}

@@ -87,12 +87,10 @@ def twins(one: Entry, other: Entry) -> bool:
     return one.source != other.source and _same_usage(one, other)
 
 
-def may_nest(one: Entry, other: Entry) -> bool:
-    """Whether a span that has not come yet could show these two to be one call."""
+def look_alike(one: Entry, other: Entry) -> bool:
+    """Whether nothing in two spans of one kind shows them to be different calls."""
     return (
-        one.parent_id != other.parent_id
-        and one.output_tokens == other.output_tokens
-        and one.kind == other.kind
+        (one.output_tokens == other.output_tokens or not (one.output_tokens and other.output_tokens))
         and (one.call_id == other.call_id or not (one.call_id and other.call_id))
         and (one.kind != "tool" or _same_tool(one.name, other.name))
         and _coincide(one, other)
