@@ -66,6 +66,8 @@ class Block:
             if outer and outer.run_id == joined.get(RUN_ID):  # a task that has outlived the run which made it
                 joined = {}
         self._root = not joined
+        if self._root:
+            self._watch.link.wait_informed()
         self._span = self._start_span(joined)
         run = self._run = outer if outer and self._nested else self._new_run(joined)
         self._flight = self._watch.tracker.adopt(self._span, run)
@@ -77,6 +79,8 @@ class Block:
             inside = baggage.set_baggage(name, run.stamps[name], inside)
         self._token = context.attach(inside)
         self._entered = True
+        if self._root:
+            run.link.admit(run)
         if not self._nested:
             run.link.join(run)
         if run.killed:
@@ -94,6 +98,7 @@ class Block:
             raise killed from error
 
     async def __aenter__(self) -> Run:
+        await self._watch.link.informed()
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -3,11 +3,12 @@
 import http.client
 import socket
 import ssl
-from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from urllib.parse import SplitResult, urlencode
 
-from spanwatch.agent.transport import TIMEOUT, Rejected, Unavailable
+from spanwatch.agent.refusals import RefusalList
+from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
+from spanwatch.spans.refusals import EVENT, HEADER, VERSION
 
 SILENCE = 30.0  # the server writes at least every 10 s
 LONGEST_LINE = 1 << 20
@@ -53,16 +54,14 @@ class HttpTransport:
             raise Rejected(f"it answered {response.status} {response.reason}")
         return _check(response)
 
-    def listen(
-        self, services: Callable[[], Sequence[str]], ready: Callable[[], None], hear: Callable[[bytes], None]
-    ) -> None:
+    def listen(self, listener: Listener) -> None:
         with closing(self._connection()) as connection:
             connection.connect()
             self._stream, self._refreshed = connection.sock, False
             if self._closed:
                 return
             try:
-                query = urlencode({"service": services()}, doseq=True)
+                query = urlencode({"service": listener.services(), "refusals": VERSION}, doseq=True)
                 headers = self._headers | {"Accept": "text/event-stream"}
                 connection.request("GET", f"{self._path}/v1/signals?{query}", headers=headers)
                 self._stream.settimeout(SILENCE)
@@ -70,10 +69,8 @@ class HttpTransport:
                     _check(response)
                     if response.headers.get_content_type() != "text/event-stream":
                         raise Unavailable("it does not answer as a spanwatch server does")
-                    ready()
-                    while line := response.readline(LONGEST_LINE):
-                        if line.startswith(b"data:"):
-                            hear(line[5:])
+                    listener.ready()
+                    _read_events(response, listener)
                 raise Unavailable("it closed the connection")
             except Exception:
                 if not self._refreshed:
@@ -90,6 +87,24 @@ class HttpTransport:
         self.refresh()
         if self._posts and (posts := self._posts.sock):
             posts.close()
+
+
+def _read_events(response: http.client.HTTPResponse, listener: Listener) -> None:
+    refusals, event = RefusalList(), b""
+    if not response.getheader(HEADER):  # an older server
+        listener.adopt(refusals)
+    while line := response.readline(LONGEST_LINE):
+        field, _, value = line.strip().partition(b":")
+        if field == b"event":
+            event = value.strip()
+        elif field == b"data" and event == EVENT:
+            refusals.update(value)
+            if refusals.leased_until:  # the lease comes last
+                listener.adopt(refusals)
+        elif field == b"data":
+            listener.hear(value)
+        elif line.isspace():
+            event = b""
 
 
 def _check(response: http.client.HTTPResponse) -> None:

@@ -16,7 +16,8 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
-from spanwatch.agent.transport import TIMEOUT, Rejected, Unavailable
+from spanwatch.agent.refusals import RefusalList
+from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.privacy import Redactor
@@ -24,6 +25,7 @@ from spanwatch.spans.privacy import Redactor
 log = logging.getLogger("spanwatch")
 
 SIGNAL_LIFE = 3600
+REFUSALS_RETRY_SECONDS = 30.0
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
@@ -125,12 +127,57 @@ class KafkaTransport:
         if producer:
             await _stop(producer, producer.client)
 
-    def listen(
-        self, services: Callable[[], Sequence[str]], ready: Callable[[], None], hear: Callable[[bytes], None]
-    ) -> None:
-        self._call(self._consume(ready, hear))
+    def listen(self, listener: Listener) -> None:
+        self._call(self._listen(listener))
 
-    async def _consume(self, ready: Callable[[], None], hear: Callable[[bytes], None]) -> None:
+    async def _listen(self, listener: Listener) -> None:
+        refusals = asyncio.create_task(self._follow_refusals(listener))
+        try:
+            await self._read_signals(listener)
+        finally:
+            refusals.cancel()
+            await asyncio.wait([refusals], timeout=1)
+
+    async def _follow_refusals(self, listener: Listener) -> None:
+        """On a consumer of its own, so that signals still come if this topic is missing or forbidden."""
+        level = logging.INFO
+        while True:
+            try:
+                await self._read_refusals(listener)
+            except Unavailable as error:
+                log.log(level, "%s, so runs over a budget are stopped only after their first call", error)
+                level = logging.DEBUG
+            except Exception:  # the broker is away, as the reader of signals says
+                log.debug("cannot read the refusal list", exc_info=True)
+            listener.adopt(RefusalList())
+            await asyncio.sleep(REFUSALS_RETRY_SECONDS)
+
+    async def _read_refusals(self, listener: Listener) -> None:
+        from aiokafka import AIOKafkaConsumer, TopicPartition
+        from aiokafka.errors import TopicAuthorizationFailedError
+
+        partition, refusals = TopicPartition(f"{self._prefix}.refusals", 0), RefusalList()
+        unreadable = Unavailable(f"the topic {partition.topic} is missing, or we lack the right to read it")
+        consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest")
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                await consumer.start()
+                # All are listed, because to ask for one by name may create it with the broker's defaults.
+                if partition.topic not in await consumer.topics():
+                    raise unreadable
+                consumer.assign([partition])
+                end = (await consumer.end_offsets([partition]))[partition]
+            while True:
+                if await consumer.position(partition) >= end:
+                    listener.adopt(refusals)
+                for record in (await consumer.getmany(timeout_ms=int(TIMEOUT * 1000))).get(partition, ()):
+                    refusals.put((record.key or b"").decode(errors="replace"), record.value)
+        except TopicAuthorizationFailedError:
+            raise unreadable from None
+        finally:
+            await _stop(consumer, consumer._client)
+
+    async def _read_signals(self, listener: Listener) -> None:
         from aiokafka import AIOKafkaConsumer
 
         topic = f"{self._prefix}.signals"
@@ -144,9 +191,9 @@ class KafkaTransport:
                 since = int((time.time() - SIGNAL_LIFE) * 1000)
                 for partition, first in (await consumer.offsets_for_times(dict.fromkeys(partitions, since))).items():
                     consumer.seek(partition, first.offset if first else ends[partition])
-            ready()
+            listener.ready()
             async for record in consumer:
-                hear(record.value or b"")
+                listener.hear(record.value or b"")
         finally:
             await _stop(consumer, consumer._client)
 

@@ -1,9 +1,12 @@
 """One agent's connection to spanwatch: it passes spans on, and hands each signal to its run."""
 
+import asyncio
 import atexit
 import logging
 import sys
 import threading
+import time
+from collections.abc import Mapping
 
 import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
@@ -11,6 +14,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.kinds import Kinds
+from spanwatch.agent.refusals import Refusal
 from spanwatch.agent.route import Route
 from spanwatch.agent.run import Run
 from spanwatch.agent.sender import Stats
@@ -18,19 +22,21 @@ from spanwatch.agent.signals import RecentKills, Signal
 from spanwatch.agent.stamps import Stamps
 from spanwatch.agent.wires import Wires
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.stamps import AGENT
+from spanwatch.spans.stamps import AGENT, DIMENSION_PREFIX
 
 log = logging.getLogger("spanwatch")
 
 EXIT_PATIENCE = 3.0
 MOST_CALLERS = 32
 LONGEST_NAME = 200
+POLL_SECONDS = 0.002
 
 _decode = msgspec.json.Decoder(Signal).decode
 
 
 class Link:
-    def __init__(self, route: Route, redactor: Redactor, service: str) -> None:
+    def __init__(self, route: Route, redactor: Redactor, service: str, resource: Stamps | None = None) -> None:
+        """`resource` has the stamps that every span of this process gets from its resource."""
         self.stamps: Stamps = {AGENT: service}
         self.kills = RecentKills()
         self.kinds = Kinds(redactor)
@@ -38,6 +44,7 @@ class Link:
         self._route = route
         self._redactor = redactor
         self._service = service
+        self._resource = resource or {}
         self._callers: tuple[str, ...] = ()  # the agents whose runs have come here through baggage
         self._runs: set[Run] = set()
         self._wires: Wires | None = None
@@ -75,6 +82,33 @@ class Link:
         if wires := self.start():
             wires.receipts.add(kill)
 
+    def wait_informed(self) -> None:
+        """Returns at once, except just after connecting or a fork, when the refusal list is on its way."""
+        if (wires := self.start()) and (patience := wires.patience()):
+            wires.informed.wait(patience)
+
+    async def informed(self) -> None:
+        """`wait_informed` for an event loop."""
+        while (wires := self.start()) and wires.patience():
+            await asyncio.sleep(POLL_SECONDS)
+
+    def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str = "") -> Refusal | None:
+        """Why the server would kill such a run at its first call, if it would. This asks nobody."""
+        return wires.refusals.refusal(agent, dimensions, trace_id) if (wires := self._wires) else None
+
+    def admit(self, run: Run) -> None:
+        """Kill a run that is about to begin, if the server would."""
+        if (wires := self._wires) and wires.refusals:
+            stamps = (self._resource | run.stamps).items()
+            dimensions = {
+                key.removeprefix(DIMENSION_PREFIX): str(value)
+                for key, value in stamps
+                if key.startswith(DIMENSION_PREFIX) and value
+            }
+            if refusal := self.refusal(str(run.stamps[AGENT]), dimensions, run.trace_id):
+                run.stamps = run.stamps | refusal.stamps()
+                run.kill = refusal.signal(run.trace_id, run.run_id)
+
     def join(self, run: Run) -> None:
         """Pass signals to this run, beginning with a kill that has come already."""
         self.follow(str(run.stamps[AGENT]))
@@ -106,8 +140,11 @@ class Link:
                 run.hear(signal)
 
     def ready(self, timeout: float) -> bool:
-        wires = self.start()
-        return wires.listening.wait(timeout) if wires else False
+        wires, deadline = self.start(), time.monotonic() + timeout
+        if wires is None or not wires.listening.wait(timeout):
+            return False
+        wires.informed.wait(max(0.0, deadline - time.monotonic()))
+        return True
 
     def flush(self, timeout: float) -> bool:
         return self._wires.flush(timeout) if self._wires else True

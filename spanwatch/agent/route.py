@@ -1,5 +1,6 @@
 """Checks where `connect()` was told to go, before anything is started."""
 
+import math
 import os
 import ssl
 from collections.abc import Callable
@@ -13,12 +14,14 @@ from spanwatch.agent.kafka import KafkaTransport, client_options
 from spanwatch.agent.transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:4318"
+DEFAULT_WAIT = 1.0
 
 
 class Route(NamedTuple):
     address: str  # for the log
     spans: Callable[[], Transport]
     signals: Callable[[], Transport]
+    wait: float  # how long after connecting a run may wait for the refusal list
 
 
 def plan_route(
@@ -30,6 +33,7 @@ def plan_route(
     sasl: tuple[str, str, str] | None,
     topic: str,
     topic_prefix: str,
+    wait: float = DEFAULT_WAIT,
 ) -> Route:
     url = (url or os.environ.get("SPANWATCH_URL") or DEFAULT_URL).strip()
     urls = (url, (signals or url).strip())
@@ -42,13 +46,15 @@ def plan_route(
         raise ValueError(f"tls= needs an https:// URL, not {url!r}")
     if not (token.isascii() and token.isprintable()):
         raise ValueError("the token has characters that an HTTP header cannot carry")
+    if not (isinstance(wait, int | float) and 0 <= wait < math.inf):
+        raise ValueError(f"wait is a number of seconds, not {wait!r}")
 
     def opener(url: str) -> Callable[[], Transport]:
         if url.startswith("kafka://"):
             return partial(KafkaTransport, client_options(url, tls, sasl), topic, topic_prefix)
         return partial(HttpTransport, _split(url), token, tls if isinstance(tls, ssl.SSLContext) else None)
 
-    return Route(" or ".join(dict.fromkeys(urls)), *map(opener, urls))
+    return Route(" or ".join(dict.fromkeys(urls)), opener(urls[0]), opener(urls[1]), wait)
 
 
 def _split(url: str) -> SplitResult:

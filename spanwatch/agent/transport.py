@@ -1,7 +1,9 @@
 """What the library needs of a way to the server."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from spanwatch.agent.refusals import RefusalList
 
 TIMEOUT = 10.0
 
@@ -18,6 +20,15 @@ class Rejected(Exception):
     """The same bytes would be refused again."""
 
 
+class Listener(NamedTuple):
+    """Whom a transport tells what it hears."""
+
+    services: Callable[[], Sequence[str]]  # whose signals are wanted
+    ready: Callable[[], None]
+    hear: Callable[[bytes], None]
+    adopt: Callable[[RefusalList], None]  # once the list is whole; the transport goes on changing it
+
+
 class Transport(Protocol):
     """Each call blocks. Any exception but `Rejected` is worth another try."""
 
@@ -27,9 +38,7 @@ class Transport(Protocol):
 
     def send_receipt(self, trace_id: str, receipt: bytes) -> None: ...
 
-    def listen(
-        self, services: Callable[[], Sequence[str]], ready: Callable[[], None], hear: Callable[[bytes], None]
-    ) -> None:
+    def listen(self, listener: Listener) -> None:
         """Pass on missed signals, then new ones. It returns after `refresh` or `close`, and raises on a failure."""
 
     def refresh(self) -> None:

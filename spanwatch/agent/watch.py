@@ -10,7 +10,7 @@ from spanwatch.agent.block import Block
 from spanwatch.agent.budget import Budget
 from spanwatch.agent.link import Link
 from spanwatch.agent.provider import global_provider, join
-from spanwatch.agent.route import plan_route
+from spanwatch.agent.route import DEFAULT_WAIT, plan_route
 from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import SCOPE, Stamps
@@ -99,17 +99,20 @@ def connect(
     mapping: Mapping | None = None,
     extractors: Iterable[Extractor] = (),
     provider: trace.TracerProvider | None = None,
+    wait: float = DEFAULT_WAIT,
 ) -> Watch:
     """Send this process's spans to spanwatch, without their content, and listen for signals.
 
     It returns at once, whether or not the server is up. `url` is http://, https:// or kafka://, and defaults to
     SPANWATCH_URL; `token` defaults to SPANWATCH_TOKEN, and `service` to the provider's service.name.
-    If `url` is a Collector, `signals` is spanwatch's own address.
+    If `url` is a Collector, `signals` is spanwatch's own address. A run that begins within `wait` seconds waits,
+    until then at most, to learn which budgets are spent.
     """
-    route = plan_route(url, signals, token=token, tls=tls, sasl=sasl, topic=topic, topic_prefix=topic_prefix)
+    route = plan_route(url, signals, token=token, tls=tls, sasl=sasl, topic=topic, topic_prefix=topic_prefix, wait=wait)
     redactor = Redactor(mapping, extractors)
     provider = provider or global_provider(service)
     tracker = join(provider)
     resource = getattr(provider, "resource", None)
-    service = label(service or redactor.resource(resource.attributes if resource else {})["service.name"])
-    return Watch(service, provider.get_tracer(SCOPE), tracker, Link(route, redactor, service), on_kill)
+    stamps: Stamps = {**redactor.resource(resource.attributes if resource else {})}
+    service = label(service or str(stamps["service.name"]))
+    return Watch(service, provider.get_tracer(SCOPE), tracker, Link(route, redactor, service, stamps), on_kill)

@@ -8,13 +8,18 @@ from functools import partial
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.receipts import Receipts
+from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.route import Route
 from spanwatch.agent.sender import Sender, Stats
+from spanwatch.agent.transport import Listener
 
 
 class Wires:
     def __init__(self, route: Route, encoder: Encoder, stats: Stats) -> None:
         self.listening = threading.Event()
+        self.informed = threading.Event()  # the refusal list has come, or the first try to get it has failed
+        self.informed_by = time.monotonic() + route.wait  # after that, no run waits for it
+        self.refusals = RefusalList()
         self._closing = threading.Event()
         self._outage = Outage(route.address)
         self._spans, self.signals = route.spans(), route.signals()
@@ -35,13 +40,22 @@ class Wires:
             self.listening.set()
             self._outage.worked("signals")
 
+        def adopt(refusals: RefusalList) -> None:
+            self.refusals = refusals
+            self.informed.set()
+
         while not self._closing.is_set():
             try:
-                self.signals.listen(services, ready, hear)
+                self.signals.listen(Listener(services, ready, hear, adopt))
             except Exception as error:
                 self.listening.clear()
+                self.informed.set()
                 if not self._closing.is_set():
                     self._closing.wait(self._outage.failed("signals", error))
+
+    def patience(self) -> float:
+        """How much longer a run should wait for the first refusal list."""
+        return 0.0 if self.informed.is_set() else max(0.0, self.informed_by - time.monotonic())
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

@@ -3,6 +3,9 @@
 RUN_ID = "spanwatch.run.id"
 AGENT = "spanwatch.agent"
 KILLED = "spanwatch.killed"
+# On the root span of a run that was refused before its first call: the refusal's cause, and its reason.
+REFUSAL = "spanwatch.refusal.cause"
+REFUSAL_REASON = "spanwatch.refusal.reason"
 BUDGET = {name: f"spanwatch.budget.{name}" for name in ("usd", "tokens", "steps", "seconds")}
 DIMENSION_PREFIX = "spanwatch.dimension."
 SCORE_PREFIX = "spanwatch.score."

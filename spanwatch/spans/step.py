@@ -127,3 +127,4 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     model: str = ""  # on an agent, workflow or step that reports usage: the model that it names
     dialogue: Dialogue | None = None  # on a model call whose span has its messages
     inferred: bool = False  # a tool call with no span, which the engine took from a model's prompt
+    refusal: tuple[str, str] | None = None  # the cause and the reason, if the agent refused to start this run

@@ -36,6 +36,8 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
     step = Step("", "", "", labels.get(stamps.AGENT, ""), kind, "", 0.0, 0.0, 0.0, scope)
     step.killed = labels.get(stamps.KILLED, "false").lower() not in ("false", "0", "")
     step.allowance = _allowance(labels)
+    if cause := labels.get(stamps.REFUSAL):
+        step.refusal = cause, labels.get(stamps.REFUSAL_REASON, "")
 
     if kind != "other":
         step.dialect = next((dialect.name for dialect in plan.dialects(scope)), "hand_written")

@@ -27,6 +27,8 @@ _LABELS = ("model", "provider", "finish", "max_tokens", "tool", "status", "error
 _LABEL_STAMPS = (
     stamps.AGENT,
     stamps.KILLED,
+    stamps.REFUSAL,
+    stamps.REFUSAL_REASON,
     *stamps.BUDGET.values(),
     stamps.KIND,
     stamps.NAME,
