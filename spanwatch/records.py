@@ -4,11 +4,13 @@ They are stored by field name, so a new field needs a default. Any of them may c
 Times are Unix seconds on our clock.
 """
 
+import hashlib
 from typing import Literal
 
 from msgspec import Struct
 
 from spanwatch.detectors.finding import Action, Evidence, Severity
+from spanwatch.detectors.finding import Verdict as Verdict
 
 Withheld = Literal["", "shadow", "fuse", "paused", "spared", "stale"]
 
@@ -41,6 +43,21 @@ class FindingRecord(Record, tag="finding"):
     tokens: int = 0
     withheld: Withheld = ""  # why a steer or a kill sent no signal
     resolved: bool = False  # the end of a fleet finding's episode
+
+    def verdict(self, right: bool, author: str, time: float) -> Verdict:
+        return Verdict(
+            finding_id=self.id,
+            trace_id=self.trace_id or "",
+            right=right,
+            author=author,
+            time=time,
+            detector=self.detector,
+            agent=self.agent,
+            action=self.action,
+            subject=self.subject,
+            tool=self.tool,
+            evidence=self.evidence,
+        )
 
 
 class Signal(Record):
@@ -121,16 +138,6 @@ class Incident(Record):
     muted: str = ""  # why no message went out, if none did
 
 
-class Verdict(Record):
-    """A person's word on whether a finding was right."""
-
-    finding_id: str
-    trace_id: str
-    right: bool
-    author: str
-    time: float
-
-
 class Erasure(Record):
     """Deletes what is stored of the runs that had this value of a dimension before `time`."""
 
@@ -139,6 +146,15 @@ class Erasure(Record):
     digest: str  # of the value, so that the order itself does not keep it
     author: str
     time: float
+
+    def covers(self, dimensions: dict[str, str], time: float) -> bool:
+        value = dimensions.get(self.dimension)
+        return value is not None and time <= self.time and digest(self.dimension, value) == self.digest
+
+
+def digest(dimension: str, value: str) -> str:
+    """Stands for a dimension's value in an Erasure."""
+    return hashlib.sha256(f"{dimension}\0{value}".encode()).hexdigest()
 
 
 AnyRecord = FindingRecord | Signal | Receipt | Command | Silence | Resend | Incident | Verdict | Erasure

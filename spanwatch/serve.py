@@ -130,9 +130,9 @@ def _announce(host: Host, news: str) -> None:
 
 def _gauges(host: Host) -> Iterator[tuple[str, str, float]]:
     yield "spanwatch_ready", "1 while spans can be taken.", host.problem() is None
-    yield "spanwatch_open_runs", "Runs in progress.", sum(len(stage.open) for stage in host.stages())
+    yield "spanwatch_open_runs", "Runs in progress.", host.open_runs()
     yield "spanwatch_signal_listeners", "Clients waiting for signals.", host.signals.listening
-    yield "spanwatch_kills_paused", "Pauses in force.", sum(hold.verb == "pause" for hold in host.gate.holds.values())
+    yield "spanwatch_kills_paused", "Pauses in force.", sum(hold.verb == "pause" for hold in host.orders.holds.values())
     blown = sum(key[0] == "fuse" and value is True for key, value in host.published.items())
     yield "spanwatch_fuses_blown", "Agents whose kills the fuse withholds.", blown
 

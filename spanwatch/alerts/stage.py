@@ -26,7 +26,7 @@ from spanwatch.alerts.kills import Kill, Kills
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
-from spanwatch.records import AnyRecord, FindingRecord, Receipt, Resend, Signal, Silence
+from spanwatch.records import AnyRecord, Erasure, FindingRecord, Receipt, Resend, Signal, Silence
 
 _REVIEW_SECONDS = 0.5
 _STALLED_SECONDS = 30  # without a call of advance(), the heartbeat stops
@@ -93,18 +93,20 @@ class Alerts:
                     self.silences.apply(record, now)
                 case Resend():
                     self._resend(record, now)
+                case Erasure():
+                    self._erase(record)
         # Only now, so that a first message knows all that came with its finding.
         self._dispatch.review_changed(now)
 
-    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
+    def _erase(self, erasure: Erasure) -> None:
         """Take an erased user's or tenant's dimensions out of the incidents and messages that are still held."""
         groups = self._incidents.groups
         for key, group in groups.items():
             for tally in (group.total, *group.threads.values()):
-                if covers(tally.latest.dimensions, tally.latest.time):
+                if erasure.covers(tally.latest.dimensions, tally.latest.time):
                     tally.latest = replace(tally.latest, dimensions={})
                     groups.touch(key)
-        self.outbox.erase(covers)
+        self.outbox.erase(erasure.covers)
 
     def heard(self, agents: Iterable[str], now: float) -> None:
         names = set(agents)

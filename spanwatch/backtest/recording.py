@@ -32,7 +32,7 @@ class Recording(ExitStack):
 
     def test(self, name: str, settings: Settings) -> Report:
         replay = Replay(settings, with_calls=False)
-        context = replay.engine.context
+        context = replay.context
         reading = settings.mapping, extractors_of(context.plugins)
         if self._file and reading == self._reading:
             batches = self._play(self._file)

@@ -47,7 +47,7 @@ def _of_files(files: list[Path], config: Path | None, detectors: list[str] | Non
 
     host = Replay(load_settings(config, load=detectors))
     steps = (step for batch in host.read(files, warn, progress=sys.stderr.isatty()) for step in batch)
-    return diagnose(steps, host.engine.context.plugins, host.engine.context.prices)
+    return diagnose(steps, host.context.plugins, host.context.prices)
 
 
 def _of_server(server: str) -> "list[Diagnosis]":

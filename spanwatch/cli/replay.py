@@ -41,5 +41,5 @@ def replay(
     else:
         results = host.run(batches)
     (print_lines if format is Format.JSONL else print_text)(results)
-    for limit, count in host.engine.context.limits_hit.items():
+    for limit, count in host.context.limits_hit.items():
         warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operations.md")

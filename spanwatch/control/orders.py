@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from spanwatch.detectors import Run
-from spanwatch.records import Command, Withheld
+from spanwatch.records import AnyRecord, Command, Withheld
 
 SIGNAL_SECONDS = 3600.0
 STALE_SECONDS = 300.0
@@ -22,7 +22,7 @@ def _target(command: Command) -> tuple[str, str, str, str]:
     return command.trace_id, command.run_id, command.agent, command.session
 
 
-class Gate:
+class Orders:
     def __init__(self, clock: Callable[[], float], shadow: bool = False) -> None:
         self.clock = clock
         self.shadow = shadow
@@ -30,7 +30,9 @@ class Gate:
         self.kills: dict[str, Command] = {}
         self._kills_by_target: dict[str, list[Command]] = {}  # each step asks
 
-    def apply(self, command: Command) -> None:
+    def hear(self, command: AnyRecord) -> None:
+        if not isinstance(command, Command):
+            return
         for order in self.lifted_by(command):
             del (self.kills if order.verb == "kill" else self.holds)[order.id]
         if command.verb != "resume":

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.records import Command, Receipt, Signal
+from spanwatch.records import AnyRecord, Command, Receipt, Signal
 
 MOST_SIGNALS = 200_000
 BACKLOG = 10_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
@@ -40,7 +40,13 @@ class Signals:
         self._by_trace: dict[str, dict[str, Signal]] = {}
         self._listeners: defaultdict[tuple[str, str], set[Listener]] = defaultdict(set)
 
-    def add(self, signal: Signal) -> None:
+    def hear(self, record: AnyRecord) -> None:
+        if isinstance(record, Signal):
+            self._add(record)
+        elif isinstance(record, Command) and record.verb == "spare":
+            self._withdraw(record)
+
+    def _add(self, signal: Signal) -> None:
         if signal.id in self.by_id or signal.expires <= time.time():
             return
         self.by_id[signal.id] = self._by_trace.setdefault(signal.trace_id, {})[signal.id] = signal
@@ -62,7 +68,7 @@ class Signals:
         while self.by_id and (oldest := next(iter(self.by_id.values()))).expires <= time.time():
             self._remove(oldest)
 
-    def withdraw(self, spare: Command) -> None:
+    def _withdraw(self, spare: Command) -> None:
         """An agent that has not heard its kill yet need never hear it."""
         if not spare.session:
             for signal in self.matching([spare.agent], [spare.trace_id]):

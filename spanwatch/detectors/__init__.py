@@ -1,7 +1,7 @@
 """Everything that a detector's author imports."""
 
 from spanwatch.detectors.base import Detector, FleetDetector, state
-from spanwatch.detectors.finding import Action, Finding
+from spanwatch.detectors.finding import Action, Finding, Verdict
 from spanwatch.detectors.run import Fleet, Run, Summary, Totals
 from spanwatch.spans.step import Content, Step
 
@@ -16,5 +16,6 @@ __all__ = [
     "Step",
     "Summary",
     "Totals",
+    "Verdict",
     "state",
 ]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from msgspec import Struct, structs
 
-from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.finding import Finding, Verdict
 from spanwatch.detectors.run import Fleet, Run, Summary
 from spanwatch.spans.step import Kind, Step
 
@@ -126,6 +126,10 @@ class FleetDetector(BaseDetector):
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         """A run detector has called `run.report`."""
+        return None
+
+    def on_verdict(self, fleet: Fleet, verdict: Verdict) -> Finding | None:
+        """A person has judged one of this detector's findings. The instance's subject is the finding's `tool`."""
         return None
 
     def on_timer(self, fleet: Fleet) -> Finding | None:

@@ -1,4 +1,4 @@
-"""What a detector reports."""
+"""What a detector reports, and what a person makes of it."""
 
 from typing import Literal
 
@@ -24,3 +24,20 @@ class Finding(Struct):
     hint: str = ""  # for the agent's next prompt, so never text from a span
     severity: Severity | None = None  # by default it follows the action
     resolved: bool = False  # a fleet detector's all-clear
+
+
+class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):
+    """A person's word on whether a finding was right. It may come twice, and a later one replaces it."""
+
+    finding_id: str
+    trace_id: str
+    right: bool
+    author: str
+    time: float
+    # The rest is the finding's.
+    detector: str = ""
+    agent: str = ""
+    action: Action = "record"  # after policy
+    subject: str = ""
+    tool: str = ""
+    evidence: Evidence = {}

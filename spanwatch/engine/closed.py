@@ -4,15 +4,17 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from spanwatch.engine.run import RunState
+from spanwatch.records import Erasure
 
 KEPT_SECONDS = 86400.0
 
 
 class Closed:
-    def __init__(self, touched: dict[str, RunState | None]) -> None:
+    def __init__(self, touched: dict[str, RunState | None], retire: Callable[[RunState], None]) -> None:
+        """`retire` hears of each run as it goes."""
         self.runs: OrderedDict[str, RunState] = OrderedDict()
         self.gone: OrderedDict[str, None] = OrderedDict()
-        self.retire: Callable[[RunState], None] | None = None  # hears of each run as it goes
+        self._retire = retire
         self._touched = touched
         self._weight = 0
         self._most_gone = 0.0
@@ -44,14 +46,13 @@ class Closed:
         while self.runs and (oldest := next(iter(self.runs.values()))).last_arrival < now - KEPT_SECONDS:
             self._let_go(oldest.key)
 
-    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
-        for run in [run for run in self.runs.values() if covers(run.dimensions, run.began)]:
+    def erase(self, erasure: Erasure) -> None:
+        for run in [run for run in self.runs.values() if erasure.covers(run.dimensions, run.began)]:
             self._let_go(run.key)
 
     def _let_go(self, key: str) -> None:
         run = self.take(key)
-        if self.retire:
-            self.retire(run)
+        self._retire(run)
         # An idle run's key is not kept: better to watch its next steps afresh than not at all.
         if run.status == "finished":
             self.gone[key] = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from spanwatch.control.fuse import Fuse
-from spanwatch.control.orders import Gate
+from spanwatch.control.orders import Orders
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.loading import extractors_of, load_detectors
 from spanwatch.detectors.plugin import Hook, Plugin
@@ -25,7 +25,8 @@ class Context:
         self, settings: Settings, clock: Callable[[], float] | None = None, extra: Iterable[type[BaseDetector]] = ()
     ) -> None:
         """Without a clock nothing is live: there are findings, but no signals and no fuse."""
-        self.gate = Gate(clock) if clock else None
+        self.live = clock is not None
+        self.orders = Orders(clock) if clock else None
         self.published: dict[FleetKey, Any] = {}
         self.limits_hit: Counter[str] = Counter()
         self.duplicates = 0
@@ -41,11 +42,11 @@ class Context:
                 raise UserError(f"policy[{number}].detector: none has that name{suggestion(rule.detector, names)}")
         intake = Intake(settings.mapping, extractors_of(plugins))
         prices = Prices(settings.prices)
-        self.fused = bool(self.gate and settings.fuse.enabled)
+        self.fused = self.live and settings.fuse.enabled
         if self.fused:
             plugins.append(Plugin(Fuse, Fuse.name, settings.fuse.model_dump(), "record", timed=False))
-        if self.gate:
-            self.gate.shadow = settings.shadow
+        if self.orders:
+            self.orders.shadow = settings.shadow
         self.settings, self.plugins, self.intake, self.prices = settings, plugins, intake, prices
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
         self.fleet_plugins = {plugin.key: plugin for plugin in plugins if issubclass(plugin.cls, FleetDetector)}

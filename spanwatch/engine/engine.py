@@ -1,47 +1,87 @@
-"""Both stages in one process. The engine does no I/O, and time is whatever its caller says."""
+"""The run stage and the fleet stage in one process."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.engine.context import Context
 from spanwatch.engine.fleet import Fleets
+from spanwatch.engine.observation import observations_of
 from spanwatch.engine.runs import Runs
-from spanwatch.records import AnyRecord
+from spanwatch.engine.stage import Output, Stage, State
+from spanwatch.records import AnyRecord, Verdict
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 
 by_end = attrgetter("end")
 
 
-class Engine:
+class Engine(Stage[Step]):
     def __init__(
-        self, settings: Settings, clock: Callable[[], float] | None = None, detectors: Iterable[type[BaseDetector]] = ()
+        self,
+        settings: Settings,
+        clock: Callable[[], float] | None = None,
+        detectors: Iterable[type[BaseDetector]] = (),
+        *,
+        checkpoints: bool = False,
+        with_calls: bool = True,
     ) -> None:
-        """With a `clock` the engine is live, and issues signals. `detectors` join those that the settings name."""
-        self.context = Context(settings, clock, detectors)
-        self.records: list[AnyRecord] = []
-        self.fleets = Fleets(self.context, self.context.publish, self.records)
-        self.runs = Runs(self.context, self.fleets.observe, self.records)
+        """With a `clock` the engine is live, and issues signals. `detectors` join those that the settings name.
 
-    def add(self, steps: Iterable[Step]) -> None:
+        `checkpoints` says that its host saves its state, and `with_calls` that a closed run's summary lists its calls.
+        """
+        self.context = Context(settings, clock, detectors)
+        self._checkpoints = checkpoints
+        output = Output()
+        self.fleets = Fleets(self.context, output=output, publish=self.context.publish)
+        self.runs = Runs(self.context, output=output, observe=self.fleets.observe, with_calls=with_calls)
+
+    def take(self, batch: Iterable[Step]) -> None:
         """Exporters group a batch by scope, so it is put back in the order in which its spans ended."""
-        self.runs.add(sorted(steps, key=by_end), self.advance)
+        self.runs.take(sorted(batch, key=by_end), self.advance)
+
+    def hear(self, record: AnyRecord) -> None:
+        if self.context.orders:
+            self.context.orders.hear(record)
+        self.runs.hear(record)
+        if isinstance(record, Verdict):
+            self.fleets.take(observations_of(record, self.context))
 
     def advance(self, now: float) -> None:
         self.runs.advance(now)
         self.fleets.advance(now)
 
-    def finish(self) -> None:
-        """The input has ended: close every run."""
-        self.runs.finish()
+    def drain(self, progress: bool = False) -> Output:
+        output = self.runs.drain(progress)
+        if not self._checkpoints:  # nobody else asks, and the keys would pile up
+            self.runs.changed()
+            self.fleets.changed()
+        return output
 
-    def configure(self, settings: Settings) -> None:
-        self.context.configure(settings)
+    def state(self) -> Mapping[str, State]:
+        return {**self.runs.state(), **self.fleets.state()}
+
+    def needs_saving(self) -> bool:
+        return self.runs.needs_saving()
+
+    def adopt_settings(self) -> None:
         self.runs.adopt_settings()
         self.fleets.adopt_settings()
 
-    def take_records(self) -> list[AnyRecord]:
-        records = self.records.copy()
-        self.records.clear()
-        return records
+    def configure(self, settings: Settings) -> None:
+        """Raises UserError, and changes nothing, if the settings do not fit."""
+        self.context.configure(settings)
+        self.adopt_settings()
+
+    def close_runs(self) -> None:
+        """Close every open run now."""
+        self.runs.close_all()
+
+    def finish(self) -> None:
+        """The input has ended, so no late span can come."""
+        self.runs.close_all()
+        self.runs.closed.shed(0)
+
+    @property
+    def open_runs(self) -> int:
+        return self.runs.open_runs

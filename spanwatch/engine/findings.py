@@ -9,7 +9,8 @@ from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context
 from spanwatch.engine.run import Kill, RunState
-from spanwatch.records import AnyRecord, Command, FindingRecord, Receipt, Signal
+from spanwatch.engine.stage import Output
+from spanwatch.records import Command, FindingRecord, Receipt, Signal
 from spanwatch.spans.step import Step
 
 SUBJECTS_A_RUN = 100
@@ -56,9 +57,9 @@ def _about(record: FindingRecord, run: RunState) -> FindingRecord:
 
 
 class RunFindings:
-    def __init__(self, context: Context, records: list[AnyRecord]) -> None:
+    def __init__(self, context: Context, output: Output) -> None:
         self._context = context
-        self._records = records
+        self._output = output
 
     def report(self, run: RunState, plugin: Plugin, returned: object) -> None:
         finding = plugin.checked(returned)
@@ -78,19 +79,19 @@ class RunFindings:
         if plugin.cls.escalates:
             for skipped in list(STRENGTH)[STRENGTH[before or "record"] + 1 : STRENGTH[action]]:
                 identity = finding_id(run.key, key, skipped)
-                self._records.append(found(identity, plugin, finding, skipped, run.agent, run.now, run))
+                self._output.records.append(found(identity, plugin, finding, skipped, run.agent, run.now, run))
         record = found(finding_id(run.key, key, action), plugin, finding, action, run.agent, run.now, run)
-        gate = self._context.gate
-        if gate is None or run.kill or (action != "steer" and action != "kill"):
+        orders = self._context.orders
+        if orders is None or run.kill or (action != "steer" and action != "kill"):
             if is_new:
-                self._records.append(record)
+                self._output.records.append(record)
             return
         fused = action == "kill" and plugin.cls.fused and self._context.fused
-        record.withheld = gate.withheld(run, fused and bool(run.published(Fuse)))
+        record.withheld = orders.withheld(run, fused and bool(run.published(Fuse)))
         # The detector says it again if the run stays stuck, and by then the signal may be free to go.
         run.withheld = [other for other in run.withheld or () if other != key] + [key] * bool(record.withheld)
         if is_new or not record.withheld:
-            self._records.append(record)
+            self._output.records.append(record)
         if not record.withheld:
             self._signal(record, run, hint=finding.hint[:TEXT])
         if fused:
@@ -120,15 +121,15 @@ class RunFindings:
         if run:
             _about(record, run)
             run.reported = (run.reported or {}) | {"operator/": "kill"}
-        self._records.append(record)
+        self._output.records.append(record)
         self._signal(record, run, author=order.author, run_id=order.run_id if order.trace_id else None)
 
     def _signal(
         self, record: FindingRecord, run: RunState | None, hint: str = "", author: str = "", run_id: str | None = None
     ) -> None:
-        assert self._context.gate
-        now = self._context.gate.clock()
-        self._records.append(
+        assert self._context.orders
+        now = self._context.orders.clock()
+        self._output.records.append(
             Signal(
                 id=record.id,
                 action="kill" if record.action == "kill" else "steer",
@@ -154,4 +155,4 @@ class RunFindings:
             kill.later_calls += 1
             if kill.later_calls == IGNORED_AFTER_CALLS:
                 receipt = Receipt(signal_id=kill.signal_id, trace_id=run.trace_id, status="ignored", time=step.arrival)
-                self._records.append(receipt)
+                self._output.records.append(receipt)

@@ -1,8 +1,8 @@
 """The fleet stage: one detector instance for each agent and subject, fed by the runs."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +12,8 @@ from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Hook, Plugin, SavedState
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.findings import SUBJECTS_A_RUN, finding_id, found
+from spanwatch.engine.observation import Observation, Origin
+from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.engine.timers import Timers
 from spanwatch.records import AnyRecord
 
@@ -19,12 +21,6 @@ Publish = Callable[[FleetKey, Any], None]
 
 ESTABLISHED = 20  # observations, after which a flood of new names cannot push an instance out
 PUBLISHED_BYTES = 64 * 1024
-
-
-class Origin(Protocol):
-    trace_id: str
-    span_id: str | None
-    now: float
 
 
 class Episode(Struct, array_like=True, gc=False):
@@ -73,13 +69,16 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(SavedInstance).decode
 
 
-class Fleets:
-    def __init__(self, context: Context, publish: Publish, records: list[AnyRecord], share: float = 1.0) -> None:
+class Fleets(Stage[Observation]):
+    def __init__(
+        self, context: Context, share: float = 1.0, *, output: Output | None = None, publish: Publish | None = None
+    ) -> None:
+        """`publish` joins it to a run stage in the same process. Without it, published values are output."""
         self.context = context
         self.instances: dict[FleetKey, Instance] = {}
-        self.touched: set[FleetKey] = set()  # since the host last looked
-        self._publish = publish
-        self._records = records
+        self._touched: set[FleetKey] = set()  # since the last checkpoint
+        self._output = output or Output()
+        self._publish = publish or self._send_published
         self._share = share
         self._timers: Timers[FleetKey] = Timers()
         # For each detector, its new instances and its established ones, the oldest first.
@@ -87,12 +86,25 @@ class Fleets:
         self._hooks: dict[str, dict[str, Hook | None]] = {}
         self.adopt_settings()
 
+    def take(self, batch: Iterable[Observation]) -> None:
+        for each in batch:
+            self.observe(each.detector, each.agent, each.subject, each.hook, each.argument(), each)
+
+    def hear(self, record: AnyRecord) -> None:
+        """Nothing that people say is for every fleet stage. A verdict comes to its own, as an observation."""
+
+    def drain(self, progress: bool = False) -> Output:
+        return self._output.drain()
+
+    def _send_published(self, key: FleetKey, value: Any) -> None:
+        self._output.published[key] = value
+
     def observe(self, name: str, agent: str, subject: str, hook: str, value: Any, origin: Origin) -> None:
         key = name, agent, subject
         instance = self.instances.get(key) or self._create(key, origin.now)
         if instance is None:
             return
-        self.touched.add(key)
+        self._touched.add(key)
         instance.now = instance.last_heard = origin.now
         instance.trace_id = origin.trace_id
         instance.heard += 1
@@ -140,7 +152,7 @@ class Fleets:
         for established in (False, True):
             self._queues[key[0], established].pop(key, None)
         self._timers.cancel(key, instance.slot)
-        self.touched.add(key)
+        self._touched.add(key)
         if instance.value is not None:
             self._publish(key, None)
 
@@ -163,7 +175,7 @@ class Fleets:
             instance.now, instance.trace_id = now, ""
             cls = instance.plugin.cls
             if function := instance.hooks["on_timer"]:
-                self.touched.add(key)
+                self._touched.add(key)
                 try:
                     self._report(instance, function(instance.detector, instance), None)
                 except BaseException as error:
@@ -204,18 +216,20 @@ class Fleets:
         identity = finding_id(*instance.key, subject, episode.began, action)
         record = found(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
         record.trace_id, record.span_id = instance.trace_id or None, span_id
-        self._records.append(record)
+        self._output.records.append(record)
 
     def _resolve(self, instance: Instance, subject: str, finding: Finding) -> None:
         episode = instance.episodes.pop(subject)
-        self.touched.add(instance.key)
+        self._touched.add(instance.key)
         finding.subject, finding.resolved, finding.tool = subject, True, episode.tool
         identity = finding_id(*instance.key, subject, episode.began, "resolved")
-        self._records.append(found(identity, instance.plugin, finding, "record", instance.agent, instance.now, None))
+        self._output.records.append(
+            found(identity, instance.plugin, finding, "record", instance.agent, instance.now, None)
+        )
 
     def adopt_settings(self) -> None:
         plugins = self.context.fleet_plugins
-        names = "on_step", "on_close", "on_report", "on_timer"
+        names = "on_step", "on_close", "on_report", "on_verdict", "on_timer"
         self._hooks = {key: {name: plugin.hook(name) for name in names} for key, plugin in plugins.items()}
         for key, instance in list(self.instances.items()):
             if plugin := plugins.get(key[0]):
@@ -225,9 +239,15 @@ class Fleets:
             else:
                 self._drop(instance)
 
+    def state(self) -> Mapping[str, State]:
+        return {"fleets": self}
+
+    def needs_saving(self) -> bool:
+        return False
+
     def changed(self) -> list[FleetKey]:
-        keys = list(self.touched)
-        self.touched.clear()
+        keys = list(self._touched)
+        self._touched.clear()
         return keys
 
     def keys(self) -> list[FleetKey]:

@@ -1,6 +1,5 @@
 """One run's state, and the form in which it is saved."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import msgspec
@@ -13,12 +12,12 @@ from spanwatch.detectors.finding import STRENGTH, Action
 from spanwatch.detectors.plugin import SavedState
 from spanwatch.detectors.run import Call, Status, Summary, Totals
 from spanwatch.engine.context import Context
-from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
-from spanwatch.spans.step import Allowance
+from spanwatch.engine.ledger.ledger import CALL_KINDS, Ledger, SavedLedger
+from spanwatch.engine.observation import Observe
+from spanwatch.spans.step import Allowance, Step
 
-# Fleet detector, agent, subject, the hook to call, its argument, and the run that it comes from.
-Observe = Callable[[str, str, str, str, Any, "RunState"], None]
-
+REAL_KINDS = frozenset({"model", "tool", "agent"})
+AFTER_ANY_CALL = 1e11  # seconds
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
 DIMENSIONS = 32
 EMPTY_WEIGHT = 5
@@ -52,7 +51,7 @@ class SavedRun(Struct, array_like=True, gc=False):
     real: bool = False  # it has a model, tool or agent span
     learned: bool = False  # fleet detectors have heard that it closed
     fuse_told: bool = False
-    metered: float = 0.0  # the metrics have the calls that ended by then
+    reported_until: float = 0.0  # the calls that had ended by then went out with an earlier close
     dimensions: dict[str, str] = {}
     allowance: Allowance | None = None
     reported: dict[str, Action] | None = None  # by detector and subject
@@ -104,7 +103,37 @@ class RunState(SavedRun, eq=False):
     def published(self, detector: type[FleetDetector], subject: str = "") -> Any:
         return self.context.published.get((detector.name, self.agent if detector.per_agent else "", subject))
 
-    def add_dimensions(self, dimensions: dict[str, str], is_root: bool) -> None:
+    def add(self, step: Step, is_root: bool) -> None:
+        """Take in all of a step but its call, which is the ledger's."""
+        self.spans += 1
+        self.span_id = step.span_id
+        if step.arrival > self.last_arrival:
+            self.last_arrival = self.now = step.arrival
+        if step.end > self.end:
+            self.end = step.end
+        if step.dimensions and step.dimensions != self.dimensions:
+            self._add_dimensions(step.dimensions, is_root)
+        if step.allowance:
+            self.allowance = step.allowance
+        if step.dropped_attributes:
+            self.dropped_attributes += step.dropped_attributes
+        if self.named_at is None or step.start < self.named_at:
+            self._add_early(step)
+        if not self.real and step.kind in REAL_KINDS:
+            self.real = True
+        if is_root and (self.root_end is None or step.end >= self.root_end):
+            self.root_end, self.name, self.failed = step.end, step.name, step.failed
+
+    def _add_early(self, step: Step) -> None:
+        """The earliest call names the run, whichever arrives first: the spans around it may be a gateway's."""
+        if step.start < self.start:
+            self.start = step.start
+        if step.kind != "other":
+            rank = step.start if step.kind in CALL_KINDS else step.start + AFTER_ANY_CALL
+            if self.named_at is None or rank < self.named_at:
+                self.agent, self.named_at = step.agent, rank
+
+    def _add_dimensions(self, dimensions: dict[str, str], is_root: bool) -> None:
         """The first value holds, so that a sub-agent does not rename the session, until the root has its say."""
         merged = self.dimensions | dimensions if is_root else dimensions | self.dimensions
         if len(merged) <= DIMENSIONS or not self.dimensions:

@@ -1,104 +1,110 @@
 """The run stage: folds steps into their runs, and calls the run detectors at once."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from math import inf
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from spanwatch.control.orders import covers
-from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.closed import Closed
-from spanwatch.engine.context import Context, Hooks
+from spanwatch.engine.context import Context
+from spanwatch.engine.detection import Detection
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.ledger.ledger import CALL_KINDS, WINDOW, Ledger
-from spanwatch.engine.run import Observe, RunState
+from spanwatch.engine.observation import Observation, Observe, Origin
+from spanwatch.engine.run import RunState
+from spanwatch.engine.stage import ClosedRun, Output, Stage, State
 from spanwatch.engine.timers import Timers
-from spanwatch.records import AnyRecord, Command
+from spanwatch.records import AnyRecord, Command, Erasure
 from spanwatch.spans.step import Step
 
-REAL_KINDS = frozenset({"model", "tool", "agent"})
-AFTER_ANY_CALL = 1e11
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
 UNPACKED_SPANS = 300_000  # past these, an open run waits for its next step as its checkpoint's bytes
 
 
-class Runs:
-    def __init__(self, context: Context, observe: Observe, records: list[AnyRecord], share: float = 1.0) -> None:
-        """`share` is this stage's part of the limits, where a process has a stage for each partition."""
+class Runs(Stage[Step]):
+    def __init__(
+        self,
+        context: Context,
+        share: float = 1.0,
+        *,
+        output: Output | None = None,
+        observe: Observe | None = None,
+        with_calls: bool = True,
+    ) -> None:
+        """`share` is this stage's part of the limits, where a process has a stage for each partition.
+
+        `observe` joins it to a fleet stage in the same process. Without it, observations are output.
+        """
         self.context = context
         self.open: OrderedDict[str, RunState] = OrderedDict()
-        self.touched: dict[str, RunState | None] = {}  # since the host last looked
-        self.closed = Closed(self.touched)
-        self.timers: Timers[str] = Timers()
-        self._observe = observe
-        self._findings = RunFindings(context, records)
+        self._touched: dict[str, RunState | None] = {}  # since the last checkpoint
+        self.closed = Closed(self._touched, self._retire)
+        self._timers: Timers[str] = Timers()
+        self._output = output or Output()
+        self._observe = observe or self._send_observation
+        self._findings = RunFindings(context, self._output)
+        self._detection = Detection(context, self._findings)
         self._share = share
+        self._with_calls = with_calls
         self._unpacked = 0
 
-    def add(self, steps: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
+    @property
+    def open_runs(self) -> int:
+        return len(self.open)
+
+    def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
-        context, open_runs, timers, touched = self.context, self.open, self.timers, self.touched
-        price, step_subjects = context.prices.cost, context.step_subjects
-        orders = context.gate.kills if context.gate else None
-        for step in steps:
-            now = step.arrival
-            if now >= timers.due and advance:
-                advance(now)
-            key = step.trace_id + step.run_id
-            run = open_runs.get(key) or self._open(key, step)
+        orders = self.context.orders
+        for step in batch:
+            if step.arrival >= self._timers.due and advance:
+                advance(step.arrival)
+            run = self._admit(step)
             if run is None:
                 continue
-            if run.packed:
-                run.unpack()
-            ledger, span_id, kind = run.ledger, step.span_id, step.kind
-            if span_id in ledger.links or (ledger.earlier and self._refuses(run, span_id)):
-                context.duplicates += 1
+            first_account = self._fold(run, step)
+            if run.detectors is None:
                 continue
-            touched[key] = run
-            run.spans += 1
-            run.span_id = span_id
-            if now > run.last_arrival:
-                run.last_arrival = run.now = now
-            if step.end > run.end:
-                run.end = step.end
-            if step.dimensions and step.dimensions != run.dimensions:
-                run.add_dimensions(step.dimensions, not step.parent_id or span_id == step.run_id)
-            if step.allowance:
-                run.allowance = step.allowance
-            if step.dropped_attributes:
-                run.dropped_attributes += step.dropped_attributes
-            if run.named_at is None or step.start < run.named_at:
-                self._begin(run, step)
-            if not run.real and kind in REAL_KINDS:
-                run.real = True
-            if kind in CALL_KINDS:
-                first_account = ledger.add_call(step, price)
-                if run.kill and first_account:
-                    self._findings.call_after_kill(run, run.kill, step)
-            else:
-                first_account = True
-                ledger.add_other(step, price)
-            if not step.parent_id or span_id == step.run_id:
-                self._root(run, step)
-            if len(ledger.links) >= 2 * WINDOW:
-                ledger.trim()
-            detectors = run.detectors
-            if detectors is None:
-                continue
-            on_step = context.on_step if step.scores or run.allowance else context.on_plain_step
-            for plugin, name, hook in on_step[kind] if first_account else context.on_update[kind]:
-                try:
-                    finding = hook(detectors[name], run, step)
-                except BaseException as error:
-                    plugin.raised(error)
-                    continue
-                if finding is not None:
-                    self._findings.report(run, plugin, finding)
-            if first_account and step_subjects[kind]:
-                self._tell_fleets(run, step_subjects[kind], "on_step", step, (run, step))
+            self._detection.step(run, step, first_account)
             if not run.slot:
                 self._arm(run)
-            if orders:
+            if orders and orders.kills:
                 self._obey(run)
+
+    def _admit(self, step: Step) -> RunState | None:
+        """The step's run, or None if the step is a repeat or past a limit."""
+        key = step.trace_id + step.run_id
+        run = self.open.get(key) or self._open(key, step)
+        if run is None:
+            return None
+        if run.packed:
+            run.unpack()
+        ledger = run.ledger
+        if step.span_id in ledger.links or (ledger.earlier and self._refuses(run, step.span_id)):
+            self.context.duplicates += 1
+            return None
+        self._touched[key] = run
+        return run
+
+    def _fold(self, run: RunState, step: Step) -> bool:
+        """Add the step to its run. False if its call was known from another span."""
+        is_root = not step.parent_id or step.span_id == step.run_id
+        run.add(step, is_root)
+        ledger, first_account = run.ledger, True
+        if step.kind in CALL_KINDS:
+            first_account = ledger.add_call(step, self.context.prices.cost)
+            if run.kill and first_account:
+                self._findings.call_after_kill(run, run.kill, step)
+        else:
+            ledger.add_other(step, self.context.prices.cost)
+        if len(ledger.links) >= 2 * WINDOW:
+            ledger.trim()
+        if run.detectors is None and step.kind != "other":
+            run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
+            self._timers.cancel(run.key, run.slot)
+            run.slot = 0
+        elif is_root and run.slot:
+            self._schedule(run)
+        return first_account
 
     def _open(self, key: str, step: Step) -> RunState | None:
         context = self.context
@@ -134,59 +140,12 @@ class Runs:
             return True
         return span_id in (run.ledger.earlier or ())
 
-    def _begin(self, run: RunState, step: Step) -> None:
-        """The earliest call names the run, whichever arrives first: the spans around it may be a gateway's."""
-        if step.start < run.start:
-            run.start = step.start
-        if step.kind != "other":
-            rank = step.start if step.kind in CALL_KINDS else step.start + AFTER_ANY_CALL
-            if run.named_at is None or rank < run.named_at:
-                run.agent, run.named_at = step.agent, rank
-            if run.detectors is None:
-                run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
-                self.timers.cancel(run.key, run.slot)
-                run.slot = 0
-
-    def _root(self, run: RunState, step: Step) -> None:
-        if run.root_end is None or step.end >= run.root_end:
-            run.root_end, run.name, run.failed = step.end, step.name, step.failed
-        if run.slot:
-            self._schedule(run)
-
-    def _tell_fleets(self, run: RunState, subjects: Hooks, hook: str, value: object, given: tuple[object, ...]) -> None:
-        for plugin, name, subject_of in subjects:
-            try:
-                subject = subject_of(*given)
-                if subject is not None:
-                    self._observe(name, run.agent if plugin.cls.per_agent else "", subject, hook, value, run)
-            except BaseException as error:
-                plugin.raised(error)
-
-    def _call(self, run: RunState, hooks: Hooks) -> None:
-        assert run.detectors is not None
-        for plugin, name, hook in hooks:
-            try:
-                finding = hook(run.detectors[name], run)
-            except BaseException as error:
-                plugin.raised(error)
-                continue
-            if finding is not None:
-                self._findings.report(run, plugin, finding)
+    def _send_observation(self, detector: str, agent: str, subject: str, hook: str, value: Any, run: Origin) -> None:
+        self._output.observations.append(Observation.of(detector, agent, subject, hook, value, run))
 
     def _arm(self, run: RunState) -> None:
-        run.wake = {}
-        for plugin, name, _ in self.context.on_timer:
-            self._ask_timer(run, run.wake, plugin, name)
+        self._detection.set_timers(run)
         self._schedule(run)
-
-    def _ask_timer(self, run: RunState, wake: dict[str, float], plugin: Plugin, name: str) -> None:
-        assert run.detectors is not None
-        try:
-            seconds = self.context.timer[name](run.detectors[name], run)
-            if seconds is not None and seconds < inf:
-                wake[name] = run.now + max(seconds, 0.25)
-        except BaseException as error:
-            plugin.raised(error)
 
     def _deadline(self, run: RunState) -> float:
         waits = self.context.settings.runs
@@ -195,33 +154,26 @@ class Runs:
     def _schedule(self, run: RunState) -> None:
         """Steps move a run's deadline but not its timer, which looks again when it fires."""
         if run.slot:
-            self.timers.cancel(run.key, run.slot)
+            self._timers.cancel(run.key, run.slot)
         when = self._deadline(run)
-        run.slot = self.timers.set(run.key, min(when, *run.wake.values()) if run.wake else when)
+        run.slot = self._timers.set(run.key, min(when, *run.wake.values()) if run.wake else when)
 
     def advance(self, now: float) -> None:
-        for key, when in self.timers.fire(now):
+        for key, when in self._timers.fire(now):
             run = self.open.get(key)
             if run is None:
                 continue
             run.now, run.span_id, run.slot = when, None, 0
             if run.wake and min(run.wake.values()) <= when:
-                self._wake(run, run.wake)
+                self._touched[key] = run
+                run.unpack()
+                self._detection.fire_timers(run, run.wake)
             if self._deadline(run) <= when:
                 self._close(run)
             else:
                 self._schedule(run)
-
-    def _wake(self, run: RunState, wake: dict[str, float]) -> None:
-        self.touched[run.key] = run
-        run.unpack()
-        due = {name for name, time in wake.items() if time <= run.now}
-        for name in due:
-            del wake[name]
-        for timer in self.context.on_timer:
-            if timer[1] in due:
-                self._call(run, [timer])
-                self._ask_timer(run, wake, timer[0], timer[1])
+        if self.context.live:  # files come in any order, so there a run's age says nothing
+            self.closed.expire(now)
 
     def _close(self, run: RunState) -> None:
         context, key = self.context, run.key
@@ -230,30 +182,37 @@ class Runs:
         self._unpacked -= run.counted
         run.counted = 0
         if run.slot:
-            self.timers.cancel(key, run.slot)
+            self._timers.cancel(key, run.slot)
         run.status = "finished" if run.rooted else "idle"
         run.span_id = run.wake = None
         if run.detectors is None:
-            self.touched[key] = None  # nothing but links: ordinary traffic, and no run
+            self._touched[key] = None  # nothing but links: ordinary traffic, and no run
             return
         run.totals = run.ledger.close()
-        self._call(run, context.on_close)
-        if run.real and not run.learned:
-            run.learned = True
-            if context.run_subjects:
-                self._tell_fleets(run, context.run_subjects, "on_close", run.summary(with_calls=False), (run,))
-            if context.fused:
-                self._findings.tell_fuse(run, killed=False)
-        self.touched[key] = run
+        self._detection.close(run)
+        if run.real and context.live:
+            self._output.closed.append(ClosedRun(run.summary(self._with_calls), run.reported_until))
+            run.reported_until = max(run.end, 1e-9)  # never 0, which stands for the first close
+        self._touched[key] = run
         self.closed.keep(run, context.settings.limits.closed_spans * self._share)
 
-    def finish(self) -> None:
-        """The input has ended."""
+    def _retire(self, run: RunState) -> None:
+        """Nobody waits for a run from a file, so it is told once, when no late span can change it any more."""
+        if run.real and not self.context.live:
+            self._output.closed.append(ClosedRun(run.summary(self._with_calls), 0.0))
+
+    def close_all(self) -> None:
         for run in list(self.open.values()):
             self._close(run)
 
-    def order(self, command: Command) -> None:
-        """Act on an operator's kill, which the gate already has. For a trace, only its own stage is asked."""
+    def hear(self, record: AnyRecord) -> None:
+        """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
+        if isinstance(record, Command) and record.verb == "kill":
+            self._kill(record)
+        elif isinstance(record, Erasure):
+            self.closed.erase(record)
+
+    def _kill(self, command: Command) -> None:
         runs = [run for run in self.open.values() if run.detectors is not None and covers(command, run)]
         for run in runs:
             run.span_id = None
@@ -262,10 +221,18 @@ class Runs:
             self._findings.obey(command, None)
 
     def _obey(self, run: RunState) -> None:
-        gate = self.context.gate
-        if gate and not run.kill and (order := gate.kill_order(run, run.began)) and (order.trace_id or not run.rooted):
-            self.touched[run.key] = run
+        orders = self.context.orders
+        order = orders.kill_order(run, run.began) if orders and not run.kill else None
+        if order and (order.trace_id or not run.rooted):
+            self._touched[run.key] = run
             self._findings.obey(order, run)
+
+    def drain(self, progress: bool = False) -> Output:
+        output = self._output.drain()
+        if progress:
+            changed = (run for run in self._touched.values() if run and run.real and run.status == "open")
+            output.progress = [run.summary(with_calls=False) for run in changed]
+        return output
 
     def adopt_settings(self) -> None:
         for run in (*self.open.values(), *self.closed.runs.values()):
@@ -276,13 +243,15 @@ class Runs:
                 if run.status == "open":
                     self._arm(run)
 
+    def state(self) -> Mapping[str, State]:
+        return {"runs": self}
+
     def needs_saving(self) -> bool:
-        """Whether input should wait for a checkpoint."""
-        return len(self.touched) > UNSAVED_RUNS * self._share
+        return len(self._touched) > UNSAVED_RUNS * self._share
 
     def changed(self) -> list[str]:
-        keys = list(self.touched)
-        self.touched.clear()
+        keys = list(self._touched)
+        self._touched.clear()
         return keys
 
     def keys(self) -> list[str]:

@@ -14,8 +14,8 @@ from msgspec import structs
 from spanwatch.detectors.run import Summary
 from spanwatch.history import records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows
-from spanwatch.history.schema import digest, key_of, label, label_of_digest
-from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Receipt, Signal, Verdict
+from spanwatch.history.schema import key_of, label, label_of_digest
+from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Receipt, Signal, Verdict, digest
 from spanwatch.spans.step import Step
 
 ERASED = "[erased]"

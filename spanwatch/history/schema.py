@@ -1,11 +1,11 @@
 """The tables, and the short keys that index them."""
 
-import hashlib
 from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.history.database import Database
+from spanwatch.records import digest
 
 # Sums are REAL, which is exact up to 2^53 and cannot overflow. Ranking reads `cost` alone, sooner if it is first.
 _SUMS = """cost REAL, input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, priced REAL, unpriced REAL,
@@ -59,11 +59,6 @@ MIGRATIONS = [
 def key_of(identifier: str) -> int:
     """Stands for a trace or run id in indexes."""
     return xxh3_64_intdigest(identifier.encode()) >> 1
-
-
-def digest(dimension: str, value: str) -> str:
-    """Stands for a dimension's value in an Erasure."""
-    return hashlib.sha256(f"{dimension}\0{value}".encode()).hexdigest()
 
 
 def label_of_digest(hexadecimal: str) -> int:

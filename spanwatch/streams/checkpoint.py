@@ -10,11 +10,12 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import cramjam
 from msgspec import Struct
 
+from spanwatch.engine.stage import State
 from spanwatch.errors import UserError
 from spanwatch.streams.formats import Format
 
@@ -31,17 +32,6 @@ Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
 Item = tuple[str, Any, bytes | None]  # stage, key, value
 
 
-class Stage(Protocol):
-    def changed(self) -> Iterable[Any]:
-        """The keys that have changed since the last call."""
-
-    def keys(self) -> Iterable[Any]: ...
-
-    def dump(self, key: Any) -> bytes | None: ...
-
-    def restore(self, key: Any, value: bytes) -> None: ...
-
-
 class Head(Struct):
     position: int  # of the last input that the state includes
     segments: list[tuple[int, int, int]]  # epoch, first and last
@@ -54,7 +44,7 @@ _ITEMS: Format[list[Item]] = Format("a checkpoint", list[Item])
 class Checkpoint:
     def __init__(
         self,
-        stages: Mapping[str, Stage],
+        stages: Mapping[str, State],
         saved: Mapping[str, bytes],
         write: Write,
         generation: int = 0,

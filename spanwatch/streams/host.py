@@ -12,9 +12,9 @@ from msgspec import Struct
 from spanwatch.alerts.stage import Alerts
 from spanwatch.control.signals import Signals
 from spanwatch.engine.context import Context, FleetKey
-from spanwatch.engine.runs import Runs
+from spanwatch.engine.stage import Output
 from spanwatch.history import History
-from spanwatch.records import AnyRecord, Command, Signal
+from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
@@ -47,9 +47,9 @@ class Host(ABC):
     alerts: Alerts
 
     def __init__(self, context: Context, watchdog: Watchdog) -> None:
-        assert context.gate
+        assert context.orders
         self.context = context
-        self.gate = context.gate
+        self.orders = context.orders
         self.watchdog = watchdog
         self.signals = Signals()
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
@@ -90,7 +90,7 @@ class Host(ABC):
         """Why this server is not ready, if it is not."""
 
     @abstractmethod
-    def stages(self) -> list[Runs]: ...
+    def open_runs(self) -> int: ...
 
     def control_url(self) -> str | None:
         """Where to forward the console to, or None to answer here. Raises Unavailable."""
@@ -98,14 +98,15 @@ class Host(ABC):
             raise Unavailable("the server is starting or stopping")
         return None
 
-    def note(self, record: AnyRecord) -> None:
-        """Take in what every server must know."""
-        if isinstance(record, Signal):
-            self.signals.add(record)
-        elif isinstance(record, Command):
-            self.gate.apply(record)
-            if record.verb == "spare":
-                self.signals.withdraw(record)
+    def announce(self, output: Output) -> None:
+        """Count a stage's output, and hand its signals to the agents that listen here."""
+        for record in output.records:
+            self.signals.hear(record)
+        metrics.count(output)
+
+    def expire(self) -> None:
+        self.orders.expire()
+        self.signals.expire()
 
     def set_aside(self, source: str, position: str, reason: str, count: int = 1) -> DeadLetter:
         letter = DeadLetter(source, position, reason[:300], time.time())

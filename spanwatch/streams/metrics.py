@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 from spanwatch.detectors.plugin import faults
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import Context
-from spanwatch.engine.runs import Runs
-from spanwatch.records import AnyRecord, FindingRecord, Signal
+from spanwatch.engine.stage import Output
+from spanwatch.records import FindingRecord, Signal
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -104,26 +104,17 @@ _SERIES = 5000  # of agent and name together
 _pairs: set[Labels] = set()
 
 
-def count_records(records: Iterable[AnyRecord]) -> None:
-    for record in records:
+def count(output: Output) -> None:
+    """A run is counted when it closes: only then can no total fall."""
+    for run in output.closed:
+        _count_run(*run)
+    for record in output.records:
         if isinstance(record, FindingRecord) and not record.resolved:
             FINDINGS.labels(_agents[record.agent], record.detector, record.action).inc()
             if record.withheld:
                 WITHHELD.labels(_agents[record.agent], record.withheld).inc()
         elif isinstance(record, Signal):
             SIGNALS.labels(_agents[record.agent], record.detector, record.action).inc()
-
-
-def summarize(runs: Runs) -> list[Summary]:
-    """Summaries of the runs that changed. Those that closed are counted: only then can no total fall."""
-    summaries = []
-    for run in runs.touched.values():
-        if run and run.real:
-            summaries.append(summary := run.summary(with_calls=run.status != "open"))
-            if run.status != "open":
-                _count_run(summary, run.metered)
-                run.metered = max(run.end, 1e-9)
-    return summaries
 
 
 def _count_run(run: Summary, after: float) -> None:

@@ -7,9 +7,7 @@ from typing import Any, NoReturn
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.engine.engine import Engine, by_end
-from spanwatch.engine.fleet import Fleets
-from spanwatch.engine.runs import Runs
-from spanwatch.records import FindingRecord
+from spanwatch.records import FindingRecord, Signal
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.testing.trace import Trace
@@ -20,10 +18,12 @@ EPOCH = 1_800_000_000.0  # 2027-01-15 08:00 UTC
 class Simulation:
     """Runs one detector with these `settings`, or without one every default detector. `config` is a settings file.
 
-    As in `spanwatch replay`, no signal goes out. Unlike there, a detector that raises fails the test.
+    A detector that raises fails the test. With `live` it is a server, which sends signals, and else it is a replay.
     """
 
-    def __init__(self, detector: type[BaseDetector] | None = None, /, config: str = "", **settings: Any) -> None:
+    def __init__(
+        self, detector: type[BaseDetector] | None = None, /, config: str = "", live: bool = False, **settings: Any
+    ) -> None:
         values = tomllib.loads(config)
         tables = values.setdefault("detectors", {})
         if detector:
@@ -32,12 +32,19 @@ class Simulation:
             tables.setdefault(detector.name, {}).update(settings)
         elif settings:
             raise TypeError("settings need a detector; for the default ones, use `config`")
-        self.engine = Engine(Settings.model_validate(values), detectors=[detector] if detector else [])
         self.now = EPOCH
+        self._detectors = [detector] if detector else []
+        self._live = live
+        self.engine = self._start(Settings.model_validate(values))
+        self.signals: list[Signal] = []
         self.findings: list[FindingRecord] = []
         self._played: dict[str, tuple[float, int]] = {}  # by trace: when it started, and how many spans it has sent
-        for plugin in self.engine.context.plugins:
+
+    def _start(self, settings: Settings) -> Engine:
+        engine = Engine(settings, (lambda: self.now) if self._live else None, self._detectors)
+        for plugin in engine.context.plugins:
             plugin.fault = _fail  # type: ignore[method-assign]
+        return engine
 
     def play(self, *traces: Trace, together: bool = False) -> list[FindingRecord]:
         """Send the traces one after another, or side by side, and return the findings that this brings.
@@ -61,7 +68,7 @@ class Simulation:
         for step in steps:
             step.arrival = self.now = max(self.now, step.end)
             self.engine.advance(self.now)
-            self.engine.add([step])
+            self.engine.take([step])
         return self._collect()
 
     def wait(self, seconds: float) -> list[FindingRecord]:
@@ -75,24 +82,25 @@ class Simulation:
 
     def finish(self) -> list[FindingRecord]:
         """Close every open run now."""
-        self.engine.finish()
+        self.engine.close_runs()
+        return self._collect()
+
+    def review(self, finding: FindingRecord, *, right: bool) -> list[FindingRecord]:
+        """A person says whether the finding was right, as with `spanwatch review`."""
+        self.engine.hear(finding.verdict(right, "tester", self.now))
         return self._collect()
 
     def restart(self) -> None:
         """Keep only what a checkpoint holds, as after a crash."""
-        engine, runs, fleets = self.engine, self.engine.runs, self.engine.fleets
-        engine.context.published.clear()
-        engine.fleets = Fleets(engine.context, engine.context.publish, engine.records)
-        engine.runs = Runs(engine.context, engine.fleets.observe, engine.records)
-        for fleet_key in fleets.keys():  # noqa: SIM118 (not a dict)
-            engine.fleets.restore(fleet_key, fleets.dump(fleet_key) or b"")
-        for key in runs.keys():  # noqa: SIM118
-            engine.runs.restore(key, runs.dump(key) or b"")
+        before, self.engine = self.engine, self._start(self.engine.context.settings)
+        for old, new in zip(before.state().values(), self.engine.state().values(), strict=True):
+            for key in old.keys():  # noqa: SIM118 (not a dict)
+                new.restore(key, old.dump(key) or b"")
 
     def _collect(self) -> list[FindingRecord]:
-        self.engine.runs.touched.clear()
-        self.engine.fleets.touched.clear()
-        fresh = [record for record in self.engine.take_records() if isinstance(record, FindingRecord)]
+        records = self.engine.drain().records
+        self.signals += [record for record in records if isinstance(record, Signal)]
+        fresh = [record for record in records if isinstance(record, FindingRecord)]
         self.findings += fresh
         return fresh
 

@@ -13,12 +13,12 @@ from pydantic import BaseModel, Field
 
 from spanwatch.history import records
 from spanwatch.history.database import Database
-from spanwatch.history.schema import digest, label
+from spanwatch.history.schema import label
 from spanwatch.history.views import audit, costs, health, kills, listing
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.overview import Overview
 from spanwatch.history.views.query import AgentQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
-from spanwatch.records import Erasure, FindingRecord, Signal, Verdict
+from spanwatch.records import Erasure, FindingRecord, digest
 from spanwatch.section import Section
 from spanwatch.spans import values
 from spanwatch.web import views
@@ -159,14 +159,12 @@ async def post_verdict(request: web.Request) -> web.Response:
     """Mark a finding or a kill right or wrong."""
     new = NewVerdict.model_validate_json(await request.read())
     known = await read(request, lambda db: kills.with_ids(db, [new.finding_id]))
-    judged = next((record for record in known if isinstance(record, FindingRecord | Signal)), None)
-    if judged is None:
+    found = kills.of_type(FindingRecord, known)
+    if not found:
         raise web.HTTPNotFound(text="no finding has this id")
-    verdict = Verdict(
-        finding_id=judged.id, trace_id=judged.trace_id or "", right=new.right, author=new.author, time=time.time()
-    )
+    verdict = found[-1].verdict(new.right, new.author, time.time())
     await request.app[HOST].send(verdict)
-    await _stored(request, judged.id, verdict.time)
+    await _stored(request, verdict.finding_id, verdict.time)
     return as_json(verdict, 201)
 
 

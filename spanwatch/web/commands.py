@@ -53,9 +53,9 @@ async def post_command(request: web.Request) -> web.Response:
     host, order, now = request.app[HOST], Order.model_validate_json(await request.read()), time.time()
     seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
     command = Command(id=secrets.token_hex(8), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
-    if order.verb == "resume" and not host.gate.lifted_by(command):
+    if order.verb == "resume" and not host.orders.lifted_by(command):
         raise UserError("no order with exactly that target is in force; `spanwatch orders` lists them")
-    if order.verb != "resume" and len(host.gate.holds) + len(host.gate.kills) >= MOST_ORDERS:
+    if order.verb != "resume" and len(host.orders.holds) + len(host.orders.kills) >= MOST_ORDERS:
         raise UserError(f"{MOST_ORDERS:,} orders are in force: lift some first")
     await host.send(command)
     return as_json(command, 201)
@@ -64,7 +64,7 @@ async def post_command(request: web.Request) -> web.Response:
 @routes.get("/api/commands")
 async def list_commands(request: web.Request) -> web.Response:
     """The pauses, spares and kills that are in force."""
-    return as_json([command for command in request.app[HOST].gate.commands() if command.until > time.time()])
+    return as_json([command for command in request.app[HOST].orders.commands() if command.until > time.time()])
 
 
 @routes.get("/api/dead-letters")

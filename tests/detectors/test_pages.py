@@ -17,7 +17,7 @@ def test_the_tests_in_the_guide_pass():
     page = {"__name__": "guide"}
     exec("\n".join(blocks("custom-detectors.md", "python")), page)
     tests = [test for name, test in page.items() if name.startswith("test_")]
-    assert len(tests) == 4
+    assert len(tests) >= 5
     for test in tests:
         test()
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from spanwatch.detectors import Finding, FleetDetector, state
-from spanwatch.streams import runs as run_stage
+from spanwatch.engine import runs as run_stage
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import healthy, looping
 

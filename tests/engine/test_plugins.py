@@ -27,8 +27,8 @@ class Counter(Detector):
 
 
 def play(engine: Engine, trace: Trace, spans: slice = slice(None)) -> list[tuple[str, str]]:
-    engine.add(engine.context.intake.protobuf(trace.protobuf(spans), None).steps)
-    return [(found.detector, found.action) for found in engine.take_records()]
+    engine.take(engine.context.intake.protobuf(trace.protobuf(spans), None).steps)
+    return [(found.detector, found.action) for found in engine.drain().records]
 
 
 @pytest.mark.parametrize(

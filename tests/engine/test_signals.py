@@ -23,8 +23,8 @@ class Live:
         self.engine = Engine(Settings.model_validate(tomllib.loads(config)), lambda: self.now, [Trigger])
 
     def play(self, trace: Trace, spans: slice = slice(None), late: float = 0) -> list:
-        self.engine.add(self.engine.context.intake.protobuf(trace.protobuf(spans), self.now - late).steps)
-        return self.engine.take_records()
+        self.engine.take(self.engine.context.intake.protobuf(trace.protobuf(spans), self.now - late).steps)
+        return self.engine.drain().records
 
     def wait(self, seconds: float) -> None:
         self.now += seconds
@@ -35,10 +35,8 @@ class Live:
         command = Command(
             id=str(self.now), verb=verb, author="ops", reason="why", time=self.now, until=self.now + seconds, **target
         )
-        self.engine.context.gate.apply(command)
-        if verb == "kill":
-            self.engine.runs.order(command)
-        return self.engine.take_records()
+        self.engine.hear(command)
+        return self.engine.drain().records
 
 
 def kills(records: list) -> list[Signal]:

@@ -145,10 +145,10 @@ def test_the_first_call_names_the_run_and_not_the_gateway_around_it():
 
 def test_firm_totals_leave_out_what_may_prove_a_duplicate():
     engine = Engine(Settings())
-    engine.add([model("inner", "http", 1, 2), model("outer", "root", 0, 3)])
+    engine.take([model("inner", "http", 1, 2), model("outer", "root", 0, 3)])
     run = engine.runs.open[TRACE]
     assert (run.totals.input_tokens, run.firm_totals().input_tokens) == (2000, 1000)
-    engine.add([step("http", "outer", "other", 0.5, 2.5)])
+    engine.take([step("http", "outer", "other", 0.5, 2.5)])
     assert (run.totals.input_tokens, run.firm_totals().input_tokens) == (1000, 1000)
 
 
@@ -159,12 +159,12 @@ def test_a_long_run_is_exact_and_its_state_bounded_though_all_of_it_comes_twice(
         for each in (model(f"i{n}", f"o{n}", n, n + 0.5), model(f"o{n}", "root", n, n + 0.6))
     ]
     engine = Engine(Settings())
-    engine.add(replace(each) for each in steps)
+    engine.take(replace(each) for each in steps)
     saved = engine.runs.dump(TRACE)
     assert len(saved) < 500_000
     engine = Engine(Settings())
     engine.runs.restore(TRACE, saved)
-    engine.add(replace(each, arrival=steps[-1].end) for each in steps)
-    engine.finish()
+    engine.take(replace(each, arrival=steps[-1].end) for each in steps)
+    engine.close_runs()
     run = engine.runs.closed.runs[TRACE].summary(with_calls=True)
     assert (facts(run)["llm_calls"], run.totals.input_tokens) == (5 * WINDOW, 5 * WINDOW * 1000)

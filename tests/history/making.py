@@ -7,12 +7,11 @@ import msgspec
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.engine.ledger.tally import total
 from spanwatch.history import History
-from spanwatch.history.schema import digest
 from spanwatch.history.views import costs, health
 from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
-from spanwatch.records import Erasure, FindingRecord, Signal
+from spanwatch.records import Erasure, FindingRecord, Signal, digest
 from spanwatch.spans.step import Step
 
 NOW = 1_800_001_800.0  # half past an hour

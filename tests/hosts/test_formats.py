@@ -46,8 +46,10 @@ def check_engine(engine: Engine) -> float:
     assert engine.runs.closed.runs[FINISHED.trace_id].totals.cost_usd == pytest.approx(0.006)
     assert engine.fleets.instances["census", "", ""].detector.tools == 14
     rest = HALFWAY.protobuf(slice(4, 14)) + deepcopy(REFUNDS).tool("refund", {"id": 3}, "ok 3").protobuf()
-    engine.add(engine.context.intake.protobuf(rest, now).steps)
-    assert {("loop", "kill"), ("refund_spree", "notify")} <= {(each.detector, each.action) for each in engine.records}
+    engine.take(engine.context.intake.protobuf(rest, now).steps)
+    assert {("loop", "kill"), ("refund_spree", "notify")} <= {
+        (each.detector, each.action) for each in engine.drain().records
+    }
     assert engine.runs.open[HALFWAY.trace_id].totals.llm_calls == 7
     assert not faults
     return now

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from spanwatch.alerts.stage import Alerts
 from spanwatch.engine.engine import Engine
-from spanwatch.engine.runs import Runs
-from spanwatch.history.erasure import Erasures
+from spanwatch.engine.stage import Output
 from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
@@ -32,7 +31,7 @@ NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 class Embedded(Host):
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
-        self.engine = Engine(settings, time.time)
+        self.engine = Engine(settings, time.time, checkpoints=True)
         super().__init__(self.engine.context, watchdog)
         self._notices_changed = False
         self._erasing = False
@@ -63,15 +62,15 @@ class Embedded(Host):
         self._archive = files.enter_context(closing(Archive(self.settings)))
         self.history = self._archive.history
         self.alerts = Alerts(self.settings.alerts, self.console_url)
-        stages = {"runs": self.engine.runs, "fleets": self.engine.fleets, "board": Items(self._changes, self._restore)}
-        self._checkpoint = Checkpoint(stages, state.read("engine"), partial(state.write, "engine"))  # type: ignore[arg-type]
+        stages = {**self.engine.state(), "board": Items(self._changes, self._restore)}
+        self._checkpoint = Checkpoint(stages, state.read("engine"), partial(state.write, "engine"))
         alerts = {"alerts": Items(self.alerts.changes, self.alerts.restore)}
         self._alerts_checkpoint = Checkpoint(alerts, state.read("alerts"), partial(state.write, "alerts"))
         self._alerts_saving = asyncio.Lock()
 
     async def submit(self, steps: list[Step]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while len(self._archive.steps) > self.settings.limits.pending_spans or self.engine.runs.needs_saving():
+        while len(self._archive.steps) > self.settings.limits.pending_spans or self.engine.needs_saving():
             self._admit()
             if time.monotonic() > deadline:
                 self.context.limits_hit["pending_spans"] += 1
@@ -95,34 +94,28 @@ class Embedded(Host):
 
     def _apply(self, steps: list[Step], records: list[AnyRecord]) -> None:
         for record in records:
-            self.note(record)
+            self.engine.hear(record)
+            self.signals.hear(record)
             if isinstance(record, Command):
                 self._notices_changed = True
-                if record.verb == "kill":
-                    self.engine.runs.order(record)
             elif isinstance(record, Erasure):
-                covers = Erasures([record]).cover
-                self.engine.runs.closed.erase(covers)
-                self.alerts.erase(covers)
                 self._checkpoint.sweep()
                 self._alerts_checkpoint.sweep()
                 self._erasing = True
         if steps:
             try:
-                self.engine.add(steps)
+                self.engine.take(steps)
             except Exception as error:
                 self.set_aside_fault("journal", str(self._journal.position), error)
             self._archive.steps += steps
-        self._route(records)
+        self._route(self.engine.drain(), records)
 
-    def _route(self, given: list[AnyRecord]) -> None:
-        made = self.engine.take_records()
-        if made or given:
-            for record in made:
-                self.note(record)
-            metrics.count_records(made)
-            self.alerts.apply([*given, *made], time.time())
-            self._archive.records += [*given, *made]
+    def _route(self, output: Output, given: Sequence[AnyRecord] = ()) -> None:
+        self.announce(output)
+        if records := [*given, *output.records]:
+            self.alerts.apply(records, time.time())
+            self._archive.records += records
+        self._archive.summaries += output.summaries
 
     async def _tend_alerts(self) -> None:
         self.alerts.advance(time.time())
@@ -137,12 +130,9 @@ class Embedded(Host):
             self.alerts.saved()
 
     async def _tend_engine(self) -> None:
-        now = time.time()
-        self.engine.advance(now)
-        self.engine.runs.closed.expire(now)
-        self.gate.expire()
-        self.signals.expire()
-        self._route([])
+        self.engine.advance(time.time())
+        self.expire()
+        self._route(self.engine.drain())
         await asyncio.sleep(0.005)  # closing runs and saving them each take a while: let spans in between
         await self._save()
         if self._erasing and not (self._checkpoint.sweeping or self._alerts_checkpoint.sweeping):
@@ -156,9 +146,8 @@ class Embedded(Host):
         self._journal.release(self._checkpoint.position)
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
-        summaries = metrics.summarize(self.engine.runs)
-        self.alerts.heard({summary.agent for summary in summaries if summary.status == "open"}, time.time())
-        self._archive.summaries += summaries
+        self._route(output := self.engine.drain(progress=True))
+        self.alerts.heard({summary.agent for summary in output.progress}, time.time())
         self._archive.records += self.alerts.drain()
         write_history = self._archive.take()
 
@@ -174,7 +163,7 @@ class Embedded(Host):
         signals.touched.clear()
         if self._notices_changed:
             self._notices_changed = False
-            changes["notices"] = NOTICES.pack((list(self.gate.commands()), list(self.dead_letters)))
+            changes["notices"] = NOTICES.pack((list(self.orders.commands()), list(self.dead_letters)))
         return changes
 
     def _restore(self, key: str, value: bytes) -> None:
@@ -182,9 +171,9 @@ class Embedded(Host):
             commands, letters = NOTICES.unpack(value)
             self.dead_letters += letters
             for command in sorted(commands, key=lambda command: command.time):
-                self.gate.apply(command)
+                self.orders.hear(command)
         else:
-            self.signals.add(SIGNAL.unpack(value))
+            self.signals.hear(SIGNAL.unpack(value))
             self.signals.touched.add(key)  # if it has expired meanwhile, it is deleted
 
     def _keep(self, letter: DeadLetter) -> None:
@@ -201,8 +190,8 @@ class Embedded(Host):
             return "the server is starting or stopping"
         return self._checkpoint.problem or self._alerts_checkpoint.problem
 
-    def stages(self) -> list[Runs]:
-        return [self.engine.runs]
+    def open_runs(self) -> int:
+        return self.engine.open_runs
 
 
 async def _every(seconds: float, work: Callable[[], Awaitable[None]], hurry: asyncio.Event) -> None:

@@ -13,10 +13,9 @@ from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 from faust.types import TP
 
 from spanwatch.engine.context import Context
-from spanwatch.engine.runs import Runs
+from spanwatch.engine.observation import observations_of
 from spanwatch.errors import UserError
-from spanwatch.history.erasure import Erasures
-from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
+from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal, Verdict
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
@@ -26,11 +25,21 @@ from spanwatch.streams.kafka.client import client_options
 from spanwatch.streams.kafka.control import CONTROL, Control
 from spanwatch.streams.kafka.intake import KafkaIntake
 from spanwatch.streams.kafka.outbound import Outbound, OutgoingRecord, produce, step_messages
-from spanwatch.streams.kafka.partitions import AlertsPartition, FleetPartition, Partition, RunPartition, Wiring
+from spanwatch.streams.kafka.partitions import AlertsPartition, Partition, RunPartition, Wiring
 from spanwatch.streams.kafka.sequencer import BEHIND_SECONDS
 from spanwatch.streams.kafka.stages import Restart, Stages
 from spanwatch.streams.kafka.tail import Tail, tail
-from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, STEPS, THRESHOLD, Steps, Topics
+from spanwatch.streams.kafka.topics import (
+    DEAD_LETTER,
+    OBSERVATIONS,
+    PEOPLE,
+    RECORDS,
+    STEPS,
+    THRESHOLD,
+    Observations,
+    Steps,
+    Topics,
+)
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.watchdog import Watchdog
 
@@ -155,8 +164,7 @@ class KafkaHost(Host):
         watermark, pause = Watermark(admin, source.consumer, self._topics), 0.0
         while True:
             await asyncio.sleep(pause)
-            self.gate.expire()
-            self.signals.expire()
+            self.expire()
             stages, pause = self._stages, 1.0
             try:
                 async with asyncio.timeout(WRITE_SECONDS):
@@ -204,7 +212,7 @@ class KafkaHost(Host):
         for record in records:
             with suppress(ValueError, TypeError, msgspec.DecodeError):  # not ours
                 if record.topic == topics.signals:
-                    self.note(msgspec.json.decode(record.value, type=Signal))
+                    self.signals.hear(msgspec.json.decode(record.value, type=Signal))
                 elif record.topic == topics.thresholds:
                     key = msgspec.msgpack.decode(record.key, type=tuple[str, str, str])
                     self.context.publish(key, record.value and THRESHOLD.unpack(record.value))
@@ -216,13 +224,10 @@ class KafkaHost(Host):
                         self._obey(order)
 
     def _obey(self, order: AnyRecord) -> None:
-        self.note(order)
-        if isinstance(order, Command) and order.verb == "kill":
-            for runs in self._partitions(RunPartition):
-                runs.order(order)
-        elif isinstance(order, Erasure):
-            for partition in self._owned.values():
-                partition.erase(Erasures([order]).cover)
+        self.orders.hear(order)
+        self.signals.hear(order)
+        for partition in self._owned.values():
+            partition.hear(order)
 
     def _partitions(self, kind: type[P]) -> list[P]:
         return [partition for partition in self._owned.values() if isinstance(partition, kind)]
@@ -231,11 +236,25 @@ class KafkaHost(Host):
         await self._write(step_messages(self._topics, steps, sent=0.0))
 
     async def send(self, record: AnyRecord) -> None:
+        if isinstance(record, Verdict):  # first, so that no verdict shows in the console that a detector has not got
+            await self._write(self._verdict_messages(record))
         topic = self._topics.commands if isinstance(record, Command | Erasure) else self._topics.findings
         (landed,) = await self._write([OutgoingRecord(topic, RECORDS.pack([record]))])
         deadline = time.monotonic() + WRITE_SECONDS
         while not (isinstance(record, Receipt) or self._shows(topic, landed.offset) or time.monotonic() > deadline):
             await asyncio.sleep(0.02)
+
+    def _verdict_messages(self, verdict: Verdict) -> list[OutgoingRecord]:
+        topics = self._topics
+        return [
+            OutgoingRecord(
+                topics.observations,
+                OBSERVATIONS.pack(Observations(PEOPLE, [each])),
+                None,
+                topics.fleet_partition_of(each),
+            )
+            for each in observations_of(verdict, self.context)
+        ]
 
     def _shows(self, topic: str, offset: int) -> bool:
         """Whether the page that is loaded next would show that record."""
@@ -261,12 +280,8 @@ class KafkaHost(Host):
 
     def configure(self, settings: Settings) -> None:
         self.context.configure(settings)
-        for runs in self.stages():
-            runs.adopt_settings()
-        for partition in self._partitions(FleetPartition):
-            partition.fleets.adopt_settings()
-        for alerts in self._partitions(AlertsPartition):
-            alerts.alerts.configure(settings.alerts)
+        for partition in self._owned.values():
+            partition.adopt_settings()
         if self._control and self._control.open:
             self.history.settings = settings.history
 
@@ -275,8 +290,8 @@ class KafkaHost(Host):
             return f"the server is starting or stopping, or waiting for Kafka at {self.settings.kafka.bootstrap}"
         return f"Kafka at {self.settings.kafka.bootstrap} does not answer" if self._away else None
 
-    def stages(self) -> list[Runs]:
-        return [partition.runs for partition in self._partitions(RunPartition)]
+    def open_runs(self) -> int:
+        return sum(partition.stage.open_runs for partition in self._partitions(RunPartition))
 
     def control_url(self) -> str | None:
         if self._control and self._control.open:

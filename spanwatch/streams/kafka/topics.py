@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from xxhash import xxh32_intdigest
 
 from spanwatch.detectors.run import Summary
+from spanwatch.engine.observation import Observation
 from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
 from spanwatch.spans.step import Step
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 RECORD_BYTES = 900_000
 HOUR_MS = 3_600_000
+PEOPLE = -1  # the source of the observations that verdicts make
 
 
 class Topic(NamedTuple):
@@ -70,6 +72,9 @@ class Topics:
     def partition_of(self, trace_id: str) -> int:
         return xxh32_intdigest(trace_id.encode()) % self.partitions
 
+    def fleet_partition_of(self, observation: Observation) -> int:
+        return xxh32_intdigest(f"{observation.agent}\0{observation.subject}".encode()) % self.partitions
+
 
 def state_of(topic: str) -> str:
     return f"{topic}.state"
@@ -83,21 +88,10 @@ class Steps(Struct, array_like=True, gc=False):
     tick: float = 0.0
 
 
-class Observation(Struct, array_like=True, gc=False):
-    offset: int  # of the steps record that gave rise to it, and
-    number: int  # its place among that record's: a replay gives the same, so the fleet stage can drop repeats
-    detector: str
-    agent: str
-    subject: str
-    hook: str
-    trace_id: str
-    span_id: str | None
-    now: float
-    value: Raw
-
-
 class Observations(Struct, array_like=True, gc=False):
-    source: int  # the steps partition
+    """Each is numbered by the offset of the steps record that gave rise to it, and its place among that record's."""
+
+    source: int  # the steps partition, or PEOPLE
     observations: list[Observation]
     tick: float = 0.0
 

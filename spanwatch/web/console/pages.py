@@ -74,7 +74,7 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
 
 def _frame(db: Database, request: web.Request, section: str) -> Context:
     host, now = request.app[HOST], time.time()
-    orders = [*host.gate.holds.values(), *host.gate.kills.values()]
+    orders = [*host.orders.holds.values(), *host.orders.kills.values()]
     return {
         "section": section,
         "counts": {"incidents": audit.count_firing(db), "review": kills.count_unreviewed(db, 100)},

@@ -34,7 +34,7 @@ def replay_to_html(
     with scratch() as store:
         yield from store.output(replay.run(store.steps(batches)))
         # Only names: the folders on this machine are nobody else's business.
-        write_html(path, store.history, replay.engine.context.prices.cost, [source.name for source in sources])
+        write_html(path, store.history, replay.context.prices.cost, [source.name for source in sources])
 
 
 def _check_target(path: Path) -> None:

@@ -1,0 +1,94 @@
+"""Calls the hooks of a run's detectors, and passes on what they find."""
+
+from math import inf
+
+from spanwatch.detectors.plugin import Plugin
+from spanwatch.engine.context import Context, Hooks
+from spanwatch.engine.findings import RunFindings
+from spanwatch.engine.run import RunState
+from spanwatch.spans.step import Step
+
+SHORTEST_TIMER_SECONDS = 0.25
+
+
+class Detection:
+    """A detector that raises loses that one call, and the others go on."""
+
+    def __init__(self, context: Context, findings: RunFindings) -> None:
+        self._context = context
+        self._findings = findings
+
+    def step(self, run: RunState, step: Step, first_account: bool) -> None:
+        """`first_account` is False if the step's call was known from another span."""
+        context, detectors = self._context, run.detectors
+        assert detectors is not None
+        if not first_account:
+            hooks = context.on_update
+        elif step.scores or run.allowance:
+            hooks = context.on_step
+        else:
+            hooks = context.on_plain_step
+        for plugin, key, hook in hooks[step.kind]:
+            try:
+                finding = hook(detectors[key], run, step)
+            except BaseException as error:
+                plugin.raised(error)
+                continue
+            if finding is not None:
+                self._findings.report(run, plugin, finding)
+        if first_account and (subjects := context.step_subjects[step.kind]):
+            _tell_fleets(run, subjects, "on_step", step, (run, step))
+
+    def close(self, run: RunState) -> None:
+        context = self._context
+        self._call(run, context.on_close)
+        if run.real and not run.learned:
+            run.learned = True
+            if context.run_subjects:
+                _tell_fleets(run, context.run_subjects, "on_close", run.summary(with_calls=False), (run,))
+            if context.fused:
+                self._findings.tell_fuse(run, killed=False)
+
+    def set_timers(self, run: RunState) -> None:
+        run.wake = {}
+        for plugin, _, _ in self._context.on_timer:
+            self._set_timer(run, run.wake, plugin)
+
+    def fire_timers(self, run: RunState, wake: dict[str, float]) -> None:
+        due = {key for key, time in wake.items() if time <= run.now}
+        for key in due:
+            del wake[key]
+        for plugin, key, hook in self._context.on_timer:
+            if key in due:
+                self._call(run, [(plugin, key, hook)])
+                self._set_timer(run, wake, plugin)
+
+    def _set_timer(self, run: RunState, wake: dict[str, float], plugin: Plugin) -> None:
+        assert run.detectors is not None
+        try:
+            seconds = self._context.timer[plugin.key](run.detectors[plugin.key], run)
+            if seconds is not None and seconds < inf:
+                wake[plugin.key] = run.now + max(seconds, SHORTEST_TIMER_SECONDS)
+        except BaseException as error:
+            plugin.raised(error)
+
+    def _call(self, run: RunState, hooks: Hooks) -> None:
+        assert run.detectors is not None
+        for plugin, key, hook in hooks:
+            try:
+                finding = hook(run.detectors[key], run)
+            except BaseException as error:
+                plugin.raised(error)
+                continue
+            if finding is not None:
+                self._findings.report(run, plugin, finding)
+
+
+def _tell_fleets(run: RunState, subjects: Hooks, hook: str, value: object, given: tuple[object, ...]) -> None:
+    for plugin, key, subject_of in subjects:
+        try:
+            subject = subject_of(*given)
+            if subject is not None:
+                run.observe(key, run.agent if plugin.cls.per_agent else "", subject, hook, value, run)
+        except BaseException as error:
+            plugin.raised(error)

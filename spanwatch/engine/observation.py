@@ -1,0 +1,77 @@
+"""What a run, or a person's verdict, tells a fleet detector, in a form that can travel between workers."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Raw, Struct
+
+from spanwatch.detectors.finding import Verdict
+from spanwatch.detectors.run import Summary
+from spanwatch.engine.context import Context
+from spanwatch.spans.step import Step
+
+REPORT_BYTES = 64 * 1024
+
+_encode = msgspec.msgpack.Encoder().encode
+_DECODERS: dict[str, Callable[[Raw], Any]] = {  # by hook
+    "on_step": msgspec.msgpack.Decoder(Step).decode,
+    "on_close": msgspec.msgpack.Decoder(Summary).decode,
+    "on_report": msgspec.msgpack.decode,
+    "on_verdict": msgspec.msgpack.Decoder(Verdict).decode,
+}
+
+
+class Origin(Protocol):
+    """The run, and the moment in it, that an observation comes from."""
+
+    trace_id: str
+    span_id: str | None
+    now: float
+
+
+# Fleet detector, agent, subject, the hook to call, and its argument.
+Observe = Callable[[str, str, str, str, Any, Origin], None]
+
+
+class Observation(Struct, array_like=True, gc=False):
+    offset: int  # these two are for the host that carries it, to number it by, so that it can drop repeats
+    number: int
+    detector: str
+    agent: str
+    subject: str
+    hook: str
+    trace_id: str
+    span_id: str | None
+    now: float
+    value: Raw
+
+    @classmethod
+    def of(cls, detector: str, agent: str, subject: str, hook: str, value: Any, origin: Origin) -> "Observation":
+        data = _encode(value)
+        if len(data) + len(subject) > REPORT_BYTES:
+            raise ValueError(f"a report may take {REPORT_BYTES // 1024} KiB at most")
+        return cls(0, 0, detector, agent, subject, hook, origin.trace_id, origin.span_id, origin.now, Raw(data))
+
+    def argument(self) -> Any:
+        return _DECODERS[self.hook](self.value)
+
+
+def observations_of(verdict: Verdict, context: Context) -> list[Observation]:
+    """One for each fleet detector that goes by the name of the finding's detector and has an `on_verdict`."""
+    return [
+        Observation(
+            offset=0,
+            number=0,
+            detector=plugin.key,
+            agent=verdict.agent if plugin.cls.per_agent else "",
+            subject=verdict.tool,
+            hook="on_verdict",
+            trace_id=verdict.trace_id,
+            span_id=None,
+            now=verdict.time,
+            value=Raw(_encode(verdict)),
+        )
+        for plugin in context.fleet_plugins.values()
+        if plugin.name == verdict.detector and plugin.hook("on_verdict")
+    ]
