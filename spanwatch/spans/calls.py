@@ -1,6 +1,5 @@
 """Reads what a tool or a retrieval was given and what came back, and tells empty, absent and redacted apart."""
 
-import re
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -9,17 +8,10 @@ from spanwatch.spans import stamps
 from spanwatch.spans.content import reduce_arguments, reduce_result
 from spanwatch.spans.step import Content, Step
 from spanwatch.spans.usage import Filler
-from spanwatch.spans.values import Attributes, Decode, count
+from spanwatch.spans.values import Attributes, Decode, count, is_placeholder
 from spanwatch.spans.vocabulary import FIRST_DOCUMENT, Plan
 from spanwatch.spans.wrappers import ToolCall
 
-# What SDKs and Collectors put in place of content.
-_PLACEHOLDER = re.compile(
-    r"""["']?(?:[\[<_(*]+ ?(?:redacted|hidden|masked|scrubbed|omitted|filtered|not serializable)[^\]>)]{0,60}[\]>_)*]"""
-    r"""|redacted|\*{3,})["']?""",
-    re.IGNORECASE,
-).fullmatch
-_PLACEHOLDER_STARTS = frozenset("\"'[<_(*rR")
 _NO_ERROR = ("", "false", "none", "null", "{}", "[]")
 _MAX_DIGEST = 2000
 _decode_digest = msgspec.json.Decoder(Content).decode
@@ -44,9 +36,9 @@ class Calls:
         for unwrap in self._unwrap:
             unwrap(call)
         arguments, result = call.arguments, call.result
-        if type(arguments) is str and arguments[:1] in _PLACEHOLDER_STARTS and _PLACEHOLDER(arguments):
+        if type(arguments) is str and is_placeholder(arguments):
             call.arguments, call.redacted = None, True
-        if type(result) is str and result[:1] in _PLACEHOLDER_STARTS and _PLACEHOLDER(result):
+        if type(result) is str and is_placeholder(result):
             call.result, call.redacted = None, True
         return call
 

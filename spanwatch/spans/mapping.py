@@ -32,9 +32,12 @@ class Mapping:
     max_tokens: Keys = ()
     first_token_seconds: Keys = ()
     first_token_ms: Keys = ()
-    prompt: Keys = ()  # only measured
+    prompt: Keys = ()  # the messages, a whole request that holds them, or plain text
+    instructions: Keys = ()  # the system prompt, where it stands apart from the messages
     request: Keys = ()  # JSON parameters, searched for a token limit that no attribute gives
-    response: Keys = ()  # searched for a finish reason and cache tokens that no attribute gives
+    response: Keys = ()  # the output; also searched for a finish reason and cache tokens that no attribute gives
+    response_text: Keys = ()  # the output's text and its tool calls, where each has an attribute of its own
+    response_calls: Keys = ()
 
     tool: Keys = ()
     tool_call_id: Keys = ()

@@ -77,7 +77,8 @@ class Redactor:
             return None
         events = [_Event(event.name, event) for event in span.events]
         error = None if span.status.is_ok else str(_decode(span.status.description or ""))
-        step = self._reader.read(scope, span.name, _hashable(span.attributes), events, error)
+        attributes, root = _hashable(span.attributes), span.parent is None
+        step = self._reader.read(scope, span.name, attributes, events, error, root, span.dropped_attributes)
         return step.name, _attributes(step)
 
     def attributes(self, span: "ReadableSpan") -> dict[str, Feature] | None:
@@ -155,6 +156,7 @@ def _attributes(step: Step) -> dict[str, Feature]:
         stamps.KILLED: step.killed,
         stamps.ARGUMENTS: step.arguments and to_json(step.arguments),
         stamps.RESULT: step.result and to_json(step.result),
+        stamps.DIALOGUE: step.dialogue and to_json(step.dialogue),
         stamps.FEATURES: step.features and to_json(step.features),
     }
     found |= {key: value for key, value in optional.items() if value}

@@ -5,9 +5,9 @@ attribute names, and a template for each set of labels. A span then costs two lo
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
@@ -16,9 +16,12 @@ from spanwatch.spans.calls import Calls, digests
 from spanwatch.spans.content import reduce_result
 from spanwatch.spans.extractors import Extractor, Extractors, bounded
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.messages.attributes import Conversations
+from spanwatch.spans.messages.exchanges import Exchanges
+from spanwatch.spans.messages.stamp import stamped_dialogue
 from spanwatch.spans.step import Step
 from spanwatch.spans.usage import Filler, Usage
-from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Memo, label, number, parse
+from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Event, Memo, label, number, parse
 from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary
 from spanwatch.spans.wrappers import ToolCall
 
@@ -30,18 +33,12 @@ _VERDICTS = {"pass": 1.0, "passed": 1.0, "true": 1.0, "correct": 1.0}
 _VERDICTS |= {"fail": 0.0, "failed": 0.0, "false": 0.0, "incorrect": 0.0}
 
 
-class Event(Protocol):
-    @property
-    def name(self) -> Any: ...
-    @property
-    def attributes(self) -> Attributes: ...
-
-
 class Shape(Struct):
     plan: Plan
     template: Step
     fillers: tuple[Filler, ...]
     calls: Calls | None
+    conversations: Conversations | None
 
 
 class Reader:
@@ -65,9 +62,20 @@ class Reader:
         return self._shapes[plan, scope, name, plan.labels(attributes)]
 
     def read(
-        self, scope: str, name: str | bytes, attributes: Attributes, events: Iterable[Event], error: str | None
+        self,
+        scope: str,
+        name: str | bytes,
+        attributes: Attributes,
+        events: Sequence[Event],
+        error: str | None,
+        root: bool = False,
+        dropped: int = 0,
     ) -> Step:
-        """A Step without ids or times. `error` is the status message of a failed span. May add to `attributes`."""
+        """A Step without ids or times. May add to `attributes`.
+
+        `error` is the status message of a failed span, `root` says that it has no parent, and `dropped` is the number
+        of attributes that its SDK left out.
+        """
         scores = self._lift(events, attributes) if events else None
         plan = self._plans["\0".join(attributes)]
         shape = self._shapes[plan, scope, name, plan.labels(attributes)]
@@ -76,6 +84,8 @@ class Reader:
             step.failed = True  # so that the result is read as a failure's
         for fill in shape.fillers:
             fill(step, attributes)
+        if shape.conversations is not None:
+            step.dialogue = shape.conversations.read(step, attributes, events, root, dropped)
         if (error is not None or step.failed) and stamps.VERSION not in plan.present:
             self._fail(step, plan, attributes, error)
         if scores:
@@ -126,13 +136,18 @@ class Reader:
         step = template.build(self._vocabulary, plan, scope, name, labels)
         dialects = [] if stamps.VERSION in plan.present else plan.dialects(scope)
         fillers = list(self._fillers(plan, step))
-        calls = None
+        calls = conversations = None
+        unwrap = list(dict.fromkeys(one for dialect in dialects for one in dialect.unwrap))
         if step.kind in ("tool", "retrieval"):
-            calls = Calls(self._decode, plan, list(dict.fromkeys(one for d in dialects for one in d.unwrap)))
+            calls = Calls(self._decode, plan, unwrap)
             fillers.append(digests(self._decode, plan) if stamps.VERSION in plan.present else calls.fill)
         elif step.kind in ("model", "embedding", "agent", "workflow", "step"):
             fillers += self._usage.fillers(plan, step, any(dialect.cache_beside_input for dialect in dialects))
-        return Shape(plan, step, tuple(fillers), calls)
+        if step.kind == "model" and stamps.VERSION not in plan.present:
+            conversations = Conversations(self._decode, plan, step, Exchanges(unwrap)) or None
+        elif step.kind == "model" and stamps.DIALOGUE in plan.present:
+            fillers.append(stamped_dialogue(self._decode))
+        return Shape(plan, step, tuple(fillers), calls, conversations)
 
     def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
         """Those that are the same for every kind."""

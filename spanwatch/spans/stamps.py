@@ -18,6 +18,7 @@ DIALECT = "spanwatch.dialect"
 FLAGS = "spanwatch.flags"
 ARGUMENTS = "spanwatch.arguments"
 RESULT = "spanwatch.result"
+DIALOGUE = "spanwatch.dialogue"
 PROMPT_SIZE = "spanwatch.prompt_size"
 FEATURES = "spanwatch.features"
 

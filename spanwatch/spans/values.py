@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -28,10 +28,24 @@ _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
     ("tool_calls", re.compile(r"tool|function")),
     ("stop", re.compile(r"stop|end.?turn|\bcomplete|eos|finished|done")),
 )
+# What SDKs and Collectors put in place of content.
+_PLACEHOLDER = re.compile(
+    r"""["']?(?:[\[<_(*]+ ?(?:redacted|hidden|masked|scrubbed|omitted|filtered|not serializable)[^\]>)]{0,60}[\]>_)*]"""
+    r"""|redacted|\*{3,})["']?""",
+    re.IGNORECASE,
+).fullmatch
+_PLACEHOLDER_STARTS = frozenset("\"'[<_(*rR")
 _WORD = r"[\w.:/<>()\[\]{}#$*-]{1,100}"
 _PLAIN_NAME = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}\Z|[\w.-]{{1,100}}(?=[ :(])")
 _decode_json = msgspec.json.Decoder().decode
 _encode_json = msgspec.json.Encoder(enc_hook=str).encode
+
+
+class Event(Protocol):
+    @property
+    def name(self) -> Any: ...
+    @property
+    def attributes(self) -> Attributes: ...
 
 
 class Memo(dict[K, V]):
@@ -72,6 +86,10 @@ def label(value: Value) -> str:
         return "" if value is None else str(value).removesuffix(".0")[:MAX_LABEL]
     text = value[:MAX_LABEL]
     return (text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)).strip()
+
+
+def is_placeholder(text: str) -> bool:
+    return text[:1] in _PLACEHOLDER_STARTS and _PLACEHOLDER(text) is not None
 
 
 def plain_name(text: str) -> str:

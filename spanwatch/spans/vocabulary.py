@@ -19,6 +19,12 @@ MAX_NAMED = 32  # dimensions, scores or features on one span
 
 EVALUATION = "gen_ai.evaluation."
 FIRST_PROMPT_PART = "gen_ai.prompt.0.content"
+# Messages in numbered attributes. A span that has any has the prefix itself in its Plan.
+NUMBERED_PROMPTS = ("llm.input_messages.", "gen_ai.prompt.")
+NUMBERED_OUTPUTS = ("llm.output_messages.", "gen_ai.completion.")
+# Messages in events, one in each.
+MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+CHOICE_EVENT = "gen_ai.choice"
 FIRST_DOCUMENT = "retrieval.documents.0.document.content"
 
 _FACTS = tuple(field.name for field in fields(Mapping) if field.default == () and field.name != "final_tools")
@@ -38,7 +44,14 @@ _LABEL_STAMPS = (
 _OTHER_KEYS = (
     *(stamps.RUN_ID, stamps.VERSION, stamps.ARGUMENTS, stamps.RESULT, stamps.PROMPT_SIZE, stamps.FEATURES),
     *(EVALUATION + "name", FIRST_PROMPT_PART, FIRST_DOCUMENT, "step.index", "http.method", "http.request.method"),
+    stamps.DIALOGUE,
+    *(
+        f"{event}/{attribute}"
+        for event in (*MESSAGE_EVENTS, CHOICE_EVENT)
+        for attribute in ("content", "message", "gen_ai.event.content")
+    ),
 )
+_NUMBERED = re.compile(rf"^({'|'.join(map(re.escape, NUMBERED_PROMPTS + NUMBERED_OUTPUTS))})\d", re.MULTILINE)
 _OPENINFERENCE_SCORE = re.compile(r"eval\.(.+)\.score")
 
 
@@ -93,7 +106,8 @@ class Vocabulary:
         open_ended = sorted(
             key for key in keys if key.startswith((stamps.DIMENSION_PREFIX, stamps.SCORE_PREFIX, "eval."))
         )
-        return self.known.intersection(keys).union(open_ended[: 4 * MAX_NAMED])
+        numbered = _NUMBERED.findall("\n".join(keys))
+        return self.known.intersection(keys).union(open_ended[: 4 * MAX_NAMED], numbered)
 
     def stated_kind(self, name: str, labels: dict[str, str]) -> Kind | None:
         """The kind that a table gives for this span's name or attributes."""

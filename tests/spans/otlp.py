@@ -6,12 +6,13 @@ from base64 import b64decode
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.exporter.otlp.proto.common._internal import _encode_key_value
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status, TracesData
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, StatusCode
 from opentelemetry.trace import Status as ApiStatus
-from opentelemetry.trace import StatusCode
 
 from spanwatch.intake.otlp import Intake
 from spanwatch.spans.mapping import Mapping
@@ -75,6 +76,12 @@ def _replace(attributes, values: dict) -> None:
     attributes.extend(pairs(values))
 
 
+def _bounded(one: Span) -> BoundedAttributes:
+    attributes = BoundedAttributes(attributes=_values(one.attributes), immutable=False, extended_attributes=True)
+    attributes.dropped = one.dropped_attributes_count
+    return attributes
+
+
 def reduced(message: TracesData, redactor: Redactor) -> TracesData:
     """The request as the agent library would have sent it."""
     message = TracesData.FromString(message.SerializeToString())
@@ -84,7 +91,8 @@ def reduced(message: TracesData, redactor: Redactor) -> TracesData:
             failed = one.status.code == Status.STATUS_CODE_ERROR
             readable = ReadableSpan(
                 one.name,
-                attributes=_values(one.attributes),
+                parent=SpanContext(1, 1, is_remote=False) if any(one.parent_span_id) else None,
+                attributes=_bounded(one),
                 events=[Event(event.name, _values(event.attributes)) for event in one.events],
                 status=ApiStatus(StatusCode.ERROR, one.status.message) if failed else ApiStatus(),
                 instrumentation_scope=InstrumentationScope(scope),

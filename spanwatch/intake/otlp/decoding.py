@@ -130,7 +130,8 @@ class Intake:
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_IDS
                 continue
             try:
-                step = read(scope, name, attributes, events, status_error(status) if status else None)
+                error = status_error(status) if status else None
+                step = read(scope, name, attributes, events, error, not parent_id, dropped)
             except (DecodeError, TypeError, KeyError, UnicodeError):
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue

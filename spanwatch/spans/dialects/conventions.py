@@ -67,7 +67,13 @@ GEN_AI = Dialect(
             "gen_ai.content.prompt/gen_ai.prompt",
             DETAILS + "gen_ai.input.messages",
         ),
-        response=("gen_ai.output.messages", DETAILS + "gen_ai.output.messages"),
+        instructions=("gen_ai.system_instructions", DETAILS + "gen_ai.system_instructions"),
+        response=(
+            "gen_ai.output.messages",
+            DETAILS + "gen_ai.output.messages",
+            "gen_ai.completion",
+            "gen_ai.content.completion/gen_ai.completion",
+        ),
         tool="gen_ai.tool.name",
         tool_call_id="gen_ai.tool.call.id",
         arguments=(

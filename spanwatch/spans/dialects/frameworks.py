@@ -60,6 +60,8 @@ GOOGLE_ADK = Dialect(
     Mapping(
         names={"execute_tool (merged*": "other", "execute_tool transfer_to_agent": "handoff", "invocation": "workflow"},
         final_tools=("set_model_response", "exit_loop"),
+        prompt="gcp.vertex.agent.llm_request",
+        response="gcp.vertex.agent.llm_response",
         arguments="gcp.vertex.agent.tool_call_args",
         result="gcp.vertex.agent.tool_response",
         dimensions={"session": "gcp.vertex.agent.session_id"},
@@ -121,6 +123,8 @@ VERCEL_AI = Dialect(
         max_tokens=prefixed("ai.settings.", "maxOutputTokens maxTokens"),
         first_token_ms=("ai.response.msToFirstChunk", "ai.stream.msToFirstChunk"),
         prompt="ai.prompt.messages",
+        response_text=prefixed("ai.response.", "text object"),
+        response_calls="ai.response.toolCalls",
         tool="ai.toolCall.name",
         tool_call_id="ai.toolCall.id",
         arguments=prefixed("ai.toolCall.", "args input"),

@@ -1,0 +1,151 @@
+"""Reads one message, and finds the messages in a request or a response, in any of the formats that `parts` names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from spanwatch.spans.messages.message import Message, Role
+from spanwatch.spans.messages.parts import REASONING, Fields, add_call, add_content, add_part, add_result, first
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "model", "ai", "agent", "chatbot", "aimessagechunk", "tool-call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
+}
+_CONTENTS = ("parts", "content", "contents")
+_LISTS = ("messages", "input", "contents", "prompt")
+_INSTRUCTIONS = ("system", "instructions", "system_instruction", "systemInstruction")
+_OUTPUTS = ("choices", "output", "candidates", "generations", "messages")
+_MAX_NESTING = 6
+
+
+class Prompt(Struct):
+    """`messages` are parsed JSON or msgspec.Raw, so that only those that are needed are parsed."""
+
+    messages: Sequence[Any]
+    instructions: Any = None  # where they stand apart from the messages
+    whole: bool = True  # False if the first messages were dropped
+
+
+class _Request(Struct):
+    messages: list[Raw] | str | None = None
+    input: list[Raw] | str | None = None
+    contents: list[Raw] | str | None = None
+    prompt: Any = None
+    system: Any = None
+    instructions: Any = None
+    system_instruction: Any = None
+    systemInstruction: Any = None
+    config: Raw = Raw(b"null")
+
+
+_skim = Decoder(list[Raw] | _Request).decode
+_decode = Decoder().decode
+
+
+def skim_request(text: str) -> Prompt | None:
+    """As `read_request`, from JSON text, whose messages stay unparsed. Raises ValueError or RecursionError."""
+    body: Any = _skim(text)
+    if type(body) is list:
+        return read_request(body)
+    fields = {name: getattr(body, name) for name in (*_LISTS, *_INSTRUCTIONS)}
+    if body.contents:
+        fields["config"] = _decode(body.config)
+    elif type(body.messages) is list and len(body.messages) == 1 and memoryview(body.messages[0])[0] == ord("["):
+        fields["messages"] = _skim(body.messages[0])  # LangChain writes a batch of one prompt
+    return read_request(fields)
+
+
+def read_request(request: Any) -> Prompt | None:
+    """The prompt in a request's body, a list of messages, or plain text. None if there is none."""
+    instructions = None
+    if type(request) is dict:
+        config = request.get("config")
+        instructions = first(request, _INSTRUCTIONS) or (first(config, _INSTRUCTIONS) if type(config) is dict else None)
+        request = [request] if "role" in request else first(request, _LISTS)
+    if type(request) is str:
+        request = [{"role": "user", "content": request}]
+    return Prompt(request, instructions) if type(request) is list and request else None
+
+
+def read_message(item: Any, role: Role | None = None) -> Message | None:
+    """None if this is no message. `role` stands in for one that the message does not give."""
+    if type(item) is Raw:
+        item = _decode(item)
+    if type(item) is not dict:
+        return None
+    if "role" not in item:
+        inner = item.get("kwargs") or item.get("data")  # LangChain's two ways to write a message
+        if type(inner) is dict:
+            item = inner
+        elif "content" not in item or item.get("type") == "reasoning":
+            return _read_item(item, role)
+    stated = item.get("role") or item.get("type")
+    role = _ROLES.get(stated.lower(), role or "user") if type(stated) is str else role
+    if role is None:
+        return None
+
+    message, content = Message(role), first(item, _CONTENTS)
+    if role == "tool" and not _holds_results(content):
+        add_result(message, item | {"content": content} if "content" not in item else item)
+        return message
+    if content is not None:
+        add_content(message, content)
+    if role == "assistant":
+        _add_calls(message, item)
+    elif content is None:
+        message.shown.append(None)
+    return message
+
+
+def _read_item(item: Fields, role: Role | None) -> Message | None:
+    """An item of the Responses API, which is a part that stands alone."""
+    kind = item.get("type")
+    if type(kind) is not str:
+        return read_message({"role": role} | item) if role and ("parts" in item or "tool_calls" in item) else None
+    by_model = kind in REASONING or kind.endswith(("_call", "_request", "_tools", "_reference"))
+    message = Message("assistant" if by_model else role or "user")
+    add_part(message, item)
+    return message
+
+
+def _holds_results(content: Any) -> bool:
+    """Whether a tool's message holds parts that each give a call's result, and is not itself the result."""
+    if type(content) is not list or not content or type(content[0]) is not dict:
+        return False
+    probe = Message("tool")
+    add_part(probe, content[0])
+    return bool(probe.results)
+
+
+def _add_calls(message: Message, item: Fields) -> None:
+    if message.calls:  # LangChain repeats Anthropic's parts as `tool_calls`
+        return
+    calls = item.get("tool_calls") or item.get("toolCalls") or [item.get("function_call")]
+    for call in calls if type(calls) is list else ():
+        if type(call) is dict:
+            add_call(message, call)
+
+
+def read_response(response: Any, depth: int = _MAX_NESTING) -> list[Message]:
+    """The messages in a response's body, a list of messages or parts, or plain text."""
+    if not depth:
+        return []
+    if type(response) is list:
+        return [message for item in response for message in read_response(item, depth - 1)]
+    if type(response) is str:
+        response = {"content": response}
+    if type(response) is not dict:
+        return []
+    if "role" not in response:
+        for key in ("message", *_OUTPUTS, "content"):
+            inner = response.get(key)
+            if type(inner) is dict or (type(inner) is list and key in _OUTPUTS):
+                return read_response(inner, depth - 1)
+        if ("content" not in response and "kwargs" not in response) or response.get("type") in ("text", *REASONING):
+            response = {"content": [response]}
+    message = read_message(response, "assistant")
+    return [message] if message and message.role == "assistant" else []

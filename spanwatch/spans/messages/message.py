@@ -1,0 +1,33 @@
+"""One message of a conversation, in a form that is the same for every API and instrumentor."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Call(Struct):
+    id: str
+    tool: str
+    arguments: Any  # text or parsed JSON; None if unknown
+
+
+class Result(Struct):
+    id: str
+    tool: str  # few formats say
+    value: Any  # text or parsed JSON; None if unknown
+    failed: bool = False
+
+
+class Message(Struct):
+    role: Role
+    # All else that it holds, in order: text, the bytes of a picture or a file, and None for a part that is unknown.
+    shown: list[str | bytes | None] = []
+    calls: list[Call] = []
+    results: list[Result] = []
+
+    @property
+    def from_user(self) -> bool:
+        """Some formats put tool results in a "user" message. Text beside them comes from the agent's own code."""
+        return self.role == "user" and not self.results

@@ -1,0 +1,53 @@
+"""Reads the Dialogue that the agent library sends in place of a model call's messages. Anyone can write the stamp."""
+
+from msgspec.json import Decoder
+
+from spanwatch.spans import stamps
+from spanwatch.spans.messages.dialogue import HISTORY, MAX_CALLS
+from spanwatch.spans.step import Content, Dialogue, Exchange, Step
+from spanwatch.spans.usage import Filler
+from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, label
+
+_MAX_STAMP = 2000 * MAX_CALLS
+_MAX_SKETCH = 64
+_decode_dialogue = Decoder(Dialogue).decode
+
+
+def stamped_dialogue(decode: Decode) -> Filler:
+    def fill(step: Step, attributes: Attributes) -> None:
+        text = decode(attributes[stamps.DIALOGUE])
+        try:
+            found = _decode_dialogue(text) if isinstance(text, str) and len(text) < _MAX_STAMP else None
+        except (ValueError, RecursionError):
+            return
+        step.dialogue = found if found and _is_valid(found) else None
+
+    return fill
+
+
+def _is_valid(dialogue: Dialogue) -> bool:
+    fingerprints = (dialogue.reply or 0, dialogue.observation or 0, *dialogue.requests)
+    return (
+        max(len(dialogue.requests), len(dialogue.exchanges)) <= MAX_CALLS
+        and min(fingerprints) >= 0
+        and max(fingerprints) < 2**64
+        and all(map(_is_valid_exchange, dialogue.exchanges))
+    )
+
+
+def _is_valid_exchange(exchange: Exchange) -> bool:
+    return (
+        exchange.tool == label(exchange.tool) != ""
+        and len(exchange.call_id) <= MAX_LABEL
+        and 0 <= exchange.turns_ago < HISTORY
+        and _is_valid_content(exchange.arguments)
+        and _is_valid_content(exchange.result)
+    )
+
+
+def _is_valid_content(content: Content | None) -> bool:
+    if content is None:
+        return True
+    return (
+        0 <= content.size | content.exact | content.masked | content.gist < 2**64 and len(content.sketch) <= _MAX_SKETCH
+    )
