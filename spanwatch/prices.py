@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from spanwatch.section import Section
+from spanwatch.spans.patterns import fits
 from spanwatch.spans.step import Step
 from spanwatch.spans.values import Memo
 
@@ -164,7 +164,7 @@ def _match(table: dict[str, Any], names: list[str]) -> Any:
     lowered = [name.lower() for name in names]
     patterns = sorted(entries, key=len, reverse=True)
     exact = (name for name in lowered if name in entries)
-    loose = (pattern for pattern in patterns if any(fnmatchcase(name, pattern) for name in lowered))
+    loose = (pattern for pattern in patterns if any(fits(name, pattern) for name in lowered))
     return entries.get(next(exact, None) or next(loose, ""))
 
 

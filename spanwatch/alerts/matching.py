@@ -1,12 +1,12 @@
 """Picks findings by their labels, for routes and silences."""
 
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import get_args
 
 from spanwatch.detectors.finding import Severity
 from spanwatch.problems import suggestion
 from spanwatch.records import FindingRecord
+from spanwatch.spans.patterns import fits
 
 Labels = dict[str, str]
 
@@ -22,11 +22,6 @@ def labels_of(found: FindingRecord) -> Labels:
     return {name: getattr(found, name)[:_LONGEST] for name in LABELS} | {
         _DIMENSION + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions
     }
-
-
-def fits(value: str, pattern: str) -> bool:
-    """Only `*` and `?` are special: names may hold brackets."""
-    return fnmatchcase(value, pattern.replace("[", "[[]"))
 
 
 def check_match(match: Mapping[str, Sequence[str]]) -> None:

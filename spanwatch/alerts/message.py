@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from spanwatch.alerts.text import inert
 from spanwatch.detectors.finding import Action, Evidence, Severity
+from spanwatch.figures import money
 
 Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "test"]
 Fuse = Literal["", "withholding", "resumed"]
@@ -58,8 +59,7 @@ class Message(Struct, kw_only=True):
         runs = f" ({self.count:,} runs)" if self.scope == "run" and self.count > 1 else ""
         evidence = dict(self.evidence)
         if self.cost_usd is not None:
-            cost = f"${self.cost_usd:,.2f}" if self.cost_usd >= 1 else f"${self.cost_usd:.4f}"
-            facts.append((f"Cost so far{runs}", cost))
+            facts.append((f"Cost so far{runs}", money(self.cost_usd)))
             evidence.pop("cost_usd", None)
         if self.tokens:
             facts.append((f"Tokens{runs}", f"{self.tokens:,}"))

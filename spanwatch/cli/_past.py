@@ -67,11 +67,5 @@ def recording(
     return Recording(partial(read_topic, settings.kafka, start, end), outcomes, warn)
 
 
-def money(usd: float | None) -> str:
-    from spanwatch.detectors.wording import amount
-
-    return "-" if usd is None else amount(usd, "usd")
-
-
 def percent(share: float) -> str:
     return f"{share:.2%}" if share >= 0.0001 or not share else f"{share:.4%}"

@@ -9,6 +9,7 @@ import msgspec
 from spanwatch.cli._tables import print_table
 from spanwatch.cli._values import moment
 from spanwatch.detectors.run import Summary
+from spanwatch.figures import money
 from spanwatch.records import FindingRecord
 from spanwatch.terminal import plain
 
@@ -87,5 +88,5 @@ def _print_agents(agents: dict[str, Counter[str]], costs: dict[str, float]) -> N
     rows = []
     for agent, counts in sorted(agents.items()):
         numbers = (f"{counts[key]:,}" for key in ("runs", "flagged", "models", "tools", "errors", "tokens"))
-        rows.append([agent, *numbers, f"${costs[agent]:,.4f}" if agent in costs else "unpriced"])
+        rows.append([agent, *numbers, money(costs[agent]) if agent in costs else "unpriced"])
     print_table(["agent", "runs", "flagged", "model calls", "tool calls", "tool errors", "tokens", "cost"], rows)

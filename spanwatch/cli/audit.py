@@ -67,7 +67,7 @@ def _newest(server: str, path: str, view: Callable[..., Any], field: str, limit:
 
 
 def _print(items: list[Any], format: Format, columns: Sequence[str], text: Sequence[str], if_none: str) -> None:
-    from spanwatch.history.figures import utc
+    from spanwatch.figures import utc
 
     if format is Format.JSON:
         print_json(items)

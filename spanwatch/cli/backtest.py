@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwatch.cli._options import Config, Detectors
-from spanwatch.cli._past import Files, Format, Kafka, Since, Successes, Topic, Until, money, percent, recording
+from spanwatch.cli._past import Files, Format, Kafka, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
+from spanwatch.figures import money
 from spanwatch.terminal import plain
 
 if TYPE_CHECKING:

@@ -19,11 +19,11 @@ def check(
     slacks: Slacks = None,
 ) -> None:
     """Validate the settings, and load the detectors that they name."""
-    from spanwatch.alerts.matching import fits
     from spanwatch.cli._printing import warn
     from spanwatch.engine.context import Context
     from spanwatch.problems import suggestion
     from spanwatch.settings import load_settings
+    from spanwatch.spans.patterns import fits
 
     settings = load_settings(file or config, load=detector)
     names = dict.fromkeys(plugin.name for plugin in Context(settings).plugins)

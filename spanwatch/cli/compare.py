@@ -69,7 +69,7 @@ def compare(
 
 
 def _print_text(result: "Comparison") -> None:
-    from spanwatch.history.figures import UNKNOWN, money, percent
+    from spanwatch.figures import UNKNOWN, money, percent
 
     def steps(value: float | None) -> str:
         return UNKNOWN if value is None else f"{value:.1f}"

@@ -61,7 +61,7 @@ def report(
 
 
 def _print_text(tables: list["Breakdown"]) -> None:
-    from spanwatch.history.figures import money, number, percent
+    from spanwatch.figures import money, number, percent
 
     for table in tables:
         print_table(

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwatch.cli._options import Config
-from spanwatch.cli._past import Files, Format, Kafka, Since, Successes, Topic, Until, money, percent, recording
+from spanwatch.cli._past import Files, Format, Kafka, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
 from spanwatch.errors import UserError
+from spanwatch.figures import money
 from spanwatch.terminal import plain
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Decides how far a finding may go."""
 
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Self
 
 from pydantic import model_validator
@@ -9,12 +8,13 @@ from pydantic import model_validator
 from spanwatch.detectors.finding import STRENGTH, Action, Finding, Severity
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.section import Section
+from spanwatch.spans.patterns import fits
 
 SEVERITY: dict[Action, Severity] = {"record": "info", "notify": "warning", "steer": "warning", "kill": "critical"}
 
 
 class Rule(Section):
-    """One `[[policy]]` table. Its conditions are shell-style patterns, and the first rule that matches decides."""
+    """One `[[policy]]` table. Its conditions are patterns, and the first rule that matches decides."""
 
     agent: str = "*"
     detector: str = "*"
@@ -33,10 +33,10 @@ class Rule(Section):
 
     def matches(self, agent: str, detector: str, tool: str, dimensions: Mapping[str, str]) -> bool:
         return (
-            fnmatchcase(agent, self.agent)
-            and fnmatchcase(detector, self.detector)
-            and fnmatchcase(tool, self.tool)
-            and all(key in dimensions and fnmatchcase(dimensions[key], want) for key, want in self.dimensions.items())
+            fits(agent, self.agent)
+            and fits(detector, self.detector)
+            and fits(tool, self.tool)
+            and all(key in dimensions and fits(dimensions[key], want) for key, want in self.dimensions.items())
         )
 
 

@@ -26,6 +26,7 @@ from spanwatch.demo.inbox import Inbox, listening
 from spanwatch.demo.scripts import BILLING, RESEARCH, SUPPORT
 from spanwatch.demo.server import Server, serving
 from spanwatch.errors import UserError
+from spanwatch.figures import money
 from spanwatch.prices import Prices, PriceSettings
 from spanwatch.spans.step import Step
 
@@ -168,7 +169,7 @@ class Show:
         }
         for name, (calls, tokens, usd) in rows.items():
             style = "bold green" if name.startswith("saved") else None
-            table.add_row(name, f"{calls:,}", f"{tokens:,}", f"${usd:.3f}", style=style)
+            table.add_row(name, f"{calls:,}", f"{tokens:,}", money(usd), style=style)
         self._console.print(f"\n[bold]What the kill saved[/] [dim]at the list price of {MODELS[SUPPORT][1]}[/]")
         self._console.print(table)
 

@@ -1,11 +1,8 @@
 """Finds detectors by import path or entry point, and checks their settings."""
 
 import inspect
-import pkgutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import PydanticUserError, ValidationError, create_model
@@ -15,6 +12,7 @@ from spanwatch.detectors.builtin import BUILT_IN
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.plugin import Plugin, annotations
 from spanwatch.errors import UserError
+from spanwatch.plugins import import_plugin
 from spanwatch.problems import explain, suggestion
 from spanwatch.section import Section
 from spanwatch.spans.step import Kind
@@ -50,13 +48,10 @@ def extractors_of(plugins: Iterable[Plugin]) -> list[Any]:
 def find_class(path: str) -> type[BaseDetector]:
     if ":" not in path:
         raise UserError(f"detector {path!r} should have the form MODULE:CLASS, such as my_detectors:RefundSpree")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    module, _, name = path.rpartition(":")
     try:
-        cls = pkgutil.resolve_name(f"{module.removeprefix('./').removesuffix('.py').replace('/', '.')}:{name}")
-    except Exception as error:
-        raise UserError(f"cannot load detector {path}: {type(error).__name__}: {error}") from None
+        cls = import_plugin(path)
+    except ValueError as error:
+        raise UserError(str(error)) from None
     if not (isinstance(cls, type) and issubclass(cls, Detector | FleetDetector)):
         raise UserError(f"{path} is not a subclass of spanwatch.detectors.Detector or FleetDetector")
     return cls

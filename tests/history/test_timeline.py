@@ -49,6 +49,21 @@ def test_repeats_are_marked_but_unknown_arguments_and_second_accounts_are_not():
     }
 
 
+def test_repeats_follow_the_rule_of_the_loop_detector():
+    arguments = {
+        "first": Content(5, 1, 1, gist=9),
+        "relabelled": Content(5, 2, 2, gist=9),
+        "with no gist": Content(5, 1, 1),
+        "other": Content(5, 3, 3),
+        "cut": Content(5, 4, 4, cut=True),
+        "cut again": Content(5, 4, 4, cut=True),
+    }
+    steps = [
+        step(id, "", "tool", at, at + 1, name="search", arguments=arguments[id]) for at, id in enumerate(arguments)
+    ]
+    assert {id: row.repeats for id, row in rows(steps).items() if row.repeats} == {"relabelled": 1, "with no gist": 2}
+
+
 def test_a_call_that_two_spans_tell_of_costs_once_open_or_closed():
     steps = [step("outer", "", "model", 0, 2, cost_usd=1.0), step("inner", "outer", "model", 0.1, 1.9, cost_usd=1.0)]
     for calls in (None, [Call("model", "m", 0.1, 1.9, cost_usd=1.0)]):

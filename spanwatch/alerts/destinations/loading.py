@@ -1,10 +1,7 @@
 """Turns a table of the settings into a destination."""
 
-import importlib
-import sys
-from pathlib import Path
-
 from spanwatch.alerts.destinations.base import Destination
+from spanwatch.plugins import import_plugin
 from spanwatch.problems import suggestion
 
 BUILT_IN = {
@@ -27,16 +24,11 @@ def build_destination(table: object) -> Destination:
 
 
 def _find(name: str) -> type[Destination]:
-    module, _, attribute = BUILT_IN.get(name, name).partition(":")
-    if not attribute.isidentifier():
+    path = BUILT_IN.get(name, name)
+    if not path.partition(":")[2].isidentifier():
         hint = suggestion(name, BUILT_IN) or f"; use {', '.join(BUILT_IN)} or MODULE:CLASS"
         raise ValueError(f"unknown type{hint}")
-    if name not in BUILT_IN and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
-        raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Destination)) or found.__abstractmethods__:
+    cls = import_plugin(path)
+    if not (isinstance(cls, type) and issubclass(cls, Destination)) or cls.__abstractmethods__:
         raise ValueError(f"{name} must extend spanwatch.alerts.destinations.Destination and define send()")
-    return found
+    return cls

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from spanwatch.alerts.incidents.incident import Thread
-from spanwatch.alerts.matching import Labels, fits, labels_of
+from spanwatch.alerts.matching import Labels, labels_of
 from spanwatch.alerts.store import Store
 from spanwatch.records import Silence
+from spanwatch.spans.patterns import fits
 
 MOST_SILENCES = 1000
 _KEPT_AFTER_END = 86400  # so that a repeat of an ended silence's first record cannot bring it back

@@ -1,6 +1,6 @@
 """Lays a run's steps out as a waterfall."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from math import inf
 from operator import attrgetter
@@ -8,6 +8,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from spanwatch.detectors.run import Call
+from spanwatch.spans.repeats import same_call
 from spanwatch.spans.step import Kind, Step
 
 Price = Callable[[Step], float | None]
@@ -49,7 +50,7 @@ def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: f
         ordered.append((step, depth))
         if below := children.get(step.span_id):
             pending += [(child, depth + 1) for child in reversed(below)]
-            duplicates.update(child.span_id for child in below if _same_call(step, child))
+            duplicates.update(child.span_id for child in below if _told_twice(step, child))
     made = sorted((step for step, _ in ordered if step.kind in _CALLS), key=attrgetter("start"))
     # An open run has no calls yet, and a long one has them only up to where they are summed.
     summed = -inf if calls is None else min((call.start for call in calls if call.count > 1), default=inf)
@@ -122,7 +123,7 @@ def _critical_path(children: dict[str, list[Step]]) -> set[str]:
     return path
 
 
-def _same_call(parent: Step, child: Step) -> bool:
+def _told_twice(parent: Step, child: Step) -> bool:
     return parent.kind == child.kind and (
         parent.kind == "model" or (parent.kind in _CALLS and parent.name == child.name)
     )
@@ -151,13 +152,17 @@ def _estimated_costs(steps: list[Step], duplicates: set[str], price: Price) -> d
 
 
 def _mark_repeats(steps: list[Step], rows: dict[str, Row]) -> None:
-    counts: dict[tuple[str, int], int] = defaultdict(int)
-    results: set[tuple[str, int, int]] = set()
+    firsts: dict[tuple[str, int], Step] = {}  # under each fingerprint of its arguments
+    counts: Counter[str] = Counter()  # by the first call's span
+    results: set[tuple[str, int]] = set()
     for step in steps:
         if step.arguments and step.kind != "model":
-            key, row = (step.name, step.arguments.exact), rows[step.span_id]
-            row.repeats = counts[key]
-            counts[key] += 1
+            keys = [(step.name, fingerprint) for fingerprint in (step.arguments.gist, step.arguments.exact)]
+            first = next((firsts[key] for key in keys if key in firsts and same_call(firsts[key], step)), step)
+            firsts.update(dict.fromkeys(keys, first))
+            row = rows[step.span_id]
+            row.repeats = counts[first.span_id]
+            counts[first.span_id] += 1
             if step.result:
-                row.same_result = (*key, step.result.masked) in results
-                results.add((*key, step.result.masked))
+                row.same_result = (first.span_id, step.result.masked) in results
+                results.add((first.span_id, step.result.masked))

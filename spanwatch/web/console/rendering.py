@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from spanwatch.history import figures
+from spanwatch import figures
 from spanwatch.terminal import plain
 
 STATIC = Path(__file__).parent / "static"

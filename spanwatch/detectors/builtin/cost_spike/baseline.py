@@ -16,6 +16,7 @@ OUTLIER = 10  # times the P97 of the warm-up
 CALM = 200  # runs far below the P99, after which it is out of date
 ANNOUNCE_AT = 10  # runs: an agent that is only being tried out needs no word about warming up
 MAX_SERIES = 200
+LARGEST_WINDOW = 14_000  # two windows of 9 bytes a run must fit in a detector's saved state
 
 WARMTH = Gauge(
     "spanwatch_cost_baseline_warmth",
@@ -28,7 +29,7 @@ _series: set[tuple[str, str]] = set()
 class CostSettings(BaseDetector):
     multiple: Annotated[float, Field(ge=1)] = 3.0
     warm_up: Annotated[int, Field(ge=2)] = 100
-    window: Annotated[int, Field(ge=2, le=20_000)] = 1000
+    window: Annotated[int, Field(ge=2, le=LARGEST_WINDOW)] = 1000
 
     @classmethod
     def check_settings(cls) -> None:

@@ -1,4 +1,4 @@
-"""Numbers as pages and reports write them. Unknown is always a dash."""
+"""Numbers as findings, alerts, pages and reports write them. Unknown is always a dash."""
 
 from datetime import UTC, datetime
 from math import floor, log10
@@ -7,12 +7,13 @@ UNKNOWN = "\N{EN DASH}"
 
 
 def money(usd: float | None) -> str:
+    """Such as $1,204.50, $0.42 or $0.00425."""
     if usd is None:
         return UNKNOWN
-    if usd >= 1 or usd < 1e-9:
+    if usd >= 0.1 or usd < 1e-9:
         return f"${usd:,.2f}"
-    digits = f"{usd:.{max(4, 1 - floor(log10(usd)))}f}"
-    return f"${digits[:4] if digits[4:] == '00' else digits}"
+    # Small sums keep three digits that count.
+    return f"${usd:.{2 - floor(log10(usd))}f}".rstrip("0").ljust(len("$0.00"), "0")
 
 
 def number(value: float | None) -> str:
