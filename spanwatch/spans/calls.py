@@ -1,8 +1,10 @@
 """Reads what a tool or a retrieval was given and what came back, and tells empty, absent and redacted apart."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 import msgspec
+from msgspec.structs import replace
 
 from spanwatch.spans import stamps
 from spanwatch.spans.content import reduce_arguments, reduce_result
@@ -51,15 +53,25 @@ class Calls:
             step.paused, step.failed = True, False
             return
         failed, empty = step.failed or call.failed, False
+        if call.result is None and self._has_documents:
+            call.result = self._documents(attributes)
         if call.result is not None:
-            step.result = result = reduce_result(call.result, failed)
+            step.result = result = reduce_result(call.result, failed, call.arguments)
             failed, empty = failed or result.failed, result.empty
+            if self._has_documents and not (failed or result.listing):
+                step.result = replace(result, listing=True)
         if self._error and str(self._decode(attributes[self._error]) or "").lower() not in _NO_ERROR:
             failed = True
         if self._count and count(self._decode(attributes[self._count])) == 0:
             empty = True
         step.failed = failed
         step.empty = empty and not failed and not self._has_documents
+
+    def _documents(self, attributes: Attributes) -> list[object] | None:
+        """The texts of a retrieval's documents, where each has attributes of its own. None if they are redacted."""
+        keys = (FIRST_DOCUMENT.replace(".0.", f".{place}.") for place in range(len(attributes)))
+        texts = [self._decode(attributes[key]) for key in takewhile(attributes.__contains__, keys)]
+        return None if is_placeholder(str(texts[0])) else [{"document": text} for text in texts]
 
 
 def digests(decode: Decode, plan: Plan) -> Filler:

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-LARGE = 65_536  # JSON past this size is fingerprinted as it came, and only its small fields are parsed
+LARGE = 65_536  # JSON past this size is fingerprinted as it came
+HUGE = 1_000_000  # and past this size only its small fields are parsed
 _SMALL = 4096
 NOT_JSON: Any = object()
 _BAD_JSON = (ValueError, RecursionError)
@@ -28,7 +29,7 @@ def parse(value: object) -> tuple[bytes, Any, bool]:
     if not text or text[0] not in b'{["':
         return text, NOT_JSON, False
     try:
-        parsed = _decode(text) if len(text) < LARGE else _skim(text)
+        parsed = _decode(text) if len(text) < HUGE else _skim(text)
         if type(parsed) is str:  # JSON is often encoded twice; each level doubles the escapes, so this is shallow
             return parse(parsed)
         return _encode(parsed) if len(text) < LARGE else text, parsed, False
@@ -47,8 +48,12 @@ def respell(parsed: object, otherwise: bytes) -> bytes:
 def _skim(text: bytes) -> Any:
     outline = _outline(text)
     if isinstance(outline, dict):
-        return {key: _decode(raw) if len(raw) < _SMALL else ... for key, raw in outline.items()}
-    return outline if isinstance(outline, str) else ...
+        return {key: _decode(raw) if len(raw) < _SMALL else _unread(raw) for key, raw in outline.items()}
+    return outline if isinstance(outline, str) else [...]
+
+
+def _unread(raw: msgspec.Raw) -> object:
+    return [...] if memoryview(raw)[0] == ord("[") else ...
 
 
 def _parse_leniently(text: bytes) -> tuple[Any, bool]:

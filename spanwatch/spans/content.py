@@ -1,14 +1,21 @@
 """Reduces a tool's arguments and result to fingerprints and flags, so that the text itself can be dropped."""
 
 import re
+from typing import Any
 from zlib import crc32
 
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from spanwatch.spans.canonical import LARGE, NOT_JSON, parse, respell
+from spanwatch.spans.canonical import HUGE, LARGE, NOT_JSON, parse, respell
+from spanwatch.spans.counters import without_counters, without_warning
 from spanwatch.spans.envelopes import read_json
+from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED
+from spanwatch.spans.gist import gist_of_arguments, without_query
+from spanwatch.spans.listings import ITEMS, spell_items, spell_text_items, take_items
 from spanwatch.spans.noise import mask
-from spanwatch.spans.phrases import CUT, EMPTY, FAILED, NOISY, PENDING, is_passing, read_text
+from spanwatch.spans.phrases import read_failure, read_text
+from spanwatch.spans.status import has_status
 from spanwatch.spans.step import Content
 
 MOVES = ("scroll", "swipe", "press", "keypress", "keys", "click", "next")
@@ -17,6 +24,9 @@ _BRIEF = 300  # longer arguments are never compared by their likeness
 _FEW_WORDS = 16
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
+_UNSPACED_LETTER = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"  # Thai, Lao, kana and Han
+_UNSPACED = re.compile(f"{_UNSPACED_LETTER}|[\u3000-\u303f\uff00-\uff20]")  # with their punctuation
+_UNSPACED_PAIRS = re.compile(f"(?=({_UNSPACED_LETTER}{{2}}))").findall
 _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
 # The verb opens the text, or is the first key or value: keys are sorted, so "action" leads.
 _MOVES = re.compile(
@@ -26,42 +36,88 @@ _MOVES = re.compile(
 
 def reduce_arguments(value: object) -> Content:
     """Reduce text or parsed JSON. `masked` leaves out digits too, so it is equal for calls on different ids."""
-    text, _, cut = parse(value)
+    text, parsed, cut = parse(value)
     size = len(text)
-    exact = xxh3_64_intdigest(text) >> 1
+    exact = _fingerprint(text)
+    essence = gist_of_arguments(text, parsed)
+    gist = (exact if essence is text else _fingerprint(essence)) or 1
     if size > _BRIEF:
-        return Content(size, exact, exact, cut=cut)
+        return Content(size, exact, exact, cut=cut, gist=gist)
     shape = text.translate(None, b"0123456789")
     if size - len(shape) > 3 and (quiet := mask(text)) is not text:  # a random id's letters must go too
         shape = quiet.translate(None, b"0123456789")
-    masked = exact if len(shape) == size else xxh3_64_intdigest(shape) >> 1
+    masked = exact if len(shape) == size else _fingerprint(shape)
     moves = _MOVES(text) is not None
-    if 32 not in text:
+    if 32 not in text and text.isascii():
         waits = text.find(b"wait") >= 0 and _waits(text)
-        return Content(size, exact, masked, text in _NO_ARGUMENTS, False, waits, cut, b"", moves)
+        return Content(size, exact, masked, text in _NO_ARGUMENTS, False, waits, cut, b"", moves, gist)
     words = text.translate(_WORDS).split()
-    sketch = bytes([crc32(word) & 255 for word in words]) if len(words) <= _FEW_WORDS else b""
     waits = (b"sleep" in words or b"wait" in words) and _waits(text)
-    return Content(size, exact, masked, False, False, waits, cut, sketch, moves)
+    return Content(size, exact, masked, False, False, waits, cut, _sketch(text, words), moves, gist)
 
 
-def reduce_result(value: object, failed: bool = False) -> Content:
+def reduce_result(value: object, failed: bool = False, arguments: object = None) -> Content:
     """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
     text, parsed, cut = parse(value)
-    quiet = text
+    size, exact = len(text), _fingerprint(text)
+    if parsed is NOT_JSON and (body := without_warning(text)) is not text:
+        return replace(reduce_result(body, failed, arguments), size=size, exact=exact, masked=_fingerprint(mask(text)))
+    denoised = text
     if parsed is NOT_JSON:
         flags = read_text(text) | CUT if cut else read_text(text)
     else:
         flags = read_json(parsed)
-        if flags & NOISY and len(text) < LARGE:
-            quiet = respell(parsed, text)
-    quiet = mask(quiet)
-    exact = xxh3_64_intdigest(text) >> 1
-    masked = exact if quiet is text else xxh3_64_intdigest(quiet) >> 1
-    if not (flags or failed):
-        return Content(len(text), exact, masked)
-    pending = is_passing(text) if failed or flags & FAILED else flags & PENDING > 0
-    return Content(len(text), exact, masked, flags & EMPTY > 0, flags & FAILED > 0, pending, flags & CUT > 0)
+        if flags & NOISY and size < LARGE:
+            denoised = respell(parsed, text)
+    quiet = mask(denoised)
+    masked = exact if quiet is text else _fingerprint(quiet)
+    status = has_status(text, parsed is not NOT_JSON)
+    listing = False
+    if failed or flags & FAILED:
+        unquoted = without_query(denoised, arguments)
+        flags = flags & ~PENDING | read_failure(unquoted)
+        essence = mask(without_counters(unquoted), keep_ids=True)  # the id may be that of the next job in a queue
+    elif flags & EMPTY:
+        essence = mask(without_counters(without_query(denoised, arguments)))
+    else:
+        essence, listing = _essence_of_answer(quiet, parsed, noisy=quiet is not denoised)
+    gist = (masked if essence is quiet else _fingerprint(essence)) or 1
+    empty, failed, pending, cut = flags & EMPTY > 0, flags & FAILED > 0, flags & PENDING > 0, flags & CUT > 0
+    refused, missing = flags & REFUSED > 0, flags & MISSING > 0
+    return Content(
+        size, exact, masked, empty, failed, pending, cut, b"", False, gist, status, listing, refused, missing
+    )
+
+
+def _essence_of_answer(quiet: bytes, parsed: Any, noisy: bool) -> tuple[bytes, bool]:
+    """What matters in an answer, and whether it is a list. It takes `parsed` apart."""
+    if parsed is NOT_JSON:
+        spelled, listing = spell_text_items(without_counters(quiet))
+    elif (items := take_items(parsed)) is None:
+        return without_counters(quiet), False
+    elif len(quiet) >= HUGE or (listed := spell_items(items)) is None:
+        return without_counters(quiet), True
+    else:
+        spelled, listing = without_counters(respell(parsed, b"")) + ITEMS + listed, True
+        spelled = mask(spelled) if noisy else spelled
+    return ITEMS.join(sorted(spelled.split(ITEMS))) if ITEMS in spelled else spelled, listing
+
+
+def _sketch(text: bytes, words: list[bytes]) -> bytes:
+    """One byte a word. In a script without spaces, each pair of neighbouring characters stands for a word."""
+    most = _FEW_WORDS
+    if not text.isascii():
+        decoded = text.decode(errors="ignore")
+        if pairs := _UNSPACED_PAIRS(decoded):
+            words = _UNSPACED.sub(" ", decoded).encode().translate(_WORDS).split() + [pair.encode() for pair in pairs]
+            most = 2 * _FEW_WORDS
+        elif 32 not in text:
+            return b""
+    return bytes([crc32(word) & 255 for word in words]) if len(words) <= most else b""
+
+
+def _fingerprint(text: bytes) -> int:
+    return xxh3_64_intdigest(text) >> 1
 
 
 def _waits(text: bytes) -> bool:

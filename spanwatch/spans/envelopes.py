@@ -8,8 +8,9 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from spanwatch.spans.canonical import LARGE, NOT_JSON, parse
-from spanwatch.spans.phrases import CUT, EMPTY, FAILED, NOISY, PENDING, read_text
+from spanwatch.spans.canonical import NOT_JSON, parse
+from spanwatch.spans.flags import CUT, EMPTY, FAILED, NOISY, PENDING
+from spanwatch.spans.phrases import read_text
 
 _ROLES = {
     word: role
@@ -45,12 +46,12 @@ _FEW = 12  # an envelope has few fields, and a result set with nothing in it few
 
 
 @lru_cache(maxsize=4096)
-def _role(key: str) -> str:
-    word = _plain(key)
+def role_of(key: str) -> str:
+    word = plain(key)
     return _ROLES.get(word) or ("noise" if word.startswith(_TIMINGS) else "")
 
 
-def _plain(word: str) -> str:
+def plain(word: str) -> str:
     return word[:40].lower().replace("_", "").replace("-", "").replace(" ", "")
 
 
@@ -79,8 +80,7 @@ def _read_payload(fields: dict[str, Any], key: str, depth: int) -> int:
     text, parsed, cut = parse(fields[key])
     if parsed is NOT_JSON:
         return read_text(text) | (CUT if cut else 0)
-    if len(text) < LARGE:
-        fields[key] = parsed  # so that its noise is blanked with the rest
+    fields[key] = parsed  # so that its noise is blanked with the rest
     return read_json(parsed, depth)
 
 
@@ -89,7 +89,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     hollow = not fields  # a place for an answer is blank
     filled = foreign = doubtful = vouched = False
     for key, value in fields.items():
-        role = _role(key) if len(key) < 40 else ""
+        role = role_of(key) if len(key) < 40 else ""
         if not role:
             if value or value == 0:
                 filled = foreign = True
@@ -103,7 +103,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             fields[key] = None
             flags |= NOISY
         elif role == "status":
-            word = _plain(value) if type(value) is str else ""
+            word = plain(value) if type(value) is str else ""
             if word == "error" or (type(value) is int and 400 <= value < 600):
                 flags |= FAILED
             elif _WAITING(word):
@@ -113,7 +113,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             flags |= FAILED if value is False else 0
             vouched = value is True
         elif role == "error":
-            if value is True or (type(value) is str and _plain(value) not in _NO_ERROR):
+            if value is True or (type(value) is str and plain(value) not in _NO_ERROR):
                 inner |= FAILED if key != "errors" and not vouched else 0
                 flags |= FAILED if len(fields) <= 4 and not vouched else 0
             elif value and type(value) in (dict, list):

@@ -33,21 +33,26 @@ _has_numbers, _has_labels = _NUMBERS.search, _LABELS.search
 _LETTERS = string.ascii_letters.encode()
 
 
-def mask(text: bytes) -> bytes:
-    """The text without its noise; the very same object if it has none."""
+def mask(text: bytes, keep_ids: bool = False) -> bytes:
+    """The text without its noise; the very same object if it has none.
+
+    `keep_ids` spares the ids that no label shows to be a request's or a process's.
+    """
     shape = (text if len(text) <= 2 * _EDGE else text[:_EDGE] + text[-_EDGE:]).translate(_SHAPE)
     if 48 not in shape or not (_has_numbers(shape) or _has_labels(shape)):
         return text
     if len(text) > 2 * _MOST:
-        return _remove(text[:_MOST]) + text[_MOST:-_MOST] + _remove(text[-_MOST:])
-    return _remove(text)
+        return _remove(text[:_MOST], keep_ids) + text[_MOST:-_MOST] + _remove(text[-_MOST:], keep_ids)
+    return _remove(text, keep_ids)
 
 
-def _remove(text: bytes) -> bytes:
+def _remove(text: bytes, keep_ids: bool) -> bytes:
     shape = text.translate(_SHAPE)
     for pattern in (_LABELS, _NUMBERS):
         kept, at = [], 0
         for found in pattern.finditer(shape):
+            if keep_ids and found.lastindex:
+                continue
             start, end = found.span()
             # An id is found by its first digit, so the letters before that are part of it.
             kept.append(text[at:start].rstrip(_LETTERS) if found.lastindex else text[at:start])

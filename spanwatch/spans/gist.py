@@ -1,0 +1,88 @@
+"""Finds what matters in a tool's arguments or result: what must differ before a repeat is something new."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+from urllib.parse import quote_plus
+
+from spanwatch.spans.canonical import NOT_JSON, parse, respell
+from spanwatch.spans.counters import without_counters
+from spanwatch.spans.envelopes import plain
+from spanwatch.spans.languages.tables import tables_for
+
+_BRIEF = 300
+_FEW_VALUES = 16
+_MOST_SEARCHED = 16_384
+# Fields that say all of what to do, so that a description beside one only labels the call.
+_INSTRUCTION = re.compile(
+    "commands?|cmd|commandline|code|script|sql|(search)?query|q|keywords?|pattern|regex|expression|selector"
+    "|url|(file)?path|targetfile|filename"
+).fullmatch
+_COUNTER = re.compile("(current)?(attempts?|retry|retries|try|tries)(number|no|num|count|attempt|index)?").fullmatch
+
+
+def gist_of_arguments(text: bytes, parsed: Any) -> bytes:
+    """The arguments without their label and counters; the very same object if they have neither.
+
+    >>> gist_of_arguments(*parse({"command": "ls", "description": "Look again", "attempt": 2})[:2])
+    b'{"command":"ls"}'
+    """
+    if type(parsed) is dict and (spare := _spare_fields(tuple(parsed))):
+        kept = {key: value for key, value in parsed.items() if key not in spare or type(value) in (dict, list)}
+        if any(value not in (None, "") and value is not ... for value in kept.values()) and ... not in kept.values():
+            text = respell(kept, text)
+    return without_counters(text) if len(text) <= _BRIEF and 32 in text else text
+
+
+def without_query(text: bytes, arguments: object) -> bytes:
+    """The text with a mark for each value that it quotes from the call's arguments.
+
+    Each value has a mark of its own, so two answers to one call stay as different as they were.
+    """
+    if arguments is None or len(text) > _MOST_SEARCHED:
+        return text
+    whole, parsed, _ = parse(arguments)
+    values = [whole.decode(errors="ignore")] if parsed is NOT_JSON else islice(_values(parsed, 3), _FEW_VALUES)
+    for place, value in sorted(enumerate(values), key=lambda each: -len(each[1])):
+        if 0 < len(value) <= len(text):
+            spelled = respell(value, b"")[1:-1]
+            for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, quote_plus(spelled).encode()]):
+                text = _replace_whole(text, quoted, bytes([1, 14 + place, 1]))
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _spare_fields(keys: tuple[str, ...]) -> frozenset[str]:
+    tables = tables_for("".join(keys))
+    names = {key: plain(key) for key in keys}
+    spare = tables.keys("thought_keys") + tables.keys("counter_keys")
+    if any(map(_INSTRUCTION, names.values())):
+        spare += tables.keys("label_keys")
+    return frozenset(key for key, name in names.items() if name in spare or _COUNTER(name))
+
+
+def _values(value: Any, depth: int) -> Iterator[str]:
+    if type(value) in (str, int, float):
+        yield str(value).strip()
+    elif depth and type(value) in (dict, list):
+        for inner in (value[key] for key in sorted(value)) if type(value) is dict else value:
+            yield from _values(inner, depth - 1)
+
+
+def _replace_whole(text: bytes, old: bytes, new: bytes) -> bytes:
+    """Replaces `old` where it is not a part of a longer word or number."""
+    if not old or old not in text:
+        return text
+    first, *parts = text.split(old)
+    joined, before = [first], first
+    for part in parts:
+        inside = _run_together(before, old) or _run_together(old, part)
+        joined += (old if inside else new, part)
+        before = part
+    return b"".join(joined)
+
+
+def _run_together(left: bytes, right: bytes) -> bool:
+    return left[-1:].isalnum() and right[:1].isalnum()

@@ -1,0 +1,107 @@
+"""The notation of the tables' phrases, and a quick way to try many phrases on one text.
+
+Texts and phrases are both read as words. In a script without spaces, each character is a word.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+# A run of letters from an alphabet, or one character of any other script.
+WORD = r"[0-9a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u07ff]++|[^\W_]"
+_TOKENS = re.compile(rf"(?:{WORD})(?:/(?:{WORD}))*+|[()\[\]|*?#:.]").findall
+_WILDCARDS = {"*": r"(?:[^ .:]++ ){0,40}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]? ){1,3}"}
+_MARKS = {"(": "(?:", ")": ")", "[": "(?:", "]": ")?", "|": "|", ":": ": ", ".": "[.:] "}
+
+
+class Phrase:
+    """A phrase in lower case. It is tried on text in which a space stands before and after each word.
+
+    >>> Phrase("no [matching] result/s (for|in) *", "empty").is_whole(" no results for tea . ")
+    True
+    >>> sorted(Phrase("* (timed out|timeout/s)", "temporary").clues)
+    ['timed', 'timeout', 'timeouts']
+    """
+
+    def __init__(self, notation: str, meaning: str) -> None:
+        self.meaning = meaning
+        self._tokens: list[str] = _TOKENS(notation)
+        self.clues = _clues(iter(self._tokens))  # no text matches without one of these words
+        if not self.clues:
+            raise ValueError(f"the phrase {notation!r} needs a word that is not optional")
+
+    def is_whole(self, clause: str) -> bool:
+        return self._whole.fullmatch(clause) is not None
+
+    def is_in(self, text: str) -> bool:
+        return self._part.search(text) is not None
+
+    @cached_property
+    def _whole(self) -> re.Pattern[str]:
+        return re.compile(f" (?:{''.join(map(_pattern, self._tokens))})(?:[.:] )?")
+
+    @cached_property
+    def _part(self) -> re.Pattern[str]:
+        first = next(at for at, token in enumerate(self._tokens) if token not in ("*", "?"))
+        return re.compile(f" (?:{''.join(map(_pattern, self._tokens[first:]))})")
+
+
+class Index:
+    """Phrases by their clue words, so that a text meets only the few that it could match."""
+
+    def __init__(self, phrases: Iterable[Phrase]) -> None:
+        self._by_clue: dict[str, list[Phrase]] = defaultdict(list)
+        for phrase in phrases:
+            for clue in phrase.clues:
+                self._by_clue[clue].append(phrase)
+        self.clues = frozenset(self._by_clue)
+
+    def whole(self, words: list[str], mark: str = ".") -> set[str]:
+        """The meanings of the phrases that make up this whole clause. `mark` is ":" after a label."""
+        if self.clues.isdisjoint(words):
+            return set()
+        clause = f" {' '.join(words)} {mark} "
+        return {phrase.meaning for phrase in self._candidates(words) if phrase.is_whole(clause)}
+
+    def within(self, words: list[str]) -> set[str]:
+        """The meanings of the phrases that stand anywhere among these words."""
+        text = f" {' '.join(words)} . "
+        return {phrase.meaning for phrase in self._candidates(words) if phrase.is_in(text)}
+
+    def _candidates(self, words: list[str]) -> set[Phrase]:
+        return {phrase for clue in self.clues.intersection(words) for phrase in self._by_clue[clue]}
+
+
+def _forms(word: str) -> list[str]:
+    stem, *endings = word.split("/")
+    return [stem, *(stem + ending for ending in endings)]
+
+
+def _pattern(token: str) -> str:
+    if "/" in token:
+        return f"(?:{'|'.join(_forms(token))}) "
+    return _WILDCARDS.get(token) or _MARKS.get(token) or token + " "
+
+
+def _clues(tokens: Iterator[str]) -> set[str]:
+    """Reads up to the end of a group, and takes the most telling word of each of its choices."""
+    choices: list[list[set[str]]] = [[]]
+    for token in tokens:
+        if token in (")", "]"):
+            break
+        if token == "|":
+            choices.append([])
+        elif token == "[":
+            _clues(tokens)
+        elif token == "(":
+            choices[-1].append(_clues(tokens))
+        elif token not in _WILDCARDS and token not in _MARKS:
+            choices[-1].append(set(_forms(token)))
+    best = [max(filter(None, needed), key=_rarity, default=set()) for needed in choices]
+    return set().union(*best) if all(best) else set()
+
+
+def _rarity(words: set[str]) -> float:
+    """Long words are rare, and so is one of few."""
+    return min(map(len, words)) / (1 + len(words) / 4)

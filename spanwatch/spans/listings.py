@@ -1,0 +1,104 @@
+"""Finds the list in a result, and spells its items so that neither their order nor their scores matter."""
+
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+from spanwatch.spans.canonical import respell
+from spanwatch.spans.envelopes import plain, role_of
+from spanwatch.spans.languages.tables import Tables, tables_for
+
+_DEPTH = 12
+_HEAD = 400
+_ITEM = rb"(?:\[\d{1,3}\]|\d{1,3}(?:[.)] |\xe3\x80\x81)|[-*] |\xe2\x80\xa2|(?:Result|Document|Source) \d{1,3}\b)"
+_OPENS_LIST = re.compile(rb"(?:[^\n]{0,160}+\n++){0,2}?" + _ITEM).match
+_split_items = re.compile(rb"\n" + _ITEM).split
+_PYTHON_LIST = re.compile(rb"""\[(?:[({'"]|[\w.]++\()""").match
+_split_python = re.compile(rb"[)}], (?=[({]|[A-Z]\w++\()").split
+_PAIRED_SCORE = re.compile(rb", (?:np\.float\d\d\()?-?\d\.\d++\)?$")
+ITEMS = b"\0"  # stands between the items
+
+
+def take_items(value: Any, depth: int = _DEPTH) -> list[Any] | None:
+    """Empties the list that is the value or its payload, and returns the items. None if there is no such list."""
+    if type(value) is list:
+        if len(value) == 1 and _is_block(value[0]):
+            return take_items(value[0], depth - 1)
+        items = value.copy()
+        value.clear()
+        return items or None
+    if type(value) is not dict or not depth:
+        return None
+    payloads = [key for key in value if role_of(key) == "payload"]
+    others = [key for key in value if not role_of(key) and not _is_score(key)]
+    if len(others) > 1:  # a record's list of tags is not its payload, but a list of records is
+        others = [key for key in others if type(value[key]) is list and value[key] and type(value[key][0]) is dict]
+    items = [item for key in payloads + others for item in take_items(value[key], depth - 1) or ()]
+    if items:
+        for key in filter(_is_score, value):
+            value[key] = None
+    return items or None
+
+
+def spell_items(items: list[Any]) -> bytes | None:
+    """The items without their scores. None for plain numbers, whose order is what they have to say."""
+    first = items[0]
+    while type(first) is list and first and type(first[0]) is list:
+        first = first[0]
+    if type(first) in (int, float) or (type(first) is list and all(type(cell) in (int, float) for cell in first)):
+        return None
+    return ITEMS.join([respell(_unscored(item), b"") for item in items])
+
+
+def spell_text_items(text: bytes) -> tuple[bytes, bool]:
+    """The parts of a text without their numbers and scores, and whether the text is a list."""
+    if text[:1] == b"[" and text[-1:] == b"]" and _PYTHON_LIST(text):
+        items, is_list = [_PAIRED_SCORE.sub(b"", item.rstrip(b")}")) for item in _split_python(text[1:-1])], True
+    elif 10 not in text:
+        return text, False
+    elif _OPENS_LIST(text):
+        items, is_list = [item.strip() for item in _split_items(b"\n" + text)], True
+    else:
+        items, is_list = text.split(b"\n\n"), False
+    joined = ITEMS.join(items)
+    head = text[:_HEAD]
+    if _has_decimal(head) and (scores := _scores(tables_for(head))).search(head):
+        return scores.sub(b"", joined).replace(b"\n", ITEMS), is_list
+    return joined, is_list
+
+
+_has_decimal = re.compile(rb"\.(?<=\d\.)\d").search
+
+
+def _unscored(item: Any) -> Any:
+    if type(item) is list:
+        is_pair = len(item) == 2 and type(item[1]) is float and type(item[0]) in (dict, str)
+        return item[0] if is_pair else item
+    if type(item) is dict:
+        for key in _score_fields(tuple(item)):
+            if type(item[key]) is dict:
+                _unscored(item[key])
+            elif type(item[key]) is not int or "rank" in key or key == "position" or item[key] in (0, 1):
+                item[key] = None
+    return item
+
+
+@lru_cache(maxsize=1024)
+def _score_fields(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if _is_score(key) or key in ("metadata", "meta", "_additional", "position")]
+
+
+@lru_cache(maxsize=4096)
+def _is_score(key: str) -> bool:
+    return plain(key).removesuffix("s").endswith(tuple(tables_for(key).keys("score_keys")))
+
+
+def _is_block(item: Any) -> bool:
+    """One block of an MCP result, which is a wrapper and no item."""
+    return type(item) is dict and item.get("type") in ("text", "json", "image", "resource") and len(item) <= 4
+
+
+@cache
+def _scores(tables: Tables) -> re.Pattern[bytes]:
+    words = b"|".join(re.escape(word.encode()) for word in tables.keys("score_keys"))
+    return re.compile(rb"""(?:%s)["'*]{0,2}(?:[:= ]|\xef\xbc\x9a){1,3}-?\d++(?:\.\d++%%?|(?<=rank.\d))""" % words, re.I)
