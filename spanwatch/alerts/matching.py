@@ -17,9 +17,9 @@ _LONGEST = 300
 _MOST_DIMENSIONS = 32
 
 
-def labels_of(found: FindingRecord) -> Labels:
-    dimensions = list(found.dimensions.items())[:_MOST_DIMENSIONS]
-    return {name: getattr(found, name)[:_LONGEST] for name in LABELS} | {
+def labels_of(finding: FindingRecord) -> Labels:
+    dimensions = list(finding.dimensions.items())[:_MOST_DIMENSIONS]
+    return {name: getattr(finding, name)[:_LONGEST] for name in LABELS} | {
         _DIMENSION + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions
     }
 

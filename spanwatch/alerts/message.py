@@ -53,21 +53,21 @@ class Message(Struct, kw_only=True):
         """What happened, a sentence or two a line."""
         return [self.summary, *self.notes]
 
-    def facts(self) -> list[tuple[str, str]]:
+    def details(self) -> list[tuple[str, str]]:
         """Cost, evidence and dimensions, as names and values for people."""
-        facts = []
+        details = []
         runs = f" ({self.count:,} runs)" if self.scope == "run" and self.count > 1 else ""
         evidence = dict(self.evidence)
         if self.cost_usd is not None:
-            facts.append((f"Cost so far{runs}", money(self.cost_usd)))
+            details.append((f"Cost so far{runs}", money(self.cost_usd)))
             evidence.pop("cost_usd", None)
         if self.tokens:
-            facts.append((f"Tokens{runs}", f"{self.tokens:,}"))
+            details.append((f"Tokens{runs}", f"{self.tokens:,}"))
             evidence.pop("tokens", None)
         for name, value in [*evidence.items(), *self.dimensions.items()]:
             if value is not None:
-                facts.append((name.replace("_", " "), _figure(value)))
-        return facts
+                details.append((name.replace("_", " "), _figure(value)))
+        return details
 
     def labelled_links(self) -> list[tuple[str, str]]:
         return [(label, self.links[name]) for name, label in _LINK_LABELS.items() if name in self.links]
@@ -76,7 +76,7 @@ class Message(Struct, kw_only=True):
         """All but the title and the links, as plain text that makes no mention or link."""
         lines = self.story()
         if self.status == "firing":
-            lines += [f"{name}: {value}" for name, value in self.facts()]
+            lines += [f"{name}: {value}" for name, value in self.details()]
             lines += [f"What to do: {self.advice}"] * bool(self.advice)
         return inert("\n".join(lines))
 

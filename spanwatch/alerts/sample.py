@@ -11,7 +11,7 @@ import msgspec
 from spanwatch.alerts.delivery.courier import attempt
 from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Undelivered
-from spanwatch.alerts.incidents.incident import Group, Thread
+from spanwatch.alerts.incidents.incident import Briefing, IncidentState
 from spanwatch.alerts.incidents.incidents import outcome_of
 from spanwatch.alerts.incidents.tidy import tidy
 from spanwatch.alerts.incidents.wording import Wording
@@ -49,30 +49,31 @@ def sample(labels: Mapping[str, str]) -> FindingRecord:
 
 
 async def send_sample(
-    found: FindingRecord,
+    finding: FindingRecord,
     names: Sequence[str],
     settings: AlertSettings,
     console_url: str,
     produce: Produce | None = None,
 ) -> dict[str, Undelivered | None]:
     """Try each of these destinations once, all at the same time, and return what went wrong with each."""
-    shown = tidy(found, settings)
-    thread = Thread(latest=shown, outcomes={outcome_of(found): 1})
-    thread.show(shown)
-    thread.cost_usd, thread.tokens = found.cost_usd, found.tokens
-    group = Group(
-        id=found.id,
+    shown = tidy(finding, settings)
+    briefing = Briefing(latest=shown, outcomes={outcome_of(finding): 1})
+    briefing.show(shown)
+    briefing.cost_usd, briefing.tokens = finding.cost_usd, finding.tokens
+    incident = IncidentState(
+        id=finding.id,
         agent=shown.agent,
         detector=shown.detector,
         subject=shown.subject,
-        opened=found.time,
-        active=found.time,
-        total=thread,
-        threads=dict.fromkeys(names, thread),
+        opened=finding.time,
+        active=finding.time,
+        total=briefing,
+        briefings=dict.fromkeys(names, briefing),
     )
     wording, destinations = Wording(console_url, settings.trace_url), settings.all_destinations()
     async with connect(produce) as transport:
         tries = (
-            attempt(destinations[name], wording.message(group, name, "test", found.time), transport) for name in names
+            attempt(destinations[name], wording.message(incident, name, "test", finding.time), transport)
+            for name in names
         )
         return dict(zip(names, await asyncio.gather(*tries), strict=True))

@@ -6,8 +6,6 @@ from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.courier import Courier
 from spanwatch.alerts.delivery.finding_spans import FindingExporter
@@ -100,12 +98,7 @@ class Alerts:
 
     def _erase(self, erasure: Erasure) -> None:
         """Take an erased user's or tenant's dimensions out of the incidents and messages that are still held."""
-        groups = self._incidents.groups
-        for key, group in groups.items():
-            for tally in (group.total, *group.threads.values()):
-                if erasure.covers(tally.latest.dimensions, tally.latest.time):
-                    tally.latest = replace(tally.latest, dimensions={})
-                    groups.touch(key)
+        self._incidents.erase(erasure.covers)
         self.outbox.erase(erasure.covers)
 
     def heard(self, agents: Iterable[str], now: float) -> None:

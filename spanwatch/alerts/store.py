@@ -6,10 +6,9 @@ import msgspec
 import xxhash
 
 from spanwatch.errors import UserError
+from spanwatch.formats import VERSION, NewerFormat, refuse_newer
 
 T = TypeVar("T")
-
-VERSION = 1
 
 
 def digest(*parts: object) -> str:
@@ -48,8 +47,9 @@ class Store:
         name, _, rest = key.partition("/")
         try:
             version, item = msgspec.json.decode(value, type=tuple[int, msgspec.Raw])
-            if version > VERSION or name not in self._tables:
-                raise UserError("the saved alerts come from a newer spanwatch: upgrade this one")
+            refuse_newer("a saved alert", version)
+            if name not in self._tables:
+                raise NewerFormat(f"the saved alert item {key!r} comes from a newer spanwatch")
             self._tables[name][rest] = msgspec.json.decode(item, type=self._tables[name].kind)
         except msgspec.DecodeError as error:
             raise UserError(f"the saved alert item {key!r} is damaged: {error}") from None

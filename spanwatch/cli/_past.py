@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from spanwatch.settings import Settings
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
 

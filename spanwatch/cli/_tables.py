@@ -11,7 +11,7 @@ from spanwatch.terminal import plain
 _WIDEST = 60
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TEXT = "text"
     CSV = "csv"
     JSON = "json"

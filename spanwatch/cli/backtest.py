@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwatch.cli._options import Config, Detectors
-from spanwatch.cli._past import Files, Format, Kafka, Since, Successes, Topic, Until, percent, recording
+from spanwatch.cli._past import Files, Kafka, OutputFormat, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
 from spanwatch.figures import money
 from spanwatch.terminal import plain
@@ -42,7 +42,7 @@ def backtest(
     since: Since = None,
     until: Until = None,
     success: Successes = None,
-    format: Format = Format.TEXT,
+    format: OutputFormat = OutputFormat.TEXT,
 ) -> None:
     """Show what each detector would have killed, saved and raised in past runs. Nothing is sent."""
     from spanwatch.backtest.outcomes import Outcomes
@@ -52,7 +52,7 @@ def backtest(
     sides = [(str(path or "defaults"), load_settings(path, **flags)) for path in [config, *([against] * bool(against))]]
     with recording(sides[0][1], Outcomes(success or ()), files, kafka, topic, since, until) as past:
         reports = [past.test(*side) for side in sides]
-    if format is Format.JSON:
+    if format is OutputFormat.JSON:
         print_json({"reports": reports})
     else:
         _print(reports)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
 
@@ -35,7 +35,7 @@ def compare(
     since: Since = "all",
     confidence: Annotated[float, typer.Option(min=0.5, max=0.9999, help="That all the intervals hold.")] = 0.95,
     tolerance: Annotated[float, typer.Option(min=0, help="The share by which steps and cost may rise.")] = 0.05,
-    format: Format = Format.TEXT,
+    format: OutputFormat = OutputFormat.TEXT,
     server: Server = DEFAULT_SERVER,
     config: Config = None,
 ) -> None:
@@ -64,7 +64,7 @@ def compare(
                 sides.append(list(all_runs(ask, query)))
     before, after = ([run for run in side if run.status != "open"] for side in sides)
     result = comparison.compare(before, after, confidence, tolerance)
-    (print_json if format is Format.JSON else _print_text)(result)
+    (print_json if format is OutputFormat.JSON else _print_text)(result)
     raise typer.Exit(result.worse)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
-from spanwatch.cli._past import Format
+from spanwatch.cli._past import OutputFormat
 from spanwatch.errors import UserError
 from spanwatch.terminal import plain
 
@@ -25,13 +25,13 @@ def doctor(
     server: Server = DEFAULT_SERVER,
     config: Config = None,
     detector: Detectors = None,
-    format: Format = Format.TEXT,
+    format: OutputFormat = OutputFormat.TEXT,
 ) -> None:
     """Say which detectors can see each agent, which cannot, and what cures that."""
     import msgspec
 
     agents = _of_files(files, config, detector) if files else _of_server(server)
-    if format is Format.JSON:
+    if format is OutputFormat.JSON:
         print(msgspec.json.encode({"diagnoses": agents}).decode())
     elif agents:
         print("\n\n".join("\n".join(map(plain, _lines(agent))) for agent in agents))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwatch.cli._options import Config
-from spanwatch.cli._past import Files, Format, Kafka, Since, Successes, Topic, Until, percent, recording
+from spanwatch.cli._past import Files, Kafka, OutputFormat, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
 from spanwatch.errors import UserError
 from spanwatch.figures import money
@@ -34,7 +34,7 @@ def tune(
     since: Since = None,
     until: Until = None,
     success: Successes = None,
-    format: Format = Format.TEXT,
+    format: OutputFormat = OutputFormat.TEXT,
 ) -> None:
     """Choose the loop detector's levels from past runs, and write a copy of the settings with them."""
     from spanwatch.backtest import tuning
@@ -54,7 +54,7 @@ def tune(
         result = tuning.tune(past.test, settings, target)
     result.marked = len(outcomes.marked)
     tuning.write_settings(result, config, output, force)
-    if format is Format.JSON:
+    if format is OutputFormat.JSON:
         print_json(result)
     else:
         _print(result)

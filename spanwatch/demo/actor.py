@@ -23,7 +23,7 @@ CACHE_BLOCK = 128
 
 
 @dataclass(frozen=True)
-class Usage:
+class Billed:
     input_tokens: int
     cached_input_tokens: int
     output_tokens: int
@@ -38,7 +38,7 @@ class Conversation:
     chance: random.Random
     pace: float  # about how many seconds a model call takes
     context: int = 1400  # tokens
-    calls: list[Usage] = field(default_factory=list)  # a cancelled one counts too, since it may be billed
+    calls: list[Billed] = field(default_factory=list)  # a cancelled one counts too, since it may be billed
 
     async def think(self, finish: str = "tool_calls", output_tokens: int = 0) -> None:
         provider, model = MODELS[self.agent]
@@ -51,7 +51,7 @@ class Conversation:
         }
         with self.tracer.start_as_current_span(f"chat {model}", attributes=request) as span:
             cached = self.calls[-1].input_tokens // CACHE_BLOCK * CACHE_BLOCK if self.calls else 0
-            usage = Usage(self.context, cached, output_tokens or self.chance.randint(40, 90))
+            usage = Billed(self.context, cached, output_tokens or self.chance.randint(40, 90))
             self.calls.append(usage)
             await asyncio.sleep(seconds)
             self.context += usage.output_tokens

@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from spanwatch.errors import UserError
+from spanwatch.formats import refuse_newer
 
 Database = sqlite3.Connection
 
@@ -25,10 +26,7 @@ def open_database(path: Path, migrations: Sequence[str]) -> Database:
         # Asked read-only, because closing a writer would fold a newer version's log into its file.
         with closing(_open_read_only(path)) as probe:
             (version,) = probe.execute("PRAGMA user_version").fetchone()
-        if version > len(migrations):
-            raise UserError(
-                f"{path} has format {version}, from a newer spanwatch; this one reads up to {len(migrations)}"
-            )
+        refuse_newer(path, version, len(migrations))
         db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
         db.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"

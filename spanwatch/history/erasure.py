@@ -47,14 +47,16 @@ class Erasures:
                     return True
         return False
 
-    def traces(self, some_steps: Iterable[Step], summaries: Iterable[Summary], found: Iterable[AnyRecord]) -> set[str]:
+    def traces(
+        self, some_steps: Iterable[Step], summaries: Iterable[Summary], records: Iterable[AnyRecord]
+    ) -> set[str]:
         """The ids of the traces that these show to be covered."""
         return {
             *(step.trace_id for step in some_steps if step.dimensions and self.cover(step.dimensions, step.arrival)),
             *(run.trace_id for run in summaries if self.cover(run.dimensions, _began(run))),
             *(
                 each.trace_id
-                for each in found
+                for each in records
                 if isinstance(each, FindingRecord) and each.trace_id and self.cover(each.dimensions, each.time)
             ),
         }

@@ -130,8 +130,8 @@ class Retention:
         rows = self.db.execute(
             f"SELECT {column} FROM usage WHERE facet = 'run' AND period > ? AND agent = ?", (self.now - 8 * DAY, agent)
         )
-        found = histogram.percentiles(sum(histogram.unpack(packed) for (packed,) in rows), 0.95)
-        return found[0] * histogram.GROWTH**0.5 * (1 + 1e-9) if found else inf
+        p95 = histogram.percentiles(sum(histogram.unpack(packed) for (packed,) in rows), 0.95)
+        return p95[0] * histogram.GROWTH**0.5 * (1 + 1e-9) if p95 else inf
 
     def _drop_runs(self, before: float, limit: int, condition: str = "1") -> int:
         oldest = f"SELECT id FROM runs WHERE {condition} ORDER BY id LIMIT {limit}"

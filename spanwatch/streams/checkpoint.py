@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from spanwatch.engine.stage import State
 from spanwatch.errors import UserError
-from spanwatch.streams.formats import Format
+from spanwatch.formats import Format
 
 log = logging.getLogger(__name__)
 

@@ -55,7 +55,7 @@ _agents, _names = Bounded(100), Bounded(500)
 Labels = tuple[str, ...]
 
 
-class Sums(defaultdict[Labels, float]):
+class PlainCounter(defaultdict[Labels, float]):
     """A counter in a plain dict. The client's own take a lock and about 2 µs, too much for each call of each run."""
 
     def __init__(self, name: str, help: str, *labels: str) -> None:
@@ -69,7 +69,7 @@ class Sums(defaultdict[Labels, float]):
         return family
 
 
-class Spread:
+class PlainHistogram:
     """A histogram of the same kind."""
 
     def __init__(self, name: str, help: str, bounds: tuple[float, ...], *labels: str) -> None:
@@ -90,16 +90,20 @@ class Spread:
         return family
 
 
-RUNS = Sums("spanwatch_runs", "Runs that closed: finished, failed, killed or idle.", "agent", "outcome")
-TOKENS = Sums("spanwatch_tokens", "Tokens; input includes cached_input.", "agent", "model", "type")
-COST = Sums("spanwatch_cost_usd", "Spend, by model or paid tool.", "agent", "name")
-UNPRICED = Sums("spanwatch_unpriced_calls", "Calls to models that have no price.", "agent", "model")
-MODEL_CALLS = Sums("spanwatch_model_calls", "Model calls: ok, failed or truncated.", "agent", "model", "outcome")
-TOOL_CALLS = Sums("spanwatch_tool_calls", "Tool and retrieval calls: ok, failed or empty.", "agent", "tool", "outcome")
-CALL_TIME = Spread("spanwatch_call_seconds", "Duration of calls.", SECONDS, "kind", "name")
-FIRST_TOKEN = Spread("spanwatch_first_token_seconds", "Time to a model's first token.", SECONDS, "model")
-RUN_TIME = Spread("spanwatch_run_seconds", "Duration of runs.", SECONDS, "agent")
-RUN_COST = Spread("spanwatch_run_cost_usd", "Cost of runs.", DOLLARS, "agent")
+RUNS = PlainCounter("spanwatch_runs", "Runs that closed: finished, failed, killed or idle.", "agent", "outcome")
+TOKENS = PlainCounter("spanwatch_tokens", "Tokens; input includes cached_input.", "agent", "model", "type")
+COST = PlainCounter("spanwatch_cost_usd", "Spend, by model or paid tool.", "agent", "name")
+UNPRICED = PlainCounter("spanwatch_unpriced_calls", "Calls to models that have no price.", "agent", "model")
+MODEL_CALLS = PlainCounter(
+    "spanwatch_model_calls", "Model calls: ok, failed or truncated.", "agent", "model", "outcome"
+)
+TOOL_CALLS = PlainCounter(
+    "spanwatch_tool_calls", "Tool and retrieval calls: ok, failed or empty.", "agent", "tool", "outcome"
+)
+CALL_TIME = PlainHistogram("spanwatch_call_seconds", "Duration of calls.", SECONDS, "kind", "name")
+FIRST_TOKEN = PlainHistogram("spanwatch_first_token_seconds", "Time to a model's first token.", SECONDS, "model")
+RUN_TIME = PlainHistogram("spanwatch_run_seconds", "Duration of runs.", SECONDS, "agent")
+RUN_COST = PlainHistogram("spanwatch_run_cost_usd", "Cost of runs.", DOLLARS, "agent")
 _SERIES = 5000  # of agent and name together
 _pairs: set[Labels] = set()
 
@@ -162,10 +166,10 @@ class _Engine(Collector):
         for name, help, value in self._gauges():
             yield GaugeMetricFamily(name, help, value)
         yield CounterMetricFamily("spanwatch_duplicate_spans", "Spans that came again.", context.duplicates)
-        limits = Sums("spanwatch_limit_hits", "Times that a limit was reached.", "limit")
+        limits = PlainCounter("spanwatch_limit_hits", "Times that a limit was reached.", "limit")
         limits |= {(limit,): context.limits_hit[limit] for limit in LIMITS}
         yield limits.family()
-        broken = Sums(
+        broken = PlainCounter(
             "spanwatch_detector_faults", "A detector raised (error) or lost state (state).", "detector", "kind"
         )
         broken |= {(p.name, kind): faults[p.name, kind] for p in context.plugins for kind in ("error", "state")}

@@ -53,7 +53,7 @@ class Erased(Struct):
     done: bool  # if not, the order is durable, and history has yet to reach it
 
 
-class Calls(Struct):
+class CallList(Struct):
     calls: list[health.CallHealth]
 
 
@@ -83,7 +83,7 @@ def get_overview(db: Database, request: web.Request, query: Period) -> Overview:
 
 
 @_view("/api/runs")
-def get_runs(db: Database, request: web.Request, query: RunQuery) -> listing.Runs:
+def get_runs(db: Database, request: web.Request, query: RunQuery) -> listing.RunList:
     """Runs, newest first. For a session's, ask `where=session=ID`."""
     return listing.find_runs(db, query)
 
@@ -107,15 +107,15 @@ def get_groupings(db: Database, request: web.Request, query: Section) -> costs.G
 
 
 @_view("/api/agents")
-def get_agents(db: Database, request: web.Request, query: Window) -> views.Agents:
+def get_agents(db: Database, request: web.Request, query: Window) -> views.AgentList:
     """Each agent's rates and percentiles, beside its baselines."""
     return views.agents_of(db, request.app[HOST], query)
 
 
 @_view("/api/tools")
-def get_tools(db: Database, request: web.Request, query: Window) -> Calls:
+def get_tools(db: Database, request: web.Request, query: Window) -> CallList:
     """Each tool's and model's rates and percentiles, beside the week before."""
-    return Calls(health.calls(db, query))
+    return CallList(health.calls(db, query))
 
 
 @_view("/api/doctor")
@@ -125,7 +125,7 @@ def get_doctor(db: Database, request: web.Request, query: AgentQuery) -> views.D
 
 
 @_view("/api/incidents")
-def get_incidents(db: Database, request: web.Request, query: Page) -> audit.Incidents:
+def get_incidents(db: Database, request: web.Request, query: Page) -> audit.IncidentList:
     """Incidents, newest first."""
     return audit.incidents(db, query)
 

@@ -22,7 +22,7 @@ _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
 
 
-class Shape(NamedTuple):
+class Endpoint(NamedTuple):
     answer: Any = None  # a type that msgspec can describe
     status: int = 200
     body: Any = None
@@ -31,31 +31,33 @@ class Shape(NamedTuple):
     others: dict[int, str] = {}
 
 
-SHAPES = {
-    "POST /v1/traces": Shape(dict[str, Any], body=dict[str, Any], others={413: "Too large.", 429: "Try again later."}),
-    "GET /v1/signals/{trace_id}": Shape(
+ENDPOINTS = {
+    "POST /v1/traces": Endpoint(
+        dict[str, Any], body=dict[str, Any], others={413: "Too large.", 429: "Try again later."}
+    ),
+    "GET /v1/signals/{trace_id}": Endpoint(
         Signal,
         parameters={"wait": {"type": "number", "minimum": 0}, "run": _TEXT, "action": {"enum": ["kill"]}},
         others={204: "There is no signal."},
     ),
-    "GET /v1/signals": Shape(str, parameters={"service": _TEXTS, "trace": _TEXTS}, media="text/event-stream"),
-    "POST /v1/receipts": Shape(status=204, body=Acknowledgement),
-    "GET /healthz": Shape(str, media="text/plain"),
-    "GET /readyz": Shape(str, media="text/plain"),
-    "GET /metrics": Shape(str, media="text/plain"),
-    "POST /api/commands": Shape(Command, 201, commands.Order),
-    "GET /api/commands": Shape(list[Command]),
-    "GET /api/dead-letters": Shape(list[DeadLetter]),
-    "GET /api/silences": Shape(list[Silence]),
-    "POST /api/silences": Shape(Silence, 201, alerts.NewSilence),
-    "POST /api/silences/{id}/end": Shape(Silence, body=alerts.Ending),
-    "GET /api/alerts/failed": Shape(list[dict[str, Any]]),
-    "POST /api/alerts/resend": Shape(dict[str, list[str]], 202, alerts.ResendRequest),
-    "POST /api/verdicts": Shape(Verdict, 201, api.NewVerdict),
-    "POST /api/erasures": Shape(api.Erased, body=api.NewErasure, others={202: "Saved, and not yet carried out."}),
-    "GET /api/openapi.json": Shape(dict[str, Any]),
+    "GET /v1/signals": Endpoint(str, parameters={"service": _TEXTS, "trace": _TEXTS}, media="text/event-stream"),
+    "POST /v1/receipts": Endpoint(status=204, body=Acknowledgement),
+    "GET /healthz": Endpoint(str, media="text/plain"),
+    "GET /readyz": Endpoint(str, media="text/plain"),
+    "GET /metrics": Endpoint(str, media="text/plain"),
+    "POST /api/commands": Endpoint(Command, 201, commands.Order),
+    "GET /api/commands": Endpoint(list[Command]),
+    "GET /api/dead-letters": Endpoint(list[DeadLetter]),
+    "GET /api/silences": Endpoint(list[Silence]),
+    "POST /api/silences": Endpoint(Silence, 201, alerts.NewSilence),
+    "POST /api/silences/{id}/end": Endpoint(Silence, body=alerts.Ending),
+    "GET /api/alerts/failed": Endpoint(list[dict[str, Any]]),
+    "POST /api/alerts/resend": Endpoint(dict[str, list[str]], 202, alerts.ResendRequest),
+    "POST /api/verdicts": Endpoint(Verdict, 201, api.NewVerdict),
+    "POST /api/erasures": Endpoint(api.Erased, body=api.NewErasure, others={202: "Saved, and not yet carried out."}),
+    "GET /api/openapi.json": Endpoint(dict[str, Any]),
 } | {
-    f"GET {path}": Shape(
+    f"GET {path}": Endpoint(
         # A view's None is a 404.
         (get_args(view.__annotations__["return"]) or [view.__annotations__["return"]])[0],
         parameters=view.__annotations__["query"].model_json_schema()["properties"],
@@ -92,21 +94,21 @@ def _description(*served: web.AbstractRoute) -> bytes:
 
 
 def _operation(method: str, path: str, summary: str, components: Schema) -> Schema:
-    shape = SHAPES.get(f"{method} {path}", Shape())
+    endpoint = ENDPOINTS.get(f"{method} {path}", Endpoint())
     named = [part.strip("{}") for part in path.split("/") if part.startswith("{")]
     answer: Schema = {"description": "Done."}
-    if shape.answer:
-        answer["content"] = {shape.media: {"schema": _schema(shape.answer, components)}}
+    if endpoint.answer:
+        answer["content"] = {endpoint.media: {"schema": _schema(endpoint.answer, components)}}
     operation: Schema = {
         "summary": summary,
         "parameters": [{"name": name, "in": "path", "required": True, "schema": _TEXT} for name in named]
-        + [{"name": name, "in": "query", "schema": schema} for name, schema in shape.parameters.items()],
-        "responses": {str(shape.status): answer}
-        | {str(status): {"description": text} for status, text in shape.others.items()}
+        + [{"name": name, "in": "query", "schema": schema} for name, schema in endpoint.parameters.items()],
+        "responses": {str(endpoint.status): answer}
+        | {str(status): {"description": text} for status, text in endpoint.others.items()}
         | {"default": {"description": "An error, whose body says why.", "content": {"text/plain": {"schema": _TEXT}}}},
     }
-    if shape.body:
-        content = {"application/json": {"schema": _schema(shape.body, components)}}
+    if endpoint.body:
+        content = {"application/json": {"schema": _schema(endpoint.body, components)}}
         if path == "/v1/traces":
             content["application/x-protobuf"] = {}
         operation["requestBody"] = {"required": True, "content": content}

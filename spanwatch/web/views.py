@@ -12,7 +12,7 @@ from spanwatch.history.views.query import StepQuery, Window
 from spanwatch.streams.host import Host
 
 
-class Agents(Struct):
+class AgentList(Struct):
     agents: list[health.AgentHealth]
 
 
@@ -28,8 +28,8 @@ def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.
     return detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost)
 
 
-def agents_of(db: Database, host: Host, window: Window) -> Agents:
-    return Agents(health.agents(db, window, dict(host.published)))
+def agents_of(db: Database, host: Host, window: Window) -> AgentList:
+    return AgentList(health.agents(db, window, dict(host.published)))
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:

@@ -205,7 +205,7 @@ def test_the_description_has_every_route_and_the_answers_fit_it(server):
     described = {
         f"{method.upper()} {path}": each for path, both in description["paths"].items() for method, each in both.items()
     }
-    assert described.keys() == openapi.SHAPES.keys()
+    assert described.keys() == openapi.ENDPOINTS.keys()
     ids = {
         "trace_id": server.get("/api/runs?only=killed").json()["runs"][0]["trace_id"],
         "id": server.get("/api/incidents").json()["firing"][0]["id"],

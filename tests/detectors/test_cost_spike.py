@@ -3,7 +3,7 @@ import random
 import pytest
 from prometheus_client import REGISTRY
 
-from spanwatch.detectors.builtin.cost_spike.baseline import LARGEST_WINDOW, LASTING, CostBaseline, Window
+from spanwatch.detectors.builtin.cost_spike.baseline import LARGEST_WINDOW, LASTING, CostBaseline, RecentCosts
 from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.errors import UserError
@@ -125,7 +125,7 @@ def test_a_window_that_could_never_warm_up_is_refused():
 def test_the_largest_window_survives_a_restart_and_a_larger_one_is_refused():
     plugin = Plugin(CostBaseline, "cost_spike", {}, "notify", timed=False)
     baseline = plugin.new()
-    baseline.usd = baseline.tokens = Window([0.1] * LARGEST_WINDOW, [(2**40, 0.1)] * LASTING, 2**40, 1, 0.1)
+    baseline.usd = baseline.tokens = RecentCosts([0.1] * LARGEST_WINDOW, [(2**40, 0.1)] * LASTING, 2**40, 1, 0.1)
     assert plugin.restore(plugin.dump(baseline)).tokens == baseline.tokens
     with pytest.raises(UserError, match="window"):
         Simulation(CostSpike, window=LARGEST_WINDOW + 1)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spanwatch.formats import NewerFormat
 from spanwatch.streams import checkpoint
 from spanwatch.streams.checkpoint import Checkpoint, Items
-from spanwatch.streams.formats import NewerFormat
 
 
 class Crash(Exception):

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from spanwatch.engine.context import Context
+from spanwatch.formats import VERSION
 from spanwatch.settings import KafkaSettings, Settings
 from spanwatch.streams.embedded.journal import Journal
-from spanwatch.streams.formats import VERSION
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace
 from tests.support import workload

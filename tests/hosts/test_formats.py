@@ -10,13 +10,13 @@ import pytest
 from spanwatch.alerts.stage import Alerts
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine.engine import Engine
+from spanwatch.formats import VERSION
 from spanwatch.history import History, records, runs
 from spanwatch.records import Command, FindingRecord, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.embedded.host import NOTICES, SIGNAL
 from spanwatch.streams.embedded.journal import Journal, StateFile
-from spanwatch.streams.formats import VERSION
 from spanwatch.streams.kafka import topics
 from spanwatch.streams.kafka.sequencer import Sequencer
 from tests.hosts.stored import FINISHED, FIXTURES, HALFWAY, JOURNALED, KILLED, REFUNDS

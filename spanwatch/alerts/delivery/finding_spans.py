@@ -34,16 +34,16 @@ class FindingExporter:
         self._seen: OrderedDict[str, None] = OrderedDict()
         self._wake = asyncio.Event()
 
-    def add(self, found: FindingRecord) -> None:
-        if found.id in self._seen or not _IDS.fullmatch(f"{found.trace_id}/{found.span_id or ''}"):
+    def add(self, finding: FindingRecord) -> None:
+        if finding.id in self._seen or not _IDS.fullmatch(f"{finding.trace_id}/{finding.span_id or ''}"):
             return
-        self._seen[found.id] = None
+        self._seen[finding.id] = None
         if len(self._seen) > _MOST_QUEUED:
             self._seen.popitem(last=False)
         if len(self._queue) >= _MOST_QUEUED:
             metrics.FINDING_SPANS.labels("dropped").inc()
         else:
-            self._queue.append(found)
+            self._queue.append(finding)
             self._wake.set()
 
     async def run(self, settings: FindingSpans, transport: Transport) -> None:
@@ -78,21 +78,21 @@ def _request(batch: list[FindingRecord]) -> bytes:
     return request.SerializeToString()
 
 
-def _span(found: FindingRecord) -> Span:
+def _span(finding: FindingRecord) -> Span:
     fields = ("id", "detector", "action", "severity", "agent", "subject", "summary", "advice", "withheld")
-    facts = {name: value for name in fields if (value := getattr(found, name))}
-    facts |= {f"evidence.{name}": value for name, value in found.evidence.items() if value is not None}
-    moment = int(max(found.time, 0) * 1e9)
+    attributes = {name: value for name in fields if (value := getattr(finding, name))}
+    attributes |= {f"evidence.{name}": value for name, value in finding.evidence.items() if value is not None}
+    moment = int(max(finding.time, 0) * 1e9)
     return Span(
-        trace_id=bytes.fromhex(found.trace_id or ""),
-        span_id=bytes.fromhex(digest(found.id)[:16]),  # derived, so that a repeat is the same span
-        parent_span_id=bytes.fromhex(found.span_id or ""),
-        name=f"spanwatch {found.detector}: {found.action}",
+        trace_id=bytes.fromhex(finding.trace_id or ""),
+        span_id=bytes.fromhex(digest(finding.id)[:16]),  # derived, so that a repeat is the same span
+        parent_span_id=bytes.fromhex(finding.span_id or ""),
+        name=f"spanwatch {finding.detector}: {finding.action}",
         kind=Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=moment,
         end_time_unix_nano=moment,
-        attributes=[_attribute(f"spanwatch.finding.{name}", value) for name, value in facts.items()],
-        status=Status(code=Status.STATUS_CODE_ERROR, message=found.summary) if found.action == "kill" else None,
+        attributes=[_attribute(f"spanwatch.finding.{name}", value) for name, value in attributes.items()],
+        status=Status(code=Status.STATUS_CODE_ERROR, message=finding.summary) if finding.action == "kill" else None,
     )
 
 

@@ -29,7 +29,7 @@ def payload(message: Message) -> dict[str, Any]:
         {"type": "section", "text": _plain("\n".join(message.story()), _SECTION)},
     ]
     if message.status == "firing":
-        fields = [_plain(f"{name}: {value}", _FIELD) for name, value in message.facts()]
+        fields = [_plain(f"{name}: {value}", _FIELD) for name, value in message.details()]
         blocks += [{"type": "section", "fields": fields[at : at + _FIELDS]} for at in range(0, len(fields), _FIELDS)]
         if message.advice:
             blocks.append({"type": "section", "text": _plain(f"What to do: {message.advice}", _SECTION)})

@@ -31,11 +31,11 @@ class Admission:
             while len(table) > _MOST_AGENTS:
                 table.popitem(last=False)
 
-    def admit(self, found: FindingRecord, now: float) -> bool:
-        return self._bucket(found).take(now)
+    def admit(self, finding: FindingRecord, now: float) -> bool:
+        return self._bucket(finding).take(now)
 
-    def crowded(self, found: FindingRecord, now: float) -> bool:
-        return self._bucket(found).used(now) > _CROWD
+    def crowded(self, finding: FindingRecord, now: float) -> bool:
+        return self._bucket(finding).used(now) > _CROWD
 
-    def _bucket(self, found: FindingRecord) -> Bucket:
-        return self._buckets[found.detector, found.agent in self._known]
+    def _bucket(self, finding: FindingRecord) -> Bucket:
+        return self._buckets[finding.detector, finding.agent in self._known]

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Outbox
-from spanwatch.alerts.incidents.incident import Group, Thread
+from spanwatch.alerts.incidents.incident import Briefing, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.wording import Wording
@@ -25,7 +25,7 @@ class Dispatch:
         self, incidents: Incidents, silences: Silences, outbox: Outbox, settings: AlertSettings, console_url: str
     ) -> None:
         self._incidents = incidents
-        self._groups = incidents.groups
+        self._by_key = incidents.by_key
         self._silences = silences
         self._outbox = outbox
         self._console_url = console_url
@@ -40,125 +40,129 @@ class Dispatch:
 
     def start(self, now: float) -> None:
         """Pick up what was restored. Snapshots go out again, as history may have missed the last ones."""
-        for group in self._groups.values():
-            self._note_backlog(group, now)
-            self._snapshot(group)
+        for incident in self._by_key.values():
+            self._note_backlog(incident, now)
+            self._snapshot(incident)
 
     def review_changed(self, now: float) -> None:
         changed, self._incidents.changed = self._incidents.changed, {}
-        for key in filter(self._groups.__contains__, changed):
-            group = self._groups[key]
-            self._note_backlog(group, now)
-            if not group.resolved:
-                self._review(key, group, now)
-            self._publish(key, group, now)
+        for key in filter(self._by_key.__contains__, changed):
+            incident = self._by_key[key]
+            self._note_backlog(incident, now)
+            if not incident.resolved:
+                self._review(key, incident, now)
+            self._publish(key, incident, now)
 
     def review_all(self, now: float) -> None:
         if self._backlog and now >= min(self._backlog[0] + _BACKLOG_PATIENCE, self._backlog[1] + _BACKLOG_LULL):
             self._backlog = None
             self._catch_up(now)
         firing = 0
-        for key, group in list(self._groups.items()):
-            if not group.resolved:
-                muted = group.muted
-                self._review(key, group, now)
-                firing += not group.resolved
-                if group.resolved or group.muted != muted:
-                    self._publish(key, group, now)
-            elif now - group.resolved > max(_FLAP_MEMORY * self._settings.resolve_seconds, 2 * self._quiet(group)):
+        for key, incident in list(self._by_key.items()):
+            if not incident.resolved:
+                muted = incident.muted
+                self._review(key, incident, now)
+                firing += not incident.resolved
+                if incident.resolved or incident.muted != muted:
+                    self._publish(key, incident, now)
+            elif now - incident.resolved > max(
+                _FLAP_MEMORY * self._settings.resolve_seconds, 2 * self._quiet(incident)
+            ):
                 self._incidents.forget(key)
         metrics.INCIDENTS.set(firing)
 
-    def _review(self, key: str, group: Group, now: float) -> None:
-        muted = "" if group.threads else "no destination takes it"
-        for name, thread in group.threads.items():
-            if thread.news and not thread.late:
-                reason = self._silenced(thread)
+    def _review(self, key: str, incident: IncidentState, now: float) -> None:
+        muted = "" if incident.briefings else "no destination takes it"
+        for name, briefing in incident.briefings.items():
+            if briefing.news and not briefing.late:
+                reason = self._silenced(briefing)
                 muted = reason or muted
-                if not reason and now >= thread.due(group.fuse, self._settings.update_seconds):
-                    self._send(key, group, name, "updated" if thread.told else "opened", now)
+                if not reason and now >= briefing.due(incident.fuse, self._settings.update_seconds):
+                    self._send(key, incident, name, "updated" if briefing.told else "opened", now)
             refresh = name in self._destinations and self._destinations[name].refresh_seconds
-            if refresh and thread.told and now >= thread.refreshed_at + refresh:
-                thread.refreshed_at = now
-                if not self._outbox.holds(name, group.id):
-                    self._send(key, group, name, "refreshed", now)
-        group.muted = "" if any(thread.told for thread in group.threads.values()) else muted or group.muted
+            if refresh and briefing.told and now >= briefing.refreshed_at + refresh:
+                briefing.refreshed_at = now
+                if not self._outbox.holds(name, incident.id):
+                    self._send(key, incident, name, "refreshed", now)
+        incident.muted = (
+            "" if any(briefing.told for briefing in incident.briefings.values()) else muted or incident.muted
+        )
 
-        over = now >= group.active + (_LONGEST_EPISODE if group.episodes else self._quiet(group))
-        if over and not any(thread.late for thread in group.threads.values()):
+        over = now >= incident.active + (_LONGEST_EPISODE if incident.episodes else self._quiet(incident))
+        if over and not any(briefing.late for briefing in incident.briefings.values()):
             # Even under a silence: whoever heard of the start must not be left with an open page.
-            for name in [name for name, thread in group.threads.items() if thread.told]:
-                self._send(key, group, name, "resolved", now)
+            for name in [name for name, briefing in incident.briefings.items() if briefing.told]:
+                self._send(key, incident, name, "resolved", now)
             self._incidents.resolve(key, now)
 
-    def _quiet(self, group: Group) -> float:
+    def _quiet(self, incident: IncidentState) -> float:
         """How long an incident must be quiet to end. It doubles each time that the incident comes back."""
-        doublings = min(group.flaps, _MOST_DOUBLINGS) - (group.total.latest.scope == "fleet")
+        doublings = min(incident.flaps, _MOST_DOUBLINGS) - (incident.total.latest.scope == "fleet")
         return 0.0 if doublings < 0 else self._settings.resolve_seconds * 2.0**doublings
 
-    def _silenced(self, thread: Thread) -> str:
-        silence = self._silences.over(thread)
+    def _silenced(self, briefing: Briefing) -> str:
+        silence = self._silences.over(briefing)
         return clean(f"silenced by {silence.author}: {silence.reason}") if silence else ""
 
-    def _note_backlog(self, group: Group, now: float) -> None:
-        if any(thread.late for thread in group.threads.values()):
+    def _note_backlog(self, incident: IncidentState, now: float) -> None:
+        if any(briefing.late for briefing in incident.briefings.values()):
             self._backlog = (self._backlog[0] if self._backlog else now, now)
 
     def _catch_up(self, now: float) -> None:
-        late: defaultdict[str, dict[str, Group]] = defaultdict(dict)
-        for key, group in self._groups.items():
-            for name, thread in group.threads.items():
-                if thread.late:
+        late: defaultdict[str, dict[str, IncidentState]] = defaultdict(dict)
+        for key, incident in self._by_key.items():
+            for name, briefing in incident.briefings.items():
+                if briefing.late:
                     # A fleet finding that still holds is today's news, however old.
-                    if group.episodes or self._silenced(thread):
-                        thread.late = False
+                    if incident.episodes or self._silenced(briefing):
+                        briefing.late = False
                     else:
-                        late[name][key] = group
-                    self._groups.touch(key)
-        for name, groups in late.items():
-            together = len(groups) > _BACKLOG_ALONE
+                        late[name][key] = incident
+                    self._by_key.touch(key)
+        for name, incidents in late.items():
+            together = len(incidents) > _BACKLOG_ALONE
             if together and name in self._destinations:
-                self._outbox.add(name, self._wording.backlog(list(groups.values()), name, now), now)
-            for key, group in groups.items():
-                thread = group.threads[name]
+                self._outbox.add(name, self._wording.backlog(list(incidents.values()), name, now), now)
+            for key, incident in incidents.items():
+                briefing = incident.briefings[name]
                 if together:
-                    thread.sequence += 1
-                    group.muted = "sent in a summary of a backlog"
-                    self._publish(key, group, now)
+                    briefing.sequence += 1
+                    incident.muted = "sent in a summary of a backlog"
+                    self._publish(key, incident, now)
                 else:
-                    self._send(key, group, name, "opened", now)
-                thread.news = thread.late = False
+                    self._send(key, incident, name, "opened", now)
+                briefing.news = briefing.late = False
 
-    def _send(self, key: str, group: Group, name: str, event: Event, now: float) -> None:
-        thread = group.threads[name]
+    def _send(self, key: str, incident: IncidentState, name: str, event: Event, now: float) -> None:
+        briefing = incident.briefings[name]
         if name in self._destinations:
-            self._outbox.add(name, self._wording.message(group, name, event, now), now, group.crowd)
-        thread.sequence += 1
-        thread.refreshed_at = now
+            self._outbox.add(name, self._wording.message(incident, name, event, now), now, incident.crowd)
+        briefing.sequence += 1
+        briefing.refreshed_at = now
         if event != "refreshed":
-            thread.news, thread.told, thread.sent_at = False, thread.state(group.fuse), now
-            thread.messages += 1
-        self._groups.touch(key)
+            briefing.news, briefing.told, briefing.sent_at = False, briefing.state(incident.fuse), now
+            briefing.messages += 1
+        self._by_key.touch(key)
 
-    def _publish(self, key: str, group: Group, now: float) -> None:
+    def _publish(self, key: str, incident: IncidentState, now: float) -> None:
         # History keeps the latest by time, so no two snapshots may share one.
-        group.time = max(now, group.time + 1e-6)
-        self._groups.touch(key)
-        self._snapshot(group)
+        incident.time = max(now, incident.time + 1e-6)
+        self._by_key.touch(key)
+        self._snapshot(incident)
 
-    def _snapshot(self, group: Group) -> None:
-        self.snapshots[group.id] = Incident(
-            id=group.id,
-            agent=group.agent,
-            detector=group.detector,
-            subject=group.subject,
-            status="resolved" if group.resolved else "firing",
-            action=group.total.action,
-            severity=group.total.severity,
-            summary=group.total.latest.summary,
-            count=group.total.count,
-            opened=group.opened,
-            time=group.time,
-            trace_ids=group.total.trace_ids,
-            muted=group.muted,
+    def _snapshot(self, incident: IncidentState) -> None:
+        self.snapshots[incident.id] = Incident(
+            id=incident.id,
+            agent=incident.agent,
+            detector=incident.detector,
+            subject=incident.subject,
+            status="resolved" if incident.resolved else "firing",
+            action=incident.total.action,
+            severity=incident.total.severity,
+            summary=incident.total.latest.summary,
+            count=incident.total.count,
+            opened=incident.opened,
+            time=incident.time,
+            trace_ids=incident.total.trace_ids,
+            muted=incident.muted,
         )

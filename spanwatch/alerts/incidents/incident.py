@@ -1,6 +1,6 @@
 """One incident's state, and what each destination has been told of it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from spanwatch.alerts.message import Fuse, Outcome
 from spanwatch.detectors.finding import STRENGTH, Action, Severity
@@ -26,7 +26,7 @@ class Case(Struct):
     late: bool = False
     silence: str = ""  # the id of the silence that covered it
     held: bool = False  # an outage explains it
-    to: list[str] = []  # the threads that count it
+    to: list[str] = []  # the destinations whose briefings count it
 
 
 class Tally(Struct, kw_only=True):
@@ -52,15 +52,15 @@ class Tally(Struct, kw_only=True):
         if case.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0.0) + sign * case.cost_usd
 
-    def show(self, found: FindingRecord) -> None:
+    def show(self, finding: FindingRecord) -> None:
         """Let a finding stand for the rest, unless a stronger one does."""
-        if STRENGTH[found.action] >= STRENGTH[self.latest.action]:
-            self.latest = found
-        self.action = max(self.action, found.action, key=STRENGTH.__getitem__)
-        self.severity = max(self.severity, found.severity, key=SEVERITY.__getitem__)
-        if found.trace_id:
-            others = [trace_id for trace_id in self.trace_ids if trace_id != found.trace_id]
-            self.trace_ids = [found.trace_id, *others][:_LATEST_TRACES]
+        if STRENGTH[finding.action] >= STRENGTH[self.latest.action]:
+            self.latest = finding
+        self.action = max(self.action, finding.action, key=STRENGTH.__getitem__)
+        self.severity = max(self.severity, finding.severity, key=SEVERITY.__getitem__)
+        if finding.trace_id:
+            others = [trace_id for trace_id in self.trace_ids if trace_id != finding.trace_id]
+            self.trace_ids = [finding.trace_id, *others][:_LATEST_TRACES]
 
 
 class Told(Struct, frozen=True):
@@ -72,7 +72,7 @@ class Told(Struct, frozen=True):
     trouble: bool
 
 
-class Thread(Tally):
+class Briefing(Tally):
     """The part of an incident that is routed to one destination."""
 
     news: bool = False
@@ -88,11 +88,11 @@ class Thread(Tally):
         self.late = late and self.told is None and (self.late or not self.news)
         self.news = True
 
-    def start_over(self, found: FindingRecord) -> None:
+    def start_over(self, finding: FindingRecord) -> None:
         """Forget what a silenced finding made it show."""
-        self.latest, self.trace_ids = found, []
+        self.latest, self.trace_ids = finding, []
         if self.told is None:
-            self.action, self.severity = found.action, found.severity
+            self.action, self.severity = finding.action, finding.severity
 
     def state(self, fuse: Fuse) -> Told:
         trouble = any(outcome in self.outcomes for outcome in TROUBLE)
@@ -106,7 +106,7 @@ class Thread(Tally):
         return self.sent_at + max(gap, min(gap * float(factor) ** min(self.messages - 1, 20), rarest))
 
 
-class Group(Struct, kw_only=True):
+class IncidentState(Struct, kw_only=True):
     """The incident of one agent, detector and subject. It is kept for a while after its end, to notice flapping."""
 
     id: str
@@ -116,7 +116,7 @@ class Group(Struct, kw_only=True):
     opened: float
     active: float  # when its last finding came
     total: Tally
-    threads: dict[str, Thread] = {}
+    briefings: dict[str, Briefing] = field(default_factory=dict, name="threads")  # by destination
     episodes: dict[str, float] = {}  # the fleet findings that still hold, and their times
     fuse: Fuse = ""
     fuse_time: float = 0.0

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.incidents.admission import Admission
-from spanwatch.alerts.incidents.incident import TROUBLE, Case, Group, Tally, Thread
+from spanwatch.alerts.incidents.incident import TROUBLE, Briefing, Case, IncidentState, Tally
 from spanwatch.alerts.incidents.outages import Outages
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
@@ -32,9 +33,9 @@ _PROGRESS: dict[Outcome, int] = {"steered": 1, "signalled": 1, "unheard": 2, "ig
 class Incidents:
     def __init__(self, store: Store, settings: AlertSettings, admission: Admission, silences: Silences) -> None:
         self.settings = settings
-        self.groups = store.table("incident", Group)
-        self.changed: dict[str, None] = {}  # keys of the groups that need a review
-        self._cases = store.table("case", Case)  # under GROUP/RUN
+        self.by_key = store.table("incident", IncidentState)
+        self.changed: dict[str, None] = {}  # keys of the incidents that need a review
+        self._cases = store.table("case", Case)  # under INCIDENT/RUN
         self._cases_of: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._subjects: Counter[tuple[str, str]] = Counter()
         self._admission = admission
@@ -44,39 +45,43 @@ class Incidents:
     def start(self) -> None:
         """Index what was restored."""
         for name in sorted(self._cases, key=lambda name: self._cases[name].order):
-            if (key := name.partition("/")[0]) in self.groups:
+            if (key := name.partition("/")[0]) in self.by_key:
                 self._cases_of[key][name] = None
             else:
                 self._cases.drop(name)
-        for key, group in self.groups.items():
-            if not group.resolved:
-                self._subjects[group.agent, group.detector] += 1
-                self._outages.note(key, group)
+        for key, incident in self.by_key.items():
+            if not incident.resolved:
+                self._subjects[incident.agent, incident.detector] += 1
+                self._outages.note(key, incident)
 
-    def add(self, found: FindingRecord, now: float) -> str:
+    def add(self, finding: FindingRecord, now: float) -> str:
         """Count a finding, and return the name of its case."""
-        keys = _keys(found)
-        run = digest(found.trace_id, found.run_id) if found.scope == "run" and found.trace_id else digest(found.id)
+        keys = _keys(finding)
+        run = (
+            digest(finding.trace_id, finding.run_id)
+            if finding.scope == "run" and finding.trace_id
+            else digest(finding.id)
+        )
         known = next((key for key in keys if f"{key}/{run}" in self._cases), None)
         old = self._cases[f"{known}/{run}"] if known else None
-        if old and _rank(found.action, outcome_of(found)) <= _rank(old.action, old.outcome):
+        if old and _rank(finding.action, outcome_of(finding)) <= _rank(old.action, old.outcome):
             return f"{known}/{run}"
 
-        shown = tidy(found, self.settings)
-        key, crowd = (known, False) if known else self._place(found, shown, keys, now)
-        group = self.groups.get(key)
-        if group is None or group.resolved:
-            group = self._open(key, keys.index(key), shown, crowd, now)
-        if old and old.incident_id != group.id:
+        shown = tidy(finding, self.settings)
+        key, crowd = (known, False) if known else self._place(finding, shown, keys, now)
+        incident = self.by_key.get(key)
+        if incident is None or incident.resolved:
+            incident = self._open(key, keys.index(key), shown, crowd, now)
+        if old and old.incident_id != incident.id:
             old = None
-        case = self._case(group, old, found, shown, now)
-        self._recount(group, old, case)
+        case = self._case(incident, old, finding, shown, now)
+        self._recount(incident, old, case)
         self._remember(key, f"{key}/{run}", case)
-        self._show(group, case, shown)
-        if found.scope == "fleet" and (len(group.episodes) < _MOST_EPISODES or keys[0] in group.episodes):
-            group.episodes[keys[0]] = found.time
-            self._outages.note(key, group)
-        group.active = now
+        self._show(incident, case, shown)
+        if finding.scope == "fleet" and (len(incident.episodes) < _MOST_EPISODES or keys[0] in incident.episodes):
+            incident.episodes[keys[0]] = finding.time
+            self._outages.note(key, incident)
+        incident.active = now
         self.touch(key)
         return f"{key}/{run}"
 
@@ -85,64 +90,71 @@ class Incidents:
         key = name.partition("/")[0]
         if (old := self._cases.get(name)) is None or _PROGRESS[outcome] <= _PROGRESS.get(old.outcome, 0):
             return
-        case, group = self._cases.put(name, replace(old, outcome=outcome)), self.groups[key]
-        if group.id == case.incident_id and not group.resolved:
-            self._recount(group, old, case)
+        case, incident = self._cases.put(name, replace(old, outcome=outcome)), self.by_key[key]
+        if incident.id == case.incident_id and not incident.resolved:
+            self._recount(incident, old, case)
             # No outage explains why a run goes on after its kill.
             if not self._silences.get(case.silence) and (not case.held or outcome in TROUBLE):
                 for destination in case.to:
-                    group.threads[destination].tell(case.late)
+                    incident.briefings[destination].tell(case.late)
             self.touch(key)
 
-    def clear(self, found: FindingRecord, now: float) -> None:
+    def clear(self, finding: FindingRecord, now: float) -> None:
         """A fleet finding no longer holds."""
-        keys = _keys(found)
+        keys = _keys(finding)
         for key in keys:
-            if (group := self.groups.get(key)) and group.episodes.get(keys[0], math.inf) <= found.time:
-                del group.episodes[keys[0]]
-                group.active, group.all_clear = now, clean(found.summary, 600, self.settings.mask)
-                self._outages.note(key, group)
+            if (incident := self.by_key.get(key)) and incident.episodes.get(keys[0], math.inf) <= finding.time:
+                del incident.episodes[keys[0]]
+                incident.active, incident.all_clear = now, clean(finding.summary, 600, self.settings.mask)
+                self._outages.note(key, incident)
                 self.touch(key)
 
     def resolve(self, key: str, now: float) -> None:
-        group = self.groups[key]
-        group.resolved, group.threads, group.episodes = now, {}, {}
-        self._outages.note(key, group)
-        self._subjects[group.agent, group.detector] -= 1
-        if not self._subjects[group.agent, group.detector]:
-            del self._subjects[group.agent, group.detector]
-        self.groups.touch(key)
+        incident = self.by_key[key]
+        incident.resolved, incident.briefings, incident.episodes = now, {}, {}
+        self._outages.note(key, incident)
+        self._subjects[incident.agent, incident.detector] -= 1
+        if not self._subjects[incident.agent, incident.detector]:
+            del self._subjects[incident.agent, incident.detector]
+        self.by_key.touch(key)
 
     def forget(self, key: str) -> None:
-        self.groups.drop(key)
+        self.by_key.drop(key)
         for name in self._cases_of.pop(key, ()):
             self._cases.drop(name)
 
+    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
+        for key, incident in self.by_key.items():
+            for tally in (incident.total, *incident.briefings.values()):
+                if covers(tally.latest.dimensions, tally.latest.time):
+                    tally.latest = replace(tally.latest, dimensions={})
+                    self.by_key.touch(key)
+
     def touch(self, key: str) -> None:
-        self.groups.touch(key)
+        self.by_key.touch(key)
         self.changed[key] = None
 
-    def _place(self, found: FindingRecord, shown: FindingRecord, keys: list[str], now: float) -> tuple[str, bool]:
-        """The group for a new case: its own if there is room, else one that it shares. Also whether in a crowd."""
+    def _place(self, finding: FindingRecord, shown: FindingRecord, keys: list[str], now: float) -> tuple[str, bool]:
+        """The incident for a new case: its own if there is room, else one that it shares. Also whether in a crowd."""
         own, subjects, agents = keys
-        if own in self.groups and not self.groups[own].resolved:
+        if own in self.by_key and not self.by_key[own].resolved:
             return own, False
         key = own if self._subjects[shown.agent, shown.detector] < MOST_SUBJECTS else subjects
         if key == subjects:
             metrics.LIMITS.labels("subjects").inc()
-        if key in self.groups:
+        if key in self.by_key:
             return key, False
-        if len(self.groups) >= MOST_INCIDENTS and (ended := [k for k, g in self.groups.items() if g.resolved]):
+        if len(self.by_key) >= MOST_INCIDENTS and (ended := [k for k, each in self.by_key.items() if each.resolved]):
             for old in ended[: MOST_INCIDENTS // 10]:
                 self.forget(old)
-        if len(self.groups) < MOST_INCIDENTS and self._admission.admit(found, now):
-            return key, self._admission.crowded(found, now)
+        if len(self.by_key) < MOST_INCIDENTS and self._admission.admit(finding, now):
+            return key, self._admission.crowded(finding, now)
         metrics.LIMITS.labels("incidents").inc()
         return agents, False
 
-    def _open(self, key: str, merged: int, shown: FindingRecord, crowd: bool, now: float) -> Group:
-        before = self.groups.get(key)
-        group = Group(
+    def _open(self, key: str, merged: int, shown: FindingRecord, crowd: bool, now: float) -> IncidentState:
+        before = self.by_key.get(key)
+        incident = IncidentState(
             id=digest(key, shown.id, before and before.id),
             agent=MANY_AGENTS if merged == 2 else shown.agent,
             detector=shown.detector,
@@ -154,13 +166,15 @@ class Incidents:
             crowd=crowd,
             merged=merged > 0,
         )
-        self._subjects[group.agent, group.detector] += 1
-        return self.groups.put(key, group)
+        self._subjects[incident.agent, incident.detector] += 1
+        return self.by_key.put(key, incident)
 
-    def _case(self, group: Group, old: Case | None, found: FindingRecord, shown: FindingRecord, now: float) -> Case:
-        labels = labels_of(found)
-        case = Case(group.id, found.action, outcome_of(found), now, shown.cost_usd, shown.tokens)
-        case.late = now - found.time > self.settings.late_seconds
+    def _case(
+        self, incident: IncidentState, old: Case | None, finding: FindingRecord, shown: FindingRecord, now: float
+    ) -> Case:
+        labels = labels_of(finding)
+        case = Case(incident.id, finding.action, outcome_of(finding), now, shown.cost_usd, shown.tokens)
+        case.late = now - finding.time > self.settings.late_seconds
         case.to = list(dict.fromkeys([*(old.to if old else ()), *self.settings.route(labels)]))
         if silence := self._silences.covering(labels):
             case.silence = silence.id
@@ -168,32 +182,32 @@ class Incidents:
             key, outage = behind
             case.held = True
             outage.held_back += not (old and old.held)
-            self.groups.touch(key)
-            group.muted = f"held back by the {outage.detector} incident of {shown.tool}"
+            self.by_key.touch(key)
+            incident.muted = f"held back by the {outage.detector} incident of {shown.tool}"
         for destination in case.to:
-            group.threads.setdefault(destination, Thread(latest=shown, silence=case.silence))
+            incident.briefings.setdefault(destination, Briefing(latest=shown, silence=case.silence))
         return case
 
-    def _show(self, group: Group, case: Case, shown: FindingRecord) -> None:
-        fuse = group.fuse
-        if shown.time >= group.fuse_time and (case.outcome == "fuse" or (case.outcome == "signalled" and fuse)):
-            group.fuse, group.fuse_time = "withholding" if case.outcome == "fuse" else "resumed", shown.time
-        group.total.show(shown)
-        for thread in map(group.threads.__getitem__, case.to):
+    def _show(self, incident: IncidentState, case: Case, shown: FindingRecord) -> None:
+        fuse = incident.fuse
+        if shown.time >= incident.fuse_time and (case.outcome == "fuse" or (case.outcome == "signalled" and fuse)):
+            incident.fuse, incident.fuse_time = "withholding" if case.outcome == "fuse" else "resumed", shown.time
+        incident.total.show(shown)
+        for briefing in map(incident.briefings.__getitem__, case.to):
             # A silenced finding must neither hide one that is not, nor bring about an update of it.
-            if bool(case.silence) != bool(self._silences.over(thread)):
+            if bool(case.silence) != bool(self._silences.over(briefing)):
                 if case.silence:
                     continue
-                thread.start_over(shown)
-            thread.show(shown)
-            thread.silence = case.silence
-            if not case.held or group.fuse != fuse:
-                thread.tell(case.late)
+                briefing.start_over(shown)
+            briefing.show(shown)
+            briefing.silence = case.silence
+            if not case.held or incident.fuse != fuse:
+                briefing.tell(case.late)
 
-    def _recount(self, group: Group, old: Case | None, new: Case) -> None:
+    def _recount(self, incident: IncidentState, old: Case | None, new: Case) -> None:
         for case, sign in ((old, -1), (new, 1)):
             if case:
-                for tally in (group.total, *map(group.threads.__getitem__, case.to)):
+                for tally in (incident.total, *map(incident.briefings.__getitem__, case.to)):
                     tally.add(case, sign)
 
     def _remember(self, key: str, name: str, case: Case) -> None:
@@ -208,16 +222,16 @@ class Incidents:
                 self._cases.drop(oldest)
 
 
-def _keys(found: FindingRecord) -> list[str]:
-    """A finding's own group, the one for its agent's surplus subjects, and the one for surplus agents."""
-    kind = (found.detector, found.scope)
-    return [digest(*kind, found.agent, found.subject), digest(*kind, found.agent), digest(*kind)]
+def _keys(finding: FindingRecord) -> list[str]:
+    """A finding's own incident, the one for its agent's surplus subjects, and the one for surplus agents."""
+    kind = (finding.detector, finding.scope)
+    return [digest(*kind, finding.agent, finding.subject), digest(*kind, finding.agent), digest(*kind)]
 
 
-def outcome_of(found: FindingRecord) -> Outcome:
-    if found.action == "kill" and found.scope == "run":
-        return found.withheld or "signalled"
-    return "steered" if found.action == "steer" and not found.withheld else "reported"
+def outcome_of(finding: FindingRecord) -> Outcome:
+    if finding.action == "kill" and finding.scope == "run":
+        return finding.withheld or "signalled"
+    return "steered" if finding.action == "steer" and not finding.withheld else "reported"
 
 
 def _rank(action: Action, outcome: Outcome) -> tuple[int, int]:

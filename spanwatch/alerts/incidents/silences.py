@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from spanwatch.alerts.incidents.incident import Thread
+from spanwatch.alerts.incidents.incident import Briefing
 from spanwatch.alerts.matching import Labels, labels_of
 from spanwatch.alerts.store import Store
 from spanwatch.records import Silence
@@ -32,9 +32,9 @@ class Silences:
     def get(self, silence_id: str) -> Silence | None:
         return next((silence for silence in self.active if silence.id == silence_id), None)
 
-    def over(self, thread: Thread) -> Silence | None:
-        """A thread keeps only masked text, so it also remembers the silence that matched the original."""
-        return (self.get(thread.silence) or self.covering(labels_of(thread.latest))) if self.active else None
+    def over(self, briefing: Briefing) -> Silence | None:
+        """A briefing keeps only masked text, so it also remembers the silence that matched the original."""
+        return (self.get(briefing.silence) or self.covering(labels_of(briefing.latest))) if self.active else None
 
     def covering(self, labels: Labels) -> Silence | None:
         for silence in self.active:

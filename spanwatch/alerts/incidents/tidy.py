@@ -8,27 +8,27 @@ from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
 from spanwatch.records import FindingRecord
 
-_MOST_FACTS = 12
+_MOST_DETAILS = 12
 
 
-def tidy(found: FindingRecord, settings: AlertSettings) -> FindingRecord:
+def tidy(finding: FindingRecord, settings: AlertSettings) -> FindingRecord:
     def text(value: str, limit: int = 200) -> str:
         return clean(value, limit, settings.mask)
 
-    def fact(value: bool | int | float | str | None) -> bool | int | float | str | None:
+    def detail(value: bool | int | float | str | None) -> bool | int | float | str | None:
         return text(value) if isinstance(value, str) else value
 
     return replace(
-        found,
-        agent=text(found.agent),
-        detector=clean(found.detector, 100),
-        subject=text(found.subject),
-        tool=text(found.tool),
-        summary=text(found.summary, 600),
-        advice=text(found.advice, 600),
-        run_id=clean(found.run_id, 100),
+        finding,
+        agent=text(finding.agent),
+        detector=clean(finding.detector, 100),
+        subject=text(finding.subject),
+        tool=text(finding.tool),
+        summary=text(finding.summary, 600),
+        advice=text(finding.advice, 600),
+        run_id=clean(finding.run_id, 100),
         span_ids=[],
-        evidence={text(name, 60): fact(value) for name, value in islice(found.evidence.items(), _MOST_FACTS)},
-        dimensions={text(name, 60): text(value) for name, value in islice(found.dimensions.items(), _MOST_FACTS)},
-        cost_usd=found.cost_usd if found.cost_usd is not None and 0 <= found.cost_usd < 1e12 else None,
+        evidence={text(name, 60): detail(value) for name, value in islice(finding.evidence.items(), _MOST_DETAILS)},
+        dimensions={text(name, 60): text(value) for name, value in islice(finding.dimensions.items(), _MOST_DETAILS)},
+        cost_usd=finding.cost_usd if finding.cost_usd is not None and 0 <= finding.cost_usd < 1e12 else None,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from spanwatch.alerts.incidents.incident import Group, Thread
+from spanwatch.alerts.incidents.incident import Briefing, IncidentState
 from spanwatch.alerts.message import Event, Fuse, Message, Outcome
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
@@ -45,57 +45,57 @@ class Wording:
         self.console_url = console_url.rstrip("/")
         self.trace_url = trace_url
 
-    def message(self, group: Group, destination: str, event: Event, now: float) -> Message:
-        thread = group.threads[destination]
-        found, state = thread.latest, thread.state(group.fuse)
-        was = thread.told.severity if thread.told else thread.severity
+    def message(self, incident: IncidentState, destination: str, event: Event, now: float) -> Message:
+        briefing = incident.briefings[destination]
+        finding, state = briefing.latest, briefing.state(incident.fuse)
+        was = briefing.told.severity if briefing.told else briefing.severity
         return Message(
-            id="msg_" + digest(group.id, destination, thread.sequence),
-            incident_id=group.id,
+            id="msg_" + digest(incident.id, destination, briefing.sequence),
+            incident_id=incident.id,
             event=event,
             status="resolved" if event == "resolved" else "firing",
-            title=_title(group, thread, event),
-            summary=found.summary or group.detector,
-            notes=list(_notes(group, thread, event, now)),
-            advice=found.advice,
-            agent=group.agent,
-            detector=group.detector,
-            subject=group.subject,
-            scope=found.scope,
-            severity=thread.severity,
-            previous_severity=was if was != thread.severity else None,
-            action=thread.action,
-            count=thread.count,
-            outcomes=dict(thread.outcomes),
+            title=_title(incident, briefing, event),
+            summary=finding.summary or incident.detector,
+            notes=list(_notes(incident, briefing, event, now)),
+            advice=finding.advice,
+            agent=incident.agent,
+            detector=incident.detector,
+            subject=incident.subject,
+            scope=finding.scope,
+            severity=briefing.severity,
+            previous_severity=was if was != briefing.severity else None,
+            action=briefing.action,
+            count=briefing.count,
+            outcomes=dict(briefing.outcomes),
             fuse=state.fuse,
-            trace_ids=thread.trace_ids,
-            evidence=found.evidence,
-            dimensions=found.dimensions,
-            cost_usd=None if thread.cost_usd is None else max(round(thread.cost_usd, 6), 0.0),
-            tokens=thread.tokens,
-            links=self._links(found, None if event == "test" else group.id),
-            opened_at=_moment(group.opened),
+            trace_ids=briefing.trace_ids,
+            evidence=finding.evidence,
+            dimensions=finding.dimensions,
+            cost_usd=None if briefing.cost_usd is None else max(round(briefing.cost_usd, 6), 0.0),
+            tokens=briefing.tokens,
+            links=self._links(finding, None if event == "test" else incident.id),
+            opened_at=_moment(incident.opened),
             timestamp=_moment(now),
         )
 
-    def backlog(self, groups: list[Group], destination: str, now: float) -> Message:
+    def backlog(self, incidents: list[IncidentState], destination: str, now: float) -> Message:
         """One message in place of many that would all be old news."""
-        groups = sorted(groups, key=lambda group: -group.threads[destination].count)
-        threads = [group.threads[destination] for group in groups]
-        opened = min(group.opened for group in groups)
+        incidents = sorted(incidents, key=lambda incident: -incident.briefings[destination].count)
+        briefings = [incident.briefings[destination] for incident in incidents]
+        opened = min(incident.opened for incident in incidents)
         lines = [
-            f"{_title(group, thread, 'opened')}: {clip(thread.latest.summary, 120)}"
-            for group, thread in zip(groups[:_DIGEST_LINES], threads, strict=False)
+            f"{_title(incident, briefing, 'opened')}: {clip(briefing.latest.summary, 120)}"
+            for incident, briefing in zip(incidents[:_DIGEST_LINES], briefings, strict=False)
         ]
-        if len(groups) > _DIGEST_LINES:
-            lines.append(f"And {len(groups) - _DIGEST_LINES:,} more.")
-        key = digest(destination, [(group.id, group.threads[destination].sequence) for group in groups])
+        if len(incidents) > _DIGEST_LINES:
+            lines.append(f"And {len(incidents) - _DIGEST_LINES:,} more.")
+        key = digest(destination, [(incident.id, incident.briefings[destination].sequence) for incident in incidents])
         return Message(
             id=f"msg_{key}",
             incident_id=key,
             event="backlog",
             status="firing",
-            title=f"{len(groups):,} incidents found in a backlog",
+            title=f"{len(incidents):,} incidents found in a backlog",
             summary=f"spanwatch was up to {duration(now - opened)} behind. These happened in that time.",
             notes=lines,
             advice="Review them in the console. Any that happens again gets its own alert.",
@@ -104,25 +104,25 @@ class Wording:
             scope="fleet",
             severity="warning",
             action="notify",
-            count=sum(thread.count for thread in threads),
-            trace_ids=[trace_id for thread in threads[:5] for trace_id in thread.trace_ids[:1]],
+            count=sum(briefing.count for briefing in briefings),
+            trace_ids=[trace_id for briefing in briefings[:5] for trace_id in briefing.trace_ids[:1]],
             links={"console": f"{self.console_url}/incidents"} if self.console_url else {},
             opened_at=_moment(opened),
             timestamp=_moment(now),
         )
 
-    def _links(self, found: FindingRecord, incident_id: str | None) -> dict[str, str]:
+    def _links(self, finding: FindingRecord, incident_id: str | None) -> dict[str, str]:
         links = {}
-        trace_id = quote(found.trace_id or "", safe="")
+        trace_id = quote(finding.trace_id or "", safe="")
         if self.console_url and incident_id is None:
             links["console"] = self.console_url + "/"
         elif self.console_url:
             links["incident"] = f"{self.console_url}/incidents/{incident_id}"
             if trace_id:
-                run = f"?run={quote(found.run_id, safe='')}" if found.run_id else ""
+                run = f"?run={quote(finding.run_id, safe='')}" if finding.run_id else ""
                 links["run"] = f"{self.console_url}/runs/{trace_id}{run}"
         if self.trace_url and trace_id:
-            span_id = quote(found.span_id or "", safe="")
+            span_id = quote(finding.span_id or "", safe="")
             links["trace"] = self.trace_url.replace("{trace_id}", trace_id).replace("{span_id}", span_id)
         return links
 
@@ -142,57 +142,59 @@ def _runs(count: int) -> str:
     return "1 run" if count == 1 else f"{count:,} runs"
 
 
-def _fuse_news(group: Group, thread: Thread) -> Fuse:
+def _fuse_news(incident: IncidentState, briefing: Briefing) -> Fuse:
     """That kills are withheld is said in every message; that they have resumed, once."""
-    fuse = thread.state(group.fuse).fuse
-    return "" if fuse == "resumed" and thread.told and thread.told.fuse == fuse else fuse
+    fuse = briefing.state(incident.fuse).fuse
+    return "" if fuse == "resumed" and briefing.told and briefing.told.fuse == fuse else fuse
 
 
-def _title(group: Group, thread: Thread, event: Event) -> str:
-    title = group.detector + (f" in {clip(group.agent, 60)}" if group.agent else "")
-    if group.subject:
-        title += f" ({clip(group.subject, 40)})"
+def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
+    title = incident.detector + (f" in {clip(incident.agent, 60)}" if incident.agent else "")
+    if incident.subject:
+        title += f" ({clip(incident.subject, 40)})"
     if event == "resolved":
         return f"Resolved: {title}"
-    parts = [_runs(thread.count)] if thread.latest.scope == "run" and thread.count > 1 else []
-    if fuse := _fuse_news(group, thread):
+    parts = [_runs(briefing.count)] if briefing.latest.scope == "run" and briefing.count > 1 else []
+    if fuse := _fuse_news(incident, briefing):
         parts.append("the fuse is withholding kills" if fuse == "withholding" else "kills have resumed")
     else:
-        outcome = next(outcome for outcome in _OUTCOMES if outcome in thread.outcomes)
+        outcome = next(outcome for outcome in _OUTCOMES if outcome in briefing.outcomes)
         if ending := _OUTCOMES[outcome][0]:
-            some = thread.outcomes[outcome]
-            parts.append(ending if some == thread.count else f"{ending}: {some:,}")
+            some = briefing.outcomes[outcome]
+            parts.append(ending if some == briefing.count else f"{ending}: {some:,}")
     return {"updated": "Update: ", "test": "Test: "}.get(event, "") + ", ".join([title, *parts])
 
 
-def _notes(group: Group, thread: Thread, event: Event, now: float) -> Iterator[str]:
-    found, state, resolved = thread.latest, thread.state(group.fuse), event == "resolved"
-    present = [(thread.outcomes[outcome], words) for outcome, words in _OUTCOMES.items() if outcome in thread.outcomes]
+def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float) -> Iterator[str]:
+    finding, state, resolved = briefing.latest, briefing.state(incident.fuse), event == "resolved"
+    present = [
+        (briefing.outcomes[outcome], words) for outcome, words in _OUTCOMES.items() if outcome in briefing.outcomes
+    ]
     if event == "test":
         yield "This is a test from `spanwatch alerts test`. Nothing is wrong."
-    if resolved and found.scope == "run":
-        yield f"It has not happened again for {duration(now - group.active)}."
+    if resolved and finding.scope == "run":
+        yield f"It has not happened again for {duration(now - incident.active)}."
     elif resolved:
-        yield f"{group.all_clear} It lasted {duration(group.active - group.opened)}.".lstrip()
-    if found.scope == "fleet":
-        if thread.count > 1 and not group.merged:
-            yield f"It has happened {thread.count:,} times in this incident."
-    elif thread.count == 1:
+        yield f"{incident.all_clear} It lasted {duration(incident.active - incident.opened)}.".lstrip()
+    if finding.scope == "fleet":
+        if briefing.count > 1 and not incident.merged:
+            yield f"It has happened {briefing.count:,} times in this incident."
+    elif briefing.count == 1:
         yield present[0][1][1]
     else:
-        yield f"{_runs(thread.count)}: " + "; ".join(f"{count:,} {words[2]}" for count, words in present) + "."
-    if group.held_back:
-        yield f"Alerts about {_runs(group.held_back)} that this affected were held back."
+        yield f"{_runs(briefing.count)}: " + "; ".join(f"{count:,} {words[2]}" for count, words in present) + "."
+    if incident.held_back:
+        yield f"Alerts about {_runs(incident.held_back)} that this affected were held back."
     if resolved:
         return
-    if fuse := _fuse_news(group, thread):
+    if fuse := _fuse_news(incident, briefing):
         yield _FUSE[fuse]
     if state.trouble:
         yield _NOT_LISTENING
-    if group.merged:
-        latest = ", ".join(filter(None, (found.agent, found.subject)))
+    if incident.merged:
+        latest = ", ".join(filter(None, (finding.agent, finding.subject)))
         yield f"These came too fast or too many for an incident each, so they share this one. Shown here: {latest}."
-    if thread.late:
-        yield f"This is from a backlog: it happened {duration(now - found.time)} ago."
-    if group.flaps and event == "opened":
+    if briefing.late:
+        yield f"This is from a backlog: it happened {duration(now - finding.time)} ago."
+    if incident.flaps and event == "opened":
         yield "It is back soon after it was resolved, so this time it stays open until it has been quiet for longer."

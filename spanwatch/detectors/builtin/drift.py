@@ -34,7 +34,7 @@ class Alarm(Struct, array_like=True, gc=False):
         self.level, self.firing = 0.0, False
 
 
-class Rate(Struct, array_like=True):
+class Proportion(Struct, array_like=True):
     """Learns how often something goes wrong, and fires when it goes wrong much more often."""
 
     alarm: Alarm

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from spanwatch.detectors.base import Detector, FleetDetector, state
-from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Rate
+from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Step
@@ -41,7 +41,7 @@ class EmptyRate(FleetDetector):
 
     resolve_after = UNHEARD
 
-    rate: Rate = state(Rate(Alarm()))
+    rate: Proportion = state(Proportion(Alarm()))
     silent_runs: int | None = state(0)  # None once the tool has returned something
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:

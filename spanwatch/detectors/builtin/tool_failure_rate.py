@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from spanwatch.detectors.base import Detector, FleetDetector, state
-from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Rate
+from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Step
@@ -22,7 +22,7 @@ class FailureRate(FleetDetector):
 
     ceiling: Annotated[float, Field(gt=0, le=1)] = 0.5
 
-    rate: Rate = state(Rate(Alarm()))
+    rate: Proportion = state(Proportion(Alarm()))
     excess: Alarm = state(Alarm())
     last_failure: float = state(0.0)
 

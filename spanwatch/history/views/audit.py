@@ -11,7 +11,7 @@ from spanwatch.history.views.query import Page
 from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Signal, Silence
 
 
-class Entry(Struct):
+class AuditEntry(Struct):
     time: float
     event: str  # such as "kill", "withheld kill", "order to spare" or "silence"
     by: str  # a person or a detector
@@ -25,11 +25,11 @@ class Entry(Struct):
 
 
 class Audit(Struct):
-    entries: list[Entry]
+    entries: list[AuditEntry]
     next: float | None
 
 
-class Incidents(Struct):
+class IncidentList(Struct):
     firing: list[Incident]
     resolved: list[Incident]
     next: float | None  # of the resolved ones
@@ -42,29 +42,29 @@ class IncidentDetail(Struct):
 
 
 def audit(db: Database, page: Page) -> Audit:
-    found, next = newest(db, records.AUDITED, page)
-    receipts = {kill.id: str(kill.status) for kill in describe(db, found)}
-    return Audit([_entry(record, receipts) for record in found], next)
+    audited, next = newest(db, records.AUDITED, page)
+    receipts = {kill.id: str(kill.status) for kill in describe(db, audited)}
+    return Audit([_entry(record, receipts) for record in audited], next)
 
 
-def _entry(record: AnyRecord, receipts: dict[str, str]) -> Entry:
+def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
     match record:
         case Signal():
-            facts = (str(record.action), record.author or record.detector, record.agent, record.reason)
-            entry = Entry(record.time, *facts, receipts.get(record.id, ""))
+            cells = (str(record.action), record.author or record.detector, record.agent, record.reason)
+            entry = AuditEntry(record.time, *cells, receipts.get(record.id, ""))
         case FindingRecord():
-            facts = (f"withheld {record.action}", record.detector, record.agent, record.summary)
-            entry = Entry(record.time, *facts, record.withheld)
+            cells = (f"withheld {record.action}", record.detector, record.agent, record.summary)
+            entry = AuditEntry(record.time, *cells, record.withheld)
         case Command():
             targets = [f"{name} {value}" for name in ("agent", "session") if (value := getattr(record, name))]
             target = ", ".join(targets) or ("one run" if record.trace_id else "all agents")
-            entry = Entry(record.time, f"order to {record.verb}", record.author, target, record.reason)
+            entry = AuditEntry(record.time, f"order to {record.verb}", record.author, target, record.reason)
         case Silence():
             event = "silence" if record.until > record.time else "end of silence"
             target = ", ".join(f"{name}={value}" for name, value in record.match.items())
-            entry = Entry(record.time, event, record.ended_by or record.author, target, record.reason)
+            entry = AuditEntry(record.time, event, record.ended_by or record.author, target, record.reason)
         case Erasure():
-            entry = Entry(record.time, "erasure", record.author, f"one {record.dimension}", "")
+            entry = AuditEntry(record.time, "erasure", record.author, f"one {record.dimension}", "")
         case _:
             raise TypeError(f"{type(record).__name__} is not audited")
     entry.id, entry.trace_id, entry.run_id = record.id, records.trace_of(record), getattr(record, "run_id", "")
@@ -81,9 +81,9 @@ def count_firing(db: Database) -> int:
     return int(db.execute("SELECT count(*) FROM records WHERE kind = 'firing'").fetchone()[0])
 
 
-def incidents(db: Database, page: Page) -> Incidents:
+def incidents(db: Database, page: Page) -> IncidentList:
     resolved, next = newest(db, ["resolved"], page)
-    return Incidents(firing(db) if page.before is None else [], of_type(Incident, resolved), next)
+    return IncidentList(firing(db) if page.before is None else [], of_type(Incident, resolved), next)
 
 
 def incident_detail(db: Database, id: str) -> IncidentDetail | None:
@@ -91,5 +91,7 @@ def incident_detail(db: Database, id: str) -> IncidentDetail | None:
         traces = f"trace IN {among(map(key_of, incident.trace_ids))}"
         lines = [line_of(run.summary) for run in runs.load(db, f"{traces} ORDER BY id DESC") if run.summary.trace_id]
         findings = of_type(FindingRecord, records.load(db, f"{traces} AND +kind IN {FINDINGS} ORDER BY time DESC"))
-        return IncidentDetail(incident, lines, [found for found in findings if found.detector == incident.detector])
+        return IncidentDetail(
+            incident, lines, [finding for finding in findings if finding.detector == incident.detector]
+        )
     return None

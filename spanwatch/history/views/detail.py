@@ -64,7 +64,7 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
     return RunDetail(
         run=line_of(run),
         other_runs=[line_of(each) for each in others[:50]],
-        findings=list({found.id: found for found in of_type(FindingRecord, related) if not found.resolved}.values()),
+        findings=list({each.id: each for each in of_type(FindingRecord, related) if not each.resolved}.values()),
         verdicts={verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)},
         kills=describe(db, related),
         steers=[signal for signal in of_type(Signal, related) if signal.action == "steer"],

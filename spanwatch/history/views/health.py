@@ -85,9 +85,9 @@ class _Spreads:
         return merged
 
     def of(self, key: str, column: str) -> Spread | None:
-        found = histogram.percentiles(self._now[key, column], 0.5, 0.95, 0.99)
+        latest = histogram.percentiles(self._now[key, column], 0.5, 0.95, 0.99)
         usual = histogram.percentiles(self._usual[key, column], 0.95)
-        return Spread(found[0], found[1], found[2], usual[0] if usual else None) if found else None
+        return Spread(latest[0], latest[1], latest[2], usual[0] if usual else None) if latest else None
 
 
 def _before(db: Database, window: Window) -> tuple[str, list[Any]]:
@@ -105,10 +105,10 @@ def agents(db: Database, window: Window, published: Published) -> list[AgentHeal
     for (detector, agent, task_type), value in published.items():
         if detector.endswith("cost_baseline") and value:
             baselines[agent].append(Baseline(task_type, value["usd"], value["tokens"]))
-    found = []
+    healths = []
     for agent, sums in sorted(runs.items(), key=lambda item: -item[1].runs)[:MOST_ROWS]:
         model, tool = models.get(agent, Sums()), total([tools.get(agent, Sums()), lookups.get(agent, Sums())])
-        found.append(
+        healths.append(
             AgentHealth(
                 agent=agent,
                 runs=round(sums.runs),
@@ -125,7 +125,7 @@ def agents(db: Database, window: Window, published: Published) -> list[AgentHeal
                 baselines=baselines[agent],
             )
         )
-    return found
+    return healths
 
 
 def calls(db: Database, window: Window) -> list[CallHealth]:
@@ -169,5 +169,5 @@ def latest_steps(db: Database, agent: str | None, most: int = 300) -> list[Step]
         "SELECT traces FROM latest WHERE agent = coalesce(?, agent) ORDER BY time DESC LIMIT ?", (agent, MOST_ROWS)
     ).fetchall()
     each = max(2, 300 // (len(rows) or 1))
-    found = steps.load(db, {trace for (listed,) in rows for trace in json.loads(listed)[-each:]})
-    return [step for trace in steps.by_trace(found).values() for step in trace[-most:]]
+    recent = steps.load(db, {trace for (listed,) in rows for trace in json.loads(listed)[-each:]})
+    return [step for trace in steps.by_trace(recent).values() for step in trace[-most:]]

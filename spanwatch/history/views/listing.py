@@ -38,7 +38,7 @@ class RunLine(Struct):
     dimensions: dict[str, str]
 
 
-class Runs(Struct):
+class RunList(Struct):
     runs: list[RunLine]
     next: int | None
 
@@ -61,7 +61,7 @@ def line_of(run: Summary) -> RunLine:
     )
 
 
-def find_runs(db: Database, query: RunQuery) -> Runs:
+def find_runs(db: Database, query: RunQuery) -> RunList:
     """Newest first."""
     labels = [label(":is", word) for word in query.only if word != "open"]
     labels += [label(*pair.split("=", 1)) for pair in query.where]
@@ -85,14 +85,14 @@ def find_runs(db: Database, query: RunQuery) -> Runs:
         # Nothing older than the first run in the window need be read.
         (first,) = db.execute("SELECT min(first_run) FROM spend WHERE minute >= ?", (values[0] // 60,)).fetchone()
         if first is None:
-            return Runs([], None)
+            return RunList([], None)
         conditions.append(f"{order} >= {first}")
     rows = db.execute(
         f"SELECT id, summary FROM {source} WHERE {' AND '.join(conditions)} ORDER BY {order} DESC LIMIT ?",
         [*values, query.limit + 1],
     ).fetchall()
     lines = [line_of(decode_summary(packed)) for _, packed in rows[: query.limit]]
-    return Runs(lines, rows[-2][0] if len(rows) > query.limit else None)
+    return RunList(lines, rows[-2][0] if len(rows) > query.limit else None)
 
 
 def _rough_count(db: Database, key: int) -> int:

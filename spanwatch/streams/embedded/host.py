@@ -9,6 +9,7 @@ from functools import partial
 from spanwatch.alerts.stage import Alerts
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.stage import Output
+from spanwatch.formats import Format
 from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
@@ -16,7 +17,6 @@ from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.embedded.journal import Journal, StateFile
-from spanwatch.streams.formats import Format
 from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
 from spanwatch.streams.watchdog import Watchdog
 

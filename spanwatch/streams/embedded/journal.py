@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from spanwatch.errors import UserError
+from spanwatch.formats import Format
 from spanwatch.history.database import Database, open_database, transaction
 from spanwatch.records import AnyRecord
 from spanwatch.spans.step import Step
 from spanwatch.streams.archive import in_thread
-from spanwatch.streams.formats import Format
 from spanwatch.streams.host import Unavailable
 
 Entry = tuple[list[Step], list[AnyRecord]]

@@ -7,8 +7,8 @@ later steps can overtake its earlier ones by minutes. Live traffic is never held
 from math import inf
 from operator import attrgetter
 
+from spanwatch.formats import Format
 from spanwatch.spans.step import Step
-from spanwatch.streams.formats import Format
 
 BEHIND_SECONDS = 2.5
 LONGEST_HOLD_SECONDS = 20.0  # better out of order than blind

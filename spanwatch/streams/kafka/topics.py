@@ -8,10 +8,10 @@ from xxhash import xxh32_intdigest
 
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
+from spanwatch.formats import Format
 from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
 from spanwatch.spans.step import Step
-from spanwatch.streams.formats import Format
 from spanwatch.streams.host import DeadLetter
 
 T = TypeVar("T")

@@ -37,7 +37,7 @@ class CostSettings(BaseDetector):
             raise ValueError("warm_up must not be above window")
 
 
-class Window(Struct, array_like=True):
+class RecentCosts(Struct, array_like=True):
     """The latest runs, in one unit."""
 
     values: list[float] = []
@@ -54,8 +54,8 @@ class CostBaseline(CostSettings, FleetDetector):
 
     resolve_after = FleetDetector.forget_after
 
-    usd: Window = state(Window())
-    tokens: Window = state(Window())
+    usd: RecentCosts = state(RecentCosts())
+    tokens: RecentCosts = state(RecentCosts())
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class CostBaseline(CostSettings, FleetDetector):
     def _warm(self) -> bool:
         return self.tokens.p99 is not None or self.usd.p99 is not None
 
-    def _learn(self, unit: str, window: Window, value: float | None) -> bool:
+    def _learn(self, unit: str, window: RecentCosts, value: float | None) -> bool:
         """Whether the P99 has moved enough to be worth publishing."""
         if not value or not isfinite(value):  # NaN would panic river
             return False
@@ -117,7 +117,7 @@ class CostBaseline(CostSettings, FleetDetector):
         window.p99 = p99
         return True
 
-    def _admit(self, window: Window, value: float) -> list[float]:
+    def _admit(self, window: RecentCosts, value: float) -> list[float]:
         """Spikes are held out, until there are so many that they are a change."""
         if window.p99 is None or value <= self.multiple * window.p99:
             return [value]
@@ -128,7 +128,7 @@ class CostBaseline(CostSettings, FleetDetector):
         spikes, window.spikes = window.spikes, []
         return [spike for _, spike in spikes]
 
-    def _purge(self, window: Window, value: float) -> bool:
+    def _purge(self, window: RecentCosts, value: float) -> bool:
         """Drop the outliers that got in: during the warm-up, or as a change that did not last."""
         if window.p99 is None:
             ordered = sorted(window.values)

@@ -1,4 +1,4 @@
-"""The envelope around everything that the hosts store: one byte of version, then MessagePack."""
+"""The version of what is stored, and its envelope: one byte of version, then MessagePack."""
 
 from typing import Generic, TypeVar
 
@@ -17,6 +17,11 @@ class NewerFormat(UserError):
     """Stop rather than skip it: a newer spanwatch can still read it."""
 
 
+def refuse_newer(what: object, version: int, newest: int = VERSION) -> None:
+    if version > newest:
+        raise NewerFormat(f"{what} has format {version}, from a newer spanwatch; this one reads up to {newest}")
+
+
 class Format(Generic[T]):
     def __init__(self, what: str, shape: object) -> None:
         self._what = what
@@ -27,10 +32,9 @@ class Format(Generic[T]):
 
     def unpack(self, data: bytes) -> T:
         """Raises ValueError if it is damaged."""
-        # Text and protobuf that strayed into one of our topics begin with a higher byte.
-        if data and VERSION < data[0] < 9:
-            raise NewerFormat(f"{self._what} has format {data[0]}, from a newer spanwatch; this one reads {VERSION}")
         if data[:1] != _PREFIX:
+            if data and data[0] < ord("\t"):  # text and protobuf that strayed into one of our topics begin higher
+                refuse_newer(self._what, data[0])
             raise ValueError(f"not {self._what}")
         try:
             value: T = self._decode(memoryview(data)[1:])
