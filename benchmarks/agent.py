@@ -22,7 +22,7 @@ RESULT = "Order 1042 was sent on Tuesday, and the carrier expects to deliver it 
 IMPORT = """
 import time, opentelemetry.sdk.trace.export
 start = time.perf_counter()
-import spanwatch.agent
+from spanwatch.agent import connect
 print(time.perf_counter() - start)
 """
 

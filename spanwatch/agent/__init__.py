@@ -1,9 +1,32 @@
 """What runs inside an agent: it sends content-free spans to spanwatch, and stops a run when told to."""
 
-from spanwatch.agent.budget import Budget
-from spanwatch.agent.kafka import KafkaSpanExporter
-from spanwatch.agent.run import Run, current_run
-from spanwatch.agent.signals import RunKilled
-from spanwatch.agent.watch import Watch, connect
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["Budget", "KafkaSpanExporter", "Run", "RunKilled", "Watch", "connect", "current_run"]
+
+if TYPE_CHECKING:
+    from spanwatch.agent.budget import Budget
+    from spanwatch.agent.kafka import KafkaSpanExporter
+    from spanwatch.agent.run import Run, current_run
+    from spanwatch.agent.signals import RunKilled
+    from spanwatch.agent.watch import Watch, connect
+else:
+    # Each name is loaded when it is asked for. A hook starts for every tool call, and needs none of them.
+    _MODULES = {
+        "Budget": "budget",
+        "KafkaSpanExporter": "kafka",
+        "Run": "run",
+        "RunKilled": "signals",
+        "Watch": "watch",
+        "connect": "watch",
+        "current_run": "run",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

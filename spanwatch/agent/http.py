@@ -22,7 +22,7 @@ class HttpTransport:
         self._tls = tls
         self._path = url.path.rstrip("/").removesuffix("/v1/traces")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._posts: http.client.HTTPConnection | None = None
+        self._requests: http.client.HTTPConnection | None = None
         self._stream: socket.socket | None = None
         self._refreshed = False
         self._closed = False
@@ -33,26 +33,29 @@ class HttpTransport:
         return http.client.HTTPConnection(self._url.netloc, timeout=TIMEOUT)
 
     def send_spans(self, request: bytes) -> None:
-        self._post("/v1/traces", request, "application/x-protobuf")
+        self.request("POST", "/v1/traces", request, "application/x-protobuf")
 
     def send_receipt(self, trace_id: str, receipt: bytes) -> None:
-        self._post("/v1/receipts", receipt, "application/json")
+        self.request("POST", "/v1/receipts", receipt, "application/json")
 
-    def _post(self, path: str, body: bytes, content_type: str) -> None:
-        connection = self._posts = self._posts or self._connection()
+    def request(self, method: str, path: str, body: bytes | None = None, content_type: str = "") -> bytes:
+        """Returns the answer's body."""
+        headers = self._headers | ({"Content-Type": content_type} if content_type else {})
+        connection = self._requests = self._requests or self._connection()
         reused = connection.sock is not None
         try:
-            connection.request("POST", self._path + path, body, self._headers | {"Content-Type": content_type})
+            connection.request(method, self._path + path, body, headers)
             response = connection.getresponse()
-            response.read()
+            answer = response.read()
         except Exception as error:
             connection.close()
             if reused and not isinstance(error, TimeoutError):  # the other end had closed an idle connection
-                return self._post(path, body, content_type)
+                return self.request(method, path, body, content_type)
             raise
         if response.status in (400, 413, 415, 422):
             raise Rejected(f"it answered {response.status} {response.reason}")
-        return _check(response)
+        _check(response)
+        return answer
 
     def listen(self, listener: Listener) -> None:
         with closing(self._connection()) as connection:
@@ -85,8 +88,8 @@ class HttpTransport:
     def close(self) -> None:
         self._closed = True
         self.refresh()
-        if self._posts and (posts := self._posts.sock):
-            posts.close()
+        if self._requests and (requests := self._requests.sock):
+            requests.close()
 
 
 def _read_events(response: http.client.HTTPResponse, listener: Listener) -> None:

@@ -18,7 +18,7 @@ from spanwatch.agent.refusals import Refusal
 from spanwatch.agent.route import Route
 from spanwatch.agent.run import Run
 from spanwatch.agent.sender import Stats
-from spanwatch.agent.signals import RecentKills, Signal
+from spanwatch.agent.signals import RecentSignals, Signal
 from spanwatch.agent.stamps import Stamps
 from spanwatch.agent.wires import Wires
 from spanwatch.spans.privacy import Redactor
@@ -38,7 +38,8 @@ class Link:
     def __init__(self, route: Route, redactor: Redactor, service: str, resource: Stamps | None = None) -> None:
         """`resource` has the stamps that every span of this process gets from its resource."""
         self.stamps: Stamps = {AGENT: service}
-        self.kills = RecentKills()
+        self.kills = RecentSignals()
+        self.steers = RecentSignals()
         self.kinds = Kinds(redactor)
         self.stats = Stats()
         self._route = route
@@ -69,10 +70,14 @@ class Link:
         with self._changing:
             if not self._wires:
                 self._wires = Wires(self._route, Encoder(self._redactor, self.kinds), self.stats)
-                self._wires.start(lambda: [self._service, *self._callers], self._hear)
+                self._wires.start(self.agents, self._hear)
                 if util := sys.modules.get("multiprocessing.util"):  # its children leave without running atexit
                     util.Finalize(None, self.close, exitpriority=0)
         return self._wires
+
+    def agents(self) -> list[str]:
+        """Whose signals to listen for. An empty list means everyone's."""
+        return [self._service, *self._callers]
 
     def send(self, span: ReadableSpan, stamps: Stamps) -> None:
         if wires := self.start():
@@ -135,6 +140,8 @@ class Link:
             return
         if signal.action == "kill":
             self.kills.add(signal)
+        elif signal.action == "steer":
+            self.steers.add(signal)
         for run in self._runs.copy():
             if signal.covers(run.trace_id, run.run_id):
                 run.hear(signal)

@@ -6,8 +6,6 @@ import time
 from collections import deque
 from queue import SimpleQueue
 
-import msgspec
-
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.signals import Signal
 from spanwatch.agent.transport import Rejected, Transport
@@ -45,9 +43,8 @@ class Receipts:
                 self._wake.get()
                 continue
             kill = self._waiting[0]
-            receipt = {"type": "receipt", "signal_id": kill.id, "trace_id": kill.trace_id, "status": "stopped"}
             try:
-                self._transport.send_receipt(kill.trace_id, msgspec.json.encode(receipt))
+                self._transport.send_receipt(kill.trace_id, kill.receipt())
             except Rejected as error:
                 log.warning("spanwatch refused a receipt: %s", error)
             except Exception as error:

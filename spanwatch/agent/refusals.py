@@ -4,17 +4,19 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
 
 from spanwatch.agent.signals import Signal
-from spanwatch.agent.stamps import Stamps
 from spanwatch.spans import refusals as wire
 from spanwatch.spans.refusals import Condition, Entry, Hold, KillOrder, Lease, Policy, Spent
 from spanwatch.spans.stamps import KILLED, REFUSAL, REFUSAL_REASON
 from spanwatch.spans.values import label
+
+if TYPE_CHECKING:
+    from spanwatch.agent.stamps import Stamps  # it loads OpenTelemetry, which a hook does without
 
 log = logging.getLogger("spanwatch")
 
@@ -39,7 +41,7 @@ class Refusal(NamedTuple):
         """The kill that the server records once it has the run's span."""
         return Signal(wire.signal_id(trace_id, run_id), "kill", trace_id, run_id, self.detector, self.reason)
 
-    def stamps(self) -> Stamps:
+    def stamps(self) -> "Stamps":
         """For the run's span. They stand for a receipt too."""
         return {REFUSAL: self.cause, REFUSAL_REASON: self.reason, KILLED: True}
 

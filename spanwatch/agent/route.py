@@ -10,7 +10,6 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from spanwatch.agent.http import HttpTransport
-from spanwatch.agent.kafka import KafkaTransport, client_options
 from spanwatch.agent.transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:4318"
@@ -51,6 +50,8 @@ def plan_route(
 
     def opener(url: str) -> Callable[[], Transport]:
         if url.startswith("kafka://"):
+            from spanwatch.agent.kafka import KafkaTransport, client_options  # slow to load, for a hook
+
             return partial(KafkaTransport, client_options(url, tls, sasl), topic, topic_prefix)
         return partial(HttpTransport, _split(url), token, tls if isinstance(tls, ssl.SSLContext) else None)
 

@@ -3,7 +3,7 @@
 import time
 from collections import OrderedDict
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 REMEMBERED = 10_000
 
@@ -21,6 +21,7 @@ class Signal(Struct, frozen=True):
     reason: str = ""
     expires: float = 0.0
     hint: str = ""
+    time: float = 0.0  # when it was sent, on the server's clock
 
     @property
     def message(self) -> str:
@@ -29,6 +30,9 @@ class Signal(Struct, frozen=True):
 
     def covers(self, trace_id: str, run_id: str) -> bool:
         return self.run_id == run_id if self.run_id else self.trace_id == trace_id
+
+    def receipt(self) -> bytes:
+        return json.encode({"type": "receipt", "signal_id": self.id, "trace_id": self.trace_id, "status": "stopped"})
 
 
 class RunKilled(Exception):
@@ -70,17 +74,17 @@ class Stop(BaseException):
         return f"Stop({self.message!r})"
 
 
-class RecentKills:
-    """Kills that may concern a sub-agent which has yet to start here. One thread adds; any may read."""
+class RecentSignals:
+    """Signals for a sub-agent, or a request to a gateway, that has yet to come. One thread adds; any may read."""
 
     def __init__(self) -> None:
-        self._kills: OrderedDict[str, Signal] = OrderedDict()
+        self._signals: OrderedDict[str, Signal] = OrderedDict()
 
-    def add(self, kill: Signal) -> None:
-        self._kills[kill.run_id or kill.trace_id] = kill
-        if len(self._kills) > REMEMBERED:
-            self._kills.popitem(last=False)
+    def add(self, signal: Signal) -> None:
+        self._signals[signal.run_id or signal.trace_id] = signal
+        if len(self._signals) > REMEMBERED:
+            self._signals.popitem(last=False)
 
     def find(self, trace_id: str, run_id: str) -> Signal | None:
-        kill = self._kills.get(run_id) or self._kills.get(trace_id)
-        return kill if kill and kill.expires > time.time() else None
+        signal = self._signals.get(run_id) or self._signals.get(trace_id)
+        return signal if signal and signal.expires > time.time() else None

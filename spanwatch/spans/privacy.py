@@ -79,7 +79,7 @@ class Redactor:
         error = None if span.status.is_ok else str(_decode(span.status.description or ""))
         attributes, root = _hashable(span.attributes), span.parent is None
         step = self._reader.read(scope, span.name, attributes, events, error, root, span.dropped_attributes)
-        return step.name, _attributes(step)
+        return step.name, step_attributes(step)
 
     def attributes(self, span: "ReadableSpan") -> dict[str, Feature] | None:
         reduced = self.reduce(span)
@@ -140,7 +140,8 @@ def _prefixed(prefix: str, values: dict[str, Any] | None) -> dict[str, Any]:
     return {prefix + name: value for name, value in values.items()} if values else {}
 
 
-def _attributes(step: Step) -> dict[str, Feature]:
+def step_attributes(step: Step) -> dict[str, Feature]:
+    """The attributes of a span that is read back as this Step."""
     found: dict[str, Feature] = {stamps.VERSION: stamps.CURRENT_VERSION, stamps.KIND: step.kind}
     for field, key in _FIELD_KEYS.items():
         value = getattr(step, field)
