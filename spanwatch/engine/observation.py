@@ -35,8 +35,9 @@ Observe = Callable[[str, str, str, str, Any, Origin], None]
 
 
 class Observation(Struct, array_like=True, gc=False):
-    offset: int  # these two are for the host that carries it, to number it by, so that it can drop repeats
-    number: int
+    # The host that carries it fills in `offset`, `number` and `nth`, so that it can drop repeats.
+    offset: int  # of the input that gave rise to it
+    number: int  # its place among that input's observations
     detector: str
     agent: str
     subject: str
@@ -45,6 +46,7 @@ class Observation(Struct, array_like=True, gc=False):
     span_id: str | None
     now: float
     value: Raw
+    nth: int = 0  # its place among those of them with the same trace, detector and subject
 
     @classmethod
     def of(cls, detector: str, agent: str, subject: str, hook: str, value: Any, origin: Origin) -> "Observation":

@@ -18,7 +18,7 @@ from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.embedded.host import NOTICES, SIGNAL
 from spanwatch.streams.embedded.journal import Journal, StateFile
 from spanwatch.streams.kafka import topics
-from spanwatch.streams.kafka.sequencer import Sequencer
+from spanwatch.streams.kafka.partitions.sequencer import Sequencer
 from tests.hosts.stored import FINISHED, FIXTURES, HALFWAY, JOURNALED, KILLED, REFUNDS
 from tests.support import workload
 

@@ -12,7 +12,8 @@ from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.checkpoint import CannotSave
 from spanwatch.streams.host import Host
-from spanwatch.streams.kafka.partitions import AlertsPartition, threshold
+from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.tail import Tail, tail
 from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES
 
@@ -37,7 +38,7 @@ class Control:
         with closing(Archive(host.settings)) as archive:
             host.alerts, host.history, self.open = partition.alerts, archive.history, True
             self.positions = archive.history.positions()
-            partition.bulk.put(threshold(partition.topics, CONTROL, host.url))
+            partition.bulk.put(outgoing.threshold(partition.topics, CONTROL, host.url))
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(partition.alerts.deliver())

@@ -14,10 +14,11 @@ from spanwatch.intake.otlp import Undecodable
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host
+from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.client import GROUP_OPTIONS
-from spanwatch.streams.kafka.outbound import Outbound, OutgoingRecord, step_messages
+from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
-from spanwatch.streams.kafka.topics import RECORDS, Topics
+from spanwatch.streams.kafka.topics import Topics
 from spanwatch.streams.storable import UNSTORABLE, storable
 
 COMMIT_SECONDS = 0.2
@@ -107,9 +108,9 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _pass_on(self, steps: list[Step]) -> None:
         metrics.SPANS.labels("kafka").inc(len(steps))
         try:
-            records = step_messages(self._topics, steps, time.time())
+            records = outgoing.steps(self._topics, steps, time.time())
         except UNSTORABLE:
-            records = step_messages(self._topics, storable(self._host, "kafka", steps), time.time())
+            records = outgoing.steps(self._topics, storable(self._host, "kafka", steps), time.time())
         self._out.put(*records)
         steps.clear()
         await self._out.flush()
@@ -120,7 +121,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         steps: list[Step] = []
         try:
             if record.topic == self._topics.receipts:
-                self._out.put(OutgoingRecord(self._topics.findings, RECORDS.pack([read_receipt(data, arrival)])))
+                self._out.put(*outgoing.findings(self._topics, [read_receipt(data, arrival)]))
             elif len(data) > host.settings.limits.request_bytes:
                 host.context.limits_hit["request_bytes"] += 1
                 reason = "the record is larger than limits.request_bytes"

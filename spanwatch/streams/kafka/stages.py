@@ -15,7 +15,10 @@ from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Damaged
 from spanwatch.streams.kafka.client import SESSION_SECONDS
 from spanwatch.streams.kafka.driver import App
-from spanwatch.streams.kafka.partitions import AlertsPartition, FleetPartition, Partition, RunPartition, Wiring
+from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
+from spanwatch.streams.kafka.partitions.base import Owned, Partition, Wiring
+from spanwatch.streams.kafka.partitions.fleet import FleetPartition
+from spanwatch.streams.kafka.partitions.runs import RunPartition
 from spanwatch.streams.kafka.topics import state_of
 
 log = logging.getLogger(__name__)
@@ -33,7 +36,7 @@ class Restart(Exception):
 class Stages:
     """One life of the Faust app."""
 
-    def __init__(self, wiring: Wiring, options: dict[str, Any], owned: dict[TP, Partition]) -> None:
+    def __init__(self, wiring: Wiring, options: dict[str, Any], owned: Owned) -> None:
         self.owned = owned
         self.settled = asyncio.Event()  # no rebalance is going on
         self.progress = time.monotonic()
@@ -43,6 +46,9 @@ class Stages:
         self._gaps: dict[TP, float] = {}  # when we last went back
         self._recovered = False
         self._nudged = 0.0
+        # Faust logs each step of a rebalance, and a traceback for a crash that we report in one line.
+        for name in ("faust", "mode", App.__module__):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         topics = wiring.topics
         self._kinds: dict[str, Callable[[Wiring, str, int], Partition]] = {
             topics.steps: RunPartition,
@@ -118,31 +124,22 @@ class Stages:
 
     async def _agent(self, stream: Any) -> None:
         async for event in stream.events():
-            message = event.message
-            partition = self.owned.get(message.tp)
-            if partition is None or not self.settled.is_set() or message.offset <= partition.position:
+            record = event.message
+            partition = self.owned.get(record.tp)
+            if partition is None or not self.settled.is_set() or record.offset <= partition.position:
                 continue
             try:
-                if message.offset > partition.position + 1 and not await self._expired(message.tp, message.offset):
+                if record.offset > partition.position + 1 and not await self._expired(record.tp, record.offset):
                     continue
-                self._apply(partition, message)
+                self.progress = time.monotonic()
+                partition.take(record.offset, record.value or b"")
                 await partition.room()
+            except UserError as error:
+                # A newer format: leave it, and everything after the last checkpoint, to a newer spanwatch.
+                self.settled.clear()
+                self.fail(error)
             except Exception as error:
                 self.fail(error)
-
-    def _apply(self, partition: Partition, message: Any) -> None:
-        partition.position = message.offset
-        self.progress = time.monotonic()
-        try:
-            partition.apply(message.value or b"")
-        except UserError:
-            # A newer format: leave it, and everything after the last checkpoint, to a newer spanwatch.
-            self.settled.clear()
-            raise
-        except ValueError as error:
-            partition.host.set_aside("kafka", _where(message), str(error))
-        except Exception as error:
-            partition.host.set_aside_fault("kafka", _where(message), error)
 
     async def _expired(self, tp: TP, offset: int) -> bool:
         """A record has come out of turn. Either retention has taken those before it, or we go back for them."""
@@ -169,9 +166,9 @@ class Stages:
             return {}
         ours = {TP(*tp) for tp in app.consumer.assignment() if tp.topic in self._kinds}
         try:
-            for tp in self.owned.keys() - ours:
-                del self.owned[tp]
-                app.tables.recovery.revoke(TP(state_of(tp.topic), tp.partition))
+            for topic, number in self.owned.keys() - ours:
+                del self.owned[topic, number]
+                app.tables.recovery.revoke(TP(state_of(topic), number))
             for tp in sorted(ours):
                 self._take_up(tp)
         except Exception as error:
@@ -215,7 +212,7 @@ class Stages:
                     saving.result()
                 waited = time.monotonic() - saved
                 busy = partition.busy or partition.checkpoint.sweeping
-                if partition.urgent_save() or waited > (SAVE_SECONDS if busy else IDLE_SAVE_SECONDS):
+                if partition.needs_saving() or waited > (SAVE_SECONDS if busy else IDLE_SAVE_SECONDS):
                     saved, saving = time.monotonic(), asyncio.create_task(partition.save())
         except Exception as error:
             self.fail(error)
@@ -234,10 +231,6 @@ class Stages:
         lags = dict.fromkeys(self._kinds, 0)
         for tp, partition in self.owned.items() if self.settled.is_set() else ():
             with suppress(Exception):  # the consumer's thread may be starting a rebalance
-                lags[tp.topic] += max(0, (self._app.consumer.highwater(tp) or 0) - partition.position - 1)
+                lags[partition.topic] += max(0, (self._app.consumer.highwater(tp) or 0) - partition.position - 1)
         for stage, lag in zip(("runs", "fleet", "alerts"), lags.values(), strict=True):
             metrics.LAG.labels(stage).set(lag)
-
-
-def _where(message: Any) -> str:
-    return f"{message.topic}[{message.partition}]@{message.offset}"

@@ -1,7 +1,6 @@
 """The topics that spanwatch needs, and the form of their records."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from xxhash import xxh32_intdigest
@@ -14,9 +13,6 @@ from spanwatch.settings import KafkaSettings
 from spanwatch.spans.step import Step
 from spanwatch.streams.host import DeadLetter
 
-T = TypeVar("T")
-
-RECORD_BYTES = 900_000
 HOUR_MS = 3_600_000
 PEOPLE = -1  # the source of the observations that verdicts make
 
@@ -89,8 +85,6 @@ class Steps(Struct, array_like=True, gc=False):
 
 
 class Observations(Struct, array_like=True, gc=False):
-    """Each is numbered by the offset of the steps record that gave rise to it, and its place among that record's."""
-
     source: int  # the steps partition, or PEOPLE
     observations: list[Observation]
     tick: float = 0.0
@@ -104,15 +98,3 @@ SUMMARIES: Format[tuple[list[Summary], list[AnyRecord]]] = Format(
 )
 THRESHOLD: Format[Any] = Format("a threshold", Any)
 DEAD_LETTER: Format[DeadLetter] = Format("a dead letter", DeadLetter)
-
-
-def packed(items: list[T], pack: Callable[[list[T]], bytes]) -> Iterator[bytes]:
-    """As few records as Kafka's limit on size allows, in order."""
-    if items:
-        data = pack(items)
-        if len(data) <= RECORD_BYTES or len(items) == 1:
-            yield data
-            return
-        size = max(1, len(items) * RECORD_BYTES // len(data) * 3 // 4)
-        for at in range(0, len(items), size):
-            yield from packed(items[at : at + size], pack)

@@ -1,0 +1,114 @@
+"""The records that a worker writes: which topic and partition each thing goes to, and in what form."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from spanwatch.detectors.run import Summary
+from spanwatch.engine.context import FleetKey
+from spanwatch.engine.observation import Observation
+from spanwatch.records import AnyRecord, Signal
+from spanwatch.spans.step import Step
+from spanwatch.streams.kafka.topics import (
+    OBSERVATIONS,
+    RECORDS,
+    STEPS,
+    SUMMARIES,
+    THRESHOLD,
+    Observations,
+    Steps,
+    Topics,
+    state_of,
+)
+
+T = TypeVar("T")
+
+RECORD_BYTES = 900_000
+
+
+class OutgoingRecord(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None = None
+    partition: int | None = None
+
+
+def steps(topics: Topics, batch: Iterable[Step], sent: float) -> list[OutgoingRecord]:
+    by_partition: defaultdict[int, list[Step]] = defaultdict(list)
+    trace_id = ""
+    for step in batch:
+        if step.trace_id != trace_id:
+            trace_id = step.trace_id
+            same_partition = by_partition[topics.partition_of(trace_id)]
+        same_partition.append(step)
+    records = _spread(topics.steps, by_partition, lambda some: STEPS.pack(Steps(some, sent)))
+    if any(len(record.value or b"") > RECORD_BYTES for record in records):
+        raise OverflowError("a step is larger than a Kafka record")
+    return records
+
+
+def tick(topics: Topics, partition: int, watermark: float) -> OutgoingRecord:
+    return OutgoingRecord(topics.steps, STEPS.pack(Steps([], time.time(), watermark)), None, partition)
+
+
+def observations(topics: Topics, source: int, batch: list[Observation], tick: float = 0.0) -> list[OutgoingRecord]:
+    """A tick goes on to the fleet partition that has the number of its source."""
+    by_partition: defaultdict[int, list[Observation]] = defaultdict(list)
+    for observation in batch:
+        by_partition[topics.fleet_partition_of(observation)].append(observation)
+    records = _spread(topics.observations, by_partition, lambda some: OBSERVATIONS.pack(Observations(source, some)))
+    if tick:
+        value = OBSERVATIONS.pack(Observations(source, [], tick))
+        records.append(OutgoingRecord(topics.observations, value, None, source))
+    return records
+
+
+def signal(topics: Topics, signal: Signal) -> OutgoingRecord:
+    return OutgoingRecord(topics.signals, msgspec.json.encode(signal), signal.trace_id.encode())
+
+
+def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:
+    return _spread(topics.findings, {None: batch}, RECORDS.pack)
+
+
+def summaries(topics: Topics, batch: list[Summary]) -> list[OutgoingRecord]:
+    return _spread(topics.summaries, {None: batch}, lambda some: SUMMARIES.pack((some, [])))
+
+
+def incidents(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:
+    return _spread(topics.summaries, {None: batch}, lambda some: SUMMARIES.pack(([], some)))
+
+
+def threshold(topics: Topics, key: FleetKey, value: Any) -> OutgoingRecord:
+    packed = None if value is None else THRESHOLD.pack(value)
+    return OutgoingRecord(topics.thresholds, packed, msgspec.msgpack.encode(key))
+
+
+def changelog(topic: str, partition: int, items: Mapping[str, bytes | None]) -> list[OutgoingRecord]:
+    """The partitions of a topic share one table, so each key names its own."""
+    return [
+        OutgoingRecord(state_of(topic), value, f"{partition}/{key}".encode(), partition) for key, value in items.items()
+    ]
+
+
+def _spread(topic: str, by_partition: Mapping[Any, list[T]], pack: Callable[[list[T]], bytes]) -> list[OutgoingRecord]:
+    return [
+        OutgoingRecord(topic, value, None, partition)
+        for partition, items in by_partition.items()
+        for value in _packed(items, pack)
+    ]
+
+
+def _packed(items: list[T], pack: Callable[[list[T]], bytes]) -> Iterator[bytes]:
+    """As few records as Kafka's limit on size allows, in order, because Faust costs about 100 µs a record."""
+    if items:
+        value = pack(items)
+        if len(value) <= RECORD_BYTES or len(items) == 1:
+            yield value
+            return
+        size = max(1, len(items) * RECORD_BYTES // len(value) * 3 // 4)
+        for at in range(0, len(items), size):
+            yield from _packed(items[at : at + size], pack)

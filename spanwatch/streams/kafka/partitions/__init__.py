@@ -1,0 +1,1 @@
+"""The three stateful stages, each as the owner of one partition runs it. They know neither Faust nor a broker."""

@@ -1,0 +1,51 @@
+"""The one partition of the findings topic: the alerts stage."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from spanwatch.alerts.stage import Alerts
+from spanwatch.engine.stage import State
+from spanwatch.records import AnyRecord, Erasure
+from spanwatch.streams.checkpoint import Items
+from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.partitions.base import Partition, Wiring
+from spanwatch.streams.kafka.topics import RECORDS
+
+
+class AlertsPartition(Partition):
+    def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
+        super().__init__(wiring, topic, number)
+        self.alerts = Alerts(self.host.settings.alerts, self.host.console_url, self._produce)
+        self._saving = asyncio.Lock()
+
+    async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
+        """For a destination's own topic. It bypasses the queue, which a topic that is missing would block for ever."""
+        await (await self.bulk.producer.send(topic, value, key, None))
+
+    def state(self) -> Mapping[str, State]:
+        return {"alerts": Items(self.alerts.changes, self.alerts.restore)}
+
+    def _apply(self, value: bytes) -> None:
+        self.alerts.apply(RECORDS.unpack(value), time.time())
+
+    def send_output(self) -> None:
+        self.alerts.advance(time.time())
+        self.bulk.put(*outgoing.incidents(self.topics, self.alerts.drain()))
+        self.busy = True  # time alone changes it, and a save with no change writes nothing
+
+    def hear(self, record: AnyRecord) -> None:
+        super().hear(record)
+        if isinstance(record, Erasure):
+            self.alerts.apply([record], time.time())
+
+    def adopt_settings(self) -> None:
+        self.alerts.configure(self.host.settings.alerts)
+
+    def needs_saving(self) -> bool:
+        return self.alerts.urgent
+
+    async def save(self) -> None:
+        async with self._saving:
+            await super().save()
+            self.alerts.saved()

@@ -1,0 +1,129 @@
+"""What the stages have in common: a position in their topic, their output, and their checkpoint."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from spanwatch.engine.stage import Output, Stage, State
+from spanwatch.errors import UserError
+from spanwatch.records import AnyRecord, Erasure, Signal
+from spanwatch.streams import metrics
+from spanwatch.streams.checkpoint import Checkpoint
+from spanwatch.streams.host import Host
+from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.outbound import Outbound
+from spanwatch.streams.kafka.topics import Topics
+
+P = TypeVar("P", bound="Partition")
+
+LINGER_SAVES = 30  # long enough for an owner that was paused to learn that it has been replaced
+
+
+class Wiring(NamedTuple):
+    host: Host
+    topics: Topics
+    urgent: Outbound  # steps and signals, which never queue behind a checkpoint
+    bulk: Outbound
+
+
+class Partition(ABC):
+    def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
+        self.host, self.topics, self.urgent, self.bulk = wiring
+        self.topic, self.number = topic, number
+        self.position = -1  # the last record applied
+        self.busy = False  # there is more to save than a position
+
+    def restore(self, saved: Mapping[str, bytes], generation: int) -> None:
+        self.checkpoint = Checkpoint(self.state(), saved, self._write, generation, LINGER_SAVES)
+        self.position = self.checkpoint.position
+
+    def take(self, offset: int, value: bytes) -> None:
+        """Apply the next record, or set it aside. Raises UserError if a newer spanwatch wrote it."""
+        self.position = offset
+        try:
+            self._apply(value)
+        except UserError:
+            raise
+        except ValueError as error:
+            self.host.set_aside("kafka", f"{self.topic}[{self.number}]@{offset}", str(error))
+        except Exception as error:
+            self.host.set_aside_fault("kafka", f"{self.topic}[{self.number}]@{offset}", error)
+
+    @abstractmethod
+    def state(self) -> Mapping[str, State]: ...
+
+    @abstractmethod
+    def _apply(self, value: bytes) -> None:
+        """Raises ValueError if the record is not ours."""
+
+    @abstractmethod
+    def send_output(self) -> None:
+        """Queue what has gathered."""
+
+    @abstractmethod
+    def adopt_settings(self) -> None: ...
+
+    @abstractmethod
+    def needs_saving(self) -> bool:
+        """Whether something waits for the next checkpoint."""
+
+    def hear(self, record: AnyRecord) -> None:
+        """Take in a record of the commands topic."""
+        if isinstance(record, Erasure):
+            self.checkpoint.sweep()
+
+    async def room(self) -> None:
+        """Returns when it can take more input."""
+        await self.bulk.room()
+
+    async def save(self) -> None:
+        with metrics.CHECKPOINTS.time():
+            await self.checkpoint.save(lambda: self.position, self._take_output)
+
+    def _take_output(self) -> Callable[[], Awaitable[None]]:
+        self.send_output()
+        self.busy = False
+
+        async def deliver() -> None:
+            await self.urgent.flush()
+            await self.bulk.flush()
+
+        return deliver
+
+    async def _write(self, items: dict[str, bytes | None]) -> None:
+        # To the table's changelog, but not by Faust's producer, which only logs a failed write.
+        self.bulk.put(*outgoing.changelog(self.topic, self.number, items))
+        await self.bulk.flush()
+
+
+class EnginePartition(Partition):
+    stage: Stage[Any]
+
+    def hear(self, record: AnyRecord) -> None:
+        super().hear(record)
+        self.stage.hear(record)
+        self._send(self.stage.drain())
+
+    def adopt_settings(self) -> None:
+        self.stage.adopt_settings()
+
+    def needs_saving(self) -> bool:
+        return self.stage.needs_saving()
+
+    def send_output(self) -> None:
+        self._send(self.stage.drain())
+
+    def _send(self, output: Output) -> None:
+        if output.records or output.closed or output.published:
+            topics, self.busy = self.topics, True
+            self.host.announce(output)
+            self.urgent.put(*(outgoing.signal(topics, each) for each in output.records if isinstance(each, Signal)))
+            self.bulk.put(*outgoing.findings(topics, output.records))
+            self.bulk.put(*(outgoing.threshold(topics, key, value) for key, value in output.published.items()))
+
+
+class Owned(dict[tuple[str, int], Partition]):
+    """The partitions that this worker has taken up, by topic and number."""
+
+    def of(self, kind: type[P]) -> list[P]:
+        return [partition for partition in self.values() if isinstance(partition, kind)]

@@ -1,0 +1,81 @@
+"""A partition of the steps topic: the run stage."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from spanwatch.control.orders import STALE_SECONDS
+from spanwatch.detectors.run import Summary
+from spanwatch.engine.observation import Observation
+from spanwatch.engine.runs import Runs
+from spanwatch.engine.stage import Output, State
+from spanwatch.records import AnyRecord, Command
+from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
+from spanwatch.streams.kafka.partitions.repeats import label
+from spanwatch.streams.kafka.partitions.sequencer import Sequencer, in_order
+from spanwatch.streams.kafka.topics import STEPS
+
+SAVE_WAIT_SECONDS = 2  # bounded, because no checkpoint comes during a rebalance
+
+
+class RunPartition(EnginePartition):
+    stage: Runs
+
+    def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
+        super().__init__(wiring, topic, number)
+        self.stage = Runs(self.host.context, 1 / self.topics.partitions)
+        self._sequencer = Sequencer(self.host.settings.limits.pending_spans / self.topics.partitions)
+        self._observations: list[Observation] = []  # these three wait to be sent
+        self._summaries: list[Summary] = []
+        self._tick = 0.0
+
+    def state(self) -> Mapping[str, State]:
+        return {**self.stage.state(), "held": self._sequencer}
+
+    def restore(self, saved: Mapping[str, bytes], generation: int) -> None:
+        super().restore(saved, generation)
+        for command in self.host.orders.kills.values():
+            if command.time > time.time() - STALE_SECONDS:  # given while the partition had no owner, perhaps
+                self.hear(command)
+
+    def hear(self, record: AnyRecord) -> None:
+        trace_id = record.trace_id if isinstance(record, Command) else ""
+        if not trace_id or self.topics.partition_of(trace_id) == self.number:
+            super().hear(record)
+
+    async def room(self) -> None:
+        await super().room()
+        deadline = time.monotonic() + SAVE_WAIT_SECONDS
+        while self.stage.needs_saving() and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def _apply(self, value: bytes) -> None:
+        record = STEPS.unpack(value)
+        if record.steps:
+            record.steps.sort(key=in_order)
+            self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
+            self.busy = True
+        else:
+            self.stage.take(released := self._sequencer.tick(record.tick, record.sent))
+            # Timers fire here and never by the wall clock, so that a replay fires each at the same record.
+            self.stage.advance(record.tick)
+            self._tick, self.busy = record.tick, self.busy or bool(released)
+        self._send(self.stage.drain())
+
+    def _send(self, output: Output) -> None:
+        super()._send(output)
+        label(output.observations, self.position)
+        self._observations += output.observations
+        self._summaries += output.summaries
+
+    def send_output(self) -> None:
+        super().send_output()
+        self.bulk.put(*outgoing.observations(self.topics, self.number, self._observations, self._tick))
+        self._observations, self._tick = [], 0.0
+
+    def _take_output(self) -> Callable[[], Awaitable[None]]:
+        self._send(self.stage.drain(progress=True))
+        self.bulk.put(*outgoing.summaries(self.topics, self._summaries))
+        self._summaries = []
+        return super()._take_output()

@@ -1,0 +1,143 @@
+"""Runs the jobs of one worker, and keeps them going."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from aiokafka.errors import KafkaError
+
+from spanwatch.errors import UserError
+from spanwatch.streams import metrics
+from spanwatch.streams.kafka import outgoing, setup
+from spanwatch.streams.kafka.control import CONTROL, Control
+from spanwatch.streams.kafka.intake import KafkaIntake
+from spanwatch.streams.kafka.outbound import WRITE_SECONDS
+from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
+from spanwatch.streams.kafka.partitions.base import Owned, Wiring
+from spanwatch.streams.kafka.partitions.runs import RunPartition
+from spanwatch.streams.kafka.partitions.sequencer import BEHIND_SECONDS
+from spanwatch.streams.kafka.stages import Restart, Stages
+from spanwatch.streams.kafka.watermark import Watermark
+
+log = logging.getLogger(__name__)
+
+STALLED_SECONDS = 40  # a rebalance may wait 20 s for a worker
+RESTARTS = 5  # in a row, with no progress between them
+TICK_SECONDS, BACKLOG_TICK_SECONDS = 1.0, 0.25
+
+
+class Worker:
+    def __init__(self, wiring: Wiring, options: dict[str, Any], owned: Owned) -> None:
+        self.control: Control | None = None  # while this is the control process
+        self.away = False  # the cluster does not answer
+        self._host, self._wiring, self._options, self._owned = wiring.host, wiring, options, owned
+        self._stages: Stages | None = None
+
+    async def run(self, watermark: Watermark, notices: Coroutine[Any, Any, None], started: Callable[[], None]) -> None:
+        wiring = self._wiring
+        intake = KafkaIntake(self._host, wiring.topics, self._options, wiring.urgent)
+        jobs = [
+            asyncio.create_task(job)
+            for job in (
+                self._keep_stages(),
+                intake.run(),
+                self._keep_control(),
+                notices,
+                self._keep_ticking(watermark, intake),
+                self._announce(intake, started),
+            )
+        ]
+        # The writers stop last, so that the stages can save on their way out.
+        writers = [asyncio.create_task(out.run()) for out in (wiring.urgent, wiring.bulk)]
+        try:
+            done, _ = await asyncio.wait(jobs + writers, return_when=asyncio.FIRST_EXCEPTION)
+            for task in done:
+                task.result()
+        finally:
+            self._host.started = False
+            for tasks in (jobs, writers):
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks, timeout=20)
+
+    async def _announce(self, intake: KafkaIntake, started: Callable[[], None]) -> None:
+        await intake.joined.wait()
+        while not (self._stages and self._stages.settled.is_set() and CONTROL in self._host.published):
+            await asyncio.sleep(0.05)
+        self._host.started = True
+        started()
+
+    async def _keep_stages(self) -> None:
+        failures = 0
+        while True:
+            self._stages, began = Stages(self._wiring, self._options, self._owned), time.monotonic()
+            try:
+                await self._stages.run()
+            except Restart as reason:
+                if isinstance(reason.__cause__, setup.REFUSALS):
+                    raise setup.missing_right(reason.__cause__, "read") from None
+                failures = 0 if self.away or time.monotonic() > began + 5 * STALLED_SECONDS else failures + 1
+                if failures == RESTARTS:
+                    raise UserError(f"the stream stages keep failing: {reason}") from None
+                log.warning("restarting the stream stages from their checkpoints: %s", reason)
+            await asyncio.sleep(1 if self.away else 0)
+
+    async def _keep_control(self) -> None:
+        while True:
+            await asyncio.sleep(0.05)
+            for partition in self._owned.of(AlertsPartition):
+                self.control = Control(partition, self._options)
+                work = asyncio.create_task(self.control.run())
+                try:
+                    while partition in self._owned.values() and not work.done():
+                        await asyncio.wait([work], timeout=0.1)
+                finally:
+                    self.control = None
+                    work.cancel()
+                    await asyncio.wait([work])
+                if not work.cancelled():
+                    work.result()
+
+    async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
+        while True:
+            self._host.expire()
+            lag = await self._tick(watermark)
+            self._look_for_stalls(intake)
+            await asyncio.sleep(BACKLOG_TICK_SECONDS if lag > BEHIND_SECONDS else TICK_SECONDS)
+
+    async def _tick(self, watermark: Watermark) -> float:
+        """Moves the clocks of our partitions, and so learns whether the cluster is there. Returns the input's lag."""
+        topics, was_away = self._wiring.topics, self.away
+        try:
+            async with asyncio.timeout(WRITE_SECONDS):
+                mark = await watermark.measure()
+                ticks = [outgoing.tick(topics, each.number, mark) for each in self._owned.of(RunPartition)]
+                await self._wiring.urgent.write(ticks)
+        except (KafkaError, TimeoutError) as error:
+            self.away = True
+            if not was_away:
+                log.error(
+                    "Kafka at %s does not answer (%r); refusing spans", self._host.settings.kafka.bootstrap, error
+                )
+            return 0.0
+        self.away = False
+        if was_away:
+            log.info("Kafka answers again")
+        if not mark:
+            return 0.0
+        metrics.LAG_SECONDS.set(lag := time.time() - mark)
+        return lag
+
+    def _look_for_stalls(self, intake: KafkaIntake) -> None:
+        """An absent cluster is no stall: starting over would not help."""
+        stages, now = self._stages, time.monotonic()
+        if self.away:
+            intake.polled = now
+        if now < intake.polled + STALLED_SECONDS:
+            self._host.watchdog.beat("the Kafka intake")
+        if stages and (self.away or (stages.settled.is_set() and not self._owned)):
+            stages.progress = now
+        elif stages and now > stages.progress + STALLED_SECONDS:
+            stages.fail(Restart(f"no record for {STALLED_SECONDS} s"))
