@@ -161,6 +161,8 @@ def step_attributes(step: Step) -> dict[str, Feature]:
         stamps.FEATURES: step.features and to_json(step.features),
     }
     found |= {key: value for key, value in optional.items() if value}
+    if step.refusal:
+        found[stamps.REFUSAL], found[stamps.REFUSAL_REASON] = step.refusal
     if step.allowance:
         limits = ((key, getattr(step.allowance, field)) for field, key in stamps.BUDGET.items())
         found |= {key: limit for key, limit in limits if limit is not None}

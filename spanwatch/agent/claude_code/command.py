@@ -1,0 +1,77 @@
+"""Answers one event, and lets Claude Code go on whatever goes wrong."""
+
+import os
+import sys
+import threading
+from queue import Empty, SimpleQueue
+
+import msgspec
+
+from spanwatch.agent.claude_code.events import Answer, Event, read_event
+from spanwatch.agent.claude_code.hook import Hook
+from spanwatch.agent.claude_code.server import Server
+from spanwatch.agent.claude_code.session import Session
+from spanwatch.agent.transport import Unavailable
+from spanwatch.spans.values import label
+
+DEFAULT_SERVICE = "claude-code"
+PATIENCE = 1.5  # seconds for all that one event needs
+REST_SECONDS = 30.0  # a server that has run out that time is left alone for this long
+
+
+def run() -> None:
+    try:
+        answer = respond(read_event(sys.stdin.buffer.read()))
+    except (ValueError, RecursionError, OSError) as error:
+        sys.exit(f"spanwatch-agent: {error}")  # Claude Code shows it, and goes on
+    if answer:
+        sys.stdout.buffer.write(msgspec.json.encode(answer))
+
+
+def respond(event: Event) -> Answer:
+    session, server = Session(event.session_id), Server()
+    agent = label(os.environ.get("SPANWATCH_SERVICE")) or DEFAULT_SERVICE
+    hook = Hook(event, session, server, agent, _dimensions() | {"session": label(event.session_id)})
+    hook.note()
+    if session.resting():
+        return {}
+    try:
+        answer = _within(PATIENCE, hook)
+    except (OSError, Unavailable) as error:
+        if not session.note_outage(REST_SECONDS if isinstance(error, TimeoutError) else 0.0):
+            return {}
+        return {"systemMessage": f"spanwatch at {server.address} is unavailable ({error}). Claude Code goes on."}
+    session.end_outage()
+    return answer
+
+
+def _within(seconds: float, hook: Hook) -> Answer:
+    """A socket's timeout would bound neither a name's look-up nor an answer that trickles in."""
+    outcome: SimpleQueue[Answer | Exception] = SimpleQueue()
+
+    def work() -> None:
+        try:
+            outcome.put(hook.answer())
+        except Exception as error:
+            outcome.put(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        result = outcome.get(timeout=seconds)
+    except Empty:
+        result = TimeoutError(f"it did not answer within {seconds} s")
+    if hook.stop:  # a kill holds even if its receipt could not be sent
+        return hook.stop
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _dimensions() -> dict[str, str]:
+    found = {}
+    for pair in filter(str.strip, os.environ.get("SPANWATCH_DIMENSIONS", "").split(",")):
+        name, _, value = map(label, pair.partition("="))
+        if not (name and value):
+            raise ValueError(f"SPANWATCH_DIMENSIONS holds pairs such as team=search,user=ana, not {pair!r}")
+        found[name] = value
+    return found

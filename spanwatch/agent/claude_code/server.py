@@ -1,0 +1,68 @@
+"""The hook's few requests to spanwatch. Spans go as OTLP/JSON, since protobuf takes longer to load than a hook runs."""
+
+from collections.abc import Mapping
+from functools import partial
+from http.client import HTTPException
+
+import msgspec
+
+from spanwatch.agent.http import HttpTransport
+from spanwatch.agent.refusals import Refusal, ask
+from spanwatch.agent.route import plan_route
+from spanwatch.agent.signals import Signal
+from spanwatch.agent.transport import Rejected, Unavailable
+from spanwatch.spans.step import Feature, Step
+
+SCOPE = "spanwatch.claude_code"
+_VALUE_KEYS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
+
+
+class Server:
+    def __init__(self) -> None:
+        route = plan_route(None, None, token=None, tls=None, sasl=None, topic="", topic_prefix="")
+        if route.address.startswith("kafka://"):
+            raise ValueError("the hook needs spanwatch's http:// or https:// address in SPANWATCH_URL")
+        transport = route.spans()
+        assert isinstance(transport, HttpTransport)
+        self.address, self._transport = route.address, transport
+
+    def send(self, steps: list[Step]) -> None:
+        if steps:
+            scope = {"scope": {"name": SCOPE}, "spans": [_span(step) for step in steps]}
+            resource = {"attributes": _pairs({"service.name": steps[0].agent})}
+            request = {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
+            self._request("POST", "/v1/traces", msgspec.json.encode(request))
+
+    def signal(self, trace_id: str) -> Signal | None:
+        answer = self._request("GET", f"/v1/signals/{trace_id}")
+        return msgspec.json.decode(answer, type=Signal) if answer else None
+
+    def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str) -> Refusal | None:
+        return ask(partial(self._request, "GET"), agent, dimensions, trace_id)
+
+    def acknowledge(self, kill: Signal) -> None:
+        self._request("POST", "/v1/receipts", kill.receipt())
+
+    def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        try:
+            return self._transport.request(method, path, body, "application/json" if body else "")
+        except (Rejected, HTTPException) as error:
+            raise Unavailable(str(error)) from None
+
+
+def _span(step: Step) -> dict[str, object]:
+    from spanwatch.spans.privacy import step_attributes  # the hook before a tool call sends nothing, and starts sooner
+
+    return {
+        "traceId": step.trace_id,
+        "spanId": step.span_id,
+        "parentSpanId": step.parent_id,
+        "name": step.name,
+        "startTimeUnixNano": str(int(step.start * 1e9)),
+        "endTimeUnixNano": str(int(step.end * 1e9)),
+        "attributes": _pairs(step_attributes(step)),
+    }
+
+
+def _pairs(attributes: Mapping[str, Feature]) -> list[dict[str, object]]:
+    return [{"key": key, "value": {_VALUE_KEYS[type(value)]: value}} for key, value in attributes.items()]
