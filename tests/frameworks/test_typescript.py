@@ -1,68 +1,119 @@
-"""examples/typescript, on the real Vercel AI SDK."""
+"""packages/spanwatch-js: its own tests, and the packed package in a real Vercel AI SDK agent."""
 
 import shutil
 import subprocess
 
 import pytest
 
-from tests.docs import ROOT
+from tests.docs import ROOT, blocks
 from tests.frameworks.stopping import model_environment, stored_run
-from tests.support.model import ANSWER, Model
+from tests.support.model import ANSWER, SEARCHES, Model
 from tests.support.programs import free_port, require
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
+PACKAGE = ROOT / "packages" / "spanwatch-js"
+WAYS = pytest.mark.parametrize("way", [[], ["--stream"]], ids=["generateText", "streamText"])
+PAGES = {"readme": "packages/spanwatch-js/README.md", "manual": "typescript.md"}
+
+
+def run(folder, program, *arguments):
+    done = subprocess.run([require(program), *arguments], cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+
 
 @pytest.fixture(scope="module")
-def example(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("typescript")
-    ignore = shutil.ignore_patterns("node_modules")
-    shutil.copytree(ROOT / "examples" / "typescript", folder, ignore=ignore, dirs_exist_ok=True)
-    subprocess.run([require("npm"), "install", "--no-audit", "--no-fund"], cwd=folder, check=True)
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spanwatch-js")
+    shutil.copytree(PACKAGE, folder, ignore=shutil.ignore_patterns("node_modules", "dist", "build"), dirs_exist_ok=True)
+    run(folder, "npm", "ci", "--no-audit", "--no-fund")
     return folder
 
 
-def start(example, model, url, *tasks, token=""):
-    environment = model_environment(model) | {"SPANWATCH_URL": url, "SPANWATCH_TOKEN": token}
-    command = [require("node"), "--import", "tsx", "agent.ts", *tasks]
-    return subprocess.Popen(command, cwd=example, env=environment, stdout=subprocess.PIPE, text=True)
+@pytest.fixture(scope="module")
+def project(package):
+    """A user's project, which has the packed package, the example and the manual's code. It finds the SDK above it."""
+    folder = package / "project"
+    installed = folder / "node_modules" / "spanwatch-js"
+    installed.mkdir(parents=True)
+    run(package, "npm", "pack")
+    run(installed, "tar", "--strip-components=1", "-xf", *package.glob("*.tgz"))
+    (folder / "package.json").write_text('{"type": "module"}')
+    shutil.copy(package / "example" / "agent.ts", folder)
+    for name, page in PAGES.items():
+        (folder / f"{name}.ts").write_text("\n".join(blocks(page, "ts")).replace("Where is my", f"TASK-plain-{name}"))
+    (folder / "tsconfig.json").write_text(
+        '{"extends": "../tsconfig.json", "compilerOptions": {"rootDir": ".", "outDir": "out"}, "include": ["*.ts"]}'
+    )
+    run(folder, "npx", "--no-install", "tsc")
+    return folder
 
 
-def test_it_is_well_typed(example):
-    subprocess.run(["npm", "run", "check"], cwd=example, check=True)
+def start(project, model, url, *arguments, program="agent", **variables):
+    environment = model_environment(model) | {"SPANWATCH_URL": url} | variables
+    command = [require("node"), f"out/{program}.js", *arguments]
+    return subprocess.Popen(command, cwd=project, env=environment, stdout=subprocess.PIPE, text=True)
 
 
-def test_a_looping_agent_is_stopped_beside_a_healthy_one(example, serve):
+def lines_of(agent):
+    """What it printed. It must end by itself."""
+    try:
+        output = agent.communicate(timeout=120)[0]
+    finally:
+        agent.kill()
+    assert agent.returncode == 0
+    return output.splitlines()
+
+
+def test_its_own_tests_pass(package):
+    run(package, "npm", "test")
+
+
+def test_the_lock_file_names_no_registry():
+    assert '"resolved"' not in (PACKAGE / "package-lock.json").read_text()
+
+
+@WAYS
+def test_a_looping_agent_is_stopped_beside_a_healthy_one(project, serve, way):
     server = serve(config='[server.tokens]\nagent = "for-agents"\noperator = "for-people"')
     server.token = "for-people"
     with Model() as model:
-        agent = start(example, model, server.url, "TASK-loop-1", "TASK-healthy-1", token="for-agents")
-        stopped, answer = agent.communicate(timeout=120)[0].splitlines()
-    assert stopped.startswith("Stopped: ") and answer == ANSWER
+        agent = start(project, model, server.url, *way, "TASK-loop-1", "TASK-healthy-1", SPANWATCH_TOKEN="for-agents")
+        stopped, answer = lines_of(agent)
+    assert stopped.startswith("Stopped by loop: ") and answer == ANSWER
     [kill] = until(lambda: server.get("/api/review").json()["kills"])
-    run = stored_run(server, kill["trace_id"])
+    run = stored_run(server, kill["trace_id"])  # once the receipt says "stopped"
     [drew] = [finding["span_id"] for finding in run["findings"] if finding["id"] == kill["id"]]
     [end] = [run["run"]["start"] + row["offset"] + row["seconds"] for row in run["steps"] if row["span_id"] == drew]
     assert sum(start > end for start in model.calls["TASK-loop-1"]) <= 1
 
 
-def test_it_reconnects_and_aborts_a_model_call_in_flight(example, serve):
+@WAYS
+def test_it_reconnects_and_aborts_a_model_call_in_flight(project, serve, way):
     server = serve()
     with Model() as model:
-        agent = start(example, model, server.url, "TASK-stuck-1")
+        agent = start(project, model, server.url, *way, "TASK-stuck-1")
         try:
             [run] = until(lambda: server.get("/api/runs").json()["runs"])
             until(lambda: len(model.calls["TASK-stuck-1"]) == 2)
             server.kill()
             server.start()
             assert server.cli("kill", "--run", run["trace_id"], "--reason", "by hand").returncode == 0
-            assert "by hand" in agent.communicate(timeout=60)[0]
+            assert lines_of(agent) == ["Stopped by operator: by hand"]
         finally:
             agent.kill()
 
 
-def test_it_answers_with_no_server(example):
+def test_it_answers_with_no_server(project):
     with Model() as model:
-        agent = start(example, model, f"http://127.0.0.1:{free_port()}", "TASK-healthy-1")
-        assert (agent.communicate(timeout=120)[0], agent.returncode) == (ANSWER + "\n", 0)
+        assert lines_of(start(project, model, f"http://127.0.0.1:{free_port()}", "TASK-healthy-1")) == [ANSWER]
+
+
+def test_the_examples_of_the_manual_run(project, serve, monkeypatch):
+    monkeypatch.setitem(SEARCHES, "plain", [])
+    server = serve()
+    with Model() as model:
+        for name in PAGES:
+            assert lines_of(start(project, model, server.url, program=name)) == [ANSWER]
+    until(lambda: [run["llm_calls"] for run in server.get("/api/runs").json()["runs"]] == [1, 1])

@@ -1,0 +1,111 @@
+/** One agent's connection to spanwatch: it passes spans on, and hands each signal to its run. */
+
+import { ProtobufTraceSerializer } from "@opentelemetry/otlp-transformer";
+import type { ReadableSpan } from "@opentelemetry/sdk-trace-node";
+import { Listener } from "./listener.js";
+import type { Run } from "./run.js";
+import { Sender } from "./sender.js";
+import type { Server } from "./server.js";
+import type { Signal } from "./signals.js";
+
+const SPANS = { path: "/v1/traces", contentType: "application/x-protobuf", batchBytes: 512 << 10 };
+const RECEIPTS = { path: "/v1/receipts", contentType: "application/json", batchBytes: 0 };
+const EXIT_PATIENCE_MS = 3_000;
+const MOST_KILLS = 10_000;
+
+/** The promise's value, or `late` after that many milliseconds. Until then it keeps the process alive. */
+export async function within<T>(milliseconds: number, promise: Promise<T>, late: T): Promise<T> {
+  let timer: NodeJS.Timeout | undefined;
+  try {
+    return await Promise.race([promise, new Promise<T>((resolve) => (timer = setTimeout(resolve, milliseconds, late)))]);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+export class Link {
+  readonly service: string;
+  readonly listener: Listener;
+  readonly spans: Sender;
+  readonly #receipts: Sender;
+  readonly #servers: Server[];
+  /** Weak, because a stream that nobody reads to its end never ends its run. */
+  readonly #runs = new Map<string, Set<WeakRef<Run>>>();
+  readonly #collected = new FinalizationRegistry<() => void>((forget) => forget());
+  /** Kills that may concern a sub-agent which has yet to start here, by run or else by trace. */
+  readonly #kills = new Map<string, Signal>();
+  #flushedForExit = false;
+
+  constructor(service: string, spans: Server, signals: Server) {
+    this.service = service;
+    this.#servers = [spans, signals];
+    this.spans = new Sender(spans, SPANS);
+    this.#receipts = new Sender(signals, RECEIPTS);
+    this.listener = new Listener(signals, service, (signal) => this.#hear(signal));
+    process.on("beforeExit", this.#beforeExit);
+  }
+
+  /** Nothing of ours keeps the process alive, so what is unsent gets one last try. */
+  readonly #beforeExit = (): void => {
+    if (this.#flushedForExit || !(this.spans.busy || this.#receipts.busy)) return;
+    this.#flushedForExit = true;
+    void this.flush(EXIT_PATIENCE_MS);
+  };
+
+  send(span: ReadableSpan): void {
+    this.#flushedForExit = false;
+    try {
+      this.spans.add(ProtobufTraceSerializer.serializeRequest([span]) ?? new Uint8Array());
+    } catch (error) {
+      this.spans.drop(1, `a span cannot be encoded: ${error}`);
+    }
+  }
+
+  acknowledge(kill: Signal): void {
+    this.#receipts.add(Buffer.from(JSON.stringify({ signal_id: kill.id, trace_id: kill.trace_id, status: "stopped" })));
+  }
+
+  /** Passes signals to this run, beginning with a kill that has come already. Returns the way to stop that. */
+  join(run: Run): () => void {
+    const { runId, traceId } = run;
+    const forget = this.#enrol(new WeakRef(run), [runId, traceId]);
+    this.#collected.register(run, forget, forget);
+    const kill = this.#kills.get(runId) ?? this.#kills.get(traceId);
+    if (kill && (kill.expires ?? 0) > Date.now() / 1000) run.hear(kill);
+    return () => {
+      this.#collected.unregister(forget);
+      forget();
+    };
+  }
+
+  /** A method of its own, so that the function which it returns cannot hold on to the run. */
+  #enrol(run: WeakRef<Run>, keys: string[]): () => void {
+    for (const key of keys) this.#runs.set(key, (this.#runs.get(key) ?? new Set()).add(run));
+    return () => {
+      for (const key of keys) {
+        this.#runs.get(key)?.delete(run);
+        if (!this.#runs.get(key)?.size) this.#runs.delete(key);
+      }
+    };
+  }
+
+  #hear(signal: Signal): void {
+    const key = signal.run_id || signal.trace_id;
+    if (signal.action === "kill") {
+      this.#kills.set(key, signal);
+      if (this.#kills.size > MOST_KILLS) this.#kills.delete(this.#kills.keys().next().value ?? "");
+    }
+    for (const run of [...(this.#runs.get(key) ?? [])]) run.deref()?.hear(signal);
+  }
+
+  async flush(milliseconds: number): Promise<boolean> {
+    const sent = await within(milliseconds, Promise.all([this.spans.flush(), this.#receipts.flush()]), [false, false]);
+    return sent.every(Boolean);
+  }
+
+  async close(): Promise<void> {
+    process.off("beforeExit", this.#beforeExit);
+    await this.flush(EXIT_PATIENCE_MS);
+    for (const part of [this.listener, this.spans, this.#receipts, ...this.#servers]) part.close();
+  }
+}
