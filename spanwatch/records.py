@@ -13,6 +13,8 @@ from spanwatch.detectors.finding import Action, Evidence, Severity
 from spanwatch.detectors.finding import Verdict as Verdict
 
 Withheld = Literal["", "shadow", "fuse", "paused", "spared", "stale"]
+Verb = Literal["kill", "spare", "pause", "resume"]
+Fate = Literal["stopped", "ignored", "unheard", "withdrawn", "finished"]
 
 
 class Record(Struct, kw_only=True, tag_field="type", tag=str.lower):
@@ -74,14 +76,15 @@ class Signal(Record):
     time: float = 0.0
     hint: str = ""
     author: str = ""
+    session_digest: str = ""  # so that every worker can tell whether the spare of a session withdraws it
 
 
 class Receipt(Record):
-    """What became of a kill. Agents say "stopped", the engine "ignored", and the alerts stage "unheard"."""
+    """What became of a kill. Agents say "stopped", the alerts stage "unheard", and the engine the rest."""
 
     signal_id: str
     trace_id: str
-    status: Literal["stopped", "ignored", "unheard"]
+    status: Fate
     time: float = 0.0
 
 
@@ -89,7 +92,7 @@ class Command(Record):
     """An operator's order about kills. It covers the runs that match all of its non-empty targets."""
 
     id: str
-    verb: Literal["kill", "spare", "pause", "resume"]
+    verb: Verb
     author: str
     reason: str
     time: float

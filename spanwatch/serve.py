@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from spanwatch.control.fuse import Fuse
+from spanwatch.control.safeguards import blown_fuses
 from spanwatch.errors import UserError
 from spanwatch.runtime import prepare
 from spanwatch.settings import ServerSettings, Settings, split_address
@@ -121,7 +121,7 @@ def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
 def _announce(host: Host, news: str) -> None:
     log.info("%s", news)
     settings = host.settings
-    names = dict.fromkeys(plugin.name for plugin in host.context.plugins if plugin.name != Fuse.name)
+    names = dict.fromkeys(plugin.name for plugin in host.context.plugins)
     log.info("detectors: %s", ", ".join(names))
     log.info("alerts go to: %s", ", ".join(settings.alerts.all_destinations()) or "the console only")
     if settings.shadow:
@@ -133,8 +133,7 @@ def _gauges(host: Host) -> Iterator[tuple[str, str, float]]:
     yield "spanwatch_open_runs", "Runs in progress.", host.open_runs()
     yield "spanwatch_signal_listeners", "Clients waiting for signals.", host.signals.listening
     yield "spanwatch_kills_paused", "Pauses in force.", sum(hold.verb == "pause" for hold in host.orders.holds.values())
-    blown = sum(key[0] == "fuse" and value is True for key, value in host.published.items())
-    yield "spanwatch_fuses_blown", "Agents whose kills the fuse withholds.", blown
+    yield "spanwatch_fuses_blown", "Agents whose kills the fuse withholds.", blown_fuses(host.published)
 
 
 async def _beat(host: Host) -> None:

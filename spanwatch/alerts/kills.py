@@ -3,38 +3,40 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice, permutations
-from typing import Literal
 
 from msgspec import Struct
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.store import Store
+from spanwatch.control.kills import SIGNAL_SECONDS, Reason, transition
 from spanwatch.records import FindingRecord, Receipt, Signal
-
-Status = Literal["", "unheard", "ignored", "stopped"]
 
 MOST_TRACES = 50_000
 _MOST_IN_A_TRACE = 20
-_KEPT_SECONDS = 2 * 3600  # a signal lasts one hour
-_WEIGHT = {"": 0, "unheard": 1, "ignored": 2, "stopped": 3}
+_KEPT_SECONDS = 2 * SIGNAL_SECONDS
 
 
-class Kill(Struct):
-    """Its finding, signal and receipts may come in any order."""
+class KillWatch(Struct):
+    """What alerts know of a kill. Its finding, signal and receipts may come in any order."""
 
     run_id: str | None = None
     case: str = ""
     found: FindingRecord | None = None  # an operator's, which joins an incident only if the kill goes wrong
     signalled: bool = False
-    status: Status = ""
+    status: Reason = ""  # from its receipts
+
+    def move(self, event: Reason) -> bool:
+        """Returns whether the event changes where the kill stands."""
+        before, self.status = self.status, transition(self.status, event).reason
+        return self.status != before
 
 
 class TraceKills(Struct):
     since: float
-    kills: dict[str, Kill] = {}
+    kills: dict[str, KillWatch] = {}
 
 
-class Kills:
+class KillWatches:
     def __init__(self, store: Store) -> None:
         self._traces = store.table("kill", TraceKills)
         self._waiting: deque[tuple[float, str, str]] = deque(maxlen=MOST_TRACES)
@@ -47,7 +49,7 @@ class Kills:
         for trace_id, trace in traces:
             self._waiting += [(now, trace_id, key) for key, kill in trace.kills.items() if kill.signalled]
 
-    def get(self, trace_id: str, signal_id: str, now: float) -> Kill:
+    def get(self, trace_id: str, signal_id: str, now: float) -> KillWatch:
         """The kill with this id, marked as changed."""
         if trace_id not in self._traces:
             if len(self._traces) >= MOST_TRACES:
@@ -59,9 +61,9 @@ class Kills:
         if signal_id not in kills and len(kills) >= _MOST_IN_A_TRACE:
             del kills[min(kills, key=lambda key: kills[key].signalled and not kills[key].status)]
         self._traces.touch(trace_id)
-        return kills.setdefault(signal_id, Kill())
+        return kills.setdefault(signal_id, KillWatch())
 
-    def signal(self, signal: Signal, now: float) -> list[Kill]:
+    def signal(self, signal: Signal, now: float) -> list[KillWatch]:
         kill = self.get(signal.trace_id, signal.id, now)
         kill.run_id = signal.run_id
         if signal.agent and not kill.signalled:
@@ -69,13 +71,10 @@ class Kills:
             self._waiting.append((now, signal.trace_id, signal.id))
         return self.spread(signal.trace_id)
 
-    def receipt(self, receipt: Receipt, now: float) -> list[Kill]:
+    def receipt(self, receipt: Receipt, now: float) -> list[KillWatch]:
         """Returns the kills whose status has changed."""
         kill = self.get(receipt.trace_id, receipt.signal_id, now)
-        if _WEIGHT[receipt.status] <= _WEIGHT[kill.status]:
-            return []
-        kill.status = receipt.status
-        return [kill, *self.spread(receipt.trace_id)]
+        return [kill, *self.spread(receipt.trace_id)] if kill.move(receipt.status) else []
 
     def overdue(self, patience: float, now: float) -> Iterator[Receipt]:
         while self._waiting and self._waiting[0][0] + patience <= now:
@@ -93,14 +92,14 @@ class Kills:
         for trace_id in expired:
             self._traces.drop(trace_id)
 
-    def spread(self, trace_id: str) -> list[Kill]:
+    def spread(self, trace_id: str) -> list[KillWatch]:
         """A run that several detectors would kill gets one signal, and stops once. Returns those that change."""
         kills = [kill for kill in self._traces[trace_id].kills.values() if kill.run_id is not None]
+        latest = {kill.run_id: kill for kill in kills if kill.signalled}
         changed = []
         for source, kill in permutations(kills, 2):
-            same_run = source.run_id in ("", kill.run_id)
-            shared = source.status == "stopped" or not kill.signalled
-            if same_run and shared and _WEIGHT[source.status] > _WEIGHT[kill.status]:
-                kill.status = source.status
+            stands_in = not kill.signalled and source is latest.get(source.run_id, source)
+            shared = source.run_id in ("", kill.run_id) and (source.status == "stopped" or stands_in)
+            if shared and kill.move(source.status):
                 changed.append(kill)
         return changed

@@ -6,14 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from spanwatch.alerts.text import inert
+from spanwatch.control.kills import Reason
 from spanwatch.detectors.finding import Action, Evidence, Severity
 from spanwatch.figures import money
 
 Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "test"]
 Fuse = Literal["", "withholding", "resumed"]
-Outcome = Literal[
-    "reported", "steered", "signalled", "stopped", "unheard", "ignored", "shadow", "fuse", "paused", "spared", "stale"
-]
+Outcome = Literal["reported", "steered", Reason]
 
 _LINK_LABELS = {"run": "Open the run", "trace": "Open the trace", "incident": "Open the incident", "console": "Console"}
 

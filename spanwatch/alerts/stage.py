@@ -20,7 +20,7 @@ from spanwatch.alerts.incidents.incident import TROUBLE
 from spanwatch.alerts.incidents.incidents import Incidents
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
-from spanwatch.alerts.kills import Kill, Kills
+from spanwatch.alerts.kills import KillWatch, KillWatches
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
@@ -42,7 +42,7 @@ class Alerts:
         self._admission = Admission()
         self._incidents = Incidents(self._store, settings, self._admission, self.silences)
         self._dispatch = Dispatch(self._incidents, self.silences, self.outbox, settings, console_url)
-        self._kills = Kills(self._store)
+        self._kills = KillWatches(self._store)
         self._expected = ExpectedAgents(self._store, settings.expected_agents)
         self._exporter = FindingExporter()
         self._couriers: dict[str, Courier] = {}
@@ -76,10 +76,7 @@ class Alerts:
 
     def apply(self, records: Iterable[AnyRecord], now: float) -> None:
         self._start(now)
-        # Fleet findings first, so that an outage holds back the run findings that come with it.
-        for record in sorted(
-            records, key=lambda record: not (isinstance(record, FindingRecord) and record.scope == "fleet")
-        ):
+        for record in sorted(records, key=_can_wait):
             match record:
                 case FindingRecord():
                     self._found(record, now)
@@ -192,21 +189,27 @@ class Alerts:
             self._exporter.add(tidy(found, self.settings))
         if found.action == "record":
             return
-        case = "" if found.detector == "operator" else self._incidents.add(found, now)
         if found.action == "kill" and found.scope == "run" and found.trace_id and not found.withheld:
-            kill = self._kills.get(found.trace_id, found.id, now)
-            if kill.run_id is None:
-                kill.run_id = found.run_id
-            if case:
-                kill.case = case
-            elif not kill.case:
-                kill.found = tidy(found, self.settings)
-            self._settle([kill, *self._kills.spread(found.trace_id)], now)
+            self._found_kill(found, found.trace_id, now)
+        else:
+            self._incidents.add(found, now)
 
-    def _settle(self, kills: list[Kill], now: float) -> None:
+    def _found_kill(self, found: FindingRecord, trace_id: str, now: float) -> None:
+        kill = self._kills.get(trace_id, found.id, now)
+        if kill.run_id is None:
+            kill.run_id = found.run_id
+        if kill.case:  # a repeat, which must not overrule a later kill of the run
+            return
+        if found.detector != "operator":
+            kill.case = self._incidents.add(found, now, new_kill=kill.signalled)
+        else:
+            kill.found = tidy(found, self.settings)
+        self._settle([kill, *self._kills.spread(trace_id)], now)
+
+    def _settle(self, kills: list[KillWatch], now: float) -> None:
         for kill in kills:
             if kill.found and kill.status in TROUBLE:
-                kill.case, kill.found = self._incidents.add(kill.found, now), None
+                kill.case, kill.found = self._incidents.add(kill.found, now, new_kill=True), None
             if kill.case and kill.status:
                 self._incidents.settle(kill.case, kill.status)
 
@@ -227,3 +230,8 @@ class Alerts:
             metrics.WAITING.labels(name).set(len(queue))
             metrics.OLDEST.labels(name).set(age)
         metrics.FAILED.set(len(self.outbox.failed))
+
+
+def _can_wait(record: AnyRecord) -> bool:
+    """An outage holds back the run findings that come with it, and a finding must know whether it has a signal."""
+    return not (isinstance(record, Signal) or (isinstance(record, FindingRecord) and record.scope == "fleet"))

@@ -38,7 +38,7 @@ def review(
     from getpass import getuser
 
     from spanwatch.cli._client import call
-    from spanwatch.history.views.kills import Kill, recent_kills
+    from spanwatch.history.views.kills import KillLine, recent_kills
 
     if set(right or ()) & set(wrong or ()):
         raise UserError("a finding cannot be both --right and --wrong")
@@ -50,7 +50,7 @@ def review(
     if not (right or wrong):
         kills = _newest(server, "/api/review", recent_kills, "kills", limit)
         text = ("time", "id", "agent", "detector", "status", "trace_id", "reason")
-        _print(kills, format, Kill.__struct_fields__, text, "Nothing to review.")
+        _print(kills, format, KillLine.__struct_fields__, text, "Nothing to review.")
 
 
 def _newest(server: str, path: str, view: Callable[..., Any], field: str, limit: int) -> list[Any]:

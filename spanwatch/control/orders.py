@@ -1,84 +1,97 @@
-"""Operators' standing orders, and everything else that can keep a signal from going out."""
+"""Operators' standing orders: kills, and the pauses and spares that hold detectors' signals back."""
 
 from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
 
+from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.detectors import Run
-from spanwatch.records import AnyRecord, Command, Withheld
+from spanwatch.records import AnyRecord, Command
 
-SIGNAL_SECONDS = 3600.0
-STALE_SECONDS = 300.0
+STALE_SECONDS = 300.0  # a run that we hear of this late may be long over
 
 
-def covers(command: Command, run: Run) -> bool:
+def covers(order: Command, run: Run) -> bool:
     return (
-        command.trace_id in ("", run.trace_id)
-        and command.run_id in ("", run.run_id)
-        and command.agent in ("", run.agent)
-        and command.session in ("", run.dimensions.get("session"))
+        order.trace_id in ("", run.trace_id)
+        and order.run_id in ("", run.run_id)
+        and order.agent in ("", run.agent)
+        and order.session in ("", run.dimensions.get("session"))
     )
 
 
-def _target(command: Command) -> tuple[str, str, str, str]:
-    return command.trace_id, command.run_id, command.agent, command.session
+def _target(order: Command) -> tuple[str, str, str, str]:
+    return order.trace_id, order.run_id, order.agent, order.session
+
+
+def _name(order: Command) -> str:
+    """The narrowest part of its target, or "" for a pause of all agents."""
+    return order.trace_id or order.session or order.agent
 
 
 class Orders:
-    def __init__(self, clock: Callable[[], float], shadow: bool = False) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
-        self.shadow = shadow
-        self.holds: dict[str, Command] = {}  # pauses and spares
+        self.holds: dict[str, Command] = {}  # pauses and spares, by id
         self.kills: dict[str, Command] = {}
-        self._kills_by_target: dict[str, list[Command]] = {}  # each step asks
+        self.just_lifted: list[Command] = []  # by the latest order
+        self._by_name: dict[str, dict[str, Command]] = {}  # each step asks
+        self._ends: list[tuple[float, str]] = []  # a heap
 
-    def hear(self, command: AnyRecord) -> None:
-        if not isinstance(command, Command):
+    def hear(self, record: AnyRecord) -> None:
+        if not isinstance(record, Command):
             return
-        for order in self.lifted_by(command):
-            del (self.kills if order.verb == "kill" else self.holds)[order.id]
-        if command.verb != "resume":
-            (self.kills if command.verb == "kill" else self.holds)[command.id] = command
-        self._index()
+        self.just_lifted = self.lifted_by(record)
+        for order in self.just_lifted:
+            self._remove(order.id)
+        if record.verb != "resume":
+            is_kill = record.verb == "kill"
+            (self.kills if is_kill else self.holds)[record.id] = record
+            self._by_name.setdefault(_name(record), {})[record.id] = record
+            # A run that had begun by a kill's `until` may not have sent a span yet.
+            heappush(self._ends, (record.until + SIGNAL_SECONDS if is_kill else record.until, record.id))
 
-    def _index(self) -> None:
-        self._kills_by_target = {}
-        for kill in self.kills.values():
-            self._kills_by_target.setdefault(kill.trace_id or kill.session or kill.agent, []).append(kill)
+    def _remove(self, order_id: str) -> None:
+        if order := self.kills.pop(order_id, None) or self.holds.pop(order_id, None):
+            named = self._by_name[_name(order)]
+            del named[order_id]
+            if not named:
+                del self._by_name[_name(order)]
 
     def lifted_by(self, command: Command) -> list[Command]:
         """A resume lifts every earlier order with the same target, and a spare the kills."""
-        orders = {"resume": self.commands(), "spare": self.kills.values()}.get(command.verb, ())
-        return [order for order in orders if _target(order) == _target(command) and order.time <= command.time]
+        verbs = {"resume": ("kill", "spare", "pause"), "spare": ("kill",)}.get(command.verb)
+        if verbs is None:
+            return []
+        return [
+            order
+            for order in self._by_name.get(_name(command), {}).values()
+            if order.verb in verbs and _target(order) == _target(command) and order.time <= command.time
+        ]
 
     def expire(self) -> None:
         now = self.clock()
-        self.holds = {key: hold for key, hold in self.holds.items() if hold.until > now}
-        # A run that had begun by `until` may not have sent a span yet.
-        self.kills = {key: kill for key, kill in self.kills.items() if kill.until + SIGNAL_SECONDS > now}
-        self._index()
+        while self._ends and self._ends[0][0] <= now:
+            self._remove(heappop(self._ends)[1])
 
     def commands(self) -> Iterator[Command]:
         yield from self.holds.values()
         yield from self.kills.values()
 
-    def kill_order(self, run: Run, began: float) -> Command | None:
-        """An operator's order to kill this run, unless a later one spares it."""
-        targets = run.trace_id, run.dimensions.get("session", ""), run.agent
-        for kill in (kill for target in targets for kill in self._kills_by_target.get(target, ())):
-            if covers(kill, run) and (kill.trace_id or began <= kill.until):
-                spares = (hold for hold in self._holds_on(run) if hold.verb == "spare")
-                if not any(spare.time > kill.time for spare in spares):
-                    return kill
-        return None
+    def kills_of(self, run: Run, began: float) -> list[Command]:
+        """The orders to kill this run, but for those that a later one spares it from."""
+        kills = [order for order in self._on(run) if order.verb == "kill" and (order.trace_id or began <= order.until)]
+        if not kills:
+            return kills
+        spared = max((hold.time for hold in self._holds_on(run) if hold.verb == "spare"), default=0.0)
+        return [kill for kill in kills if kill.time >= spared]
 
-    def withheld(self, run: Run, fuse_blown: bool) -> Withheld:
-        """Why a detector's signal to this run may not go out, or "" if it may."""
-        if self.shadow:
-            return "shadow"
-        if self.clock() - run.now > STALE_SECONDS:
-            return "stale"
-        for hold in self._holds_on(run):
-            return "spared" if hold.verb == "spare" else "paused"
-        return "fuse" if fuse_blown else ""
+    def hold_on(self, run: Run) -> Command | None:
+        return next(self._holds_on(run), None)
 
     def _holds_on(self, run: Run) -> Iterator[Command]:
-        return (hold for hold in self.holds.values() if hold.until > self.clock() and covers(hold, run))
+        return (order for order in self._on(run) if order.verb != "kill" and order.until > self.clock())
+
+    def _on(self, run: Run) -> Iterator[Command]:
+        for name in dict.fromkeys((run.trace_id, run.dimensions.get("session", ""), run.agent, "")):
+            if named := self._by_name.get(name):
+                yield from (order for order in named.values() if covers(order, run))

@@ -3,14 +3,15 @@
 import asyncio
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import msgspec
 
+from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.records import AnyRecord, Command, Receipt, Signal
+from spanwatch.records import AnyRecord, Command, Receipt, Signal, digest
 
 MOST_SIGNALS = 200_000
 BACKLOG = 10_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
@@ -32,13 +33,38 @@ def read_receipt(data: bytes, now: float) -> Receipt:
     return Receipt(signal_id=said.signal_id, trace_id=said.trace_id.lower(), status="stopped", time=now)
 
 
+def session_digest(session: str) -> str:
+    """Agents hear each other's signals, so a signal does not name its session."""
+    return session and digest("session", session)[:16]
+
+
+def _withdraws(spare: Command, signal: Signal) -> bool:
+    return (
+        signal.time <= spare.time
+        and spare.trace_id in ("", signal.trace_id)
+        and spare.run_id in ("", signal.run_id)
+        and spare.agent in ("", signal.agent)
+        and session_digest(spare.session) in ("", signal.session_digest)
+    )
+
+
+def _name(spare: Command) -> str:
+    return spare.trace_id or session_digest(spare.session) or spare.agent
+
+
 class Signals:
-    def __init__(self) -> None:
+    """A spare withdraws the signals that were decided before it, whichever of the two is heard first."""
+
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.by_id: OrderedDict[str, Signal] = OrderedDict()
         self.touched: set[str] = set()  # since a host last saved them
         self.listening = 0
+        self._clock = clock
         self._by_trace: dict[str, dict[str, Signal]] = {}
         self._listeners: defaultdict[tuple[str, str], set[Listener]] = defaultdict(set)
+        # Both are kept for as long as a signal lasts, even if the spare is lifted.
+        self._spares: OrderedDict[str, list[Command]] = OrderedDict()  # by their target's name, the latest last
+        self._withdrawn: OrderedDict[str, float] = OrderedDict()  # the ids of signals, and when they expire
 
     def hear(self, record: AnyRecord) -> None:
         if isinstance(record, Signal):
@@ -46,8 +72,16 @@ class Signals:
         elif isinstance(record, Command) and record.verb == "spare":
             self._withdraw(record)
 
+    def withdrawn(self, signal: Signal) -> bool:
+        names = signal.trace_id, signal.session_digest, signal.agent
+        spares = (spare for name in names for spare in self._spares.get(name, ()))
+        return signal.id in self._withdrawn or any(_withdraws(spare, signal) for spare in spares)
+
     def _add(self, signal: Signal) -> None:
-        if signal.id in self.by_id or signal.expires <= time.time():
+        if signal.id in self.by_id or signal.expires <= self._clock():
+            return
+        if self.withdrawn(signal):
+            self._withdrawn[signal.id] = signal.expires
             return
         self.by_id[signal.id] = self._by_trace.setdefault(signal.trace_id, {})[signal.id] = signal
         self.touched.add(signal.id)
@@ -65,16 +99,22 @@ class Signals:
         self.touched.add(signal.id)
 
     def expire(self) -> None:
-        while self.by_id and (oldest := next(iter(self.by_id.values()))).expires <= time.time():
+        now = self._clock()
+        while self.by_id and (oldest := next(iter(self.by_id.values()))).expires <= now:
             self._remove(oldest)
+        while self._withdrawn and next(iter(self._withdrawn.values())) <= now:
+            self._withdrawn.popitem(last=False)
+        while self._spares and next(iter(self._spares.values()))[-1].time + SIGNAL_SECONDS <= now:
+            self._spares.popitem(last=False)
 
     def _withdraw(self, spare: Command) -> None:
         """An agent that has not heard its kill yet need never hear it."""
-        if not spare.session:
-            for signal in self.matching([spare.agent], [spare.trace_id]):
-                named = spare.trace_id in ("", signal.trace_id) and spare.agent in ("", signal.agent)
-                if named and spare.run_id in ("", signal.run_id) and signal.time <= spare.time:
-                    self._remove(signal)
+        earlier = self._spares.pop(_name(spare), [])
+        self._spares[_name(spare)] = [*(each for each in earlier if each.time + SIGNAL_SECONDS > spare.time), spare]
+        signals = self._by_trace.get(spare.trace_id, {}) if spare.trace_id else self.by_id
+        for signal in [signal for signal in signals.values() if _withdraws(spare, signal)]:
+            self._remove(signal)
+            self._withdrawn[signal.id] = signal.expires
 
     def strongest(self, trace_id: str, run_id: str | None = None) -> Signal | None:
         signals = [s for s in self.matching((), [trace_id]) if run_id is None or s.run_id in ("", run_id)]
@@ -90,7 +130,7 @@ class Signals:
                 for signal in self.by_id.values()
                 if not services or not signal.agent or signal.agent in services or signal.trace_id in traces
             ]
-        now = time.time()
+        now = self._clock()
         return [signal for signal in signals if signal.expires > now]
 
     @contextmanager

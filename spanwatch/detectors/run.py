@@ -74,11 +74,12 @@ class Summary(Struct, array_like=True, gc=False):
     totals: Totals
     dimensions: dict[str, str]
     actions: dict[str, Action]  # each detector's strongest finding
-    killed: bool  # a kill signal went out
+    killed: bool  # a kill signal went out, and was neither withdrawn nor too late
     calls: list[Call]  # in order of start; they add up to `totals`. Empty while the run is open
     spans: int = 0
     dropped_attributes: int = 0
     first_arrival: float = 0.0  # tells an idle run from its fresh start after the engine has let it go
+    kill_revision: int = 0  # decides between equal revisions: a kill can change with no new span
 
 
 class Run(Protocol):
@@ -104,7 +105,11 @@ class Run(Protocol):
 
     @property
     def killed(self) -> bool:
-        """A kill signal has gone out."""
+        """A kill signal has gone out, and has been neither withdrawn nor too late."""
+
+    @property
+    def actions(self) -> dict[str, Action]:
+        """Each detector's strongest action so far, after policy, whether or not its signal went out."""
 
     def firm_totals(self) -> Totals:
         """The totals without the calls that may yet prove to be duplicates."""

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
-from spanwatch.control.fuse import Fuse
-from spanwatch.control.orders import Orders
+from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.loading import extractors_of, load_detectors
 from spanwatch.detectors.plugin import Hook, Plugin
@@ -13,6 +12,7 @@ from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
 from spanwatch.problems import suggestion
+from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Kind
 
@@ -24,9 +24,10 @@ class Context:
     def __init__(
         self, settings: Settings, clock: Callable[[], float] | None = None, extra: Iterable[type[BaseDetector]] = ()
     ) -> None:
-        """Without a clock nothing is live: there are findings, but no signals and no fuse."""
+        """Without a clock nothing is live: there are findings, but no signals."""
         self.live = clock is not None
-        self.orders = Orders(clock) if clock else None
+        self.safeguards = Safeguards(clock) if clock else None
+        self.orders = self.safeguards.orders if self.safeguards else None
         self.published: dict[FleetKey, Any] = {}
         self.limits_hit: Counter[str] = Counter()
         self.duplicates = 0
@@ -38,18 +39,17 @@ class Context:
         plugins = load_detectors([*settings.load, *self._extra], settings.detectors)
         names = {plugin.name for plugin in plugins} | settings.detectors.keys()
         for number, rule in enumerate(settings.policy):
-            if rule.detector not in names and not set("*?[") & set(rule.detector):
+            if rule.detector not in names and not set("*?") & set(rule.detector):
                 raise UserError(f"policy[{number}].detector: none has that name{suggestion(rule.detector, names)}")
         intake = Intake(settings.mapping, extractors_of(plugins))
         prices = Prices(settings.prices)
-        self.fused = self.live and settings.fuse.enabled
-        if self.fused:
-            plugins.append(Plugin(Fuse, Fuse.name, settings.fuse.model_dump(), "record", timed=False))
-        if self.orders:
-            self.orders.shadow = settings.shadow
+        own: list[Plugin] = []
+        if self.safeguards:
+            self.safeguards.configure(settings.shadow, settings.fuse.model_dump())
+            own = self.safeguards.plugins
         self.settings, self.plugins, self.intake, self.prices = settings, plugins, intake, prices
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
-        self.fleet_plugins = {plugin.key: plugin for plugin in plugins if issubclass(plugin.cls, FleetDetector)}
+        self.fleet_plugins = {plugin.key: plugin for plugin in plugins + own if issubclass(plugin.cls, FleetDetector)}
         self.on_step = _by_kind(_hooks(self.run_plugins, "on_step"))
         self.on_plain_step = _by_kind(_hooks([plugin for plugin in self.run_plugins if not plugin.dormant], "on_step"))
         self.on_update = _by_kind(_hooks(self.run_plugins, "on_update"))
@@ -59,6 +59,11 @@ class Context:
         fleets = self.fleet_plugins.values()
         self.step_subjects = _by_kind([(p, p.key, p.method("step_subject")) for p in fleets if p.hook("on_step")])
         self.run_subjects = [(p, p.key, p.method("run_subject")) for p in fleets if p.hook("on_close")]
+
+    def hear(self, record: AnyRecord) -> None:
+        """Take in an order, ahead of the stages."""
+        if self.orders:
+            self.orders.hear(record)
 
     def publish(self, key: FleetKey, value: Any) -> None:
         if value is None:

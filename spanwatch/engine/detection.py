@@ -46,8 +46,6 @@ class Detection:
             run.learned = True
             if context.run_subjects:
                 _tell_fleets(run, context.run_subjects, "on_close", run.summary(with_calls=False), (run,))
-            if context.fused:
-                self._findings.tell_fuse(run, killed=False)
 
     def set_timers(self, run: RunState) -> None:
         run.wake = {}

@@ -41,8 +41,7 @@ class Engine(Stage[Step]):
         self.runs.take(sorted(batch, key=by_end), self.advance)
 
     def hear(self, record: AnyRecord) -> None:
-        if self.context.orders:
-            self.context.orders.hear(record)
+        self.context.hear(record)
         self.runs.hear(record)
         if isinstance(record, Verdict):
             self.fleets.take(observations_of(record, self.context))

@@ -11,8 +11,8 @@ from spanwatch.control.policy import decide
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Hook, Plugin, SavedState
 from spanwatch.engine.context import Context, FleetKey
-from spanwatch.engine.findings import SUBJECTS_A_RUN, finding_id, found
 from spanwatch.engine.observation import Observation, Origin
+from spanwatch.engine.reports import SUBJECTS_A_RUN, finding_id, record_of
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.engine.timers import Timers
 from spanwatch.records import AnyRecord
@@ -214,7 +214,7 @@ class Fleets(Stage[Observation]):
             episode = instance.episodes[subject] = Episode(began, action, instance.now, finding.tool)
             self._schedule(instance)
         identity = finding_id(*instance.key, subject, episode.began, action)
-        record = found(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
+        record = record_of(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
         record.trace_id, record.span_id = instance.trace_id or None, span_id
         self._output.records.append(record)
 
@@ -224,7 +224,7 @@ class Fleets(Stage[Observation]):
         finding.subject, finding.resolved, finding.tool = subject, True, episode.tool
         identity = finding_id(*instance.key, subject, episode.began, "resolved")
         self._output.records.append(
-            found(identity, instance.plugin, finding, "record", instance.agent, instance.now, None)
+            record_of(identity, instance.plugin, finding, "record", instance.agent, instance.now, None)
         )
 
     def adopt_settings(self) -> None:

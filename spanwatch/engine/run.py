@@ -7,6 +7,7 @@ from cramjam import snappy
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
+from spanwatch.control.kills import Kill
 from spanwatch.detectors.base import FleetDetector
 from spanwatch.detectors.finding import STRENGTH, Action
 from spanwatch.detectors.plugin import SavedState
@@ -21,13 +22,6 @@ AFTER_ANY_CALL = 1e11  # seconds
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
 DIMENSIONS = 32
 EMPTY_WEIGHT = 5
-
-
-class Kill(Struct, array_like=True, gc=False):
-    signal_id: str
-    time: float  # our clock
-    run_end: float  # the agent's
-    later_calls: int = 0
 
 
 class SavedRun(Struct, array_like=True, gc=False):
@@ -50,14 +44,16 @@ class SavedRun(Struct, array_like=True, gc=False):
     failed: bool = False
     real: bool = False  # it has a model, tool or agent span
     learned: bool = False  # fleet detectors have heard that it closed
-    fuse_told: bool = False
+    judged: bool = False  # the safeguards have counted it, as healthy or as one that drew a kill
     reported_until: float = 0.0  # the calls that had ended by then went out with an earlier close
     dimensions: dict[str, str] = {}
     allowance: Allowance | None = None
     reported: dict[str, Action] | None = None  # by detector and subject
     withheld: list[str] | None = None  # the findings whose signal has yet to go out
-    kill: Kill | None = None
+    kill: Kill | None = None  # the latest
     wake: dict[str, float] | None = None  # each detector's next timer
+    earlier_kills: tuple[Kill, ...] = ()
+    kill_revision: int = 0  # counts the changes of its kills
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -80,6 +76,7 @@ class RunState(SavedRun, eq=False):
     span_id: str | None = None  # of the step at hand
     slot: int = 0  # in the timer wheel
     packed: bytes = b""  # in place of the ledger and the detectors
+    going_as: str | None = None  # the agent among whose runs in progress it is counted
     counted: int = 0  # its weight, as the stage last reckoned it
 
     @property
@@ -89,7 +86,20 @@ class RunState(SavedRun, eq=False):
 
     @property
     def killed(self) -> bool:
-        return self.kill is not None
+        return self.kill is not None and any(kill.holds for kill in self.kills)
+
+    @property
+    def kills(self) -> tuple[Kill, ...]:
+        return (*self.earlier_kills, self.kill) if self.kill else self.earlier_kills
+
+    def add_kill(self, kill: Kill) -> None:
+        self.earlier_kills, self.kill = self.kills, kill
+        self.kill_revision += 1
+
+    def allow_another_kill(self) -> None:
+        """Each detector that had called for a kill gets a new signal if it calls for one again."""
+        asked = [key for key, action in (self.reported or {}).items() if action == "kill"]
+        self.withheld = list(dict.fromkeys([*(self.withheld or ()), *asked]))
 
     def firm_totals(self) -> Totals:
         return self.ledger.firm_totals()
@@ -139,11 +149,15 @@ class RunState(SavedRun, eq=False):
         if len(merged) <= DIMENSIONS or not self.dimensions:
             self.dimensions = merged
 
-    def summary(self, with_calls: bool) -> Summary:
+    @property
+    def actions(self) -> dict[str, Action]:
         actions: dict[str, Action] = {}
         for key, action in self.reported.items() if self.reported else ():
             detector = key.partition("/")[0]
             actions[detector] = max(action, actions.get(detector, "record"), key=STRENGTH.__getitem__)
+        return actions
+
+    def summary(self, with_calls: bool) -> Summary:
         return Summary(
             self.trace_id,
             self.run_id,
@@ -157,29 +171,33 @@ class RunState(SavedRun, eq=False):
             self.failed,
             replace(self.totals),
             self.dimensions,
-            actions,
-            self.kill is not None,
+            self.actions if self.reported else {},
+            self.killed,
             self.ledger.calls() if with_calls else [],
             self.spans,
             self.dropped_attributes,
             self.first_arrival,
+            kill_revision=self.kill_revision,
         )
 
     def weight(self) -> int:
         """Its memory, in spans."""
         return EMPTY_WEIGHT + len(self.ledger.links)
 
-    def dump(self, pack: bool) -> bytes:
-        """With `pack`, it keeps only the bytes, a fifth of the size, until `unpack`."""
-        if self.packed:
-            books = bytes(snappy.decompress_raw(self.packed))
-        else:
-            own = self.detectors
-            states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
-            books = _encode((self.ledger.dump(), states))
-            if pack and own:
-                self.packed, self.ledger, self.detectors = bytes(snappy.compress_raw(books)), cast(Any, None), {}
+    def dump(self) -> bytes:
+        books = bytes(snappy.decompress_raw(self.packed)) if self.packed else self._encode_books()
         return _encode((astuple(self)[:_FACTS], Raw(books)))
+
+    def _encode_books(self) -> bytes:
+        own = self.detectors
+        states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
+        return _encode((self.ledger.dump(), states))
+
+    def pack(self) -> None:
+        """Keep only the bytes of the ledger and the detectors, a fifth of the size, until `unpack`."""
+        if self.detectors:
+            self.packed = bytes(snappy.compress_raw(self._encode_books()))
+            self.ledger, self.detectors = cast(Any, None), {}
 
     def unpack(self) -> None:
         if self.packed:

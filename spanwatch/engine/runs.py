@@ -11,14 +11,15 @@ from spanwatch.engine.detection import Detection
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.ledger.ledger import CALL_KINDS, WINDOW, Ledger
 from spanwatch.engine.observation import Observation, Observe, Origin
+from spanwatch.engine.packing import Packing
 from spanwatch.engine.run import RunState
+from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
 from spanwatch.engine.timers import Timers
-from spanwatch.records import AnyRecord, Command, Erasure
+from spanwatch.records import AnyRecord, Command, Erasure, Receipt
 from spanwatch.spans.step import Step
 
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
-UNPACKED_SPANS = 300_000  # past these, an open run waits for its next step as its checkpoint's bytes
 
 
 class Runs(Stage[Step]):
@@ -42,11 +43,12 @@ class Runs(Stage[Step]):
         self._timers: Timers[str] = Timers()
         self._output = output or Output()
         self._observe = observe or self._send_observation
-        self._findings = RunFindings(context, self._output)
-        self._detection = Detection(context, self._findings)
+        self._signalling = Signalling(context.safeguards, self._output, share) if context.safeguards else None
+        self._detection = Detection(context, RunFindings(context, self._output, self._signalling))
+        self._stamped: dict[str, dict[str, None]] = {}  # by trace, the keys of the runs that have an id of their own
         self._share = share
         self._with_calls = with_calls
-        self._unpacked = 0
+        self._packing = Packing(share)
 
     @property
     def open_runs(self) -> int:
@@ -54,7 +56,7 @@ class Runs(Stage[Step]):
 
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
-        orders = self.context.orders
+        orders, signalling = self.context.orders, self._signalling
         for step in batch:
             if step.arrival >= self._timers.due and advance:
                 advance(step.arrival)
@@ -67,8 +69,8 @@ class Runs(Stage[Step]):
             self._detection.step(run, step, first_account)
             if not run.slot:
                 self._arm(run)
-            if orders and orders.kills:
-                self._obey(run)
+            if orders and orders.kills and signalling:
+                signalling.obey(run)
 
     def _admit(self, step: Step) -> RunState | None:
         """The step's run, or None if the step is a repeat or past a limit."""
@@ -78,6 +80,7 @@ class Runs(Stage[Step]):
             return None
         if run.packed:
             run.unpack()
+        self._packing.grown[key] = run
         ledger = run.ledger
         if step.span_id in ledger.links or (ledger.earlier and self._refuses(run, step.span_id)):
             self.context.duplicates += 1
@@ -92,16 +95,18 @@ class Runs(Stage[Step]):
         ledger, first_account = run.ledger, True
         if step.kind in CALL_KINDS:
             first_account = ledger.add_call(step, self.context.prices.cost)
-            if run.kill and first_account:
-                self._findings.call_after_kill(run, run.kill, step)
         else:
             ledger.add_other(step, self.context.prices.cost)
+        if run.kill and self._signalling:
+            self._signalling.follow(run, step, first_account and step.kind in CALL_KINDS, is_root)
         if len(ledger.links) >= 2 * WINDOW:
             ledger.trim()
         if run.detectors is None and step.kind != "other":
             run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
             self._timers.cancel(run.key, run.slot)
             run.slot = 0
+            if self._signalling:
+                self._signalling.opened(run)
         elif is_root and run.slot:
             self._schedule(run)
         return first_account
@@ -119,6 +124,7 @@ class Runs(Stage[Step]):
             run.key, run.context, run.observe, run.now = key, context, self._observe, arrival
             run.ledger = Ledger()
             run.totals = run.ledger.totals
+            self._index(run)
         elif step.span_id in run.ledger.links or step.span_id in (run.ledger.earlier or ()):
             context.duplicates += 1
             return None
@@ -133,6 +139,16 @@ class Runs(Stage[Step]):
         if run.detectors is None and step.kind == "other":
             self._schedule(run)
         return run
+
+    def _index(self, run: RunState) -> None:
+        if run.run_id and self._signalling:
+            self._stamped.setdefault(run.trace_id, {})[run.key] = None
+
+    def _unindex(self, run: RunState) -> None:
+        if keys := self._stamped.get(run.trace_id):
+            keys.pop(run.key, None)
+            if not keys:
+                del self._stamped[run.trace_id]
 
     def _refuses(self, run: RunState, span_id: str) -> bool:
         if run.spans >= self.context.settings.limits.spans_per_run:
@@ -165,40 +181,47 @@ class Runs(Stage[Step]):
                 continue
             run.now, run.span_id, run.slot = when, None, 0
             if run.wake and min(run.wake.values()) <= when:
-                self._touched[key] = run
+                self._touched[key] = self._packing.grown[key] = run
                 run.unpack()
                 self._detection.fire_timers(run, run.wake)
             if self._deadline(run) <= when:
                 self._close(run)
             else:
                 self._schedule(run)
-        if self.context.live:  # files come in any order, so there a run's age says nothing
-            self.closed.expire(now)
+        if self.context.live:
+            self.closed.expire(now)  # files come in any order, so there a run's age says nothing
+            self._packing.make_room()
 
     def _close(self, run: RunState) -> None:
         context, key = self.context, run.key
         del self.open[key]
-        run.unpack()
-        self._unpacked -= run.counted
-        run.counted = 0
+        self._packing.release(run)
         if run.slot:
             self._timers.cancel(key, run.slot)
         run.status = "finished" if run.rooted else "idle"
         run.span_id = run.wake = None
         if run.detectors is None:
             self._touched[key] = None  # nothing but links: ordinary traffic, and no run
+            self._unindex(run)
             return
         run.totals = run.ledger.close()
         self._detection.close(run)
-        if run.real and context.live:
-            self._output.closed.append(ClosedRun(run.summary(self._with_calls), run.reported_until))
-            run.reported_until = max(run.end, 1e-9)  # never 0, which stands for the first close
+        if self._signalling:
+            self._signalling.closed(run)
+            if run.real:
+                self._tell_closed(run)
         self._touched[key] = run
         self.closed.keep(run, context.settings.limits.closed_spans * self._share)
 
+    def _tell_closed(self, run: RunState) -> None:
+        self._output.closed.append(ClosedRun(run.summary(self._with_calls), run.reported_until))
+        run.reported_until = max(run.end, 1e-9)  # never 0, which stands for the first close
+
     def _retire(self, run: RunState) -> None:
         """Nobody waits for a run from a file, so it is told once, when no late span can change it any more."""
-        if run.real and not self.context.live:
+        if self.context.live:
+            self._unindex(run)
+        elif run.real:
             self._output.closed.append(ClosedRun(run.summary(self._with_calls), 0.0))
 
     def close_all(self) -> None:
@@ -207,25 +230,55 @@ class Runs(Stage[Step]):
 
     def hear(self, record: AnyRecord) -> None:
         """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
-        if isinstance(record, Command) and record.verb == "kill":
-            self._kill(record)
-        elif isinstance(record, Erasure):
+        if isinstance(record, Erasure):
             self.closed.erase(record)
+        elif self._signalling is None:
+            return
+        elif isinstance(record, Command) and record.verb == "kill":
+            self._kill(record, self._signalling)
+        elif isinstance(record, Command) and record.verb == "spare":
+            self._spare(record, self._signalling)
+        elif isinstance(record, Receipt) and record.status == "stopped":
+            for run in self._of_trace(record.trace_id):
+                if self._signalling.confirm(run, record):
+                    self._changed_without_step(run)
 
-    def _kill(self, command: Command) -> None:
-        runs = [run for run in self.open.values() if run.detectors is not None and covers(command, run)]
-        for run in runs:
+    def _kill(self, order: Command, signalling: Signalling) -> None:
+        runs = self._covered_by(order)
+        # The runs of a trace share its signal, which is too late only if all of them have finished.
+        for run in [run for run in runs if not run.rooted] or runs:
             run.span_id = None
-            self._obey(run)
-        if command.trace_id and not runs:
-            self._findings.obey(command, None)
+            if signalling.obey(run):
+                self._changed_without_step(run)
+        if order.trace_id and not runs:
+            signalling.obey_unseen(order, finished=order.trace_id + order.run_id in self.closed.gone)
 
-    def _obey(self, run: RunState) -> None:
-        orders = self.context.orders
-        order = orders.kill_order(run, run.began) if orders and not run.kill else None
-        if order and (order.trace_id or not run.rooted):
-            self._touched[run.key] = run
-            self._findings.obey(order, run)
+    def _spare(self, order: Command, signalling: Signalling) -> None:
+        runs = self._covered_by(order)
+        for run in runs:
+            if signalling.withdraw(run, order):
+                self._changed_without_step(run)
+        if order.trace_id and not runs:
+            signalling.withdraw_unseen(order)
+
+    def _covered_by(self, order: Command) -> list[RunState]:
+        """An order that names a trace reaches its closed runs too, and a spare every run that has had a kill."""
+        if order.trace_id:
+            runs = self._of_trace(order.trace_id)
+        elif order.verb == "spare":
+            runs = [run for run in (*self.open.values(), *self.closed.runs.values()) if run.kill and not run.rooted]
+        else:
+            runs = list(self.open.values())
+        return [run for run in runs if run.detectors is not None and covers(order, run)]
+
+    def _of_trace(self, trace_id: str) -> list[RunState]:
+        keys = [trace_id, *self._stamped.get(trace_id, ())]
+        return [run for key in keys if (run := self.open.get(key) or self.closed.runs.get(key))]
+
+    def _changed_without_step(self, run: RunState) -> None:
+        self._touched[run.key] = run
+        if run.real and run.status != "open":
+            self._tell_closed(run)
 
     def drain(self, progress: bool = False) -> Output:
         output = self._output.drain()
@@ -258,29 +311,21 @@ class Runs(Stage[Step]):
         return [*self.closed.gone, *self.closed.runs, *self.open]
 
     def dump(self, key: str) -> bytes | None:
-        if run := self.open.get(key):
-            return run.dump(pack=self._crowds(run))
-        if run := self.closed.runs.get(key):
-            return run.dump(pack=False)
+        if run := self.open.get(key) or self.closed.runs.get(key):
+            return run.dump()
         return b"" if key in self.closed.gone else None
-
-    def _crowds(self, run: RunState) -> bool:
-        """Whether there is no room to keep this run unpacked."""
-        self._unpacked -= run.counted
-        fits = not run.packed and self._unpacked + run.weight() <= UNPACKED_SPANS * self._share
-        run.counted = run.weight() if fits else 0
-        self._unpacked += run.counted
-        return not fits
 
     def restore(self, key: str, value: bytes) -> None:
         if not value:
             self.closed.gone[key] = None
             return
         run = RunState.restore(value, self.context, self._observe)
+        self._index(run)
         if run.status == "open":
             self.open[key] = run
+            if self._signalling and run.detectors is not None:
+                self._signalling.opened(run)
             self._schedule(run)
-            if self._crowds(run):
-                run.dump(pack=True)
+            self._packing.place(run)
         else:
             self.closed.keep(run, self.context.settings.limits.closed_spans * self._share)

@@ -100,7 +100,7 @@ def without_trace(record: AnyRecord) -> AnyRecord | None:
     """What may stay of a record about an erased trace: the audit log keeps who did what, and when."""
     match record:
         case Signal():
-            return structs.replace(record, trace_id="", run_id="", reason=ERASED, hint="")
+            return structs.replace(record, trace_id="", run_id="", reason=ERASED, hint="", session_digest="")
         case Command():
             return structs.replace(record, trace_id=ERASED, run_id="", session="", reason=ERASED)
         case Receipt() | Verdict():

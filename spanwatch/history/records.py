@@ -1,16 +1,17 @@
 """Keeps findings, signals, orders and the rest, each once, under a kind that the queries go by."""
 
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from msgspec import msgpack
 
 from spanwatch.history.database import Database, execute_rows
 from spanwatch.history.schema import key_of
-from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Resend, Signal, Silence, Verdict
+from spanwatch.records import AnyRecord, Fate, FindingRecord, Incident, Receipt, Resend, Signal, Silence, Verdict
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
 AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure")
-RECEIPTS = ("stopped", "ignored", "unheard")  # strongest first
+RECEIPTS = get_args(Fate)
 VERDICTS = ("right", "wrong")
 INCIDENTS = ("firing", "resolved")
 

@@ -116,8 +116,8 @@ def _is_newer(run: Summary, old: Summary) -> bool:
     return run.revision > old.revision or (run.revision == old.revision and _trouble(run) > _trouble(old))
 
 
-def _trouble(run: Summary) -> tuple[bool, int]:
-    return run.killed, sum(1 + STRENGTH[action] for action in run.actions.values())
+def _trouble(run: Summary) -> tuple[int, bool, int]:
+    return run.kill_revision, run.killed, sum(1 + STRENGTH[action] for action in run.actions.values())
 
 
 def _labelled_by(run: Summary) -> tuple[object, ...]:

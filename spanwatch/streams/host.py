@@ -51,7 +51,7 @@ class Host(ABC):
         self.context = context
         self.orders = context.orders
         self.watchdog = watchdog
-        self.signals = Signals()
+        self.signals = Signals(self.orders.clock)
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
         self.url = ""  # where this server listens
         self.started = False  # its state is restored, and it is not stopping

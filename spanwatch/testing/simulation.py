@@ -1,18 +1,23 @@
 """The real intake and engine, on a clock that the test moves."""
 
 import tomllib
+from collections import defaultdict
 from functools import cache
+from operator import attrgetter
 from typing import Any, NoReturn
 
+from spanwatch.control.kills import KillState, Reason, transition
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.engine.engine import Engine, by_end
-from spanwatch.records import FindingRecord, Signal
+from spanwatch.records import AnyRecord, Command, FindingRecord, Receipt, Signal, Verb
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.testing.trace import Trace
 
 EPOCH = 1_800_000_000.0  # 2027-01-15 08:00 UTC
+INSTANT = 0.001  # sets an order apart from what comes before and after it
+DAY = 86400.0
 
 
 class Simulation:
@@ -36,7 +41,7 @@ class Simulation:
         self._detectors = [detector] if detector else []
         self._live = live
         self.engine = self._start(Settings.model_validate(values))
-        self.signals: list[Signal] = []
+        self.records: list[AnyRecord] = []
         self.findings: list[FindingRecord] = []
         self._played: dict[str, tuple[float, int]] = {}  # by trace: when it started, and how many spans it has sent
 
@@ -85,6 +90,46 @@ class Simulation:
         self.engine.close_runs()
         return self._collect()
 
+    def order(
+        self, verb: Verb, trace: Trace | None = None, *, agent: str = "", session: str = "", seconds: float = 0.0
+    ) -> list[FindingRecord]:
+        """An operator kills, spares, pauses or resumes. A spare or a pause lasts for `seconds`, or else for a day."""
+        if not self._live:
+            raise TypeError("orders need Simulation(live=True)")
+        self.now += INSTANT
+        command = Command(
+            id=f"{verb} {self.now}",
+            verb=verb,
+            author="tester",
+            reason="a test",
+            time=self.now,
+            until=self.now + (seconds or (0 if verb == "kill" else DAY)),
+            trace_id=trace.trace_id if trace else "",
+            session=session,
+            agent=agent,
+        )
+        self.engine.hear(command)
+        self.now += INSTANT
+        return self._collect()
+
+    def kills(self, trace: Trace) -> list[KillState]:
+        """What has become of each kill of the trace that was sent or withheld."""
+        events: defaultdict[str, list[Reason]] = defaultdict(list)
+        for record in self.records:
+            match record:
+                case FindingRecord(action="kill", trace_id=trace.trace_id) if record.withheld:
+                    events[record.id].append(record.withheld)
+                case Signal(action="kill", trace_id=trace.trace_id):
+                    events[record.id].append("signalled" if record.expires > self.now else "lapsed")
+                case Receipt(trace_id=trace.trace_id):
+                    events[record.signal_id].append(record.status)
+        return [transition(*reasons) for reasons in events.values()]
+
+    @property
+    def signals(self) -> list[Signal]:
+        """The steers and kills that have gone out."""
+        return [record for record in self.records if isinstance(record, Signal)]
+
     def review(self, finding: FindingRecord, *, right: bool) -> list[FindingRecord]:
         """A person says whether the finding was right, as with `spanwatch review`."""
         self.engine.hear(finding.verdict(right, "tester", self.now))
@@ -93,13 +138,16 @@ class Simulation:
     def restart(self) -> None:
         """Keep only what a checkpoint holds, as after a crash."""
         before, self.engine = self.engine, self._start(self.engine.context.settings)
+        if before.context.orders:
+            for command in sorted(before.context.orders.commands(), key=attrgetter("time")):
+                self.engine.context.hear(command)
         for old, new in zip(before.state().values(), self.engine.state().values(), strict=True):
             for key in old.keys():  # noqa: SIM118 (not a dict)
                 new.restore(key, old.dump(key) or b"")
 
     def _collect(self) -> list[FindingRecord]:
         records = self.engine.drain().records
-        self.signals += [record for record in records if isinstance(record, Signal)]
+        self.records += records
         fresh = [record for record in records if isinstance(record, FindingRecord)]
         self.findings += fresh
         return fresh

@@ -143,7 +143,7 @@ def get_audit(db: Database, request: web.Request, query: Page) -> audit.Audit:
 
 
 @_view("/api/review")
-def get_review(db: Database, request: web.Request, query: Page) -> kills.Kills:
+def get_review(db: Database, request: web.Request, query: Page) -> kills.KillPage:
     """The kills, sent or withheld, that nobody has yet marked right or wrong."""
     return kills.recent_kills(db, query, unreviewed=True)
 

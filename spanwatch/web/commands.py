@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from aiohttp import web
 from pydantic import Field, StringConstraints, model_validator
 
-from spanwatch.control.orders import SIGNAL_SECONDS
+from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.errors import UserError
 from spanwatch.records import Command
 from spanwatch.section import Section

@@ -4,7 +4,6 @@ import time
 
 from msgspec import Struct
 
-from spanwatch.control.fuse import Fuse
 from spanwatch.doctor import Diagnosis, diagnose
 from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview
@@ -33,5 +32,4 @@ def agents_of(db: Database, host: Host, window: Window) -> AgentList:
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:
-    detectors = [plugin for plugin in host.context.plugins if plugin.name != Fuse.name]
-    return Doctor(diagnose(health.latest_steps(db, agent), detectors, host.context.prices))
+    return Doctor(diagnose(health.latest_steps(db, agent), host.context.plugins, host.context.prices))

@@ -175,6 +175,27 @@ def test_an_operators_kill_alerts_only_if_it_goes_wrong(status, alerts):
     assert [outcome for message in bench.messages for outcome in message.outcomes] == alerts
 
 
+@pytest.mark.parametrize("fate", ["finished", "withdrawn"])
+def test_a_kill_that_came_to_nothing_is_never_unheard(fate):
+    bench = Bench()
+    bench.apply(receipt(bench.kill(1, detector="operator"), fate), receipt(bench.kill(2), fate))
+    bench.wait(100)
+    assert [(m.detector, m.outcomes) for m in bench.messages] == [("loop", {"signalled": 1}), ("loop", {fate: 1})]
+
+
+def test_a_second_kill_of_a_spared_run_is_followed_afresh_and_a_repeat_of_the_first_changes_nothing():
+    bench = Bench()
+    first = bench.kill()
+    bench.apply(receipt(first, "withdrawn"))
+    second = bench.found(action="kill", id="second")
+    bench.apply(second, signal(second))
+    bench.wait(100)
+    assert bench.messages[-1].outcomes == {"unheard": 1}
+    bench.apply(first, signal(first), receipt(first, "withdrawn"))
+    bench.wait(200)
+    assert bench.messages[-1].outcomes == {"unheard": 1}
+
+
 def test_a_kill_for_a_trace_that_was_never_seen_is_not_unheard():
     bench = Bench()
     bench.kill(detector="operator", agent="")

@@ -40,7 +40,7 @@ def own_traces():
         for version, tokens in (("v12", 1000), ("v13", 900), ("v14", 9000))
         for number in range(4)
     ]
-    return [trace.end() for trace in (looping, long, odd, *versions)]
+    return [looping.end(attributes={"spanwatch.killed": True}), *(trace.end() for trace in (long, odd, *versions))]
 
 
 @pytest.fixture(scope="module")

@@ -78,3 +78,15 @@ def test_a_subclass_also_gets_the_steps_without_scores():
             return None if step.scores else Finding("No score.")
 
     assert [finding.summary for finding in detect(Unscored, Trace().answer().end())] == ["No score."]
+
+
+def test_each_score_that_is_out_of_bounds_is_reported_even_from_one_span():
+    bounds = {"floors": {"groundedness": 0.7}, "ceilings": {"toxicity": 0.2}}
+    apart = Trace().answer().score("groundedness", 0.1).score("toxicity", 0.99).score("toxicity", 0.98).end()
+    assert [finding.subject for finding in detect(Quality, apart, **bounds)] == ["groundedness", "toxicity"]
+    simulation = Simulation(Quality, **bounds)
+    [step] = simulation.steps(Trace().score("toxicity", 0.99))
+    step.scores["groundedness"] = 0.1
+    [finding] = simulation.send(step)
+    assert "0.1 for groundedness, below" in finding.summary
+    assert "0.99 for toxicity, above" in finding.summary

@@ -87,3 +87,10 @@ def test_a_cut_result_is_only_recorded_if_the_agent_reads_on_or_never_answers():
     reads_on = Trace().turn("list_orders", {}, CUT_JSON).turn("get_order", {"id": 2}, {"state": "lost"}).answer().end()
     gives_up = Trace().turn("list_orders", {}, CUT_JSON).end(failed=True)
     assert rated(reads_on) == rated(gives_up) == [("record", "result", "low")]
+
+
+def test_a_grave_cut_is_reported_after_a_milder_one_with_another_cause():
+    trace = Trace().model(finish="length").model().tool("write_file", CUT_JSON, "ok")
+    trace.turn("list_orders", {}, CUT_JSON).answer().end()
+    notified = [(cut, risk) for action, cut, risk in rated(trace) if action == "notify"]
+    assert notified == [("output", "medium"), ("arguments", "high"), ("result", "high")]

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from spanwatch.detectors import Finding, FleetDetector, state
-from spanwatch.engine import runs as run_stage
+from spanwatch.engine import packing
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import healthy, looping
 
@@ -105,11 +105,11 @@ def test_a_flood_of_names_does_not_push_out_an_established_baseline():
 
 def test_runs_that_are_packed_between_their_steps_give_the_same_findings_and_totals(monkeypatch):
     def play(room: int):
-        monkeypatch.setattr(run_stage, "UNPACKED_SPANS", room)
-        simulation, trace = Simulation(), looping(seed=1).model(finish="length")
+        monkeypatch.setattr(packing, "UNPACKED_SPANS", room)
+        simulation, trace = Simulation(live=True), looping(seed=1).model(finish="length")
         for step in simulation.steps(trace):
             simulation.send(step)
-            simulation.engine.runs.dump(trace.trace_id)
+            simulation.engine.advance(simulation.now)
         assert bool(simulation.engine.runs.open[trace.trace_id].packed) == (room == 0)
         simulation.wait(700)
         return simulation.findings, simulation.engine.runs.closed.runs[trace.trace_id].totals

@@ -18,7 +18,8 @@ from spanwatch.alerts.message import Outcome
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
 from spanwatch.alerts.text import clean
-from spanwatch.detectors.finding import STRENGTH, Action
+from spanwatch.control.kills import Reason, came_to_nothing, transition
+from spanwatch.detectors.finding import STRENGTH
 from spanwatch.records import FindingRecord
 
 MOST_INCIDENTS = 5000
@@ -27,7 +28,6 @@ MOST_CASES = 50_000
 MANY_AGENTS, MANY_SUBJECTS = "(many agents)", "(many subjects)"
 
 _MOST_EPISODES = 1000
-_PROGRESS: dict[Outcome, int] = {"steered": 1, "signalled": 1, "unheard": 2, "ignored": 3, "stopped": 4}
 
 
 class Incidents:
@@ -54,8 +54,8 @@ class Incidents:
                 self._subjects[incident.agent, incident.detector] += 1
                 self._outages.note(key, incident)
 
-    def add(self, finding: FindingRecord, now: float) -> str:
-        """Count a finding, and return the name of its case."""
+    def add(self, finding: FindingRecord, now: float, new_kill: bool = False) -> str:
+        """Count a finding, and return the name of its case. `new_kill` says that it has a signal not seen before."""
         keys = _keys(finding)
         run = (
             digest(finding.trace_id, finding.run_id)
@@ -64,7 +64,7 @@ class Incidents:
         )
         known = next((key for key in keys if f"{key}/{run}" in self._cases), None)
         old = self._cases[f"{known}/{run}"] if known else None
-        if old and _rank(finding.action, outcome_of(finding)) <= _rank(old.action, old.outcome):
+        if old and not (_overrules(finding, old) or (new_kill and came_to_nothing(old.outcome))):
             return f"{known}/{run}"
 
         shown = tidy(finding, self.settings)
@@ -85,10 +85,10 @@ class Incidents:
         self.touch(key)
         return f"{key}/{run}"
 
-    def settle(self, name: str, outcome: Outcome) -> None:
+    def settle(self, name: str, outcome: Reason) -> None:
         """Note what became of a case's kill."""
         key = name.partition("/")[0]
-        if (old := self._cases.get(name)) is None or _PROGRESS[outcome] <= _PROGRESS.get(old.outcome, 0):
+        if (old := self._cases.get(name)) is None or not _moves_on(old.outcome, outcome):
             return
         case, incident = self._cases.put(name, replace(old, outcome=outcome)), self.by_key[key]
         if incident.id == case.incident_id and not incident.resolved:
@@ -234,5 +234,15 @@ def outcome_of(finding: FindingRecord) -> Outcome:
     return "steered" if finding.action == "steer" and not finding.withheld else "reported"
 
 
-def _rank(action: Action, outcome: Outcome) -> tuple[int, int]:
-    return STRENGTH[action], _PROGRESS.get(outcome, 0)
+def _overrules(finding: FindingRecord, case: Case) -> bool:
+    """It is stronger, or its signal has now gone out."""
+    if finding.action != case.action:
+        return STRENGTH[finding.action] > STRENGTH[case.action]
+    outcome = outcome_of(finding)
+    if outcome == "steered":
+        return case.outcome != "steered"
+    return outcome == "signalled" and _moves_on(case.outcome, outcome)
+
+
+def _moves_on(outcome: Outcome, event: Reason) -> bool:
+    return outcome == "reported" or outcome == "steered" or transition(outcome, event).reason != outcome

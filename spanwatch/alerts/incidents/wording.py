@@ -24,6 +24,8 @@ _OUTCOMES: dict[Outcome, tuple[str, str, str]] = {
     ),
     "signalled": ("killed", "The run was killed; its agent has yet to confirm.", "killed and yet to confirm"),
     "stopped": ("stopped", "The run was killed, and its agent confirmed that it stopped.", "killed and stopped"),
+    "finished": ("finished", "The run had ended by itself before its kill could stop it.", "ended before the kill"),
+    "withdrawn": ("kill withdrawn", "An operator spared the run after its kill was sent.", "spared after the kill"),
     "spared": ("spared", "The run was not stopped: an operator spared it.", "spared by an operator"),
     "steered": ("steered", "The run was not stopped for this; its agent was offered a hint.", "offered a hint"),
     "reported": ("", "The run was not stopped for this.", "not stopped for this"),

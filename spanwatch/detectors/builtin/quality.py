@@ -84,15 +84,16 @@ class Quality(QualitySettings, Detector):
         if not step.scores:
             return None
         sums = self.sums = self.sums or {}
-        finding = None
+        breaches = []
         for name, score in step.scores.items():
             if not isfinite(score * score):
                 continue
             if name in sums or len(sums) < MAX_SCORES:
                 total, samples = sums.get(name, (0.0, 0))
                 sums[name] = (total + score, samples + 1)
-            finding = finding or self._out_of_bounds(step, name, score)
-        return finding
+            if (bound := self._bound_passed(name, score)) is not None:
+                breaches.append((name, score, bound))
+        return _out_of_bounds(step, sorted(breaches)) if breaches else None
 
     def on_close(self, run: Run) -> Finding | None:
         if self.sums:
@@ -101,16 +102,23 @@ class Quality(QualitySettings, Detector):
             self.sums = None
         return None
 
-    def _out_of_bounds(self, step: Step, name: str, score: float) -> Finding | None:
-        if score < (bound := self.floors.get(name, score)):
-            side = "below its floor"
-        elif score > (bound := self.ceilings.get(name, score)):
-            side = "above its ceiling"
-        else:
-            return None
-        return Finding(
-            f"The run scored {score:g} for {name}, {side} of {bound:g}.",
-            advice="Read the run's answer and the evaluator's explanation in your trace store.",
-            evidence={"score": name, "value": score, "bound": bound},
-            span_ids=[step.span_id],
-        )
+    def _bound_passed(self, name: str, score: float) -> float | None:
+        if score < self.floors.get(name, score):
+            return self.floors[name]
+        return self.ceilings[name] if score > self.ceilings.get(name, score) else None
+
+
+def _out_of_bounds(step: Step, breaches: list[tuple[str, float, float]]) -> Finding:
+    """Its subject names the scores, so that one does not pass for a repeat of another."""
+    sentences = []
+    for name, score, bound in breaches:
+        side = "below its floor" if score < bound else "above its ceiling"
+        sentences.append(f"The run scored {score:g} for {name}, {side} of {bound:g}.")
+    name, score, bound = breaches[0]
+    return Finding(
+        " ".join(sentences),
+        subject=", ".join(name for name, _, _ in breaches),
+        advice="Read the run's answer and the evaluator's explanation in your trace store.",
+        evidence={"score": name, "value": score, "bound": bound},
+        span_ids=[step.span_id],
+    )

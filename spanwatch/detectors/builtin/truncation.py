@@ -166,4 +166,5 @@ def _finding(
     evidence: Evidence | None = None,
 ) -> Finding:
     evidence = {"risk": risk, "cut": cut, **(evidence or {})}
-    return Finding(summary, action, advice=advice, evidence=evidence, span_ids=span_ids, tool=tool)
+    # A subject for each cause, or a grave one would pass for a repeat of a mild one.
+    return Finding(summary, action, f"cut {cut}", advice=advice, evidence=evidence, span_ids=span_ids, tool=tool)

@@ -5,7 +5,7 @@ from msgspec import Struct
 from spanwatch.history import records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
-from spanwatch.history.views.kills import Kill, describe, of_type
+from spanwatch.history.views.kills import KillLine, describe, of_type
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
 from spanwatch.history.views.timeline import Price, Row, timeline
@@ -18,7 +18,7 @@ class RunDetail(Struct):
     other_runs: list[RunLine]  # of the same trace
     findings: list[FindingRecord]
     verdicts: dict[str, bool]  # by finding
-    kills: list[Kill]
+    kills: list[KillLine]
     steers: list[Signal]
     commands: list[Command]
     steps: list[Row]

@@ -1,10 +1,13 @@
 """Kills: what became of them, what people made of them, and what they saved."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
+from spanwatch.control.kills import Reason, Status, transition
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
 from spanwatch.history.views.query import Page
@@ -17,7 +20,7 @@ UNREVIEWED = "NOT EXISTS (SELECT 1 FROM records v WHERE v.id = records.id AND v.
 _KILLS = "kind IN ('kill', 'withheld kill') AND trace IS NOT NULL"
 
 
-class Kill(Struct):
+class KillLine(Struct):
     id: str  # of its signal, and of its finding
     time: float
     trace_id: str
@@ -26,15 +29,16 @@ class Kill(Struct):
     detector: str
     author: str
     reason: str
-    status: Literal["sent", "stopped", "ignored", "unheard", "withheld"]
-    withheld: str = ""  # why
+    status: Status
+    withheld: str = ""  # `why`, if it was withheld
     ignored_first: bool = False  # it stopped, but only after more calls
     seconds_to_stop: float | None = None
     right: bool | None = None  # a person's verdict
+    why: Reason = ""  # it has that status
 
 
-class Kills(Struct):
-    kills: list[Kill]
+class KillPage(Struct):
+    kills: list[KillLine]
     next: float | None
 
 
@@ -78,7 +82,7 @@ def newest(
     query = (
         f"SELECT time FROM records INDEXED BY records_by_time WHERE {chosen} ORDER BY time DESC LIMIT {page.limit + 1}"
     )
-    times = sorted((time for kind in kinds for (time,) in db.execute(query, (kind, before))), reverse=True)
+    times = sorted((each for kind in kinds for (each,) in db.execute(query, (kind, before))), reverse=True)
     oldest = times[page.limit - 1] if len(times) > page.limit else None
     found = records.load(
         db,
@@ -88,7 +92,7 @@ def newest(
     return found, oldest
 
 
-def describe(db: Database, some: Iterable[AnyRecord]) -> list[Kill]:
+def describe(db: Database, some: Iterable[AnyRecord]) -> list[KillLine]:
     """The kills among these records, sent or withheld, each once."""
     ids = [
         record.id
@@ -98,32 +102,38 @@ def describe(db: Database, some: Iterable[AnyRecord]) -> list[Kill]:
     related = with_ids(db, ids)
     signals = {signal.id: signal for signal in of_type(Signal, related)}
     findings = {found.id: found for found in of_type(FindingRecord, related) if found.withheld}
-    receipts = {(receipt.signal_id, str(receipt.status)): receipt for receipt in of_type(Receipt, related)}
+    receipts: defaultdict[str, dict[Reason, float]] = defaultdict(dict)
+    for receipt in of_type(Receipt, related):
+        receipts[receipt.signal_id][receipt.status] = receipt.time
     verdicts = {verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)}
-    kills = []
-    for id in dict.fromkeys(ids):
-        if signal := signals.get(id):
-            facts = (signal.trace_id, signal.run_id, signal.agent, signal.detector, signal.author, signal.reason)
-            kill = Kill(id, signal.time, *facts, "sent")
-            heard = [receipts[id, status] for status in records.RECEIPTS if (id, status) in receipts]
-            if heard:
-                kill.status = heard[0].status
-            if kill.status == "stopped":
-                kill.ignored_first = (id, "ignored") in receipts
-                kill.seconds_to_stop = max(0.0, heard[0].time - signal.time)
-        else:
-            found = findings[id]
-            facts = (found.trace_id or "", found.run_id, found.agent, found.detector, "", found.summary)
-            kill = Kill(id, found.time, *facts, "withheld", found.withheld)
-        kill.right = verdicts.get(id)
-        kills.append(kill)
+    kills = [
+        _sent(signals[id], receipts[id]) if id in signals else _withheld(findings[id]) for id in dict.fromkeys(ids)
+    ]
+    for kill in kills:
+        kill.right = verdicts.get(kill.id)
     return kills
 
 
-def recent_kills(db: Database, page: Page, unreviewed: bool = False) -> Kills:
+def _sent(signal: Signal, receipts: dict[Reason, float]) -> KillLine:
+    status, why = transition("signalled" if signal.expires > time.time() else "lapsed", *receipts)
+    facts = (signal.trace_id, signal.run_id, signal.agent, signal.detector, signal.author, signal.reason)
+    kill = KillLine(signal.id, signal.time, *facts, status, why=why)
+    if status == "stopped":
+        kill.ignored_first = "ignored" in receipts
+        kill.seconds_to_stop = max(0.0, receipts["stopped"] - signal.time)
+    return kill
+
+
+def _withheld(found: FindingRecord) -> KillLine:
+    status, why = transition(found.withheld)
+    facts = (found.trace_id or "", found.run_id, found.agent, found.detector, "", found.summary)
+    return KillLine(found.id, found.time, *facts, status, found.withheld, why=why)
+
+
+def recent_kills(db: Database, page: Page, unreviewed: bool = False) -> KillPage:
     condition = "trace IS NOT NULL" + (f" AND {UNREVIEWED}" if unreviewed else "")
     found, next = newest(db, ("kill", "withheld kill"), page, condition)
-    return Kills(describe(db, found), next)
+    return KillPage(describe(db, found), next)
 
 
 def count_unreviewed(db: Database, most: int = 1000) -> int:

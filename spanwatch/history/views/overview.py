@@ -5,7 +5,7 @@ from msgspec import Struct
 from spanwatch.history.database import Database
 from spanwatch.history.views import audit, kills
 from spanwatch.history.views.costs import Point, open_spend
-from spanwatch.history.views.kills import Kill, Savings
+from spanwatch.history.views.kills import KillLine, Savings
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import Page, RunQuery, Window
 from spanwatch.history.views.sums import ratio, start_of, total, usage
@@ -30,7 +30,7 @@ class Overview(Struct):
     live: list[RunLine]
     flagged: list[RunLine]
     incidents: list[Incident]
-    latest_kills: list[Kill]
+    latest_kills: list[KillLine]
 
 
 def overview(db: Database, window: Window, assumed_calls: int, now: float) -> Overview:
