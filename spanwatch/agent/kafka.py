@@ -20,6 +20,7 @@ from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
 
 log = logging.getLogger("spanwatch")
@@ -235,11 +236,12 @@ class KafkaSpanExporter(SpanExporter):
         content: bool = False,
         mapping: Mapping | None = None,
         extractors: Iterable[Extractor] = (),
+        phrases: GivenPhrases = None,
     ) -> None:
         self._open = partial(KafkaTransport, client_options(bootstrap, tls, sasl), topic, "")
         self._transport: KafkaTransport | None = self._open()
         self._inherited: list[object] = []
-        self._encoder = Encoder(None if content else Redactor(mapping, extractors))
+        self._encoder = Encoder(None if content else Redactor(mapping, extractors, phrases))
         self._failing = False
         after_fork(self._forget_parent)
 

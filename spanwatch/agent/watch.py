@@ -17,6 +17,7 @@ from spanwatch.agent.stamps import SCOPE, Stamps
 from spanwatch.agent.tracker import Tracker
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
 from spanwatch.spans.stamps import DIMENSION_PREFIX
 from spanwatch.spans.values import label
@@ -98,6 +99,7 @@ def connect(
     on_kill: Callable[[RunKilled], object] | None = None,
     mapping: Mapping | None = None,
     extractors: Iterable[Extractor] = (),
+    phrases: GivenPhrases = None,
     provider: trace.TracerProvider | None = None,
     wait: float = DEFAULT_WAIT,
 ) -> Watch:
@@ -106,10 +108,10 @@ def connect(
     It returns at once, whether or not the server is up. `url` is http://, https:// or kafka://, and defaults to
     SPANWATCH_URL; `token` defaults to SPANWATCH_TOKEN, and `service` to the provider's service.name.
     If `url` is a Collector, `signals` is spanwatch's own address. A run that begins within `wait` seconds waits,
-    until then at most, to learn which budgets are spent.
+    until then at most, to learn which budgets are spent. `phrases` is the settings' `[phrases]`, as a dict.
     """
     route = plan_route(url, signals, token=token, tls=tls, sasl=sasl, topic=topic, topic_prefix=topic_prefix, wait=wait)
-    redactor = Redactor(mapping, extractors)
+    redactor = Redactor(mapping, extractors, phrases)
     provider = provider or global_provider(service)
     tracker = join(provider)
     resource = getattr(provider, "resource", None)

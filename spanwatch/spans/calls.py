@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from spanwatch.spans import stamps
 from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.step import Content, Step
 from spanwatch.spans.usage import Filler
 from spanwatch.spans.values import Attributes, Decode, count, is_placeholder
@@ -22,8 +23,10 @@ _decode_digest = msgspec.json.Decoder(Content).decode
 class Calls:
     """Reads the tool calls of one plan."""
 
-    def __init__(self, decode: Decode, plan: Plan, unwrap: Sequence[Callable[[ToolCall], None]]) -> None:
-        self._decode, self._unwrap = decode, unwrap
+    def __init__(
+        self, decode: Decode, plan: Plan, unwrap: Sequence[Callable[[ToolCall], None]], phrases: Phrases
+    ) -> None:
+        self._decode, self._unwrap, self._phrases = decode, unwrap, phrases
         self._arguments, self._result, self._count = map(plan.first, ("arguments", "result", "result_count"))
         # An exception event alone may have been handled.
         self._error = next((key for key in plan.keys["error_message"] if "/" not in key), "")
@@ -56,7 +59,7 @@ class Calls:
         if call.result is None and self._has_documents:
             call.result = self._documents(attributes)
         if call.result is not None:
-            step.result = result = reduce_result(call.result, failed, call.arguments)
+            step.result = result = reduce_result(call.result, failed, call.arguments, self._phrases)
             failed, empty = failed or result.failed, result.empty
             if self._has_documents and not (failed or result.listing):
                 step.result = replace(result, listing=True)

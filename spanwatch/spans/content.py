@@ -10,12 +10,13 @@ from xxhash import xxh3_64_intdigest
 from spanwatch.spans.canonical import HUGE, LARGE, NOT_JSON, parse, respell
 from spanwatch.spans.counters import without_counters, without_warning
 from spanwatch.spans.envelopes import read_json
-from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED
+from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED, SETTLED, STATUS
 from spanwatch.spans.gist import gist_of_arguments, without_query
 from spanwatch.spans.listings import ITEMS, spell_items, spell_text_items, take_items
 from spanwatch.spans.noise import mask
+from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.phrases import read_failure, read_text
-from spanwatch.spans.status import has_status
+from spanwatch.spans.status import read_status
 from spanwatch.spans.step import Content
 
 MOVES = ("scroll", "swipe", "press", "keypress", "keys", "click", "next")
@@ -56,36 +57,56 @@ def reduce_arguments(value: object) -> Content:
     return Content(size, exact, masked, False, False, waits, cut, _sketch(text, words), moves, gist)
 
 
-def reduce_result(value: object, failed: bool = False, arguments: object = None) -> Content:
+def reduce_result(
+    value: object, failed: bool = False, arguments: object = None, phrases: Phrases = NO_PHRASES
+) -> Content:
     """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
     text, parsed, cut = parse(value)
-    size, exact = len(text), _fingerprint(text)
-    if parsed is NOT_JSON and (body := without_warning(text)) is not text:
-        return replace(reduce_result(body, failed, arguments), size=size, exact=exact, masked=_fingerprint(mask(text)))
-    denoised = text
-    if parsed is NOT_JSON:
+    exact = _fingerprint(text)
+    denoised = told = text
+    if parsed is not NOT_JSON:
+        flags = read_json(parsed)
+        if flags & NOISY and len(text) < LARGE:
+            denoised = respell(parsed, text)
+        if b"\\u" in text:  # JSON inside a text of JSON keeps its escapes until both are parsed
+            told = respell(parsed, text)
+    elif (body := without_warning(text)) is text:
         flags = read_text(text) | CUT if cut else read_text(text)
     else:
-        flags = read_json(parsed)
-        if flags & NOISY and size < LARGE:
-            denoised = respell(parsed, text)
+        unwarned = reduce_result(body, failed, arguments, phrases)
+        return replace(unwarned, size=len(text), exact=exact, masked=_fingerprint(mask(text)))
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)
-    status = has_status(text, parsed is not NOT_JSON)
-    listing = False
+
     if failed or flags & FAILED:
-        unquoted = without_query(denoised, arguments)
-        flags = flags & ~PENDING | read_failure(unquoted)
-        essence = mask(without_counters(unquoted), keep_ids=True)  # the id may be that of the next job in a queue
-    elif flags & EMPTY:
-        essence = mask(without_counters(without_query(denoised, arguments)))
+        flags = flags & ~PENDING | read_failure(without_query(told, arguments))
+    if phrases is not NO_PHRASES:
+        flags = phrases.read(told, flags, failed)
+    flags |= read_status(text, parsed is not NOT_JSON)
+
+    listing = False
+    if failed or flags & (FAILED | EMPTY):
+        # An id in a failure may be that of the next job in a queue.
+        essence = mask(without_counters(without_query(denoised, arguments)), keep_ids=failed or flags & FAILED > 0)
     else:
         essence, listing = _essence_of_answer(quiet, parsed, noisy=quiet is not denoised)
     gist = (masked if essence is quiet else _fingerprint(essence)) or 1
-    empty, failed, pending, cut = flags & EMPTY > 0, flags & FAILED > 0, flags & PENDING > 0, flags & CUT > 0
-    refused, missing = flags & REFUSED > 0, flags & MISSING > 0
+    if not flags & ~NOISY:
+        return Content(len(text), exact, masked, gist=gist, listing=listing)
     return Content(
-        size, exact, masked, empty, failed, pending, cut, b"", False, gist, status, listing, refused, missing
+        len(text),
+        exact,
+        masked,
+        empty=flags & EMPTY > 0,
+        failed=flags & FAILED > 0,
+        pending=flags & PENDING > 0,
+        cut=flags & CUT > 0,
+        gist=gist,
+        status=flags & STATUS > 0,
+        listing=listing,
+        refused=flags & REFUSED > 0,
+        missing=flags & MISSING > 0,
+        settled=flags & (SETTLED | PENDING) == SETTLED,
     )
 
 

@@ -9,53 +9,23 @@ from functools import lru_cache
 from typing import Any
 
 from spanwatch.spans.canonical import NOT_JSON, parse
+from spanwatch.spans.codes import read_code
+from spanwatch.spans.fields import plain, role_of
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, NOISY, PENDING
-from spanwatch.spans.phrases import read_text
+from spanwatch.spans.phrases import denies_error, read_text
 
-_ROLES = {
-    word: role
-    for role, words in {
-        "payload": "result results output outputs response data content contents structuredcontent text value body "
-        "items hits matches documents docs rows records entries stdout markdown html pagecontent rawcontent chunks",
-        "error": "error errors err errormessage exception",
-        "bad": "iserror failed timedout",
-        "good": "ok success succeeded successful",
-        "status": "status state phase jobstatus statuscode httpstatus",
-        "exit": "exitcode returncode exitstatus",
-        "done": "done ready finished completed complete",
-        "cut": "truncated istruncated outputtruncated",
-        "count": "count total totalcount totalresults totalhits numresults resultcount rowcount numfound nbhits",
-        "remark": "message msg reason detail details code stderr warnings hint",
-        "echo": "url query q type id jobid taskid tool title source page pages perpage pagesize limit offset next "
-        "cursor nextcursor nextpagetoken hasmore meta metadata annotations mimetype contenttype columns maxscore "
-        "relation shards object jsonrpc",
-        "noise": "pid ts time timestamp now took requestid reqid traceid spanid correlationid callid toolcallid "
-        "tooluseid chunkid executionid invocationid nonce etag startedat finishedat endedat completedat checkedat "
-        "fetchedat retrievedat generatedat starttime endtime",
-    }.items()
-    for word in words.split()
-}
-_TIMINGS = ("duration", "elapsed", "latency", "uptime", "walltime", "executiontime", "responsetime", "took", "timems")
 _WAITING = re.compile(
     "running|pending|queued|inprogress|processing|waiting|start(ed|ing)|building|submitted|provisioning|creating"
     "|deploying|working|notready"
 ).fullmatch
-_NO_ERROR = frozenset(["", "none", "null", "ok", "noerror", "false", "0", "success"])
-_DEPTH = 5
+_NOT_EXITED = -1
+DEPTH = 16
 _FEW = 12  # an envelope has few fields, and a result set with nothing in it few items
+_SMALL = 4  # fields of an envelope that holds little but its verdict
+_STATUS_LENGTH = 40
 
 
-@lru_cache(maxsize=4096)
-def role_of(key: str) -> str:
-    word = plain(key)
-    return _ROLES.get(word) or ("noise" if word.startswith(_TIMINGS) else "")
-
-
-def plain(word: str) -> str:
-    return word[:40].lower().replace("_", "").replace("-", "").replace(" ", "")
-
-
-def read_json(value: Any, depth: int = _DEPTH) -> int:
+def read_json(value: Any, depth: int = DEPTH) -> int:
     """The flags of a parsed value. NOISY says that it has blanked fields of the value, as noise."""
     if type(value) is dict:
         return _read_object(value, depth) if depth and len(value) <= 4 * _FEW else 0
@@ -85,11 +55,14 @@ def _read_payload(fields: dict[str, Any], key: str, depth: int) -> int:
 
 
 def _read_object(fields: dict[str, Any], depth: int) -> int:
-    flags = inner = 0
+    flags = inner = 0  # what the envelope says, and what its payload says
     hollow = not fields  # a place for an answer is blank
-    filled = foreign = doubtful = vouched = False
+    filled = foreign = False  # there is an answer; there is a field that no envelope has
+    doubtful = vouched = False  # it hints at a failure; it says that all is well
+    coded = False
+    exit_code = 0
     for key, value in fields.items():
-        role = role_of(key) if len(key) < 40 else ""
+        role = role_of(key)
         if not role:
             if value or value == 0:
                 filled = foreign = True
@@ -102,44 +75,85 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
         elif role == "noise":
             fields[key] = None
             flags |= NOISY
+        elif role in ("code", "error code", "message"):
+            coded = True
+        elif role == "gloss":
+            if value and not any(role_of(other) in ("code", "error code") for other in fields):
+                filled = foreign = True
+        elif role in ("status", "header") and type(value) is dict:
+            flags |= read_json(value.copy(), depth - 1) & FAILED if role == "header" or "code" in value else 0
         elif role == "status":
-            word = plain(value) if type(value) is str else ""
-            if word == "error" or (type(value) is int and 400 <= value < 600):
+            if (type(value) is int and 400 <= value < 600) or (type(value) is str and plain(value) == "error"):
                 flags |= FAILED
-            elif _WAITING(word):
-                flags |= PENDING
-            doubtful = doubtful or word in ("failed", "failure", "fail", "timeout")
+            elif type(value) is str and 0 < len(value) <= _STATUS_LENGTH:
+                said = _read_status(value)
+                flags |= said & PENDING
+                doubtful, hollow = doubtful or said & FAILED > 0, hollow or said & EMPTY > 0
         elif role == "good":
             flags |= FAILED if value is False else 0
             vouched = value is True
         elif role == "error":
-            if value is True or (type(value) is str and plain(value) not in _NO_ERROR):
+            if value is True or (type(value) is str and not denies_error(value)):
                 inner |= FAILED if key != "errors" and not vouched else 0
-                flags |= FAILED if len(fields) <= 4 and not vouched else 0
+                flags |= FAILED if len(fields) <= _SMALL and not vouched else 0
             elif value and type(value) in (dict, list):
-                doubtful = True
+                doubtful = doubtful or not _is_no_error(value)
         elif role == "bad":
             flags |= FAILED if value is True else 0
         elif role == "exit":
-            # grep, diff and test answer "no" with 1, and say nothing on stderr.
-            if type(value) is int and value and (value != 1 or fields.get("stderr", True)):
-                flags |= FAILED
-        elif role == "done":
-            flags |= PENDING if value is False and len(fields) <= 4 else 0
+            exit_code = value if type(value) is int else 0
+        elif role in ("done", "running"):
+            flags |= PENDING if value is (role == "running") and len(fields) <= _SMALL + 2 * (role == "running") else 0
             filled = True
         elif role == "cut":
             flags |= CUT if value is True else 0
         elif role == "count":
             filled = filled or (type(value) is int and value > 0)
+    if coded:
+        said = read_code(fields, filled)
+        flags |= said & (PENDING | CUT) | (0 if vouched else said & FAILED)
+        hollow = hollow or said & EMPTY > 0
+    if exit_code:
+        flags = _with_exit_code(flags | inner & PENDING, exit_code, fields)
     if filled and not (flags or inner):
-        return 0
+        return EMPTY if hollow and _counts_nothing(fields) else 0
     if not foreign:
         flags |= inner & ~EMPTY
         if doubtful and not filled and not vouched:
             flags |= FAILED
-    if len(fields) > _FEW // 2 and foreign:
+    if len(fields) > _FEW // 2 and foreign and not exit_code:
         flags &= ~PENDING  # an order that is "pending" is a record, not a job
     flags |= inner & (CUT | NOISY)
     if flags & FAILED:
         return flags & ~PENDING
-    return flags | EMPTY if hollow and not filled and not flags & PENDING else flags
+    if hollow and not flags & PENDING and (not filled or _counts_nothing(fields)):
+        return flags | EMPTY
+    return flags
+
+
+@lru_cache(maxsize=1024)
+def _read_status(word: str) -> int:
+    if _WAITING(plain(word)):
+        return PENDING
+    return FAILED if plain(word) == "fail" else read_text(word.strip().encode(errors="replace"))
+
+
+def _is_no_error(error: Any) -> bool:
+    """Some services always send an error, with the code 0 when there is none."""
+    return type(error) is dict and error.get("code") in (0, "0", "ok") and not read_code(error, answered=False)
+
+
+def _with_exit_code(flags: int, code: int, fields: dict[str, Any]) -> int:
+    """A process that has not exited has not failed. And grep, diff and test answer "no" with 1 and a silent stderr."""
+    if code == _NOT_EXITED:
+        return flags | FAILED if fields.get("stderr") and not flags & PENDING else flags
+    return flags | FAILED if code != 1 or fields.get("stderr", True) else flags
+
+
+def _counts_nothing(fields: dict[str, Any]) -> bool:
+    """An empty list and a count of 0, beside single values that echo the request, such as a city or a page."""
+    counts = [value for key, value in fields.items() if role_of(key) == "count"]
+    if not counts or any(count not in (0, "0") for count in counts) or [] not in fields.values():
+        return False
+    answers = (value for key, value in fields.items() if role_of(key) == "payload" or type(value) in (dict, list))
+    return len(fields) <= _FEW and not any(answers)

@@ -7,3 +7,5 @@ CUT = 8
 REFUSED = 16
 MISSING = 32
 NOISY = 64  # fields of the parsed value have been blanked as noise
+STATUS = 128
+SETTLED = 256

@@ -9,7 +9,7 @@ from urllib.parse import quote_plus
 
 from spanwatch.spans.canonical import NOT_JSON, parse, respell
 from spanwatch.spans.counters import without_counters
-from spanwatch.spans.envelopes import plain
+from spanwatch.spans.fields import plain
 from spanwatch.spans.languages.tables import tables_for
 
 _BRIEF = 300

@@ -5,11 +5,12 @@ from functools import cache, lru_cache
 from typing import Any
 
 from spanwatch.spans.canonical import respell
-from spanwatch.spans.envelopes import plain, role_of
+from spanwatch.spans.envelopes import DEPTH
+from spanwatch.spans.fields import plain, role_of
 from spanwatch.spans.languages.tables import Tables, tables_for
 
-_DEPTH = 12
 _HEAD = 400
+_FEW_FIELDS = 4
 _ITEM = rb"(?:\[\d{1,3}\]|\d{1,3}(?:[.)] |\xe3\x80\x81)|[-*] |\xe2\x80\xa2|(?:Result|Document|Source) \d{1,3}\b)"
 _OPENS_LIST = re.compile(rb"(?:[^\n]{0,160}+\n++){0,2}?" + _ITEM).match
 _split_items = re.compile(rb"\n" + _ITEM).split
@@ -19,7 +20,7 @@ _PAIRED_SCORE = re.compile(rb", (?:np\.float\d\d\()?-?\d\.\d++\)?$")
 ITEMS = b"\0"  # stands between the items
 
 
-def take_items(value: Any, depth: int = _DEPTH) -> list[Any] | None:
+def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
     """Empties the list that is the value or its payload, and returns the items. None if there is no such list."""
     if type(value) is list:
         if len(value) == 1 and _is_block(value[0]):
@@ -31,7 +32,9 @@ def take_items(value: Any, depth: int = _DEPTH) -> list[Any] | None:
         return None
     payloads = [key for key in value if role_of(key) == "payload"]
     others = [key for key in value if not role_of(key) and not _is_score(key)]
-    if len(others) > 1:  # a record's list of tags is not its payload, but a list of records is
+    if len(others) > _FEW_FIELDS:  # a record, such as an order with its items
+        payloads, others = [key for key in payloads if key != "items"], []
+    elif len(others) > 1:  # a record's list of tags is not its payload, but a list of records is
         others = [key for key in others if type(value[key]) is list and value[key] and type(value[key][0]) is dict]
     items = [item for key in payloads + others for item in take_items(value[key], depth - 1) or ()]
     if items:

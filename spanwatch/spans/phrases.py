@@ -21,7 +21,7 @@ _FAILURES = frozenset(["errors", "failed", "refused", "temporary", "missing"])
 # What programs print in any language.
 _TRACEBACK = b"Traceback (most recent"
 _EXCEPTION = re.compile(rb"""[\w.]{6,80}+(?i:(?<=error)|(?<=exception))(?::\ |\(["'\d])""").match
-_PROGRAM_COMPLAINS = re.compile(r"[a-z/.][\w/.@-]{0,40}+: (?:[^\n]{0,200}: )?([^\n:]++)$").match
+_PROGRAM_COMPLAINS = re.compile(r"[a-z/.][\w/.@-]{0,40}+: (?!warning)(?:[^\n]{0,200}: )?([^\n:]++)$").match
 _CLAUSES = re.compile(
     r"""((?: [^-.,:;!?()\[\]<>{}\n…—。，、：；！？（）【】"“「'‘]++
            | (?<=\w)['‘] | (?:"[^"\n]{0,120}+"|'[^'\n]{0,120}+'|“[^”\n]{0,120}+”|「[^」\n]{0,120}+」) | ["'“‘「]
@@ -89,6 +89,15 @@ def asides(text: str) -> set[str]:
     return tables.asides.within(tables.words(_HUMPS.sub(" ", text[:_MESSAGE])))
 
 
+def denies_error(value: str) -> bool:
+    """The value of an "error" field says that there is none."""
+    if len(value) > _WINDOW:
+        return False
+    tables = tables_for(value)
+    words = tables.words(value)
+    return not value.strip(" \n-") or bool(tables.asides.whole(words) & {"none", "success"})
+
+
 def _read_long(text: bytes) -> int:
     """Tools put their own remarks at either end, or where they cut."""
     middle = (len(text) - _WINDOW) // 2
@@ -121,7 +130,7 @@ def _opening(message: str, tables: Tables) -> set[str]:
         if words and not meanings:
             break
     complaint = _PROGRAM_COMPLAINS(message)
-    return tables.openings.whole(tables.words(complaint[1])) & (_FAILURES - {"errors"}) if complaint else set()
+    return tables.openings.whole(tables.words(complaint[1])) & _FAILURES - {"errors"} if complaint else set()
 
 
 def _is_nothing(value: str, tables: Tables) -> bool:
@@ -158,7 +167,7 @@ def _is_marked(text: str, tables: Tables) -> bool:
 
 
 def _reasons(failure: bytes) -> set[str]:
-    text = _HUMPS.sub(" ", _NOT_SAID.sub("", failure.decode(errors="ignore")))
+    text = _HUMPS.sub(" ", _NOT_SAID.sub("", failure.replace(b"\\n", b"\n").decode(errors="ignore")))
     tables = tables_for(text)
     words = [word for sentence in _PUNCTUATION.split(text) for word in (*tables.words(sentence), ".")]
     return {meaning.removesuffix("_hints") for meaning in tables.reasons.within(words)}

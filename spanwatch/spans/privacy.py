@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spanwatch.spans import stamps
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
 from spanwatch.spans.reader import Reader
 from spanwatch.spans.step import Feature, Kind, Step
 from spanwatch.spans.values import Value, label, to_json
@@ -66,8 +67,10 @@ class _Event(NamedTuple):
 
 
 class Redactor:
-    def __init__(self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = ()) -> None:
-        self._reader = Reader(mapping or Mapping(), extractors, _decode)
+    def __init__(
+        self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
+    ) -> None:
+        self._reader = Reader(mapping or Mapping(), extractors, _decode, as_phrases(phrases))
         self.extractor_errors = self._reader.extractors.errors
 
     def reduce(self, span: "ReadableSpan") -> tuple[str, dict[str, Feature]] | None:

@@ -19,6 +19,7 @@ from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.attributes import Conversations
 from spanwatch.spans.messages.exchanges import Exchanges
 from spanwatch.spans.messages.stamp import stamped_dialogue
+from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Step
 from spanwatch.spans.usage import Filler, Usage
 from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Event, Memo, label, number, parse
@@ -44,7 +45,10 @@ class Shape(Struct):
 class Reader:
     """`decode` gives the Value of an attribute as the source holds it. Names may be text or UTF-8 bytes."""
 
-    def __init__(self, mapping: Mapping, extractors: Iterable[Extractor], decode: Decode) -> None:
+    def __init__(
+        self, mapping: Mapping, extractors: Iterable[Extractor], decode: Decode, phrases: Phrases = NO_PHRASES
+    ) -> None:
+        self._phrases = phrases
         self.extractors = Extractors(extractors)
         self._extracts = bool(self.extractors.all)
         self._decode = decode
@@ -87,7 +91,7 @@ class Reader:
         if shape.conversations is not None:
             step.dialogue = shape.conversations.read(step, attributes, events, root, dropped)
         if (error is not None or step.failed) and stamps.VERSION not in plan.present:
-            self._fail(step, plan, attributes, error)
+            self._fail(step, shape, attributes, error)
         if scores:
             step.scores = dict(list((scores | (step.scores or {})).items())[:MAX_NAMED])
         if self._extracts and step.kind != "other" and stamps.VERSION not in plan.present:
@@ -116,8 +120,8 @@ class Reader:
                 scores.update(self._evaluation(event.attributes))
         return scores
 
-    def _fail(self, step: Step, plan: Plan, attributes: Attributes, status: str | None) -> None:
-        key = plan.first("error_message")
+    def _fail(self, step: Step, shape: Shape, attributes: Attributes, status: str | None) -> None:
+        key = shape.plan.first("error_message")
         stated = self._decode(attributes[key]) if key else None
         message = stated if isinstance(stated, str) and stated not in ("", "true", "false") else status or ""
         step.paused = step.paused or bool(status and template.PAUSING_ERROR(status[:200]))
@@ -126,8 +130,9 @@ class Reader:
             step.result = None
         elif step.kind == "model":
             step.truncated = step.truncated or bool(_CUT_IN_ERROR.search(f"{step.error_type} {message[:2000]}"))
-        elif step.result is None and step.kind in ("tool", "retrieval") and _tells_apart(message):
-            step.result = reduce_result(message, failed=True)
+        elif step.result is None and shape.calls and _tells_apart(message):
+            arguments = shape.calls.read(attributes).arguments
+            step.result = reduce_result(message, True, arguments, self._phrases)
 
     def _shape(self, key: tuple[Plan, str, Any, tuple[Any, ...]]) -> Shape:
         plan, scope, name, values = key
@@ -139,12 +144,12 @@ class Reader:
         calls = conversations = None
         unwrap = list(dict.fromkeys(one for dialect in dialects for one in dialect.unwrap))
         if step.kind in ("tool", "retrieval"):
-            calls = Calls(self._decode, plan, unwrap)
+            calls = Calls(self._decode, plan, unwrap, self._phrases)
             fillers.append(digests(self._decode, plan) if stamps.VERSION in plan.present else calls.fill)
         elif step.kind in ("model", "embedding", "agent", "workflow", "step"):
             fillers += self._usage.fillers(plan, step, any(dialect.cache_beside_input for dialect in dialects))
         if step.kind == "model" and stamps.VERSION not in plan.present:
-            conversations = Conversations(self._decode, plan, step, Exchanges(unwrap)) or None
+            conversations = Conversations(self._decode, plan, step, Exchanges(unwrap, self._phrases)) or None
         elif step.kind == "model" and stamps.DIALOGUE in plan.present:
             fillers.append(stamped_dialogue(self._decode))
         return Shape(plan, step, tuple(fillers), calls, conversations)

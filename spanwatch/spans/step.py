@@ -45,6 +45,7 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     listing: bool = False  # the result is a list with something in it, bare or in an envelope
     refused: bool = False  # the failure is a refusal, such as a denied permission
     missing: bool = False  # the failure says that the thing asked for does not exist
+    settled: bool = False  # the result has a status, and each one says plainly that all is done or well
 
 
 class Exchange(Struct, array_like=True, frozen=True, gc=False):

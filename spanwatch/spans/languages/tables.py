@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,9 @@ class _Spelling(dict[int, str]):
 class Tables:
     """The tables of some languages, as one."""
 
-    def __init__(self, languages: Iterable[str]) -> None:
-        self._tables = [load(language) for language in languages]
+    def __init__(self, only_latin: bool) -> None:
+        self.only_latin = only_latin
+        self._tables = [load(language) for language in (LATIN if only_latin else LATIN + OTHERS)]
         self._spelling = _Spelling({ord(pair[1]): pair[0] for pair in self.listed("same_letters")})
 
     def words(self, text: str) -> list[str]:
@@ -55,6 +56,12 @@ class Tables:
     def _respelled(self, words: list[str]) -> list[str]:
         other = {ord(pair[0]): pair[1] for pair in self.listed("same_letters")}
         return list(dict.fromkeys(form for word in words for form in (word, self.spell(word), word.translate(other))))
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """The part that a field of each name plays in an envelope."""
+        listed = (pair for table in self._tables for pair in table.get("fields", {}).items())
+        return {self.spell(name): role for role, names in listed for name in names.split()}
 
     @cached_property
     def openings(self) -> Index:
@@ -104,7 +111,7 @@ def load(language: str) -> dict[str, Any]:
 
 @cache
 def _tables(only_latin: bool) -> Tables:
-    return Tables(LATIN if only_latin else LATIN + OTHERS)
+    return Tables(only_latin)
 
 
 def _with_lists(notation: str, table: dict[str, Any]) -> str:

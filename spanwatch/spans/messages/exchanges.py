@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from spanwatch.spans.content import reduce_arguments, reduce_result
 from spanwatch.spans.messages.message import Call, Result
+from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Content, Exchange
 from spanwatch.spans.values import MAX_LABEL, Memo, is_placeholder, plain_name
 from spanwatch.spans.wrappers import ToolCall
@@ -36,15 +37,16 @@ def pair(calls: list[Call], results: list[Result]) -> Iterator[tuple[Call | None
 class Exchanges:
     """`unwrap` takes off what a framework puts around a result, as for its tool spans."""
 
-    def __init__(self, unwrap: Sequence[Callable[[ToolCall], None]] = ()) -> None:
-        self._unwrap = unwrap
+    def __init__(self, unwrap: Sequence[Callable[[ToolCall], None]] = (), phrases: Phrases = NO_PHRASES) -> None:
+        self._unwrap, self._phrases = unwrap, phrases
 
     def reduce(self, call: Call, result: Result, turns_ago: int) -> Exchange:
         inner = ToolCall(call.arguments, result.value)
         for unwrap in self._unwrap:
             unwrap(inner)
         failed = (result.failed or inner.failed) and not inner.paused
-        reduced = reduce_result(inner.result, failed) if is_known(inner.result) and not inner.paused else None
+        has_result = is_known(inner.result) and not inner.paused
+        reduced = reduce_result(inner.result, failed, inner.arguments, self._phrases) if has_result else None
         failed = failed or (reduced is not None and reduced.failed)
         call_id = (call.id or result.id)[:MAX_LABEL]
         return Exchange(tool_name(call), call_id, arguments(inner.arguments), reduced, failed, turns_ago)
