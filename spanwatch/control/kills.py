@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from spanwatch.records import Fate, Withheld
+from spanwatch.records import Fate, Withheld, digest
 
 SIGNAL_SECONDS = 3600.0  # how long a signal is on offer
 
@@ -47,6 +47,11 @@ def transition(reason: Reason, *events: Reason) -> KillState:
 def came_to_nothing(reason: str) -> bool:
     """Its signal went out, but it did not end the run, and no longer can."""
     return reason in ("withdrawn", "finished", "lapsed")
+
+
+def session_digest(session: str) -> str:
+    """Agents hear each other's signals, so a signal does not name its session."""
+    return session and digest("session", session)[:16]
 
 
 class Kill(Struct, array_like=True, gc=False):

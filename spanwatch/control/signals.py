@@ -1,7 +1,6 @@
 """Holds the signals in force, and hands each to whoever is waiting for it."""
 
 import asyncio
-import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -9,9 +8,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from spanwatch.control.kills import SIGNAL_SECONDS
+from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.records import AnyRecord, Command, Receipt, Signal, digest
+from spanwatch.records import AnyRecord, Command, Receipt, Signal
 
 MOST_SIGNALS = 200_000
 BACKLOG = 10_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
@@ -33,11 +32,6 @@ def read_receipt(data: bytes, now: float) -> Receipt:
     return Receipt(signal_id=said.signal_id, trace_id=said.trace_id.lower(), status="stopped", time=now)
 
 
-def session_digest(session: str) -> str:
-    """Agents hear each other's signals, so a signal does not name its session."""
-    return session and digest("session", session)[:16]
-
-
 def _withdraws(spare: Command, signal: Signal) -> bool:
     return (
         signal.time <= spare.time
@@ -55,7 +49,7 @@ def _name(spare: Command) -> str:
 class Signals:
     """A spare withdraws the signals that were decided before it, whichever of the two is heard first."""
 
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
         self.by_id: OrderedDict[str, Signal] = OrderedDict()
         self.touched: set[str] = set()  # since a host last saved them
         self.listening = 0

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from spanwatch.control.kills import SIGNAL_SECONDS, Kill, Reason, transition
+from spanwatch.control.kills import SIGNAL_SECONDS, Kill, Reason, session_digest, transition
 from spanwatch.control.safeguards import Safeguards
-from spanwatch.control.signals import session_digest
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.reports import about, finding_id
 from spanwatch.engine.run import RunState

@@ -108,9 +108,15 @@ class Simulation:
             session=session,
             agent=agent,
         )
-        self.engine.hear(command)
+        self._hear(command)
         self.now += INSTANT
         return self._collect()
+
+    def confirm(self, trace: Trace) -> None:
+        """The trace's agent says that it has stopped."""
+        for signal in self.signals:
+            if signal.trace_id == trace.trace_id and signal.action == "kill":
+                self._hear(Receipt(signal_id=signal.id, trace_id=trace.trace_id, status="stopped", time=self.now))
 
     def kills(self, trace: Trace) -> list[KillState]:
         """What has become of each kill of the trace that was sent or withheld."""
@@ -132,7 +138,7 @@ class Simulation:
 
     def review(self, finding: FindingRecord, *, right: bool) -> list[FindingRecord]:
         """A person says whether the finding was right, as with `spanwatch review`."""
-        self.engine.hear(finding.verdict(right, "tester", self.now))
+        self._hear(finding.verdict(right, "tester", self.now))
         return self._collect()
 
     def restart(self) -> None:
@@ -144,6 +150,10 @@ class Simulation:
         for old, new in zip(before.state().values(), self.engine.state().values(), strict=True):
             for key in old.keys():  # noqa: SIM118 (not a dict)
                 new.restore(key, old.dump(key) or b"")
+
+    def _hear(self, record: AnyRecord) -> None:
+        self.records.append(record)
+        self.engine.hear(record)
 
     def _collect(self) -> list[FindingRecord]:
         records = self.engine.drain().records
