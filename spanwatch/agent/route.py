@@ -24,14 +24,14 @@ class Route(NamedTuple):
 
 
 def plan_route(
-    url: str | None,
-    signals: str | None,
+    url: str | None = None,
+    signals: str | None = None,
     *,
-    token: str | None,
-    tls: ssl.SSLContext | bool | None,
-    sasl: tuple[str, str, str] | None,
-    topic: str,
-    topic_prefix: str,
+    token: str | None = None,
+    tls: ssl.SSLContext | bool | None = None,
+    sasl: tuple[str, str, str] | None = None,
+    topic: str = "otlp_spans",
+    topic_prefix: str = "spanwatch",
     wait: float = DEFAULT_WAIT,
 ) -> Route:
     url = (url or os.environ.get("SPANWATCH_URL") or DEFAULT_URL).strip()

@@ -31,7 +31,7 @@ _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
 # What SDKs and Collectors put in place of content.
 _PLACEHOLDER = re.compile(
     r"""["']?(?:[\[<_(*]+ ?(?:redacted|hidden|masked|scrubbed|omitted|filtered|not serializable)[^\]>)]{0,60}[\]>_)*]"""
-    r"""|redacted|\*{3,})["']?""",
+    r"""|redacted(?:-by-litellm)?|\*{3,})["']?""",
     re.IGNORECASE,
 ).fullmatch
 _PLACEHOLDER_STARTS = frozenset("\"'[<_(*rR")

@@ -19,7 +19,7 @@ _VALUE_KEYS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "s
 
 class Server:
     def __init__(self) -> None:
-        route = plan_route(None, None, token=None, tls=None, sasl=None, topic="", topic_prefix="")
+        route = plan_route()
         if route.address.startswith("kafka://"):
             raise ValueError("the hook needs spanwatch's http:// or https:// address in SPANWATCH_URL")
         transport = route.spans()

@@ -1,0 +1,119 @@
+"""Admits or refuses each request, and reports each call. Nothing here waits for the server."""
+
+import os
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext
+
+from spanwatch.agent.gateway.joining import Place, find_place, own_place
+from spanwatch.agent.gateway.request import Caller, Request
+from spanwatch.agent.link import Link
+from spanwatch.agent.signals import RunKilled
+from spanwatch.spans.messages import HISTORY, read_dialogue
+from spanwatch.spans.privacy import step_attributes
+from spanwatch.spans.step import Dialogue, Kind, Step
+
+SCOPE = InstrumentationScope("spanwatch.gateway")
+# Workers cannot tell each other that a hint has been given. Each gives it once, and none after this long.
+HINT_SECONDS = 120.0
+REMEMBERED_HINTS = 1000
+
+
+class GatewayLink(Link):
+    def agents(self) -> list[str]:
+        return []  # any agent's run may pass through
+
+
+class Call(NamedTuple):
+    """An admitted request. It holds no content."""
+
+    agent: str
+    dimensions: dict[str, str]
+    place: Place
+    start: float
+    prompt: Dialogue | None = None
+    uses_tools: bool = False
+
+    def step(self, kind: Kind, name: str) -> Step:
+        run = self.place.run
+        ids = run.trace_id, os.urandom(8).hex(), self.place.span_id
+        step = Step(*ids, self.agent, kind, name, self.start, time.time(), 0.0)
+        step.run_id, step.dimensions = run.run_id, self.dimensions
+        return step
+
+    def ending(self) -> Step:
+        """The conversation's own span. No worker knows when that began, so it covers only the last request."""
+        step = self.step("agent", "conversation")
+        step.span_id, step.parent_id = self.place.span_id, self.place.run.parent_id
+        return step
+
+
+class Guard:
+    def __init__(self, link: Link, hints: bool) -> None:
+        self.link = link
+        self._hints = hints
+        self._given: deque[str] = deque(maxlen=REMEMBERED_HINTS)
+
+    def admit(self, caller: Caller, body: dict[str, Any]) -> Call:
+        """Raises RunKilled if the request must not reach the model. May add a hint to `body`."""
+        request = Request(body)
+        place = find_place(caller, request, self.link.kills)
+        call = Call(place.run.agent or caller.agent, caller.dimensions, place, time.time())
+        self._obey_kill(call)
+        if refusal := self.link.refusal(call.agent, call.dimensions, place.run.trace_id):
+            if request.latest_call is None and not place.run.parent_id:
+                call = call._replace(place=own_place(caller))  # its session must go on once the limit is raised
+            root = call.ending()
+            root.killed, root.refusal = True, (refusal.cause, refusal.reason)
+            self._send(root)
+            raise RunKilled(refusal.signal(root.trace_id, root.run_id))
+
+        prompt = read_dialogue(body, turns=HISTORY if place.adrift else 1)
+        if self._hints:
+            self._advise(request, place)
+        return call._replace(prompt=prompt, uses_tools=request.offers_tools or request.latest_call is not None)
+
+    def _obey_kill(self, call: Call) -> None:
+        if kill := self.link.kills.find(call.place.run.trace_id, call.place.run.run_id):
+            self.link.acknowledge(kill)
+            root = call.ending()
+            root.killed = True
+            self._send(root)
+            raise RunKilled(kill)
+
+    def _advise(self, request: Request, place: Place) -> None:
+        steer = self.link.steers.find(place.run.trace_id, place.run.run_id)
+        due = steer and steer.hint and steer.id not in self._given and time.time() < steer.time + HINT_SECONDS
+        if steer and due and request.add_hint(steer.hint):
+            self._given.append(steer.id)
+
+    def report(self, call: Call, step: Step, response: Any = None) -> None:
+        """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""
+        if not step.failed:
+            output = read_dialogue(None, response) or Dialogue()
+            step.dialogue = replace(call.prompt or Dialogue(), reply=output.reply, requests=output.requests)
+        answered = not step.failed and step.finish != "tool_calls"
+        self._send(step)
+        # In a trace or a session, requests without tools may be the turns of an agent that writes its actions as text.
+        if answered and (call.uses_tools or not call.place.shared):
+            self._send(call.ending())
+
+    def _send(self, step: Step) -> None:
+        trace_id = int(step.trace_id, 16)
+        span = ReadableSpan(
+            step.name,
+            SpanContext(trace_id, int(step.span_id, 16), is_remote=False),
+            SpanContext(trace_id, int(step.parent_id, 16), is_remote=False) if step.parent_id else None,
+            Resource.get_empty(),
+            step_attributes(step),
+            start_time=int(step.start * 1e9),
+            end_time=int(step.end * 1e9),
+            instrumentation_scope=SCOPE,
+        )
+        self.link.send(span, {})

@@ -1,0 +1,120 @@
+"""Marks tool calls' ids on their way to the client, and takes the marks off on their way back to the model.
+
+A client must repeat a call's id beside its result. So a mark says which conversation a request continues, also where
+the history is trimmed, and where two people's conversations are the same to the last byte.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+# With its separator, a mark leaves OpenAI's ids within the 40 characters that OpenAI accepts. Its characters are those
+# that Anthropic accepts. So a saved conversation still works where nothing takes the marks off.
+LENGTH = 9
+_SEPARATOR = "--"
+_SUFFIX = re.compile(rf"{_SEPARATOR}[A-Za-z0-9_-]{{{LENGTH}}}").fullmatch
+_SUFFIX_LENGTH = len(_SEPARATOR) + LENGTH
+
+# The ways down to a tool call, in the responses and stream events of all three APIs.
+_WAYS = frozenset(
+    ["choices", "message", "delta", "tool_calls", "response", "output", "item", "content", "content_block"]
+)
+
+
+def split(call_id: str) -> tuple[str, str]:
+    """The model's own id, and the mark or "".
+
+    >>> split("call_1--Zm9vYmFyX"), split("call_1")
+    (('call_1', 'Zm9vYmFyX'), ('call_1', ''))
+    """
+    if _SUFFIX(call_id[-_SUFFIX_LENGTH:]):
+        return call_id[:-_SUFFIX_LENGTH], call_id[-LENGTH:]
+    return call_id, ""
+
+
+def remove(messages: Any) -> None:
+    """Gives the calls and results among a request's messages the model's own ids again."""
+    for holder, key in _ids_in(messages):
+        if type(call_id := holder.get(key)) is str:
+            holder[key] = split(call_id)[0]
+
+
+def _ids_in(messages: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    for message in _objects(messages):
+        yield message, "tool_call_id" if "tool_call_id" in message else "call_id"
+        for call in _objects(message.get("tool_calls")):
+            yield call, "id"
+        for block in _objects(message.get("content")):
+            if block.get("type") == "tool_use":
+                yield block, "id"
+            elif block.get("type") == "tool_result":
+                yield block, "tool_use_id"
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def add(node: Any, mark: str, way: str = "") -> Any:
+    """A response or a stream's event, of dicts or Pydantic models, with its tool calls marked.
+
+    What changes is copied, because the gateway's cache and its logs hold the original.
+    """
+    if isinstance(node, list):
+        items = [add(item, mark, way) for item in node]
+        return node if all(new is old for new, old in zip(items, node, strict=True)) else items
+    fields = _fields(node)
+    changes = {key: new for key in _WAYS & fields.keys() if (new := add(fields[key], mark, key)) is not fields[key]}
+    id_key = "id" if way == "tool_calls" or fields.get("type") == "tool_use" else "call_id"
+    if (call_id := fields.get(id_key)) and type(call_id) is str:
+        changes[id_key] = call_id + _SEPARATOR + mark
+    if not changes:
+        return node
+    if isinstance(node, dict):
+        return node | changes
+    node = copy.copy(node)
+    for key, value in changes.items():
+        setattr(node, key, value)
+    return node
+
+
+def _fields(node: Any) -> dict[str, Any]:
+    if isinstance(node, dict):
+        return node
+    if node is None or isinstance(node, str) or not hasattr(node, "__pydantic_extra__"):
+        return {}
+    return {**vars(node), **(node.__pydantic_extra__ or {})}
+
+
+class EventStream:
+    """Marks the calls in Anthropic's server-sent events, which come as bytes that may be cut anywhere."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._unfinished: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns the lines that are complete."""
+        lines, newline, rest = chunk.rpartition(b"\n")
+        if not newline:
+            self._unfinished.append(rest)
+            return b""
+        lines, self._unfinished = b"".join([*self._unfinished, lines, newline]), [rest]
+        if b'"tool_use"' not in lines:
+            return lines
+        return b"".join(map(self._marked, lines.splitlines(keepends=True)))
+
+    def rest(self) -> bytes:
+        return b"".join(self._unfinished)
+
+    def _marked(self, line: bytes) -> bytes:
+        if not (line.startswith(b"data:") and b'"tool_use"' in line):
+            return line
+        try:
+            event = json.loads(line.removeprefix(b"data:"))
+        except ValueError:
+            return line
+        marked = add(event, self._mark)
+        return line if marked is event else b"data: %s\n" % json.dumps(marked).encode()
