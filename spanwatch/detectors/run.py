@@ -33,6 +33,7 @@ class Call(Struct, array_like=True, frozen=True, gc=False):
     truncated: int = 0
     first_token_seconds: float | None = None
     count: int = 1
+    inferred: bool = False  # a tool call with no span, known from a prompt; its duration is unknown
 
 
 class Totals(Struct, array_like=True, gc=False):

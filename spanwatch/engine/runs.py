@@ -66,6 +66,8 @@ class Runs(Stage[Step]):
             first_account = self._fold(run, step)
             if run.detectors is None:
                 continue
+            if step.dialogue or step.kind == "handoff" or run.ledger.inferred:
+                first_account = self._infer(run, step) and first_account
             self._detection.step(run, step, first_account)
             if not run.slot:
                 self._arm(run)
@@ -110,6 +112,13 @@ class Runs(Stage[Step]):
         elif is_root and run.slot:
             self._schedule(run)
         return first_account
+
+    def _infer(self, run: RunState, step: Step) -> bool:
+        """Show the detectors the calls that only this step's prompt tells of. False if a prompt told of its own."""
+        calls, known = run.ledger.infer(step)
+        for call in calls:
+            self._detection.step(run, call, True)
+        return not known
 
     def _open(self, key: str, step: Step) -> RunState | None:
         context = self.context

@@ -11,9 +11,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanwatch.spans import stamps, template
+from spanwatch.spans import handoffs, stamps, template
 from spanwatch.spans.calls import Calls, digests
 from spanwatch.spans.content import reduce_result
+from spanwatch.spans.dialects.table import Dialect, unwrappers
 from spanwatch.spans.extractors import Extractor, Extractors, bounded
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.attributes import Conversations
@@ -37,9 +38,9 @@ _VERDICTS |= {"fail": 0.0, "failed": 0.0, "false": 0.0, "incorrect": 0.0}
 class Shape(Struct):
     plan: Plan
     template: Step
-    fillers: tuple[Filler, ...]
-    calls: Calls | None
-    conversations: Conversations | None
+    fillers: list[Filler]
+    calls: Calls | None = None
+    conversations: Conversations | None = None
 
 
 class Reader:
@@ -139,20 +140,35 @@ class Reader:
         labels = {key: label(self._decode(raw)) for key, raw in zip(plan.label_keys, values, strict=True)}
         name = label(name.decode(errors="replace") if isinstance(name, bytes) else name)
         step = template.build(self._vocabulary, plan, scope, name, labels)
-        dialects = [] if stamps.VERSION in plan.present else plan.dialects(scope)
-        fillers = list(self._fillers(plan, step))
-        calls = conversations = None
-        unwrap = list(dict.fromkeys(one for dialect in dialects for one in dialect.unwrap))
-        if step.kind in ("tool", "retrieval"):
-            calls = Calls(self._decode, plan, unwrap, self._phrases)
-            fillers.append(digests(self._decode, plan) if stamps.VERSION in plan.present else calls.fill)
-        elif step.kind in ("model", "embedding", "agent", "workflow", "step"):
-            fillers += self._usage.fillers(plan, step, any(dialect.cache_beside_input for dialect in dialects))
-        if step.kind == "model" and stamps.VERSION not in plan.present:
-            conversations = Conversations(self._decode, plan, step, Exchanges(unwrap, self._phrases)) or None
-        elif step.kind == "model" and stamps.DIALOGUE in plan.present:
-            fillers.append(stamped_dialogue(self._decode))
-        return Shape(plan, step, tuple(fillers), calls, conversations)
+        shape = Shape(plan, step, list(self._fillers(plan, step)))
+        reduced = stamps.VERSION in plan.present
+        dialects = [] if reduced else plan.dialects(scope)
+        if step.kind in ("model", "embedding", "agent", "workflow", "step"):
+            shape.fillers += self._usage.fillers(plan, step, any(dialect.cache_beside_input for dialect in dialects))
+        if reduced:
+            self._add_stamp_readers(shape)
+        else:
+            self._add_content_readers(shape, dialects)
+        return shape
+
+    def _add_stamp_readers(self, shape: Shape) -> None:
+        kind = shape.template.kind
+        if kind in ("tool", "retrieval", "handoff"):
+            shape.fillers.append(digests(self._decode, shape.plan))
+        elif kind == "model" and stamps.DIALOGUE in shape.plan.present:
+            shape.fillers.append(stamped_dialogue(self._decode))
+
+    def _add_content_readers(self, shape: Shape, dialects: list[Dialect]) -> None:
+        plan, step = shape.plan, shape.template
+        if step.kind == "model":
+            exchanges = Exchanges(dialects, self._vocabulary.final_tools, self._phrases)
+            shape.conversations = Conversations(self._decode, plan, step, exchanges) or None
+        elif step.kind in ("tool", "retrieval", "handoff"):
+            calls = Calls(self._decode, plan, unwrappers(dialects), self._phrases)
+            if step.kind != "handoff":
+                shape.calls = calls
+                shape.fillers.append(calls.fill)
+            shape.fillers += handoffs.fillers(self._decode, plan, step, calls)
 
     def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
         """Those that are the same for every kind."""

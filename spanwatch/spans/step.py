@@ -23,6 +23,8 @@ Kind = Literal[
     "other",
 ]
 Finish = Literal["", "stop", "tool_calls", "length", "filter", "error"]
+# A model's call may also hand over to another agent, only give the answer, or be rejected before any tool has run.
+ExchangeKind = Literal["tool", "handoff", "answer", "rejected"]
 Feature = bool | int | float | str
 
 
@@ -57,6 +59,7 @@ class Exchange(Struct, array_like=True, frozen=True, gc=False):
     result: Content | None
     failed: bool = False
     turns_ago: int = 0  # 0 for the turn just before this model call
+    kind: ExchangeKind = "tool"
 
 
 class Dialogue(Struct, array_like=True, frozen=True, gc=False):
@@ -64,11 +67,12 @@ class Dialogue(Struct, array_like=True, frozen=True, gc=False):
 
     reply: int | None = None  # the fingerprint of its output: text and tool calls, without their ids
     requests: tuple[int, ...] = ()  # the fingerprint of each tool call in its output: the name and the arguments' gist
-    # The fingerprint of what the prompt shows besides history and tool results: the instructions, and what follows
-    # the model's last reply. Ids, times and counters are masked. None if the prompt is unknown.
+    # The fingerprint of what the prompt shows besides history and tool results: the instructions, the task, and what
+    # follows the model's last reply. Times and step counters are masked. None if any of it is unknown.
     observation: int | None = None
     exchanges: tuple[Exchange, ...] = ()  # oldest first
     after_user: bool = False  # a message from the user follows the model's last reply
+    position: int = 0  # the number of messages before that reply, which tells a new turn from a retry
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):

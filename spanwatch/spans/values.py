@@ -25,6 +25,7 @@ _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
     ("length", re.compile(r"length|max.?(output.?|completion.?|new.?)?tokens|token.?limit|context.?window|truncat")),
     ("filter", re.compile(r"filter|safety|refusal|recitation|block|prohibited|spii|guardrail")),
     ("error", re.compile(r"error|malformed|fail|unexpected")),
+    ("length", re.compile(r"incomplete")),  # the Responses API's status, where no other cause is given
     ("tool_calls", re.compile(r"tool|function")),
     ("stop", re.compile(r"stop|end.?turn|\bcomplete|eos|finished|done")),
 )

@@ -25,6 +25,7 @@ NUMBERED_OUTPUTS = ("llm.output_messages.", "gen_ai.completion.")
 # Messages in events, one in each.
 MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 CHOICE_EVENT = "gen_ai.choice"
+METADATA = "metadata"
 FIRST_DOCUMENT = "retrieval.documents.0.document.content"
 
 _FACTS = tuple(field.name for field in fields(Mapping) if field.default == () and field.name != "final_tools")
@@ -44,7 +45,7 @@ _LABEL_STAMPS = (
 _OTHER_KEYS = (
     *(stamps.RUN_ID, stamps.VERSION, stamps.ARGUMENTS, stamps.RESULT, stamps.PROMPT_SIZE, stamps.FEATURES),
     *(EVALUATION + "name", FIRST_PROMPT_PART, FIRST_DOCUMENT, "step.index", "http.method", "http.request.method"),
-    stamps.DIALOGUE,
+    *(stamps.DIALOGUE, METADATA),
     *(
         f"{event}/{attribute}"
         for event in (*MESSAGE_EVENTS, CHOICE_EVENT)

@@ -66,7 +66,7 @@ def test_kinds(name, attributes, kind, subject):
         *((reason, "stop") for reason in ("STOP", "end_turn", "stop_sequence", "COMPLETE")),
         *((reason, "filter") for reason in ("content_filter", "SAFETY", "refusal")),
         ("MALFORMED_FUNCTION_CALL", "error"),
-        ("incomplete", ""),
+        ("incomplete", "length"),
     ],
 )
 def test_finish_reasons(reason, finish):

@@ -8,7 +8,7 @@ from spanwatch.detectors.base import Detector, FleetDetector, state
 from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
-from spanwatch.spans.step import Step
+from spanwatch.spans.step import Exchange, Step
 
 Purpose = Literal["lookup", "action", "unknown"]
 
@@ -34,6 +34,11 @@ def purpose_by_name(name: str) -> Purpose:
             return "action"
     # A command that succeeds often prints nothing.
     return "action" if any(map(COMMAND.fullmatch, words)) else "unknown"
+
+
+def _is_earlier_evidence(exchange: Exchange) -> bool:
+    """A request that is a run of its own has its earlier results only in its prompt."""
+    return bool(exchange.turns_ago) and not exchange.failed and not (exchange.result and exchange.result.empty)
 
 
 class EmptyRate(FleetDetector):
@@ -90,6 +95,8 @@ class EmptyResult(Detector):
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind == "model" or step.final:
+            if step.dialogue and not self.found:
+                self.found = any(map(_is_earlier_evidence, step.dialogue.exchanges))
             if not self.found and step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
                 self.answered_at = step.end
             return None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.doubts import Doubts
+from spanwatch.engine.ledger.inferred import Inferred
 from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
 from spanwatch.engine.ledger.tally import condense, count, total
 from spanwatch.spans.step import Step
@@ -33,10 +34,22 @@ class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
     stated: list[Call] = []
     settled: list[Call] = []
     earlier: list[str] = []
+    inferred: Inferred | None = None
 
 
 class Ledger:
-    __slots__ = ("doubts", "earlier", "groups", "links", "settled", "stated", "timeline", "totals", "waiting")
+    __slots__ = (
+        "doubts",
+        "earlier",
+        "groups",
+        "inferred",
+        "links",
+        "settled",
+        "stated",
+        "timeline",
+        "totals",
+        "waiting",
+    )
 
     def __init__(self) -> None:
         self.totals = Totals()
@@ -46,6 +59,7 @@ class Ledger:
         # Most runs need none of the rest.
         self.groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
         self.doubts: Doubts | None = None
+        self.inferred: Inferred | None = None
         self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
         self.settled: tuple[Call, ...] = ()  # calls that have left the window
         self.earlier: dict[str, None] | None = None
@@ -81,6 +95,16 @@ class Ledger:
         self._link(step.span_id, step.parent_id if step.kind == "other" else None, price)
         if step.input_tokens or step.output_tokens or step.cost_usd:
             self._state_usage(step, price)
+
+    def infer(self, step: Step) -> tuple[list[Step], bool]:
+        """After the step was added: the calls that only its prompt tells of, and whether a prompt told of its own."""
+        if self.inferred is None:
+            if step.kind == "model" and not (step.dialogue and step.dialogue.exchanges):
+                return [], False
+            self.inferred = Inferred.after([*self.settled, *self.timeline])
+        if step.kind == "model":
+            return self.inferred.add_model_span(step, self.totals), False
+        return [], self.inferred.add_tool_span(step, self.totals)
 
     def _enter(self, entry: Entry, price: Pricer) -> bool:
         links, timeline = self.links, self.timeline
@@ -187,17 +211,20 @@ class Ledger:
 
     def firm_totals(self) -> Totals:
         """The totals without the calls that may have been counted twice."""
-        if not self.doubts:
+        if not (self.doubts or (self.inferred and self.inferred.told)):
             return self.totals
         totals = replace(self.totals)
-        for entry, sure in self.doubts.doubtful(self.timeline, self._siblings):
+        for entry, sure in self.doubts.doubtful(self.timeline, self._siblings) if self.doubts else ():
             calls = self.groups[entry.group][1] if self.groups and entry.group else (entry,)
             for call in calls[sure:]:
                 count(totals, call, -1)
+        if self.inferred:
+            self.inferred.make_firm(totals)
         return totals
 
     def calls(self) -> list[Call]:
-        calls = [entry.call() for entry in self.timeline if not entry.group]
+        calls = self.inferred.calls() if self.inferred else []  # first, as each has the start of the call that read it
+        calls += [entry.call() for entry in self.timeline if not entry.group]
         if self.groups:
             calls += [call for _, merged in self.groups.values() for call in merged]
         calls += self.settled
@@ -249,8 +276,9 @@ class Ledger:
             del earlier[span_id]
 
     def dump(self) -> SavedLedger:
-        if self.stated or self.earlier:
-            return SavedLedger(self.links, list(self.stated), list(self.settled), list(self.earlier or ()))
+        if self.stated or self.earlier or self.inferred:
+            earlier = list(self.earlier or ())
+            return SavedLedger(self.links, list(self.stated), list(self.settled), earlier, self.inferred)
         return SavedLedger(self.links)
 
     @classmethod
@@ -259,6 +287,9 @@ class Ledger:
         ledger.totals = total(saved.settled)
         ledger.stated, ledger.settled = tuple(saved.stated), tuple(saved.settled)
         ledger.earlier = dict.fromkeys(saved.earlier) or None
+        if saved.inferred:
+            ledger.inferred = saved.inferred
+            saved.inferred.add_to(ledger.totals)
         for span_id, link in saved.links.items():
             if isinstance(link, Entry):
                 link.wraps, link.group = False, ""

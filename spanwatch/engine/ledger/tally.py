@@ -64,4 +64,5 @@ def _sum(name: str, calls: list[Call]) -> Call:
         sum([call.empty for call in calls]),
         sum([call.truncated for call in calls]),
         count=sum([call.count for call in calls]),
+        inferred=calls[0].inferred,
     )

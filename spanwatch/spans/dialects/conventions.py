@@ -156,9 +156,9 @@ OPENLLMETRY = Dialect(
         reasoning_tokens="llm.usage.reasoning_tokens",
         total_tokens="llm.usage.total_tokens",
         finish=("gen_ai.completion.0.finish_reason", "llm.response.finish_reason", "llm.response.stop_reason"),
-        arguments="traceloop.entity.input",
+        arguments=("traceloop.entity.input", "gen_ai.handoff.to_agent"),
         result="traceloop.entity.output",
-        actor="traceloop.association.properties.lc_agent_name",
+        actor=("traceloop.association.properties.lc_agent_name", "gen_ai.handoff.from_agent"),
         workflow="traceloop.workflow.name",
         dimensions={
             "session": prefixed("traceloop.association.properties.", "session_id thread_id conversation_id"),

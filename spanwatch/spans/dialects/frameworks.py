@@ -95,6 +95,7 @@ PYDANTIC_AI = Dialect(
         dimensions={"session": "pydantic_ai.root_conversation_id"},
     ),
     scopes=("pydantic-ai",),
+    omits_null=True,
 )
 
 VERCEL_AI = Dialect(

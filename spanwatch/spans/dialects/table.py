@@ -1,6 +1,6 @@
 """The form of a dialect, and shorthands for writing one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from spanwatch.spans import wrappers
@@ -16,8 +16,13 @@ class Dialect:
     markers: tuple[str, ...] = ()  # attributes that only it writes
     unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
     ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
+    omits_null: bool = False  # its messages leave out a result that is null
     cache_beside_input: bool = False
     maybe_calls: tuple[str, ...] = ()  # model spans that are also opened when a callback answers in the model's place
+
+
+def unwrappers(dialects: Iterable[Dialect]) -> list[Callable[[wrappers.ToolCall], None]]:
+    return list(dict.fromkeys(unwrap for dialect in dialects for unwrap in dialect.unwrap))
 
 
 def kinds(**values: str) -> dict[str, Kind]:

@@ -56,13 +56,15 @@ class Conversations:
         alone = root or (self._gateway and not step.run_id)
         dialogue = summarise(prompt, output, HISTORY if alone else 1, self._reducer)
         # The parent may be only the span of an HTTP request, which a span cannot tell. The history then matters as
-        # soon as the model repeats itself.
-        if dialogue and not (alone or self._in_framework or step.run_id) and _asks_again(dialogue):
+        # soon as the model repeats itself, or may be answering with nothing to go on.
+        if dialogue and not (alone or self._in_framework or step.run_id) and _needs_history(dialogue):
             return summarise(prompt, output, HISTORY, self._reducer)
         return dialogue
 
 
-def _asks_again(dialogue: Dialogue) -> bool:
+def _needs_history(dialogue: Dialogue) -> bool:
+    if not dialogue.requests:
+        return any(one.result and one.result.empty for one in dialogue.exchanges)
     made = (request_fingerprint(one.tool, one.arguments) for one in dialogue.exchanges if one.arguments)
     return any(request in dialogue.requests for request in made)
 
@@ -94,11 +96,9 @@ class _Span:
                     self._cut_at = len(text)
             elif type(text) is str:
                 plain = plain or self._uncut(text)
-        for numbered in self._where.numbered_prompts:
-            messages = numbered.messages(self._attributes, self._value)
-            # SDKs drop either the first attributes or the last. Only a missing start shows that the end is there.
-            if not self._dropped or messages.start:
-                yield Prompt(messages, whole=not self._dropped)
+        # Where attributes were dropped, the last message that is left may be an old one, and the same in every span.
+        for numbered in self._where.numbered_prompts if not self._dropped else ():
+            yield Prompt(numbered.messages(self._attributes, self._value))
         if self._where.has_events:
             yield Prompt(_EventMessages([one for one in self._events or () if one.name in MESSAGE_EVENTS], self))
         if plain:
@@ -107,7 +107,7 @@ class _Span:
     def _add_instructions(self, prompt: Prompt) -> None:
         text = self._where.decode(self._attributes[self._where.instructions])
         prompt.instructions = self._parsed(text)
-        prompt.whole = prompt.whole and prompt.instructions is not None
+        prompt.whole = prompt.instructions is not None
 
     def output(self, calls_tools: bool) -> Output:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
@@ -128,7 +128,7 @@ class _Span:
                 yield read_response(response)
         for numbered in where.numbered_outputs if not self._dropped else ():
             messages = numbered.messages(self._attributes, self._value)
-            yield [message for item in messages if (message := read_message(item, "assistant"))]
+            yield read_response([{"role": "assistant"} | message for message in messages])
         if where.has_events:
             yield read_response([self.event_body(one) for one in self._events or () if one.name == CHOICE_EVENT])
         if where.text or where.calls:

@@ -8,16 +8,20 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.spans.canonical import parse
+from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
 from spanwatch.spans.messages.formats import Prompt, read_message, read_request, read_response
 from spanwatch.spans.messages.message import Call, Message, Result
 from spanwatch.spans.messages.observation import observe
 from spanwatch.spans.messages.parts import add_content
+from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Content, Dialogue, Exchange
+from spanwatch.spans.vocabulary import Vocabulary
 
 HISTORY = 12  # the turns that are read of a request that stands alone
 MAX_CALLS = 256  # exchanges, and requests, in one Dialogue
 UNREADABLE = (ValueError, RecursionError)
+_FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 
 Shown = list[str | bytes | None]
 
@@ -35,7 +39,9 @@ class Output(Struct):
     requests: tuple[int, ...] = ()
 
 
-def read_dialogue(request: Any, response: Any = None, turns: int = HISTORY) -> Dialogue | None:
+def read_dialogue(
+    request: Any, response: Any = None, turns: int = HISTORY, phrases: Phrases = NO_PHRASES
+) -> Dialogue | None:
     """The Dialogue of a call, from parsed JSON in the format of any common API. None if nothing can be read.
 
     `request` is a request's body or a list of messages, and `response` a response's body or a message.
@@ -46,7 +52,8 @@ def read_dialogue(request: Any, response: Any = None, turns: int = HISTORY) -> D
     >>> [(one.tool, one.result.empty) for one in read_dialogue({"messages": messages}).exchanges]
     [('search', True)]
     """
-    return summarise(read_request(request), read_output(read_response(response)), turns, Exchanges())
+    reducer = Exchanges((), _FINAL_TOOLS, phrases)
+    return summarise(read_request(request), read_output(read_response(response)), turns, reducer)
 
 
 def request_fingerprint(tool: str, arguments: Content) -> int:
@@ -111,7 +118,8 @@ def _read_prompt(prompt: Prompt, output: Output, turns: int, reducer: Exchanges)
     after_user = bool(last.reply) and any(message.from_user for message in last.after)
     if turns > 1 and not after_user:
         exchanges[:0] = _history(islice(earlier, turns - 1), reducer)
-    return Dialogue(output.reply, output.requests, observe(shown), tuple(exchanges[-MAX_CALLS:]), after_user)
+    newest = tuple(exchanges[-MAX_CALLS:])
+    return Dialogue(output.reply, output.requests, observe(shown), newest, after_user, last.start)
 
 
 def _history(turns: Iterator[Turn], reducer: Exchanges) -> list[Exchange]:
@@ -123,7 +131,7 @@ def _history(turns: Iterator[Turn], reducer: Exchanges) -> list[Exchange]:
     return exchanges
 
 
-def _pairs(turn: Turn) -> Iterator[tuple[Call | None, Result]]:
+def _pairs(turn: Turn) -> list[tuple[Call | None, Result]]:
     calls = [call for message in turn.reply for call in message.calls]
     return pair(calls, [result for message in turn.after for result in message.results])
 
@@ -146,6 +154,9 @@ def _turns(prompt: Prompt) -> Iterator[Turn]:
             yield Turn(turn.reply[::-1], turn.after[::-1], place + 1)
             turn = Turn()
         turn.after.append(message)
+        if message.calls and message.results:  # a whole turn in one message
+            yield Turn([Message("assistant", calls=message.calls)], turn.after[::-1], place)
+            turn = Turn()
     yield Turn(turn.reply[::-1], turn.after[::-1])
 
 

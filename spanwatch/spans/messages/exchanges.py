@@ -1,25 +1,34 @@
 """Pairs a turn's tool calls with their results, and reduces both as a tool's own span would be."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Container, Sequence
 
 from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.spans.dialects.table import Dialect, unwrappers
+from spanwatch.spans.handoffs import is_handoff
 from spanwatch.spans.messages.message import Call, Result
-from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
-from spanwatch.spans.step import Content, Exchange
+from spanwatch.spans.own_phrases import Phrases
+from spanwatch.spans.step import Content, Exchange, ExchangeKind
 from spanwatch.spans.values import MAX_LABEL, Memo, is_placeholder, plain_name
 from spanwatch.spans.wrappers import ToolCall
 
 # A model may write anything where a tool's name belongs, and only a name may be kept.
 _names: Memo[str, str] = Memo(lambda name: plain_name(name) or "tool", 200_000)
+# How frameworks answer a call that they cannot make, and for which they open no span.
+_REJECTED = re.compile(
+    r"AI_(?:InvalidToolInput|InvalidToolArguments|NoSuchTool)Error|Unknown tool(?: name)?:"
+    r"|Error: \S{1,200} is not a valid tool|Multiple handoffs detected"
+).match
 
 
-def pair(calls: list[Call], results: list[Result]) -> Iterator[tuple[Call | None, Result]]:
+def pair(calls: list[Call], results: list[Result]) -> list[tuple[Call | None, Result]]:
     """Each result with its call, if there is one: by id, else by the tool's name, else in order."""
-    if len(calls) == len(results) == 1 and (calls[0].id == results[0].id or not (calls[0].id and results[0].id)):
-        yield calls[0], results[0]
-        return
-    waiting: dict[str, list[Call]] = {}
-    by_id = all(call.id for call in calls) and all(result.id for result in results)
+    if len(calls) == len(results) == 1:
+        return [(calls[0], results[0])]
+    if len(results) == 1 and results[0].shared:
+        return [*((call, Result("", "", None)) for call in calls), (None, results[0])]
+    # Some instrumentors give a call the id of its item in the response, which its result does not have.
+    by_id = not {call.id for call in calls}.isdisjoint(result.id for result in results if result.id)
     by_name = all(result.tool for result in results)
 
     def key(one: Call | Result) -> str:
@@ -27,29 +36,40 @@ def pair(calls: list[Call], results: list[Result]) -> Iterator[tuple[Call | None
             return one.id
         return one.tool if by_name else ""
 
+    waiting: dict[str, list[Call]] = {}
     for call in reversed(calls):
         waiting.setdefault(key(call), []).append(call)
-    for result in results:
-        candidates = waiting.get(key(result))
-        yield (candidates.pop() if candidates else None), result
+    return [(found.pop() if (found := waiting.get(key(result))) else None, result) for result in results]
 
 
 class Exchanges:
-    """`unwrap` takes off what a framework puts around a result, as for its tool spans."""
+    """Reads results as the dialects of a span write them."""
 
-    def __init__(self, unwrap: Sequence[Callable[[ToolCall], None]] = (), phrases: Phrases = NO_PHRASES) -> None:
-        self._unwrap, self._phrases = unwrap, phrases
+    def __init__(self, dialects: Sequence[Dialect], final_tools: Container[str], phrases: Phrases) -> None:
+        self._unwrap = unwrappers(dialects)
+        self._omits_null = any(dialect.omits_null for dialect in dialects)
+        self._final_tools, self._phrases = final_tools, phrases
 
     def reduce(self, call: Call, result: Result, turns_ago: int) -> Exchange:
         inner = ToolCall(call.arguments, result.value)
+        if self._omits_null and inner.result is None and inner.arguments is not None:
+            inner.returned(None)
         for unwrap in self._unwrap:
             unwrap(inner)
-        failed = (result.failed or inner.failed) and not inner.paused
-        has_result = is_known(inner.result) and not inner.paused
-        reduced = reduce_result(inner.result, failed, inner.arguments, self._phrases) if has_result else None
-        failed = failed or (reduced is not None and reduced.failed)
-        call_id = (call.id or result.id)[:MAX_LABEL]
-        return Exchange(tool_name(call), call_id, arguments(inner.arguments), reduced, failed, turns_ago)
+        failed, reduced = (result.failed or inner.failed) and not inner.paused, None
+        if is_known(inner.result) and not inner.paused:
+            reduced = reduce_result(inner.result, failed, inner.arguments, self._phrases)
+            failed = failed or reduced.failed
+        tool, call_id = tool_name(call), (result.id or call.id)[:MAX_LABEL]
+        kind = self._kind(tool, inner.result)
+        return Exchange(tool, call_id, arguments(inner.arguments), reduced, failed, turns_ago, kind)
+
+    def _kind(self, tool: str, result: object) -> ExchangeKind:
+        if tool in self._final_tools:
+            return "answer"
+        if is_handoff(tool, result):
+            return "handoff"
+        return "rejected" if type(result) is str and _REJECTED(result) else "tool"
 
 
 def tool_name(call: Call) -> str:

@@ -7,6 +7,7 @@ from spanwatch.spans.values import Attributes, Memo, Value, parse
 
 # Levels that OpenInference adds to the names, and that mean nothing.
 _FILLERS = frozenset(["message", "tool_call", "message_content"])
+_KINDS = ("text", "tool", "function", "image", "input_", "output_", "thinking", "reasoning", "document")
 _MAX_LEVELS = 8
 
 Path = tuple[str, ...]
@@ -16,9 +17,8 @@ Layout = list[list[tuple[str, Path]]]  # for each message, its attributes and th
 class Flattened(Sequence[Any]):
     """The messages as JSON would give them. Each is put together when it is asked for."""
 
-    def __init__(self, layout: Layout, value: Callable[[str], Value], start: int) -> None:
+    def __init__(self, layout: Layout, value: Callable[[str], Value]) -> None:
         self._layout, self._value = layout, value
-        self.start = start  # the number of the first message
 
     def __len__(self) -> int:
         return len(self._layout)
@@ -49,13 +49,12 @@ class Numbered:
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._layouts: Memo[str, tuple[Layout, int]] = Memo(self._layout, 1_000_000)
+        self._layouts: Memo[str, Layout] = Memo(self._layout, 1_000_000)
 
     def messages(self, attributes: Attributes, value: Callable[[str], Value]) -> Flattened:
-        layout, start = self._layouts["\0".join(attributes)]
-        return Flattened(layout, value, start)
+        return Flattened(self._layouts["\0".join(attributes)], value)
 
-    def _layout(self, names: str) -> tuple[Layout, int]:
+    def _layout(self, names: str) -> Layout:
         by_number: dict[int, list[tuple[str, Path]]] = {}
         for key in names.split("\0"):
             if key.startswith(self._prefix):
@@ -63,8 +62,7 @@ class Numbered:
                 path = tuple(level.zfill(9) if level.isdigit() else level for level in levels if level not in _FILLERS)
                 if path and number.isdecimal() and len(number) < 9:
                     by_number.setdefault(int(number), []).append((key, path))
-        layout = [sorted(by_number[number], key=lambda entry: entry[1]) for number in sorted(by_number)]
-        return layout, min(by_number, default=0)
+        return [sorted(by_number[number], key=lambda entry: entry[1]) for number in sorted(by_number)]
 
 
 def parts_or_text(content: Any) -> Any:
@@ -78,7 +76,7 @@ def parts_or_text(content: Any) -> Any:
 def _is_part(fields: dict[str, Any]) -> bool:
     kind = fields.get("type")
     if type(kind) is str:
-        return kind.startswith(("text", "tool", "image", "input_", "output_", "thinking", "reasoning", "document"))
+        return kind.startswith(_KINDS) and (kind != "function" or "function" in fields)
     return len(fields) == 1 and not fields.keys().isdisjoint(
         ("text", "toolUse", "toolResult", "image", "document", "reasoningContent", "cachePoint")
     )

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
+from spanwatch.spans.messages import smolagents
 from spanwatch.spans.messages.message import Message, Role
 from spanwatch.spans.messages.parts import REASONING, Fields, add_call, add_content, add_part, add_result, first
 
@@ -15,6 +16,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("assistant", "model", "ai", "agent", "chatbot", "aimessagechunk", "tool-call"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
 }
+_IN_TEXT = {"tool-call": smolagents.read_calls, "tool-response": smolagents.read_results}
 _CONTENTS = ("parts", "content", "contents")
 _LISTS = ("messages", "input", "contents", "prompt")
 _INSTRUCTIONS = ("system", "instructions", "system_instruction", "systemInstruction")
@@ -27,7 +29,7 @@ class Prompt(Struct):
 
     messages: Sequence[Any]
     instructions: Any = None  # where they stand apart from the messages
-    whole: bool = True  # False if the first messages were dropped
+    whole: bool = True  # False if there are instructions that are unknown
 
 
 class _Request(Struct):
@@ -89,6 +91,10 @@ def read_message(item: Any, role: Role | None = None) -> Message | None:
         return None
 
     message, content = Message(role), first(item, _CONTENTS)
+    if type(stated) is str and stated in _IN_TEXT:
+        add_content(message, content)
+        text = message.shown[0] if message.shown else None
+        return _IN_TEXT[stated](text) if type(text) is str else message
     if role == "tool" and not _holds_results(content):
         add_result(message, item | {"content": content} if "content" not in item else item)
         return message

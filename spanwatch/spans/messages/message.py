@@ -18,6 +18,7 @@ class Result(Struct):
     tool: str  # few formats say
     value: Any  # text or parsed JSON; None if unknown
     failed: bool = False
+    shared: bool = False  # one text for all of its turn's calls
 
 
 class Message(Struct):

@@ -26,11 +26,11 @@ def stamped_dialogue(decode: Decode) -> Filler:
 
 
 def _is_valid(dialogue: Dialogue) -> bool:
-    fingerprints = (dialogue.reply or 0, dialogue.observation or 0, *dialogue.requests)
+    numbers = (dialogue.reply or 0, dialogue.observation or 0, dialogue.position, *dialogue.requests)
     return (
         max(len(dialogue.requests), len(dialogue.exchanges)) <= MAX_CALLS
-        and min(fingerprints) >= 0
-        and max(fingerprints) < 2**64
+        and min(numbers) >= 0
+        and max(numbers) < 2**64
         and all(map(_is_valid_exchange, dialogue.exchanges))
     )
 
