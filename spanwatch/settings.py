@@ -161,6 +161,7 @@ class Limits(Section):
     request_bytes: int = Field(default=64 * 2**20, gt=0, lt=2**31)
     pending_bytes: PositiveInt = 256 * 2**20
     pending_spans: PositiveInt = 100_000
+    journal_bytes: int = Field(default=2**30, ge=2**16)
     spans_per_run: int = Field(default=1_000_000, ge=2048)
     open_runs: PositiveInt = 200_000
     closed_spans: PositiveInt = 100_000

@@ -1,16 +1,17 @@
 """Opens versioned SQLite files, and writes to them in bulk."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
-from spanwatch.errors import UserError
 from spanwatch.formats import refuse_newer
+from spanwatch.history.faults import DamagedFile
 
 Database = sqlite3.Connection
+
+LOCK_SECONDS = 1  # then the caller hears of the lock, and decides whether to try again
 
 
 def open_database(path: Path, migrations: Sequence[str]) -> Database:
@@ -18,35 +19,43 @@ def open_database(path: Path, migrations: Sequence[str]) -> Database:
 
     `migrations[n]` is the script that takes version n to n + 1. A newer file is refused untouched. The connection
     commits each statement unless it is in `transaction`, and any one thread at a time may use it.
+    Raises OSError and sqlite3.Error.
     """
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite gives its side files the same mode
-        # Asked read-only, because closing a writer would fold a newer version's log into its file.
-        with closing(_open_read_only(path)) as probe:
-            (version,) = probe.execute("PRAGMA user_version").fetchone()
-        refuse_newer(path, version, len(migrations))
-        db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ExitStack() as undo:
+        if path.exists():
+            version = _version(path, len(migrations))
+        else:
+            version = 0
+            path.touch(0o600)  # SQLite gives its side files the same mode
+            undo.callback(path.unlink)  # or it would pass for one that was emptied
+        db = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        undo.callback(db.close)
         db.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = MEMORY;"
         )
         for number, script in enumerate(migrations[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
-    except (OSError, sqlite3.Error) as error:
-        raise UserError(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
+        undo.pop_all()
     return db
 
 
-def _open_read_only(path: Path) -> Database:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=30, isolation_level=None, uri=True)
+def _version(path: Path, newest: int) -> int:
+    # Asked read-only, because closing a writer would fold a newer version's log into its file.
+    with snapshot(path) as db:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    refuse_newer(path, version, newest)
+    if version < 1:
+        raise DamagedFile("it is empty")
+    return version
 
 
 @contextmanager
 def snapshot(path: Path) -> Iterator[Database]:
     """A connection of its own that sees one moment of the file, and never holds up its writer."""
-    with closing(_open_read_only(path)) as db:
+    read_only = f"{path.absolute().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(read_only, timeout=LOCK_SECONDS, isolation_level=None, uri=True)) as db:
         db.executescript("PRAGMA temp_store = MEMORY; BEGIN")
         yield db
 
@@ -56,6 +65,12 @@ def transaction(db: Database) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+
+
+def scrub(db: Database) -> None:
+    """Deleted rows stay in free pages and in the log until the file is rewritten."""
+    with suppress(sqlite3.OperationalError):
+        db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def execute_rows(db: Database, statement: str, rows: Sequence[Sequence[object]]) -> None:

@@ -1,5 +1,6 @@
 """The one writer of the history file."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -10,6 +11,7 @@ from spanwatch.history import erasure, histogram, runs
 from spanwatch.history import records as record_table
 from spanwatch.history import steps as step_table
 from spanwatch.history.database import Database, execute_rows, open_database, snapshot, transaction
+from spanwatch.history.faults import check_whole, is_damage
 from spanwatch.history.retention import Retention
 from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
@@ -29,9 +31,13 @@ class History:
             "PRAGMA secure_delete = ON; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000"
         )
         self._db.create_function("merge", 2, histogram.merge, deterministic=True)
-        self._orders = record_table.load(self._db, "kind = 'erasure'")
-        self._erasures = erasure.Erasures(self._orders)
-        self._log_holds_erased = bool(self._orders)
+        try:
+            self.orders = record_table.load(self._db, "kind = 'erasure'")  # to erase
+        except Exception:
+            self.close()
+            raise
+        self._erasures = erasure.Erasures(self.orders)
+        self._log_holds_erased = bool(self.orders)
 
     def write(
         self,
@@ -42,8 +48,8 @@ class History:
     ) -> None:
         """Store all of it or none. Anything may come twice, and in any order."""
         db, now = self._db, self._clock()
-        orders = [record for record in records if isinstance(record, Erasure) and record not in self._orders]
-        erasures = erasure.Erasures([*self._orders, *orders]) if orders else self._erasures
+        orders = [record for record in records if isinstance(record, Erasure) and record not in self.orders]
+        erasures = erasure.Erasures([*self.orders, *orders]) if orders else self._erasures
         traces = step_table.by_trace(steps)
         with transaction(db):
             for order in orders:
@@ -64,7 +70,7 @@ class History:
             record_table.write(db, records)
             execute_rows(db, "INSERT OR REPLACE INTO positions VALUES {}", list((positions or {}).items()))
         if orders:
-            self._orders, self._erasures = [*self._orders, *orders], erasures
+            self.orders, self._erasures = [*self.orders, *orders], erasures
             self._empty_log()
 
     def positions(self) -> dict[str, int]:
@@ -82,6 +88,14 @@ class History:
         """SQLite's log keeps old pages until it is reused."""
         blocked, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         self._log_holds_erased = bool(blocked)
+
+    def is_whole(self) -> bool:
+        """Reads the whole file to find out."""
+        try:
+            check_whole(self._db)
+        except sqlite3.Error as error:
+            return not is_damage(error)
+        return True
 
     def read(self) -> AbstractContextManager[Database]:
         return snapshot(self.path)

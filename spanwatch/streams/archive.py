@@ -1,53 +1,155 @@
-"""Feeds the history file from a thread of its own, so that no query or write holds up a kill."""
+"""Keeps the history file from a thread of its own. Whatever happens to that file, detection and kills go on."""
 
 import asyncio
+import logging
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from spanwatch.detectors.run import Summary
+from spanwatch.formats import NewerFormat
 from spanwatch.history import History
+from spanwatch.history.database import Database, snapshot
+from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams.checkpoint import CannotSave
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
 PRUNE_SECONDS = 60
+RETRY_SECONDS = 0.5
 
 
-async def in_thread(thread: ThreadPoolExecutor, file: str, write: Callable[[], None]) -> None:
-    try:
-        await asyncio.get_running_loop().run_in_executor(thread, write)
-    except sqlite3.OperationalError as error:
-        raise CannotSave(f"cannot write {file}: {error}") from None
+class SetAside(Exception):
+    """The file was damaged, and an empty one takes its place. The write was not made."""
+
+
+class Unreadable(Exception):
+    """History cannot be read just now. The message names the file."""
 
 
 class Archive:
-    def __init__(self, settings: Settings, file: str = "history.db") -> None:
-        self.history = History(settings.server.data_dir / file, settings.history)
-        self.steps: list[Step] = []
-        self.summaries: list[Summary] = []
-        self.records: list[AnyRecord] = []
+    def __init__(self, settings: Settings) -> None:
+        """Raises only for a file from a newer spanwatch."""
+        self.path = settings.server.data_dir / "history.db"
+        self.settings = settings.history  # may be replaced at any time
+        self.problem: str | None = None  # why the latest write failed
+        self._history: History | None = None
+        self._suspect: History | None = None  # a reader has found damage in its file
+        self._erasures: list[AnyRecord] = []  # from a file that was set aside, for the next
         self._thread = ThreadPoolExecutor(1, "history")
         self._pruned = time.time()
+        for _ in range(2):  # a file that is set aside needs a successor
+            with suppress(SetAside, CannotSave):
+                self._attempt(lambda _: None)
 
-    def take(self, positions: dict[str, int] | None = None) -> Callable[[], Awaitable[None]]:
-        """What has gathered so far, as a write that may be tried again."""
-        batch = self.steps, self.summaries, self.records
-        self.steps, self.summaries, self.records = [], [], []
-        return partial(in_thread, self._thread, self.history.path.name, partial(self._write, *batch, positions))
+    async def positions(self) -> dict[str, int]:
+        """How far each source has been stored. Waits until the file can be opened. Raises SetAside."""
+        return await self._insist(History.positions) or {}
 
-    def _write(
-        self, steps: list[Step], summaries: list[Summary], records: list[AnyRecord], positions: dict[str, int] | None
+    async def write(
+        self,
+        steps: Sequence[Step],
+        summaries: Sequence[Summary],
+        records: Sequence[AnyRecord],
+        positions: dict[str, int] | None = None,
     ) -> None:
-        if (now := time.time()) > self._pruned + PRUNE_SECONDS:
-            self._pruned = now
-            self.history.prune(now)
-        if steps or summaries or records or positions:
-            self.history.write(steps, summaries, records, positions)
+        """Waits for as long as the file is locked or full. Raises SetAside.
+
+        Call it often, even with nothing to write: it also prunes the file, and acts on damage that a reader found.
+        """
+        if steps or summaries or records or positions or self._erasures:
+            await self._insist(lambda history: history.write(steps, summaries, [*self._erasures, *records], positions))
+            self._erasures = []
+        if self._suspect or not self._history or time.time() > self._pruned + PRUNE_SECONDS:
+            self._pruned = time.time()
+            await self._insist(lambda history: history.prune(time.time()))
+
+    async def _insist(self, work: Callable[[History], T]) -> T | None:
+        while True:
+            try:
+                return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
+            except CannotSave:
+                await asyncio.sleep(RETRY_SECONDS)
+
+    def _attempt(self, work: Callable[[History], T]) -> T | None:
+        try:
+            result = work(self._open())
+        except NewerFormat:
+            raise
+        except Exception as error:
+            if may_pass(error):
+                self._report(f"cannot write {self.path}: {error}")
+                raise CannotSave from None
+            if self._is_damaged(error):
+                self._set_aside(error)
+                raise SetAside from None
+            # Input that trips a bug of ours would hold history up for ever.
+            log.exception("a fault in spanwatch itself: a write to %s is skipped", self.path)
+            return None
+        if self.problem:
+            log.info("%s can be written again", self.path)
+        self.problem = None
+        return result
+
+    def _open(self) -> History:
+        suspect, self._suspect = self._suspect, None
+        history = self._history = self._history or History(self.path, self.settings)
+        if history is suspect:
+            raise DamagedFile("a query found damage in it")
+        if not (self.path.exists() and self.path.stat().st_size):
+            raise DamagedFile("it was emptied or removed")
+        history.settings = self.settings
+        return history
+
+    def _is_damaged(self, error: Exception) -> bool:
+        return is_damage(error) or isinstance(error, UNDECODABLE) or not (self._history and self._history.is_whole())
+
+    def _set_aside(self, cause: Exception) -> None:
+        if self._history:
+            self._erasures += self._history.orders
+            self._history.close()
+            self._history = None
+        try:
+            kept = set_aside(self.path)
+        except OSError as error:
+            self._report(f"{self.path} is damaged ({cause}), and cannot be renamed: {error.strerror}")
+            raise CannotSave from None
+        log.error(
+            "%s is damaged (%s). It is set aside as %s, and history starts again in a new file; "
+            "detection and kills go on",
+            *(self.path, cause, kept.name),
+        )
+
+    def _report(self, problem: str) -> None:
+        if self.problem is None:
+            log.error("%s; detection and kills go on, and history will catch up", problem)
+        self.problem = problem
+
+    def damaged_files(self) -> list[str]:
+        """Those that were set aside, and that nobody has removed yet."""
+        return sorted(map(str, self.path.parent.glob("history.damaged-*.db")))
+
+    @contextmanager
+    def read(self) -> Iterator[Database]:
+        """From any thread. Raises Unreadable."""
+        history = self._history
+        try:
+            with snapshot(self.path) as db:
+                yield db
+        except (sqlite3.Error, *UNDECODABLE) as error:
+            if is_damage(error) or not (self.path.exists() and self.path.stat().st_size):
+                self._suspect = history
+            raise Unreadable(f"history cannot be read from {self.path}: {error}. Detection and kills go on") from error
 
     def close(self) -> None:
         self._thread.shutdown()
-        self.history.close()
+        if self._history:
+            self._history.close()

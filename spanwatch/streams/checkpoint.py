@@ -58,6 +58,7 @@ class Checkpoint:
         self._write = write
         self._linger = linger
         self._lock = asyncio.Lock()
+        self._failure: Exception | None = None
         # Each owner writes under an epoch of its own, so one that wakes from a pause cannot mix with its successor.
         heads = [_epoch(key) for key in saved if key.endswith("/head")]
         self._epoch = (max(map(_epoch, saved), default=0) // GENERATIONS + 1) * GENERATIONS + generation % GENERATIONS
@@ -110,30 +111,43 @@ class Checkpoint:
     async def save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
         """The one order in which state becomes durable. The caller may release its input up to `self.position` after.
 
-        `flush` takes the output so far, and returns what delivers it. A failing write is tried until it succeeds.
+        `flush` takes the output so far, and returns what delivers it. A write that raises CannotSave is tried until it
+        succeeds. After any other failure nothing more is saved, and the last whole checkpoint stands.
         """
         async with self._lock:
-            # 1. With no await in between, so that the three agree.
-            at, deliver, items = position(), flush(), self._collect()
-            segments = dict(self._segments(items))
-            swept = self._sweep == []
-            # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
-            await self._insist(deliver)
-            if not items and not swept and not self._obsolete and at == self.position:
-                return
-            # 3. Segments count for nothing until 4. the head names them.
-            if segments:
-                await self._insist(lambda: self._write(dict(segments)))
-            if swept:
-                self._finish_sweep()
-            own = [(self._epoch, self._first, self._next - 1)] * (self._next > self._first)
-            head = _HEAD.pack(Head(at, [*self._inherited, *own]))
-            await self._insist(lambda: self._write({f"{self._epoch}/head": head}))
-            self.position = at
-            self._saves += 1
-            if self._obsolete and self._obsolete[0][0] + self._linger < self._saves:
-                keys = self._obsolete.popleft()[1]
-                await self._insist(lambda: self._write(dict.fromkeys(keys)))
+            # A save that broke off has used up changes and numbers of segments, so no later head would be true.
+            if self._failure:
+                raise self._failure
+            self._failure = RuntimeError("an earlier save was cancelled")
+            try:
+                await self._save(position, flush)
+            except Exception as error:
+                self._failure = error
+                raise
+            self._failure = None
+
+    async def _save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
+        # 1. With no await in between, so that the three agree.
+        at, deliver, items = position(), flush(), self._collect()
+        segments = dict(self._segments(items))
+        swept = self._sweep == []
+        # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
+        await self._insist(deliver)
+        if not items and not swept and not self._obsolete and at == self.position:
+            return
+        # 3. Segments count for nothing until 4. the head names them.
+        if segments:
+            await self._insist(lambda: self._write(dict(segments)))
+        if swept:
+            self._finish_sweep()
+        own = [(self._epoch, self._first, self._next - 1)] * (self._next > self._first)
+        head = _HEAD.pack(Head(at, [*self._inherited, *own]))
+        await self._insist(lambda: self._write({f"{self._epoch}/head": head}))
+        self.position = at
+        self._saves += 1
+        if self._obsolete and self._obsolete[0][0] + self._linger < self._saves:
+            keys = self._obsolete.popleft()[1]
+            await self._insist(lambda: self._write(dict.fromkeys(keys)))
 
     def _collect(self) -> list[Item]:
         names = dict.fromkeys((name, key) for name, stage in self._stages.items() for key in stage.changed())

@@ -13,11 +13,11 @@ from spanwatch.alerts.stage import Alerts
 from spanwatch.control.signals import Signals
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.stage import Output
-from spanwatch.history import History
 from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
+from spanwatch.streams.archive import Archive
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class DeadLetter(Struct, frozen=True):
 
 
 class Host(ABC):
-    history: History  # these two exist while this is the control process
+    history: Archive  # these two exist while this is the control process
     alerts: Alerts
 
     def __init__(self, context: Context, watchdog: Watchdog) -> None:
@@ -97,6 +97,9 @@ class Host(ABC):
         if not self.started:
             raise Unavailable("the server is starting or stopping")
         return None
+
+    async def history_current(self) -> None:  # noqa: B027
+        """Waits a moment for history to have an operator's latest order, so that the next page shows it."""
 
     def announce(self, output: Output) -> None:
         """Count a stage's output, and hand its signals to the agents that listen here."""

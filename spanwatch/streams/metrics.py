@@ -20,7 +20,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 OTHER = "(other)"
 LIMITS = (
     *("request_bytes", "pending_bytes", "pending_spans", "spans_per_run", "open_runs"),
-    *("closed_spans", "names", "listeners", "subjects_per_run"),
+    *("closed_spans", "names", "listeners", "subjects_per_run", "journal_bytes"),
 )
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
 QUICK_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
@@ -34,7 +34,7 @@ SIGNALS = Counter("spanwatch_signals", "Signals issued.", ["agent", "detector", 
 WITHHELD = Counter("spanwatch_signals_withheld", "Signals that did not go out.", ["agent", "reason"])
 RELOADS = Counter("spanwatch_settings_reloads", "Changes of the settings file.", ["outcome"])
 CHECKPOINTS = Histogram("spanwatch_checkpoint_seconds", "Time to make state durable.", buckets=QUICK_SECONDS)
-LAG = Gauge("spanwatch_lag_records", "Kafka records that this worker has yet to process.", ["stage"])
+LAG = Gauge("spanwatch_lag_records", "Kafka records or journal entries that this server has yet to process.", ["stage"])
 LAG_SECONDS = Gauge("spanwatch_lag_seconds", "How far behind the input is being read.")
 
 

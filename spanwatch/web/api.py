@@ -191,7 +191,7 @@ async def _stored(request: web.Request, id: str, sent: float) -> bool:
     """Waits for history to have a record, so that whoever reads next sees its effect."""
     deadline = time.monotonic() + STORE_SECONDS
     while not await read(request, lambda db: records.load(db, "id = ? AND time >= ?", (id, sent))):
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or request.app[HOST].history.problem:
             return False
         await asyncio.sleep(0.1)
     return True

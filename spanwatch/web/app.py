@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from spanwatch.errors import UserError
 from spanwatch.problems import explain
+from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Overloaded, Unavailable
 from spanwatch.web import alerts, api, commands, openapi, otlp, signals
 from spanwatch.web.console import pages
@@ -53,7 +54,7 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         return web.Response(status=400, text=explain(error))
     except (UnicodeError, RecursionError, web.RequestPayloadError):
         return web.Response(status=400, text="the body cannot be read as JSON")
-    except Unavailable as error:
+    except (Unavailable, Unreadable) as error:
         return web.Response(status=429 if isinstance(error, Overloaded) else 503, text=str(error), headers=otlp.RETRY)
 
 

@@ -57,10 +57,12 @@ _pace = Pace()
 
 
 async def read(request: web.Request, view: Callable[[Database], T]) -> T:
-    history = request.app[HOST].history
+    """Raises Unreadable."""
+    host = request.app[HOST]
+    await host.history_current()
 
     def work() -> T:
-        with history.read() as db:
+        with host.history.read() as db:
             return view(db)
 
     return await asyncio.get_running_loop().run_in_executor(_thread, _pace.run, work)

@@ -84,6 +84,30 @@ def test_a_crash_at_any_write_leaves_a_whole_checkpoint(lives):
     assert (last := Owner(disk)).state == state_at(last.position)
 
 
+@pytest.mark.parametrize("writes", range(12))
+def test_after_a_failed_save_no_head_names_what_was_never_written(writes):
+    owner = Owner({})
+    owner.work()
+    owner.writes_left = writes
+    with pytest.raises(Crash):
+        while True:
+            owner.work()
+    owner.writes_left = 10**9
+    with pytest.raises(Crash):
+        owner.work()
+    assert (last := Owner(owner.disk)).state == state_at(last.position)
+
+
+def test_nothing_is_saved_after_a_save_that_was_cancelled():
+    owner = Owner({})
+    owner.changes = changes_at(0)
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(owner.checkpoint.save(lambda: 0, lambda: asyncio.Event().wait), 0.01))
+    with pytest.raises(RuntimeError, match="cancelled"):
+        owner.work()
+    assert not owner.disk
+
+
 def test_old_segments_go():
     owner, sizes = Owner({}), []
     for _ in range(400):

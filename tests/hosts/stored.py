@@ -11,7 +11,7 @@ import msgspec
 from spanwatch.engine.context import Context
 from spanwatch.formats import VERSION
 from spanwatch.settings import KafkaSettings, Settings
-from spanwatch.streams.embedded.journal import Journal
+from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace
 from tests.support import workload
@@ -52,8 +52,7 @@ def make(path: Path) -> None:
         folder = Path(scratch)
         fill(folder / "embedded")
         with closing(Journal(folder / "embedded/data")) as journal:
-            list(journal.after(1000))
-            journal.append(Context(Settings()).intake.protobuf(JOURNALED.protobuf(), time.time()).steps, [])
+            journal.append(JournalEntry(Context(Settings()).intake.protobuf(JOURNALED.protobuf(), time.time()).steps))
         with Broker(folder / "broker") as broker:
             fill(folder / "kafka", "--kafka", broker.address)
             names = [topic.name for topic in Topics(KafkaSettings()).all]

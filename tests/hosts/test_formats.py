@@ -16,7 +16,8 @@ from spanwatch.records import Command, FindingRecord, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.embedded.host import NOTICES, SIGNAL
-from spanwatch.streams.embedded.journal import Journal, StateFile
+from spanwatch.streams.embedded.journal import Journal
+from spanwatch.streams.embedded.state import StateFile
 from spanwatch.streams.kafka import topics
 from spanwatch.streams.kafka.partitions.sequencer import Sequencer
 from tests.hosts.stored import FINISHED, FIXTURES, HALFWAY, JOURNALED, KILLED, REFUNDS
@@ -67,9 +68,9 @@ def test_the_embedded_servers_files(folder):
     engine, board = Engine(SETTINGS), {}
     with closing(StateFile(folder)) as state, closing(Journal(folder)) as journal:
         stages = {"runs": engine.runs, "fleets": engine.fleets, "board": collected(board)}
-        ((steps, _),) = journal.after(Checkpoint(stages, state.read("engine"), None).position)
+        ((_, entry),) = journal.after(Checkpoint(stages, state.read("engine"), None).position)
         check_alerts(state.read("alerts"), check_engine(engine))
-    assert [step.trace_id for step in steps] == [JOURNALED.trace_id] * 4
+    assert [step.trace_id for step in entry.steps] == [JOURNALED.trace_id] * 4
     (spare,), (letter,) = NOTICES.unpack(board.pop("notices"))
     assert (spare.agent, letter.source) == ("vip", "http")
     assert sorted(SIGNAL.unpack(value).action for value in board.values()) == ["kill", "steer"]

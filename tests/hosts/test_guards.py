@@ -148,13 +148,14 @@ def test_a_process_that_a_detector_has_wedged_exits_and_names_it(serve, tmp_path
     assert "watchdog: detector stubborn hangs" in server.log.read_text()
 
 
-def test_spans_that_cannot_be_stored_yet_get_429_while_kills_go_on(serve):
+def test_spans_that_cannot_be_saved_yet_are_refused_while_kills_go_on(serve):
     server, trace = serve(config="[limits]\npending_spans = 20"), looping()
-    with closing(sqlite3.connect(server.data_dir / "history.db")) as db:
+    with closing(sqlite3.connect(server.data_dir / "state.db")) as db:
         db.execute("BEGIN IMMEDIATE")
         server.send(trace.protobuf())
         assert server.signal(trace.trace_id)["action"] == "kill"
         while (answer := server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF)).status == 200:
             pass
-    assert (answer.status, answer.headers["Retry-After"]) == (429, "1")
+        assert answer.status in (429, 503) and answer.headers["Retry-After"] == "1"
+        until(lambda: b"state.db: database is locked" in server.get("/readyz").body)
     until(lambda: server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF).status == 200)

@@ -1,10 +1,10 @@
 """The default host: one process, with SQLite files."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 
 from spanwatch.alerts.stage import Alerts
 from spanwatch.engine.engine import Engine
@@ -15,14 +15,19 @@ from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
-from spanwatch.streams.checkpoint import Checkpoint, Items
-from spanwatch.streams.embedded.journal import Journal, StateFile
+from spanwatch.streams.checkpoint import CannotSave, Items
+from spanwatch.streams.embedded.follower import Follower
+from spanwatch.streams.embedded.journal import Journal, JournalEntry, check_unused
+from spanwatch.streams.embedded.state import StateFile
 from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
 from spanwatch.streams.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
 
 ALERTS_SECONDS = 0.1
 CHECKPOINT_SECONDS = 0.1  # often, because a kill waits while the changed runs are encoded
 PATIENCE_SECONDS = 2
+STOP_SECONDS = 10
 
 Notices = tuple[list[Command], list[DeadLetter]]
 SIGNAL: Format[Signal] = Format("a signal", Signal)
@@ -35,58 +40,93 @@ class Embedded(Host):
         super().__init__(self.engine.context, watchdog)
         self._notices_changed = False
         self._erasing = False
+        self._output = JournalEntry()  # since the last checkpoint
+        self._unsaved_spans = 0
+        self._awaited = (-1, 0.0)  # the position after an operator's latest order, and until when readers wait for it
         self._hurry = asyncio.Event()  # a sender waits for the next checkpoint
 
     async def run(self, started: Callable[[], None]) -> None:
         with ExitStack() as files:
             self._open(files)
-            for steps, records in self._journal.after(self._checkpoint.position):
-                self._apply(steps, records)
+            self._recover()
             self.started = True
             started()
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self.alerts.deliver())
+                    tasks.create_task(self._follower.run())
                     tasks.create_task(_every(ALERTS_SECONDS, self._tend_alerts, asyncio.Event()))
                     tasks.create_task(_every(CHECKPOINT_SECONDS, self._tend_engine, self._hurry))
             finally:
                 self.started = False
-                # The journal makes up for a save that cannot be finished now.
+                # The journal makes up for what cannot be finished now.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._save(), 10)
+                    await asyncio.wait_for(self._save(), STOP_SECONDS)
+                    if not self.history.problem:
+                        await asyncio.wait_for(self._follower.catch_up(), STOP_SECONDS)
+                        self._release()
 
     def _open(self, files: ExitStack) -> None:
         folder = self.settings.server.data_dir
-        self._journal = files.enter_context(closing(Journal(folder)))
+        check_unused(folder)
+        used = (folder / "state.db").exists()
         state = self._state = files.enter_context(closing(StateFile(folder)))
-        self._archive = files.enter_context(closing(Archive(self.settings)))
-        self.history = self._archive.history
         self.alerts = Alerts(self.settings.alerts, self.console_url)
-        stages = {**self.engine.state(), "board": Items(self._changes, self._restore)}
-        self._checkpoint = Checkpoint(stages, state.read("engine"), partial(state.write, "engine"))
-        alerts = {"alerts": Items(self.alerts.changes, self.alerts.restore)}
-        self._alerts_checkpoint = Checkpoint(alerts, state.read("alerts"), partial(state.write, "alerts"))
+        board = Items(self._changes, self._restore)
+        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), "board": board})
+        self._alerts_checkpoint = state.checkpoint(
+            "alerts", {"alerts": Items(self.alerts.changes, self.alerts.restore)}
+        )
         self._alerts_saving = asyncio.Lock()
+        if used and not (folder / "journal.db").exists():
+            log.error("%s is missing: spans that came after the last checkpoint are lost", folder / "journal.db")
+        self._journal = files.enter_context(closing(Journal(folder)))
+        self.history = files.enter_context(closing(Archive(self.settings)))
+        self._follower = Follower(self._journal, self.history)
+
+    def _recover(self) -> None:
+        journal, saved = self._journal, self._checkpoint.position
+        if saved < journal.saved:
+            if saved < 0:
+                raise self._state.lost("has lost its checkpoints")
+            log.error(
+                "%s is older than %s expects: it was restored alone, or its -wal file was lost or damaged. "
+                "Check `spanwatch orders`, since later orders and runs may be missing",
+                *(self._state.path, journal.path.name),
+            )
+        journal.position = max(journal.position, saved)
+        for _, entry in journal.after(saved):
+            self._apply(entry.steps, entry.records)
 
     async def submit(self, steps: list[Step]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while len(self._archive.steps) > self.settings.limits.pending_spans or self.engine.needs_saving():
+        while self._unsaved_spans > self.settings.limits.pending_spans or self.engine.needs_saving():
             self._admit()
             if time.monotonic() > deadline:
                 self.context.limits_hit["pending_spans"] += 1
-                raise Overloaded("more spans are waiting to be stored than limits.pending_spans allows")
+                raise Overloaded("more spans are waiting for a checkpoint than limits.pending_spans allows")
             self._hurry.set()
             await asyncio.sleep(0.005)
-        self._admit()
-        self._journal.append(steps, [])
-        self._apply(steps, [])
+        self._accept(JournalEntry(steps))
 
     async def send(self, record: AnyRecord) -> None:
-        self._admit()
-        self._journal.append([], [record])
-        self._apply([], [record])
-        if not isinstance(record, Receipt):  # so that the page which is loaded next shows it
+        self._accept(JournalEntry(records=[record]))
+        if not isinstance(record, Receipt):
             await asyncio.wait([asyncio.ensure_future(self._save())], timeout=5)
+            self._awaited = self._journal.position, time.monotonic() + PATIENCE_SECONDS
+
+    async def history_current(self) -> None:
+        position, deadline = self._awaited
+        while self._follower.position < position and time.monotonic() < deadline and not self.history.problem:
+            await asyncio.sleep(0.01)
+
+    def _accept(self, entry: JournalEntry) -> None:
+        self._admit()
+        try:
+            self._journal.append(entry)
+        except CannotSave as error:
+            raise Unavailable(str(error)) from None
+        self._apply(entry.steps, entry.records)
 
     def _admit(self) -> None:
         if problem := self.problem():
@@ -107,15 +147,15 @@ class Embedded(Host):
                 self.engine.take(steps)
             except Exception as error:
                 self.set_aside_fault("journal", str(self._journal.position), error)
-            self._archive.steps += steps
+            self._unsaved_spans += len(steps)
         self._route(self.engine.drain(), records)
 
     def _route(self, output: Output, given: Sequence[AnyRecord] = ()) -> None:
         self.announce(output)
         if records := [*given, *output.records]:
             self.alerts.apply(records, time.time())
-            self._archive.records += records
-        self._archive.summaries += output.summaries
+        self._output.findings += output.records
+        self._output.summaries += output.summaries
 
     async def _tend_alerts(self) -> None:
         self.alerts.advance(time.time())
@@ -134,6 +174,8 @@ class Embedded(Host):
         self.expire()
         self._route(self.engine.drain())
         await asyncio.sleep(0.005)  # closing runs and saving them each take a while: let spans in between
+        if not self.started:
+            return  # the last save is under way, and the files may be closed
         await self._save()
         if self._erasing and not (self._checkpoint.sweeping or self._alerts_checkpoint.sweeping):
             self._erasing = False
@@ -143,17 +185,27 @@ class Embedded(Host):
     async def _save(self) -> None:
         with metrics.CHECKPOINTS.time():
             await self._checkpoint.save(lambda: self._journal.position, self._take_output)
-        self._journal.release(self._checkpoint.position)
+        self._release()
+
+    def _release(self) -> None:
+        journal = self._journal
+        journal.release(self._checkpoint.position, self._follower.position)
+        metrics.LAG.labels("history").set(journal.position - self._follower.position)
+        if dropped := journal.keep_within(self.settings.limits.journal_bytes):
+            if not self.context.limits_hit["journal_bytes"]:
+                log.error("%s is full, so history loses the oldest of what it has yet to store", journal.path)
+            self.context.limits_hit["journal_bytes"] += dropped
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         self._route(output := self.engine.drain(progress=True))
         self.alerts.heard({summary.agent for summary in output.progress}, time.time())
-        self._archive.records += self.alerts.drain()
-        write_history = self._archive.take()
+        self._output.findings += self.alerts.drain()
+        entry, self._output, self._unsaved_spans = self._output, JournalEntry(), 0
 
         async def deliver() -> None:
             await self._save_alerts()
-            await write_history()
+            if entry.summaries or entry.findings:
+                self._journal.append(entry)
 
         return deliver
 

@@ -1,109 +1,180 @@
-"""The embedded server's files: a journal of its input, and its checkpoints."""
+"""The embedded server's journal: its input until a checkpoint has it, and all that history has yet to store."""
 
-import json
+import logging
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from msgspec import Struct
+
+from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.formats import Format
-from spanwatch.history.database import Database, open_database, transaction
-from spanwatch.records import AnyRecord
+from spanwatch.history.database import Database, open_database, scrub, snapshot, transaction
+from spanwatch.history.faults import check_whole, is_damage, may_pass, set_aside
+from spanwatch.records import AnyRecord, Receipt
 from spanwatch.spans.step import Step
-from spanwatch.streams.archive import in_thread
-from spanwatch.streams.host import Unavailable
+from spanwatch.streams.checkpoint import CannotSave
 
-Entry = tuple[list[Step], list[AnyRecord]]
-_ENTRY: Format[Entry] = Format("a journal entry", Entry)
+log = logging.getLogger(__name__)
+
+SMALL_BYTES = 32 * 2**20  # up to this size the file is quick to rewrite, and no threat to the disk
+_ENTRIES_AT_ONCE = 20  # dropped, when the journal is over its limit
+_PAGES_AT_ONCE = 1000  # given back to the disk, after a backlog
+
+_MIGRATIONS = [
+    "CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL)",
+    """
+    ALTER TABLE journal ADD COLUMN by_operator INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE checkpoint (position INTEGER);
+    INSERT INTO checkpoint VALUES (-1)
+    """,
+]
+
+
+class JournalEntry(Struct, array_like=True, omit_defaults=True, gc=False):
+    # Input, for the engine and for history.
+    steps: list[Step] = []
+    records: list[AnyRecord] = []
+    # Output, for history alone.
+    summaries: list[Summary] = []
+    findings: list[AnyRecord] = []  # with their signals and incidents
+
+
+_ENTRY: Format[JournalEntry] = Format("a journal entry", JournalEntry)
 
 
 class Journal:
-    """Input since the last checkpoint. It is written on the event loop: a commit is one write, and no fsync."""
+    """It is used on the event loop: a commit is one write, and no fsync."""
 
     def __init__(self, folder: Path) -> None:
-        path = folder / "journal.db"
-        _check_unused(path)
-        self._db = open_database(path, ["CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL)"])
+        self.path = folder / "journal.db"
+        try:
+            self._db = self._open()
+        except (OSError, sqlite3.Error) as error:
+            raise UserError(f"cannot open {self.path}: {getattr(error, 'strerror', error)}") from None
+        # The position of the latest checkpoint that it was told of, and that of its latest entry.
+        self.saved: int = self._number("SELECT position FROM checkpoint")
+        self.position: int = max(self.saved, self._number("SELECT coalesce(max(position), -1) FROM journal"))
+        self._released = self._dropped = -1
+        self._damage: UserError | None = None
+        # What a former process left for history may include an order to erase.
+        self._scrub_after: int | None = self.position
+
+    def _open(self) -> Database:
+        try:
+            return _open_alone(self.path)
+        except sqlite3.DatabaseError as error:
+            if not is_damage(error):
+                raise
+            log.error(
+                "%s is damaged (%s). It is set aside as %s, which you may delete. The server goes on from its last "
+                "checkpoint: later spans, and what history had not stored yet, are lost",
+                *(self.path, error, set_aside(self.path).name),
+            )
+            return _open_alone(self.path)
+
+    def after(self, position: int) -> Iterator[tuple[int, JournalEntry]]:
+        """The later entries, with their positions. Do not write to the journal before this is closed."""
+        later = "SELECT position, entry FROM journal WHERE position > ? ORDER BY position"
+        with self._naming_faults(), closing(self._db.execute(later, (position,))) as rows:
+            for at, packed in rows:
+                try:
+                    yield at, _ENTRY.unpack(packed)
+                except ValueError as error:
+                    log.error("%s is damaged at entry %d, which is skipped: %s", self.path, at, error)
+                    yield at, JournalEntry()
+
+    def append(self, entry: JournalEntry) -> None:
+        """Raises CannotSave."""
+        by_operator = any(not isinstance(record, Receipt) for record in entry.records)
+        with self._naming_faults():
+            self._db.execute(
+                "INSERT INTO journal VALUES (?, ?, ?)", (self.position + 1, _ENTRY.pack(entry), by_operator)
+            )
+        self.position += 1
+
+    def release(self, saved: int, stored: int) -> None:
+        """Delete what both a checkpoint and history have. Raises UserError once the file has proved damaged."""
+        released = min(saved, stored)
+        with suppress(CannotSave), self._naming_faults():  # on a full disk, the next release does it
+            if saved != self.saved or released > self._released:
+                with transaction(self._db):
+                    self._db.execute("UPDATE checkpoint SET position = ?", (saved,))
+                    self._db.execute("DELETE FROM journal WHERE position <= ?", (released,))
+                self.saved, self._released = saved, released
+            if self._scrub_after is not None and released >= self._scrub_after and self._bytes() < SMALL_BYTES:
+                self._scrub_after = None
+                scrub(self._db)
+            if self._number("PRAGMA freelist_count") * self._number("PRAGMA page_size") > SMALL_BYTES:
+                self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+        if self._damage:
+            raise self._damage
+
+    def keep_within(self, most_bytes: int) -> int:
+        """Drop the oldest entries that only history still needs, though no operator's. Returns how many."""
+        oldest = (
+            "SELECT position FROM journal WHERE position > ? AND position <= ? AND NOT by_operator ORDER BY 1 LIMIT ?"
+        )
+        dropped = 0
+        with suppress(CannotSave), self._naming_faults():
+            if self._bytes() > SMALL_BYTES:  # so that a backlog is never what fills the disk
+                most_bytes = min(most_bytes, max(SMALL_BYTES, shutil.disk_usage(self.path).free))
+            while self._bytes() > most_bytes:
+                if not (rows := self._db.execute(oldest, (self._dropped, self.saved, _ENTRIES_AT_ONCE)).fetchall()):
+                    break
+                with transaction(self._db):
+                    self._db.executemany("DELETE FROM journal WHERE position = ?", rows)
+                self._dropped, dropped = rows[-1][0], dropped + len(rows)
+        return dropped
+
+    def scrub(self) -> None:
+        """Overwrite all that the file holds now, as soon as it is released."""
+        self._scrub_after = self.position
+
+    def _bytes(self) -> int:
+        pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
+        return pages * self._number("PRAGMA page_size")
+
+    def _number(self, query: str) -> int:
+        return int(self._db.execute(query).fetchone()[0])
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if not may_pass(error):
+                self._damage = UserError(f"{self.path} is damaged ({error}). Start the server again to set it aside")
+            raise CannotSave(f"cannot use {self.path}: {error}") from None
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _open_alone(path: Path) -> Database:
+    db = open_database(path, _MIGRATIONS)
+    try:
         # The lock lasts as long as this process, so two servers cannot share a folder.
-        self._db.executescript(
+        db.executescript(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
             "PRAGMA wal_autocheckpoint = 4000; BEGIN IMMEDIATE; COMMIT"
         )
-        self.position = -1
-        self._released = -1
+        check_whole(db)
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
 
-    def after(self, position: int) -> Iterator[Entry]:
-        """The entries that a checkpoint at `position` does not include."""
-        self.position = position
-        rows = self._db.execute("SELECT position, entry FROM journal WHERE position > ? ORDER BY 1", (position,))
-        for self.position, entry in rows:
-            yield _ENTRY.unpack(entry)
 
-    def append(self, steps: list[Step], records: list[AnyRecord]) -> None:
+def check_unused(folder: Path) -> None:
+    if os.access(path := folder / "journal.db", os.W_OK):
         try:
-            self._db.execute("INSERT INTO journal VALUES (?, ?)", (self.position + 1, _ENTRY.pack((steps, records))))
-        except sqlite3.OperationalError as error:
-            raise Unavailable(f"cannot write journal.db: {error}") from None
-        self.position += 1
-
-    def release(self, position: int) -> None:
-        if position > self._released:
-            with suppress(sqlite3.OperationalError):  # on a full disk, the next release does it
-                self._db.execute("DELETE FROM journal WHERE position <= ?", (position,))
-                self._released = position
-
-    def scrub(self) -> None:
-        _scrub(self._db)
-
-    def close(self) -> None:
-        self._db.close()
-
-
-def _scrub(db: Database) -> None:
-    """Deleted rows stay in free pages and in the log until the file is rewritten."""
-    with suppress(sqlite3.OperationalError):
-        db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def _check_unused(path: Path) -> None:
-    if os.access(path, os.W_OK):
-        try:
-            with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=1, uri=True)) as db:
+            with snapshot(path) as db:
                 db.execute("PRAGMA user_version")
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise UserError(f"another spanwatch is using {path.parent}: give this one its own --data-dir") from None
-
-
-class StateFile:
-    """Checkpoints, each under the name of its log."""
-
-    def __init__(self, folder: Path) -> None:
-        table = "CREATE TABLE state (log TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (log, key))"
-        self._db = open_database(folder / "state.db", [table])
-        self._thread = ThreadPoolExecutor(1, "state")
-
-    def read(self, log: str) -> dict[str, bytes]:
-        return dict(self._db.execute("SELECT key, value FROM state WHERE log = ?", (log,)))
-
-    async def write(self, log: str, items: dict[str, bytes | None]) -> None:
-        await in_thread(self._thread, "state.db", partial(self._write, log, items))
-
-    def _write(self, log: str, items: dict[str, bytes | None]) -> None:
-        with transaction(self._db):
-            if gone := [key for key, value in items.items() if value is None]:
-                keys = "SELECT value FROM json_each(?)"
-                self._db.execute(f"DELETE FROM state WHERE log = ? AND key IN ({keys})", (log, json.dumps(gone)))
-            rows = [(log, key, value) for key, value in items.items() if value is not None]
-            self._db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", rows)
-
-    async def scrub(self) -> None:
-        await in_thread(self._thread, "state.db", partial(_scrub, self._db))
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self._db.close()
+                raise UserError(f"another spanwatch is using {folder}: give this one its own --data-dir") from None

@@ -8,9 +8,11 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from spanwatch.detectors.run import Summary
+from spanwatch.records import AnyRecord
+from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.archive import Archive
-from spanwatch.streams.checkpoint import CannotSave
+from spanwatch.streams.archive import Archive, SetAside
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
@@ -36,14 +38,14 @@ class Control:
         host: Host = partition.host
         log.info("this is the control process")
         with closing(Archive(host.settings)) as archive:
-            host.alerts, host.history, self.open = partition.alerts, archive.history, True
-            self.positions = archive.history.positions()
+            host.alerts, host.history, self.open = partition.alerts, archive, True
             partition.bulk.put(outgoing.threshold(partition.topics, CONTROL, host.url))
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(partition.alerts.deliver())
+                    tasks.create_task(self._excuse_silence(archive))
                     while True:
-                        with suppress(KafkaError):
+                        with suppress(KafkaError, SetAside):
                             await self._follow(archive)
                         await asyncio.sleep(1)
             finally:
@@ -52,44 +54,48 @@ class Control:
     async def _follow(self, archive: Archive) -> None:
         """A new history file starts from the beginning of the topics, which rebuilds it."""
         topics = self.partition.topics
+        self.positions = await archive.positions()
         async with tail(self._options, topics.steps, topics.summaries, topics.findings, topics.commands) as source:
             for each in source.partitions:
                 if offset := self.positions.get(f"{each.topic}/{each.partition}"):
                     source.consumer.seek(each, offset)
             while True:
-                positions = await self._gather(source, archive)
-                write = archive.take(positions)
-                while True:
-                    try:
-                        await write()
-                        break
-                    except CannotSave as error:
-                        log.error("%s; detection goes on, and the console will catch up", error)
-                        await asyncio.sleep(10)
-                self.positions |= positions
+                await self._store_batch(source, archive)
                 metrics.LAG.labels("history").set(await source.lag())
 
-    async def _gather(self, source: Tail, archive: Archive) -> dict[str, int]:
+    async def _store_batch(self, source: Tail, archive: Archive) -> None:
+        steps: list[Step] = []
+        summaries: list[Summary] = []
+        others: list[AnyRecord] = []
         topics, positions = self.partition.topics, {}
         deadline = time.monotonic() + BATCH_SECONDS
-        while time.monotonic() < deadline and len(archive.steps) < BATCH_STEPS:
+        while time.monotonic() < deadline and len(steps) < BATCH_STEPS:
             if not (records := await source.read()):
                 continue
             for record in records:
                 positions[f"{record.topic}/{record.partition}"] = record.offset + 1
                 with suppress(ValueError):  # its own stage has set it aside
                     if record.topic == topics.steps:
-                        archive.steps += STEPS.unpack(record.value or b"").steps
+                        steps += STEPS.unpack(record.value or b"").steps
                     elif record.topic == topics.summaries:
-                        summaries, others = SUMMARIES.unpack(record.value or b"")
-                        archive.summaries += summaries
-                        archive.records += others
+                        runs, incidents = SUMMARIES.unpack(record.value or b"")
+                        summaries += runs
+                        others += incidents
                     else:
-                        archive.records += RECORDS.unpack(record.value or b"")
+                        others += RECORDS.unpack(record.value or b"")
             await asyncio.sleep(0.05)  # history is in no hurry, and fewer fetches cost less
         now = time.time()
-        agents = {run.agent for run in archive.summaries if run.last_arrival > now - 60}
-        if any(step.arrival < now - 60 for step in archive.steps[-1:]):
+        agents = {run.agent for run in summaries if run.last_arrival > now - 60}
+        if any(step.arrival < now - 60 for step in steps[-1:]):
             agents |= self.partition.alerts.settings.expected_agents.keys()  # in a backlog, silence proves nothing
         self.partition.alerts.heard(agents, now)
-        return positions
+        await archive.write(steps, summaries, others, positions)
+        self.positions |= positions
+
+    async def _excuse_silence(self, archive: Archive) -> None:
+        """Agents are heard on the way to history, so while that is held up their silence proves nothing."""
+        alerts = self.partition.alerts
+        while True:
+            await asyncio.sleep(BATCH_SECONDS)
+            if archive.problem:
+                alerts.heard(alerts.settings.expected_agents, time.time())

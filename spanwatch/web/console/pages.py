@@ -15,6 +15,7 @@ from spanwatch.history.database import Database
 from spanwatch.history.views import audit, costs, health, kills, listing
 from spanwatch.history.views.query import CostQuery, Page, Period, RunQuery, StepQuery, Window
 from spanwatch.section import Section
+from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.console.rendering import STATIC, link, templates
 from spanwatch.web.keys import HOST
@@ -49,7 +50,8 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
         model: type[BaseModel] = gather.__annotations__["query"]
 
         def render(db: Database, request: web.Request) -> tuple[int, str]:
-            frame = _frame(db, request, section)
+            counts = {"incidents": audit.count_firing(db), "review": kills.count_unreviewed(db, 100)}
+            frame = _frame(request, section) | {"counts": counts}
             try:
                 query = parameters(request, model, strict=False)  # mail and chat add their own to links
             except UserError as error:
@@ -63,7 +65,11 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
             return 200, templates.get_template(template).render(frame | context, query=query, here=here)
 
         async def handler(request: web.Request) -> web.Response:
-            status, text = await read(request, lambda db: render(db, request))
+            try:
+                status, text = await read(request, lambda db: render(db, request))
+            except Unreadable as error:
+                page = templates.get_template("unreadable.html")
+                status, text = 503, page.render(_frame(request, section), counts={}, problem=str(error))
             return web.Response(text=text, status=status, content_type="text/html", headers=HEADERS)
 
         routes.get(path)(handler)
@@ -72,12 +78,13 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
     return register
 
 
-def _frame(db: Database, request: web.Request, section: str) -> Context:
+def _frame(request: web.Request, section: str) -> Context:
     host, now = request.app[HOST], time.time()
     orders = [*host.orders.holds.values(), *host.orders.kills.values()]
     return {
         "section": section,
-        "counts": {"incidents": audit.count_firing(db), "review": kills.count_unreviewed(db, 100)},
+        "history_problem": host.history.problem,
+        "damaged_files": host.history.damaged_files(),
         "shadow": host.settings.shadow,
         "orders": [order for order in orders if order.until > now],
     }

@@ -1,0 +1,55 @@
+"""Copies the journal to history, at its own pace."""
+
+import asyncio
+from contextlib import suppress
+
+from spanwatch.streams.archive import Archive, SetAside
+from spanwatch.streams.checkpoint import CannotSave
+from spanwatch.streams.embedded.journal import Journal, JournalEntry
+
+PAUSE_SECONDS = 0.1
+READ_ITEMS = 1000  # steps, summaries and records that are decoded while the event loop waits
+WRITE_ITEMS = 30_000
+
+
+class Follower:
+    """After a restart it begins with the oldest entry. History takes no harm from what it is given twice."""
+
+    def __init__(self, journal: Journal, archive: Archive) -> None:
+        self._journal, self._archive = journal, archive
+        self.position = -1  # of the last entry that history has
+
+    async def run(self) -> None:
+        while True:
+            await self.catch_up()
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def catch_up(self) -> None:
+        """Store all that the journal holds now."""
+        end = self._journal.position
+        with suppress(SetAside, CannotSave):  # the next turn reads the same entries again
+            while True:
+                batch, position = JournalEntry(), self.position
+                while position < end and _items(batch) < WRITE_ITEMS:
+                    position = self._read(batch, position)
+                    await asyncio.sleep(0)
+                await self._archive.write(batch.steps, batch.summaries, batch.records + batch.findings)
+                self.position = position
+                if position >= end:
+                    return
+
+    def _read(self, batch: JournalEntry, after: int) -> int:
+        """Add the next entries to the batch, and return the position of the last."""
+        enough = _items(batch) + READ_ITEMS
+        for position, entry in self._journal.after(after):
+            batch.steps += entry.steps
+            batch.records += entry.records
+            batch.summaries += entry.summaries
+            batch.findings += entry.findings
+            if _items(batch) >= enough:
+                return position
+        return self._journal.position
+
+
+def _items(entry: JournalEntry) -> int:
+    return len(entry.steps) + len(entry.records) + len(entry.summaries) + len(entry.findings)
