@@ -4,11 +4,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from spanwatch.control.orders import covers
 from spanwatch.engine.closed import Closed
 from spanwatch.engine.context import Context
 from spanwatch.engine.detection import Detection
 from spanwatch.engine.findings import RunFindings
+from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.ledger.ledger import CALL_KINDS, WINDOW, Ledger
 from spanwatch.engine.observation import Observation, Observe, Origin
 from spanwatch.engine.packing import Packing
@@ -16,7 +16,7 @@ from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
 from spanwatch.engine.timers import Timers
-from spanwatch.records import AnyRecord, Command, Erasure, Receipt
+from spanwatch.records import AnyRecord, Erasure
 from spanwatch.spans.step import Step
 
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
@@ -45,7 +45,7 @@ class Runs(Stage[Step]):
         self._observe = observe or self._send_observation
         self._signalling = Signalling(context.safeguards, self._output, share) if context.safeguards else None
         self._detection = Detection(context, RunFindings(context, self._output, self._signalling))
-        self._stamped: dict[str, dict[str, None]] = {}  # by trace, the keys of the runs that have an id of their own
+        self._hearing = Hearing(self.open, self.closed, self._signalling) if self._signalling else None
         self._share = share
         self._with_calls = with_calls
         self._packing = Packing(share)
@@ -133,7 +133,8 @@ class Runs(Stage[Step]):
             run.key, run.context, run.observe, run.now = key, context, self._observe, arrival
             run.ledger = Ledger()
             run.totals = run.ledger.totals
-            self._index(run)
+            if self._hearing:
+                self._hearing.add(run)
         elif step.span_id in run.ledger.links or step.span_id in (run.ledger.earlier or ()):
             context.duplicates += 1
             return None
@@ -148,16 +149,6 @@ class Runs(Stage[Step]):
         if run.detectors is None and step.kind == "other":
             self._schedule(run)
         return run
-
-    def _index(self, run: RunState) -> None:
-        if run.run_id and self._signalling:
-            self._stamped.setdefault(run.trace_id, {})[run.key] = None
-
-    def _unindex(self, run: RunState) -> None:
-        if keys := self._stamped.get(run.trace_id):
-            keys.pop(run.key, None)
-            if not keys:
-                del self._stamped[run.trace_id]
 
     def _refuses(self, run: RunState, span_id: str) -> bool:
         if run.spans >= self.context.settings.limits.spans_per_run:
@@ -211,7 +202,7 @@ class Runs(Stage[Step]):
         run.span_id = run.wake = None
         if run.detectors is None:
             self._touched[key] = None  # nothing but links: ordinary traffic, and no run
-            self._unindex(run)
+            self._retire(run)
             return
         run.totals = run.ledger.close()
         self._detection.close(run)
@@ -227,10 +218,9 @@ class Runs(Stage[Step]):
         run.reported_until = max(run.end, 1e-9)  # never 0, which stands for the first close
 
     def _retire(self, run: RunState) -> None:
-        """Nobody waits for a run from a file, so it is told once, when no late span can change it any more."""
-        if self.context.live:
-            self._unindex(run)
-        elif run.real:
+        if self._hearing:
+            self._hearing.remove(run)
+        elif run.real:  # nobody waits for a run from a file, so it is told once, when nothing can change it any more
             self._output.closed.append(ClosedRun(run.summary(self._with_calls), 0.0))
 
     def close_all(self) -> None:
@@ -241,53 +231,10 @@ class Runs(Stage[Step]):
         """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
         if isinstance(record, Erasure):
             self.closed.erase(record)
-        elif self._signalling is None:
-            return
-        elif isinstance(record, Command) and record.verb == "kill":
-            self._kill(record, self._signalling)
-        elif isinstance(record, Command) and record.verb == "spare":
-            self._spare(record, self._signalling)
-        elif isinstance(record, Receipt) and record.status == "stopped":
-            for run in self._of_trace(record.trace_id):
-                if self._signalling.confirm(run, record):
-                    self._changed_without_step(run)
-
-    def _kill(self, order: Command, signalling: Signalling) -> None:
-        runs = self._covered_by(order)
-        # The runs of a trace share its signal, which is too late only if all of them have finished.
-        for run in [run for run in runs if not run.rooted] or runs:
-            run.span_id = None
-            if signalling.obey(run):
-                self._changed_without_step(run)
-        if order.trace_id and not runs:
-            signalling.obey_unseen(order, finished=order.trace_id + order.run_id in self.closed.gone)
-
-    def _spare(self, order: Command, signalling: Signalling) -> None:
-        runs = self._covered_by(order)
-        for run in runs:
-            if signalling.withdraw(run, order):
-                self._changed_without_step(run)
-        if order.trace_id and not runs:
-            signalling.withdraw_unseen(order)
-
-    def _covered_by(self, order: Command) -> list[RunState]:
-        """An order that names a trace reaches its closed runs too, and a spare every run that has had a kill."""
-        if order.trace_id:
-            runs = self._of_trace(order.trace_id)
-        elif order.verb == "spare":
-            runs = [run for run in (*self.open.values(), *self.closed.runs.values()) if run.kill and not run.rooted]
-        else:
-            runs = list(self.open.values())
-        return [run for run in runs if run.detectors is not None and covers(order, run)]
-
-    def _of_trace(self, trace_id: str) -> list[RunState]:
-        keys = [trace_id, *self._stamped.get(trace_id, ())]
-        return [run for key in keys if (run := self.open.get(key) or self.closed.runs.get(key))]
-
-    def _changed_without_step(self, run: RunState) -> None:
-        self._touched[run.key] = run
-        if run.real and run.status != "open":
-            self._tell_closed(run)
+        for run in self._hearing.hear(record) if self._hearing else ():
+            self._touched[run.key] = run
+            if run.real and run.status != "open":
+                self._tell_closed(run)
 
     def drain(self, progress: bool = False) -> Output:
         output = self._output.drain()
@@ -329,7 +276,8 @@ class Runs(Stage[Step]):
             self.closed.gone[key] = None
             return
         run = RunState.restore(value, self.context, self._observe)
-        self._index(run)
+        if self._hearing:
+            self._hearing.add(run)
         if run.status == "open":
             self.open[key] = run
             if self._signalling and run.detectors is not None:
