@@ -12,7 +12,8 @@ from spanwatch.spans.counters import without_counters, without_warning
 from spanwatch.spans.envelopes import read_json
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED, SETTLED, STATUS
 from spanwatch.spans.gist import gist_of_arguments, without_query
-from spanwatch.spans.listings import ITEMS, spell_items, spell_text_items, take_items
+from spanwatch.spans.glance import COUNTER, WARNING, glance
+from spanwatch.spans.listings import ITEMS, spell_items, take_items, text_items
 from spanwatch.spans.noise import mask
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.phrases import read_failure, read_text
@@ -23,6 +24,8 @@ MOVES = ("scroll", "swipe", "press", "keypress", "keys", "click", "next")
 
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _FEW_WORDS = 16
+_FINGERPRINTS = 2**63
+_ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
 _UNSPACED_LETTER = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"  # Thai, Lao, kana and Han
@@ -63,34 +66,35 @@ def reduce_result(
     """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
     text, parsed, cut = parse(value)
     exact = _fingerprint(text)
-    denoised = told = text
-    if parsed is not NOT_JSON:
-        flags = read_json(parsed)
-        if flags & NOISY and len(text) < LARGE:
-            denoised = respell(parsed, text)
-        if b"\\u" in text:  # JSON inside a text of JSON keeps its escapes until both are parsed
-            told = respell(parsed, text)
-    elif (body := without_warning(text)) is text:
-        flags = read_text(text) | CUT if cut else read_text(text)
-    else:
+    is_json = parsed is not NOT_JSON
+    topics = glance(text)
+    if topics & WARNING and not is_json and (body := without_warning(text)) is not text:
         unwarned = reduce_result(body, failed, arguments, phrases)
         return replace(unwarned, size=len(text), exact=exact, masked=_fingerprint(mask(text)))
+    flags = read_json(parsed) if is_json else read_text(text, topics) | (CUT if cut else 0)
+    denoised = respell(parsed, text) if flags & NOISY and len(text) < LARGE else text
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)
 
+    if is_json and _ESCAPE(text):  # JSON inside a text of JSON keeps its escapes until both are parsed
+        denoised = respell(parsed, text)
+        topics = glance(denoised)
+    flags |= read_status(text, is_json, topics)
+    unquoted = None
     if failed or flags & FAILED:
-        flags = flags & ~PENDING | read_failure(without_query(told, arguments))
+        unquoted = without_query(denoised, arguments)
+        flags = flags & ~PENDING | read_failure(unquoted)
     if phrases is not NO_PHRASES:
-        flags = phrases.read(told, flags, failed)
-    flags |= read_status(text, parsed is not NOT_JSON)
+        flags = phrases.read(denoised, flags, failed)
 
-    listing = False
     if failed or flags & (FAILED | EMPTY):
+        essence = without_query(denoised, arguments) if unquoted is None else unquoted
+        essence = without_counters(essence) if topics & COUNTER else essence
         # An id in a failure may be that of the next job in a queue.
-        essence = mask(without_counters(without_query(denoised, arguments)), keep_ids=failed or flags & FAILED > 0)
+        gist, listing = _fingerprint(mask(essence, keep_ids=failed or flags & FAILED > 0)) or 1, False
     else:
-        essence, listing = _essence_of_answer(quiet, parsed, noisy=quiet is not denoised)
-    gist = (masked if essence is quiet else _fingerprint(essence)) or 1
+        parts, listing = _parts_of_answer(quiet, parsed, topics, noisy=quiet is not denoised)
+        gist = (masked if parts[0] is quiet else sum(map(_fingerprint, parts)) % _FINGERPRINTS) or 1
     if not flags & ~NOISY:
         return Content(len(text), exact, masked, gist=gist, listing=listing)
     return Content(
@@ -110,18 +114,18 @@ def reduce_result(
     )
 
 
-def _essence_of_answer(quiet: bytes, parsed: Any, noisy: bool) -> tuple[bytes, bool]:
-    """What matters in an answer, and whether it is a list. It takes `parsed` apart."""
+def _parts_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple[list[bytes], bool]:
+    """What matters in an answer, in parts whose order does not, and whether it is a list. It takes `parsed` apart."""
+    items = None if parsed is NOT_JSON else take_items(parsed)
+    listed = spell_items(items) if items and len(quiet) < HUGE else None
+    if listed is not None:
+        quiet = respell(parsed, b"") + ITEMS + listed
+        quiet = mask(quiet) if noisy else quiet
+    if topics & COUNTER:
+        quiet = without_counters(quiet)
     if parsed is NOT_JSON:
-        spelled, listing = spell_text_items(without_counters(quiet))
-    elif (items := take_items(parsed)) is None:
-        return without_counters(quiet), False
-    elif len(quiet) >= HUGE or (listed := spell_items(items)) is None:
-        return without_counters(quiet), True
-    else:
-        spelled, listing = without_counters(respell(parsed, b"")) + ITEMS + listed, True
-        spelled = mask(spelled) if noisy else spelled
-    return ITEMS.join(sorted(spelled.split(ITEMS))) if ITEMS in spelled else spelled, listing
+        return text_items(quiet)
+    return [quiet] if listed is None else quiet.split(ITEMS), items is not None
 
 
 def _sketch(text: bytes, words: list[bytes]) -> bytes:

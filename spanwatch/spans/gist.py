@@ -10,6 +10,7 @@ from urllib.parse import quote_plus
 from spanwatch.spans.canonical import NOT_JSON, parse, respell
 from spanwatch.spans.counters import without_counters
 from spanwatch.spans.fields import plain
+from spanwatch.spans.glance import COUNTER, glance
 from spanwatch.spans.languages.tables import tables_for
 
 _BRIEF = 300
@@ -20,6 +21,7 @@ _INSTRUCTION = re.compile(
     "commands?|cmd|commandline|code|script|sql|(search)?query|q|keywords?|pattern|regex|expression|selector"
     "|url|(file)?path|targetfile|filename"
 ).fullmatch
+_has_digit = re.compile(rb"\d").search
 _COUNTER = re.compile("(current)?(attempts?|retry|retries|try|tries)(number|no|num|count|attempt|index)?").fullmatch
 
 
@@ -33,7 +35,7 @@ def gist_of_arguments(text: bytes, parsed: Any) -> bytes:
         kept = {key: value for key, value in parsed.items() if key not in spare or type(value) in (dict, list)}
         if any(value not in (None, "") and value is not ... for value in kept.values()) and ... not in kept.values():
             text = respell(kept, text)
-    return without_counters(text) if len(text) <= _BRIEF and 32 in text else text
+    return without_counters(text) if len(text) <= _BRIEF and _may_count(text) else text
 
 
 def without_query(text: bytes, arguments: object) -> bytes:
@@ -48,9 +50,14 @@ def without_query(text: bytes, arguments: object) -> bytes:
     for place, value in sorted(enumerate(values), key=lambda each: -len(each[1])):
         if 0 < len(value) <= len(text):
             spelled = respell(value, b"")[1:-1]
-            for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, quote_plus(spelled).encode()]):
+            in_address = quote_plus(spelled).encode() if b"?" in text and len(value) <= _BRIEF else spelled
+            for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, in_address]):
                 text = _replace_whole(text, quoted, bytes([1, 14 + place, 1]))
     return text
+
+
+def _may_count(text: bytes) -> bool:
+    return _has_digit(text) is not None and (32 in text or not text.isascii()) and glance(text) & COUNTER > 0
 
 
 @lru_cache(maxsize=1024)

@@ -17,7 +17,8 @@ _split_items = re.compile(rb"\n" + _ITEM).split
 _PYTHON_LIST = re.compile(rb"""\[(?:[({'"]|[\w.]++\()""").match
 _split_python = re.compile(rb"[)}], (?=[({]|[A-Z]\w++\()").split
 _PAIRED_SCORE = re.compile(rb", (?:np\.float\d\d\()?-?\d\.\d++\)?$")
-ITEMS = b"\0"  # stands between the items
+_has_decimal = re.compile(rb"\.(?<=\d\.)\d").search
+ITEMS = b"\0"  # stands between the items of a JSON list
 
 
 def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
@@ -29,6 +30,8 @@ def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
         value.clear()
         return items or None
     if type(value) is not dict or not depth:
+        return None
+    if list not in (kinds := set(map(type, value.values()))) and dict not in kinds:
         return None
     payloads = [key for key in value if role_of(key) == "payload"]
     others = [key for key in value if not role_of(key) and not _is_score(key)]
@@ -53,24 +56,22 @@ def spell_items(items: list[Any]) -> bytes | None:
     return ITEMS.join([respell(_unscored(item), b"") for item in items])
 
 
-def spell_text_items(text: bytes) -> tuple[bytes, bool]:
+def text_items(text: bytes) -> tuple[list[bytes], bool]:
     """The parts of a text without their numbers and scores, and whether the text is a list."""
-    if text[:1] == b"[" and text[-1:] == b"]" and _PYTHON_LIST(text):
+    head = text[:_HEAD]
+    if _PYTHON_LIST(head) and text.endswith(b"]"):
         items, is_list = [_PAIRED_SCORE.sub(b"", item.rstrip(b")}")) for item in _split_python(text[1:-1])], True
     elif 10 not in text:
-        return text, False
-    elif _OPENS_LIST(text):
+        return [text], False
+    elif _OPENS_LIST(head):
         items, is_list = [item.strip() for item in _split_items(b"\n" + text)], True
+    elif b"\n  " in head or b"\n\t" in head:  # source code, or the like
+        return [text], False
     else:
         items, is_list = text.split(b"\n\n"), False
-    joined = ITEMS.join(items)
-    head = text[:_HEAD]
     if _has_decimal(head) and (scores := _scores(tables_for(head))).search(head):
-        return scores.sub(b"", joined).replace(b"\n", ITEMS), is_list
-    return joined, is_list
-
-
-_has_decimal = re.compile(rb"\.(?<=\d\.)\d").search
+        return scores.sub(b"", b"\n".join(items)).split(b"\n"), is_list
+    return items, is_list
 
 
 def _unscored(item: Any) -> Any:

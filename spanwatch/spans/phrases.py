@@ -8,16 +8,16 @@ import re
 from itertools import islice
 
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, PENDING, REFUSED
-from spanwatch.spans.languages.tables import Tables, ascii_words, tables_for
+from spanwatch.spans.glance import END, OPENING, REMARK, WAIT, WHOLE, excerpt, glance
+from spanwatch.spans.languages.notation import Index
+from spanwatch.spans.languages.tables import FAILURES, Tables, tables_for
 
 SHORT = 600  # bytes; a longer text is a document unless it opens with a plain "Error:"
 _MESSAGE = 240  # characters; a longer text has more to tell than "nothing found" or "please wait"
-_WINDOW = 160  # bytes read for remarks at each end and in the middle
+_FIRST_WORDS, _LAST_WORDS = 60, 320  # characters
 _FIRST_CLAUSES = 4
-_FEW_LINES = 4
 
 _BLANK = frozenset([b"", b"[]", b"{}", b"()", b'""', b"''", b"null", b"None", b"nil", b"undefined", b"set()"])
-_FAILURES = frozenset(["errors", "failed", "refused", "temporary", "missing"])
 # What programs print in any language.
 _TRACEBACK = b"Traceback (most recent"
 _EXCEPTION = re.compile(rb"""[\w.]{6,80}+(?i:(?<=error)|(?<=exception))(?::\ |\(["'\d])""").match
@@ -36,36 +36,36 @@ _LIST_ITEM = re.compile(r"\n\s*+(?:[-*•]|\d++[.)、])").search
 _SET_OFF = re.compile(
     r"(?:(?<![\w\])])[\[(<]|[（【]|\[(?=[^\]\n]* )|\.\.\.|…)([^\[\]()<>（）【】\n…=]{2,100}+)(?![=(])"
 )
-_REMARK_LINES = re.compile(
-    rb"\n(?:[\[(<]?(?:\.\.\.|\xe2\x80\xa6)|[\[(]\d|\xef\xbc\x88|\xe3\x80\x90)[^\n]{6,160}+$", re.M
-)
-_NOT_SAID = re.compile(r"""\btest_\w++|"\w{1,40}+":(?:false|null|0)\b""")  # a test's name, or a flag that is off
-_HUMPS = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_PUNCTUATION = re.compile(r"""[.,;!\n。，；！]\s|["\n。，；！]""")
+_TEST_NAME = re.compile(r"test_\w++")
+_FLAG_OFF = re.compile(r'"\w{1,40}+":(?:false|null|0)\b')
+_HUMPS = re.compile(r"([A-Z](?<=[a-z].)[a-z]*+)").split
+_SENTENCES = re.compile(r'[.,;!"\n。，；！](?:(?<![.,])|(?!\w))[\s"]*+').split
 
 
-def read_text(text: bytes) -> int:
-    """The flags of a stripped text."""
+def read_text(text: bytes, topics: int | None = None) -> int:
+    """The flags of a stripped text. `topics` is its `glance`, if the caller has that."""
     if len(text) > SHORT:
-        return _read_long(text)
+        return _read_long(text, glance(text) if topics is None else topics)
     if text in _BLANK:
         return EMPTY
     if text.startswith(_TRACEBACK) or _EXCEPTION(text):
         return FAILED
+    topics = glance(text) if topics is None else topics
+    if not topics & (OPENING | WAIT | REMARK):
+        return 0
     message = text.decode(errors="replace")
     tables = tables_for(message)
-    words = tables.words(message)
-    remarks = 0 if tables.remarks.clues.isdisjoint(words) else _read_remarks(message, tables)
-    meanings = set() if tables.openings.clues.isdisjoint(words) else _opening(message, tables)
+    remarks = _read_remarks(message, tables) if topics & REMARK else 0
+    meanings = _opening(message, tables) if topics & OPENING else set()
     if "errors" in meanings:
         return FAILED | remarks & CUT
     if remarks:
         return remarks
-    if len(message) <= _MESSAGE and not tables.waits.clues.isdisjoint(words) and _waits(message, meanings, tables):
-        return PENDING
     if "empty" in meanings and "missing" not in meanings:
-        return EMPTY if _says_no_more(message, words, tables) else 0
-    return FAILED if meanings & _FAILURES else 0
+        return EMPTY if _says_no_more(message, tables) else 0
+    if meanings & FAILURES:
+        return FAILED
+    return PENDING if topics & WAIT and len(message) <= _MESSAGE and _said(message, tables, tables.waits) else 0
 
 
 def read_failure(text: bytes) -> int:
@@ -84,37 +84,36 @@ def read_failure(text: bytes) -> int:
 
 
 def asides(text: str) -> set[str]:
-    """Which of "success", "trouble", "repeats" and the other small lists have a phrase in this text."""
+    """Which of "success", "trouble" and the other small lists have a phrase in this text."""
     tables = tables_for(text)
-    return tables.asides.within(tables.words(_HUMPS.sub(" ", text[:_MESSAGE])))
+    return tables.asides.within(tables.words(_unjoined(text[:_MESSAGE])))
 
 
 def denies_error(value: str) -> bool:
     """The value of an "error" field says that there is none."""
-    if len(value) > _WINDOW:
+    if len(value) > _FIRST_WORDS:
         return False
     tables = tables_for(value)
     words = tables.words(value)
     return not value.strip(" \n-") or bool(tables.asides.whole(words) & {"none", "success"})
 
 
-def _read_long(text: bytes) -> int:
-    """Tools put their own remarks at either end, or where they cut."""
-    middle = (len(text) - _WINDOW) // 2
-    head, tail = text[:_WINDOW], text[-_WINDOW:]
-    set_off = (line[0] for line in islice(_REMARK_LINES.finditer(text), _FEW_LINES))
-    windows = b"\n".join([head, text[middle : middle + _WINDOW], *set_off, tail])
-    tables = tables_for(windows)
+def _read_long(text: bytes, topics: int) -> int:
     flags = 0
-    words = ascii_words(windows) if windows.isascii() else tables.words(windows.decode(errors="ignore"))
-    if not tables.remarks.clues.isdisjoint(words):
-        flags = _read_remarks(windows.decode(errors="ignore"), tables) & CUT
-        flags |= _read_remarks(text[-_MESSAGE:].decode(errors="ignore"), tables)
+    if topics & REMARK:
+        window = (text if len(text) <= WHOLE else excerpt(text)).decode(errors="ignore")
+        flags = _read_remarks(window, tables_for(window))
+        if flags & PENDING:  # a process is said to be running at the end of its output
+            flags = flags & CUT | _read_remarks(text[-_LAST_WORDS:].decode(errors="ignore"), tables_for(window))
     if text.startswith(_TRACEBACK):
         return FAILED | flags & CUT
-    if tables.openings.clues.isdisjoint(words[: _FIRST_CLAUSES * 4]):
+    if not topics & OPENING:
         return flags
-    return FAILED | flags & CUT if "errors" in _opening(head.decode(errors="ignore"), tables) else flags
+    head = text[:END].decode(errors="ignore")
+    tables = tables_for(head)
+    if tables.errors.clues.isdisjoint(tables.words(head[:_FIRST_WORDS])) or "errors" not in _opening(head, tables):
+        return flags
+    return FAILED | flags & CUT
 
 
 def _opening(message: str, tables: Tables) -> set[str]:
@@ -123,14 +122,14 @@ def _opening(message: str, tables: Tables) -> set[str]:
         words, rest = tables.words(_QUOTED.sub(" x ", clause[1])), message[clause.end() :]
         is_label = clause[2] in _LABEL_MARKS
         meanings = tables.openings.whole(words, ":" if is_label or clause[1] == message else ".")
-        if "fine" in meanings or (meanings & _FAILURES and is_label and _is_nothing(rest, tables)):
+        if "fine" in meanings or (meanings & FAILURES and is_label and _is_nothing(rest, tables)):
             return set()
         if meanings - {"lead_ins"}:
             return meanings
         if words and not meanings:
             break
     complaint = _PROGRAM_COMPLAINS(message)
-    return tables.openings.whole(tables.words(complaint[1])) & _FAILURES - {"errors"} if complaint else set()
+    return tables.openings.whole(tables.words(complaint[1])) & FAILURES - {"errors"} if complaint else set()
 
 
 def _is_nothing(value: str, tables: Tables) -> bool:
@@ -139,35 +138,39 @@ def _is_nothing(value: str, tables: Tables) -> bool:
     return bool(_MEASURE(value) or (clause and "none" in tables.asides.whole(tables.words(clause[1]))))
 
 
-def _says_no_more(message: str, words: list[str], tables: Tables) -> bool:
+def _says_no_more(message: str, tables: Tables) -> bool:
     """Advice may follow "nothing found", but no answer."""
     if "however" in tables.asides.within(tables.words(_QUOTED.sub("", message))):
         return False
     return len(message) <= _MESSAGE and not _LIST_ITEM(message)
 
 
-def _waits(message: str, opening: set[str], tables: Tables) -> bool:
-    if opening & _FAILURES:
-        return False
-    return any(tables.waits.whole(tables.words(clause)) for clause, _ in _CLAUSES.findall(message))
-
-
 def _read_remarks(text: str, tables: Tables) -> int:
-    remarks = tables.remarks
-    said = {meaning for clause, _ in _CLAUSES.findall(text) for meaning in remarks.whole(tables.words(clause))}
-    if "cut" in said or ("cut_marks" in said and _is_marked(text, tables)):
-        return CUT | PENDING if "still_running" in said else CUT
-    return PENDING if "still_running" in said else 0
+    said = _said(text, tables, tables.remarks)
+    flags = PENDING if "still_running" in said else 0
+    if "cut_marks" in said and "cut" not in said:  # a bare "truncated" counts only in brackets or after an ellipsis
+        said = _said("\n".join(_SET_OFF.findall(text)), tables, tables.remarks)
+    return flags | CUT if said & {"cut", "cut_marks"} else flags
 
 
-def _is_marked(text: str, tables: Tables) -> bool:
-    """A bare "truncated" marks a cut only in brackets or after an ellipsis."""
-    clauses = (clause for remark in _SET_OFF.findall(text) for clause, _ in _CLAUSES.findall(remark))
-    return any("cut_marks" in tables.remarks.whole(tables.words(clause)) for clause in clauses)
+def _said(text: str, tables: Tables, index: Index) -> set[str]:
+    """The meanings of the phrases that make up any one clause of the text."""
+    if not index.candidates(tables.words(text)):
+        return set()
+    lines = [line for line in text.split("\n") if not index.clues.isdisjoint(tables.words(line))]
+    clauses = _CLAUSES.findall("\n".join(lines))
+    return {meaning for clause, _ in clauses for meaning in index.whole(tables.words(clause))}
 
 
 def _reasons(failure: bytes) -> set[str]:
-    text = _HUMPS.sub(" ", _NOT_SAID.sub("", failure.replace(b"\\n", b"\n").decode(errors="ignore")))
+    text = _TEST_NAME.sub("", failure.replace(b"\\n", b"\n").decode(errors="ignore"))
+    if '":' in text:
+        text = _FLAG_OFF.sub("", text)
     tables = tables_for(text)
-    words = [word for sentence in _PUNCTUATION.split(text) for word in (*tables.words(sentence), ".")]
+    words = [word for sentence in _SENTENCES(_unjoined(text)) for word in (*tables.words(sentence), ".")]
     return {meaning.removesuffix("_hints") for meaning in tables.reasons.within(words)}
+
+
+def _unjoined(text: str) -> str:
+    """Puts spaces into names such as "AccessDenied"."""
+    return " ".join(_HUMPS(text))

@@ -1,25 +1,27 @@
 """Tells whether a result has a status in it, whatever its value. An agent may be waiting for that to change."""
 
-import json
 import re
-from collections.abc import Iterator
 from functools import cache
 
 from spanwatch.spans.flags import SETTLED, STATUS
+from spanwatch.spans.glance import END, LABEL, WHOLE
 from spanwatch.spans.languages.tables import Tables, tables_for
+from spanwatch.spans.values import Memo
 
-_WHOLE = 1200  # bytes; in a longer text, only a label near either end counts
-_EDGE = 400
+_TINY = 100  # bytes
+_JSON_NAMES = re.compile(rb'"((?:[^"\\]{1,60}+|\\++u){1,12}+)\\*+" ?:').findall
+_ANY_NAMES = re.compile(rb"""["']((?:[^"'\\]{1,60}+|\\++u){1,12}+)\\*+["'] ?:""").findall
+_ESCAPE = re.compile(rb"\\++u([0-9a-fA-F]{4})")
 
 # All patterns are for text in lower case.
 # What may follow the word in a key: "status_code" and "stateName" are statuses, but "statement" is none.
 _REST = rb"(?!ment|ful|less|ive|ion|[sdr]\b)[\w-]{0,24}+(?:[\x80-\xff]{3}){0,2}?"
 _VALUE = rb"""(?=[\ *`'"]*+(?:\\+")?((?:[^\n\\,;.!|<"'*`)}\]]|\\+u){0,60}+))"""
-_KEY = rb"""(?:\ \w{1,12}+)?\\*+["']\ ?:""" + _VALUE
 _LABEL = rb"""(?: [*`]{0,2}\ ?(?::|\xef\xbc\x9a)(?![:=]) | =(?!=) | \ =\  | >(?=[^<]{0,200}+<) )""" + _VALUE
 _HEADING = rb"""[*`]{0,2}(?:\ *+[|\t]|\ {2}|\ *+\n[-=])"""
 _FIRST_ROW = re.compile(rb"[\w-]++(?:,[\w %()/-]++){1,30}+(?=\r?\n)").match
-_NOT_DONE = re.compile(rb"""["'](?:is_?)?(?:done|ready|finished|completed?)\\*+["']: ?false""").search
+_DONE = re.compile(rb"(?:is_?)?(?:done|ready|finished|completed?)").fullmatch
+_SUCCESSES = (b"true", b"200", b"201", b"204", b"200 ok")
 _SOURCE = re.compile(
     rb"""^[\ \t\d:+|\xe2\x86\x92-]*+(?: [\w./-]++:\d++:
         | (?:async\ )?(?:def|func|fn|function)\ \w++[(<] | class\ \w++[(:{\ ] | import\ [\w{*]
@@ -29,60 +31,75 @@ _SOURCE = re.compile(
 _REPR = re.compile(rb"""[\[{(]{1,8}+\s*+["'{]|\[?[\w.]{1,80}+\(\w++=|<[?\w]""").match
 
 
-def read_status(text: bytes, is_json: bool) -> int:
+def read_status(text: bytes, is_json: bool, topics: int) -> int:
     """STATUS if the result has one, and SETTLED too if each says that all is done or well.
 
-    >>> read_status(b'{"job":{"taskState":3}}', True) == STATUS, read_status(b"The state of the art: a survey", False)
+    >>> read_status(b'{"job":{"taskState":3}}', True, 0) == STATUS, read_status(b"The state of a bill", False, LABEL)
     (True, 0)
     """
-    structured = is_json or _REPR(text) is not None
-    lower = (text if structured else _ends(text)).lower()
-    if structured and b"false" in lower and _NOT_DONE(lower):
-        return STATUS
-    escaped = structured and b"\\u" in lower
-    tables = tables_for("…" if escaped else lower)
     flags = 0
-    for word in filter(lower.__contains__, _spellings(tables, "status_keys", escaped)):
-        for value in _values(word, lower, is_json, structured):
-            if value.strip() not in _settled(tables, escaped):
-                return STATUS
-            flags = STATUS | SETTLED
+    for value in _values(text, is_json, topics):
+        if not _is_settled[value]:
+            return STATUS
+        flags = STATUS | SETTLED
     return flags
 
 
-def _values(word: bytes, lower: bytes, is_json: bool, structured: bool) -> Iterator[bytes]:
-    """The value of each status that is named with this word. A table's heading has none."""
-    key, label = _patterns(word)
-    if structured:
-        yield from (found[1] for found in key.finditer(lower))
+def _values(text: bytes, is_json: bool, topics: int) -> list[bytes]:
+    """The value of each status. A table's heading has none."""
+    values = []
+    if is_json or _REPR(text):
+        names = _JSON_NAMES(text) if is_json and b"':" not in text else _ANY_NAMES(text)
+        for pattern in filter(None, map(_value_of.__getitem__, set(names))):
+            values += pattern.findall(text)
+    if topics & LABEL and not (values and len(text) <= _TINY):
+        values += _labelled(text, is_json)
+    return values
+
+
+def _labelled(text: bytes, is_json: bool) -> list[bytes]:
+    lower = (text if len(text) <= WHOLE else text[:END] + b"\n" + text[-END:]).lower()
     if is_json:  # a label may stand inside one of its texts
-        lower = _ends(lower).replace(b"\\n", b"\n")
-    labelled = label.findall(lower) if structured else label.findall(lower) + key.findall(lower)
-    if labelled and not _SOURCE(lower):
-        yield from labelled
-    if (row := _FIRST_ROW(lower)) and word in row[0].split(b","):
-        yield b""
+        lower = lower.replace(b"\\n", b"\n")
+    words = list(filter(lower.__contains__, _spellings(tables_for(lower), "status_keys")))
+    values = [value for word in words for value in _label(word, quoted=not is_json).findall(lower)]
+    if (row := _FIRST_ROW(lower)) and set(words) & set(row[0].split(b",")):
+        values.append(b"")
+    return values if values and not _SOURCE(lower) else []
 
 
-def _ends(text: bytes) -> bytes:
-    return text if len(text) <= _WHOLE else text[:_EDGE] + b"\n" + text[-_EDGE:]
+def _read_name(name: bytes) -> re.Pattern[bytes] | None:
+    """The pattern that finds the values of a field with this name, if they are statuses."""
+    lower = _unescaped(name).lower()
+    if _DONE(lower):
+        return re.compile(rb"""%s\\*+["']: ?([fF]alse)""" % re.escape(name))
+    words = filter(lower.__contains__, _spellings(tables_for(lower), "status_keys"))
+    if any(re.search(re.escape(word) + _REST + rb"(?: \w{1,12}+)?$", lower) for word in words):
+        return re.compile(rb"""%s\\*+["'] ?:%s""" % (re.escape(name), _VALUE))
+    return None
+
+
+def _read_value(value: bytes) -> bool:
+    lower = _unescaped(value).strip().lower()
+    return lower in _SUCCESSES or lower in _spellings(tables_for(lower), "settled")
+
+
+def _unescaped(text: bytes) -> bytes:
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)).encode(errors="replace"), text)
+
+
+_value_of: Memo[bytes, re.Pattern[bytes] | None] = Memo(_read_name, 1_000_000)
+_is_settled: Memo[bytes, bool] = Memo(_read_value, 200_000)
 
 
 @cache
-def _spellings(tables: Tables, name: str, escaped: bool) -> tuple[bytes, ...]:
+def _spellings(tables: Tables, name: str) -> tuple[bytes, ...]:
     """Each word of a list as it may be spelled once ASCII letters are in lower case."""
     words = [form for word in tables.keys(name) for form in (word, word.title(), word.upper())]
-    if escaped:
-        words += [json.dumps(word)[1:-1] for word in words]
     return tuple(dict.fromkeys(word.encode().lower() for word in words if word.isascii() or not tables.only_latin))
 
 
 @cache
-def _settled(tables: Tables, escaped: bool) -> frozenset[bytes]:
-    return frozenset([*_spellings(tables, "settled", escaped), b"true", b"200", b"201", b"204", b"200 ok"])
-
-
-@cache
-def _patterns(word: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    start = re.escape(word) + _REST
-    return re.compile(start + _KEY, re.X), re.compile(rb"%s(?:%s|%s)" % (start, _LABEL, _HEADING), re.X)
+def _label(word: bytes, quoted: bool) -> re.Pattern[bytes]:
+    quote = b"""["']?""" if quoted else b""
+    return re.compile(re.escape(word) + _REST + quote + rb"(?:%s|%s)" % (_LABEL, _HEADING), re.VERBOSE)

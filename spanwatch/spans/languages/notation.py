@@ -5,13 +5,13 @@ Texts and phrases are both read as words. In a script without spaces, each chara
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 
 # A run of letters from an alphabet, or one character of any other script.
 WORD = r"[0-9a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u07ff]++|[^\W_]"
 _TOKENS = re.compile(rf"(?:{WORD})(?:/(?:{WORD}))*+|[()\[\]|*?#:.]").findall
-_WILDCARDS = {"*": r"(?:[^ .:]++ ){0,40}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]? ){1,3}"}
+_WILDCARDS = {"*": r"(?:[^ .:]++ ){0,120}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]? ){1,3}"}
 _MARKS = {"(": "(?:", ")": ")", "[": "(?:", "]": ")?", "|": "|", ":": ": ", ".": "[.:] "}
 
 
@@ -24,12 +24,17 @@ class Phrase:
     ['timed', 'timeout', 'timeouts']
     """
 
-    def __init__(self, notation: str, meaning: str) -> None:
+    def __init__(self, notation: str, meaning: str, common: frozenset[str] = frozenset()) -> None:
         self.meaning = meaning
+        rarity = partial(_rarity, common)
         self._tokens: list[str] = _TOKENS(notation)
-        self.clues = _clues(iter(self._tokens))  # no text matches without one of these words
-        if not self.clues:
+        self._needs = _needs(iter(self._tokens), rarity)  # no text matches without a word from each of these sets
+        if not self._needs:
             raise ValueError(f"the phrase {notation!r} needs a word that is not optional")
+        self.clues = max(self._needs, key=rarity)
+
+    def could_match(self, words: set[str]) -> bool:
+        return not any(map(words.isdisjoint, self._needs))
 
     def is_whole(self, clause: str) -> bool:
         return self._whole.fullmatch(clause) is not None
@@ -62,15 +67,17 @@ class Index:
         if self.clues.isdisjoint(words):
             return set()
         clause = f" {' '.join(words)} {mark} "
-        return {phrase.meaning for phrase in self._candidates(words) if phrase.is_whole(clause)}
+        return {phrase.meaning for phrase in self.candidates(words) if phrase.is_whole(clause)}
 
     def within(self, words: list[str]) -> set[str]:
         """The meanings of the phrases that stand anywhere among these words."""
         text = f" {' '.join(words)} . "
-        return {phrase.meaning for phrase in self._candidates(words) if phrase.is_in(text)}
+        return {phrase.meaning for phrase in self.candidates(words) if phrase.is_in(text)}
 
-    def _candidates(self, words: list[str]) -> set[Phrase]:
-        return {phrase for clue in self.clues.intersection(words) for phrase in self._by_clue[clue]}
+    def candidates(self, words: list[str]) -> set[Phrase]:
+        present = set(words)
+        clued = (phrase for clue in self.clues & present for phrase in self._by_clue[clue])
+        return {phrase for phrase in clued if phrase.could_match(present)}
 
 
 def _forms(word: str) -> list[str]:
@@ -84,8 +91,8 @@ def _pattern(token: str) -> str:
     return _WILDCARDS.get(token) or _MARKS.get(token) or token + " "
 
 
-def _clues(tokens: Iterator[str]) -> set[str]:
-    """Reads up to the end of a group, and takes the most telling word of each of its choices."""
+def _needs(tokens: Iterator[str], rarity: Callable[[set[str]], tuple[float, ...]]) -> list[set[str]]:
+    """Reads up to the end of a group. One with choices needs the most telling word of any of them."""
     choices: list[list[set[str]]] = [[]]
     for token in tokens:
         if token in (")", "]"):
@@ -93,15 +100,16 @@ def _clues(tokens: Iterator[str]) -> set[str]:
         if token == "|":
             choices.append([])
         elif token == "[":
-            _clues(tokens)
+            _needs(tokens, rarity)
         elif token == "(":
-            choices[-1].append(_clues(tokens))
+            choices[-1] += _needs(tokens, rarity)
         elif token not in _WILDCARDS and token not in _MARKS:
             choices[-1].append(set(_forms(token)))
-    best = [max(filter(None, needed), key=_rarity, default=set()) for needed in choices]
-    return set().union(*best) if all(best) else set()
+    if len(choices) == 1:
+        return choices[0]
+    return [set().union(*(max(needs, key=rarity) for needs in choices))] if all(choices) else []
 
 
-def _rarity(words: set[str]) -> float:
-    """Long words are rare, and so is one of few."""
-    return min(map(len, words)) / (1 + len(words) / 4)
+def _rarity(common: frozenset[str], words: set[str]) -> tuple[float, ...]:
+    """Words that the tables call common make the worst clues. Long words are rare, and so is one of few."""
+    return -len(words & common), sum(map(len, words)) / len(words), -len(words)

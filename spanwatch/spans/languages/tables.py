@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,14 @@ from spanwatch.spans.languages.notation import WORD, Index, Phrase
 
 LATIN = ("en", "es", "pt", "fr", "de")
 OTHERS = ("zh", "ja", "ko", "ru")
+FAILURES = frozenset(["errors", "failed", "refused", "temporary", "missing"])
+VERDICTS = FAILURES | {"empty"}
 
 _ASCII_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256)).lower()
+_ASCII = bytes(range(128))
+# In UTF-8, accented and Cyrillic letters start with 0xC3 to 0xDF, symbols with 0xC2 or 0xE2, and emoji with 0xF0.
+_NO_OTHER_ALPHABET = bytes([*range(0xC3), *range(0xE0, 0x100)])
+_NO_OTHER_LETTER = bytes([*range(0xC3), 0xE2, 0xF0])
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _NAMED_LIST = re.compile(r"\{(\w+)\}")
 _find_words = re.compile(WORD).findall
@@ -34,10 +39,26 @@ class Tables:
     def __init__(self, only_latin: bool) -> None:
         self.only_latin = only_latin
         self._tables = [load(language) for language in (LATIN if only_latin else LATIN + OTHERS)]
-        self._spelling = _Spelling({ord(pair[1]): pair[0] for pair in self.listed("same_letters")})
+        self._phrases: dict[str, list[Phrase]] = {}
+        pairs = self.listed("same_letters")
+        self._spelling = _Spelling({ord(pair[1]): pair[0] for pair in pairs})
+        self._other_letters = [{ord(pair[0]): pair[1] for pair in order} for order in (pairs, pairs[::-1])]
 
     def words(self, text: str) -> list[str]:
-        return ascii_words(text.encode()) if text.isascii() else _find_words(self.spell(text))
+        encoded = text.encode(errors="replace")
+        return ascii_words(encoded) if has_ascii_letters(encoded) else _find_words(self.spell(text))
+
+    def loose_words(self, text: bytes) -> list[str]:
+        """Quicker than `words`, but may hold punctuation, and traditional characters stay as they are."""
+        if text.translate(None, _NO_OTHER_ALPHABET):
+            return self.words(text.decode(errors="ignore"))
+        return [*ascii_words(text), *text.translate(None, _ASCII).decode(errors="ignore")]
+
+    def spellings(self, word: str) -> list[str]:
+        """The word as given, as `words` spells it, and in the other letters that its language has."""
+        spelled = self.spell(word)
+        others = {spelled.translate(letters) for letters in self._other_letters}
+        return list(dict.fromkeys([word, spelled, *sorted(others)]))
 
     def spell(self, text: str) -> str:
         return text.lower() if text.isascii() else text.translate(self._spelling)
@@ -54,8 +75,7 @@ class Tables:
         return self._respelled([counter for table in self._tables for counter in table.get("counters", ())])
 
     def _respelled(self, words: list[str]) -> list[str]:
-        other = {ord(pair[0]): pair[1] for pair in self.listed("same_letters")}
-        return list(dict.fromkeys(form for word in words for form in (word, self.spell(word), word.translate(other))))
+        return list(dict.fromkeys(form for word in words for form in self.spellings(word)))
 
     @cached_property
     def roles(self) -> dict[str, str]:
@@ -65,7 +85,7 @@ class Tables:
 
     @cached_property
     def openings(self) -> Index:
-        return self._index("lead_ins", "fine", "errors", "failed", "refused", "temporary", "missing", "empty")
+        return self._index("lead_ins", "fine", *VERDICTS)
 
     @cached_property
     def remarks(self) -> Index:
@@ -82,12 +102,22 @@ class Tables:
 
     @cached_property
     def asides(self) -> Index:
-        return self._index("none", "however", "success", "trouble", "repeats")
+        return self._index("none", "however", "success", "trouble")
 
-    def phrases(self, meaning: str) -> Iterator[Phrase]:
-        for table in self._tables:
-            for notation in table.get(meaning, ()):
-                yield Phrase(self.spell(_with_lists(notation, table)), meaning)
+    @cached_property
+    def errors(self) -> Index:
+        return self._index("errors")
+
+    @cached_property
+    def warnings(self) -> Index:
+        return self._index("repeats")
+
+    def phrases(self, meaning: str) -> list[Phrase]:
+        if meaning not in self._phrases:
+            common = frozenset(self.listed("common"))
+            notations = [_with_lists(notation, table) for table in self._tables for notation in table.get(meaning, ())]
+            self._phrases[meaning] = [Phrase(self.spell(notation), meaning, common) for notation in notations]
+        return self._phrases[meaning]
 
     def _index(self, *meanings: str) -> Index:
         return Index(phrase for meaning in meanings for phrase in self.phrases(meaning))
@@ -95,7 +125,24 @@ class Tables:
 
 def tables_for(text: str | bytes) -> Tables:
     """Text in ASCII need not meet the tables of other scripts."""
-    return _tables(text.isascii())
+    if text.isascii() or has_ascii_letters(text.encode(errors="replace") if isinstance(text, str) else text):
+        return latin_tables()
+    return all_tables()
+
+
+def has_ascii_letters(text: bytes) -> bool:
+    """All its letters are ASCII, whatever arrows, quotation marks and emoji stand between them."""
+    return text.isascii() or not text.translate(None, _NO_OTHER_LETTER)
+
+
+@cache
+def latin_tables() -> Tables:
+    return Tables(only_latin=True)
+
+
+@cache
+def all_tables() -> Tables:
+    return Tables(only_latin=False)
 
 
 def ascii_words(text: bytes) -> list[str]:
@@ -107,11 +154,6 @@ def load(language: str) -> dict[str, Any]:
     import tomllib  # here, so that importing the agent library does not pay for it
 
     return tomllib.loads(Path(__file__).with_name(f"{language}.toml").read_text(encoding="utf-8"))
-
-
-@cache
-def _tables(only_latin: bool) -> Tables:
-    return Tables(only_latin)
 
 
 def _with_lists(notation: str, table: dict[str, Any]) -> str:
