@@ -13,7 +13,7 @@ from spanwatch.spans.phrases import SHORT, asides, read_failure, read_text
 _SUCCESS = re.compile(r"0*|2\d\d|ok|success|none|null|false", re.IGNORECASE).fullmatch
 _HTTP_ERROR = re.compile(r"[45]\d\d").fullmatch
 _NUMBER = re.compile(r"-?\d{1,10}").fullmatch
-_GOOD_TO_SOME = ("1", "1000", "10000", "20000")
+_GOOD_TO_SOME = re.compile(r"\d|1000|[12]0000").fullmatch
 _CODES = ("code", "error code", "status")
 
 
@@ -25,7 +25,7 @@ def read_code(fields: dict[str, Any], answered: bool) -> int:
     """
     roles = {key: role_of(key) for key in fields}
     codes = {key: str(fields[key]) for key, role in roles.items() if role in _CODES and _is_code(fields[key], role)}
-    wordy = ("message", "gloss") if codes else ("message",)
+    wordy = ("message", "gloss") if any(map(_NUMBER, codes.values())) else ("message",)
     messages = [fields[key].strip() for key, role in roles.items() if role in wordy and type(fields[key]) is str]
     message = ": ".join(filter(None, messages))[:SHORT]
     said = read_text(message.encode(errors="replace")) if message else 0
@@ -42,7 +42,8 @@ def read_code(fields: dict[str, Any], answered: bool) -> int:
         return FAILED if message and data_fields <= is_numbered else 0
     if answered or "success" in words:
         return 0
-    return FAILED if any(_speaks_for_itself(roles[key], code, bool(message)) for key, code in bad.items()) else 0
+    has_message = bool(message) and "message" in roles.values()
+    return FAILED if any(_speaks_for_itself(roles[key], code, has_message) for key, code in bad.items()) else 0
 
 
 def _is_code(value: Any, role: str) -> bool:
@@ -57,4 +58,4 @@ def _speaks_for_itself(role: str, code: str, has_message: bool) -> bool:
         return True
     if role == "status" or not _NUMBER(code):
         return _HTTP_ERROR(code) is not None
-    return has_message and code not in _GOOD_TO_SOME
+    return has_message and not _GOOD_TO_SOME(code)

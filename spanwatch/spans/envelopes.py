@@ -64,6 +64,8 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     for key, value in fields.items():
         role = role_of(key)
         if not role:
+            if len(fields) == 1 and type(value) is dict and value:
+                return _read_wrapped(value, depth - 1)
             if value or value == 0:
                 filled = foreign = True
             elif value == [] or len(fields) == 1:
@@ -90,7 +92,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
                 flags |= said & PENDING
                 doubtful, hollow = doubtful or said & FAILED > 0, hollow or said & EMPTY > 0
         elif role == "good":
-            flags |= FAILED if value is False else 0
+            flags |= FAILED if value is False or value == "false" else 0
             vouched = value is True
         elif role == "error":
             if value is True or (type(value) is str and not denies_error(value)):
@@ -129,6 +131,15 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     if hollow and not flags & PENDING and (not filled or _counts_nothing(fields)):
         return flags | EMPTY
     return flags
+
+
+def _read_wrapped(fields: dict[str, Any], depth: int) -> int:
+    """An object under a name that we do not know may be a record, so a failure needs a code to be believed."""
+    flags = read_json(fields, depth)
+    is_envelope = any(role_of(key) in ("code", "error code") for key in fields)
+    wraps_another = len(fields) == 1 and not role_of(next(iter(fields)))
+    has_list = any(value == [] for value in fields.values())
+    return flags & ~NOISY if is_envelope or wraps_another else flags & (EMPTY if has_list else 0)
 
 
 @lru_cache(maxsize=1024)

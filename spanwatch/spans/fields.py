@@ -19,7 +19,8 @@ _ROLES = {
         "done": "done ready finished completed complete",
         "running": "running isrunning stillrunning",
         "cut": "truncated istruncated outputtruncated",
-        "count": "count total totalcount totalresults totalhits numresults resultcount rowcount numfound nbhits",
+        "count": "count total totalcount totalresults totalhits numresults resultcount rowcount numfound nbhits "
+        "totalelements totalrecords totalrows",
         "code": "code ret retcode resultcode respcode rspcode responsecode infocode subcode",
         "error code": "errcode errorcode errno errorno",
         "message": "message msg detail errmsg errormsg retmsg resultmsg respmsg rspmsg returnmsg statusmsg submsg "
@@ -27,7 +28,8 @@ _ROLES = {
         "gloss": "info desc description note notice warning",  # a message beside a code, and otherwise data
         "remark": "reason details stderr warnings hint",
         "echo": "url query q keyword keywords type id jobid taskid tool title source page pages perpage pagesize "
-        "pagenum pageno totalpages limit offset topk next cursor nextcursor nextpagetoken hasmore metadata annotations "
+        "pagenum pageno totalpages limit offset topk next cursor nextcursor nextpagetoken hasmore hasnext "
+        "metadata annotations "
         "mimetype contenttype columns maxscore relation shards object jsonrpc logid",
         "noise": "pid ts time timestamp now took requestid reqid traceid spanid correlationid callid toolcallid "
         "tooluseid chunkid executionid invocationid nonce etag startedat finishedat endedat completedat checkedat "

@@ -65,16 +65,19 @@ def read_text(text: bytes, topics: int | None = None) -> int:
         return EMPTY if _says_no_more(message, tables) else 0
     if meanings & FAILURES:
         return FAILED
-    return PENDING if topics & WAIT and len(message) <= _MESSAGE and _said(message, tables, tables.waits) else 0
+    waits = _said(message, tables, tables.waits) if topics & WAIT and len(message) <= _MESSAGE else set()
+    if waits == {"try_later"}:
+        return FAILED
+    return PENDING if waits else 0
 
 
 def read_failure(text: bytes) -> int:
     """Why a call failed: PENDING if the next try may work, MISSING, REFUSED, or none of them."""
     whole = len(text) <= SHORT
     reasons = _reasons(text if whole else text[:_MESSAGE] + b"\n" + text[-_MESSAGE:])
-    if reasons & {"temporary", "still_running"}:
+    if reasons & {"temporary", "still_running", "try_later"}:
         return PENDING
-    if reasons & {"missing", "empty"}:
+    if "missing" in reasons:
         return MISSING
     if "refused" not in reasons:
         return 0

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 # A run of letters from an alphabet, or one character of any other script.
 WORD = r"[0-9a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u07ff]++|[^\W_]"
 _TOKENS = re.compile(rf"(?:{WORD})(?:/(?:{WORD}))*+|[()\[\]|*?#:.]").findall
-_WILDCARDS = {"*": r"(?:[^ .:]++ ){0,120}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]? ){1,3}"}
+_WILDCARDS = {"*": r"(?:[^ .:]++ ){0,120}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]?b? ){1,3}"}
 _MARKS = {"(": "(?:", ")": ")", "[": "(?:", "]": ")?", "|": "|", ":": ": ", ".": "[.:] "}
 
 

@@ -93,12 +93,12 @@ class Tables:
 
     @cached_property
     def waits(self) -> Index:
-        return self._index("waiting", "still_running")
+        return self._index("waiting", "still_running", "try_later")
 
     @cached_property
     def reasons(self) -> Index:
         hints = ("refused_hints", "temporary_hints", "missing_hints")
-        return self._index("refused", "temporary", "missing", "empty", "still_running", *hints)
+        return self._index("refused", "temporary", "missing", "still_running", "try_later", *hints)
 
     @cached_property
     def asides(self) -> Index:
