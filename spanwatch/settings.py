@@ -28,6 +28,7 @@ from spanwatch.prices import PriceSettings
 from spanwatch.problems import explain
 from spanwatch.section import Section
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.own_phrases import as_phrases
 
 log = logging.getLogger(__name__)
 
@@ -174,6 +175,11 @@ def _bootstrap(value: object) -> object:
     return {"bootstrap": value} if isinstance(value, str) else value
 
 
+def _check_phrases(given: Any) -> dict[str, list[str]]:
+    phrases = as_phrases(given)
+    return {kind: list(getattr(phrases, kind)) for kind in given or ()}
+
+
 class Settings(Section):
     load: Names = []  # detectors, as MODULE:CLASS
     shadow: bool = False
@@ -185,6 +191,7 @@ class Settings(Section):
     detectors: dict[str, dict[str, Any]] = {}
     policy: list[Rule] = []
     mapping: Mapping = Field(default_factory=Mapping)
+    phrases: Annotated[dict[str, list[str]], BeforeValidator(_check_phrases)] = {}
     prices: PriceSettings = Field(default_factory=PriceSettings)
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)

@@ -33,7 +33,7 @@ class Recording(ExitStack):
     def test(self, name: str, settings: Settings) -> Report:
         replay = Replay(settings, with_calls=False)
         context = replay.context
-        reading = settings.mapping, extractors_of(context.plugins)
+        reading = settings.mapping, settings.phrases, extractors_of(context.plugins)
         if self._file and reading == self._reading:
             batches = self._play(self._file)
         elif self._file and not self._rereadable:

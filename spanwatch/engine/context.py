@@ -41,7 +41,7 @@ class Context:
         for number, rule in enumerate(settings.policy):
             if rule.detector not in names and not set("*?") & set(rule.detector):
                 raise UserError(f"policy[{number}].detector: none has that name{suggestion(rule.detector, names)}")
-        intake = Intake(settings.mapping, extractors_of(plugins))
+        intake = Intake(settings.mapping, extractors_of(plugins), settings.phrases)
         prices = Prices(settings.prices)
         own: list[Plugin] = []
         if self.safeguards:

@@ -84,7 +84,7 @@ def reduce_result(
     if failed or flags & FAILED:
         unquoted = without_query(denoised, arguments)
         flags = flags & ~PENDING | read_failure(unquoted)
-    if phrases is not NO_PHRASES:
+    if phrases:
         flags = phrases.read(denoised, flags, failed)
 
     if failed or flags & (FAILED | EMPTY):

@@ -63,9 +63,9 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     exit_code = 0
     for key, value in fields.items():
         role = role_of(key)
+        if len(fields) == 1 and type(value) is dict and value and role in ("", "echo"):
+            return _read_wrapped(value, depth - 1)
         if not role:
-            if len(fields) == 1 and type(value) is dict and value:
-                return _read_wrapped(value, depth - 1)
             if value or value == 0:
                 filled = foreign = True
             elif value == [] or len(fields) == 1:

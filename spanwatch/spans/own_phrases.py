@@ -16,18 +16,16 @@ _MOST_SEARCHED = 32_768  # bytes at each end
 _LETTER = "0-9a-z\u00df-\u052f"  # of scripts that put spaces between words
 _is_letter = re.compile(f"[{_LETTER}]").match
 
-Texts = str | tuple[str, ...]
+Texts = Sequence[str]
 
 
 @dataclass(frozen=True)
 class Phrases:
     """Plain text that shows what a result means. It overrules the built-in phrases.
 
-    >>> Phrases(empty="the shelf is bare").read(b"Sorry, the shelf is bare.", 0) == EMPTY
+    >>> Phrases(empty=["the shelf is bare"]).read(b"Sorry, the shelf is bare.", 0) == EMPTY
     True
     """
-
-    __pydantic_config__ = {"extra": "forbid"}
 
     empty: Texts = ()
     failed: Texts = ()
@@ -40,10 +38,11 @@ class Phrases:
         for field in fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
 
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
     def read(self, text: bytes, flags: int, failed: bool = False) -> int:
         """The flags of a result, given those that the built-in phrases found. `failed` is the span's own word."""
-        if not self._patterns:
-            return flags
         if len(text) > 2 * _MOST_SEARCHED:
             text = text[:_MOST_SEARCHED] + b"\n" + text[-_MOST_SEARCHED:]
         whole = _folded(text.decode(errors="ignore"))
@@ -78,10 +77,10 @@ GivenPhrases = Phrases | Mapping[str, str | Sequence[str]] | None
 
 def as_phrases(given: GivenPhrases) -> Phrases:
     if given is None or isinstance(given, Phrases):
-        return given or NO_PHRASES
+        return NO_PHRASES if given is None else given
     kinds = [field.name for field in fields(Phrases)]
     if not isinstance(given, Mapping):
-        raise ValueError('phrases must be a dict, such as {"empty": ["the shelf is bare"]}')
+        raise ValueError(f"phrases must be a dict, with lists of texts under {', '.join(kinds)}")
     if unknown := [kind for kind in given if kind not in kinds]:
         raise ValueError(f"{unknown[0]!r} is no kind of phrase: the kinds are {', '.join(kinds)}")
     return Phrases(**{kind: _checked(kind, texts) for kind, texts in given.items()})

@@ -1,5 +1,6 @@
 # ruff: noqa: RUF001 (full-width characters are meant)
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from spanwatch.spans.content import reduce_result
 from spanwatch.spans.languages.tables import LATIN, OTHERS, load, tables_for
+from tests.docs import ROOT
 
 WORDINGS = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text("utf-8"))
 CASES = [(text, label) for label, texts in WORDINGS.items() for text in texts]
@@ -117,9 +119,18 @@ def test_tables_are_loaded_only_when_needed() -> None:
 import spanwatch.agent
 from spanwatch.spans.content import reduce_result
 from spanwatch.spans.languages.tables import load
+from tests.docs import ROOT
 for text in ("Error: no", "\\u9519\\u8bef"):
     print(load.cache_info().currsize)
     reduce_result(text)
 print(load.cache_info().currsize)"""
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert list(map(int, loaded)) == [0, len(LATIN), len(LATIN + OTHERS)]
+
+
+def test_the_manual_s_examples() -> None:
+    labels = {"an answer": "answer", "refused": "failed refused", "temporary": "failed pending", "waiting": "pending"}
+    page = (ROOT / "docs" / "languages.md").read_text("utf-8").partition("\n## ")[0]
+    rows = re.findall(r"^\| `(.+)` \| (.+) \|$", page, re.MULTILINE)
+    assert rows
+    assert [(text, label_of(text)) for text, _ in rows] == [(text, labels.get(word, word)) for text, word in rows]

@@ -1,10 +1,17 @@
 # ruff: noqa: RUF001 (full-width characters are meant)
 import json
+from pathlib import Path
 
 import pytest
 
+from spanwatch.errors import UserError
+from spanwatch.intake.otlp import Intake
+from spanwatch.settings import load_settings
 from spanwatch.spans.content import reduce_result
 from spanwatch.spans.own_phrases import as_phrases
+from spanwatch.streams.replay import Replay
+from spanwatch.testing import Trace
+from tests.docs import blocks
 
 PHRASES = {
     "empty": ["shelf is bare", "库里没货", '"rows": 0', "File not found"],
@@ -64,3 +71,31 @@ def test_a_phrase_does_not_undo_a_failure_that_the_span_states() -> None:
 def test_bad_phrases_are_refused(given: dict[str, list[str]], cause: str) -> None:
     with pytest.raises(ValueError, match=cause):
         as_phrases(given)
+
+
+def test_the_manual_s_settings_reach_the_engine(tmp_path: Path) -> None:
+    (tmp_path / "settings.toml").write_text(blocks("languages.md", "toml")[0], "utf-8")
+    intake = Replay(load_settings(tmp_path / "settings.toml")).intake
+    trace = Trace().tool("stock", {}, "今天库里没货").tool("move", {}, "E-STOP pressed")
+    for steps in (intake.protobuf(trace.protobuf(), None).steps, intake.json(trace.json(), None).steps):
+        assert [(step.empty, step.failed) for step in steps] == [(True, False), (False, True)]
+
+
+def test_phrases_from_a_variable(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("SPANWATCH_PHRASES__FAILED", '["kaput", "E-STOP"]')
+    assert load_settings().phrases == {"failed": ["kaput", "E-STOP"]}
+    monkeypatch.setenv("SPANWATCH_PHRASES__FAILED", '[""]')
+    with pytest.raises(UserError, match="is blank"):
+        load_settings()
+
+
+def test_phrases_apply_to_results_in_a_prompt() -> None:
+    call = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Any tea?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "kaput"},
+    ]
+    trace = Trace().span("chat", {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(messages)})
+    [step] = Intake(phrases=PHRASES).protobuf(trace.protobuf(), None).steps
+    assert [exchange.failed for exchange in step.dialogue.exchanges] == [True]

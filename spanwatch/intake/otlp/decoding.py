@@ -15,7 +15,7 @@ from spanwatch.intake.otlp import otlp_json, wire
 from spanwatch.intake.otlp.otlp_json import as_dict, id_bytes, whole
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
+from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
 from spanwatch.spans.reader import Reader
 from spanwatch.spans.stamps import FINDINGS_SCOPE
 from spanwatch.spans.step import Step
@@ -55,11 +55,11 @@ class Intake:
     """An `arrival` of None gives each step its own end, as replay wants. Steps may share a `dimensions` dict."""
 
     def __init__(
-        self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: Phrases = NO_PHRASES
+        self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
-        mapping, extractors = mapping or Mapping(), tuple(extractors)
-        self._wire = Reader(mapping, extractors, wire.decode_value, phrases)
-        self._text = Reader(mapping, extractors, lambda value: value, phrases)
+        mapping, extractors, own = mapping or Mapping(), tuple(extractors), as_phrases(phrases)
+        self._wire = Reader(mapping, extractors, wire.decode_value, own)
+        self._text = Reader(mapping, extractors, lambda value: value, own)
         self._origins: Memo[bytes, Origin] = Memo(lambda raw: self._wire.resource(wire.parse_resource(raw).attributes))
         self._scopes: Memo[bytes, str] = Memo(lambda raw: label(wire.scope_name(raw)))
         self._last_time = 0.0
