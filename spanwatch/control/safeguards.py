@@ -15,14 +15,17 @@ class Safeguards:
         self.clock = clock
         self.orders = Orders(clock)
         self.plugins: list[Plugin] = []  # the fleet detectors that it needs run
+        self.sent_already: Callable[[str], bool] = lambda signal_id: False  # for a host that replays its input
         self._shadow = self._fused = False
 
     def configure(self, shadow: bool, fuse: Mapping[str, Any]) -> None:
         self._shadow, self._fused = shadow, fuse["enabled"]
         self.plugins = [Plugin(Fuse, Fuse.name, fuse, "record", timed=False)] if self._fused else []
 
-    def withheld(self, run: Run, detector: Plugin) -> Withheld:
+    def withheld(self, run: Run, detector: Plugin, signal_id: str) -> Withheld:
         """Why this detector's signal to this run may not go out, or "" if it may."""
+        if self.sent_already(signal_id):  # before a crash: nothing that has happened since can undo that
+            return ""
         if self._shadow:
             return "shadow"
         if self.clock() - run.now > STALE_SECONDS:

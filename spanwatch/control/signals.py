@@ -66,6 +66,9 @@ class Signals:
         elif isinstance(record, Command) and record.verb == "spare":
             self._withdraw(record)
 
+    def knows(self, signal_id: str) -> bool:
+        return signal_id in self.by_id or signal_id in self._withdrawn
+
     def withdrawn(self, signal: Signal) -> bool:
         names = signal.trace_id, signal.session_digest, signal.agent
         spares = (spare for name in names for spare in self._spares.get(name, ()))

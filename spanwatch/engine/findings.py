@@ -42,7 +42,7 @@ class RunFindings:
         if signalling is None or action not in ("steer", "kill"):
             return
         if not run.killed:
-            record.withheld = signalling.safeguards.withheld(run, plugin)
+            record.withheld = signalling.safeguards.withheld(run, plugin, record.id)
             # The detector says it again if the run stays stuck, and by then the signal may be free to go.
             run.withheld = [other for other in run.withheld or () if other != key]
             if record.withheld:
@@ -54,11 +54,13 @@ class RunFindings:
 
     def _try_again(self, run: RunState, key: str, plugin: Plugin, finding: Finding, action: Action) -> None:
         signalling = self._signalling
-        if signalling and run.withheld and not run.killed and not signalling.safeguards.withheld(run, plugin):
+        if not (signalling and run.withheld) or run.killed:
+            return
+        record = _record(run, key, plugin, finding, action)
+        if run.kills:  # what became of an earlier kill is filed under its id
+            record.id = finding_id(record.id, str(len(run.kills)))
+        if not signalling.safeguards.withheld(run, plugin, record.id):
             run.withheld.remove(key)
-            record = _record(run, key, plugin, finding, action)
-            if run.kills:  # what became of an earlier kill is filed under its id
-                record.id = finding_id(record.id, str(len(run.kills)))
             self._output.records.append(record)
             signalling.send(record, run, finding.hint[:TEXT])
 

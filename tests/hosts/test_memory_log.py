@@ -47,15 +47,19 @@ async def exercise(connection, topic: str) -> list[int]:
     rng, out = random.Random(1), Outbound()
 
     def some_records() -> list[OutgoingRecord]:
-        places = [(None, rng.randrange(PARTITIONS)), (b"%d" % rng.randrange(20), None), (b"key", 0)]
-        return [OutgoingRecord(topic, rng.choice([None, b"", rng.randbytes(9)]), *place) for place in places * 5]
+        return 4 * [
+            OutgoingRecord(topic, rng.randbytes(9), None, rng.randrange(PARTITIONS)),
+            OutgoingRecord(topic, rng.randbytes(9), b"%d" % rng.randrange(20)),
+            OutgoingRecord(topic, b"", b"empty", 0),
+            OutgoingRecord(topic, None, b"deleted", 0),
+        ]
 
     async with connection as out.producer:
         writer = asyncio.create_task(out.run())
         for _ in range(20):
             out.put(*some_records())
             await asyncio.sleep(0)
-        await out.flush()
+        await asyncio.wait_for(out.flush(), 60)
         writer.cancel()
         with pytest.raises(UserError, match="must take records of 1 MB"):
             await out.write([OutgoingRecord(topic, bytes(2**20 + 1), None, 0)])

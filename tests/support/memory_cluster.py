@@ -28,7 +28,7 @@ async def let_tasks_run() -> None:
 
 class MemoryWorker:
     def __init__(self, cluster: "MemoryCluster", places: Iterable[Place], notices: Iterable[str] = ()) -> None:
-        """It catches up on the topics that every worker reads, first those in `notices`, and takes up its partitions."""
+        """It catches up on what every worker reads, first the topics in `notices`, and takes up its partitions."""
         self._log = cluster.log
         self.host = KafkaHost(cluster.settings, watchdog=None)
         self.producers = [MemoryProducer(cluster.log, cluster.rng) for _ in range(2)]

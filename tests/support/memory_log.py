@@ -31,6 +31,7 @@ class MemoryLog:
 
     def place(self, record: OutgoingRecord) -> int:
         """The record's partition. Raises what aiokafka does if it has none."""
+        assert record.key is not None or record.value is not None
         if record.topic not in self._topics:
             raise UnknownTopicOrPartitionError
         if len(record.value or b"") + len(record.key or b"") > LARGEST_RECORD:

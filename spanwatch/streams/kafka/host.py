@@ -39,10 +39,12 @@ class KafkaHost(Host):
         super().__init__(Context(settings, time.time), watchdog)
         self._topics = Topics(settings.kafka)
         self._options = client_options(settings.kafka)
-        self.wiring = Wiring(self, self._topics, Outbound(), Outbound())
         self.owned = Owned()
         self.notices = Notices(self, self._topics, self.owned)
+        self.wiring = Wiring(self, self._topics, Outbound(), Outbound(), lambda: self.notices.commands_read)
         self._worker = Worker(self.wiring, self._options, self.owned)
+        assert self.context.safeguards
+        self.context.safeguards.sent_already = self.signals.knows
 
     async def run(self, started: Callable[[], None]) -> None:
         kafka = self.settings.kafka
@@ -77,12 +79,17 @@ class KafkaHost(Host):
 
     async def send(self, record: AnyRecord) -> None:
         topics = self._topics
+        if isinstance(record, Receipt):
+            await self._write([*outgoing.findings(topics, [record]), *outgoing.said(topics, record)])
+            return
         if isinstance(record, Verdict):  # first, so that no verdict shows in the console that a detector has not got
             await self._write(outgoing.observations(topics, PEOPLE, observations_of(record, self.context)))
         topic = topics.commands if isinstance(record, Command | Erasure) else topics.findings
         (offset,) = await self._write([OutgoingRecord(topic, RECORDS.pack([record]))])
+        if topic == topics.commands:
+            await self._write(outgoing.said(topics, record, offset))
         deadline = time.monotonic() + WRITE_SECONDS
-        while not (isinstance(record, Receipt) or self._shows(topic, offset) or time.monotonic() > deadline):
+        while not self._shows(topic, offset) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
     def _shows(self, topic: str, offset: int) -> bool:

@@ -121,7 +121,8 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         steps: list[Step] = []
         try:
             if record.topic == self._topics.receipts:
-                self._out.put(*outgoing.findings(self._topics, [read_receipt(data, arrival)]))
+                receipt = read_receipt(data, arrival)
+                self._out.put(*outgoing.findings(self._topics, [receipt]), *outgoing.said(self._topics, receipt))
             elif len(data) > host.settings.limits.request_bytes:
                 host.context.limits_hit["request_bytes"] += 1
                 reason = "the record is larger than limits.request_bytes"

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
-from spanwatch.records import AnyRecord, Signal
+from spanwatch.records import AnyRecord, Receipt, Signal
 from spanwatch.spans.step import Step
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,
@@ -54,6 +55,12 @@ def tick(topics: Topics, partition: int, watermark: float) -> OutgoingRecord:
     return OutgoingRecord(topics.steps, STEPS.pack(Steps([], time.time(), watermark)), None, partition)
 
 
+def said(topics: Topics, record: AnyRecord, commands_offset: int = -1) -> list[OutgoingRecord]:
+    """Gives an order or a receipt its place among the steps."""
+    value = STEPS.pack(Steps([], 0.0, said=record, commands_offset=commands_offset))
+    return [OutgoingRecord(topics.steps, value, None, partition) for partition in topics.partitions_for(record)]
+
+
 def observations(topics: Topics, source: int, batch: list[Observation], tick: float = 0.0) -> list[OutgoingRecord]:
     """A tick goes on to the fleet partition that has the number of its source."""
     by_partition: defaultdict[int, list[Observation]] = defaultdict(list)
@@ -71,7 +78,9 @@ def signal(topics: Topics, signal: Signal) -> OutgoingRecord:
 
 
 def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:
-    return _spread(topics.findings, {None: batch}, RECORDS.pack)
+    """Receipts go apart: in a rolling upgrade a worker of 0.1.0 sets aside a whole record for one unknown status."""
+    parts = (list(part) for _, part in groupby(batch, lambda record: isinstance(record, Receipt)))
+    return [record for part in parts for record in _spread(topics.findings, {None: part}, RECORDS.pack)]
 
 
 def summaries(topics: Topics, batch: list[Summary]) -> list[OutgoingRecord]:

@@ -1,5 +1,6 @@
 """The topics that spanwatch needs, and the form of their records."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -68,6 +69,11 @@ class Topics:
     def partition_of(self, trace_id: str) -> int:
         return xxh32_intdigest(trace_id.encode()) % self.partitions
 
+    def partitions_for(self, record: AnyRecord) -> Sequence[int]:
+        """Those of the steps topic that an order, an erasure or a receipt concerns."""
+        trace_id = getattr(record, "trace_id", "")
+        return [self.partition_of(trace_id)] if trace_id else range(self.partitions)
+
     def fleet_partition_of(self, observation: Observation) -> int:
         return xxh32_intdigest(f"{observation.agent}\0{observation.subject}".encode()) % self.partitions
 
@@ -77,11 +83,14 @@ def state_of(topic: str) -> str:
 
 
 class Steps(Struct, array_like=True, gc=False):
-    """Steps of the traces of one partition; or a tick, which says that all input up to that time is ahead of it."""
+    """Steps of the traces of one partition; or what someone has said about them; or a tick, which says that all
+    input up to that time is ahead of it."""
 
     steps: list[Step]
     sent: float  # 0 for steps from our own ports, which nothing can overtake
     tick: float = 0.0
+    said: AnyRecord | None = None  # an agent's receipt, or the copy of a record on the commands topic
+    commands_offset: int = -1  # of that record
 
 
 class Observations(Struct, array_like=True, gc=False):

@@ -24,11 +24,12 @@ class Wiring(NamedTuple):
     topics: Topics
     urgent: Outbound  # steps and signals, which never queue behind a checkpoint
     bulk: Outbound
+    commands_read: Callable[[], int]  # the offset of the last order that this worker has heard
 
 
 class Partition(ABC):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
-        self.host, self.topics, self.urgent, self.bulk = wiring
+        self.host, self.topics, self.urgent, self.bulk, _ = wiring
         self.topic, self.number = topic, number
         self.position = -1  # the last record applied
         self.busy = False  # there is more to save than a position
@@ -117,7 +118,10 @@ class EnginePartition(Partition):
         if output.records or output.closed or output.published:
             topics, self.busy = self.topics, True
             self.host.announce(output)
-            self.urgent.put(*(outgoing.signal(topics, each) for each in output.records if isinstance(each, Signal)))
+            for record in output.records:
+                # Agents read that topic themselves, and know nothing of spares.
+                if isinstance(record, Signal) and not self.host.signals.withdrawn(record):
+                    self.urgent.put(outgoing.signal(topics, record))
             self.bulk.put(*outgoing.findings(topics, output.records))
             self.bulk.put(*(outgoing.threshold(topics, key, value) for key, value in output.published.items()))
 

@@ -4,12 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-from spanwatch.control.orders import STALE_SECONDS
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, State
-from spanwatch.records import AnyRecord, Command
+from spanwatch.records import AnyRecord
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import label
@@ -29,19 +28,14 @@ class RunPartition(EnginePartition):
         self._observations: list[Observation] = []  # these three wait to be sent
         self._summaries: list[Summary] = []
         self._tick = 0.0
+        # Later orders are heard at once, ahead of any backlog. The earlier ones are heard where their copies stand.
+        self._orders_missed = wiring.commands_read()
 
     def state(self) -> Mapping[str, State]:
         return {**self.stage.state(), "held": self._sequencer}
 
-    def restore(self, saved: Mapping[str, bytes], generation: int) -> None:
-        super().restore(saved, generation)
-        for command in self.host.orders.kills.values():
-            if command.time > time.time() - STALE_SECONDS:  # given while the partition had no owner, perhaps
-                self.hear(command)
-
     def hear(self, record: AnyRecord) -> None:
-        trace_id = record.trace_id if isinstance(record, Command) else ""
-        if not trace_id or self.topics.partition_of(trace_id) == self.number:
+        if self.number in self.topics.partitions_for(record):
             super().hear(record)
 
     async def room(self) -> None:
@@ -52,7 +46,11 @@ class RunPartition(EnginePartition):
 
     def _apply(self, value: bytes) -> None:
         record = STEPS.unpack(value)
-        if record.steps:
+        if record.said:
+            if record.commands_offset <= self._orders_missed:
+                self.host.orders.just_lifted = []  # by some other order
+                self.hear(record.said)
+        elif record.steps:
             record.steps.sort(key=in_order)
             self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
             self.busy = True
