@@ -30,14 +30,17 @@ def _some(names: Collection[str]) -> str:
 
 
 def no_tools(agent: Survey) -> Problem | None:
-    if agent.kinds["tool"] or not agent.asked_for_tools:
+    if agent.kinds["tool"] or agent.told_in_full or not agent.asked_for_tools:
         return None
+    blind = {"loop": not agent.with_reply, "empty_result": True, "tool_failure_rate": not agent.told_tools}
     return Problem(
         "no_tool_spans",
-        "The model asks for tools, but no span tells of a tool call.",
+        "The model asks for tools, but neither a tool span nor a prompt shows their results.",
         "Instrument the agent's framework as well as its model client, or open a span around each tool call with"
-        " gen_ai.operation.name=execute_tool and gen_ai.tool.name. Your own names go under [mapping].",
-        blinds=_TOOL_DETECTORS,
+        " gen_ai.operation.name=execute_tool and gen_ai.tool.name. Your own names go under [mapping]."
+        " Or switch on the capture of messages in the model client's instrumentation.",
+        blinds=tuple(name for name in _TOOL_DETECTORS if blind[name]),
+        limits=_TOOL_DETECTORS,
     )
 
 
@@ -50,12 +53,13 @@ def content_off(agent: Survey) -> Problem | None:
     missing = "arguments and results" if no_arguments and no_results else "results" if no_results else "arguments"
     tools = no_arguments | no_results if all_results else (no_arguments & no_results or no_arguments)
     cure = cures.CONTENT.get(agent.tool_dialects.most_common(1)[0][0], cures.ANY_CONTENT)
+    limits = ("empty_result",) if no_results and not all_results else ()
     return Problem(
         "content_off",
         f"The {missing} of {_some(tools)} are {'redacted' if agent.redacted else 'not on the spans'}.",
         f"{cure} {cures.PRIVACY}",
         blinds=("empty_result",) if all_results else (),
-        limits=("loop", "empty_result") if no_results and not all_results else ("loop",),
+        limits=limits if tools <= agent.told_in_full else ("loop", *limits),
     )
 
 
@@ -157,7 +161,7 @@ def broken_context(agent: Survey) -> Problem | None:
         f"{alone:,} of {len(agent.trees):,} traces hold a single call, so the steps of a run are not seen together.",
         "Open one span around each run, as `with watch.run(...)` does. Carry its context into threads with"
         " contextvars.copy_context().run, and into other services with the traceparent header.",
-        blinds=("loop",) if alone == len(agent.trees) else (),
+        blinds=("loop",) if alone == len(agent.trees) and not agent.told_in_full else (),
         limits=("loop", *_USAGE_DETECTORS),
     )
 

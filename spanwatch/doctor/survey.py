@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from spanwatch.prices import Prices
-from spanwatch.spans.step import Step
+from spanwatch.spans.step import Dialogue, Step
 
 SAMPLE_SPANS = 200_000  # the trees of the first traces stand for all
 SAMPLE_DELAYS = 10_000
@@ -35,11 +35,14 @@ class Survey:
     with_arguments: set[str] = field(default_factory=set)
     with_results: set[str] = field(default_factory=set)
     succeeded: set[str] = field(default_factory=set)
+    told_tools: set[str] = field(default_factory=set)  # those whose calls the prompts tell of
+    told_in_full: set[str] = field(default_factory=set)  # with arguments and results
     unpriced: set[str] = field(default_factory=set)
     redacted: int = 0
     answered: int = 0  # model calls that did not fail
     with_usage: int = 0
     with_finish: int = 0
+    with_reply: int = 0
     asked_for_tools: int = 0
     overflowed: int = 0  # spans that lost attributes
     scored: int = 0
@@ -63,10 +66,19 @@ class Survey:
             self.with_usage += step.input_tokens is not None
             self.with_finish += bool(step.finish or step.max_tokens)
             self.asked_for_tools += step.finish == "tool_calls"
+        if step.dialogue:
+            self._add_dialogue(step.dialogue)
         counted = step.input_tokens or step.output_tokens
         named = step.model or step.kind in ("model", "embedding")
         if counted and named and len(self.unpriced) < MAX_NAMES and prices.cost(step) is None:
             self.unpriced.add(step.model or step.name)
+
+    def _add_dialogue(self, dialogue: Dialogue) -> None:
+        self.with_reply += dialogue.reply is not None
+        for exchange in dialogue.exchanges if len(self.told_tools) < MAX_NAMES else ():
+            self.told_tools.add(exchange.tool)
+            if exchange.arguments and exchange.result:
+                self.told_in_full.add(exchange.tool)
 
     def _add_tool(self, step: Step) -> None:
         # A nameless span tells again of a call that another span names.

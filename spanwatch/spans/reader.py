@@ -23,7 +23,7 @@ from spanwatch.spans.messages.stamp import stamped_dialogue
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Step
 from spanwatch.spans.usage import Filler, Usage
-from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Event, Memo, label, number, parse
+from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Event, Memo, Undecoded, label, number, parse
 from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary
 from spanwatch.spans.wrappers import ToolCall
 
@@ -47,12 +47,17 @@ class Reader:
     """`decode` gives the Value of an attribute as the source holds it. Names may be text or UTF-8 bytes."""
 
     def __init__(
-        self, mapping: Mapping, extractors: Iterable[Extractor], decode: Decode, phrases: Phrases = NO_PHRASES
+        self,
+        mapping: Mapping,
+        extractors: Iterable[Extractor],
+        decode: Decode,
+        phrases: Phrases = NO_PHRASES,
+        undecoded: Undecoded | None = None,
     ) -> None:
         self._phrases = phrases
         self.extractors = Extractors(extractors)
         self._extracts = bool(self.extractors.all)
-        self._decode = decode
+        self._decode, self._undecoded = decode, undecoded or decode
         self._vocabulary = vocabulary = Vocabulary(mapping)
         self._usage = Usage(decode)
         self._plans_by_set: Memo[frozenset[str], Plan] = Memo(lambda present: Plan(vocabulary, present), 500_000)
@@ -162,7 +167,7 @@ class Reader:
         plan, step = shape.plan, shape.template
         if step.kind == "model":
             exchanges = Exchanges(dialects, self._vocabulary.final_tools, self._phrases)
-            shape.conversations = Conversations(self._decode, plan, step, exchanges) or None
+            shape.conversations = Conversations(self._decode, self._undecoded, plan, step, exchanges) or None
         elif step.kind in ("tool", "retrieval", "handoff"):
             calls = Calls(self._decode, plan, unwrappers(dialects), self._phrases)
             if step.kind != "handoff":

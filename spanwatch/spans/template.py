@@ -48,8 +48,9 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
     elif kind == "tool":
         step.name = first("tool") or name_from(name, kind)
         step.final = step.name in vocabulary.final_tools
-    elif kind == "handoff":  # an agent's name may have many words
-        step.name = first("tool") or (name if name.startswith("handoff to ") else "")
+    elif kind == "handoff":
+        names_an_agent = name.startswith("handoff to ") and "openai_agents" in scope  # which may have many words
+        step.name = name if names_an_agent else first("tool")
     elif kind in ("agent", "workflow"):
         step.name = first("actor" if kind == "agent" else "workflow")
     step.name = labels.get(stamps.NAME) or step.name or name_from(name, kind) or kind

@@ -16,6 +16,8 @@ Value = str | int | float | None
 # A span's attributes as its source holds them: hashable, and turned into a Value by that source's `Decode`.
 Attributes = Any
 Decode = Callable[[Any], Value]
+# Gives a text as the source holds it, in UTF-8 or not, which spares decoding a long prompt to read its end.
+Undecoded = Callable[[Any], Any]
 
 MAX_LABEL = 200
 MAX_COUNT = 10**9

@@ -13,7 +13,9 @@ from spanwatch.intake.files.formats import UnknownFormat, read_stream
 from spanwatch.intake.otlp import Intake, Undecodable
 from spanwatch.prices import Prices
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.messages.dialogue import MAX_CALLS, read_dialogue
 from spanwatch.spans.step import Step
+from spanwatch.spans.values import parse
 from spanwatch.spans.vocabulary import Vocabulary
 from tests.spans.otlp import CHAT, EXPECTED, TOOL, as_json, capture, request, span
 
@@ -21,6 +23,7 @@ INTAKE, PRICES = Intake(), Prices()
 KEYS = sorted(Vocabulary(Mapping()).known)
 SCOPES = ["tests", "openinference", "strands", "gcp.vertex.agent", "agent_framework", "com.anthropic.claude_code"]
 BASES = [{}, CHAT | {"gen_ai.usage.input_tokens": 1}, TOOL, TOOL | {"spanwatch.version": 1}]
+MESSAGE_KEYS = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions")
 _decode_steps = msgpack.Decoder(list[Step]).decode
 
 
@@ -33,6 +36,9 @@ def check(steps: list[Step]) -> None:
         assert 0 <= step.start <= step.end < math.inf
         assert step.cached_input_tokens + step.cache_write_tokens <= (step.input_tokens or 0)
         assert not (step.failed and step.empty)
+        if step.dialogue:
+            assert len(step.dialogue.exchanges) <= MAX_CALLS
+            assert all(0 < len(one.tool) <= 200 and one.tool.isprintable() for one in step.dialogue.exchanges)
         assert 0 <= (PRICES.cost(step) or 0) < math.inf
 
 
@@ -62,7 +68,17 @@ def values(data: bytes) -> None:
     check([step])
 
 
-TARGETS = {"protobuf": protobuf, "json": otlp_json, "files": files, "values": values}
+def messages(data: bytes) -> None:
+    """Any JSON as a prompt and as an output, on a span and already parsed."""
+    text = data.decode(errors="replace")
+    one = span("chat", CHAT | dict.fromkeys(MESSAGE_KEYS, text))
+    (step,) = INTAKE.protobuf(request(one).SerializeToString(), None).steps
+    check([step])
+    step.dialogue = read_dialogue(parse(text), parse(text))
+    check([step])
+
+
+TARGETS = {"messages": messages, "protobuf": protobuf, "json": otlp_json, "files": files, "values": values}
 
 
 @cache
@@ -76,6 +92,9 @@ def seeds(target: str) -> list[bytes]:
         for one in group.spans
         if one.ByteSize() < 3000
     }.values()
+    if target == "messages":
+        texts = (pair.value.string_value for _, one in spans for pair in one.attributes)
+        return [text.encode() for text in texts if '"role"' in text]
     if target == "values":
         return [bytes([0, n]).replace(b"\0", b"\4") + _packed(one) for n, (_, one) in enumerate(spans)]
     messages = [request(one, scope=scope) for scope, one in spans]

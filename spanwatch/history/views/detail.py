@@ -43,9 +43,12 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
     others = [each for each in summaries if each is not run]
     foreign = {each.run_id for each in others} - {run.run_id}
     own = [step for step in steps.load(db, [trace]) if step.run_id == run.run_id or step.run_id not in foreign]
+    # Calls stand in for steps that are no longer kept, and for tools that never had a span.
+    parents = {step.start: step.parent_id for step in own if step.kind == "model"}
     stand_ins = [
         Step(
-            *(trace_id, f"call-{number}", "", run.agent, call.kind, call.name, call.start, call.end, call.end),
+            *(trace_id, f"call-{number}", parents.get(call.start, ""), run.agent),
+            *(call.kind, call.name, call.start, call.end, call.end),
             failed=call.failed > 0,
             empty=call.empty > 0,
             truncated=call.truncated > 0,
@@ -53,10 +56,12 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
             output_tokens=call.output_tokens or None,
             cached_input_tokens=call.cached_input_tokens,
             first_token_seconds=call.first_token_seconds,
+            inferred=call.inferred,
         )
-        for number, call in enumerate(() if own else run.calls)
+        for number, call in enumerate(run.calls)
+        if call.inferred or not own
     ]
-    rows = timeline(own or stand_ins, None if run.status == "open" else run.calls, price, run.start)
+    rows = timeline(own + stand_ins, None if run.status == "open" else run.calls, price, run.start)
     offset = next((at - at % query.limit for at, row in enumerate(rows) if row.span_id == query.span), query.offset)
     related = [
         record for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,)) if _concerns(record, foreign)

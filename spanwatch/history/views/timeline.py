@@ -33,7 +33,7 @@ class Row(Struct, gc=False):
     first_token_seconds: float | None
     result_size: int | None
     error_type: str
-    flags: list[str]  # failed, empty, truncated, paused, killed, duplicate
+    flags: list[str]  # failed, empty, truncated, paused, killed, inferred, duplicate
     repeats: int = 0  # earlier calls with the same name and arguments
     same_result: bool = False  # as one of those had
 
@@ -74,7 +74,7 @@ def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: f
             error_type=step.error_type,
             flags=[
                 flag
-                for flag in ("failed", "empty", "truncated", "killed" if step.killed else "paused")
+                for flag in ("failed", "empty", "truncated", "killed" if step.killed else "paused", "inferred")
                 if getattr(step, flag)
             ],
         )

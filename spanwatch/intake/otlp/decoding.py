@@ -58,7 +58,7 @@ class Intake:
         self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
         mapping, extractors, own = mapping or Mapping(), tuple(extractors), as_phrases(phrases)
-        self._wire = Reader(mapping, extractors, wire.decode_value, own)
+        self._wire = Reader(mapping, extractors, wire.decode_value, own, wire.undecoded_text)
         self._text = Reader(mapping, extractors, lambda value: value, own)
         self._origins: Memo[bytes, Origin] = Memo(lambda raw: self._wire.resource(wire.parse_resource(raw).attributes))
         self._scopes: Memo[bytes, str] = Memo(lambda raw: label(wire.scope_name(raw)))

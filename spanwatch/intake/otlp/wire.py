@@ -5,6 +5,7 @@ value: C looks up the few that are wanted, and the bytes of a value can key a ca
 under proto2 rules, so that one bad character does not fail a whole request.
 """
 
+import re
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -77,6 +78,7 @@ def _parser(name: str) -> Any:
 parse_request, parse_resource, _parse_scope = map(_parser, ("TracesData", "Resource", "InstrumentationScope"))
 _parse_status, _parse_value = map(_parser, ("Status", "AnyValue"))
 _STRING_TAG, _INT_TAG = 0x0A, 0x18
+_VARINT = re.compile(rb"[\x80-\xff]*[\x00-\x7f]").match
 _OK = trace_pb2.Status(code=trace_pb2.Status.STATUS_CODE_OK).SerializeToString()
 
 
@@ -106,6 +108,14 @@ def decode_value(raw: bytes) -> Value:
     except (IndexError, DecodeError):
         return None
     return to_json(value) if type(value) in (bool, list, dict) else value
+
+
+def undecoded_text(raw: bytes) -> memoryview | Value:
+    """As `decode_value`, but text stays in UTF-8 and is not copied."""
+    if raw[:1] != bytes([_STRING_TAG]):
+        return decode_value(raw)
+    length = _VARINT(raw, 1)
+    return memoryview(raw)[length.end() :] if length else None
 
 
 def _plain(message: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from spanwatch.spans.messages.dialogue import (
@@ -10,15 +9,15 @@ from spanwatch.spans.messages.dialogue import (
     UNREADABLE,
     Output,
     read_output,
+    read_prompt,
     request_fingerprint,
-    summarise,
 )
 from spanwatch.spans.messages.exchanges import Exchanges
 from spanwatch.spans.messages.flattened import Numbered, parts_or_text
-from spanwatch.spans.messages.formats import Prompt, read_message, read_request, read_response, skim_request
+from spanwatch.spans.messages.formats import Prompt, read_request, read_response, skim_request
 from spanwatch.spans.messages.message import Message
 from spanwatch.spans.step import Dialogue, Step
-from spanwatch.spans.values import Attributes, Decode, Event, Value, is_placeholder, parse
+from spanwatch.spans.values import Attributes, Decode, Event, Undecoded, Value, is_placeholder, parse
 from spanwatch.spans.vocabulary import CHOICE_EVENT, MESSAGE_EVENTS, NUMBERED_OUTPUTS, NUMBERED_PROMPTS, Plan
 
 _OPENS_JSON = re.compile(r"""\s*[\[{]\s*[\[\]{}"']""").match
@@ -26,14 +25,15 @@ _OPENS_JSON = re.compile(r"""\s*[\[{]\s*[\[\]{}"']""").match
 _FRAMEWORK = re.compile(r"agents?\b|agent_|langchain|llama|crew|strands|pydantic|adk|autogen|^(gen_)?ai$").search
 # A value of just such a length has most likely met the SDK's limit on the length of attributes.
 _USUAL_LIMITS = frozenset([128, 256, 500, 512, 4095, *range(1000, 100_001, 1000), *range(1024, 131_073, 1024)])
+_TOO_LARGE = "<truncated due to size"  # Langfuse
 _NUMBERED = {prefix: Numbered(prefix) for prefix in (*NUMBERED_PROMPTS, *NUMBERED_OUTPUTS)}
 
 
 class Conversations:
     """Reads the messages of the model spans of one plan."""
 
-    def __init__(self, decode: Decode, plan: Plan, template: Step, reducer: Exchanges) -> None:
-        self.decode, self._reducer = decode, reducer
+    def __init__(self, decode: Decode, undecoded: Undecoded, plan: Plan, template: Step, reducer: Exchanges) -> None:
+        self.decode, self.undecoded, self._reducer = decode, undecoded, reducer
         self.prompts, self.responses = plan.keys["prompt"], plan.keys["response"]
         self.instructions, self.text, self.calls = map(plan.first, ("instructions", "response_text", "response_calls"))
         self.numbered_prompts = [_NUMBERED[prefix] for prefix in NUMBERED_PROMPTS if prefix in plan.present]
@@ -51,15 +51,19 @@ class Conversations:
         self, step: Step, attributes: Attributes, events: Sequence[Event], root: bool, dropped: int
     ) -> Dialogue | None:
         span = _Span(self, attributes, events, dropped)
-        prompt = span.prompt()
         output = span.output(step.finish == "tool_calls")
         alone = root or (self._gateway and not step.run_id)
-        dialogue = summarise(prompt, output, HISTORY if alone else 1, self._reducer)
-        # The parent may be only the span of an HTTP request, which a span cannot tell. The history then matters as
-        # soon as the model repeats itself, or may be answering with nothing to go on.
-        if dialogue and not (alone or self._in_framework or step.run_id) and _needs_history(dialogue):
-            return summarise(prompt, output, HISTORY, self._reducer)
-        return dialogue
+        for prompt in span.prompts():
+            try:
+                dialogue = read_prompt(prompt, output, HISTORY if alone else 1, self._reducer)
+                # The parent may be only the span of an HTTP request, which a span cannot tell. The history then
+                # matters as soon as the model repeats itself, or may be answering with nothing to go on.
+                if not (alone or self._in_framework or step.run_id) and _needs_history(dialogue):
+                    return read_prompt(prompt, output, HISTORY, self._reducer)
+            except UNREADABLE:
+                continue
+            return dialogue
+        return output.alone()
 
 
 def _needs_history(dialogue: Dialogue) -> bool:
@@ -76,26 +80,26 @@ class _Span:
         self._where, self._attributes, self._events, self._dropped = where, attributes, events, dropped
         self._cut_at = -1  # the length of JSON that broke off, which shows the SDK's limit
 
-    def prompt(self) -> Prompt | None:
+    def prompts(self) -> Iterator[Prompt]:
+        where = self._where
         for prompt in self._prompts():
-            with suppress(*UNREADABLE):
-                if prompt and prompt.messages and _is_message(prompt.messages[-1]):
-                    if self._where.instructions:
-                        self._add_instructions(prompt)
-                    return prompt
-        return None
+            if prompt and prompt.messages:
+                if where.instructions:
+                    prompt.instructions = self._parsed(where.decode(self._attributes[where.instructions]))
+                    prompt.whole = prompt.instructions is not None
+                yield prompt
 
     def _prompts(self) -> Iterator[Prompt | None]:
         plain = None
         for key in self._where.prompts:
-            text = self._where.decode(self._attributes[key])
-            if type(text) is str and _OPENS_JSON(text):
-                try:
-                    yield skim_request(text)
-                except UNREADABLE:
+            try:
+                yield skim_request(self._where.undecoded(self._attributes[key]))
+            except (TypeError, *UNREADABLE):
+                text = self._where.decode(self._attributes[key])
+                if type(text) is str and _OPENS_JSON(text):
                     self._cut_at = len(text)
-            elif type(text) is str:
-                plain = plain or self._uncut(text)
+                elif type(text) is str:
+                    plain = plain or self._uncut(text)
         # Where attributes were dropped, the last message that is left may be an old one, and the same in every span.
         for numbered in self._where.numbered_prompts if not self._dropped else ():
             yield Prompt(numbered.messages(self._attributes, self._value))
@@ -103,11 +107,6 @@ class _Span:
             yield Prompt(_EventMessages([one for one in self._events or () if one.name in MESSAGE_EVENTS], self))
         if plain:
             yield read_request(plain)
-
-    def _add_instructions(self, prompt: Prompt) -> None:
-        text = self._where.decode(self._attributes[self._where.instructions])
-        prompt.instructions = self._parsed(text)
-        prompt.whole = prompt.instructions is not None
 
     def output(self, calls_tools: bool) -> Output:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
@@ -142,7 +141,7 @@ class _Span:
     def event_body(self, event: Event) -> dict[str, Any]:
         own = event.attributes
         fields: dict[str, Any] = {key: self._where.decode(own[key]) for key in own}
-        body = parse(fields.get("gen_ai.event.content"))
+        body = parse(fields.get("gen_ai.event.content") or fields.get("message"))
         if type(body) is dict:
             return body
         content = fields.pop("message", fields.get("content"))
@@ -167,11 +166,8 @@ class _Span:
         return self._uncut(value) if type(value) is str else value
 
     def _uncut(self, text: str) -> str | None:
-        return None if len(text) == self._cut_at or len(text) in _USUAL_LIMITS else text
-
-
-def _is_message(item: Any) -> bool:
-    return read_message(item) is not None
+        cut = len(text) == self._cut_at or len(text) in _USUAL_LIMITS or text.startswith(_TOO_LARGE)
+        return None if cut else text
 
 
 class _EventMessages(Sequence[Any]):

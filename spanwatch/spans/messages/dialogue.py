@@ -1,6 +1,7 @@
 """Makes a Dialogue of a prompt and an output. It reads the prompt's two ends, and nothing of the history between."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -10,10 +11,10 @@ from xxhash import xxh3_64_intdigest
 from spanwatch.spans.canonical import parse
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
-from spanwatch.spans.messages.formats import Prompt, read_message, read_request, read_response
+from spanwatch.spans.messages.formats import Prompt, read_request, read_response
 from spanwatch.spans.messages.message import Call, Message, Result
-from spanwatch.spans.messages.observation import observe
-from spanwatch.spans.messages.parts import add_content
+from spanwatch.spans.messages.observation import observation, see
+from spanwatch.spans.messages.turns import Turn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Content, Dialogue, Exchange
 from spanwatch.spans.vocabulary import Vocabulary
@@ -23,20 +24,14 @@ MAX_CALLS = 256  # exchanges, and requests, in one Dialogue
 UNREADABLE = (ValueError, RecursionError)
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 
-Shown = list[str | bytes | None]
-
-
-class Turn(Struct):
-    """A reply of the model's, which some formats spread over several messages, and all that follows it."""
-
-    reply: list[Message] = []
-    after: list[Message] = []
-    start: int = 0  # the place of its first message in the prompt
-
 
 class Output(Struct):
     reply: int | None = None
     requests: tuple[int, ...] = ()
+
+    def alone(self) -> Dialogue | None:
+        """The Dialogue of a call whose prompt is unknown."""
+        return Dialogue(self.reply, self.requests) if self.reply is not None or self.requests else None
 
 
 def read_dialogue(
@@ -52,8 +47,11 @@ def read_dialogue(
     >>> [(one.tool, one.result.empty) for one in read_dialogue({"messages": messages}).exchanges]
     [('search', True)]
     """
-    reducer = Exchanges((), _FINAL_TOOLS, phrases)
-    return summarise(read_request(request), read_output(read_response(response)), turns, reducer)
+    output = read_output(read_response(response))
+    with suppress(*UNREADABLE):
+        if prompt := read_request(request):
+            return read_prompt(prompt, output, turns, Exchanges((), _FINAL_TOOLS, phrases))
+    return output.alone()
 
 
 def request_fingerprint(tool: str, arguments: Content) -> int:
@@ -85,102 +83,42 @@ def _own_words(part: str | bytes | None, calls: list[Call]) -> str | bytes | Non
     return part.partition("</think>")[2].strip() if part.startswith("<think>") else part
 
 
-def summarise(prompt: Prompt | None, output: Output, turns: int, reducer: Exchanges) -> Dialogue | None:
-    try:
-        found = _read_prompt(prompt, output, turns, reducer) if prompt else None
-    except UNREADABLE:
-        found = None
-    if found is None and (output.reply is not None or output.requests):
-        return Dialogue(output.reply, output.requests)
-    return found
-
-
-def _read_prompt(prompt: Prompt, output: Output, turns: int, reducer: Exchanges) -> Dialogue:
-    earlier = _turns(prompt)
+def read_prompt(prompt: Prompt, output: Output, turns: int, reducer: Exchanges) -> Dialogue:
+    """Raises one of UNREADABLE if a message that it needs is none."""
+    earlier = turns_of(prompt)
     last = next(earlier)
-    shown = _instructions(prompt)
+    seen = instructions_of(prompt)
     if last.reply:
-        shown += _opening(prompt, last.start)
-    if not last.after:
+        seen += opening_of(prompt, last.start)
+    if last.reply and not last.followed:
         # The prompt ends with the start of the reply that it wants, or with another agent's words.
-        shown += last.reply[-1].shown
-        before = next(earlier, None) if last.start else None
-        shown += _all_shown(before) if before and before.reply else ()
-        return Dialogue(output.reply, output.requests, observe(shown))
+        before = next(earlier, Turn())
+        seen += see([*last.reply.shown, *before.shown, *map(_as_shown, before.results)])
+        return Dialogue(output.reply, output.requests, observation(seen))
 
     exchanges = []
-    shown += [part for message in last.after for part in message.shown]
-    for call, result in _pairs(last):
+    for call, result in pair(last.calls, last.results)[-MAX_CALLS:] if last.results else ():
         if call:
             exchanges.append(reducer.reduce(call, result, 0))
         else:  # its call is not in the prompt, so it is only something that the model is shown
-            shown.append(parse(result.value)[0] if is_known(result.value) else None)
-    after_user = bool(last.reply) and any(message.from_user for message in last.after)
-    if turns > 1 and not after_user:
-        exchanges[:0] = _history(islice(earlier, turns - 1), reducer)
-    newest = tuple(exchanges[-MAX_CALLS:])
-    return Dialogue(output.reply, output.requests, observe(shown), newest, after_user, last.start)
+            last.shown.append(_as_shown(result))
+    if last.shown:
+        seen += see(last.shown)
+    if turns > 1 and not last.after_user:
+        exchanges[:0] = _history(islice(earlier, turns - 1), MAX_CALLS - len(exchanges), reducer)
+    after_user = last.after_user and last.reply is not None
+    return Dialogue(output.reply, output.requests, observation(seen), tuple(exchanges), after_user, last.start)
 
 
-def _history(turns: Iterator[Turn], reducer: Exchanges) -> list[Exchange]:
+def _history(turns: Iterator[Turn], room: int, reducer: Exchanges) -> list[Exchange]:
     exchanges: list[Exchange] = []
     for turns_ago, turn in enumerate(turns, 1):
-        if any(message.from_user for message in turn.after):
+        if turn.after_user or len(exchanges) + max(len(turn.calls), len(turn.results)) > room:
             break
-        exchanges[:0] = [reducer.reduce(call, result, turns_ago) for call, result in _pairs(turn) if call]
+        pairs = pair(turn.calls, turn.results)
+        exchanges[:0] = [reducer.reduce(call, result, turns_ago) for call, result in pairs if call]
     return exchanges
 
 
-def _pairs(turn: Turn) -> list[tuple[Call | None, Result]]:
-    calls = [call for message in turn.reply for call in message.calls]
-    return pair(calls, [result for message in turn.after for result in message.results])
-
-
-def _all_shown(turn: Turn) -> Shown:
-    shown = [part for message in turn.after for part in message.shown]
-    results = (result.value for message in turn.after for result in message.results)
-    return shown + [parse(value)[0] if is_known(value) else None for value in results]
-
-
-def _turns(prompt: Prompt) -> Iterator[Turn]:
-    """The turns, newest first. The oldest has no reply, unless the model spoke first."""
-    turn = Turn()
-    for place in range(len(prompt.messages) - 1, -1, -1):
-        message = _message(prompt, place)
-        if message.role == "assistant":
-            turn.reply.append(message)
-            continue
-        if turn.reply:
-            yield Turn(turn.reply[::-1], turn.after[::-1], place + 1)
-            turn = Turn()
-        turn.after.append(message)
-        if message.calls and message.results:  # a whole turn in one message
-            yield Turn([Message("assistant", calls=message.calls)], turn.after[::-1], place)
-            turn = Turn()
-    yield Turn(turn.reply[::-1], turn.after[::-1])
-
-
-def _instructions(prompt: Prompt) -> Shown:
-    message = Message("system", [] if prompt.whole else [None])
-    if prompt.instructions:
-        given = prompt.instructions
-        add_content(message, given.get("parts", given) if type(given) is dict else given)
-    return message.shown
-
-
-def _opening(prompt: Prompt, end: int) -> Shown:
-    """The instructions and the task, which tell apart conversations that a run holds side by side."""
-    shown: Shown = []
-    for place in range(end):
-        message = _message(prompt, place)
-        if message.role == "assistant" or message.results:
-            break
-        shown += message.shown
-    return shown
-
-
-def _message(prompt: Prompt, place: int) -> Message:
-    message = read_message(prompt.messages[place])
-    if message is None:
-        raise ValueError("not a message")
-    return message
+def _as_shown(result: Result) -> bytes | None:
+    return parse(result.value)[0] if is_known(result.value) else None

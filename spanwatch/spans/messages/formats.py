@@ -31,6 +31,13 @@ class Prompt(Struct):
     instructions: Any = None  # where they stand apart from the messages
     whole: bool = True  # False if there are instructions that are unknown
 
+    def message(self, place: int) -> Message:
+        """Raises ValueError or RecursionError if there is something else in this place."""
+        message = read_message(self.messages[place])
+        if message is None:
+            raise ValueError("not a message")
+        return message
+
 
 class _Request(Struct):
     messages: list[Raw] | str | None = None
@@ -48,7 +55,7 @@ _skim = Decoder(list[Raw] | _Request).decode
 _decode = Decoder().decode
 
 
-def skim_request(text: str) -> Prompt | None:
+def skim_request(text: str | memoryview) -> Prompt | None:
     """As `read_request`, from JSON text, whose messages stay unparsed. Raises ValueError or RecursionError."""
     body: Any = _skim(text)
     if type(body) is list:
@@ -95,11 +102,12 @@ def read_message(item: Any, role: Role | None = None) -> Message | None:
         add_content(message, content)
         text = message.shown[0] if message.shown else None
         return _IN_TEXT[stated](text) if type(text) is str else message
-    if role == "tool" and not _holds_results(content):
-        add_result(message, item | {"content": content} if "content" not in item else item)
-        return message
-    if content is not None:
+    if content is not None and (role != "tool" or type(content) is list):
         add_content(message, content)
+    if role == "tool" and not message.results:  # it holds no parts that are results, and so it is one itself
+        message = Message(role)
+        add_result(message, item if "content" in item else item | {"content": content})
+        return message
     if role == "assistant":
         _add_calls(message, item)
     elif content is None:
@@ -116,15 +124,6 @@ def _read_item(item: Fields, role: Role | None) -> Message | None:
     message = Message("assistant" if by_model else role or "user")
     add_part(message, item)
     return message
-
-
-def _holds_results(content: Any) -> bool:
-    """Whether a tool's message holds parts that each give a call's result, and is not itself the result."""
-    if type(content) is not list or not content or type(content[0]) is not dict:
-        return False
-    probe = Message("tool")
-    add_part(probe, content[0])
-    return bool(probe.results)
 
 
 def _add_calls(message: Message, item: Fields) -> None:

@@ -4,53 +4,90 @@ Ids stay. Two prompts that differ only in an order number are two pieces of work
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
 
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
+
+T = TypeVar("T")
+Seen = list[int | None]  # a fingerprint of each part, or None for one that is unknown
 
 _EDGE = 1000  # clocks and counters stand near the ends of a text, and its middle is not searched
 _MAX_REMEMBERED = 4096
 
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?"
-_OF = r" ?(?:/|of|out of) ?\d+"
-_NOISE = re.compile(
-    rf"""(?:\d{{4}}[-/]\d\d[-/]\d\d[t\ ])? \d{{1,2}}:\d\d:\d\d (?:[.,]\d+)?              # a time to the second
-      | (?:\b(?:time|now|date|datetime|today)\b|时间|现在) [^\n]{{0,40}}? {_CLOCK}       # a time that is called one
-      | (?:\belapsed|耗时|用时) \D{{0,12}} [\d.]+
-      | \b(?:step|attempt|retry|try|iteration|turn|round) [\ :=#]{{0,3}} \d+ {_OF.replace(" ", "[ ]")}
-      | \b(?:step|attempt|retry|iteration) (?:[_\ ]?(?:number|count))? ["\ :=#]{{0,4}} \d+ (?=[:,)\]}}\n]|\.\s|\.?$)
-      | \b\d+\ (?:steps?|attempts?|retries|tries|iterations?|turns?)\ (?:left|remain)
-      | 第\ ?\d+\ ?(?:/\ ?\d+\ ?)?(?:步|轮|次[尝重]试) | (?:步骤|尝试|重试)(?:次数)?[\ :\uff1a]{{0,2}}\d+(?:/\d+)?
-    """,
-    re.VERBOSE | re.IGNORECASE,
+_has_digit, _has_clock = re.compile(r"[0-9]").search, re.compile(r":[0-9][0-9]").search
+_TIMES = (
+    re.compile(r"(?:[0-9]{4}[-/]\d\d[-/]\d\d[T ])?\d?\d:\d\d:\d\d(?:[.,]\d{1,9})?"),
+    # A time without seconds may be an appointment, unless it is said to be the present one.
+    re.compile(r"(?:(?:[Cc]urrent(?:ly)?|[Nn]ow|[Tt]oday|[Ii]t is)\b|当前|现在)[^\n]{0,40}?\d?\d:\d\d"),
 )
-_has_digit = re.compile(r"[0-9]").search
-# Instructions and tasks come again in every prompt. Only fingerprints are kept: the exact one, and the masked one.
-_remembered: dict[int, int] = {}
+_OF_TOTAL = r"[ :=#]{0,3}\d{1,9} ?(?:/|of|out of) ?\d{1,9}"
+_ALONE = r"""(?:[_ ]?(?:number|count))?["' :=#]{0,4}\d{1,9}(?=[:,)\]}\n]|\.\s|\.?$)"""
 
 
-def observe(shown: Iterable[str | bytes | None]) -> int | None:
+def _after(word: str, rest: str) -> list[tuple[str, str]]:
+    """Each pattern starts with a literal, which is found many times faster than a choice of letters."""
+    first = f"[{word[0]}{word[0].upper()}]"
+    return [(end, f"{end}(?<={first}{end})(?<![A-Za-z].{end})(?:{rest})") for end in (word[1:], word[1:].upper())]
+
+
+# Each pattern is tried only on a text that has the word beside it.
+_COUNTERS = [
+    (word, re.compile(pattern))
+    for word, pattern in (
+        *(pair for word in ("step", "attempt", "retry", "iteration") for pair in _after(word, f"{_OF_TOTAL}|{_ALONE}")),
+        *(pair for word in ("turn", "round") for pair in _after(word, _OF_TOTAL)),
+        *_after("elapsed", r"\D{0,12}[\d.]{1,20}"),
+        *((word, rf"\d{{1,9}} (?:step|attempt|retrie|trie|iteration|turn)s?{word}") for word in (" left", " remain")),
+        ("第", r"第 ?\d{1,9} ?(?:/ ?\d{1,9} ?)?(?:步|轮|次[尝重]试)"),
+        *((word, rf"{word}(?:次数)?[ :\uff1a]{{0,2}}[\d./]{{1,20}}") for word in ("步骤", "尝试", "重试", "耗时")),
+    )
+]
+
+
+class Remembered(Generic[T]):
+    """Instructions and tasks come again in every prompt. This keeps what was made of them, and never their text."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, T] = {}
+
+    def get(self, content: bytes | memoryview, make: Callable[[], T]) -> T:
+        key = xxh3_64_intdigest(content)
+        try:
+            return self._known[key]
+        except KeyError:
+            if len(self._known) >= _MAX_REMEMBERED:
+                self._known.clear()
+        found = self._known[key] = make()
+        return found
+
+
+_texts: Remembered[int] = Remembered()
+
+
+def see(shown: Iterable[str | bytes | None]) -> Seen:
+    return [None if part is None else _see(part) for part in shown]
+
+
+def observation(seen: Seen) -> int | None:
     """None if any part is unknown, because what is left out may be just what has changed."""
-    digest = xxh3_64()
-    for part in shown:
-        if part is None:
-            return None
-        found = _masked(part) if isinstance(part, str) else xxh3_64_intdigest(part)
-        digest.update(found.to_bytes(8))
-    return digest.intdigest() >> 1
+    return None if None in seen else xxh3_64_intdigest(repr(seen).encode()) >> 1
 
 
-def _masked(text: str) -> int:
-    exact = xxh3_64_intdigest(text.encode(errors="replace"))
-    found = _remembered.get(exact)
-    if found is None:
-        head, rest = text[:_EDGE], text[_EDGE:]
-        text = _mask(head) + rest[:-_EDGE] + _mask(rest[-_EDGE:]) if len(rest) > _EDGE else _mask(text)
-        if len(_remembered) >= _MAX_REMEMBERED:
-            _remembered.clear()
-        found = _remembered[exact] = xxh3_64_intdigest(text.encode(errors="replace"))
-    return found
+def _see(part: str | bytes) -> int:
+    if isinstance(part, bytes):
+        return xxh3_64_intdigest(part)
+    return _texts.get(part.encode(errors="replace"), lambda: xxh3_64_intdigest(_masked(part).encode(errors="replace")))
 
 
-def _mask(text: str) -> str:
-    return _NOISE.sub("", text) if _has_digit(text) else text
+def _masked(text: str) -> str:
+    if len(text) > 2 * _EDGE:
+        return _masked(text[:_EDGE]) + text[_EDGE:-_EDGE] + _masked(text[-_EDGE:])
+    if not _has_digit(text):
+        return text
+    for pattern in _TIMES:
+        text = pattern.sub("", text) if _has_clock(text) else text
+    for word, pattern in _COUNTERS:
+        if word in text:
+            text = pattern.sub("", text)
+    return text

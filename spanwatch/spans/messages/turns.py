@@ -1,0 +1,91 @@
+"""Walks a prompt from its two ends, and parses no message that it does not need."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec import Raw, Struct
+
+from spanwatch.spans.messages.formats import Prompt
+from spanwatch.spans.messages.message import Call, Message, Result
+from spanwatch.spans.messages.observation import Remembered, Seen, see
+from spanwatch.spans.messages.parts import add_content
+
+_openings: Remembered[Seen | None] = Remembered()
+
+
+class Turn(Struct):
+    """A reply of the model's, which some formats spread over several messages, and all that follows it."""
+
+    reply: Message | None = None  # its last message
+    calls: list[Call] = []
+    results: list[Result] = []
+    shown: list[str | bytes | None] = []  # after the reply, besides the results
+    followed: bool = False  # by any message
+    after_user: bool = False
+    start: int = 0  # the place in the prompt of its first call
+
+    def begins_with(self, message: Message) -> bool:
+        """While it is being read backwards: whether this message holds the call of its first result."""
+        if len(self.calls) < len(self.results):
+            return False
+        wanted = self.results[-1].id if self.results else ""
+        return not wanted or wanted in [call.id for call in message.calls]
+
+
+def turns_of(prompt: Prompt) -> Iterator[Turn]:
+    """Newest first. The last has no reply, unless the model spoke first."""
+    turn, in_last_reply = Turn(), False
+    for place in range(len(prompt.messages) - 1, -1, -1):
+        message = prompt.message(place)
+        if message.role != "assistant":
+            if turn.reply:
+                yield _in_order(turn)
+                turn = Turn()
+            in_last_reply = False
+            turn.followed, turn.after_user = True, turn.after_user or message.from_user
+            turn.results += message.results[::-1]
+            turn.shown += message.shown[::-1]
+            if not message.calls or not message.results:  # else it is a whole turn in one message
+                continue
+        elif in_last_reply:
+            continue
+        turn.reply, turn.start = turn.reply or message, place
+        turn.calls += message.calls[::-1]
+        if turn.begins_with(message):
+            yield _in_order(turn)
+            turn, in_last_reply = Turn(), message.role == "assistant"
+    if turn.reply or turn.followed:
+        yield _in_order(turn)
+
+
+def _in_order(turn: Turn) -> Turn:
+    for parts in (turn.calls, turn.results, turn.shown):
+        parts.reverse()
+    return turn
+
+
+def instructions_of(prompt: Prompt) -> Seen:
+    message, given = Message("system", [] if prompt.whole else [None]), prompt.instructions
+    if given:
+        add_content(message, given.get("parts", given) if type(given) is dict else given)
+    return see(message.shown)
+
+
+def opening_of(prompt: Prompt, end: int) -> Seen:
+    """All before the model's first reply. It holds the task, which tells apart conversations that run side by side."""
+    seen: Seen = []
+    for place in range(end):
+        item = prompt.messages[place] if type(prompt.messages) is list else None
+        if type(item) is Raw:
+            found = _openings.get(memoryview(item), partial(_see_opening, prompt, place))
+        else:
+            found = _see_opening(prompt, place)
+        if found is None:
+            break
+        seen += found
+    return seen
+
+
+def _see_opening(prompt: Prompt, place: int) -> Seen | None:
+    message = prompt.message(place)
+    return None if message.role == "assistant" or message.results else see(message.shown)
