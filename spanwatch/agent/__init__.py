@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Budget", "KafkaSpanExporter", "Run", "RunKilled", "Watch", "connect", "current_run"]
+__all__ = ["Budget", "KafkaSpanExporter", "Run", "RunKilled", "Watch", "WatchMiddleware", "connect", "current_run"]
 
 if TYPE_CHECKING:
+    from spanwatch.agent.asgi import WatchMiddleware
     from spanwatch.agent.budget import Budget
     from spanwatch.agent.kafka import KafkaSpanExporter
     from spanwatch.agent.run import Run, current_run
@@ -19,6 +20,7 @@ else:
         "Run": "run",
         "RunKilled": "signals",
         "Watch": "watch",
+        "WatchMiddleware": "asgi",
         "connect": "watch",
         "current_run": "run",
     }

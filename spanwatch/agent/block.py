@@ -2,16 +2,18 @@
 
 import asyncio
 import functools
-import inspect
-import logging
 import time
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from collections.abc import Callable
+from contextvars import Token
+from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
 
 from opentelemetry import baggage, context, trace
 
+from spanwatch.agent import langgraph
+from spanwatch.agent.decorator import decorate
 from spanwatch.agent.flight import running_task
-from spanwatch.agent.run import RUN, Run, run_in
+from spanwatch.agent.hooks import await_hook, call_hook
+from spanwatch.agent.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, run_in
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import KILL_REASON, Stamps, inherited
 from spanwatch.spans.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
@@ -23,40 +25,36 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-log = logging.getLogger("spanwatch")
-
-TOOL_PATIENCE = 30.0  # how long `async with` waits for a killed run's tools in other tasks
-_hooks: set[asyncio.Task[None]] = set()  # an event loop holds its tasks only weakly
+ON_KILL = "the on_kill hook"
+REPAIR = "closing a killed run's stream"
 
 
 class Block:
     """Opens a run. Inside another run, here or in the process that called us, it is a sub-agent of that run."""
+
+    _run: Run
+    _task: asyncio.Task[object] | None
 
     def __init__(self, watch: "Watch", name: str, stamps: Stamps) -> None:
         self._watch = watch
         self._name = name
         self._stamps = stamps
         self._entered = False
+        self._handed_over = False
+        self._token: Token[context.Context] | None = None
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError("watch.run() cannot decorate a generator: put the block around the code that reads it")
-        block = functools.partial(Block, self._watch, self._name or function.__name__, self._stamps)
-
-        async def awaited(*args: P.args, **kwargs: P.kwargs) -> Any:
-            async with block():
-                return await cast(Awaitable[Any], function(*args, **kwargs))
-
-        def called(*args: P.args, **kwargs: P.kwargs) -> Any:
-            with block():
-                return function(*args, **kwargs)
-
-        wrapper = awaited if inspect.iscoroutinefunction(function) else called
-        return cast(Callable[P, R], functools.wraps(function)(wrapper))
+        name = self._name or function.__name__
+        return cast(Callable[P, R], decorate(function, lambda: Block(self._watch, name, self._stamps)))
 
     def __enter__(self) -> Run:
+        if self._handed_over:
+            self._handed_over = False
+            self.resume()
+            return self._run
         if self._entered:
             raise RuntimeError("this block is already open: call watch.run() once for each run")
+        langgraph.keep_threads_whole()
         outer = run_in()
         self._nested = bool(outer and outer.open)
         if outer and outer.open:
@@ -71,8 +69,7 @@ class Block:
         self._span = self._start_span(joined)
         run = self._run = outer if outer and self._nested else self._new_run(joined)
         self._flight = self._watch.tracker.adopt(self._span, run)
-        self._task = running_task()
-        self._cancelling = self._task.cancelling() if self._task and self._task not in run.cancelled else 0
+        self._note_task()
 
         inside = context.set_value(RUN, run, trace.set_span_in_context(self._span))
         for name in (RUN_ID, AGENT):
@@ -88,31 +85,71 @@ class Block:
         return run
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._handed_over:
+            return
+        for repair in self._repairs():
+            call_hook(repair, REPAIR)
         if killed := self._leave(error):
-            if hook := self._call_hook(killed):
-                if running_task():
-                    _hooks.add(task := asyncio.create_task(_finish_hook(hook)))
-                    task.add_done_callback(_hooks.discard)
-                else:
-                    asyncio.run(_finish_hook(hook))
+            if self._watch.on_kill and not self._nested:
+                call_hook(functools.partial(self._watch.on_kill, killed), ON_KILL)
             raise killed from error
 
     async def __aenter__(self) -> Run:
-        await self._watch.link.informed()
+        if not self._handed_over:
+            await self._watch.link.informed()
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._handed_over:
+            return
         try:
             if self._run.killed and not self._nested and not self._outranks_kill(error):
-                await self._let_tools_finish()
+                await self._let_other_tasks_finish()
+                for repair in self._repairs():
+                    await await_hook(repair, REPAIR)
         except asyncio.CancelledError as cancelled:
             if self._outranks_kill(error := cancelled):
                 self._leave(error)
                 raise
         if killed := self._leave(error):
-            if hook := self._call_hook(killed):
-                await _finish_hook(hook)
+            if self._watch.on_kill and not self._nested:
+                await await_hook(functools.partial(self._watch.on_kill, killed), ON_KILL)
             raise killed from error
+
+    def hand_over(self) -> None:
+        """Leave the caller's context and keep the run open, until a stream enters this block again and ends it."""
+        self._detach()
+        self.pause()
+        self._handed_over = True
+
+    def pause(self) -> None:
+        """A stream's reader is about to do its own work, which a kill must not cancel."""
+        self._task = None
+        if not self._nested:
+            self._run.paused = True
+
+    def resume(self) -> None:
+        """A stream goes on, perhaps in another task or thread than before."""
+        run = self._run
+        self._note_task()
+        if self._flight:
+            run.move(self._flight)
+        if not self._nested:
+            run.paused = False
+        if run.kill:
+            run.interrupt()
+
+    def _note_task(self) -> None:
+        self._task = running_task()
+        self._cancelling = self._task.cancelling() if self._task and self._task not in self._run.cancelled else 0
+
+    def _detach(self) -> None:
+        if token := self._token:
+            self._token = None
+            context.detach(token)
+
+    def _repairs(self) -> list[Callable[[], object]]:
+        return list(self._run.repairs) if self._run.kill and not self._nested else []
 
     def _start_span(self, joined: Stamps) -> trace.Span:
         # A sub-agent's budget would be held against the whole run, so only the root's counts.
@@ -129,10 +166,11 @@ class Block:
         self._span.set_attribute(RUN_ID, stamps[RUN_ID])
         return Run(self._watch.link, trace.format_trace_id(ids.trace_id), stamps)
 
-    async def _let_tools_finish(self) -> None:
-        deadline = time.monotonic() + TOOL_PATIENCE
-        while self._run.working_tools() and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
+    async def _let_other_tasks_finish(self) -> None:
+        for busy, patience in ((self._run.working_tools, TOOL_PATIENCE), (self._run.is_unwinding, UNWINDING_PATIENCE)):
+            deadline = time.monotonic() + patience
+            while busy() and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
 
     def _outranks_kill(self, error: BaseException | None) -> bool:
         """Whether this is someone else's way of ending the task or the program, which must get through."""
@@ -144,7 +182,7 @@ class Block:
         """Close the block, and say what to raise in place of `error`."""
         run, span = self._run, self._span
         self._entered = False
-        context.detach(self._token)
+        self._detach()
         if not self._nested:
             run.open = False
             run.link.leave(run)
@@ -173,21 +211,7 @@ class Block:
             span.end()
         if not self._nested:
             self._watch.tracker.release(run)
-        return RunKilled(kill) if kill and not outranked else None
-
-    def _call_hook(self, killed: RunKilled) -> Awaitable[object] | None:
-        if self._watch.on_kill and not self._nested:
-            try:
-                result = self._watch.on_kill(killed)
-            except Exception:
-                log.exception("the on_kill hook failed")
-            else:
-                return result if inspect.isawaitable(result) else None
-        return None
-
-
-async def _finish_hook(hook: Awaitable[object]) -> None:
-    try:
-        await hook
-    except Exception:
-        log.exception("the on_kill hook failed")
+        if not kill or outranked:
+            return None
+        run.surfaced = run.surfaced or self._nested
+        return RunKilled(kill)

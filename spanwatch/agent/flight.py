@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from opentelemetry.sdk.trace import Span
 
@@ -43,11 +43,13 @@ class Flight:
         if self.span.is_recording():
             self.span.set_attribute(KILLED, True)
 
-    def may_start(self) -> bool:
+    def may_start(self, routers: Container[str]) -> bool:
         """Whether a killed run may still open this span: only as a part of a tool's work, or of cleaning up."""
         kind = self.kind()
         if kind in ("embedding", "retrieval", "sandbox", "guardrail"):
             return any(flight.kind() == "tool" for flight in self.lineage())
+        if kind not in ("model", "tool") and self.span.name.removeprefix("execute_task ") in routers:
+            return True
         return kind in ("other", "evaluation")
 
     def elsewhere(self) -> bool:
@@ -55,8 +57,11 @@ class Flight:
         if self.killed and (self.task or by_callback(self.span)):
             return False
         if self.task:
-            return not self.task.done() and self.task is not running_task()
+            return self.in_another_task()
         return self.thread != threading.get_ident()
+
+    def in_another_task(self) -> bool:
+        return self.task is not None and not self.task.done() and self.task is not running_task()
 
 
 def calls(flights: list[Flight]) -> tuple[list[Flight], list[Flight]]:

@@ -38,9 +38,12 @@ class Kinds:
 
 def by_callback(span: ReadableSpan) -> bool:
     """Whether the thread that opened this span may be only a callback's, and not the one that does its work."""
-    return _key(span)[0] == _SILENT_SCOPE
+    return scope_of(span) == _SILENT_SCOPE
+
+
+def scope_of(span: ReadableSpan) -> str:
+    return span.instrumentation_scope.name if span.instrumentation_scope else ""
 
 
 def _key(span: ReadableSpan) -> tuple[str, str]:
-    scope = span.instrumentation_scope
-    return scope.name if scope else "", span.name[:LONGEST_NAME]
+    return scope_of(span), span.name[:LONGEST_NAME]

@@ -2,14 +2,16 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from opentelemetry.context import Context, create_key, get_value
 
-from spanwatch.agent.flight import Flight, calls
+from spanwatch.agent.flight import Flight, calls, running_task
+from spanwatch.agent.kinds import scope_of
 from spanwatch.agent.signals import RunKilled, Signal, Stop
-from spanwatch.agent.stamps import Stamps
+from spanwatch.agent.stamps import SCOPE, Stamps
 from spanwatch.spans.stamps import RUN_ID
 
 if TYPE_CHECKING:
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 # In OpenTelemetry's context, so that whatever carries a trace to another thread carries its run too.
 RUN = create_key("spanwatch-run")
+
+TOOL_PATIENCE = 30.0  # how long a killed run's tools are waited for
+UNWINDING_PATIENCE = 1.0  # and how long its framework is given to clean up
 
 
 def run_in(context: Context | None = None) -> "Run | None":
@@ -44,6 +49,10 @@ class Run:
         self.kill: Signal | None = None
         self.cancelled: set[asyncio.Task[object]] = set()
         self.refusals = 0
+        self.paused = False  # it is a stream, and its task is busy with the reader's own work
+        self.surfaced = False  # an inner block has raised RunKilled, so the caller's code may have answered it
+        self.repairs: set[Callable[[], object]] = set()  # called, and awaited if need be, when a kill ends the block
+        self.routers: set[str] = set()  # the names of functions that only choose the next step
         self._steers: set[str] = set()
         self._hint: str | None = None
         self._hint_lock = threading.Lock()
@@ -86,7 +95,7 @@ class Run:
         flights = self._in_flight()
         owners = [f.task for f in flights if f.task and f.task.get_loop() is loop and not f.task.done()]
         models, tools = calls(flights)
-        if not (self.open and owners and (models or self.cancelled)):
+        if self.paused or not (self.open and owners and (models or self.cancelled)):
             return
         # Frameworks unwind cleanly when cancelled from the top, but that would take a tool at work with it.
         if tools:
@@ -105,6 +114,26 @@ class Run:
     def working_tools(self) -> list[Flight]:
         """The tools that other tasks and threads have yet to finish."""
         return [tool for tool in calls(self._in_flight())[1] if tool.elsewhere()]
+
+    def is_unwinding(self) -> bool:
+        """Whether another task, such as one that a framework has cancelled and not waited for, has spans to end."""
+        return any(flight.in_another_task() for flight in self._in_flight())
+
+    def has_tools_at_work(self) -> bool:
+        return bool(calls(self._in_flight())[1])
+
+    def has_agent_spans(self) -> bool:
+        """Whether a framework is in the middle of something."""
+        return any(scope_of(flight.span) != SCOPE and flight.kind() != "other" for flight in self._in_flight())
+
+    def move(self, top: Flight) -> None:
+        """A stream is now read by this task or thread, which takes over the spans that its last reader opened."""
+        before = top.task, top.thread
+        here = running_task(), threading.get_ident()
+        if before != here:
+            for flight in self._in_flight():
+                if (flight.task, flight.thread) == before and top in flight.lineage():
+                    flight.task, flight.thread = here
 
     def end_abandoned(self) -> None:
         """End the spans that a kill has left open, as several frameworks do with theirs."""

@@ -9,6 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from spanwatch.agent.flight import Flight
+from spanwatch.agent.late import LateCalls
 from spanwatch.agent.run import Run, run_in
 from spanwatch.agent.signals import Signal, Stop
 from spanwatch.agent.stamps import KILL_REASON, REFUSED, SCOPE, inherited
@@ -25,6 +26,7 @@ class Tracker(SpanProcessor):
 
     def __init__(self) -> None:
         self.links: list[Link] = []
+        self._late = LateCalls()
         self._runs: dict[int, Run] = {}  # by the id of an open span
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
@@ -39,7 +41,9 @@ class Tracker(SpanProcessor):
         span.set_attribute(RUN_ID, run.run_id)
         span.set_attribute(AGENT, run.stamps[AGENT])
         flight = self.adopt(span, run)
-        if run.kill and flight and not flight.may_start():
+        if not (run.open or run.kill):
+            self._late.check(span, run.link.kinds)
+        if run.kill and flight and not flight.may_start(run.routers):
             if run.open:
                 for above in flight.lineage():
                     above.mark_killed()
@@ -57,6 +61,8 @@ class Tracker(SpanProcessor):
             kill = link.kills.find(trace.format_trace_id(span.context.trace_id), str(stamps[RUN_ID]))
             if kill and link.kinds.of(span) in ("model", "tool", "unknown"):
                 _refuse(span, kill)
+        elif self.links and self._late.suspected():
+            self._late.check(span, self.links[-1].kinds)
 
     def adopt(self, span: trace.Span, run: Run) -> Flight | None:
         """Count an open span as the run's."""
@@ -74,6 +80,7 @@ class Tracker(SpanProcessor):
 
     def release(self, run: Run) -> None:
         """Keep a closed run's open spans no longer than their owners do, since some are never ended."""
+        self._late.block_ended()
         flights, run.flights = run.flights, {}
         for span_id, flight in flights.copy().items():
             weakref.finalize(flight.span, self._runs.pop, span_id, None)

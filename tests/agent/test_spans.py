@@ -214,7 +214,5 @@ def test_misuse_is_named(watch):
         watch.run(budget=5)
     with pytest.raises(TypeError, match="with its brackets"):
         watch.run(print)
-    with pytest.raises(TypeError, match="generator"):
-        watch.run()(lambda: (yield))
     with pytest.raises(ValueError, match="not a NoOpTracerProvider"):
         connect("http://127.0.0.1:1", provider=trace.NoOpTracerProvider())
