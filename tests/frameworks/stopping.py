@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 from tests.docs import ROOT
@@ -12,6 +13,7 @@ from tests.support.server import Server
 from tests.support.waiting import until
 
 DRIVE = Path(__file__).parent / "agents" / "drive.py"
+COMPLAINTS = "spanwatch killed|block had ended|LangGraph.* failed|never retrieved|Failed to detach|ended span"
 # No framework may call home.
 QUIET = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -44,12 +46,12 @@ def check_stopping(
         command = [python, DRIVE, module, set_up_code(heading), options, server.url, *ways]
         done = subprocess.run(command, env=model_environment(model), capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert not re.search("spanwatch killed|never retrieved|Failed to detach|ended span", done.stderr), done.stderr
+    assert not re.search(COMPLAINTS, done.stderr), done.stderr
     seen = json.loads(done.stdout.splitlines()[-1])
-    runs, ended, tools = seen["runs"], seen["ended"], seen["finished_tools"]
+    runs, ended, tools = seen["runs"], seen["ended"], defaultdict(list, seen["finished_tools"])
     calls = {task: model.calls[f"TASK-{task}"] for task in runs}
     late = {}
-    for way in {task.partition("-")[2] for task in runs}:
+    for way in [way for way in ways if f"loop-{way}" in runs]:
         healthy, loop, slow, between = (f"{script}-{way}" for script in ("healthy", "loop", "slow", "between"))
         assert (runs[healthy].get("answer"), len(calls[healthy])) == (ANSWER, 4)
         assert server.signal(runs[healthy]["trace_id"]) is None
@@ -60,17 +62,41 @@ def check_stopping(
         late[way] = sum(start > ended[drew]["end"] for start in calls[loop])
         assert len(calls[loop]) < LOOP_CALLS
 
+        # The second model call passes the budget.
+        assert runs[f"budget-{way}"].get("killed_by") == "budget"
+        assert len(calls[f"budget-{way}"]) in (2, 3)
+
         # Killed during a tool, which finishes; and just before a tool, which does not start.
-        assert (runs[slow].get("killed_by"), len(calls[slow]), tools.count(slow)) == ("operator", 1, 1)
-        assert (runs[between].get("killed_by"), len(calls[between]), tools.count(between)) == ("operator", 1, 0)
-        if way == "async":  # killed during a model call that would never have returned
-            assert runs["hang-async"].get("killed_by") == "operator"
+        assert (runs[slow].get("killed_by"), len(calls[slow]), len(tools[slow])) == ("operator", 1, 1)
+        assert (runs[between].get("killed_by"), len(calls[between]), len(tools[between])) == ("operator", 1, 0)
+        if way != "sync":  # killed during a model call that would never have returned
+            assert runs[f"hang-{way}"].get("killed_by") == "operator"
+        for script in ("loop", "budget"):  # what a kill cuts short is nobody's failure
+            steps = stored_run(server, runs[f"{script}-{way}"]["trace_id"])["steps"]
+            assert not [step for step in steps if step["kind"] in ("model", "tool") and "failed" in step["flags"]]
 
     assert late
+    for task, started in seen["started_tools"].items():
+        assert task.startswith("among") or sorted(started) == sorted(tools[task])
+    for task in runs:
+        if task.startswith("next-"):
+            check_next_turn(task, runs, tools, model, server)
     assert seen["open"] == []
     marked = {span["trace_id"] for span in ended.values() if span["killed"]}
     assert marked == {run["trace_id"] for run in runs.values() if "killed_by" in run}
     return late
+
+
+def check_next_turn(task: str, runs: dict, tools: dict, model: Model, server: Server) -> None:
+    """It is answered, draws no finding, runs no tool of the stopped turn, and is shown what those that ran returned."""
+    assert (runs[task].get("answer"), tools[task]) == (ANSWER, ["teapot"]), runs[task]
+    assert server.signal(runs[task]["trace_id"]) is None
+    stopped = task.removeprefix("next-").replace("_", "-")
+    assert "killed_by" in runs[stopped]
+    if stopped.startswith("among") or (stopped.startswith("together") and len(tools[stopped]) < 3):
+        return  # a framework gives up a whole batch of tools when one of them is refused
+    replies = [str(message["content"]) for message in model.prompts[f"TASK-{task}"][0] if message["role"] == "tool"]
+    assert sorted(re.findall(r"matches ([\w ]+)\.", "".join(replies))) == sorted(tools[stopped]), stopped
 
 
 def stored_run(server: Server, trace_id: str) -> dict:

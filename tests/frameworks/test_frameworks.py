@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.docs import ROOT
-from tests.frameworks.stopping import check_stopping
+from tests.frameworks.stopping import DRIVE, check_stopping, model_environment, set_up_code
+from tests.support.model import Model
 
 pytestmark = pytest.mark.slow
 
@@ -47,6 +48,15 @@ def environment(name: str) -> Path:
 @pytest.mark.parametrize("heading", FRAMEWORKS)
 def test_a_looping_agent_is_stopped_beside_a_healthy_one(heading, serve):
     requirements, module = FRAMEWORKS[heading]
-    late = check_stopping(environment(requirements), module, heading, serve(), "async", "sync")
+    late = check_stopping(environment(requirements), module, heading, serve(), "async", "sync", "streamed")
     assert max(late.values()) <= 1
     print(f"{heading}: model calls after the span that drew the kill: {late}")
+
+
+@pytest.mark.parametrize("heading", ["LangGraph with OpenInference", "LangGraph with OpenLLMetry"])
+def test_graphs_of_other_shapes_are_left_whole(heading, serve):
+    python = environment(FRAMEWORKS[heading][0])
+    with Model() as model:
+        command = [python, DRIVE.with_name("langgraph_shapes.py"), set_up_code(heading), serve().url]
+        done = subprocess.run(command, env=model_environment(model), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "LangGraph thread failed" not in done.stderr, done.stdout + done.stderr

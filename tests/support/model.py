@@ -1,13 +1,15 @@
 """A scripted model that speaks OpenAI's chat completions API on loopback.
 
-A prompt names its script and its run as TASK-SCRIPT-NAME. `loop` asks for one search again and again, `healthy` for
-three different ones, `slow` and `between` for two, `hang` gives no answer, and `stuck` none after its first.
+A prompt names its script and its run as TASK-SCRIPT-NAME, and in a conversation the latest counts. `SEARCHES` has what
+each script asks for, turn by turn, before it answers. `hang` gives no answer, and `stuck` none after its first.
+As OpenAI's API does, it refuses a conversation in which a tool call has no reply, or a reply no call.
 """
 
 import json
 import re
 import threading
 import time
+import uuid
 from collections import defaultdict
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,16 +24,21 @@ SEARCHES = {
     "between": ["kettle", "toaster"],
     "hang": [],
     "stuck": ["kettle"],
+    "budget": [f"item {number}" for number in range(LOOP_CALLS)],
+    "together": [("quick", "slow", "slower")],  # parallel calls
+    "among": [("slower", "kettle", "toaster")],
+    "next": ["teapot"],
 }
 
 
 class Model(ThreadingHTTPServer):
-    """`calls` holds the Unix time of each request, by task. GET /TASK gives their number."""
+    """`calls` holds the Unix time of each request, by task, and `prompts` its messages. GET /TASK counts them."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls: dict[str, list[float]] = defaultdict(list)
+        self.prompts: dict[str, list[list[dict]]] = defaultdict(list)
         self.closing = threading.Event()
 
     def __enter__(self) -> "Model":
@@ -56,7 +63,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         request = json.loads(body)
-        task = re.search(r"TASK-([a-z]+)-\w+", body)
+        *_, task = re.finditer(r"TASK-([a-z]+)-\w+", body)
+        if unpaired := _unpaired(request["messages"]):
+            error = {"type": "invalid_request_error", "message": f"tool calls and replies do not pair up: {unpaired}"}
+            self._answer("application/json", json.dumps({"error": error}), status=400)
+            return
+        self.server.prompts[task[0]].append(request["messages"])
         calls = self.server.calls[task[0]]
         calls.append(time.time())
         turn, searches = len(calls), SEARCHES[task[1]]
@@ -64,9 +76,11 @@ class _Handler(BaseHTTPRequestHandler):
 
         message: dict = {"role": "assistant", "content": None}
         if turn <= len(searches):
-            message["tool_calls"] = [_call(turn, "search_orders", query=searches[turn - 1])]
+            asked = searches[turn - 1]
+            queries = [asked] if isinstance(asked, str) else asked
+            message["tool_calls"] = [_call(index, "search_orders", query=query) for index, query in enumerate(queries)]
         elif any(tool["function"]["name"] == "final_answer" for tool in request.get("tools", ())):
-            message["tool_calls"] = [_call(turn, "final_answer", answer=ANSWER)]
+            message["tool_calls"] = [_call(0, "final_answer", answer=ANSWER)]
         else:
             message["content"] = ANSWER
         finish = "tool_calls" if "tool_calls" in message else "stop"
@@ -85,15 +99,30 @@ class _Handler(BaseHTTPRequestHandler):
             whole = head | {"object": "chat.completion", "choices": choices, "usage": usage}
             self._answer("application/json", json.dumps(whole))
 
-    def _answer(self, content_type: str, text: str) -> None:
+    def _answer(self, content_type: str, text: str, status: int = 200) -> None:
         with suppress(ConnectionError):  # a stopped agent hangs up
-            self.send_response(200)
+            self.send_response(status)
             self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(text)))
             self.end_headers()
             self.wfile.write(text.encode())
 
 
-def _call(turn: int, name: str, **arguments: str) -> dict:
+def _unpaired(messages: list[dict]) -> set[str]:
+    """The ids of the first tool calls that their replies do not follow at once, or of a reply to no call."""
+    waiting: set[str] = set()
+    for message in messages:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                return {message["tool_call_id"]}
+            waiting.remove(message["tool_call_id"])
+        elif waiting:
+            break
+        else:
+            waiting = {call["id"] for call in message.get("tool_calls") or ()}
+    return waiting
+
+
+def _call(index: int, name: str, **arguments: str) -> dict:
     function = {"name": name, "arguments": json.dumps(arguments)}
-    return {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
+    return {"index": index, "id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}

@@ -1,16 +1,26 @@
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
 
-LIMIT = {"recursion_limit": 100}
-
-
-def agent(search_orders):
-    return create_agent(ChatOpenAI(model="gpt-4o-mini", use_responses_api=False), [search_orders])
+CONFIG = {"recursion_limit": 100, "configurable": {"thread_id": "chat-81"}}
 
 
-async def answer(prompt, search_orders):
-    return (await agent(search_orders).ainvoke({"messages": [("user", prompt)]}, LIMIT))["messages"][-1].content
+class Chat:
+    def __init__(self):
+        self.saver = InMemorySaver()
 
+    def agent(self, search_orders):
+        model = ChatOpenAI(model="gpt-4o-mini", use_responses_api=False)
+        return create_agent(model, [search_orders], checkpointer=self.saver)
 
-def answer_sync(prompt, search_orders):
-    return agent(search_orders).invoke({"messages": [("user", prompt)]}, LIMIT)["messages"][-1].content
+    async def answer(self, prompt, search_orders):
+        state = await self.agent(search_orders).ainvoke({"messages": [("user", prompt)]}, CONFIG)
+        return state["messages"][-1].content
+
+    def answer_sync(self, prompt, search_orders):
+        return self.agent(search_orders).invoke({"messages": [("user", prompt)]}, CONFIG)["messages"][-1].content
+
+    async def answer_streamed(self, prompt, search_orders):
+        chunks = self.agent(search_orders).astream({"messages": [("user", prompt)]}, CONFIG, stream_mode="messages")
+        async for message, _ in chunks:
+            yield message.content

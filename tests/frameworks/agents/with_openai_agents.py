@@ -1,4 +1,4 @@
-from agents import Agent, OpenAIChatCompletionsModel, Runner, function_tool
+from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
 from openai import AsyncOpenAI
 
 
@@ -7,9 +7,18 @@ def agent(search_orders):
     return Agent(name="shop", model=model, tools=[function_tool(search_orders)])
 
 
-async def answer(prompt, search_orders):
-    return (await Runner.run(agent(search_orders), prompt, max_turns=100)).final_output
+class Chat:
+    def __init__(self):
+        self.options = {"session": SQLiteSession("chat-81"), "max_turns": 100}
 
+    async def answer(self, prompt, search_orders):
+        return (await Runner.run(agent(search_orders), prompt, **self.options)).final_output
 
-def answer_sync(prompt, search_orders):
-    return Runner.run_sync(agent(search_orders), prompt, max_turns=100).final_output
+    def answer_sync(self, prompt, search_orders):
+        return Runner.run_sync(agent(search_orders), prompt, **self.options).final_output
+
+    async def answer_streamed(self, prompt, search_orders):
+        result = Runner.run_streamed(agent(search_orders), prompt, **self.options)
+        async for event in result.stream_events():
+            yield event.type
+        yield result.final_output

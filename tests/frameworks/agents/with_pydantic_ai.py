@@ -1,4 +1,4 @@
-from pydantic_ai import Agent
+from pydantic_ai import Agent, capture_run_messages
 from pydantic_ai.models.openai import OpenAIChatModel
 
 
@@ -6,9 +6,25 @@ def agent(search_orders):
     return Agent(OpenAIChatModel("gpt-4o-mini"), tools=[search_orders])
 
 
-async def answer(prompt, search_orders):
-    return (await agent(search_orders).run(prompt)).output
+class Chat:
+    """It keeps a turn's messages however the turn ends."""
 
+    def __init__(self):
+        self.messages = []
 
-def answer_sync(prompt, search_orders):
-    return agent(search_orders).run_sync(prompt).output
+    async def answer(self, prompt, search_orders):
+        history = self.messages
+        with capture_run_messages() as self.messages:
+            return (await agent(search_orders).run(prompt, message_history=history)).output
+
+    def answer_sync(self, prompt, search_orders):
+        history = self.messages
+        with capture_run_messages() as self.messages:
+            return agent(search_orders).run_sync(prompt, message_history=history).output
+
+    async def answer_streamed(self, prompt, search_orders):
+        history = self.messages
+        with capture_run_messages() as self.messages:
+            async with agent(search_orders).run_stream(prompt, message_history=history) as result:
+                async for text in result.stream_text():
+                    yield text
