@@ -76,7 +76,7 @@ def reduce_result(
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)
 
-    if is_json and _ESCAPE(text):  # JSON inside a text of JSON keeps its escapes until both are parsed
+    if is_json and len(text) < HUGE and _ESCAPE(text):  # JSON in a JSON text keeps its escapes until both are parsed
         denoised = respell(parsed, text)
         topics = glance(denoised)
     flags |= read_status(text, is_json, topics)

@@ -7,7 +7,7 @@ from functools import cache
 from spanwatch.spans.glance import END, WHOLE
 from spanwatch.spans.languages.tables import Tables, tables_for
 
-_NOTE = re.compile(rb"\s(?:\[[^\[\]]++\]|\([^()]++\)|<([\w-]++)>[^<]++</\1>|(?<=\n)[^\n]++)$").search
+_NOTE = re.compile(rb"\s(?<=\S\s)\s*+(?:\[[^\[\]]++\]|\([^()]++\)|<([\w-]++)>[^<]++</\1>|(?<=\n\n)[^\n]++)\Z").search
 _GAP = r"""[ _-]?"""
 _BEFORE_NUMBER = r"""(?:\\?["'])?[ :=#：№]{0,3}"?"""
 _NUMBER = r"\d{1,6}+(?:st|nd|rd|th)?(?: ?(?:/|of|de|sur|von|из) ?\d{1,6}+)?(?![.,]?\w\b(?<=\d)|\.[a-z])"
@@ -27,13 +27,16 @@ def without_counters(text: bytes) -> bytes:
 
 
 def without_warning(text: bytes) -> bytes:
-    """The text without the note that a harness appends to a repeated call; the very same object if there is none."""
-    note = _NOTE(text, max(len(text) - END, 0))
-    if note is None:
-        return text
-    tables = tables_for(note[0])
-    is_warning = tables.warnings.within(tables.words(note[0].decode(errors="ignore")))
-    return text[: note.start()].rstrip() if is_warning else text
+    """The text without the notes that a harness appends to a repeated call; the very same object if there is none."""
+    end = len(text)
+    while (note := _NOTE(text, max(end - END, 0), end)) and _is_warning(note[0].decode(errors="ignore")):
+        end = note.start()
+    return text if end == len(text) else text[:end]
+
+
+def _is_warning(note: str) -> bool:
+    tables = tables_for(note)
+    return bool(tables.warnings.within(tables.words(note)))
 
 
 def _remove(text: bytes) -> bytes:

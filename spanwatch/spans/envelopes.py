@@ -139,7 +139,7 @@ def _read_wrapped(fields: dict[str, Any], depth: int) -> int:
     is_envelope = any(role_of(key) in ("code", "error code") for key in fields)
     wraps_another = len(fields) == 1 and not role_of(next(iter(fields)))
     has_list = any(value == [] for value in fields.values())
-    return flags & ~NOISY if is_envelope or wraps_another else flags & (EMPTY if has_list else 0)
+    return flags & ~NOISY if is_envelope or wraps_another else flags & (EMPTY | PENDING if has_list else PENDING)
 
 
 @lru_cache(maxsize=1024)

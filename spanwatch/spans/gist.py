@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import quote_plus
 
-from spanwatch.spans.canonical import NOT_JSON, parse, respell
+from spanwatch.spans.canonical import HUGE, NOT_JSON, parse, respell
 from spanwatch.spans.counters import without_counters
 from spanwatch.spans.fields import plain
 from spanwatch.spans.glance import COUNTER, glance
 from spanwatch.spans.languages.tables import tables_for
+from spanwatch.spans.values import Memo
 
 _BRIEF = 300
 _FEW_VALUES = 16
@@ -31,9 +31,9 @@ def gist_of_arguments(text: bytes, parsed: Any) -> bytes:
     >>> gist_of_arguments(*parse({"command": "ls", "description": "Look again", "attempt": 2})[:2])
     b'{"command":"ls"}'
     """
-    if type(parsed) is dict and (spare := _spare_fields(tuple(parsed))):
+    if type(parsed) is dict and len(text) < HUGE and (spare := _spare_fields[tuple(parsed)]):
         kept = {key: value for key, value in parsed.items() if key not in spare or type(value) in (dict, list)}
-        if any(value not in (None, "") and value is not ... for value in kept.values()) and ... not in kept.values():
+        if any(value not in (None, "") for value in kept.values()):
             text = respell(kept, text)
     return without_counters(text) if len(text) <= _BRIEF and _may_count(text) else text
 
@@ -60,14 +60,16 @@ def _may_count(text: bytes) -> bool:
     return _has_digit(text) is not None and (32 in text or not text.isascii()) and glance(text) & COUNTER > 0
 
 
-@lru_cache(maxsize=1024)
-def _spare_fields(keys: tuple[str, ...]) -> frozenset[str]:
+def _find_spare_fields(keys: tuple[str, ...]) -> frozenset[str]:
     tables = tables_for("".join(keys))
     names = {key: plain(key) for key in keys}
     spare = tables.keys("thought_keys") + tables.keys("counter_keys")
     if any(map(_INSTRUCTION, names.values())):
         spare += tables.keys("label_keys")
     return frozenset(key for key, name in names.items() if name in spare or _COUNTER(name))
+
+
+_spare_fields = Memo(_find_spare_fields, 500_000)
 
 
 def _values(value: Any, depth: int) -> Iterator[str]:

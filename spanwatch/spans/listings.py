@@ -1,16 +1,18 @@
 """Finds the list in a result, and spells its items so that neither their order nor their scores matter."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from spanwatch.spans.canonical import respell
 from spanwatch.spans.envelopes import DEPTH
 from spanwatch.spans.fields import plain, role_of
 from spanwatch.spans.languages.tables import Tables, tables_for
+from spanwatch.spans.values import Memo
 
 _HEAD = 400
-_FEW_FIELDS = 4
+_FEW_FIELDS, _MOST_FIELDS = 4, 48
+_METADATA = frozenset(["metadata", "meta", "_additional"])
 _ITEM = rb"(?:\[\d{1,3}\]|\d{1,3}(?:[.)] |\xe3\x80\x81)|[-*] |\xe2\x80\xa2|(?:Result|Document|Source) \d{1,3}\b)"
 _OPENS_LIST = re.compile(rb"(?:[^\n]{0,160}+\n++){0,2}?" + _ITEM).match
 _split_items = re.compile(rb"\n" + _ITEM).split
@@ -29,20 +31,20 @@ def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
         items = value.copy()
         value.clear()
         return items or None
-    if type(value) is not dict or not depth:
+    if type(value) is not dict or depth <= 0 or len(value) > _MOST_FIELDS:
         return None
     if list not in (kinds := set(map(type, value.values()))) and dict not in kinds:
         return None
+    scores = _score_fields[tuple(value)]
     payloads = [key for key in value if role_of(key) == "payload"]
-    others = [key for key in value if not role_of(key) and not _is_score(key)]
+    others = [key for key in value if not role_of(key) and key not in scores]
     if len(others) > _FEW_FIELDS:  # a record, such as an order with its items
         payloads, others = [key for key in payloads if key != "items"], []
     elif len(others) > 1:  # a record's list of tags is not its payload, but a list of records is
         others = [key for key in others if type(value[key]) is list and value[key] and type(value[key][0]) is dict]
     items = [item for key in payloads + others for item in take_items(value[key], depth - 1) or ()]
     if items:
-        for key in filter(_is_score, value):
-            value[key] = None
+        value.update({key: None for key in scores if key != "position"})
     return items or None
 
 
@@ -53,7 +55,8 @@ def spell_items(items: list[Any]) -> bytes | None:
         first = first[0]
     if type(first) in (int, float) or (type(first) is list and all(type(cell) in (int, float) for cell in first)):
         return None
-    return ITEMS.join([respell(_unscored(item), b"") for item in items])
+    spelled = [respell(_unscored(item), b"") for item in items]
+    return ITEMS.join(spelled) if all(spelled) else None
 
 
 def text_items(text: bytes) -> tuple[list[bytes], bool]:
@@ -79,22 +82,30 @@ def _unscored(item: Any) -> Any:
         is_pair = len(item) == 2 and type(item[1]) is float and type(item[0]) in (dict, str)
         return item[0] if is_pair else item
     if type(item) is dict:
-        for key in _score_fields(tuple(item)):
+        _blank_scores(item)
+        for key in _METADATA.intersection(item):
             if type(item[key]) is dict:
-                _unscored(item[key])
-            elif type(item[key]) is not int or "rank" in key or key == "position" or item[key] in (0, 1):
-                item[key] = None
+                _blank_scores(item[key])
     return item
 
 
-@lru_cache(maxsize=1024)
-def _score_fields(keys: tuple[str, ...]) -> list[str]:
-    return [key for key in keys if _is_score(key) or key in ("metadata", "meta", "_additional", "position")]
+def _blank_scores(fields: dict[str, Any]) -> None:
+    """A score that is a whole number is more likely a player's than a document's."""
+    for key in _score_fields[tuple(fields)]:
+        is_rank = "rank" in key or key == "position"
+        if _is_decimal(fields[key]) or (type(fields[key]) is int and (is_rank or fields[key] in (0, 1))):
+            fields[key] = None
 
 
-@lru_cache(maxsize=4096)
+def _is_decimal(value: object) -> bool:
+    return type(value) is float or (type(value) is str and value.replace(".", "", 1).isdecimal())
+
+
 def _is_score(key: str) -> bool:
-    return plain(key).removesuffix("s").endswith(tuple(tables_for(key).keys("score_keys")))
+    return key == "position" or plain(key).removesuffix("s").endswith(tables_for(key).keys("score_keys"))
+
+
+_score_fields: Memo[tuple[str, ...], list[str]] = Memo(lambda keys: list(filter(_is_score, keys)), 500_000)
 
 
 def _is_block(item: Any) -> bool:

@@ -1,7 +1,7 @@
 """Tells whether a result has a status in it, whatever its value. An agent may be waiting for that to change."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from spanwatch.spans.flags import SETTLED, STATUS
 from spanwatch.spans.glance import END, LABEL, WHOLE
@@ -9,6 +9,7 @@ from spanwatch.spans.languages.tables import Tables, tables_for
 from spanwatch.spans.values import Memo
 
 _TINY = 100  # bytes
+_FEW_NAMES = 8  # with more kinds of status, their values are not read
 _JSON_NAMES = re.compile(rb'"((?:[^"\\]{1,60}+|\\++u){1,12}+)\\*+" ?:').findall
 _ANY_NAMES = re.compile(rb"""["']((?:[^"'\\]{1,60}+|\\++u){1,12}+)\\*+["'] ?:""").findall
 _ESCAPE = re.compile(rb"\\++u([0-9a-fA-F]{4})")
@@ -16,6 +17,7 @@ _ESCAPE = re.compile(rb"\\++u([0-9a-fA-F]{4})")
 # All patterns are for text in lower case.
 # What may follow the word in a key: "status_code" and "stateName" are statuses, but "statement" is none.
 _REST = rb"(?!ment|ful|less|ive|ion|[sdr]\b)[\w-]{0,24}+(?:[\x80-\xff]{3}){0,2}?"
+_NAME_END = re.compile(_REST + rb"(?: \w{1,12}+)?").fullmatch
 _VALUE = rb"""(?=[\ *`'"]*+(?:\\+")?((?:[^\n\\,;.!|<"'*`)}\]]|\\+u){0,60}+))"""
 _LABEL = rb"""(?: [*`]{0,2}\ ?(?::|\xef\xbc\x9a)(?![:=]) | =(?!=) | \ =\  | >(?=[^<]{0,200}+<) )""" + _VALUE
 _HEADING = rb"""[*`]{0,2}(?:\ *+[|\t]|\ {2}|\ *+\n[-=])"""
@@ -50,8 +52,11 @@ def _values(text: bytes, is_json: bool, topics: int) -> list[bytes]:
     values = []
     if is_json or _REPR(text):
         names = _JSON_NAMES(text) if is_json and b"':" not in text else _ANY_NAMES(text)
-        for pattern in filter(None, map(_value_of.__getitem__, set(names))):
-            values += pattern.findall(text)
+        statuses = list(filter(_is_status.__getitem__, set(names)))
+        if len(statuses) > _FEW_NAMES:
+            return [b""]
+        for name in statuses:
+            values += _value_of(name).findall(text)
     if topics & LABEL and not (values and len(text) <= _TINY):
         values += _labelled(text, is_json)
     return values
@@ -68,15 +73,16 @@ def _labelled(text: bytes, is_json: bool) -> list[bytes]:
     return values if values and not _SOURCE(lower) else []
 
 
-def _read_name(name: bytes) -> re.Pattern[bytes] | None:
-    """The pattern that finds the values of a field with this name, if they are statuses."""
+def _read_name(name: bytes) -> bool:
     lower = _unescaped(name).lower()
-    if _DONE(lower):
-        return re.compile(rb"""%s\\*+["']: ?([fF]alse)""" % re.escape(name))
     words = filter(lower.__contains__, _spellings(tables_for(lower), "status_keys"))
-    if any(re.search(re.escape(word) + _REST + rb"(?: \w{1,12}+)?$", lower) for word in words):
-        return re.compile(rb"""%s\\*+["'] ?:%s""" % (re.escape(name), _VALUE))
-    return None
+    return bool(_DONE(lower)) or any(_NAME_END(lower, lower.rfind(word) + len(word)) for word in words)
+
+
+@lru_cache(maxsize=256)
+def _value_of(name: bytes) -> re.Pattern[bytes]:
+    value = rb" ?([fF]alse)" if _DONE(name.lower()) else _VALUE  # "ready" is a status only while it is false
+    return re.compile(re.escape(name) + rb"""\\*+["'] ?:""" + value)
 
 
 def _read_value(value: bytes) -> bool:
@@ -88,8 +94,8 @@ def _unescaped(text: bytes) -> bytes:
     return _ESCAPE.sub(lambda code: chr(int(code[1], 16)).encode(errors="replace"), text)
 
 
-_value_of: Memo[bytes, re.Pattern[bytes] | None] = Memo(_read_name, 1_000_000)
-_is_settled: Memo[bytes, bool] = Memo(_read_value, 200_000)
+_is_status = Memo(_read_name, 1_000_000)
+_is_settled = Memo(_read_value, 200_000)
 
 
 @cache

@@ -253,6 +253,8 @@ def odd_values() -> list[object]:
     cycle["result"] = cycle
     texts = ["[" * 100_000, '{"result":' * 5000, '{"result":' * 900 + "1" + "}" * 900, "\ud800", '{"a": "\\ud800"}']
     long = ["0" * 2**20, "0a" * 2**19, "id " * 2**18, '"' * 2**20, "[ " * 2**19, "a:" * 2**19, "1s " * 2**18]
+    texts += ["a" + "\n[Loop warning]" * 5000, '[{"type":"text","data":' * 400 + "1" + "}]" * 400]
+    texts += ["[" + '{"meta":' * 900 + "1" + "}" * 900 + "]", '{"a":' * 900 + "1" + "}" * 900]
     numbers = ['{"a": ' + "9" * 9000 + "}", '{"a": 1e999}', 10**5000]
     return [*texts, *long, *numbers, deep, cycle, {1: 2, "a": 3}, {"a": "\udc80"}, b"\xff{", b'{"a": "\xff"}', object()]
 
@@ -261,3 +263,4 @@ def test_odd_values_do_not_raise() -> None:
     for value in odd_values():
         assert reduce_arguments(value).size > 0
         assert reduce_result(value).size > 0
+        assert reduce_result(value, True, value).size > 0

@@ -40,6 +40,7 @@ class Tables:
         self.only_latin = only_latin
         self._tables = [load(language) for language in (LATIN if only_latin else LATIN + OTHERS)]
         self._phrases: dict[str, list[Phrase]] = {}
+        self._keys: dict[str, tuple[str, ...]] = {}
         pairs = self.listed("same_letters")
         self._spelling = _Spelling({ord(pair[1]): pair[0] for pair in pairs})
         self._other_letters = [{ord(pair[0]): pair[1] for pair in order} for order in (pairs, pairs[::-1])]
@@ -67,9 +68,11 @@ class Tables:
         """The plain words that the tables list under a name."""
         return [word for table in self._tables for word in table.get(name, "").split()]
 
-    def keys(self, name: str) -> list[str]:
+    def keys(self, name: str) -> tuple[str, ...]:
         """Those words in each of their spellings, for text that is searched as it is."""
-        return self._respelled(self.listed(name))
+        if name not in self._keys:
+            self._keys[name] = tuple(self._respelled(self.listed(name)))
+        return self._keys[name]
 
     def counters(self) -> list[str]:
         return self._respelled([counter for table in self._tables for counter in table.get("counters", ())])
