@@ -1,19 +1,17 @@
 """Reduces a tool's arguments and result to fingerprints and flags, so that the text itself can be dropped."""
 
 import re
-from typing import Any
 from zlib import crc32
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.spans.canonical import HUGE, LARGE, NOT_JSON, parse, respell
-from spanwatch.spans.counters import without_counters, without_warning
+from spanwatch.spans.counters import without_warning
 from spanwatch.spans.envelopes import read_json
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED, SETTLED, STATUS
-from spanwatch.spans.gist import gist_of_arguments, without_query
-from spanwatch.spans.glance import COUNTER, WARNING, glance
-from spanwatch.spans.listings import ITEMS, spell_items, take_items, text_items
+from spanwatch.spans.gist import gist_of_answer, gist_of_arguments, gist_of_miss, without_query
+from spanwatch.spans.glance import WARNING, glance
 from spanwatch.spans.noise import mask
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.phrases import read_failure, read_text
@@ -25,6 +23,8 @@ MOVES = ("scroll", "swipe", "press", "keypress", "keys", "click", "next")
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _FEW_WORDS = 16
 _FINGERPRINTS = 2**63
+_MOST_ANSWERS = 4096
+_answers: dict[tuple[int, int, Phrases], Content] = {}  # the latest, by a hash, so that no text is kept
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
@@ -64,41 +64,54 @@ def reduce_result(
     value: object, failed: bool = False, arguments: object = None, phrases: Phrases = NO_PHRASES
 ) -> Content:
     """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
+    if failed or type(value) is not str:
+        return _reduce_result(value, failed, arguments, phrases)
+    # Most results are seen twice: on the tool's span, and in the next prompt.
+    key = hash(value), len(value), phrases
+    content = _answers.get(key)
+    if content is None:
+        content = _reduce_result(value, failed, arguments, phrases)
+        if not (content.failed or content.empty):  # the gists of these depend on the arguments
+            if len(_answers) >= _MOST_ANSWERS:
+                _answers.clear()
+            _answers[key] = content
+    return content
+
+
+def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phrases) -> Content:
     text, parsed, cut = parse(value)
-    exact = _fingerprint(text)
-    is_json = parsed is not NOT_JSON
-    topics = glance(text)
+    exact, topics, is_json = _fingerprint(text), glance(text), parsed is not NOT_JSON
     if topics & WARNING and not is_json and (body := without_warning(text)) is not text:
-        unwarned = reduce_result(body, failed, arguments, phrases)
+        unwarned = _reduce_result(body, failed, arguments, phrases)
         return replace(unwarned, size=len(text), exact=exact, masked=_fingerprint(mask(text)))
+
     flags = read_json(parsed) if is_json else read_text(text, topics) | (CUT if cut else 0)
     denoised = respell(parsed, text) if flags & NOISY and len(text) < LARGE else text
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)
-
+    noisy = quiet is not denoised
     if is_json and len(text) < HUGE and _ESCAPE(text):  # JSON in a JSON text keeps its escapes until both are parsed
         denoised = respell(parsed, text)
         topics = glance(denoised)
-    flags |= read_status(text, is_json, topics)
-    unquoted = None
-    if failed or flags & FAILED:
-        unquoted = without_query(denoised, arguments)
-        flags = flags & ~PENDING | read_failure(unquoted)
-    if phrases:
-        flags = phrases.read(denoised, flags, failed)
 
+    flags |= read_status(text, is_json, topics)
+    if failed or flags & FAILED:
+        flags = flags & ~PENDING | read_failure(without_query(denoised, arguments))
+    if phrases is not NO_PHRASES:
+        flags = phrases.read(denoised, flags, failed)
     if failed or flags & (FAILED | EMPTY):
-        essence = without_query(denoised, arguments) if unquoted is None else unquoted
-        essence = without_counters(essence) if topics & COUNTER else essence
-        # An id in a failure may be that of the next job in a queue.
-        gist, listing = _fingerprint(mask(essence, keep_ids=failed or flags & FAILED > 0)) or 1, False
-    else:
-        parts, listing = _parts_of_answer(quiet, parsed, topics, noisy=quiet is not denoised)
-        gist = (masked if parts[0] is quiet else sum(map(_fingerprint, parts)) % _FINGERPRINTS) or 1
+        essence = gist_of_miss(denoised, arguments, topics, failed=failed or flags & FAILED > 0)
+        return _content(len(text), exact, masked, _fingerprint(essence) or 1, False, flags)
+    parts, listing = gist_of_answer(quiet, parsed, topics, noisy)
+    gist = masked if parts[0] is quiet else sum(map(_fingerprint, parts)) % _FINGERPRINTS
+    return _content(len(text), exact, masked, gist or 1, listing, flags)
+
+
+def _content(size: int, exact: int, masked: int, gist: int, listing: bool, flags: int) -> Content:
     if not flags & ~NOISY:
-        return Content(len(text), exact, masked, gist=gist, listing=listing)
+        return Content(size, exact, masked, gist=gist, listing=listing)
     return Content(
-        len(text),
+        size,
         exact,
         masked,
         empty=flags & EMPTY > 0,
@@ -112,20 +125,6 @@ def reduce_result(
         missing=flags & MISSING > 0,
         settled=flags & (SETTLED | PENDING) == SETTLED,
     )
-
-
-def _parts_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple[list[bytes], bool]:
-    """What matters in an answer, in parts whose order does not, and whether it is a list. It takes `parsed` apart."""
-    items = None if parsed is NOT_JSON else take_items(parsed)
-    listed = spell_items(items) if items and len(quiet) < HUGE else None
-    if listed is not None:
-        quiet = respell(parsed, b"") + ITEMS + listed
-        quiet = mask(quiet) if noisy else quiet
-    if topics & COUNTER:
-        quiet = without_counters(quiet)
-    if parsed is NOT_JSON:
-        return text_items(quiet)
-    return [quiet] if listed is None else quiet.split(ITEMS), items is not None
 
 
 def _sketch(text: bytes, words: list[bytes]) -> bytes:

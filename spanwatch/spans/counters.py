@@ -4,7 +4,7 @@
 import re
 from functools import cache
 
-from spanwatch.spans.glance import END, WHOLE
+from spanwatch.spans.glance import END, ends
 from spanwatch.spans.languages.tables import Tables, tables_for
 
 _NOTE = re.compile(rb"\s(?<=\S\s)\s*+(?:\[[^\[\]]++\]|\([^()]++\)|<([\w-]++)>[^<]++</\1>|(?<=\n\n)[^\n]++)\Z").search
@@ -19,10 +19,9 @@ def without_counters(text: bytes) -> bytes:
     >>> without_counters(b"2 tests failed (attempt 3 of 10)")
     b'2 tests failed ()'
     """
-    if len(text) > WHOLE:  # tools and harnesses put them at the ends, where the glance sees them
-        ends = text[:END] + b"\n" + text[-END:]
-        if _remove(ends) is ends:
-            return text
+    seen = ends(text)  # tools and harnesses put them there
+    if seen is not text and _remove(seen) is seen:
+        return text
     return _remove(text)
 
 

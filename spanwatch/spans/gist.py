@@ -11,6 +11,8 @@ from spanwatch.spans.counters import without_counters
 from spanwatch.spans.fields import plain
 from spanwatch.spans.glance import COUNTER, glance
 from spanwatch.spans.languages.tables import tables_for
+from spanwatch.spans.listings import ITEMS, spell_items, take_items, text_items
+from spanwatch.spans.noise import mask
 from spanwatch.spans.values import Memo
 
 _BRIEF = 300
@@ -38,6 +40,29 @@ def gist_of_arguments(text: bytes, parsed: Any) -> bytes:
     return without_counters(text) if len(text) <= _BRIEF and _may_count(text) else text
 
 
+def gist_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple[list[bytes], bool]:
+    """What matters in an answer, in parts whose order does not, and whether it is a list.
+
+    `quiet` is its masked text, and `noisy` says that masking changed it. `parsed` is taken apart.
+    """
+    items = None if parsed is NOT_JSON else take_items(parsed)
+    listed = spell_items(items) if items and len(quiet) < HUGE else None
+    if listed is not None:
+        quiet = respell(parsed, b"") + ITEMS + listed
+        quiet = mask(quiet) if noisy else quiet
+    if topics & COUNTER:
+        quiet = without_counters(quiet)
+    if parsed is NOT_JSON:
+        return text_items(quiet)
+    return [quiet] if listed is None else quiet.split(ITEMS), items is not None
+
+
+def gist_of_miss(text: bytes, arguments: object, topics: int, failed: bool) -> bytes:
+    """What matters in an empty result or a failure. An id in a failure may be that of the next job in a queue."""
+    text = without_query(text, arguments)
+    return mask(without_counters(text) if topics & COUNTER else text, keep_ids=failed)
+
+
 def without_query(text: bytes, arguments: object) -> bytes:
     """The text with a mark for each value that it quotes from the call's arguments.
 
@@ -49,7 +74,7 @@ def without_query(text: bytes, arguments: object) -> bytes:
     values = [whole.decode(errors="ignore")] if parsed is NOT_JSON else islice(_values(parsed, 3), _FEW_VALUES)
     for place, value in sorted(enumerate(values), key=lambda each: -len(each[1])):
         if 0 < len(value) <= len(text):
-            spelled = respell(value, b"")[1:-1]
+            spelled = respell(value, b"")[1:-1]  # as JSON quotes it
             in_address = quote_plus(spelled).encode() if b"?" in text and len(value) <= _BRIEF else spelled
             for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, in_address]):
                 text = _replace_whole(text, quoted, bytes([1, 14 + place, 1]))

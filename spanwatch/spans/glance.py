@@ -10,8 +10,9 @@ from spanwatch.spans.languages.tables import VERDICTS, Tables, all_tables, ascii
 # What a text may hold, as bits.
 OPENING, WAIT, REMARK, WARNING, COUNTER, LABEL = 1, 2, 4, 8, 16, 32
 
-WHOLE = 800  # bytes; of a longer text, only the places where tools put their own remarks are read
+WHOLE = 1000  # bytes; of a longer text, only the places where tools put their own remarks are read
 END = 240
+_HEAD = 480
 _MIDDLE = 120
 _FEW_LINES = 4
 # A line that opens with an ellipsis, or is in brackets and has a number.
@@ -41,11 +42,15 @@ def glance(text: bytes) -> int:
     return topics
 
 
+def ends(text: bytes) -> bytes:
+    return text if len(text) <= WHOLE else text[:_HEAD] + b"\n" + text[-END:]
+
+
 def excerpt(text: bytes) -> bytes:
     """Both ends of a long text, its middle, and the first few lines that are set off like a remark."""
     middle = (len(text) - _MIDDLE) // 2
     set_off = [line[0] for line in islice(_SET_OFF_LINES(text), _FEW_LINES)]
-    return b"\n".join([text[:END], text[middle : middle + _MIDDLE], *set_off, text[-END:]])
+    return b"\n".join([text[:_HEAD], text[middle : middle + _MIDDLE], *set_off, text[-END:]])
 
 
 @cache

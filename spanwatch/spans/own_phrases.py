@@ -19,7 +19,7 @@ _is_letter = re.compile(f"[{_LETTER}]").match
 Texts = Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Phrases:
     """Plain text that shows what a result means. It overrules the built-in phrases.
 
@@ -37,9 +37,6 @@ class Phrases:
     def __post_init__(self) -> None:
         for field in fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
-
-    def __bool__(self) -> bool:
-        return bool(self._patterns)
 
     def read(self, text: bytes, flags: int, failed: bool = False) -> int:
         """The flags of a result, given those that the built-in phrases found. `failed` is the span's own word."""
@@ -77,13 +74,13 @@ GivenPhrases = Phrases | Mapping[str, str | Sequence[str]] | None
 
 def as_phrases(given: GivenPhrases) -> Phrases:
     if given is None or isinstance(given, Phrases):
-        return NO_PHRASES if given is None else given
+        return given or NO_PHRASES
     kinds = [field.name for field in fields(Phrases)]
     if not isinstance(given, Mapping):
         raise ValueError(f"phrases must be a dict, with lists of texts under {', '.join(kinds)}")
     if unknown := [kind for kind in given if kind not in kinds]:
         raise ValueError(f"{unknown[0]!r} is no kind of phrase: the kinds are {', '.join(kinds)}")
-    return Phrases(**{kind: _checked(kind, texts) for kind, texts in given.items()})
+    return Phrases(**given) if given else NO_PHRASES
 
 
 def _checked(kind: str, given: object) -> tuple[str, ...]:

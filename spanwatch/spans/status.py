@@ -4,32 +4,33 @@ import re
 from functools import cache, lru_cache
 
 from spanwatch.spans.flags import SETTLED, STATUS
-from spanwatch.spans.glance import END, LABEL, WHOLE
+from spanwatch.spans.glance import LABEL, ends
 from spanwatch.spans.languages.tables import Tables, tables_for
 from spanwatch.spans.values import Memo
 
-_TINY = 100  # bytes
+_TINY = 100  # bytes; JSON this small has no room for a status in a field and another in a text
 _FEW_NAMES = 8  # with more kinds of status, their values are not read
 _JSON_NAMES = re.compile(rb'"((?:[^"\\]{1,60}+|\\++u){1,12}+)\\*+" ?:').findall
 _ANY_NAMES = re.compile(rb"""["']((?:[^"'\\]{1,60}+|\\++u){1,12}+)\\*+["'] ?:""").findall
 _ESCAPE = re.compile(rb"\\++u([0-9a-fA-F]{4})")
 
-# All patterns are for text in lower case.
 # What may follow the word in a key: "status_code" and "stateName" are statuses, but "statement" is none.
 _REST = rb"(?!ment|ful|less|ive|ion|[sdr]\b)[\w-]{0,24}+(?:[\x80-\xff]{3}){0,2}?"
-_NAME_END = re.compile(_REST + rb"(?: \w{1,12}+)?").fullmatch
 _VALUE = rb"""(?=[\ *`'"]*+(?:\\+")?((?:[^\n\\,;.!|<"'*`)}\]]|\\+u){0,60}+))"""
 _LABEL = rb"""(?: [*`]{0,2}\ ?(?::|\xef\xbc\x9a)(?![:=]) | =(?!=) | \ =\  | >(?=[^<]{0,200}+<) )""" + _VALUE
 _HEADING = rb"""[*`]{0,2}(?:\ *+[|\t]|\ {2}|\ *+\n[-=])"""
 _FIRST_ROW = re.compile(rb"[\w-]++(?:,[\w %()/-]++){1,30}+(?=\r?\n)").match
 _DONE = re.compile(rb"(?:is_?)?(?:done|ready|finished|completed?)").fullmatch
 _SUCCESSES = (b"true", b"200", b"201", b"204", b"200 ok")
-_SOURCE = re.compile(
-    rb"""^[\ \t\d:+|\xe2\x86\x92-]*+(?: [\w./-]++:\d++:
-        | (?:async\ )?(?:def|func|fn|function)\ \w++[(<] | class\ \w++[(:{\ ] | import\ [\w{*]
-        | from\ [\w.]++\ import | return\b | (?:const|let|var)\ [\w\[{] | (?:self|this)\.\w | (?:el)?if\ .*[:{]$ )""",
+_SOURCE_LINES = re.compile(
+    rb"""^[\ \t\d:+|\xe2\x86\x92-]*+(?:                                     # after a line number, or a diff's mark
+          [\w/-]++\.[a-z]{1,4}:\d++:                                        # a line that grep found
+        | (?:async\ )?(?:def|func|fn|function)\ \w++[(<] | class\ \w++[(:{] | (?:el)?if\ .*[:{]$
+        | import\ (?:[\w.]++$|.*\ from\ ) | from\ [\w.]++\ import | (?<=[\ \t])return\b(?!\ code)
+        | (?:const|let|var)\ \w++\ ?[=:] | (?:self|this)\.\w | \w++:\ (?:str|int|bool|string|number);?$
+    )""",
     re.VERBOSE | re.MULTILINE,
-).search
+).findall
 _REPR = re.compile(rb"""[\[{(]{1,8}+\s*+["'{]|\[?[\w.]{1,80}+\(\w++=|<[?\w]""").match
 
 
@@ -63,20 +64,25 @@ def _values(text: bytes, is_json: bool, topics: int) -> list[bytes]:
 
 
 def _labelled(text: bytes, is_json: bool) -> list[bytes]:
-    lower = (text if len(text) <= WHOLE else text[:END] + b"\n" + text[-END:]).lower()
+    lower = ends(text).lower()
     if is_json:  # a label may stand inside one of its texts
         lower = lower.replace(b"\\n", b"\n")
     words = list(filter(lower.__contains__, _spellings(tables_for(lower), "status_keys")))
     values = [value for word in words for value in _label(word, quoted=not is_json).findall(lower)]
     if (row := _FIRST_ROW(lower)) and set(words) & set(row[0].split(b",")):
         values.append(b"")
-    return values if values and not _SOURCE(lower) else []
+    return values if values and len(_SOURCE_LINES(lower)) < 2 else []
 
 
 def _read_name(name: bytes) -> bool:
     lower = _unescaped(name).lower()
-    words = filter(lower.__contains__, _spellings(tables_for(lower), "status_keys"))
-    return bool(_DONE(lower)) or any(_NAME_END(lower, lower.rfind(word) + len(word)) for word in words)
+    return bool(_DONE(lower) or _status_name(tables_for(lower)).search(lower))
+
+
+@cache
+def _status_name(tables: Tables) -> re.Pattern[bytes]:
+    words = b"|".join(map(re.escape, _spellings(tables, "status_keys")))
+    return re.compile(rb"(?:%s)%s(?: \w{1,12}+)?$" % (words, _REST))
 
 
 @lru_cache(maxsize=256)

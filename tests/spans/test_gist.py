@@ -140,6 +140,9 @@ def test_the_gist_of_arguments(one: object, other: object, same: bool) -> None:
         *("Status: whatever", "**Status**: x", "job=7 state=R", "<job><status>3</status></job>"),
         *("| id | status |\n|--|--|\n| 1 | x |", "NAME   READY   STATUS    AGE\nweb    0/1     Init      3s"),
         "id,status\n1,x",
+        "2026-01-01T10:00:00 start\n2026-01-01T10:00:05 status=busy",
+        "Import job 7\nReturn code: none\nState: busy",
+        "任务说明:导出本月的全部订单。\n" * 9 + "状态:未知\n" + "一行日志\n" * 200,
         "line\n" * 900 + "Phase: two",
     ],
     ids=short,
@@ -196,6 +199,13 @@ def test_listings() -> None:
 def test_kinds_of_failure(text: str, kind: str) -> None:
     result = reduce_result(text, failed=True)
     assert " ".join(name for name in ("refused", "missing", "pending") if getattr(result, name)) == kind
+
+
+def test_a_result_that_was_seen_before_is_read_with_its_own_arguments() -> None:
+    text = "No results for tea"
+    assert reduce_result(text, arguments={"q": "tea"}).gist != reduce_result(text, arguments={"q": "milk"}).gist
+    assert not reduce_result("timeout is 3").pending
+    assert reduce_result("timeout is 3", failed=True).pending
 
 
 def test_huge_values_keep_their_differences() -> None:
