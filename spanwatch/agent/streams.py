@@ -56,11 +56,11 @@ class Stream:
                 raise GeneratorExit
 
 
-def is_stream(result: object) -> bool:
+def is_stream(result: Any) -> bool:
     """Whether this is a generator, or a response that has one in the way of Starlette and FastAPI."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         return True
-    return isinstance(inspect.getattr_static(result, "body_iterator", None), AsyncIterable)
+    return "body_iterator" in getattr(result, "__dict__", ()) and isinstance(result.body_iterator, AsyncIterable)
 
 
 def cover(result: Any, block: "Block") -> Any:

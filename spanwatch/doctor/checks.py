@@ -166,6 +166,26 @@ def broken_context(agent: Survey) -> Problem | None:
     )
 
 
+def calls_after_block(agent: Survey) -> Problem | None:
+    outlived = sum(tree.rooted and 0 < tree.blocks_end < tree.last_call for tree in agent.trees.values())
+    signs = []
+    if outlived:
+        signs.append(f"{outlived:,} of {len(agent.trees):,} traces make calls after their watch.run() block has ended.")
+    if agent.blocks and agent.loose_calls:
+        calls = agent.kinds["model"] + agent.kinds["tool"]
+        signs.append(
+            f"{agent.loose_calls:,} of {calls:,} calls come after a watch.run() block has ended, or have none."
+        )
+    if not signs:
+        return None
+    return Problem(
+        "calls_after_block",
+        " ".join([*signs, "No kill can stop those calls."]),
+        "Keep the block open until the work is done. For a streamed response, decorate the endpoint or its generator"
+        " with @watch.run(), or add WatchMiddleware. Give background work a block of its own.",
+    )
+
+
 def lost_spans(agent: Survey) -> Problem | None:
     torn = sum(tree.rooted and not tree.parents <= tree.spans for tree in agent.trees.values())
     if torn <= len(agent.trees) / 10:
@@ -180,5 +200,5 @@ def lost_spans(agent: Survey) -> Problem | None:
 
 CHECKS: tuple[Callable[[Survey], Problem | None], ...] = (
     *(no_tools, content_off, dropped_attributes, no_usage, no_finish, unpriced),
-    *(late_spans, sampling, broken_context, lost_spans),
+    *(late_spans, sampling, broken_context, calls_after_block, lost_spans),
 )

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from spanwatch.agent.stamps import SCOPE
 from spanwatch.prices import Prices
 from spanwatch.spans.step import Dialogue, Step
 
@@ -22,6 +23,8 @@ class Tree:
     calls: int = 0
     rooted: bool = False
     wrapped: bool = False  # it has an agent's or a workflow's span
+    blocks_end: float = 0.0  # when its last `watch.run()` block ended
+    last_call: float = 0.0  # when the last call that is stamped with a run started
 
 
 @dataclass
@@ -45,6 +48,8 @@ class Survey:
     with_reply: int = 0
     asked_for_tools: int = 0
     overflowed: int = 0  # spans that lost attributes
+    blocks: int = 0  # of `watch.run()`
+    loose_calls: int = 0  # model and tool calls that no block has stamped
     scored: int = 0
     with_features: int = 0
     delays: list[float] = field(default_factory=list)
@@ -53,6 +58,8 @@ class Survey:
     def add(self, step: Step, prices: Prices) -> None:
         self.kinds[step.kind] += 1
         self.overflowed += step.dropped_attributes > 0
+        self.blocks += step.source == SCOPE
+        self.loose_calls += step.kind in ("model", "tool") and not step.run_id
         self.scored += bool(step.scores)
         self.with_features += bool(step.features)
         if step.dialect:
@@ -109,8 +116,12 @@ def survey(steps: Iterable[Step], prices: Prices) -> dict[str, Survey]:
             else:
                 tree.rooted = True
             tree.wrapped = tree.wrapped or step.kind in ("agent", "workflow")
+            if step.source == SCOPE:
+                tree.blocks_end = max(tree.blocks_end, step.end)
             if step.kind in ("model", "tool"):
                 tree.calls += 1
+                if step.run_id:
+                    tree.last_call = max(tree.last_call, step.start)
                 tree.agent = tree.agent or step.agent
     for trace_id, tree in trees.items():
         if tree.agent:

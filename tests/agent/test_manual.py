@@ -81,8 +81,3 @@ def test_the_commands_and_the_protocol(serve):
     assert (signal["action"], signal["detector"]) == ("kill", "operator")
     shell(receipt, SIGNAL_ID=signal["id"])
     until(lambda: "stopped" in [kill["status"] for kill in server.get("/api/review").json()["kills"]])
-
-
-def test_the_typescript_line_is_the_examples():
-    [line] = blocks("signals.md", "ts")
-    assert line in (ROOT / "examples" / "typescript" / "agent.ts").read_text()

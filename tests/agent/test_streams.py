@@ -10,6 +10,9 @@ import pytest
 from opentelemetry import trace
 
 from spanwatch.agent import RunKilled, current_run
+from spanwatch.doctor import diagnose
+from spanwatch.intake.otlp import Intake
+from spanwatch.prices import Prices
 from tests.agent.test_asyncio import run_for_a_while
 
 own = contextvars.ContextVar("own", default="the reader's")
@@ -233,7 +236,15 @@ def test_streams_that_are_read_in_turn_are_separate_runs_unless_inside_one(watch
 
 
 @pytest.mark.parametrize("keeps_context", [False, True])
-def test_calls_after_the_block_are_reported_once(watch, shop, caplog, keeps_context):
+def test_calls_after_the_block_are_reported_once(watch, shop, stand_in, caplog, keeps_context):
+    def problems():
+        assert watch.flush()
+        [agent] = diagnose(Intake().protobuf(b"".join(stand_in.bodies), None).steps, [], Prices())
+        return [problem.code for problem in agent.problems]
+
+    with watch.run():
+        shop.turn()
+    assert "calls_after_block" not in problems()
     for earlier in range(2):
         with watch.run():
             shop.turn()
@@ -243,4 +254,5 @@ def test_calls_after_the_block_are_reported_once(watch, shop, caplog, keeps_cont
         context.run(shop.turn)
     [record] = caplog.records
     assert "the model call 'chat' started after a watch.run() block had ended" in record.getMessage()
+    assert "calls_after_block" in problems()
     caplog.clear()

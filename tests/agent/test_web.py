@@ -22,6 +22,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from spanwatch.agent import Budget, RunKilled, WatchMiddleware, connect, current_run
 from spanwatch.agent.signals import STOPPED_MESSAGE
+from tests.docs import blocks
 from tests.frameworks.stopping import stored_run
 from tests.support.model import ANSWER, LOOP_CALLS, Model
 from tests.support.waiting import until
@@ -239,3 +240,21 @@ def test_a_run_is_described_from_the_request_whose_body_the_application_still_ge
     assert [root[f"spanwatch.dimension.{key}"] for key in ("session", "user", "tenant")] == ["chat-81", "李", "acme"]
     assert root["spanwatch.budget.usd"] == 0.5
     assert fetch(f"{url}/chat", b"{not JSON")[0] == 422
+
+
+def test_the_manuals_examples(watch, shop, stand_in, host):
+    async def tokens(question):
+        yield question
+        with shop.model():
+            stand_in.signal(current_run())
+            await asyncio.Future()
+
+    endpoint, middleware, generator = blocks("streaming.md", "python")
+    [shown] = blocks("streaming.md", "text")
+    for example in (endpoint, middleware):
+        page = {"watch": watch, "tokens": tokens, "app": FastAPI()}
+        exec(example, page)
+        assert fetch(host(page["app"]) + "/chat", b'{"question": "Where is"}') == (200, shown + "\n")
+    printed = []
+    exec(generator, page | {"print": printed.append})
+    assert printed == ["Where is my kettle?", STOPPED_MESSAGE]
