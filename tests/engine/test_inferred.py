@@ -16,8 +16,9 @@ from spanwatch.settings import Settings
 from spanwatch.spans.content import reduce_arguments, reduce_result
 from spanwatch.spans.step import Dialogue, Exchange, Step
 from spanwatch.testing import Simulation
+from tests.docs import blocks
 from tests.engine.test_totals import TRACE, facts, in_every_order, model, step, summaries
-from tests.spans.otlp import CAPTURES, EXPECTED
+from tests.spans.otlp import CAPTURES, CHAT, EXPECTED, request, span, steps_of
 
 COUNTS = ("tool_calls", "tool_errors", "empty_results")
 ID = "call_0123456789abcdef"
@@ -76,6 +77,12 @@ def test_real_prompts_alone_give_the_counts_that_the_tool_spans_give(stack):
         assert found["tool_calls"] > 0
         for name in set(COUNTS) - not_in_prompts(stack, scenario):
             assert found[name] == expected[name], (scenario, name)
+
+
+def test_the_example_in_the_manual():
+    one = span("chat", CHAT | {"gen_ai.input.messages": blocks("messages.md", "json")[0]})
+    (run,) = summaries([steps_of(request(one))])
+    assert [(call.name, call.empty) for call in run.calls if call.kind == "tool"] == [("search_orders", 1)]
 
 
 def test_calls_failures_and_empty_results_are_counted_from_prompts():

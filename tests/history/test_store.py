@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from spanwatch.detectors.run import Call
 from spanwatch.errors import UserError
 from spanwatch.history import History, histogram
 from spanwatch.history.settings import HistorySettings
@@ -99,6 +100,14 @@ def test_steps_show_once_whenever_they_come(new_history):
     history.write([], [summary])
     history.write(steps)
     assert [(row.name, row.cost_usd) for row in detail(history, 1).steps] == [("m", 0.25), ("search", None)] * 2
+
+
+def test_a_call_that_only_a_prompt_told_of_shows_before_the_model_call_that_read_it(new_history):
+    history, summary = new_history(), run(1)
+    steps = steps_of(summary)[:1]
+    summary.calls[1:] = [Call("tool", "search", steps[0].start, steps[0].start, empty=1, inferred=True)]
+    history.write(steps, [summary])
+    assert [(row.name, row.flags) for row in detail(history, 1).steps] == [("search", ["empty", "inferred"]), ("m", [])]
 
 
 def test_counts_too_big_for_sqlite_do_not_stop_the_history(new_history):

@@ -399,8 +399,18 @@ def test_a_reply_is_its_words_and_calls():
 
     assert reply(says("Yes.")) == reply(says("<think>Hm.</think>\nYes.")) != reply(says("No."))
     assert reply(calls("a")) == reply(calls("b")) != reply(calls("a", '{"q": "mug"}'))
+    assert reply(calls("a") | {"content": '{"id": "a", "type": "tool_use"}'}) == reply(calls("b"))
     assert reply(says(" ")) is reply(says("[REDACTED]")) is reply(calls(arguments=None)) is None
     assert reply(says("Let me see."), **{"gen_ai.response.finish_reason": "tool_calls"}) is None
+
+
+def test_data_that_only_looks_like_messages_is_never_equal_to_other_data():
+    assert dialogue_of({"prompt": "Classify {item}", "item": 1}) is None
+    assert dialogue_of([{"type": "refund", "id": 1, "currency": "EUR"}]) is None
+    one, other = (dialogue_of(None, {"type": "click", "id": n, "button": "left"}).reply for n in (1, 2))
+    assert one != other
+    one, other = (dialogue_of({"model": "m", "input": "Go", "prompt": {"variables": {"n": n}}}) for n in (1, 2))
+    assert one.observation != other.observation
 
 
 def test_your_own_attributes_can_hold_the_messages():

@@ -110,12 +110,11 @@ class _Span:
 
     def output(self, calls_tools: bool) -> Output:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
-        found = Output()
         for messages in self._outputs():
             output = read_output(messages)
             if output.requests or (output.reply is not None and not calls_tools):
                 return output
-        return found
+        return Output()
 
     def _outputs(self) -> Iterator[list[Message]]:
         where, plain = self._where, None

@@ -1,5 +1,6 @@
 """Makes a Dialogue of a prompt and an output. It reads the prompt's two ends, and nothing of the history between."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -12,7 +13,7 @@ from spanwatch.spans.canonical import parse
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
 from spanwatch.spans.messages.formats import Prompt, read_request, read_response
-from spanwatch.spans.messages.message import Call, Message, Result
+from spanwatch.spans.messages.message import Message, Result
 from spanwatch.spans.messages.observation import observation, see
 from spanwatch.spans.messages.turns import Turn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
@@ -22,6 +23,7 @@ from spanwatch.spans.vocabulary import Vocabulary
 HISTORY = 12  # the turns that are read of a request that stands alone
 MAX_CALLS = 256  # exchanges, and requests, in one Dialogue
 UNREADABLE = (ValueError, RecursionError)
+_COPIED_PART = re.compile(r'"type": ?"(?:tool_use|thinking|redacted_thinking|reasoning)"').search
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 
 
@@ -61,7 +63,7 @@ def request_fingerprint(tool: str, arguments: Content) -> int:
 
 def read_output(messages: list[Message]) -> Output:
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
-    said = [_own_words(part, calls) for message in messages for part in message.shown]
+    said = [_own_words(part) for message in messages for part in message.shown]
     requests = []
     for call in calls:
         tool, reduced = tool_name(call), arguments(call.arguments)
@@ -74,11 +76,11 @@ def read_output(messages: list[Message]) -> Output:
     return Output(xxh3_64_intdigest(text) >> 1, tuple(requests))
 
 
-def _own_words(part: str | bytes | None, calls: list[Call]) -> str | bytes | None:
+def _own_words(part: str | bytes | None) -> str | bytes | None:
     """A part of a reply without reasoning, and without the copies of other parts that LangChain's instrumentors add."""
     if not isinstance(part, str):
         return part
-    if part.startswith("{") and ('"signature"' in part or (calls and '"tool_use"' in part)):
+    if part.startswith("{") and _COPIED_PART(part):
         return ""
     return part.partition("</think>")[2].strip() if part.startswith("<think>") else part
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from spanwatch.spans.messages.parts import is_part
 from spanwatch.spans.values import Attributes, Memo, Value, parse
 
 # Levels that OpenInference adds to the names, and that mean nothing.
 _FILLERS = frozenset(["message", "tool_call", "message_content"])
-_KINDS = ("text", "tool", "function", "image", "input_", "output_", "thinking", "reasoning", "document")
 _MAX_LEVELS = 8
 
 Path = tuple[str, ...]
@@ -68,15 +68,6 @@ class Numbered:
 def parts_or_text(content: Any) -> Any:
     """Content in an attribute is text, or a list of parts in JSON. A tool's result or a user's text may be JSON too."""
     parts = parse(content) if type(content) is str and content.startswith("[{") else None
-    if type(parts) is list and all(type(part) is dict and _is_part(part) for part in parts):
+    if type(parts) is list and all(type(part) is dict and is_part(part) for part in parts):
         return parts
     return content
-
-
-def _is_part(fields: dict[str, Any]) -> bool:
-    kind = fields.get("type")
-    if type(kind) is str:
-        return kind.startswith(_KINDS) and (kind != "function" or "function" in fields)
-    return len(fields) == 1 and not fields.keys().isdisjoint(
-        ("text", "toolUse", "toolResult", "image", "document", "reasoningContent", "cachePoint")
-    )

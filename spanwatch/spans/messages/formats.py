@@ -8,7 +8,18 @@ from msgspec.json import Decoder
 
 from spanwatch.spans.messages import smolagents
 from spanwatch.spans.messages.message import Message, Role
-from spanwatch.spans.messages.parts import REASONING, Fields, add_call, add_content, add_part, add_result, first
+from spanwatch.spans.messages.parts import (
+    MODELS_ITEM_ENDINGS,
+    REASONING,
+    Fields,
+    add_call,
+    add_content,
+    add_part,
+    add_result,
+    first,
+    is_part,
+)
+from spanwatch.spans.values import to_json
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -44,6 +55,7 @@ class _Request(Struct):
     input: list[Raw] | str | None = None
     contents: list[Raw] | str | None = None
     prompt: Any = None
+    model: Any = None
     system: Any = None
     instructions: Any = None
     system_instruction: Any = None
@@ -60,7 +72,7 @@ def skim_request(text: str | memoryview) -> Prompt | None:
     body: Any = _skim(text)
     if type(body) is list:
         return read_request(body)
-    fields = {name: getattr(body, name) for name in (*_LISTS, *_INSTRUCTIONS)}
+    fields = {name: getattr(body, name) for name in (*_LISTS, *_INSTRUCTIONS, "model")}
     if body.contents:
         fields["config"] = _decode(body.config)
     elif type(body.messages) is list and len(body.messages) == 1 and memoryview(body.messages[0])[0] == ord("["):
@@ -74,7 +86,11 @@ def read_request(request: Any) -> Prompt | None:
     if type(request) is dict:
         config = request.get("config")
         instructions = first(request, _INSTRUCTIONS) or (first(config, _INSTRUCTIONS) if type(config) is dict else None)
-        request = [request] if "role" in request else first(request, _LISTS)
+        body, request = request, [request] if "role" in request else first(request, _LISTS)
+        if type(request) is str and not body.get("model"):
+            return None  # some function's arguments, of which this text may be the only one that never changes
+        if type(body.get("prompt")) is dict:  # a stored prompt, with its variables
+            instructions = to_json([instructions, body["prompt"]])
     if type(request) is str:
         request = [{"role": "user", "content": request}]
     return Prompt(request, instructions) if type(request) is list and request else None
@@ -120,7 +136,9 @@ def _read_item(item: Fields, role: Role | None) -> Message | None:
     kind = item.get("type")
     if type(kind) is not str:
         return read_message({"role": role} | item) if role and ("parts" in item or "tool_calls" in item) else None
-    by_model = kind in REASONING or kind.endswith(("_call", "_request", "_tools", "_reference"))
+    if not is_part(item):
+        return None
+    by_model = kind in REASONING or kind.endswith(MODELS_ITEM_ENDINGS)
     message = Message("assistant" if by_model else role or "user")
     add_part(message, item)
     return message
@@ -150,7 +168,9 @@ def read_response(response: Any, depth: int = _MAX_NESTING) -> list[Message]:
             inner = response.get(key)
             if type(inner) is dict or (type(inner) is list and key in _OUTPUTS):
                 return read_response(inner, depth - 1)
-        if ("content" not in response and "kwargs" not in response) or response.get("type") in ("text", *REASONING):
+        if is_part(response):
             response = {"content": [response]}
+        elif response and response.keys().isdisjoint(("content", "kwargs")):  # a structured answer
+            response = {"content": to_json(response)}
     message = read_message(response, "assistant")
     return [message] if message and message.role == "assistant" else []

@@ -16,6 +16,11 @@ REASONING = frozenset(
     ["reasoning", "thinking", "redacted_thinking", "redacted-reasoning", "reasoningContent", "cachePoint"]
 )
 _TEXT = frozenset(["text", "input_text", "output_text", "refusal"])
+_MEDIA = frozenset(
+    ["image", "image_url", "input_image", "input_audio", "input_file", "file", "document", "blob", "uri"]
+)
+MODELS_ITEM_ENDINGS = ("_call", "_request", "_tools", "_reference", "compaction")  # of the Responses API's types
+_ITEM_ENDINGS = (*MODELS_ITEM_ENDINGS, "_call_output", "_response")
 _CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
 _NAMES = ("name", "toolName", "tool_name")
 _ARGUMENTS = ("arguments", "input", "args", "action", "actions", "operation")
@@ -29,6 +34,16 @@ _DESCRIPTIONS = frozenset(
     )
 )
 _MAX_DEPTH = 8
+
+
+def is_part(fields: Fields) -> bool:
+    """Whether an object is a part of a message, and not some data that a model reads or writes."""
+    kind = fields.get("type")
+    if type(kind) is not str:
+        return len(fields) == 1 and not fields.keys().isdisjoint((*_KEYED, *REASONING, *_MEDIA, "text"))
+    if kind == "function":
+        return "function" in fields
+    return kind in _TEXT or kind in _TYPED or kind in REASONING or kind in _MEDIA or kind.endswith(_ITEM_ENDINGS)
 
 
 def add_content(message: Message, content: Any) -> None:
