@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy._types import ProxyException
 
+from spanwatch.agent import environment
 from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.guard import Call, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
@@ -29,7 +29,6 @@ WATCHED = (CHAT, "completion", "aresponses", "anthropic_messages")
 REFUSED = 400  # clients retry 408, 409 and 429, and take 401 and 403 for a bad key
 _CALL = "spanwatch_call"  # our place among the details that LiteLLM keeps of a request
 _LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-_SWITCH = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 Fields = dict[str, Any]
 
@@ -37,11 +36,9 @@ Fields = dict[str, Any]
 class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        hints = os.environ.get("SPANWATCH_HINTS", "").strip().lower()
-        if hints not in _SWITCH:
-            raise ValueError(f"SPANWATCH_HINTS is true or false, not {hints!r}")
-        self._service = label(os.environ.get("SPANWATCH_SERVICE")) or DEFAULT_SERVICE
-        self.guard = Guard(GatewayLink(plan_route(), Redactor(), self._service), _SWITCH[hints])
+        self._service, self._dimensions = environment.service(DEFAULT_SERVICE), environment.dimensions()
+        link = GatewayLink(plan_route(), Redactor(), self._service)
+        self.guard = Guard(link, environment.hints(), environment.phrases())
         self._has_failed = False
 
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Fields, call_type: str) -> Fields:
@@ -53,25 +50,25 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
                     data["litellm_logging_obj"].model_call_details[_CALL] = call
         except RunKilled as stop:
             headers = {"x-should-retry": "false", "x-spanwatch-trace-id": stop.trace_id}
-            raise ProxyException(stop.message, "invalid_request_error", None, REFUSED, headers, "run_stopped") from None
+            raise ProxyException(stop.message, "invalid_request_error", None, REFUSED, headers) from None
         marks.remove(data.get("messages") or data.get("input"))
         return data
 
     async def async_post_call_success_hook(self, data: Fields, user_api_key_dict: Any, response: Any) -> Any:
         if call := _call_of(data):
             with self._failing_open():
-                return marks.add(response, call.place.mark)
+                return marks.add(response, call.mark)
         return response
 
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: AsyncIterable[Any], request_data: Fields
     ) -> AsyncGenerator[Any, None]:
         call = _call_of(request_data)
-        events = marks.EventStream(call.place.mark if call else "")
+        events = marks.EventStream(call.mark if call else "")
         async for chunk in response:
             if call:
                 with self._failing_open():
-                    chunk = events.feed(chunk) if type(chunk) is bytes else marks.add(chunk, call.place.mark)
+                    chunk = events.feed(chunk) if type(chunk) is bytes else marks.add(chunk, call.mark)
             if chunk != b"":
                 yield chunk
         if rest := events.rest():
@@ -108,7 +105,7 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
         dimensions = {name: label(value) for name, value in found.items() if value and isinstance(value, str | int)}
         identity = "\0".join([key_id, dimensions.get("tenant", ""), str(key.end_user_id)])
         headers = {name.lower(): value for name, value in data["proxy_server_request"]["headers"].items()}
-        return Caller(label(key.key_alias) or self._service, dimensions, identity, headers)
+        return Caller(label(key.key_alias) or self._service, self._dimensions | dimensions, identity, headers)
 
     @contextmanager
     def _failing_open(self) -> Iterator[None]:

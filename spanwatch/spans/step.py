@@ -73,6 +73,9 @@ class Dialogue(Struct, array_like=True, frozen=True, gc=False):
     exchanges: tuple[Exchange, ...] = ()  # oldest first
     after_user: bool = False  # a message from the user follows the model's last reply
     position: int = 0  # the number of messages before that reply, which tells a new turn from a retry
+    # The calls in its output, without results. A gateway gives them where the provider keeps the history, since the
+    # next prompt may then hold results alone. Those come as exchanges with no arguments, and the same call ids.
+    asked: tuple[Exchange, ...] = ()
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):

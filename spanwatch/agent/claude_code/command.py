@@ -1,12 +1,12 @@
 """Answers one event, and lets Claude Code go on whatever goes wrong."""
 
-import os
 import sys
 import threading
 from queue import Empty, SimpleQueue
 
 import msgspec
 
+from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import Answer, Event, read_event
 from spanwatch.agent.claude_code.hook import Hook
 from spanwatch.agent.claude_code.server import Server
@@ -30,8 +30,8 @@ def run() -> None:
 
 def respond(event: Event) -> Answer:
     session, server = Session(event.session_id), Server()
-    agent = label(os.environ.get("SPANWATCH_SERVICE")) or DEFAULT_SERVICE
-    hook = Hook(event, session, server, agent, _dimensions() | {"session": label(event.session_id)})
+    agent = environment.service(DEFAULT_SERVICE)
+    hook = Hook(event, session, server, agent, environment.dimensions() | {"session": label(event.session_id)})
     hook.note()
     if session.resting():
         return {}
@@ -65,13 +65,3 @@ def _within(seconds: float, hook: Hook) -> Answer:
     if isinstance(result, Exception):
         raise result
     return result
-
-
-def _dimensions() -> dict[str, str]:
-    found = {}
-    for pair in filter(str.strip, os.environ.get("SPANWATCH_DIMENSIONS", "").split(",")):
-        name, _, value = map(label, pair.partition("="))
-        if not (name and value):
-            raise ValueError(f"SPANWATCH_DIMENSIONS holds pairs such as team=search,user=ana, not {pair!r}")
-        found[name] = value
-    return found

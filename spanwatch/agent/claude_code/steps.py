@@ -2,6 +2,7 @@
 
 import time
 
+from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import ToolCall
 from spanwatch.agent.claude_code.session import Worker, digest
 from spanwatch.agent.claude_code.transcript import Line, News, Outcome
@@ -48,7 +49,8 @@ def _tool_call(worker: Worker, call: ToolCall, start: float, outcome: Outcome) -
         "content": call.tool_response,
         "is_error": outcome.failed,
     }
-    dialogue = read_dialogue([{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}])
+    messages = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    dialogue = read_dialogue(messages, phrases=environment.phrases())
     assert dialogue
     [exchange] = dialogue.exchanges
     step = _step(worker, "tool", exchange.tool, call.tool_use_id, start, max(start, outcome.time))

@@ -5,17 +5,18 @@ import time
 from collections import deque
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext
 
+from spanwatch.agent.gateway import dialogue, marks
 from spanwatch.agent.gateway.joining import Place, find_place, own_place
 from spanwatch.agent.gateway.request import Caller, Request
 from spanwatch.agent.link import Link
 from spanwatch.agent.signals import RunKilled
-from spanwatch.spans.messages import HISTORY, read_dialogue
+from spanwatch.spans.messages import HISTORY
+from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
 from spanwatch.spans.step import Dialogue, Kind, Step
 
@@ -37,8 +38,10 @@ class Call(NamedTuple):
     dimensions: dict[str, str]
     place: Place
     start: float
-    prompt: Dialogue | None = None
+    mark: str = ""  # for the tool calls in its response
+    prompt: Dialogue = Dialogue()
     uses_tools: bool = False
+    stored: bool = False  # the provider keeps the history
 
     def step(self, kind: Kind, name: str) -> Step:
         run = self.place.run
@@ -55,9 +58,9 @@ class Call(NamedTuple):
 
 
 class Guard:
-    def __init__(self, link: Link, hints: bool) -> None:
+    def __init__(self, link: Link, hints: bool, phrases: Phrases) -> None:
         self.link = link
-        self._hints = hints
+        self._hints, self._phrases = hints, phrases
         self._given: deque[str] = deque(maxlen=REMEMBERED_HINTS)
 
     def admit(self, caller: Caller, body: dict[str, Any]) -> Call:
@@ -74,10 +77,15 @@ class Guard:
             self._send(root)
             raise RunKilled(refusal.signal(root.trace_id, root.run_id))
 
-        prompt = read_dialogue(body, turns=HISTORY if place.adrift else 1)
+        prompt = dialogue.read_prompt(body, HISTORY if place.adrift else 1, self._phrases)
         if self._hints:
             self._advise(request, place)
-        return call._replace(prompt=prompt, uses_tools=request.offers_tools or request.latest_call is not None)
+        return call._replace(
+            mark=marks.next_mark(place.conversation, request.latest_call or ""),
+            prompt=prompt,
+            uses_tools=request.offers_tools or request.latest_call is not None,
+            stored=dialogue.provider_keeps_history(body),
+        )
 
     def _obey_kill(self, call: Call) -> None:
         if kill := self.link.kills.find(call.place.run.trace_id, call.place.run.run_id):
@@ -96,8 +104,9 @@ class Guard:
     def report(self, call: Call, step: Step, response: Any = None) -> None:
         """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""
         if not step.failed:
-            output = read_dialogue(None, response) or Dialogue()
-            step.dialogue = replace(call.prompt or Dialogue(), reply=output.reply, requests=output.requests)
+            step.dialogue = dialogue.add_reply(call.prompt, response)
+            if call.stored:
+                step.dialogue = dialogue.add_asked(step.dialogue, response, call.mark)
         answered = not step.failed and step.finish != "tool_calls"
         self._send(step)
         # In a trace or a session, requests without tools may be the turns of an agent that writes its actions as text.

@@ -1,6 +1,6 @@
 """Finds a request's run: by its traceparent, by its session, or else by the conversation itself.
 
-A conversation is what the model and the tools do for one message of the user's. Its mark begins with a tag of the trace
+A conversation is what the model and the tools do for one message of the user's. Its id begins with a tag of the trace
 or session run that it started in, so that a later request can tell whether it is still in that run.
 """
 
@@ -41,51 +41,51 @@ class Run(NamedTuple):
 
     @property
     def tag(self) -> str:
-        return _mark("tag", self.trace_id, self.run_id)[:TAG_LENGTH]
+        return _short_id("tag", self.trace_id, self.run_id)[:TAG_LENGTH]
 
 
 class Place(NamedTuple):
     """Where a request belongs."""
 
     run: Run
-    mark: str
+    conversation: str
     shared: bool = False  # other conversations may be in the same run
     adrift: bool = False  # it has a history, and nothing ties it to the requests that made that
 
     @property
     def span_id(self) -> str:
         """Of the conversation's span. Under parents of their own, a run's conversations are judged apart."""
-        return _digest("span", self.run.trace_id, self.mark)[:8].hex()
+        return _digest("span", self.run.trace_id, self.conversation)[:8].hex()
 
 
 def find_place(caller: Caller, request: Request, kills: RecentSignals) -> Place:
     traced = _traced_run(caller)
-    if request.latest_call and (mark := marks.split(request.latest_call)[1]):
-        return _continued(caller, mark, traced, kills)
+    if request.latest_call and (conversation := marks.conversation(request.latest_call)):
+        return _continued(caller, conversation, traced, kills)
 
     # A client that makes up its own ids loses the marks. The id of its first call is the next best thing.
     first_call = deque(request.answered_calls(), maxlen=1).pop() if request.latest_call is not None else None
     if run := traced or _session_run(caller, request, kills):
         # Without tools, nothing tells one conversation from another.
-        own = _random_mark() if request.begins_conversation else _mark("first call", first_call or "")
+        own = _random_id() if request.begins_conversation else _short_id("first call", first_call or "")
         return Place(run, run.tag + own[TAG_LENGTH:], shared=True)
     if first_call and _looks_random(first_call):
-        return own_place(caller, _mark("first call", first_call))
+        return own_place(caller, _short_id("first call", first_call))
     return own_place(caller)._replace(adrift=first_call is not None)
 
 
-def own_place(caller: Caller, mark: str = "") -> Place:
+def own_place(caller: Caller, conversation: str = "") -> Place:
     """A conversation that is a run by itself."""
-    mark = mark or _random_mark()
-    return Place(Run(_digest("conversation", caller.identity, mark).hex()), mark)
+    conversation = conversation or _random_id()
+    return Place(Run(_digest("conversation", caller.identity, conversation).hex()), conversation)
 
 
-def _continued(caller: Caller, mark: str, traced: Run | None, kills: RecentSignals) -> Place:
+def _continued(caller: Caller, conversation: str, traced: Run | None, kills: RecentSignals) -> Place:
     """A conversation stays together even if each request has a new traceparent, as a service mesh would give it."""
     now = time.time()
     runs = [traced, *_session_runs(caller, now, kills), *_session_runs(caller, now - SESSION_SECONDS, kills)]
-    began_in = next((run for run in runs if run and mark.startswith(run.tag)), None)
-    return Place(began_in, mark, shared=True) if began_in else own_place(caller, mark)
+    began_in = next((run for run in runs if run and conversation.startswith(run.tag)), None)
+    return Place(began_in, conversation, shared=True) if began_in else own_place(caller, conversation)
 
 
 def _traced_run(caller: Caller) -> Run | None:
@@ -123,9 +123,9 @@ def _digest(*parts: str) -> bytes:
     return blake2b("\0".join(parts).encode(errors="replace"), digest_size=16).digest()
 
 
-def _mark(*parts: str) -> str:
-    return urlsafe_b64encode(_digest(*parts)).decode()[: marks.LENGTH]
+def _short_id(*parts: str) -> str:
+    return urlsafe_b64encode(_digest(*parts)).decode()[: marks.CONVERSATION_LENGTH]
 
 
-def _random_mark() -> str:
-    return urlsafe_b64encode(os.urandom(marks.LENGTH)).decode()[: marks.LENGTH]
+def _random_id() -> str:
+    return urlsafe_b64encode(os.urandom(marks.CONVERSATION_LENGTH)).decode()[: marks.CONVERSATION_LENGTH]

@@ -1,26 +1,50 @@
 """Marks tool calls' ids on their way to the client, and takes the marks off on their way back to the model.
 
 A client must repeat a call's id beside its result. So a mark says which conversation a request continues, also where
-the history is trimmed, and where two people's conversations are the same to the last byte.
+the history is trimmed, and where two people's conversations are the same to the last byte. Its last character
+counts the turns, because some models give every call the same id, and a new call must not look like a retry.
 """
 
 import copy
 import json
 import re
+import string
 from collections.abc import Iterator
 from typing import Any
 
 # With its separator, a mark leaves OpenAI's ids within the 40 characters that OpenAI accepts. Its characters are those
 # that Anthropic accepts. So a saved conversation still works where nothing takes the marks off.
-LENGTH = 9
+CONVERSATION_LENGTH = 8
+_LENGTH = CONVERSATION_LENGTH + 1
 _SEPARATOR = "--"
-_SUFFIX = re.compile(rf"{_SEPARATOR}[A-Za-z0-9_-]{{{LENGTH}}}").fullmatch
-_SUFFIX_LENGTH = len(_SEPARATOR) + LENGTH
+_SUFFIX = re.compile(rf"{_SEPARATOR}[A-Za-z0-9_-]{{{CONVERSATION_LENGTH}}}[A-Za-z0-9]").fullmatch
+_SUFFIX_LENGTH = len(_SEPARATOR) + _LENGTH
+_TURNS = string.digits + string.ascii_letters
 
 # The ways down to a tool call, in the responses and stream events of all three APIs.
 _WAYS = frozenset(
     ["choices", "message", "delta", "tool_calls", "response", "output", "item", "content", "content_block"]
 )
+
+
+def conversation(call_id: str) -> str:
+    """The conversation that a call's mark names, or "" if it has none."""
+    return split(call_id)[1][:CONVERSATION_LENGTH]
+
+
+def next_mark(conversation: str, latest_call: str) -> str:
+    """The mark for the calls of the next reply.
+
+    >>> next_mark("Zm9vYmFy", ""), next_mark("Zm9vYmFy", "call_1--Zm9vYmFy0")
+    ('Zm9vYmFy0', 'Zm9vYmFy1')
+    """
+    latest = split(latest_call)[1]
+    turn = _TURNS.index(latest[-1]) + 1 if latest else 0
+    return conversation + _TURNS[turn % len(_TURNS)]
+
+
+def join(call_id: str, mark: str) -> str:
+    return call_id + _SEPARATOR + mark
 
 
 def split(call_id: str) -> tuple[str, str]:
@@ -30,7 +54,7 @@ def split(call_id: str) -> tuple[str, str]:
     (('call_1', 'Zm9vYmFyX'), ('call_1', ''))
     """
     if _SUFFIX(call_id[-_SUFFIX_LENGTH:]):
-        return call_id[:-_SUFFIX_LENGTH], call_id[-LENGTH:]
+        return call_id[:-_SUFFIX_LENGTH], call_id[-_LENGTH:]
     return call_id, ""
 
 
@@ -69,7 +93,7 @@ def add(node: Any, mark: str, way: str = "") -> Any:
     changes = {key: new for key in _WAYS & fields.keys() if (new := add(fields[key], mark, key)) is not fields[key]}
     id_key = "id" if way == "tool_calls" or fields.get("type") == "tool_use" else "call_id"
     if (call_id := fields.get(id_key)) and type(call_id) is str:
-        changes[id_key] = call_id + _SEPARATOR + mark
+        changes[id_key] = join(call_id, mark)
     if not changes:
         return node
     if isinstance(node, dict):

@@ -12,6 +12,7 @@ from itertools import islice
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.detectors.run import Call, Totals
@@ -22,6 +23,7 @@ from spanwatch.spans.step import Dialogue, Exchange, Step
 WINDOW = 512  # the latest calls, among which two prompts that tell of one call find each other
 NEIGHBOURS = 32  # and among which they do so by their times alone
 ACCOUNTS = 16  # of one call
+ASKED = 64  # the latest calls that replies have asked for
 TOOLS = 1000
 INSTRUMENTORS = 16
 UNIQUE_ID = 16  # characters. A shorter id, such as "call_0", may be used again at the next turn
@@ -68,6 +70,7 @@ class Inferred(Struct, array_like=True, gc=False):
     told: dict[str, int] = {}  # by instrumentor: how many different calls it has told of
     trusted: bool = True  # false while a tool span may be any of these calls
     totals: Totals | None = None  # of the calls that count
+    asked: dict[str, Exchange] = {}  # by id: calls whose results a later prompt may hold alone
 
     @classmethod
     def after(cls, calls: Iterable[Call | Entry]) -> "Inferred":
@@ -97,6 +100,8 @@ class Inferred(Struct, array_like=True, gc=False):
     def add_model_span(self, step: Step, totals: Totals) -> list[Step]:
         """The steps of the calls that this prompt is the first to tell of."""
         is_first = self._note_reply(step.end)
+        if step.dialogue and (step.dialogue.asked or self.asked):
+            step.dialogue = self._complete(step.dialogue)
         dialogue, untraced = step.dialogue, []
         if dialogue and dialogue.exchanges:
             self.last_reply = max(self.last_reply, step.end)
@@ -111,6 +116,19 @@ class Inferred(Struct, array_like=True, gc=False):
         if is_first or self.trusted != self._explains_every_span():
             self._recount(totals)
         return list(self._add_turn(step, dialogue, untraced, totals)) if dialogue and untraced else []
+
+    def _complete(self, dialogue: Dialogue) -> Dialogue:
+        """Gives bare results the calls that an earlier reply asked for. One that overtakes its call stays unknown."""
+        exchanges = []
+        for exchange in dialogue.exchanges:
+            call = self.asked.get(exchange.call_id) if exchange.arguments is None else None
+            exchanges.append(replace(exchange, tool=call.tool, arguments=call.arguments) if call else exchange)
+        for call in dialogue.asked:
+            self.asked.pop(call.call_id, None)
+            self.asked[call.call_id] = call
+        for oldest in list(islice(self.asked, max(0, len(self.asked) - ASKED))):
+            del self.asked[oldest]
+        return replace(dialogue, exchanges=tuple(exchanges))
 
     def calls(self) -> list[Call]:
         if not self.trusted:

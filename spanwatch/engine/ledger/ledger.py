@@ -99,7 +99,7 @@ class Ledger:
     def infer(self, step: Step) -> tuple[list[Step], bool]:
         """After the step was added: the calls that only its prompt tells of, and whether a prompt told of its own."""
         if self.inferred is None:
-            if step.kind == "model" and not (step.dialogue and step.dialogue.exchanges):
+            if step.kind == "model" and not (step.dialogue and (step.dialogue.exchanges or step.dialogue.asked)):
                 return [], False
             self.inferred = Inferred.after([*self.settled, *self.timeline])
         if step.kind == "model":

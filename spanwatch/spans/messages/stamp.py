@@ -28,10 +28,10 @@ def stamped_dialogue(decode: Decode) -> Filler:
 def _is_valid(dialogue: Dialogue) -> bool:
     numbers = (dialogue.reply or 0, dialogue.observation or 0, dialogue.position, *dialogue.requests)
     return (
-        max(len(dialogue.requests), len(dialogue.exchanges)) <= MAX_CALLS
+        max(len(dialogue.requests), len(dialogue.exchanges), len(dialogue.asked)) <= MAX_CALLS
         and min(numbers) >= 0
         and max(numbers) < 2**64
-        and all(map(_is_valid_exchange, dialogue.exchanges))
+        and all(map(_is_valid_exchange, dialogue.exchanges + dialogue.asked))
     )
 
 

@@ -1,0 +1,47 @@
+"""Reduces a request when it comes and its response when that comes, so that no content is held in between."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from spanwatch.agent.gateway import marks
+from spanwatch.spans.messages import read_dialogue
+from spanwatch.spans.messages.dialogue import MAX_CALLS
+from spanwatch.spans.messages.exchanges import arguments, tool_name
+from spanwatch.spans.messages.formats import read_message, read_response
+from spanwatch.spans.own_phrases import Phrases
+from spanwatch.spans.step import Dialogue, Exchange
+from spanwatch.spans.values import MAX_LABEL
+
+
+def read_prompt(body: dict[str, Any], turns: int, phrases: Phrases) -> Dialogue:
+    items = body.get("input")
+    if (body.get("previous_response_id") or body.get("conversation")) and type(items) is list:
+        body = body | {"input": _stand_in_calls(items) + items}
+    return read_dialogue(body, turns=turns, phrases=phrases) or Dialogue()
+
+
+def _stand_in_calls(items: list[Any]) -> list[dict[str, str]]:
+    """Where the provider keeps the history, results come without their calls. The server knows those by their ids."""
+    messages = list(filter(None, map(read_message, items)))
+    if any(message.calls for message in messages):
+        return []
+    return [{"type": "function_call", "call_id": result.id} for message in messages for result in message.results]
+
+
+def provider_keeps_history(body: dict[str, Any]) -> bool:
+    return "input" in body and body.get("store") is not False
+
+
+def add_reply(prompt: Dialogue, response: Any) -> Dialogue:
+    output = read_dialogue(None, response) or Dialogue()
+    return replace(prompt, reply=output.reply, requests=output.requests)
+
+
+def add_asked(dialogue: Dialogue, response: Any, mark: str) -> Dialogue:
+    calls = [call for message in read_response(response) for call in message.calls][:MAX_CALLS]
+    asked = (
+        Exchange(tool_name(call), marks.join(call.id, mark)[:MAX_LABEL], arguments(call.arguments), None)
+        for call in calls
+    )
+    return replace(dialogue, asked=tuple(asked))
