@@ -107,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.server.tokens.add(self.headers["Authorization"])
-        services = parse_qs(urlsplit(self.path).query)["service"]
+        services = parse_qs(urlsplit(self.path).query).get("service")
         stream: queue.SimpleQueue = queue.SimpleQueue()
         self.server.streams.append(stream)
         for signal in self.server.signals:
@@ -116,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         while (message := stream.get()) is not None:
             if isinstance(message, bytes):
                 self.wfile.write(message)
-            elif message["agent"] in services:
+            elif not services or message["agent"] in services:
                 self.wfile.write(f"data: {json.dumps(message)}\n\n".encode())
 
     def _head(self, status: int, headers: dict[str, str]) -> None:

@@ -33,14 +33,19 @@ def respond(event: Event) -> Answer:
     agent = environment.service(DEFAULT_SERVICE)
     hook = Hook(event, session, server, agent, environment.dimensions() | {"session": label(event.session_id)})
     hook.note()
-    if session.resting():
-        return {}
+    answer = {} if session.resting() else _ask(hook, session, server.address)
+    if event.hook_event_name == "SessionEnd":
+        session.remove()
+    return answer
+
+
+def _ask(hook: Hook, session: Session, address: str) -> Answer:
     try:
         answer = _within(PATIENCE, hook)
-    except (OSError, Unavailable) as error:
+    except (OSError, Unavailable, msgspec.DecodeError) as error:
         if not session.note_outage(REST_SECONDS if isinstance(error, TimeoutError) else 0.0):
             return {}
-        return {"systemMessage": f"spanwatch at {server.address} is unavailable ({error}). Claude Code goes on."}
+        return {"systemMessage": f"spanwatch at {address} is unavailable ({error}). Claude Code goes on."}
     session.end_outage()
     return answer
 

@@ -44,7 +44,6 @@ class Hook:
                 self._worker = self._begin_sub_agent() if event.agent_id else self._begin_run()
             case "SessionEnd":
                 self._earlier = self._session.workers()
-                self._session.remove()
 
     def answer(self) -> Answer:
         event, worker = self._event, self._worker
