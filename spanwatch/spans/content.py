@@ -95,15 +95,17 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
         topics = glance(denoised)
 
     flags |= read_status(text, is_json, topics)
+    may_miss = failed or flags & (FAILED | EMPTY) or phrases is not NO_PHRASES
+    unquoted = without_query(denoised, arguments) if may_miss else denoised
     if failed or flags & FAILED:
-        flags = flags & ~PENDING | read_failure(without_query(denoised, arguments))
+        flags = flags & ~PENDING | read_failure(unquoted)
     if phrases is not NO_PHRASES:
         flags = phrases.read(denoised, flags, failed)
     if failed or flags & (FAILED | EMPTY):
-        essence = gist_of_miss(denoised, arguments, topics, failed=failed or flags & FAILED > 0)
+        essence = gist_of_miss(unquoted, topics, failed=failed or flags & FAILED > 0)
         return _content(len(text), exact, masked, _fingerprint(essence) or 1, False, flags)
     parts, listing = gist_of_answer(quiet, parsed, topics, noisy)
-    gist = masked if parts[0] is quiet else sum(map(_fingerprint, parts)) % _FINGERPRINTS
+    gist = masked if parts[0] is quiet else (sum(map(xxh3_64_intdigest, parts)) >> 1) % _FINGERPRINTS
     return _content(len(text), exact, masked, gist or 1, listing, flags)
 
 

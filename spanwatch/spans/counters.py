@@ -53,6 +53,6 @@ def _counters(tables: Tables) -> dict[str, re.Pattern[str]]:
     for counter in sorted(tables.counters(), key=len, reverse=True):
         clue = max(counter.replace("#", " ").split(), key=len)
         before, after = (_GAP.join(map(re.escape, part.split())) for part in counter.split("#"))
-        opening = rf"(?<![a-z_]){before}{_BEFORE_NUMBER}" if before else r"(?<![\w.])"
+        opening = rf"(?<![a-z])(?<!max.){before}{_BEFORE_NUMBER}" if before else r"(?<![\w.])"
         by_clue.setdefault(clue, []).append(opening + _NUMBER + (rf" ?{after}(?![a-z])" if after else ""))
     return {clue: re.compile("|".join(patterns), re.IGNORECASE) for clue, patterns in by_clue.items()}

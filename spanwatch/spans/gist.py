@@ -57,9 +57,8 @@ def gist_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple
     return [quiet] if listed is None else quiet.split(ITEMS), items is not None
 
 
-def gist_of_miss(text: bytes, arguments: object, topics: int, failed: bool) -> bytes:
-    """What matters in an empty result or a failure. An id in a failure may be that of the next job in a queue."""
-    text = without_query(text, arguments)
+def gist_of_miss(text: bytes, topics: int, failed: bool) -> bytes:
+    """What matters in an empty result or a failure, once `without_query`. A failure's id may be the next job's."""
     return mask(without_counters(text) if topics & COUNTER else text, keep_ids=failed)
 
 
@@ -68,7 +67,7 @@ def without_query(text: bytes, arguments: object) -> bytes:
 
     Each value has a mark of its own, so two answers to one call stay as different as they were.
     """
-    if arguments is None or len(text) > _MOST_SEARCHED:
+    if arguments is None or not len("[]") < len(text) <= _MOST_SEARCHED:
         return text
     whole, parsed, _ = parse(arguments)
     values = [whole.decode(errors="ignore")] if parsed is NOT_JSON else islice(_values(parsed, 3), _FEW_VALUES)
@@ -76,7 +75,7 @@ def without_query(text: bytes, arguments: object) -> bytes:
         if 0 < len(value) <= len(text):
             spelled = respell(value, b"")[1:-1]  # as JSON quotes it
             in_address = quote_plus(spelled).encode() if b"?" in text and len(value) <= _BRIEF else spelled
-            for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, in_address]):
+            for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, spelled.lower(), in_address]):
                 text = _replace_whole(text, quoted, bytes([1, 14 + place, 1]))
     return text
 

@@ -21,7 +21,7 @@ _SET_OFF_LINES = re.compile(
     rb"[^\n]{4,160}+(?=\n)"
 ).finditer
 # Names such as "currentStage" are English, and have no space to show where the word starts.
-_STATUS_STEMS = ("stat", "stag", "phas", "progres")
+_STATUS_STEMS = ("status", "state", "stage", "phase", "progress")
 
 
 def glance(text: bytes) -> int:
@@ -35,7 +35,9 @@ def glance(text: bytes) -> int:
     topics = 0
     for clue in clues.intersection(words):
         topics |= topic_of[clue]
-    lower = window.decode("latin-1").lower()
+    if topics & REMARK and tables.only_latin and not tables.remarks.candidates(words):
+        topics ^= REMARK
+    lower = window.lower().decode("latin-1")
     for stem in _STATUS_STEMS:
         if stem in lower:
             return topics | LABEL

@@ -11,13 +11,20 @@ from spanwatch.spans.languages.tables import Tables, tables_for
 from spanwatch.spans.values import Memo
 
 _HEAD = 400
+_FEW_LINES_BYTES = 4096
 _FEW_FIELDS, _MOST_FIELDS = 4, 48
-_METADATA = frozenset(["metadata", "meta", "_additional"])
-_ITEM = rb"(?:\[\d{1,3}\]|\d{1,3}(?:[.)] |\xe3\x80\x81)|[-*] |\xe2\x80\xa2|(?:Result|Document|Source) \d{1,3}\b)"
+_METADATA = frozenset(["metadata", "meta", "_additional", "text"])  # where an item may keep its score
+_CONTAINERS = frozenset([list, dict])
+_ITEM = (
+    r"(?:\[\d{1,3}\]|\[0\.\d++\]|\d{1,3}(?:[.)] |、)|[-*] |•"
+    r"|(?:\[|【)?(?:Result|Document|Source|Chunk|文档|结果|片段|来源) ?\d{1,3}\b)"
+).encode()
+_HAS_WORD = re.compile(rb"[^\n]{0,40}?(?:[A-Za-z]{4}|[\xe3-\xed])").match
 _OPENS_LIST = re.compile(rb"(?:[^\n]{0,160}+\n++){0,2}?" + _ITEM).match
 _split_items = re.compile(rb"\n" + _ITEM).split
 _PYTHON_LIST = re.compile(rb"""\[(?:[({'"]|[\w.]++\()""").match
 _split_python = re.compile(rb"[)}], (?=[({]|[A-Z]\w++\()").split
+_SCORE = rb"""["'*]{0,2}(?:[:= ]|\xef\xbc\x9a){1,3}-?\d++(?:\.\d++%?|%|(?<=rank.\d))"""
 _PAIRED_SCORE = re.compile(rb", (?:np\.float\d\d\()?-?\d\.\d++\)?$")
 _has_decimal = re.compile(rb"\.(?<=\d\.)\d").search
 ITEMS = b"\0"  # stands between the items of a JSON list
@@ -26,15 +33,15 @@ ITEMS = b"\0"  # stands between the items of a JSON list
 def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
     """Empties the list that is the value or its payload, and returns the items. None if there is no such list."""
     if type(value) is list:
-        if len(value) == 1 and _is_block(value[0]):
+        if len(value) == 1 and depth > 0 and (type(value[0]) is list or _is_block(value[0])):
             return take_items(value[0], depth - 1)
         items = value.copy()
         value.clear()
         return items or None
     if type(value) is not dict or depth <= 0 or len(value) > _MOST_FIELDS:
         return None
-    if list not in (kinds := set(map(type, value.values()))) and dict not in kinds:
-        return None
+    if _CONTAINERS.isdisjoint(map(type, value.values())):
+        return _take_text_items(value) if "text" in value or "result" in value else None
     scores = _score_fields[tuple(value)]
     payloads = [key for key in value if role_of(key) == "payload"]
     others = [key for key in value if not role_of(key) and key not in scores]
@@ -46,6 +53,16 @@ def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
     if items:
         value.update({key: None for key in scores if key != "position"})
     return items or None
+
+
+def _take_text_items(fields: dict[str, Any]) -> list[str] | None:
+    """A list may be written out as text inside an envelope, as MCP servers do."""
+    key = "text" if "text" in fields else "result"
+    text = fields[key].encode(errors="replace") if type(fields[key]) is str else b""
+    if 10 not in text or not _OPENS_LIST(text[:_HEAD]):
+        return None
+    fields[key] = None
+    return [item.decode(errors="replace") for item in text_items(text)[0]]
 
 
 def spell_items(items: list[Any]) -> bytes | None:
@@ -72,7 +89,9 @@ def text_items(text: bytes) -> tuple[list[bytes], bool]:
         return [text], False
     else:
         items, is_list = text.split(b"\n\n"), False
-    if _has_decimal(head) and (scores := _scores(tables_for(head))).search(head):
+        if len(items) == 1 and len(text) <= _FEW_LINES_BYTES and _HAS_WORD(head):  # the rows of a grid have no words
+            items = text.split(b"\n")
+    if (_has_decimal(head) or b"%" in head) and (scores := _scores(tables_for(head))).search(head):
         return scores.sub(b"", b"\n".join(items)).split(b"\n"), is_list
     return items, is_list
 
@@ -116,4 +135,4 @@ def _is_block(item: Any) -> bool:
 @cache
 def _scores(tables: Tables) -> re.Pattern[bytes]:
     words = b"|".join(re.escape(word.encode()) for word in tables.keys("score_keys"))
-    return re.compile(rb"""(?:%s)["'*]{0,2}(?:[:= ]|\xef\xbc\x9a){1,3}-?\d++(?:\.\d++%%?|(?<=rank.\d))""" % words, re.I)
+    return re.compile(rb"(?:%s)%s" % (words, _SCORE), re.IGNORECASE)

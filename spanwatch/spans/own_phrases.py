@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, PENDING, REFUSED
+from spanwatch.spans.phrases import read_failure
 
 MAX_LENGTH = 200
 MAX_PHRASES = 500  # of each kind
@@ -53,7 +54,7 @@ class Phrases:
         if self._has("refused", opening):
             return others | FAILED | REFUSED
         if self._has("failed", opening):
-            return flags if failed_already else others | FAILED
+            return flags if failed_already else others | FAILED | read_failure(text)
         if self._has("waiting", ends):
             return others & ~FAILED | PENDING
         if self._has("empty", opening):

@@ -83,6 +83,7 @@ def test_a_status_is_settled_only_if_it_says_so(value: object, settled: bool) ->
             "Error: intento {} de 9",
         ),
         *("Erro: tentativa {}/9", "Erreur : tentative n°{}", "Fehler: Versuch {} von 9", "Ошибка: Попытка {} из 9"),
+        "错误：参数无效（第{}次）",
         '{{"error": "no", "重试次数": {}}}',
         "错误：参数无效\n[循环警告：已经是第 {} 回了]",
     ],

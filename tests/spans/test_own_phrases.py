@@ -37,6 +37,7 @@ def label_of(value: object, failed: bool = False) -> str:
         ({"rows": 0}, "empty"),
         ("File not found", "empty"),
         ("Ｋａｐｕｔ", "failed"),
+        ("kaput after a timeout", "failed pending"),
         ("got E-42 (a|b)", "failed"),
         ("kaput\n" + PAGE, "failed"),
         ("Please ask your manager", "failed refused"),
