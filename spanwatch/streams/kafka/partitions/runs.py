@@ -8,7 +8,7 @@ from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, State
-from spanwatch.records import AnyRecord
+from spanwatch.records import AnyRecord, Command
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import label
@@ -28,8 +28,8 @@ class RunPartition(EnginePartition):
         self._observations: list[Observation] = []  # these three wait to be sent
         self._summaries: list[Summary] = []
         self._tick = 0.0
-        # Later orders are heard at once, ahead of any backlog. The earlier ones are heard where their copies stand.
-        self._orders_missed = wiring.commands_read()
+        self._commands_read = wiring.commands_read
+        self._commands_missed = wiring.commands_read()  # they came before the partition was ours
 
     def state(self) -> Mapping[str, State]:
         return {**self.stage.state(), "held": self._sequencer}
@@ -37,6 +37,15 @@ class RunPartition(EnginePartition):
     def hear(self, record: AnyRecord) -> None:
         if self.number in self.topics.partitions_for(record):
             super().hear(record)
+
+    def _hear_copy(self, record: AnyRecord, offset: int) -> None:
+        """An order is heard as soon as it comes, ahead of any backlog, and again here, where a replay meets it too."""
+        self.host.orders.just_lifted = []
+        if offset > self._commands_read():  # the copy has overtaken it, and the next checkpoint may pass the copy
+            self.host.orders.hear(record)
+        elif offset > self._commands_missed and isinstance(record, Command) and record.verb == "kill":
+            return  # its signal has gone out
+        self.hear(record)
 
     async def room(self) -> None:
         await super().room()
@@ -47,9 +56,7 @@ class RunPartition(EnginePartition):
     def _apply(self, value: bytes) -> None:
         record = STEPS.unpack(value)
         if record.said:
-            if record.commands_offset <= self._orders_missed:
-                self.host.orders.just_lifted = []  # by some other order
-                self.hear(record.said)
+            self._hear_copy(record.said, record.commands_offset)
         elif record.steps:
             record.steps.sort(key=in_order)
             self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
