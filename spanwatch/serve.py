@@ -68,7 +68,8 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
     async with AsyncExitStack() as ports, asyncio.TaskGroup() as tasks:
         where = await _listen(host, ports)
         work = tasks.create_task(host.run(lambda: _announce(host, f"ready: {where}")))
-        chores = [tasks.create_task(_beat(host)), tasks.create_task(_reload(host, load, config))]
+        refusals = host.refusals.run(healthy=lambda: host.problem() is None)
+        chores = [tasks.create_task(chore) for chore in (_beat(host), _reload(host, load, config), refusals)]
         await stop.wait()
         log.info("stopping")
         host.signals.close()
@@ -119,6 +120,8 @@ def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
 
 
 def _announce(host: Host, news: str) -> None:
+    """The server has started, or has new settings."""
+    host.refusals.wake()
     log.info("%s", news)
     settings = host.settings
     names = dict.fromkeys(plugin.name for plugin in host.context.plugins)

@@ -34,6 +34,7 @@ class Orders:
         self.holds: dict[str, Command] = {}  # pauses and spares, by id
         self.kills: dict[str, Command] = {}
         self.just_lifted: list[Command] = []  # by the latest order
+        self.on_change: Callable[[], None] = lambda: None
         self._by_name: dict[str, dict[str, Command]] = {}  # each step asks
         self._ends: list[tuple[float, str]] = []  # a heap
 
@@ -49,6 +50,7 @@ class Orders:
             self._by_name.setdefault(_name(record), {})[record.id] = record
             # A run that had begun by a kill's `until` may not have sent a span yet.
             heappush(self._ends, (record.until + SIGNAL_SECONDS if is_kill else record.until, record.id))
+        self.on_change()
 
     def _remove(self, order_id: str) -> None:
         if order := self.kills.pop(order_id, None) or self.holds.pop(order_id, None):

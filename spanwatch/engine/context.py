@@ -29,6 +29,7 @@ class Context:
         self.safeguards = Safeguards(clock) if clock else None
         self.orders = self.safeguards.orders if self.safeguards else None
         self.published: dict[FleetKey, Any] = {}
+        self.on_publish: Callable[[FleetKey], None] = lambda key: None
         self.limits_hit: Counter[str] = Counter()
         self.duplicates = 0
         self._extra = list(extra)
@@ -70,6 +71,7 @@ class Context:
             self.published.pop(key, None)
         else:
             self.published[key] = value
+        self.on_publish(key)
 
 
 def _hooks(plugins: list[Plugin], name: str) -> Hooks:

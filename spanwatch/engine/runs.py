@@ -12,6 +12,7 @@ from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.ledger.ledger import CALL_KINDS, WINDOW, Ledger
 from spanwatch.engine.observation import Observation, Observe, Origin
 from spanwatch.engine.packing import Packing
+from spanwatch.engine.refused import record_refusal
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
@@ -68,6 +69,8 @@ class Runs(Stage[Step]):
                 continue
             if step.dialogue or step.kind == "handoff" or run.ledger.inferred:
                 first_account = self._infer(run, step) and first_account
+            if step.refusal:
+                record_refusal(run, *step.refusal, self._output, signalling)
             self._detection.step(run, step, first_account)
             if not run.slot:
                 self._arm(run)

@@ -9,9 +9,9 @@ from spanwatch.engine.reports import about, finding_id
 from spanwatch.engine.run import RunState
 from spanwatch.engine.stage import Output
 from spanwatch.records import Command, Fate, FindingRecord, Receipt, Signal
+from spanwatch.spans.refusals import OPERATOR
 from spanwatch.spans.step import Step
 
-OPERATOR = "operator"  # in place of a detector's name
 REACTION_SECONDS = 1.0
 IGNORED_AFTER_CALLS = 3
 
@@ -49,26 +49,20 @@ class Signalling:
                 del self._going[agent]
 
     def send(self, finding: FindingRecord, run: RunState | None, hint: str = "", order: Command | None = None) -> None:
-        """The signal takes its times from the finding, so that a replay of the input makes the same one."""
-        signal = Signal(
-            id=finding.id,
-            action="kill" if finding.action == "kill" else "steer",
-            trace_id=finding.trace_id or "",
-            run_id=order.run_id if order and order.trace_id else finding.run_id,
-            detector=finding.detector,
-            reason=finding.summary,
-            expires=finding.time + SIGNAL_SECONDS,
-            agent=finding.agent,
-            time=finding.time,
-            hint=hint,
-            author=order.author if order else "",
-            session_digest=session_digest(finding.dimensions.get("session", "")),
-        )
+        signal = _signal(finding, hint, order)
         self._output.records.append(signal)
         if run and signal.action == "kill":
             run.add_kill(Kill(signal.id, self.safeguards.clock(), run.end, decided=signal.time))
             if run.rooted:
                 self._settle(run, run.kills[-1], "finished")
+
+    def refused(self, finding: FindingRecord, run: RunState, order_id: str) -> None:
+        """Record a kill that the agent has carried out already. Its signal has expired, since nobody need hear it."""
+        signal = _signal(finding, "", self.safeguards.orders.kills.get(order_id))
+        signal.expires = signal.time
+        self._output.records.append(signal)
+        run.add_kill(kill := Kill(signal.id, self.safeguards.clock(), run.end, decided=signal.time))
+        self._settle(run, kill, "stopped")
 
     def obey(self, run: RunState) -> bool:
         """Kill the run on each operator's order that it has not had yet. Returns whether there was one."""
@@ -142,6 +136,24 @@ class Signalling:
 
     def _receipt(self, signal_id: str, trace_id: str, fate: Fate, time: float) -> None:
         self._output.records.append(Receipt(signal_id=signal_id, trace_id=trace_id, status=fate, time=time))
+
+
+def _signal(finding: FindingRecord, hint: str, order: Command | None) -> Signal:
+    """It takes its times from the finding, so that a replay of the input makes the same one."""
+    return Signal(
+        id=finding.id,
+        action="kill" if finding.action == "kill" else "steer",
+        trace_id=finding.trace_id or "",
+        run_id=order.run_id if order and order.trace_id else finding.run_id,
+        detector=finding.detector,
+        reason=finding.summary,
+        expires=finding.time + SIGNAL_SECONDS,
+        agent=finding.agent,
+        time=finding.time,
+        hint=hint,
+        author=order.author if order else "",
+        session_digest=session_digest(finding.dimensions.get("session", "")),
+    )
 
 
 def _move(run: RunState, kill: Kill, event: Reason) -> bool:

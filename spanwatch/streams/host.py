@@ -18,6 +18,7 @@ from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
+from spanwatch.streams.refusals import Refusals
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Host(ABC):
         self.orders = context.orders
         self.watchdog = watchdog
         self.signals = Signals(self.orders.clock)
+        self.refusals = Refusals(context, self.orders)
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
         self.url = ""  # where this server listens
         self.started = False  # its state is restored, and it is not stopping

@@ -23,6 +23,7 @@ from spanwatch.section import Section
 from spanwatch.spans import values
 from spanwatch.web import views
 from spanwatch.web.bodies import Words, as_json
+from spanwatch.web.budgets import BudgetList, BudgetQuery, budgets_of
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
 
@@ -104,6 +105,12 @@ def get_costs(db: Database, request: web.Request, query: CostQuery) -> costs.Bre
 def get_groupings(db: Database, request: web.Request, query: Section) -> costs.Groupings:
     """What costs can be grouped by."""
     return costs.groupings(db)
+
+
+@_view("/api/budgets")
+def get_budgets(db: Database, request: web.Request, query: BudgetQuery) -> BudgetList:
+    """What each daily, monthly and session budget has left."""
+    return budgets_of(request.app[HOST], query)
 
 
 @_view("/api/agents")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from spanwatch.control.signals import Acknowledgement
 from spanwatch.records import Command, Signal, Silence, Verdict
+from spanwatch.spans import refusals
 from spanwatch.streams.host import DeadLetter
 from spanwatch.web import alerts, api, commands
 
@@ -40,7 +41,12 @@ ENDPOINTS = {
         parameters={"wait": {"type": "number", "minimum": 0}, "run": _TEXT, "action": {"enum": ["kill"]}},
         others={204: "There is no signal."},
     ),
-    "GET /v1/signals": Endpoint(str, parameters={"service": _TEXTS, "trace": _TEXTS}, media="text/event-stream"),
+    "GET /v1/signals": Endpoint(
+        str,
+        parameters={"service": _TEXTS, "trace": _TEXTS, "refusals": {"enum": [refusals.VERSION]}},
+        media="text/event-stream",
+    ),
+    "GET /v1/refusals": Endpoint(dict[str, refusals.Entry], parameters={"digest": _TEXTS}),
     "POST /v1/receipts": Endpoint(status=204, body=Acknowledgement),
     "GET /healthz": Endpoint(str, media="text/plain"),
     "GET /readyz": Endpoint(str, media="text/plain"),

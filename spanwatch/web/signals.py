@@ -1,4 +1,4 @@
-"""Signals by long poll and as server-sent events, and agents' receipts."""
+"""Signals by long poll and as server-sent events, the refusal list, and agents' receipts."""
 
 import asyncio
 import re
@@ -8,10 +8,12 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from spanwatch.control.signals import read_receipt
+from spanwatch.control.signals import Listener, read_receipt
 from spanwatch.errors import UserError
 from spanwatch.records import Signal
+from spanwatch.spans.refusals import EVENT, HEADER, VERSION
 from spanwatch.streams.host import Host, Overloaded, Unavailable
+from spanwatch.streams.refusals import Refusals
 from spanwatch.web.bodies import as_json
 from spanwatch.web.keys import HOST
 
@@ -50,25 +52,57 @@ async def poll_signal(request: web.Request) -> web.Response:
 
 @routes.get("/v1/signals", allow_head=False)
 async def stream_signals(request: web.Request) -> web.StreamResponse:
-    """Server-sent events: the signals in force for any given `service` or `trace`, and then each new one."""
+    """Server-sent events: the signals in force for any given `service` or `trace`, and then each new one.
+
+    With `refusals=1`, events named `refusals` also carry the refusal list, and then its changes.
+    """
     host = _admit(request)
     services = set(request.query.getall("service", ()))
     traces = {trace_id(text) for name in ("trace", "trace_id") for text in request.query.getall(name, ())}
     response = web.StreamResponse(headers=NO_CACHE | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    if wants_refusals := request.query.get("refusals") == VERSION:
+        response.headers[HEADER] = VERSION
     with host.signals.listen(services, traces) as listener, suppress(ConnectionError):
         in_force = host.signals.matching(services, traces)
         await response.prepare(request)
         await response.write(b"".join(map(_event, in_force)) + b": ready\n\n")
-        while True:
-            try:
-                signal = await asyncio.wait_for(listener.get(), KEEP_ALIVE_SECONDS)
-            except TimeoutError:
-                await response.write(b": alive\n\n")
-                continue
-            if signal is None:
-                break
-            await response.write(_event(signal))
+        writers = [asyncio.create_task(_write_signals(response, listener))]
+        if wants_refusals:
+            writers.append(asyncio.create_task(_write_refusals(response, host.refusals)))
+        try:
+            for writer in (await asyncio.wait(writers, return_when=asyncio.FIRST_COMPLETED))[0]:
+                with suppress(ConnectionError):
+                    writer.result()
+        finally:
+            for writer in writers:
+                writer.cancel()
     return response
+
+
+async def _write_signals(response: web.StreamResponse, listener: Listener) -> None:
+    while True:
+        try:
+            signal = await asyncio.wait_for(listener.get(), KEEP_ALIVE_SECONDS)
+        except TimeoutError:
+            await response.write(b": alive\n\n")
+            continue
+        if signal is None:
+            return
+        await response.write(_event(signal))
+
+
+async def _write_refusals(response: web.StreamResponse, refusals: Refusals) -> None:
+    with refusals.follow() as follower:
+        async for ids in follower.batches():
+            await response.write(b"event: %s\ndata: %s\n\n" % (EVENT, refusals.encode(ids)))
+
+
+@routes.get("/v1/refusals", allow_head=False)
+async def get_refusals(request: web.Request) -> web.Response:
+    """The part of the refusal list that concerns a run with the given `digest`s."""
+    refusals = _started(request).refusals
+    body = refusals.encode(refusals.concerning(request.query.getall("digest", ())))
+    return web.Response(body=body, content_type="application/json", headers=NO_CACHE)
 
 
 @routes.post("/v1/receipts")
@@ -78,10 +112,15 @@ async def post_receipt(request: web.Request) -> web.Response:
     return web.Response(status=204)
 
 
-def _admit(request: web.Request) -> Host:
+def _started(request: web.Request) -> Host:
     host = request.app[HOST]
     if not host.started:
         raise Unavailable("the server is starting or stopping")
+    return host
+
+
+def _admit(request: web.Request) -> Host:
+    host = _started(request)
     if host.signals.listening >= host.settings.limits.listeners:
         host.context.limits_hit["listeners"] += 1
         raise Overloaded("more clients are waiting for signals than limits.listeners allows")

@@ -35,7 +35,7 @@ class Topics:
         self.findings, self.summaries = f"{prefix}.findings", f"{prefix}.summaries"
         self.signals, self.receipts = f"{prefix}.signals", f"{prefix}.receipts"
         self.commands, self.thresholds = f"{prefix}.commands", f"{prefix}.thresholds"
-        self.dead_letters = f"{prefix}.dead_letters"
+        self.refusals, self.dead_letters = f"{prefix}.refusals", f"{prefix}.dead_letters"
 
         def kept(hours: float) -> dict[str, str]:
             # The broker's clock stamps the records, so that an agent's wrong clock is of no account.
@@ -63,6 +63,7 @@ class Topics:
             # Orders last up to 30 days, and an erasure must outlast what it erases.
             Topic(self.commands, 1, kept(max(31 * 24, 2 * settings.retention_hours))),
             Topic(self.thresholds, 1, compact),
+            Topic(self.refusals, 1, compact),
             Topic(self.dead_letters, 1, usual),
         ]
 

@@ -18,6 +18,7 @@ from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.base import Owned, Wiring
 from spanwatch.streams.kafka.partitions.runs import RunPartition
 from spanwatch.streams.kafka.partitions.sequencer import BEHIND_SECONDS
+from spanwatch.streams.kafka.refusals import RefusalsTopic
 from spanwatch.streams.kafka.stages import Restart, Stages
 from spanwatch.streams.kafka.watermark import Watermark
 
@@ -89,16 +90,19 @@ class Worker:
             await asyncio.sleep(0.05)
             for partition in self._owned.of(AlertsPartition):
                 self.control = Control(partition, self._options)
-                work = asyncio.create_task(self.control.run())
+                refusals = RefusalsTopic(self._host.refusals, self._wiring.topics.refusals, self._wiring.bulk)
+                jobs = [asyncio.create_task(job) for job in (self.control.run(), refusals.run(self._options))]
                 try:
-                    while partition in self._owned.values() and not work.done():
-                        await asyncio.wait([work], timeout=0.1)
+                    while partition in self._owned.values() and not any(job.done() for job in jobs):
+                        await asyncio.wait(jobs, timeout=0.1)
                 finally:
                     self.control = None
-                    work.cancel()
-                    await asyncio.wait([work])
-                if not work.cancelled():
-                    work.result()
+                    for job in jobs:
+                        job.cancel()
+                    await asyncio.wait(jobs)
+                for job in jobs:
+                    if not job.cancelled():
+                        job.result()
 
     async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
         while True:

@@ -17,6 +17,7 @@ from spanwatch.history.views.query import CostQuery, Page, Period, RunQuery, Ste
 from spanwatch.section import Section
 from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
+from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console.rendering import STATIC, link, templates
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
@@ -187,3 +188,8 @@ def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
         "width": width,
         "agents": health.known_agents(db),
     }
+
+
+@_page("/budgets", "budgets.html", "budgets")
+def budgets(db: Database, request: web.Request, query: BudgetQuery) -> Context:
+    return {"view": budgets_of(request.app[HOST], query)}

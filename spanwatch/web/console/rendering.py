@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from spanwatch import figures
+from spanwatch.detectors.wording import amount
 from spanwatch.terminal import plain
 
 STATIC = Path(__file__).parent / "static"
@@ -60,7 +61,7 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals |= {"link": link, "run_link": run_link, "part": _part}
-templates.filters |= {"relative": _relative, "ceiling": _ceiling}
+templates.filters |= {"relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {
     name: getattr(figures, name) for name in ("money", "number", "short", "percent", "duration", "utc")
 }

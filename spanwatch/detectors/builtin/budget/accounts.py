@@ -1,7 +1,7 @@
 """What a budget allows, and the accounts that runs on all workers share."""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -15,6 +15,8 @@ from spanwatch.detectors.wording import amount
 from spanwatch.section import Section
 from spanwatch.spans.step import Allowance
 
+DAY_SECONDS = 86400.0
+SPARE_SECONDS = 7200.0  # a day is longer when the clocks go back
 UNITS = ("usd", "tokens", "steps", "seconds")
 Usage = Sequence[float]  # one number for each of UNITS
 
@@ -100,40 +102,59 @@ class Account(BudgetSettings, FleetDetector):
     per_agent = False
 
     used: list[float] = state([0.0] * len(UNITS))
-    shown: list[float] = state([0.0] * len(UNITS))
+    opened: float | None = state(None)  # an erasure from before that is not about this account
 
-    def charge(self, fleet: Fleet, usage: Usage, budgets: Sequence[Cap]) -> None:
+    def charge(self, fleet: Fleet, usage: Usage) -> None:
+        if not any(self.used):
+            self.opened = fleet.now
         self.used = [before + more for before, more in zip(self.used, usage, strict=True)]
-        if any(self._stage(cap, self.used) > self._stage(cap, self.shown) for cap in budgets):
-            self.shown = self.used
-            fleet.publish(self.used)
+        fleet.publish(self.used)
 
-    def _stage(self, cap: Cap, usage: Usage) -> int:
-        fraction = fullest(cap, usage).fraction
-        return (fraction > self.warn_at) + (fraction > 1)
+    def is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
+        return covers(self.owner(fleet.subject), self.opened or 0.0)
+
+    def owner(self, subject: str) -> dict[str, str]:
+        """The dimension and the value whose account this is."""
+        raise NotImplementedError
 
 
 class SessionAccount(Account):
     """One instance a session."""
 
     name = "session_ledger"  # the key of its saved state
-    forget_after = 7 * 86400.0
+    forget_after = 7 * DAY_SECONDS
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
-        self.charge(fleet, value, [self.session] if self.session else [])
+        self.charge(fleet, value)
         return None
+
+    def owner(self, subject: str) -> dict[str, str]:
+        return {"session": subject}
 
 
 class PeriodAccount(Account):
     """One instance for each day or month and value of a dimension."""
 
     name = "period_ledger"  # the key of its saved state
-    resolve_after = 86400.0
+    resolve_after = DAY_SECONDS
+    room = 6  # by default, for 100,000 tenants' accounts of today, of yesterday and of the month
+
+    @classmethod
+    def memory(cls, subject: str) -> float:
+        is_daily = subject.partition(" ")[0].count("-") == 2
+        return DAY_SECONDS + SPARE_SECONDS if is_daily else cls.forget_after
+
+    def owner(self, subject: str) -> dict[str, str]:
+        rest = subject.partition(" ")[2]
+        # A dimension's name may have a space in it, and its budget may have been removed since.
+        pers = [cap.per for cap in self.periods if rest.startswith(f"{cap.per} ")]
+        per = max(pers, key=len, default=rest.partition(" ")[0])
+        return {per: rest.removeprefix(f"{per} ")}
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         period, per, whose, usage = value
         budgets = [b for b in self.periods if (b.period, b.per) == (period, per) and (not b.only or whose in b.only)]
-        self.charge(fleet, usage, budgets)
+        self.charge(fleet, usage)
         for cap in budgets:
             share = fullest(cap, self.used)
             if share.fraction > self.warn_at:
@@ -151,10 +172,21 @@ def period_accounts(settings: BudgetSettings, run: Run) -> Iterator[tuple[Period
     for cap in settings.periods:
         whose = run.agent if cap.per == "agent" else run.dimensions.get(cap.per) if cap.per else ""
         if whose is not None and (not cap.only or whose in cap.only):
-            day = _date(int(run.now // 60), settings.timezone)
-            yield cap, whose, f"{day if cap.period == 'day' else day[:7]} {cap.per} {whose}"
+            yield cap, whose, subject_prefix(cap, today(run.now, settings.timezone)) + whose
+
+
+def subject_prefix(cap: PeriodCap, day: str) -> str:
+    return f"{day if cap.period == 'day' else day[:7]} {cap.per} "
+
+
+def today(now: float, timezone: str) -> str:
+    return _date(int(now // 60), timezone)
 
 
 @lru_cache(maxsize=16)
 def _date(minute: int, timezone: str) -> str:
-    return datetime.fromtimestamp(minute * 60, UTC if timezone == "UTC" else ZoneInfo(timezone)).date().isoformat()
+    return datetime.fromtimestamp(minute * 60, zone(timezone)).date().isoformat()
+
+
+def zone(name: str) -> tzinfo:
+    return UTC if name == "UTC" else ZoneInfo(name)  # which needs a time zone database

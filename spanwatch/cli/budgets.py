@@ -1,0 +1,69 @@
+"""`spanwatch budgets`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlencode
+
+import typer
+
+from spanwatch.cli._options import DEFAULT_SERVER, Server
+from spanwatch.cli._tables import OutputFormat, print_csv, print_json, print_table
+from spanwatch.cli._values import moment
+from spanwatch.terminal import plain
+
+app = typer.Typer()
+
+
+class Row(NamedTuple):
+    budget: str
+    name: str
+    unit: str
+    limit: float
+    used: float
+    left: float
+    resets: str
+
+
+@app.command()
+def budgets(
+    name: Annotated[str, typer.Argument(help="Only this tenant, user, session or agent.")] = "",
+    limit: Annotated[int, typer.Option(min=1, help="The most names to show for each budget, the fullest first.")] = 20,
+    format: Annotated[OutputFormat, typer.Option(help="How to print them.")] = OutputFormat.TEXT,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Show what each daily, monthly and session budget has left."""
+    from spanwatch.cli._client import call
+
+    answer = call(server, "GET", "/api/budgets?" + urlencode({"name": name, "limit": limit}))
+    if format is OutputFormat.JSON:
+        print_json(answer)
+    elif format is OutputFormat.CSV:
+        print_csv(Row._fields, _rows(answer["budgets"]))
+    elif answer["budgets"]:
+        _print_text(answer["budgets"], one_name=bool(name))
+    else:
+        print("No daily, monthly or session budget is set. They go under [detectors.budget] in the settings.")
+
+
+def _rows(budgets: list[dict[str, Any]]) -> Iterator[Row]:
+    for budget in budgets:
+        resets = moment(budget["resets"]) if budget["resets"] else ""
+        for balance in budget["balances"]:
+            for unit, limit in budget["limits"].items():
+                used, left = balance["used"][unit], balance["left"][unit]
+                yield Row(budget["budget"], balance["name"], unit, limit, used, left, resets)
+
+
+def _print_text(budgets: list[dict[str, Any]], one_name: bool) -> None:
+    from spanwatch.detectors.wording import amount
+
+    lines = []
+    for row in _rows(budgets):
+        limit, used, left = (amount(value, row.unit) for value in (row.limit, row.used, row.left))
+        lines.append([row.budget, row.name or "all runs", limit, used, left if row.left else "spent", row.resets])
+    print_table(["budget", "name", "limit", "used", "left", "resets"], lines, left=(0, 1, 5))
+    for budget in budgets:
+        if hidden := budget["accounts"] - len(budget["balances"]):
+            print(plain(f"{budget['budget']}: {budget['spent']:,} spent in all, and {hidden:,} more not shown."))
+        elif not (budget["accounts"] or one_name):
+            print(plain(f"{budget['budget']}: nothing is used yet."))

@@ -1,0 +1,28 @@
+"""What budgets have left, for the API and the console."""
+
+import time
+
+from msgspec import Struct
+from pydantic import Field
+
+from spanwatch.detectors.builtin.budget.balances import BudgetReport, shared_budgets
+from spanwatch.history.views.query import MOST_ROWS
+from spanwatch.section import Section
+from spanwatch.spans.values import label
+from spanwatch.streams.host import Host
+from spanwatch.streams.refusals import budget_plugin
+
+
+class BudgetQuery(Section):
+    name: str | None = Field(default=None, description="Only this tenant, user, session or agent.")
+    limit: int = Field(default=20, ge=1, le=MOST_ROWS, description="The most accounts of each budget, fullest first.")
+
+
+class BudgetList(Struct):
+    budgets: list[BudgetReport]
+
+
+def budgets_of(host: Host, query: BudgetQuery) -> BudgetList:
+    plugin, published = budget_plugin(host.context), dict(host.published)
+    budgets = shared_budgets(plugin.cls, time.time()) if plugin else ()
+    return BudgetList([budget.report(published, query.limit, label(query.name) or None) for budget in budgets])

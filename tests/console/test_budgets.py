@@ -1,0 +1,61 @@
+"""What budgets have left: in the API, the command and a real browser."""
+
+import csv
+import json
+import time
+
+from playwright.sync_api import expect
+
+from spanwatch.testing import Trace
+from tests.docs import blocks
+from tests.support.waiting import until
+
+MARKUP = "=<img src=x onerror=alert(1)>{{7*7}}"
+USED = {"acme": 0.6, "北京分公司": 0.2, MARKUP: 0.1}
+
+
+def test_what_each_budget_has_left(serve, page):
+    server = serve(config="# nothing yet")
+    assert "No daily, monthly or session budget is set" in server.cli("budgets").stdout
+    page.goto(f"{server.url}/budgets")
+    expect(page.get_by_text("No daily, monthly or session budget is set")).to_be_visible()
+
+    server.config.write_text(blocks("budgets.md", "toml")[0])
+    until(lambda: server.get("/api/budgets").json()["budgets"])
+    for tenant, usd in USED.items():
+        trace = Trace("shop", start=time.time(), dimensions={"tenant": tenant})
+        server.send(trace.span("chat", {"gen_ai.operation.name": "chat", "gen_ai.usage.cost": usd}).protobuf())
+
+    daily, monthly, session = server.get("/api/budgets?limit=2").json()["budgets"]
+    assert (daily["budget"], daily["limits"], daily["accounts"], daily["spent"]) == ("daily tenant", {"usd": 0.5}, 3, 1)
+    assert daily["balances"] == [
+        {"name": "acme", "used": {"usd": 0.6}, "left": {"usd": 0}, "share": 1.2, "spent": True},
+        {"name": "北京分公司", "used": {"usd": 0.2}, "left": {"usd": 0.3}, "share": 0.4, "spent": False},
+    ]
+    assert 0 < daily["resets"] - time.time() <= 86400 and daily["resets"] <= monthly["resets"]
+    assert [balance["left"] for balance in monthly["balances"]] == [{"usd": 199.1}]
+    assert (session["resets"], session["balances"]) == (None, [])
+    assert server.get("/api/budgets?limit=0").status == 400
+
+    def words(text):
+        return [
+            [word for word in line.split() if not word[:4].isdigit() and word[-1] != "Z"] for line in text.splitlines()
+        ]
+
+    assert words(server.cli("budgets", "--limit", "2").stdout) == words(blocks("budgets.md", "text")[0])
+    unused = json.loads(server.cli("budgets", "newcomer", "--format", "json").stdout)["budgets"][0]["balances"]
+    assert [(balance["name"], balance["left"]) for balance in unused] == [("newcomer", {"usd": 0.5})]
+    rows = list(csv.DictReader(server.cli("budgets", "--format", "csv").stdout.splitlines()))
+    assert (rows[2]["name"], rows[2]["left"]) == (f"'{MARKUP}", "0.4")
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.get_by_role("link", name="Budgets").click()
+    expect(page.get_by_role("row").filter(has_text="acme")).to_contain_text("spent")
+    expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("$0.40")
+    assert page.locator("main img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_label("Name", exact=True).fill("北京分公司")
+    page.get_by_role("button", name="Find").click()
+    expect(page.get_by_role("row").filter(has_text="acme")).to_have_count(0)
+    page.get_by_role("link", name="北京分公司").first.click()
+    expect(page.get_by_role("row").filter(has_text="shop")).to_have_count(1)
