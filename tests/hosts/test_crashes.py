@@ -287,3 +287,24 @@ async def test_no_checkpoint_passes_a_signal_that_has_not_been_written(day, dela
     last_word = [each for each in day.records(FindingRecord) if each.action == "kill"][-1]
     assert last_word.withheld == ("stale" if delay > STALE_SECONDS else "")
     assert (last_word.id in [each.id for each in day.signals()]) != bool(last_word.withheld)
+
+
+@on_one_worker
+async def test_what_a_paused_worker_publishes_on_waking_is_put_right(day, delay):
+    (paused,) = day.cluster.workers
+    day.send(healthy().protobuf())
+    day.wait(5)
+    while not day.fleets():  # it is paused with a value on its way to the log
+        await paused.work()
+        paused.consume(paused.host.owned[day.topics.observations, 0])
+    day.clock.now += delay
+    successor = day.cluster.replace(paused)
+    day.send(healthy().protobuf())
+    day.wait(5)
+    await day.cluster.settle()
+    paused.host.owned[day.topics.observations, 0].send_output()
+    await let_tasks_run()
+    assert paused.host.wiring.bulk.producer.deliver()
+    await paused.crash()
+    await day.cluster.settle()
+    assert successor.host.published["tally", "", ""] == 2

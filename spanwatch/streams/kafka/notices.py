@@ -10,6 +10,7 @@ from spanwatch.engine.context import FleetKey
 from spanwatch.records import Signal
 from spanwatch.streams.host import DEAD_LETTERS, Host
 from spanwatch.streams.kafka.partitions.base import Owned
+from spanwatch.streams.kafka.partitions.fleet import FleetPartition
 from spanwatch.streams.kafka.tail import Tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD, Topics
 
@@ -41,6 +42,8 @@ class Notices:
                 elif record.topic == names.thresholds:
                     key = msgspec.msgpack.decode(record.key, type=FleetKey)
                     host.context.publish(key, record.value and THRESHOLD.unpack(record.value))
+                    for fleet in self._owned.of(FleetPartition):
+                        fleet.see_published(key, record.value)
                 elif record.topic == names.dead_letters:
                     host.dead_letters.append(DEAD_LETTER.unpack(record.value))
                 else:
