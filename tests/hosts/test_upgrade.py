@@ -17,10 +17,10 @@ from spanwatch.testing import Trace, detect
 from tests.hosts import release
 from tests.hosts.release import FIXTURES, SEEN_SPANS, Runs, failing, spending
 from tests.support.receiver import Receiver
-from tests.support.samples import looping
+from tests.support.samples import looping, produce
 from tests.support.server import SPANWATCH, Server
 from tests.support.waiting import until
-from tests.support.workload import stored_runs
+from tests.support.workload import Workload, census, stored_runs, totals_of
 
 RELEASES = {"0.1.0": "233d769"}  # and their commits
 
@@ -69,7 +69,7 @@ def a_custom_fleet_detector_has_counted_everything_once(new: Upgraded) -> None:
     spans = [span for trace in (*runs.whole(), runs.undelivered) for span in trace.spans]
     spans += [span for trace in runs.begun() for span in trace.spans[:SEEN_SPANS]]
     tools = sum(span.name.startswith("execute_tool") for span in spans)
-    question = new.send(Trace("census").tool("census", {}, "asked"))
+    question = new.send(census())
     assert new.finding(question, detector="census")["summary"] == f"{tools} tools, {len(runs.finished)} runs"
 
 
@@ -196,22 +196,64 @@ def test_from_what_a_release_left_behind(version, host, tmp_path, prefix, receiv
     check_all(server, receiver, said, subtests)
 
 
+def source_of(version: str, folder: Path) -> Path:
+    command = ["git", "archive", "--output", folder / "source.tar", RELEASES[version], "spanwatch"]
+    if subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode:
+        pytest.skip("this copy lacks the project's history")
+    with tarfile.open(folder / "source.tar") as archive:
+        archive.extractall(folder / "source", filter="data")
+    return folder / "source"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 @pytest.mark.parametrize("host", ["embedded", "kafka"])
 @pytest.mark.parametrize("version", RELEASES)
 def test_from_the_running_release(version, host, ending, tmp_path, prefix, receiver, request, subtests):
-    command = ["git", "archive", "--output", tmp_path / "source.tar", RELEASES[version], "spanwatch"]
-    if subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode:
-        pytest.skip("this copy lacks the project's history")
-    with tarfile.open(tmp_path / "source.tar") as archive:
-        archive.extractall(tmp_path / "source", filter="data")
+    source = source_of(version, tmp_path)
     kafka = request.getfixturevalue("kafka") if host == "kafka" else ""
     with closing(Receiver()) as first_receiver:
-        old = release.serve(tmp_path / host, first_receiver, kafka, prefix, tmp_path / "source")
+        old = release.serve(tmp_path / host, first_receiver, kafka, prefix, source)
         try:
             said = release.begin(old.start(), first_receiver)
             getattr(old, ending)()
         finally:
             old.kill()
     check_all(release.serve(tmp_path / host, receiver, kafka, prefix), receiver, said, subtests)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", RELEASES)
+def test_kafka_workers_are_replaced_one_at_a_time_under_load(version, tmp_path, kafka, prefix, receiver, monkeypatch):
+    source, load, servers = source_of(version, tmp_path), Workload(1200, seed=3, at_once=60), []
+    shares = [load.requests[len(load.requests) * n // 5 : len(load.requests) * (n + 1) // 5] for n in range(5)]
+
+    def worker(source: Path | None = None) -> Server:
+        servers.append(release.serve(tmp_path / f"worker-{len(servers)}", receiver, kafka, prefix, source))
+        servers[-1].config.write_text(f"[kafka]\nprefix = '{prefix}'\ninput_topic = '{prefix}.in'\npartitions = 4")
+        return servers[-1].start()
+
+    def feed() -> None:
+        produce(kafka, f"{prefix}.in", shares.pop(0))
+        time.sleep(2)
+
+    try:
+        old = [worker(source) for _ in range(3)]
+        feed()
+        for each in old:
+            assert each.stop() == 0
+            worker()
+            feed()
+        feed()
+        monkeypatch.syspath_prepend(servers[-1].directory)
+        totals, _ = load.replayed()
+        until(lambda: totals_of(stored_runs(servers[-1])) == totals, 90)
+        new = Upgraded(servers[-1], receiver, {"start": 0})
+        counted = new.finding(new.send(census()), detector="census")["summary"]
+        assert counted == f"{sum(run[1] for run in totals.values())} tools, {len(totals)} runs"
+        assert servers[-1].get("/api/dead-letters").json() == []
+        assert not any(word in each.log.read_text() for each in servers for word in ("RESET", "Traceback"))
+    finally:
+        for each in servers:
+            each.kill()
+            print(each.log.read_text())
