@@ -1,6 +1,7 @@
 """Copies the journal to history, at its own pace."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 
 from spanwatch.streams.archive import Archive, SetAside
@@ -10,6 +11,7 @@ from spanwatch.streams.embedded.journal import Journal, JournalEntry
 PAUSE_SECONDS = 0.1
 READ_ITEMS = 1000  # steps, summaries and records that are decoded while the event loop waits
 WRITE_ITEMS = 30_000
+HELD_ITEMS = 100_000
 
 
 class Follower:
@@ -18,6 +20,15 @@ class Follower:
     def __init__(self, journal: Journal, archive: Archive) -> None:
         self._journal, self._archive = journal, archive
         self.position = -1  # of the last entry that history has
+        # The journal's latest entries, by position. While history keeps up, they need not be read back.
+        self._held: dict[int, JournalEntry] = {}
+        self._held_items = 0
+
+    def hold(self, entry: JournalEntry) -> None:
+        """Take the entry that was just appended to the journal."""
+        if self._held_items < HELD_ITEMS:
+            self._held[self._journal.position] = entry
+            self._held_items += _items(entry)
 
     async def run(self) -> None:
         while True:
@@ -35,13 +46,15 @@ class Follower:
                     await asyncio.sleep(0)
                 await self._archive.write(batch.steps, batch.summaries, batch.records + batch.findings)
                 self.position = position
+                self._held = {at: entry for at, entry in self._held.items() if at > position}
+                self._held_items = sum(map(_items, self._held.values()))
                 if position >= end:
                     return
 
     def _read(self, batch: JournalEntry, after: int) -> int:
         """Add the next entries to the batch, and return the position of the last."""
         enough = _items(batch) + READ_ITEMS
-        for position, entry in self._journal.after(after):
+        for position, entry in self._entries(after):
             batch.steps += entry.steps
             batch.records += entry.records
             batch.summaries += entry.summaries
@@ -49,6 +62,12 @@ class Follower:
             if _items(batch) >= enough:
                 return position
         return self._journal.position
+
+    def _entries(self, position: int) -> Iterator[tuple[int, JournalEntry]]:
+        while position + 1 in self._held:
+            position += 1
+            yield position, self._held[position]
+        yield from self._journal.after(position)
 
 
 def _items(entry: JournalEntry) -> int:

@@ -123,10 +123,14 @@ class Embedded(Host):
     def _accept(self, entry: JournalEntry) -> None:
         self._admit()
         try:
-            self._journal.append(entry)
+            self._append(entry)
         except CannotSave as error:
             raise Unavailable(str(error)) from None
         self._apply(entry.steps, entry.records)
+
+    def _append(self, entry: JournalEntry) -> None:
+        self._journal.append(entry)
+        self._follower.hold(entry)
 
     def _admit(self) -> None:
         if problem := self.problem():
@@ -205,7 +209,7 @@ class Embedded(Host):
         async def deliver() -> None:
             await self._save_alerts()
             if entry.summaries or entry.findings:
-                self._journal.append(entry)
+                self._append(entry)
 
         return deliver
 
