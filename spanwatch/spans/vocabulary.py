@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -12,6 +11,7 @@ from spanwatch.spans import stamps
 from spanwatch.spans.dialects import RECOGNISED, TABLES
 from spanwatch.spans.dialects.table import Dialect
 from spanwatch.spans.mapping import Mapping, listed
+from spanwatch.spans.patterns import fits
 from spanwatch.spans.step import Kind
 from spanwatch.spans.values import Attributes, label
 
@@ -72,7 +72,7 @@ def _named(tables: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=1000)
 def _in_scope(scope: str) -> set[str]:
-    return {dialect.name for dialect in RECOGNISED if any(fnmatchcase(scope, one) for one in dialect.scopes)}
+    return {dialect.name for dialect in RECOGNISED if any(fits(scope, one) for one in dialect.scopes)}
 
 
 class Vocabulary:
@@ -117,7 +117,7 @@ class Vocabulary:
 
 class _KindRules:
     def __init__(self, tables: Collection[Mapping]) -> None:
-        self._names = [(pattern.replace("[", "[[]"), kind) for table in tables for pattern, kind in table.names.items()]
+        self._names = [(pattern, kind) for table in tables for pattern, kind in table.names.items()]
         self._values = [
             (key, {value.lower(): kind for value, kind in kinds.items()})
             for table in tables
@@ -126,7 +126,7 @@ class _KindRules:
 
     def kind(self, name: str, labels: dict[str, str]) -> Kind | None:
         for pattern, kind in self._names:
-            if fnmatchcase(name, pattern):
+            if fits(name, pattern):
                 return kind
         for key, kinds in self._values:
             if key in labels and (found := kinds.get(labels[key].lower(), kinds.get("*"))):
