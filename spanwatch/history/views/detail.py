@@ -48,7 +48,11 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
     stand_ins = [
         Step(
             *(trace_id, f"call-{number}", parents.get(call.start, ""), run.agent),
-            *(call.kind, call.name, call.start, call.end, call.end),
+            kind=call.kind,
+            name=call.name,
+            start=call.start,
+            end=call.end,
+            arrival=call.end,
             failed=call.failed > 0,
             empty=call.empty > 0,
             truncated=call.truncated > 0,
