@@ -87,7 +87,7 @@ async def _agents(
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": "search",
             "gen_ai.tool.call.arguments": json.dumps({"query": subject}),
-            "gen_ai.tool.call.result": f"The warehouse has one {subject} in stock.",
+            "gen_ai.tool.call.result": json.dumps([f"The warehouse has one {subject} in stock."]),
         }
         for name, attributes, wait in (("chat", MODEL, seconds), ("execute_tool search", tool, 0)):
             with tracer.start_as_current_span(name, attributes=attributes) as span:

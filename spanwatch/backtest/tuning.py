@@ -10,7 +10,7 @@ import tomlkit
 from msgspec import Struct
 
 from spanwatch.backtest.report import Report
-from spanwatch.detectors.builtin.loop import Loop
+from spanwatch.detectors.builtin.loop.detector import Loop
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.errors import UserError
 from spanwatch.settings import Settings

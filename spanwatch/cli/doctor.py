@@ -27,7 +27,7 @@ def doctor(
     detector: Detectors = None,
     format: OutputFormat = OutputFormat.TEXT,
 ) -> None:
-    """Say which detectors can see each agent, which cannot, and what cures that."""
+    """Say which detectors can see each agent, which cannot, what cures that, and what has been learned."""
     import msgspec
 
     agents = _of_files(files, config, detector) if files else _of_server(server)
@@ -46,8 +46,8 @@ def _of_files(files: list[Path], config: Path | None, detectors: list[str] | Non
     from spanwatch.streams.replay import Replay
 
     host = Replay(load_settings(config, load=detectors))
-    steps = (step for batch in host.read(files, warn, progress=sys.stderr.isatty()) for step in batch)
-    return diagnose(steps, host.context.plugins, host.context.prices)
+    steps = host.learn_from(host.read(files, warn, progress=sys.stderr.isatty()))
+    return diagnose(steps, host.context.plugins, host.context.prices, host.context.published)
 
 
 def _of_server(server: str) -> "list[Diagnosis]":
@@ -75,6 +75,7 @@ def _lines(agent: "Diagnosis") -> list[str]:
         if sight.state != "works":
             impaired.setdefault((sight.state, sight.reason), []).append(sight.detector)
     lines += [f"  {state:8} {', '.join(names)}: {reason}" for (state, reason), names in sorted(impaired.items())]
+    lines += [f"  learned  {lesson.detector}: {lesson.text}" for lesson in agent.learned]
     for problem in agent.problems:
         lines += ["", f"  problem  {problem.summary}", f"  cure     {problem.cure}"]
     return lines

@@ -13,7 +13,7 @@ SUPPORT, RESEARCH, BILLING = "support-agent", "research-agent", "billing-agent"
 TURN_LIMIT = 25  # the looping agent's own
 BASELINE_RUNS = 110
 POLICY = "Parcels that are more than three days late are sent again free of charge. " * 20
-ORDERS = [{"order": 1000 + number, "item": "kettle", "status": "delivered", "total": 39.5} for number in range(40)]
+ORDERS = [{"order": 1000 + number, "item": "kettle", "total": 39.5} for number in range(40)]
 
 
 async def track_order(cast: Cast) -> None:

@@ -116,6 +116,11 @@ class FleetDetector(BaseDetector):
         """Which instance's `on_close` gets this run, or None for none."""
         return ""
 
+    @classmethod
+    def explain(cls, subject: str, published: Any) -> str:
+        """What an instance has learned, in words for `spanwatch doctor`, given the value that it published."""
+        return ""
+
     def on_step(self, fleet: Fleet, step: Step) -> Finding | None:
         """A step of one of the runs has arrived."""
         return None

@@ -1,7 +1,7 @@
 """Joins an agent's problems to its detectors."""
 
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -12,6 +12,8 @@ from spanwatch.prices import Prices
 from spanwatch.spans.step import Step
 
 __all__ = ["Diagnosis", "Problem", "Sight", "diagnose"]
+
+Published = Mapping[tuple[str, str, str], Any]  # by fleet detector, agent and subject
 
 # Built-in detectors that hear more kinds than they can do without.
 _NEEDS = {"loop": ("tool",), "empty_result": ("tool", "retrieval"), "truncation": ("model",), "cost_spike": ("model",)}
@@ -25,20 +27,43 @@ class Sight(Struct):
     reason: str = ""
 
 
+class Lesson(Struct):
+    """Something that a detector has learned of one agent."""
+
+    detector: str
+    text: str
+
+
 class Diagnosis(Struct):
     agent: str
     dialects: list[str]  # the most used first
     spans: dict[str, int]  # by kind
     detectors: list[Sight]
     problems: list[Problem]
+    learned: list[Lesson] = []
 
 
-def diagnose(steps: Iterable[Step], detectors: Iterable[Plugin], prices: Prices) -> list[Diagnosis]:
+def diagnose(steps: Iterable[Step], detectors: list[Plugin], prices: Prices, published: Published) -> list[Diagnosis]:
     """One diagnosis an agent. Services that only lie on an agent's path are left out."""
     plugins = [plugin for plugin in detectors if plugin.key == plugin.name]  # companions go with their owners
     surveys = survey(steps, prices)
     agents = {name: one for name, one in surveys.items() if one.dialects} or surveys
-    return [_diagnosis(name, agents[name], plugins) for name in sorted(agents)]
+    diagnoses = {name: _diagnosis(name, agents[name], plugins) for name in sorted(agents)}
+    for agent, lesson in _lessons(detectors, published):
+        if agent in diagnoses:
+            diagnoses[agent].learned.append(lesson)
+    return list(diagnoses.values())
+
+
+def _lessons(detectors: list[Plugin], published: Published) -> Iterator[tuple[str, Lesson]]:
+    plugins = {plugin.key: plugin for plugin in detectors}
+    for (key, agent, subject), value in sorted(published.items()):
+        if plugin := plugins.get(key):
+            try:
+                if text := plugin.cls.explain(subject, value):
+                    yield agent, Lesson(plugin.name, str(text))
+            except Exception as error:
+                plugin.raised(error)
 
 
 def _diagnosis(name: str, agent: Survey, plugins: list[Plugin]) -> Diagnosis:

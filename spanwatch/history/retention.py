@@ -5,10 +5,10 @@ from math import inf
 
 from prometheus_client import Counter, Gauge
 
+from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Summary
 from spanwatch.history import histogram, records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows, marks, transaction
-from spanwatch.history.outcome import succeeded
 from spanwatch.history.rollups import DAY, HOUR
 from spanwatch.history.schema import get_mark, raise_mark
 from spanwatch.history.settings import HistorySettings

@@ -15,10 +15,10 @@ from collections.abc import Iterable
 from operator import add
 from typing import Any
 
+from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.history import histogram
 from spanwatch.history.database import Database, execute_rows
-from spanwatch.history.outcome import succeeded
 from spanwatch.history.schema import get_mark, label, raise_mark
 
 HOUR, DAY = 3600, 86400
@@ -168,7 +168,7 @@ def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
             numbered[STEP_NAMES[number if number < last else last]].append(call)
     rows: list[Row] = []
     for key, calls in named.items():
-        seconds = [call.end - call.start for call in calls if call.count == 1]
+        seconds = [call.end - call.start for call in calls if call.count == 1 and not call.inferred]
         first_token = [call.first_token_seconds for call in calls if call.first_token_seconds is not None]
         rows.append((*key, *_call_sums(calls, sign), _packed(seconds, sign), _packed(first_token, sign), None, None))
     rows += [("step", name, *_call_sums(calls, sign), *_NO_HISTOGRAMS) for name, calls in numbered.items()]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec import msgpack, structs
 
 from spanwatch.detectors.finding import STRENGTH
+from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
 from spanwatch.history import rollups
 from spanwatch.history.database import Database, among, execute_rows
-from spanwatch.history.outcome import failed
 from spanwatch.history.schema import get_mark, key_of, label
 
 decode_summary = msgpack.Decoder(Summary).decode

@@ -12,4 +12,9 @@ def same_arguments(one: Content | None, other: Content | None) -> bool:
     """Arguments that are absent or cut are unknown, so they equal nothing."""
     if one is None or other is None or one.cut or other.cut:
         return False
-    return one.gist == other.gist if one.gist and other.gist else one.exact == other.exact
+    return one.exact == other.exact or essence(one) == essence(other)
+
+
+def essence(arguments: Content) -> int:
+    """Equal for the same arguments, whatever their description or attempt counter says."""
+    return arguments.gist or arguments.exact

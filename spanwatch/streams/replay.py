@@ -18,19 +18,29 @@ class Replay:
         self, settings: Settings, detectors: Iterable[type[BaseDetector]] = (), with_calls: bool = True
     ) -> None:
         self._engine = Engine(settings, detectors=detectors, with_calls=with_calls)
+        self._clock = FileClock()
         self.context = self._engine.context
         self.intake = self.context.intake
 
     def run(self, batches: Iterable[Iterable[Step]]) -> Iterator[FindingRecord | Summary]:
         """Each finding as it is made, and one summary a run."""
-        clock = FileClock()
         for steps in batches:
-            ordered = sorted(steps, key=by_end)
-            clock.stamp(ordered)
-            self._engine.take(ordered)
-            yield from self._output()
+            yield from self._take(steps)
         self._engine.finish()
         yield from self._output()
+
+    def learn_from(self, batches: Iterable[list[Step]]) -> Iterator[Step]:
+        """Pass the steps on. Once they are used up, `context.published` holds what the detectors learned."""
+        for steps in batches:
+            yield from steps
+            self._take(steps)
+        self._engine.finish()
+
+    def _take(self, steps: Iterable[Step]) -> list[FindingRecord | Summary]:
+        ordered = sorted(steps, key=by_end)
+        self._clock.stamp(ordered)
+        self._engine.take(ordered)
+        return self._output()
 
     def _output(self) -> list[FindingRecord | Summary]:
         output = self._engine.drain()

@@ -32,4 +32,6 @@ def agents_of(db: Database, host: Host, window: Window) -> AgentList:
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:
-    return Doctor(diagnose(health.latest_steps(db, agent), host.context.plugins, host.context.prices))
+    return Doctor(
+        diagnose(health.latest_steps(db, agent), host.context.plugins, host.context.prices, dict(host.published))
+    )

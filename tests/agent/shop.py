@@ -39,7 +39,7 @@ class Shop(SpanProcessor):
         }
         return self.span("chat", own | (attributes or {}), **options)
 
-    def tool(self, name: str = "search", arguments: object = "kettle", result: str = "Order 1042 has been paid for."):
+    def tool(self, name: str = "search", arguments: object = "kettle", result: str = '["Order 1042"]'):
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,

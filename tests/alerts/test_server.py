@@ -20,7 +20,7 @@ from tests.support.waiting import until
 def looping(agent="shop-agent", tool="search", **options):
     trace = Trace(agent, start=time.time() - 30, **options)
     for _ in range(12):
-        trace.turn(tool, {"query": "order 7"}, "Order 7 is in transit to the depot.")
+        trace.turn(tool, {"query": "order 7"}, ["Order 7 is in transit to the depot."])
     return trace
 
 

@@ -46,7 +46,7 @@ def repeating(calls: int, outcome: str | None, start: float = START) -> Trace:
     """On default settings the sixth call draws a kill."""
     trace = Trace(start=start, dimensions={"outcome": outcome} if outcome else None, seed=f"{calls} {start}")
     for _ in range(calls):
-        trace.turn("fetch", {"id": 1}, "order 1")
+        trace.turn("search", {"id": 1}, ["order 1"])
     return trace.answer().end()
 
 
@@ -195,8 +195,8 @@ def test_tune_stops_kills_when_no_level_is_safe(cli: Cli, tmp_path: Path) -> Non
 
 def test_tune_takes_marks_from_a_server(cli: Cli, tmp_path: Path, serve: Callable[..., Server]) -> None:
     server = serve()
-    traces = [repeating(calls, None, time.time() - 60) for calls in (9, 30)]
-    for trace, right in zip(traces, (False, True), strict=True):
+    traces = [repeating(calls, None, time.time() - 60) for calls in (30, 9)]
+    for trace, right in zip(traces, (True, False), strict=True):
         server.send(trace.protobuf(slice(-1)))
         kill = server.signal(trace.trace_id, wait=20, action="kill")
         mark = {"finding_id": kill["id"], "right": right, "author": "ann"}

@@ -31,7 +31,7 @@ def own_traces():
 
     looping, long = start(user="alice", tenant="acme"), start(user="bob", tenant="acme", prompt_version="v1")
     for _ in range(9):
-        looping.turn("search", {"order": 7}, "There is no such order, please check the number")
+        looping.turn("search", {"order": 7}, ["Order 17", "Order 70"])
     for number in range(130):
         long.turn("search", {"page": number}, f"page {number} " * 9).tool("fetch", {"page": number}, number)
     odd = start(FORMULA, user=FORMULA, model="+1").turn(FORMULA).model("unpriced-model")

@@ -19,7 +19,7 @@ MARKUP = "</title><img src=x onerror=alert(1)>\"'{{7*7}}"
 def looping(turns, agent="shop", tool="search", **options):
     trace = Trace(agent, start=time.time() - 2 * turns, **options)
     for _ in range(turns):
-        trace.turn(tool, {"order": 7}, "There is no such order, please check the number")
+        trace.turn(tool, {"order": 7}, ["Order 17", "Order 70"])
     return trace
 
 

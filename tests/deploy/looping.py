@@ -10,7 +10,7 @@ TOOL = {
     "gen_ai.operation.name": "execute_tool",
     "gen_ai.tool.name": "search",
     "gen_ai.tool.call.arguments": '{"query": "kettle"}',
-    "gen_ai.tool.call.result": "One kettle is in stock.",
+    "gen_ai.tool.call.result": '["One kettle is in stock."]',
 }
 
 

@@ -68,7 +68,7 @@ def test_a_server_has_valid_metrics_and_all_that_is_used_or_documented(host, ser
     server = serve("--webhook", receiver.url, *flags, config="[runs]\ngrace_seconds = 0.1")
     trace = Trace('an "odd"\n\\agent', dimensions={"user": "user-4711"})
     for _ in range(12):
-        trace.turn("search", {"query": "kettle"}, "One kettle is in stock.")
+        trace.turn("search", {"query": "kettle"}, ["One kettle is in stock."])
     server.send(trace.answer().end().protobuf())
     receiver.wait(detector="loop")
     until(lambda: server.metric("spanwatch_runs_total"))

@@ -71,7 +71,7 @@ def assert_works(serve, receiver, broker, prefix, config):
     server = serve("--webhook", receiver.url, config=config)
     trace = Trace()
     for _ in range(12):
-        trace.turn("search", {"query": "kettle"}, "One kettle is in stock.")
+        trace.turn("search", {"query": "kettle"}, ["One kettle is in stock."])
 
     async def produce():
         async with AIOKafkaProducer(bootstrap_servers=broker.address) as producer:

@@ -61,7 +61,7 @@ def test_each_main_detector_fires_beside_a_quiet_case(start, receiver):
         *outage("quiet-tool_failure_rate", fail_every=40),
     )
     # The quiet runs went first, so they have been judged by the time that these are.
-    looping = lookups("loop", ["order 1 has shipped"] * 10)
+    looping = lookups("loop", ["Order 1 has shipped. " * 20] * 10)
     server.send(looping.protobuf(slice(-2)))
     send(
         Trace("truncation").model(finish="length").end(),

@@ -45,7 +45,7 @@ def test_work_that_outlasts_its_root_is_still_watched():
     simulation.wait(60)
     trace.wait(60)
     for _ in range(8):
-        trace.turn("search", {"q": "x"}, "the same").wait(30)
+        trace.turn("search", {"q": "x"}, ["the same"]).wait(30)
     assert [found.action for found in simulation.play(trace) if found.detector == "loop"][-1] == "kill"
 
 

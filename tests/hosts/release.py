@@ -45,7 +45,7 @@ SEEN_SPANS = 6  # of each run in `Runs.open`, before the upgrade
 
 def stuck(agent: str, tool: str, arguments: object, result: object, failed: bool = False, **options: Any) -> Trace:
     trace = Trace(agent, **options)
-    for _ in range(40):
+    for _ in range(160):
         trace.turn(tool, arguments, result, failed=failed)
     return trace
 

@@ -26,7 +26,7 @@ CONFIG = "[runs]\ngrace_seconds = 0.1\n[kafka]\npartitions = 1"
 START = 1.79e9
 
 KILLED = looping(seed=1, start=START, dimensions={"tenant": "acme"})
-HALFWAY = looping(seed=2, start=START)  # its first 6 spans
+HALFWAY = looping(result="Refunds within 30 days.", seed=2, start=START)  # its first 6 spans
 REFUNDS = Trace(seed=3, start=START).turn("refund", {"id": 1}, "ok 1").turn("refund", {"id": 2}, "ok 2")
 FINISHED = healthy(seed=4, start=START)
 JOURNALED = healthy(seed=5, start=START)

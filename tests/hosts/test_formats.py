@@ -48,7 +48,7 @@ def check_engine(engine: Engine) -> float:
     assert engine.fleets.instances["census", "", ""].detector.tools == 14
     rest = HALFWAY.protobuf(slice(4, 14)) + deepcopy(REFUNDS).tool("refund", {"id": 3}, "ok 3").protobuf()
     engine.take(engine.context.intake.protobuf(rest, now).steps)
-    assert {("loop", "kill"), ("refund_spree", "notify")} <= {
+    assert {("loop", "steer"), ("refund_spree", "notify")} <= {
         (each.detector, each.action) for each in engine.drain().records
     }
     assert engine.runs.open[HALFWAY.trace_id].totals.llm_calls == 7

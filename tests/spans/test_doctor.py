@@ -26,7 +26,7 @@ def healthy(seed=0, **options):
 
 
 def examine(found, *detectors):
-    (agent,) = diagnose(found, load_detectors(detectors, {}), Prices())
+    (agent,) = diagnose(found, load_detectors(detectors, {}), Prices(), {})
     return {problem.code: problem for problem in agent.problems}, {s.detector: s.state for s in agent.detectors}
 
 

@@ -20,10 +20,12 @@ from spanwatch.testing import Trace
 DATA = Path(__file__).parents[1] / "data"
 
 
-def looping(agent: str = "shop-agent", turns: int = 8, **options: Any) -> Trace:
+def looping(
+    agent: str = "shop-agent", turns: int = 8, result: object = ("Refunds within 30 days.",), **options: Any
+) -> Trace:
     trace = Trace(agent, **options)
     for _ in range(turns):
-        trace.turn("search", {"q": "refund"}, "Refunds within 30 days.")
+        trace.turn("search", {"q": "refund"}, result)
     return trace
 
 

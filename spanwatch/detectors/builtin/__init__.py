@@ -1,7 +1,8 @@
 """The detectors that are on by default. They load as a user's do, but may kill and are not timed."""
 
 BUILT_IN = [
-    "spanwatch.detectors.builtin.loop:Loop",
+    "spanwatch.detectors.builtin.loop.detector:Loop",
+    "spanwatch.detectors.builtin.struggle:Struggle",
     "spanwatch.detectors.builtin.truncation:Truncation",
     "spanwatch.detectors.builtin.empty_result:EmptyResult",
     "spanwatch.detectors.builtin.cost_spike.detector:CostSpike",

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from spanwatch.detectors.finding import Action
+from spanwatch.detectors.outcome import failed, succeeded
 from spanwatch.detectors.run import Status, Summary
 from spanwatch.history.database import Database
-from spanwatch.history.outcome import failed, succeeded
 from spanwatch.history.runs import decode_summary
 from spanwatch.history.schema import label
 from spanwatch.history.views.query import RunQuery

@@ -1,0 +1,106 @@
+"""A run that has had clearly more fruitless turns than its agent's successful runs ever have."""
+
+from math import floor
+from typing import Annotated, Any
+
+from pydantic import Field
+from xxhash import xxh3_64_digest
+
+from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Verdict, state
+from spanwatch.detectors.base import BaseDetector
+from spanwatch.detectors.builtin.loop.invocation import Invocation
+from spanwatch.detectors.builtin.peak import Peak
+from spanwatch.detectors.outcome import failed
+from spanwatch.detectors.wording import count
+from spanwatch.spans.repeats import essence
+
+REMEMBERED_BYTES = 128 * 8  # the latest 128 calls
+
+
+class StruggleSettings(BaseDetector):
+    successes: Annotated[int, Field(ge=1)] = 5
+    multiple: Annotated[float, Field(ge=1)] = 1.5
+    margin: Annotated[int, Field(ge=0)] = 2
+
+    @classmethod
+    def allowed(cls, most: int) -> int:
+        return floor(cls.multiple * most + cls.margin)
+
+
+class StruggleRecord(StruggleSettings, FleetDetector):
+    """One instance for each agent that reports outcomes. It publishes the most fruitless turns of a success."""
+
+    peak: Peak = state(Peak())
+    announced: int | None = state(None)
+
+    def on_report(self, fleet: Fleet, value: Any) -> None:
+        self.peak.add(value)
+        if self.peak.runs >= self.successes and self.peak.highest != self.announced:
+            self.announced = self.peak.highest
+            fleet.publish(self.announced)
+
+    def on_verdict(self, fleet: Fleet, verdict: Verdict) -> None:
+        """A run that was flagged wrongly counts as a success."""
+        if not verdict.right and isinstance(turns := verdict.evidence.get("fruitless_turns"), int):
+            self.on_report(fleet, turns)
+
+    @classmethod
+    def explain(cls, subject: str, published: Any) -> str:
+        most, allowed = count(published, "fruitless turn"), cls.allowed(published)
+        return f"Successful runs have at most {most}, so a run with more than {allowed:,} is reported."
+
+
+class Struggle(StruggleSettings, Detector):
+    """A turn is fruitless if each of its calls fails, or repeats a call and gets the result that it had before."""
+
+    kinds = ("tool", "retrieval")
+    companions = (StruggleRecord,)
+
+    seen: bytes = state(b"")
+    fruitless: int = state(0)
+    turn: int = state(-1)
+    turn_is_fruitless: bool = state(False)
+    taught: bool = state(False)
+
+    def on_step(self, run: Run, step: Step) -> Finding | None:
+        fruitless = step.failed or self._repeats(step)
+        turn = run.totals.llm_calls or run.totals.tool_calls
+        if turn != self.turn:
+            self.turn, self.turn_is_fruitless = turn, fruitless
+            self.fruitless += fruitless
+        elif self.turn_is_fruitless and not fruitless:
+            self.turn_is_fruitless = False
+            self.fruitless -= 1
+        if not (fruitless and self.turn_is_fruitless):
+            return None
+        most = run.published(StruggleRecord)
+        return None if most is None or self.fruitless <= self.allowed(most) else self._finding(step, most)
+
+    def on_close(self, run: Run) -> None:
+        if "outcome" in run.dimensions and not (self.taught or failed(run) or "kill" in run.actions.values()):
+            self.taught = True
+            run.report(StruggleRecord, "", self.fruitless)
+        if run.rooted:
+            self.seen = b""
+
+    def _repeats(self, step: Step) -> bool:
+        arguments, result = step.arguments, step.result
+        if arguments is None or result is None or arguments.cut:
+            return False
+        key = xxh3_64_digest(step.name.encode(errors="replace"), essence(arguments) ^ result.exact << 1)
+        if key in self.seen:
+            return not Invocation.of_step(step).waits()
+        self.seen = self.seen[-REMEMBERED_BYTES:] + key
+        return False
+
+    def _finding(self, step: Step, most: int) -> Finding:
+        return Finding(
+            f"{count(self.fruitless, 'turn')} of this run only failed or repeated a call, last to {step.name}. "
+            f"This agent's successful runs have had at most {most:,}.",
+            advice="See what the run is stuck on. If such runs do succeed, mark this finding wrong, "
+            "or raise `multiple` or `margin` under [detectors.struggle].",
+            evidence={"fruitless_turns": self.fruitless, "most_in_a_success": most},
+            span_ids=[step.span_id],
+            hint="Many of your calls have failed or brought nothing new. "
+            "Step back and try a different approach, or stop and say what is in the way.",
+        )
