@@ -22,12 +22,13 @@ def check_story(output: str) -> None:
     assert "drew no alerts" in output
     assert output.count("RunKilled: ") == 2
     whole, spent, saved = (
-        [int(re.sub(r"\D", "", cell)) for cell in row]
+        [float(cell.replace(",", "")) for cell in row]
         for row in re.findall(r"(\d+) +([\d,]+) +\$(\S+) *$", output, re.MULTILINE)
     )
     assert spent[0] < whole[0] == 25
     assert all(
-        part > 0 and abs(part + rest - total) <= 1 for part, rest, total in zip(spent, saved, whole, strict=True)
+        part > 0 and abs(part + rest - total) < 0.011  # money is rounded to cents
+        for part, rest, total in zip(spent, saved, whole, strict=True)
     )
 
 
