@@ -106,7 +106,8 @@ def _sight(plugin: Plugin, agent: Survey, problems: list[Problem]) -> Sight:
     if reasons := [problem.summary for problem in problems if name in problem.blinds]:
         return Sight(name, "blind", reasons[0])
     kinds = _NEEDS.get(name) or plugin.cls.kinds
-    if kinds and not any(agent.kinds[kind] for kind in kinds):
+    in_messages = (agent.told_tools and "tool" in (kinds or ())) or (agent.with_reply and name == "loop")
+    if kinds and not in_messages and not any(agent.kinds[kind] for kind in kinds):
         return Sight(name, "blind", f"There are no spans of its kinds ({', '.join(sorted(kinds))}).")
     if name == "quality" and not agent.scored:
         return Sight(name, "blind", "No span has an evaluation score, such as spanwatch.score.NAME.")

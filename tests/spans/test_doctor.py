@@ -60,6 +60,28 @@ def test_content_off_names_the_frameworks_own_setting(stack, setting):
     assert stack == "google_adk" or examine(scenario(stack, "healthy"))[0] == {}
 
 
+@pytest.mark.parametrize("stack", ["pydantic_ai", "langgraph_openinference", "strands"])
+def test_prompts_that_hold_the_content_need_no_tool_spans(stack):
+    found = [step for step in scenario(stack, "loop") if step.kind != "tool"]
+    problems, states = examine(found)
+    assert problems == {}
+    assert {states[name] for name in ("loop", "empty_result", "tool_failure_rate")} == {"works"}
+
+    calls = [step for step in found if step.kind == "model"]
+    for number, step in enumerate(calls):
+        step.trace_id, step.parent_id = random.Random(number).randbytes(16).hex(), ""
+    assert examine(calls)[1]["loop"] == "limited"
+
+
+def test_prompts_that_only_name_the_tools_show_no_results():
+    problems, states = examine([step for step in scenario("pydantic_ai", "loop_nocontent") if step.kind != "tool"])
+    assert (list(problems), states["loop"], states["empty_result"]) == (["no_tool_spans"], "blind", "blind")
+
+
+def test_a_second_instrumentors_prompts_make_up_for_tool_spans_without_content():
+    assert examine(scenario("pydantic_ai__double", "loop_nocontent"))[1]["loop"] == "works"
+
+
 def test_lost_attributes_and_unpriced_models():
     found = steps(
         Trace().model("in-house").model(input_tokens=None, output_tokens=None, finish="stop").end().protobuf()

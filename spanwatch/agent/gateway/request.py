@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from spanwatch.spans.messages.formats import read_message, read_request
-from spanwatch.spans.messages.message import Message
+from spanwatch.spans.messages.message import ChatMessage
 
 
 class Caller(NamedTuple):
@@ -41,7 +41,7 @@ class Request:
             yield ids[0]
             turn = before
 
-    def _turns(self) -> Iterator[list[Message]]:
+    def _turns(self) -> Iterator[list[ChatMessage]]:
         """What follows each of the model's replies, newest first."""
         prompt = read_request(self.body)
         messages = filter(None, map(read_message, reversed(prompt.messages if prompt else ())))
@@ -60,5 +60,5 @@ class Request:
         return True
 
 
-def _user_messages(turn: list[Message]) -> int:
+def _user_messages(turn: list[ChatMessage]) -> int:
     return sum(message.from_user for message in turn)

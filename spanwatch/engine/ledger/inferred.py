@@ -22,7 +22,7 @@ from spanwatch.spans.step import Dialogue, Exchange, Step
 
 WINDOW = 512  # the latest calls, among which two prompts that tell of one call find each other
 NEIGHBOURS = 32  # and among which they do so by their times alone
-ACCOUNTS = 16  # of one call
+MENTIONS = 16  # of one call
 ASKED = 64  # the latest calls that replies have asked for
 TOOLS = 1000
 INSTRUMENTORS = 16
@@ -33,8 +33,8 @@ _SERVER = re.compile(r".*(?:__|[./:])(?=.)")
 _PUNCTUATION = re.compile(r"[\W_]")
 
 
-class Account(Struct, array_like=True, gc=False):
-    """One prompt's account of a call. The call has no times, so it is put at the start of that prompt's span."""
+class Mention(Struct, array_like=True, gc=False):
+    """One prompt's mention of a call. The call has no times, so it is put at the start of that prompt's span."""
 
     call: Call
     prompt_end: float
@@ -44,11 +44,11 @@ class Account(Struct, array_like=True, gc=False):
     duplicate: bool = False
 
     def rank(self) -> tuple[object, ...]:
-        """Of two accounts of one call, the lower counts: the one that saw more go wrong, and then the earlier."""
+        """Of two mentions of one call, the lower counts: the one that saw more go wrong, and then the earlier."""
         call = self.call
         return -call.failed, -call.empty, self.source, self.maybe_earlier, call.start, self.prompt_end
 
-    def coincides(self, other: "Account") -> bool:
+    def coincides(self, other: "Mention") -> bool:
         """Whether two instrumentors have told of one prompt, each in its own words."""
         return (
             self.source != other.source
@@ -65,7 +65,7 @@ class Inferred(Struct, array_like=True, gc=False):
     named: dict[str, int] = {}  # the tools that prompts name, and how many calls detectors have heard of from those
     first_reply: float | None = None  # the earliest end of a model call
     last_reply: float = 0.0  # the latest end of one whose prompt tells of calls
-    accounts: dict[int, list[Account]] = {}  # by the call's identity
+    mentions: dict[int, list[Mention]] = {}  # by the call's identity
     settled: list[Call] = []  # calls that have left the window
     told: dict[str, int] = {}  # by instrumentor: how many different calls it has told of
     trusted: bool = True  # false while a tool span may be any of these calls
@@ -88,8 +88,8 @@ class Inferred(Struct, array_like=True, gc=False):
         if step.kind not in _STAND_FOR_CALLS:
             return False
         tool = tool_key(step.name)
-        if self._note_span(step) and (self.accounts or self.settled):
-            self.accounts = {key: same for key, same in self.accounts.items() if tool_key(same[0].call.name) != tool}
+        if self._note_span(step) and (self.mentions or self.settled):
+            self.mentions = {key: same for key, same in self.mentions.items() if tool_key(same[0].call.name) != tool}
             self.settled = [call for call in self.settled if tool_key(call.name) != tool]
             self._recount(totals)
         if self.named.get(tool) and step.end <= self.last_reply:
@@ -111,7 +111,7 @@ class Inferred(Struct, array_like=True, gc=False):
                     self.named[tool] = 0
                 if tool not in self.traced and not exchange.turns_ago and exchange.kind == "tool":
                     untraced.append(exchange)
-        if not (untraced or self.accounts or self.settled):
+        if not (untraced or self.mentions or self.settled):
             return []
         if is_first or self.trusted != self._explains_every_span():
             self._recount(totals)
@@ -133,7 +133,7 @@ class Inferred(Struct, array_like=True, gc=False):
     def calls(self) -> list[Call]:
         if not self.trusted:
             return []
-        return self.settled + [one.call for same in self.accounts.values() for one in same if self._counts(one)]
+        return self.settled + [one.call for same in self.mentions.values() for one in same if self._counts(one)]
 
     def make_firm(self, totals: Totals) -> None:
         """A call from a prompt may also have a span that is still to come, so the two are never added up."""
@@ -176,25 +176,25 @@ class Inferred(Struct, array_like=True, gc=False):
             call = Call(
                 "tool", exchange.tool, step.start, step.start, failed=+exchange.failed, empty=+empty, inferred=True
             )
-            account = Account(call, step.end, step.source, place, maybe_earlier)
-            if self._add(_identity(exchange, place, dialogue), account, len(exchanges), totals):
+            mention = Mention(call, step.end, step.source, place, maybe_earlier)
+            if self._add(_identity(exchange, place, dialogue), mention, len(exchanges), totals):
                 if (tool := tool_key(exchange.tool)) in self.named:
                     self.named[tool] += 1
                 yield _as_step(exchange, empty, step)
-        if len(self.accounts) >= 2 * WINDOW:
+        if len(self.mentions) >= 2 * WINDOW:
             self._settle()
 
-    def _add(self, identity: int, new: Account, turn_size: int, totals: Totals) -> bool:
+    def _add(self, identity: int, new: Mention, turn_size: int, totals: Totals) -> bool:
         """True if this is a call that was not known, and it counts."""
-        same = self.accounts.setdefault(identity, [])
-        if len(same) >= ACCOUNTS:
+        same = self.mentions.setdefault(identity, [])
+        if len(same) >= MENTIONS:
             return False
         if new.source in self.told or len(self.told) < INSTRUMENTORS:
             is_new = all(old.source != new.source for old in same)
             self.told[new.source] = self.told.get(new.source, 0) + (is_new and self.trusted and self._counts(new))
         rivals = list(same)
         if len(self.told) > 1:
-            near = islice(reversed(self.accounts.values()), NEIGHBOURS + 2 * turn_size)
+            near = islice(reversed(self.mentions.values()), NEIGHBOURS + 2 * turn_size)
             rivals += [old for others in near if others is not same for old in others if old.coincides(new)]
         was_counted = any(map(self._counts, rivals))
         for old in rivals:
@@ -206,16 +206,16 @@ class Inferred(Struct, array_like=True, gc=False):
         same.append(new)
         return self._count(new, totals, 1) and not was_counted
 
-    def _counts(self, account: Account) -> bool:
-        began_here = self.first_reply is not None and self.first_reply <= account.call.start
-        return not account.duplicate and (began_here or not account.maybe_earlier)
+    def _counts(self, mention: Mention) -> bool:
+        began_here = self.first_reply is not None and self.first_reply <= mention.call.start
+        return not mention.duplicate and (began_here or not mention.maybe_earlier)
 
-    def _count(self, account: Account, totals: Totals, sign: int) -> bool:
-        if not (self.trusted and self._counts(account)):
+    def _count(self, mention: Mention, totals: Totals, sign: int) -> bool:
+        if not (self.trusted and self._counts(mention)):
             return False
         self.totals = self.totals or Totals()
-        count(self.totals, account.call, sign)
-        count(totals, account.call, sign)
+        count(self.totals, mention.call, sign)
+        count(totals, mention.call, sign)
         return True
 
     def _recount(self, totals: Totals) -> None:
@@ -226,7 +226,7 @@ class Inferred(Struct, array_like=True, gc=False):
         self.add_to(totals)
 
     def _settle(self) -> None:
-        leaving = [self.accounts.pop(key) for key in list(islice(self.accounts, len(self.accounts) - WINDOW))]
+        leaving = [self.mentions.pop(key) for key in list(islice(self.mentions, len(self.mentions) - WINDOW))]
         self.settled = condense(self.settled + [one.call for same in leaving for one in same if self._counts(one)])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from spanwatch.spans.messages.dialogue import (
     HISTORY,
     UNREADABLE,
-    Output,
+    ModelOutput,
     read_output,
     read_prompt,
     request_fingerprint,
@@ -15,7 +15,7 @@ from spanwatch.spans.messages.dialogue import (
 from spanwatch.spans.messages.exchanges import Exchanges
 from spanwatch.spans.messages.flattened import Numbered, parts_or_text
 from spanwatch.spans.messages.formats import Prompt, read_request, read_response, skim_request
-from spanwatch.spans.messages.message import Message
+from spanwatch.spans.messages.message import ChatMessage
 from spanwatch.spans.step import Dialogue, Step
 from spanwatch.spans.values import Attributes, Decode, Event, Undecoded, Value, is_placeholder, parse
 from spanwatch.spans.vocabulary import CHOICE_EVENT, MESSAGE_EVENTS, NUMBERED_OUTPUTS, NUMBERED_PROMPTS, Plan
@@ -108,15 +108,15 @@ class _Span:
         if plain:
             yield read_request(plain)
 
-    def output(self, calls_tools: bool) -> Output:
+    def output(self, calls_tools: bool) -> ModelOutput:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
         for messages in self._outputs():
             output = read_output(messages)
             if output.requests or (output.reply is not None and not calls_tools):
                 return output
-        return Output()
+        return ModelOutput()
 
-    def _outputs(self) -> Iterator[list[Message]]:
+    def _outputs(self) -> Iterator[list[ChatMessage]]:
         where, plain = self._where, None
         for key in where.responses:
             response = self._parsed(where.decode(self._attributes[key]))

@@ -13,9 +13,9 @@ from spanwatch.spans.canonical import parse
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
 from spanwatch.spans.messages.formats import Prompt, read_request, read_response
-from spanwatch.spans.messages.message import Message, Result
+from spanwatch.spans.messages.message import ChatMessage, ToolResult
 from spanwatch.spans.messages.observation import observation, see
-from spanwatch.spans.messages.turns import Turn, instructions_of, opening_of, turns_of
+from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Content, Dialogue, Exchange
 from spanwatch.spans.vocabulary import Vocabulary
@@ -27,7 +27,7 @@ _COPIED_PART = re.compile(r'"type": ?"(?:tool_use|thinking|redacted_thinking|rea
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 
 
-class Output(Struct):
+class ModelOutput(Struct):
     reply: int | None = None
     requests: tuple[int, ...] = ()
 
@@ -61,7 +61,7 @@ def request_fingerprint(tool: str, arguments: Content) -> int:
     return xxh3_64_intdigest(tool.encode(errors="replace"), arguments.gist or arguments.exact) >> 1
 
 
-def read_output(messages: list[Message]) -> Output:
+def read_output(messages: list[ChatMessage]) -> ModelOutput:
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
     said = [_own_words(part) for message in messages for part in message.shown]
     requests = []
@@ -71,9 +71,9 @@ def read_output(messages: list[Message]) -> Output:
         if reduced:
             requests.append(request_fingerprint(tool, reduced))
     if None in said or not any(said):
-        return Output(None, tuple(requests))
+        return ModelOutput(None, tuple(requests))
     text = b"\0".join([part.encode(errors="replace") if isinstance(part, str) else part for part in said if part])
-    return Output(xxh3_64_intdigest(text) >> 1, tuple(requests))
+    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests))
 
 
 def _own_words(part: str | bytes | None) -> str | bytes | None:
@@ -85,7 +85,7 @@ def _own_words(part: str | bytes | None) -> str | bytes | None:
     return part.partition("</think>")[2].strip() if part.startswith("<think>") else part
 
 
-def read_prompt(prompt: Prompt, output: Output, turns: int, reducer: Exchanges) -> Dialogue:
+def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchanges) -> Dialogue:
     """Raises one of UNREADABLE if a message that it needs is none."""
     earlier = turns_of(prompt)
     last = next(earlier)
@@ -94,7 +94,7 @@ def read_prompt(prompt: Prompt, output: Output, turns: int, reducer: Exchanges) 
         seen += opening_of(prompt, last.start)
     if last.reply and not last.followed:
         # The prompt ends with the start of the reply that it wants, or with another agent's words.
-        before = next(earlier, Turn())
+        before = next(earlier, PromptTurn())
         seen += see([*last.reply.shown, *before.shown, *map(_as_shown, before.results)])
         return Dialogue(output.reply, output.requests, observation(seen))
 
@@ -112,7 +112,7 @@ def read_prompt(prompt: Prompt, output: Output, turns: int, reducer: Exchanges) 
     return Dialogue(output.reply, output.requests, observation(seen), tuple(exchanges), after_user, last.start)
 
 
-def _history(turns: Iterator[Turn], room: int, reducer: Exchanges) -> list[Exchange]:
+def _history(turns: Iterator[PromptTurn], room: int, reducer: Exchanges) -> list[Exchange]:
     exchanges: list[Exchange] = []
     for turns_ago, turn in enumerate(turns, 1):
         if turn.after_user or len(exchanges) + max(len(turn.calls), len(turn.results)) > room:
@@ -122,5 +122,5 @@ def _history(turns: Iterator[Turn], room: int, reducer: Exchanges) -> list[Excha
     return exchanges
 
 
-def _as_shown(result: Result) -> bytes | None:
+def _as_shown(result: ToolResult) -> bytes | None:
     return parse(result.value)[0] if is_known(result.value) else None

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from spanwatch.spans.content import reduce_arguments, reduce_result
 from spanwatch.spans.dialects.table import Dialect, unwrappers
 from spanwatch.spans.handoffs import is_handoff
-from spanwatch.spans.messages.message import Call, Result
+from spanwatch.spans.messages.message import RequestedCall, ToolResult
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.step import Content, Exchange, ExchangeKind
 from spanwatch.spans.values import MAX_LABEL, Memo, is_placeholder, plain_name
@@ -21,22 +21,22 @@ _REJECTED = re.compile(
 ).match
 
 
-def pair(calls: list[Call], results: list[Result]) -> list[tuple[Call | None, Result]]:
+def pair(calls: list[RequestedCall], results: list[ToolResult]) -> list[tuple[RequestedCall | None, ToolResult]]:
     """Each result with its call, if there is one: by id, else by the tool's name, else in order."""
     if len(calls) == len(results) == 1:
         return [(calls[0], results[0])]
     if len(results) == 1 and results[0].shared:
-        return [*((call, Result("", "", None)) for call in calls), (None, results[0])]
+        return [*((call, ToolResult("", "", None)) for call in calls), (None, results[0])]
     # Some instrumentors give a call the id of its item in the response, which its result does not have.
     by_id = not {call.id for call in calls}.isdisjoint(result.id for result in results if result.id)
     by_name = all(result.tool for result in results)
 
-    def key(one: Call | Result) -> str:
+    def key(one: RequestedCall | ToolResult) -> str:
         if by_id:
             return one.id
         return one.tool if by_name else ""
 
-    waiting: dict[str, list[Call]] = {}
+    waiting: dict[str, list[RequestedCall]] = {}
     for call in reversed(calls):
         waiting.setdefault(key(call), []).append(call)
     return [(found.pop() if (found := waiting.get(key(result))) else None, result) for result in results]
@@ -50,7 +50,7 @@ class Exchanges:
         self._omits_null = any(dialect.omits_null for dialect in dialects)
         self._final_tools, self._phrases = final_tools, phrases
 
-    def reduce(self, call: Call, result: Result, turns_ago: int) -> Exchange:
+    def reduce(self, call: RequestedCall, result: ToolResult, turns_ago: int) -> Exchange:
         inner = ToolCall(call.arguments, result.value)
         if self._omits_null and inner.result is None and inner.arguments is not None:
             inner.returned(None)
@@ -72,7 +72,7 @@ class Exchanges:
         return "rejected" if type(result) is str and _REJECTED(result) else "tool"
 
 
-def tool_name(call: Call) -> str:
+def tool_name(call: RequestedCall) -> str:
     return _names[call.tool]
 
 

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from spanwatch.spans.messages import smolagents
-from spanwatch.spans.messages.message import Message, Role
+from spanwatch.spans.messages.message import ChatMessage, Role
 from spanwatch.spans.messages.parts import (
     MODELS_ITEM_ENDINGS,
     REASONING,
@@ -42,7 +42,7 @@ class Prompt(Struct):
     instructions: Any = None  # where they stand apart from the messages
     whole: bool = True  # False if there are instructions that are unknown
 
-    def message(self, place: int) -> Message:
+    def message(self, place: int) -> ChatMessage:
         """Raises ValueError or RecursionError if there is something else in this place."""
         message = read_message(self.messages[place])
         if message is None:
@@ -96,7 +96,7 @@ def read_request(request: Any) -> Prompt | None:
     return Prompt(request, instructions) if type(request) is list and request else None
 
 
-def read_message(item: Any, role: Role | None = None) -> Message | None:
+def read_message(item: Any, role: Role | None = None) -> ChatMessage | None:
     """None if this is no message. `role` stands in for one that the message does not give."""
     if type(item) is Raw:
         item = _decode(item)
@@ -113,7 +113,7 @@ def read_message(item: Any, role: Role | None = None) -> Message | None:
     if role is None:
         return None
 
-    message, content = Message(role), first(item, _CONTENTS)
+    message, content = ChatMessage(role), first(item, _CONTENTS)
     if type(stated) is str and stated in _IN_TEXT:
         add_content(message, content)
         text = message.shown[0] if message.shown else None
@@ -121,7 +121,7 @@ def read_message(item: Any, role: Role | None = None) -> Message | None:
     if content is not None and (role != "tool" or type(content) is list):
         add_content(message, content)
     if role == "tool" and not message.results:  # it holds no parts that are results, and so it is one itself
-        message = Message(role)
+        message = ChatMessage(role)
         add_result(message, item if "content" in item else item | {"content": content})
         return message
     if role == "assistant":
@@ -131,7 +131,7 @@ def read_message(item: Any, role: Role | None = None) -> Message | None:
     return message
 
 
-def _read_item(item: Fields, role: Role | None) -> Message | None:
+def _read_item(item: Fields, role: Role | None) -> ChatMessage | None:
     """An item of the Responses API, which is a part that stands alone."""
     kind = item.get("type")
     if type(kind) is not str:
@@ -139,12 +139,12 @@ def _read_item(item: Fields, role: Role | None) -> Message | None:
     if not is_part(item):
         return None
     by_model = kind in REASONING or kind.endswith(MODELS_ITEM_ENDINGS)
-    message = Message("assistant" if by_model else role or "user")
+    message = ChatMessage("assistant" if by_model else role or "user")
     add_part(message, item)
     return message
 
 
-def _add_calls(message: Message, item: Fields) -> None:
+def _add_calls(message: ChatMessage, item: Fields) -> None:
     if message.calls:  # LangChain repeats Anthropic's parts as `tool_calls`
         return
     calls = item.get("tool_calls") or item.get("toolCalls") or [item.get("function_call")]
@@ -153,7 +153,7 @@ def _add_calls(message: Message, item: Fields) -> None:
             add_call(message, call)
 
 
-def read_response(response: Any, depth: int = _MAX_NESTING) -> list[Message]:
+def read_response(response: Any, depth: int = _MAX_NESTING) -> list[ChatMessage]:
     """The messages in a response's body, a list of messages or parts, or plain text."""
     if not depth:
         return []

@@ -7,13 +7,13 @@ from msgspec import Struct
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Call(Struct):
+class RequestedCall(Struct):
     id: str
     tool: str
     arguments: Any  # text or parsed JSON; None if unknown
 
 
-class Result(Struct):
+class ToolResult(Struct):
     id: str
     tool: str  # few formats say
     value: Any  # text or parsed JSON; None if unknown
@@ -21,12 +21,12 @@ class Result(Struct):
     shared: bool = False  # one text for all of its turn's calls
 
 
-class Message(Struct):
+class ChatMessage(Struct):
     role: Role
     # All else that it holds, in order: text, the bytes of a picture or a file, and None for a part that is unknown.
     shown: list[str | bytes | None] = []
-    calls: list[Call] = []
-    results: list[Result] = []
+    calls: list[RequestedCall] = []
+    results: list[ToolResult] = []
 
     @property
     def from_user(self) -> bool:

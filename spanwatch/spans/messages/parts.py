@@ -7,7 +7,7 @@ OpenAI's chat and Responses APIs, Anthropic, Bedrock, Gemini, LangChain and the 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spanwatch.spans.messages.message import Call, Message, Result
+from spanwatch.spans.messages.message import ChatMessage, RequestedCall, ToolResult
 from spanwatch.spans.values import is_placeholder
 
 Fields = dict[str, Any]
@@ -46,7 +46,7 @@ def is_part(fields: Fields) -> bool:
     return kind in _TEXT or kind in _TYPED or kind in REASONING or kind in _MEDIA or kind.endswith(_ITEM_ENDINGS)
 
 
-def add_content(message: Message, content: Any) -> None:
+def add_content(message: ChatMessage, content: Any) -> None:
     """Adds text, one part, or a list of parts."""
     for part in content if type(content) is list else (content,):
         if type(part) is dict:
@@ -55,7 +55,7 @@ def add_content(message: Message, content: Any) -> None:
             _show_text(message, part)
 
 
-def add_part(message: Message, part: Fields) -> None:
+def add_part(message: ChatMessage, part: Fields) -> None:
     kind = part.get("type")
     if type(kind) is not str:
         _add_untyped(message, part)
@@ -71,7 +71,7 @@ def add_part(message: Message, part: Fields) -> None:
         message.shown.append(_payload(part))
 
 
-def _add_untyped(message: Message, part: Fields) -> None:
+def _add_untyped(message: ChatMessage, part: Fields) -> None:
     """Bedrock and Gemini name a part by its key. Python's dumps of Gemini parts have all other keys too, as nulls."""
     if part.get("thought"):
         return
@@ -89,13 +89,13 @@ def _add_untyped(message: Message, part: Fields) -> None:
     message.shown.append(_payload(part))
 
 
-def add_call(message: Message, call: Fields) -> None:
+def add_call(message: ChatMessage, call: Fields) -> None:
     inner = call.get("function") or call.get("custom")
     named = inner if type(inner) is dict else call
-    message.calls.append(Call(_text(call, _CALL_IDS), _text(named, _NAMES), first(named, _ARGUMENTS)))
+    message.calls.append(RequestedCall(_text(call, _CALL_IDS), _text(named, _NAMES), first(named, _ARGUMENTS)))
 
 
-def add_result(message: Message, part: Fields) -> None:
+def add_result(message: ChatMessage, part: Fields) -> None:
     value = first(part, _RESULTS)
     if value is None and ("response" in part or "result" in part):
         value = "null"
@@ -110,10 +110,10 @@ def add_result(message: Message, part: Fields) -> None:
                 value = "null" if inner is None else value
             case {"type": "execution-denied"}:
                 failed = True
-    message.results.append(Result(_text(part, _CALL_IDS), _text(part, _NAMES), value, failed))
+    message.results.append(ToolResult(_text(part, _CALL_IDS), _text(part, _NAMES), value, failed))
 
 
-def _add_gemini_result(message: Message, part: Fields) -> None:
+def _add_gemini_result(message: ChatMessage, part: Fields) -> None:
     """Gemini takes only objects, so any other result is put under a key."""
     match part.get("response"):
         case {"result": value, **rest} if not rest:
@@ -134,7 +134,7 @@ def _from_blocks(blocks: list[Any], bedrock: bool = False) -> Any:
     return blocks
 
 
-def _show_text(message: Message, text: Any) -> None:
+def _show_text(message: ChatMessage, text: Any) -> None:
     if type(text) is not str or is_placeholder(text):
         message.shown.append(None)
     elif text := text.strip():
@@ -172,7 +172,7 @@ def _text(fields: Fields, keys: tuple[str, ...]) -> str:
     return value if type(value) is str else ""
 
 
-_Add = Callable[[Message, Fields], None]
+_Add = Callable[[ChatMessage, Fields], None]
 _TYPED: dict[str, _Add] = {
     **dict.fromkeys(("tool_call", "tool-call", "tool_use", "function_call", "function"), add_call),
     **dict.fromkeys(("tool_call_response", "tool-result", "tool_result", "function_result"), add_result),

@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from spanwatch.spans.messages.message import Call, Message, Result
+from spanwatch.spans.messages.message import ChatMessage, RequestedCall, ToolResult
 from spanwatch.spans.messages.parts import add_call
 
 _CALLS, _OBSERVATION = "Calling tools:\n", "Observation:"
@@ -13,8 +13,8 @@ _FAILED_CALL = re.compile(r"Error executing tool '([^']+)' with arguments (\{.*?
 _MAX_LITERAL = 20_000  # Python's parser is slow, and needs much memory
 
 
-def read_calls(text: str) -> Message:
-    message = Message("assistant")
+def read_calls(text: str) -> ChatMessage:
+    message = ChatMessage("assistant")
     calls = _literal(text.removeprefix(_CALLS))
     for call in calls if type(calls) is list else ():
         if type(call) is dict:
@@ -22,15 +22,15 @@ def read_calls(text: str) -> Message:
     return message
 
 
-def read_results(text: str) -> Message:
+def read_results(text: str) -> ChatMessage:
     """A call that raised has no message of its own, and is told of only in its error."""
     error = _ERROR(text)
     if not error:
-        return Message("tool", results=[Result("", "", text.removeprefix(_OBSERVATION), shared=True)])
+        return ChatMessage("tool", results=[ToolResult("", "", text.removeprefix(_OBSERVATION), shared=True)])
     text = text[error.end() :]
     failed = _FAILED_CALL(text)
-    calls = [Call("", failed[1], _literal(failed[2]))] if failed else []
-    return Message("tool", calls=calls, results=[Result("", "", text, failed=True, shared=True)])
+    calls = [RequestedCall("", failed[1], _literal(failed[2]))] if failed else []
+    return ChatMessage("tool", calls=calls, results=[ToolResult("", "", text, failed=True, shared=True)])
 
 
 def _literal(text: str) -> Any:

@@ -6,25 +6,25 @@ from functools import partial
 from msgspec import Raw, Struct
 
 from spanwatch.spans.messages.formats import Prompt
-from spanwatch.spans.messages.message import Call, Message, Result
+from spanwatch.spans.messages.message import ChatMessage, RequestedCall, ToolResult
 from spanwatch.spans.messages.observation import Remembered, Seen, see
 from spanwatch.spans.messages.parts import add_content
 
 _openings: Remembered[Seen | None] = Remembered()
 
 
-class Turn(Struct):
+class PromptTurn(Struct):
     """A reply of the model's, which some formats spread over several messages, and all that follows it."""
 
-    reply: Message | None = None  # its last message
-    calls: list[Call] = []
-    results: list[Result] = []
+    reply: ChatMessage | None = None  # its last message
+    calls: list[RequestedCall] = []
+    results: list[ToolResult] = []
     shown: list[str | bytes | None] = []  # after the reply, besides the results
     followed: bool = False  # by any message
     after_user: bool = False
     start: int = 0  # the place in the prompt of its first call
 
-    def begins_with(self, message: Message) -> bool:
+    def begins_with(self, message: ChatMessage) -> bool:
         """While it is being read backwards: whether this message holds the call of its first result."""
         if len(self.calls) < len(self.results):
             return False
@@ -32,15 +32,15 @@ class Turn(Struct):
         return not wanted or wanted in [call.id for call in message.calls]
 
 
-def turns_of(prompt: Prompt) -> Iterator[Turn]:
+def turns_of(prompt: Prompt) -> Iterator[PromptTurn]:
     """Newest first. The last has no reply, unless the model spoke first."""
-    turn, in_last_reply = Turn(), False
+    turn, in_last_reply = PromptTurn(), False
     for place in range(len(prompt.messages) - 1, -1, -1):
         message = prompt.message(place)
         if message.role != "assistant":
             if turn.reply:
                 yield _in_order(turn)
-                turn = Turn()
+                turn = PromptTurn()
             in_last_reply = False
             turn.followed, turn.after_user = True, turn.after_user or message.from_user
             turn.results += message.results[::-1]
@@ -53,19 +53,19 @@ def turns_of(prompt: Prompt) -> Iterator[Turn]:
         turn.calls += message.calls[::-1]
         if turn.begins_with(message):
             yield _in_order(turn)
-            turn, in_last_reply = Turn(), message.role == "assistant"
+            turn, in_last_reply = PromptTurn(), message.role == "assistant"
     if turn.reply or turn.followed:
         yield _in_order(turn)
 
 
-def _in_order(turn: Turn) -> Turn:
+def _in_order(turn: PromptTurn) -> PromptTurn:
     for parts in (turn.calls, turn.results, turn.shown):
         parts.reverse()
     return turn
 
 
 def instructions_of(prompt: Prompt) -> Seen:
-    message, given = Message("system", [] if prompt.whole else [None]), prompt.instructions
+    message, given = ChatMessage("system", [] if prompt.whole else [None]), prompt.instructions
     if given:
         add_content(message, given.get("parts", given) if type(given) is dict else given)
     return see(message.shown)
