@@ -105,6 +105,15 @@ class FleetDetector(BaseDetector):
     timer_seconds: ClassVar[float] = 60.0
     resolve_after: ClassVar[float] = 900.0  # a finding that is not repeated for this long is resolved
     forget_after: ClassVar[float] = 35 * 86400.0  # an instance that hears nothing for this long is dropped
+    _room: ClassVar[int] = 1  # how many times `limits.names` instances it may have
+
+    @classmethod
+    def _forget_after(cls, subject: str) -> float:
+        return cls.forget_after
+
+    def _is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
+        """Whether this instance is about the user or tenant that an erasure covers, and must be dropped."""
+        return False
 
     @classmethod
     def step_subject(cls, run: Run, step: Step) -> str | None:

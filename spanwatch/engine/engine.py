@@ -43,6 +43,7 @@ class Engine(Stage[Step]):
     def hear(self, record: AnyRecord) -> None:
         self.context.hear(record)
         self.runs.hear(record)
+        self.fleets.hear(record)
         if isinstance(record, Verdict):
             self.fleets.take(observations_of(record, self.context))
 

@@ -15,7 +15,7 @@ from spanwatch.engine.observation import Observation, Origin
 from spanwatch.engine.reports import SUBJECTS_A_RUN, finding_id, record_of
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.engine.timers import Timers
-from spanwatch.records import AnyRecord
+from spanwatch.records import AnyRecord, Erasure
 
 Publish = Callable[[FleetKey, Any], None]
 
@@ -91,7 +91,10 @@ class Fleets(Stage[Observation]):
             self.observe(each.detector, each.agent, each.subject, each.hook, each.argument(), each)
 
     def hear(self, record: AnyRecord) -> None:
-        """Nothing that people say is for every fleet stage. A verdict comes to its own, as an observation."""
+        """Only an erasure is for every fleet stage. A verdict comes to its own, as an observation."""
+        if isinstance(record, Erasure):
+            for instance in [it for it in self.instances.values() if it.detector._is_erased(it, record.covers)]:
+                self._drop(instance)
 
     def drain(self, progress: bool = False) -> Output:
         return self._output.drain()
@@ -140,7 +143,7 @@ class Fleets(Stage[Observation]):
         queue = self._queues[instance.key[0], instance.heard >= ESTABLISHED]
         queue[instance.key] = None
         queue.move_to_end(instance.key)
-        if len(queue) > self.context.settings.limits.names * self._share + 1:
+        if len(queue) > self.context.settings.limits.names * instance.plugin.cls._room * self._share + 1:
             self.context.limits_hit["names"] += 1
             self._drop(self.instances[next(iter(queue))])
 
@@ -158,7 +161,7 @@ class Fleets(Stage[Observation]):
 
     def _schedule(self, instance: Instance) -> None:
         cls = instance.plugin.cls
-        when = instance.last_heard + cls.forget_after
+        when = instance.last_heard + cls._forget_after(instance.subject)
         if instance.hooks["on_timer"]:
             when = min(when, instance.now + max(cls.timer_seconds, 1.0))
         for episode in instance.episodes.values():
@@ -183,7 +186,7 @@ class Fleets(Stage[Observation]):
             for subject, episode in list(instance.episodes.items()):
                 if episode.last_seen + cls.resolve_after <= now:
                     self._resolve(instance, subject, Finding("It has not been seen again."))
-            if instance.last_heard + cls.forget_after <= now:
+            if instance.last_heard + cls._forget_after(instance.subject) <= now:
                 self._drop(instance)
             else:
                 self._schedule(instance)

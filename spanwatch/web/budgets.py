@@ -24,5 +24,9 @@ class BudgetList(Struct):
 
 def budgets_of(host: Host, query: BudgetQuery) -> BudgetList:
     plugin, published = budget_plugin(host.context), dict(host.published)
-    budgets = shared_budgets(plugin.cls, time.time()) if plugin else ()
-    return BudgetList([budget.report(published, query.limit, label(query.name) or None) for budget in budgets])
+    budgets = list(shared_budgets(plugin.cls, time.time())) if plugin else []
+    name = label(query.name) or None
+    if name:  # one that has used nothing may be of any kind
+        kinds = {budget.per for budget in budgets if any(budget.used(published, name))}
+        budgets = [budget for budget in budgets if budget.per in kinds or not kinds]
+    return BudgetList([budget.report(published, query.limit, name) for budget in budgets])

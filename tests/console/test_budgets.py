@@ -45,6 +45,7 @@ def test_what_each_budget_has_left(serve, page):
     assert words(server.cli("budgets", "--limit", "2").stdout) == words(blocks("budgets.md", "text")[0])
     unused = json.loads(server.cli("budgets", "newcomer", "--format", "json").stdout)["budgets"][0]["balances"]
     assert [(balance["name"], balance["left"]) for balance in unused] == [("newcomer", {"usd": 0.5})]
+    assert [each["budget"] for each in server.get("/api/budgets?name=acme").json()["budgets"]] == ["daily tenant"]
     rows = list(csv.DictReader(server.cli("budgets", "--format", "csv").stdout.splitlines()))
     assert (rows[2]["name"], rows[2]["left"]) == (f"'{MARKUP}", "0.4")
 

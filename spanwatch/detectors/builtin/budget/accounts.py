@@ -110,7 +110,7 @@ class Account(BudgetSettings, FleetDetector):
         self.used = [before + more for before, more in zip(self.used, usage, strict=True)]
         fleet.publish(self.used)
 
-    def is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
+    def _is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
         return covers(self.owner(fleet.subject), self.opened or 0.0)
 
     def owner(self, subject: str) -> dict[str, str]:
@@ -137,10 +137,10 @@ class PeriodAccount(Account):
 
     name = "period_ledger"  # the key of its saved state
     resolve_after = DAY_SECONDS
-    room = 6  # by default, for 100,000 tenants' accounts of today, of yesterday and of the month
+    _room = 6  # by default, for 100,000 tenants' accounts of today, of yesterday and of the month
 
     @classmethod
-    def memory(cls, subject: str) -> float:
+    def _forget_after(cls, subject: str) -> float:
         is_daily = subject.partition(" ")[0].count("-") == 2
         return DAY_SECONDS + SPARE_SECONDS if is_daily else cls.forget_after
 
