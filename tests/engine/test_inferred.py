@@ -5,6 +5,7 @@ import random
 
 import pytest
 from msgspec.structs import replace
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from spanwatch.detectors import Detector, Finding, state
 from spanwatch.detectors.builtin.budget.detector import Budget
@@ -77,6 +78,14 @@ def test_real_prompts_alone_give_the_counts_that_the_tool_spans_give(stack):
         assert found["tool_calls"] > 0
         for name in set(COUNTS) - not_in_prompts(stack, scenario):
             assert found[name] == expected[name], (scenario, name)
+
+
+@pytest.mark.parametrize(
+    "client", ["openai_v2", "openai_openllmetry", "anthropic_openllmetry", "anthropic_openinference"]
+)
+def test_a_real_model_client_alone_shows_the_tool_calls(client):
+    message = TracesData.FromString(gzip.decompress((CAPTURES.parent / f"clients/{client}.pb.gz").read_bytes()))
+    assert totals_of(steps_of(message)) == {"tool_calls": 3, "tool_errors": 1, "empty_results": 1}
 
 
 def test_the_example_in_the_manual():

@@ -17,6 +17,7 @@ from spanwatch.spans.messages.message import ChatMessage, ToolResult
 from spanwatch.spans.messages.observation import observation, see
 from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
+from spanwatch.spans.repeats import essence
 from spanwatch.spans.step import Content, Dialogue, Exchange
 from spanwatch.spans.vocabulary import Vocabulary
 
@@ -58,7 +59,7 @@ def read_dialogue(
 
 def request_fingerprint(tool: str, arguments: Content) -> int:
     """What `Dialogue.requests` holds for a call of this tool."""
-    return xxh3_64_intdigest(tool.encode(errors="replace"), arguments.gist or arguments.exact) >> 1
+    return xxh3_64_intdigest(tool.encode(errors="replace"), essence(arguments)) >> 1
 
 
 def read_output(messages: list[ChatMessage]) -> ModelOutput:
