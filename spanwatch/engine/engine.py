@@ -54,8 +54,8 @@ class Engine(Stage[Step]):
     def drain(self, progress: bool = False) -> Output:
         output = self.runs.drain(progress)
         if not self._checkpoints:  # nobody else asks, and the keys would pile up
-            self.runs.changed()
-            self.fleets.changed()
+            for state in self.state().values():
+                state.changed()
         return output
 
     def state(self) -> Mapping[str, State]:

@@ -12,6 +12,7 @@ from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.ledger.ledger import CALL_KINDS, WINDOW, Ledger
 from spanwatch.engine.observation import Observation, Observe, Origin
 from spanwatch.engine.packing import Packing
+from spanwatch.engine.preludes import Preludes
 from spanwatch.engine.refused import record_refusal
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
@@ -41,6 +42,7 @@ class Runs(Stage[Step]):
         self.open: OrderedDict[str, RunState] = OrderedDict()
         self._touched: dict[str, RunState | None] = {}  # since the last checkpoint
         self.closed = Closed(self._touched, self._retire)
+        self._preludes = Preludes()
         self._timers: Timers[str] = Timers()
         self._output = output or Output()
         self._observe = observe or self._send_observation
@@ -54,6 +56,10 @@ class Runs(Stage[Step]):
     @property
     def open_runs(self) -> int:
         return len(self.open)
+
+    @property
+    def _closed_spans(self) -> float:
+        return self.context.settings.limits.closed_spans * self._share
 
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
@@ -136,6 +142,7 @@ class Runs(Stage[Step]):
             run.key, run.context, run.observe, run.now = key, context, self._observe, arrival
             run.ledger = Ledger()
             run.totals = run.ledger.totals
+            self._preludes.hand_to(run)
             if self._hearing:
                 self._hearing.add(run)
         elif step.span_id in run.ledger.links or step.span_id in (run.ledger.earlier or ()):
@@ -193,10 +200,11 @@ class Runs(Stage[Step]):
                 self._schedule(run)
         if self.context.live:
             self.closed.expire(now)  # files come in any order, so there a run's age says nothing
+            self._preludes.expire(now)
             self._packing.make_room()
 
     def _close(self, run: RunState) -> None:
-        context, key = self.context, run.key
+        key = run.key
         del self.open[key]
         self._packing.release(run)
         if run.slot:
@@ -204,7 +212,8 @@ class Runs(Stage[Step]):
         run.status = "finished" if run.rooted else "idle"
         run.span_id = run.wake = None
         if run.detectors is None:
-            self._touched[key] = None  # nothing but links: ordinary traffic, and no run
+            self._touched[key] = None  # nothing but links: ordinary traffic, and no run so far
+            self._preludes.keep(run, self._closed_spans)
             self._retire(run)
             return
         run.totals = run.ledger.close()
@@ -214,7 +223,7 @@ class Runs(Stage[Step]):
             if run.real:
                 self._tell_closed(run)
         self._touched[key] = run
-        self.closed.keep(run, context.settings.limits.closed_spans * self._share)
+        self.closed.keep(run, self._closed_spans)
 
     def _tell_closed(self, run: RunState) -> None:
         self._output.closed.append(ClosedRun(run.summary(self._with_calls), run.reported_until))
@@ -234,6 +243,7 @@ class Runs(Stage[Step]):
         """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
         if isinstance(record, Erasure):
             self.closed.erase(record)
+            self._preludes.erase(record)
         for run in self._hearing.hear(record) if self._hearing else ():
             self._touched[run.key] = run
             if run.real and run.status != "open":
@@ -256,7 +266,7 @@ class Runs(Stage[Step]):
                     self._arm(run)
 
     def state(self) -> Mapping[str, State]:
-        return {"runs": self}
+        return {"runs": self, "preludes": self._preludes}
 
     def needs_saving(self) -> bool:
         return len(self._touched) > UNSAVED_RUNS * self._share
@@ -288,4 +298,4 @@ class Runs(Stage[Step]):
             self._schedule(run)
             self._packing.place(run)
         else:
-            self.closed.keep(run, self.context.settings.limits.closed_spans * self._share)
+            self.closed.keep(run, self._closed_spans)

@@ -59,7 +59,7 @@ def test_a_run_that_is_sent_again_after_it_has_gone_draws_nothing():
     assert not simulation.engine.runs.open
 
 
-def test_ordinary_traffic_makes_no_run_and_leaves_nothing():
+def test_ordinary_traffic_makes_no_run():
     simulation = Simulation(Closings)
     query, root = simulation.steps(Trace().span("SELECT", {"db.system": "sqlite"}).end())
     simulation.send(query, replace(root, kind="other"))

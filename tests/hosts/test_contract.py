@@ -9,6 +9,7 @@ import pytest
 from spanwatch.detectors import Detector, Finding, FleetDetector, state
 from spanwatch.testing import Trace
 from tests.hosts.drivers import Driver, Replayed, Served, Simulated
+from tests.support.samples import accepted
 from tests.support.server import Server
 
 CONFIG = """
@@ -46,6 +47,8 @@ class Probe(Detector):
         self.hung |= step.name == "hang"
         if step.name == "forbidden":
             return Finding("Not allowed.", "kill", tool=step.name, evidence={"calls": run.totals.tool_calls})
+        if step.name == "whose":
+            return Finding(run.dimensions.get("tenant", "nobody's"))
         if step.name.startswith("ask about "):
             return Finding(repr(run.published(Memory, step.name.removeprefix("ask about ").strip("."))))
         return None
@@ -174,6 +177,16 @@ def test_a_receipt_shows_that_a_run_with_an_ordinary_root_was_stopped(host):
     host.confirm(trace, host.served(trace))
     host.send(trace.end(), slice(1, None))
     host.run_when(trace, lambda run: (run.status, run.killed, run.kills) == ("finished", True, ["stopped"]))
+
+
+@live
+def test_work_that_starts_after_its_request_has_closed_has_the_tenant_even_after_a_crash(host):
+    trace = accepted({"tenant.id": "acme"}, start=time.time() - 30)
+    host.send(trace)
+    host.settle()
+    host.crash()
+    host.send(trace.wait(10).tool("whose"), slice(1, None))
+    assert host.run_when(trace, lambda run: run.findings).findings[0].summary == "acme"
 
 
 @live

@@ -16,6 +16,7 @@ from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanwatch.testing import Trace
+from spanwatch.testing.trace import SpanDraft
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -84,3 +85,10 @@ def consume(bootstrap: str, topic: str) -> list[Any]:
         return records
 
     return asyncio.run(read())
+
+
+def accepted(attributes: dict[str, str], start: float | None = None) -> Trace:
+    """A request that was answered with 202: its plain root has ended, and the work has yet to begin."""
+    trace = Trace(start=start).wait(0.05)
+    trace.spans.append(SpanDraft(trace.root_id, "", "POST /jobs", 0, trace.elapsed, attributes, False))
+    return trace
