@@ -15,7 +15,7 @@ from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.kinds import Kinds
 from spanwatch.agent.refusals import Refusal
-from spanwatch.agent.route import Route
+from spanwatch.agent.route import ServerRoute
 from spanwatch.agent.run import Run
 from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RecentSignals, Signal
@@ -35,7 +35,7 @@ _decode = msgspec.json.Decoder(Signal).decode
 
 
 class Link:
-    def __init__(self, route: Route, redactor: Redactor, service: str, resource: Stamps | None = None) -> None:
+    def __init__(self, route: ServerRoute, redactor: Redactor, service: str, resource: Stamps | None = None) -> None:
         """`resource` has the stamps that every span of this process gets from its resource."""
         self.stamps: Stamps = {AGENT: service}
         self.kills = RecentSignals()

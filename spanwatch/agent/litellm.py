@@ -11,7 +11,7 @@ from litellm.proxy._types import ProxyException
 
 from spanwatch.agent import environment
 from spanwatch.agent.gateway import marks
-from spanwatch.agent.gateway.guard import Call, GatewayLink, Guard
+from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.agent.signals import RunKilled
@@ -123,12 +123,12 @@ def _session(data: Fields, metadata: Fields) -> object:
     return data.get("litellm_session_id") or metadata.get("session_id") or stated.get("session_id")
 
 
-def _call_of(data: Fields) -> Call | None:
+def _call_of(data: Fields) -> AdmittedRequest | None:
     details: Fields = getattr(data.get("litellm_logging_obj"), "model_call_details", {})
     return details.get(_CALL)
 
 
-def _model_call(call: Call, record: Fields) -> Step:
+def _model_call(call: AdmittedRequest, record: Fields) -> Step:
     provider = label(record.get("custom_llm_provider"))
     step = call.step("model", label(record.get("model")).removeprefix(f"{provider}/"))
     step.provider, step.dialect = provider, "litellm"

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.signals import Signal
-from spanwatch.agent.transport import Rejected, Transport
+from spanwatch.agent.transport import Rejected, ServerTransport
 
 log = logging.getLogger("spanwatch")
 
@@ -16,7 +16,7 @@ MOST_WAITING = 10_000
 
 
 class Receipts:
-    def __init__(self, transport: Transport, outage: Outage, closing: threading.Event) -> None:
+    def __init__(self, transport: ServerTransport, outage: Outage, closing: threading.Event) -> None:
         self._transport = transport
         self._outage = outage
         self._closing = closing

@@ -10,16 +10,16 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from spanwatch.agent.http import HttpTransport
-from spanwatch.agent.transport import Transport
+from spanwatch.agent.transport import ServerTransport
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 DEFAULT_WAIT = 1.0
 
 
-class Route(NamedTuple):
+class ServerRoute(NamedTuple):
     address: str  # for the log
-    spans: Callable[[], Transport]
-    signals: Callable[[], Transport]
+    spans: Callable[[], ServerTransport]
+    signals: Callable[[], ServerTransport]
     wait: float  # how long after connecting a run may wait for the refusal list
 
 
@@ -33,7 +33,7 @@ def plan_route(
     topic: str = "otlp_spans",
     topic_prefix: str = "spanwatch",
     wait: float = DEFAULT_WAIT,
-) -> Route:
+) -> ServerRoute:
     url = (url or os.environ.get("SPANWATCH_URL") or DEFAULT_URL).strip()
     urls = (url, (signals or url).strip())
     token = (token or os.environ.get("SPANWATCH_TOKEN", "")).strip()
@@ -48,14 +48,14 @@ def plan_route(
     if not (isinstance(wait, int | float) and 0 <= wait < math.inf):
         raise ValueError(f"wait is a number of seconds, not {wait!r}")
 
-    def opener(url: str) -> Callable[[], Transport]:
+    def opener(url: str) -> Callable[[], ServerTransport]:
         if url.startswith("kafka://"):
             from spanwatch.agent.kafka import KafkaTransport, client_options  # slow to load, for a hook
 
             return partial(KafkaTransport, client_options(url, tls, sasl), topic, topic_prefix)
         return partial(HttpTransport, _split(url), token, tls if isinstance(tls, ssl.SSLContext) else None)
 
-    return Route(" or ".join(dict.fromkeys(urls)), opener(urls[0]), opener(urls[1]), wait)
+    return ServerRoute(" or ".join(dict.fromkeys(urls)), opener(urls[0]), opener(urls[1]), wait)
 
 
 def _split(url: str) -> SplitResult:

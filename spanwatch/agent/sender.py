@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from spanwatch.agent.encoding import LARGEST_REQUEST, Batch, Encoder, Ended
 from spanwatch.agent.outage import Outage
-from spanwatch.agent.transport import Rejected, Transport
+from spanwatch.agent.transport import Rejected, ServerTransport
 
 log = logging.getLogger("spanwatch")
 
@@ -27,7 +27,7 @@ class Stats:
 
 
 class Sender:
-    def __init__(self, transport: Transport, encoder: Encoder, outage: Outage, stats: Stats) -> None:
+    def __init__(self, transport: ServerTransport, encoder: Encoder, outage: Outage, stats: Stats) -> None:
         self._transport = transport
         self._encoder = encoder
         self._outage = outage

@@ -29,7 +29,7 @@ class Listener(NamedTuple):
     adopt: Callable[[RefusalList], None]  # once the list is whole; the transport goes on changing it
 
 
-class Transport(Protocol):
+class ServerTransport(Protocol):
     """Each call blocks. Any exception but `Rejected` is worth another try."""
 
     pace: float  # the least seconds between requests, so that a busy process sends its spans in batches

@@ -9,13 +9,13 @@ from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.receipts import Receipts
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.agent.route import Route
+from spanwatch.agent.route import ServerRoute
 from spanwatch.agent.sender import Sender, Stats
 from spanwatch.agent.transport import Listener
 
 
 class Wires:
-    def __init__(self, route: Route, encoder: Encoder, stats: Stats) -> None:
+    def __init__(self, route: ServerRoute, encoder: Encoder, stats: Stats) -> None:
         self.listening = threading.Event()
         self.informed = threading.Event()  # the refusal list has come, or the first try to get it has failed
         self.informed_by = time.monotonic() + route.wait  # after that, no run waits for it

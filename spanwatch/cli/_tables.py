@@ -11,7 +11,7 @@ from spanwatch.terminal import plain
 _WIDEST = 60
 
 
-class OutputFormat(StrEnum):
+class TableFormat(StrEnum):
     TEXT = "text"
     CSV = "csv"
     JSON = "json"

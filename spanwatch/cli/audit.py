@@ -7,7 +7,7 @@ import typer
 
 from spanwatch.cli._history import server_source
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
-from spanwatch.cli._tables import OutputFormat, print_csv, print_json, print_table
+from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
 from spanwatch.errors import UserError
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ Limit = Annotated[int, typer.Option(min=1, help="The most lines.")]
 
 
 @app.command()
-def audit(limit: Limit = 50, format: OutputFormat = OutputFormat.TEXT, server: Server = DEFAULT_SERVER) -> None:
+def audit(limit: Limit = 50, format: TableFormat = TableFormat.TEXT, server: Server = DEFAULT_SERVER) -> None:
     """List every signal, sent or withheld, and every order: who or what gave it, and why."""
     from spanwatch.history.views import audit as views
 
@@ -30,7 +30,7 @@ def review(
     right: Annotated[list[str] | None, typer.Option(metavar="ID", help="Mark this kill or finding right.")] = None,
     wrong: Annotated[list[str] | None, typer.Option(metavar="ID", help="Mark this kill or finding wrong.")] = None,
     limit: Limit = 50,
-    format: OutputFormat = OutputFormat.TEXT,
+    format: TableFormat = TableFormat.TEXT,
     author: Author = None,
     server: Server = DEFAULT_SERVER,
 ) -> None:
@@ -66,12 +66,12 @@ def _newest(server: str, path: str, view: Callable[..., Any], field: str, limit:
     return found[:limit]
 
 
-def _print(items: list[Any], format: OutputFormat, columns: Sequence[str], text: Sequence[str], if_none: str) -> None:
+def _print(items: list[Any], format: TableFormat, columns: Sequence[str], text: Sequence[str], if_none: str) -> None:
     from spanwatch.figures import utc
 
-    if format is OutputFormat.JSON:
+    if format is TableFormat.JSON:
         print_json(items)
-    elif format is OutputFormat.CSV:
+    elif format is TableFormat.CSV:
         print_csv(columns, ([getattr(item, column) for column in columns] for item in items))
     elif items:
         rows = ([utc(item.time), *(getattr(item, column) for column in text[1:])] for item in items)

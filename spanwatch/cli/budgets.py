@@ -7,14 +7,14 @@ from urllib.parse import urlencode
 import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Server
-from spanwatch.cli._tables import OutputFormat, print_csv, print_json, print_table
+from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
 from spanwatch.cli._values import moment
 from spanwatch.terminal import plain
 
 app = typer.Typer()
 
 
-class Row(NamedTuple):
+class BalanceRow(NamedTuple):
     budget: str
     name: str
     unit: str
@@ -28,30 +28,30 @@ class Row(NamedTuple):
 def budgets(
     name: Annotated[str, typer.Argument(help="Only this tenant, user, session or agent.")] = "",
     limit: Annotated[int, typer.Option(min=1, help="The most names to show for each budget, the fullest first.")] = 20,
-    format: Annotated[OutputFormat, typer.Option(help="How to print them.")] = OutputFormat.TEXT,
+    format: Annotated[TableFormat, typer.Option(help="How to print them.")] = TableFormat.TEXT,
     server: Server = DEFAULT_SERVER,
 ) -> None:
     """Show what each daily, monthly and session budget has left."""
     from spanwatch.cli._client import call
 
     answer = call(server, "GET", "/api/budgets?" + urlencode({"name": name, "limit": limit}))
-    if format is OutputFormat.JSON:
+    if format is TableFormat.JSON:
         print_json(answer)
-    elif format is OutputFormat.CSV:
-        print_csv(Row._fields, _rows(answer["budgets"]))
+    elif format is TableFormat.CSV:
+        print_csv(BalanceRow._fields, _rows(answer["budgets"]))
     elif answer["budgets"]:
         _print_text(answer["budgets"], one_name=bool(name))
     else:
         print("No daily, monthly or session budget is set. They go under [detectors.budget] in the settings.")
 
 
-def _rows(budgets: list[dict[str, Any]]) -> Iterator[Row]:
+def _rows(budgets: list[dict[str, Any]]) -> Iterator[BalanceRow]:
     for budget in budgets:
         resets = moment(budget["resets"]) if budget["resets"] else ""
         for balance in budget["balances"]:
             for unit, limit in budget["limits"].items():
                 used, left = balance["used"][unit], balance["left"][unit]
-                yield Row(budget["budget"], balance["name"], unit, limit, used, left, resets)
+                yield BalanceRow(budget["budget"], balance["name"], unit, limit, used, left, resets)
 
 
 def _print_text(budgets: list[dict[str, Any]], one_name: bool) -> None:

@@ -1,6 +1,5 @@
 """`spanwatch compare`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from spanwatch.cli._history import Agent, Since, all_runs, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Server
+from spanwatch.cli._past import OutputFormat
 from spanwatch.cli._tables import print_json, print_table
 from spanwatch.errors import UserError
 
@@ -16,11 +16,6 @@ if TYPE_CHECKING:
     from spanwatch.history.views.listing import RunLine
 
 app = typer.Typer()
-
-
-class OutputFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 @app.command()

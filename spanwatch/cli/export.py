@@ -13,7 +13,7 @@ from spanwatch.cli._tables import print_csv, print_json
 app = typer.Typer()
 
 
-class OutputFormat(StrEnum):
+class ExportFormat(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
 
@@ -30,7 +30,7 @@ def export(
     since: Since = "all",
     until: Until = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The most runs. Default: all.")] = None,
-    format: OutputFormat = OutputFormat.JSONL,
+    format: ExportFormat = ExportFormat.JSONL,
     server: Server = DEFAULT_SERVER,
     config: Config = None,
     detector: Detectors = None,
@@ -55,7 +55,7 @@ def export(
             msgspec.structs.asdict(run) | {"verdicts": judged.get(run.trace_id, {})}
             for run in islice(all_runs(ask, query), limit)
         )
-        if format is OutputFormat.JSONL:
+        if format is ExportFormat.JSONL:
             for line in lines:
                 print_json(line, indent=False)
             return

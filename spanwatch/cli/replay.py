@@ -12,7 +12,7 @@ from spanwatch.cli._options import Config, Detectors
 app = typer.Typer()
 
 
-class OutputFormat(StrEnum):
+class ReplayFormat(StrEnum):
     TEXT = "text"
     JSONL = "jsonl"
 
@@ -23,8 +23,8 @@ def replay(
     config: Config = None,
     detector: Detectors = None,
     format: Annotated[
-        OutputFormat, typer.Option(help="jsonl gives a line for each finding and each run.")
-    ] = OutputFormat.TEXT,
+        ReplayFormat, typer.Option(help="jsonl gives a line for each finding and each run.")
+    ] = ReplayFormat.TEXT,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report, as one file.")] = None,
 ) -> None:
     """Run the detectors over files of spans. Nothing is sent."""
@@ -42,6 +42,6 @@ def replay(
         results = replay_to_html(html, host, batches, files)
     else:
         results = host.run(batches)
-    (print_lines if format is OutputFormat.JSONL else print_text)(results)
+    (print_lines if format is ReplayFormat.JSONL else print_text)(results)
     for limit, count in host.context.limits_hit.items():
         warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operations.md")

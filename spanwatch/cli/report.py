@@ -6,7 +6,7 @@ import typer
 
 from spanwatch.cli._history import USUAL_DIMENSIONS, Agent, Files, Since, Until, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
-from spanwatch.cli._tables import OutputFormat, print_csv, print_json, print_table
+from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
 from spanwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def report(
     limit: Annotated[
         int | None, typer.Option(help="Rows in a table; the rest are summed. Default: 25 as text, else all.")
     ] = None,
-    format: OutputFormat = OutputFormat.TEXT,
+    format: TableFormat = TableFormat.TEXT,
     server: Server = DEFAULT_SERVER,
     config: Config = None,
     detector: Detectors = None,
@@ -40,7 +40,7 @@ def report(
     from spanwatch.terminal import plain
 
     if limit is None:
-        limit = 25 if format is OutputFormat.TEXT else MOST_ROWS
+        limit = 25 if format is TableFormat.TEXT else MOST_ROWS
     names = [name.strip() for each in by or ["agent,model,tool"] for name in each.split(",")]
     queries = [checked(CostQuery, by=name, since=since, until=until, agent=agent, limit=limit) for name in names]
     with source(files, server, config, detector) as ask:
@@ -50,9 +50,9 @@ def report(
                 hint = suggestion(name, known) or f"; there are {', '.join(known)}"
                 raise UserError(plain(f"--by: no run has the dimension {name!r}{hint}"))
         tables = [ask("/api/costs", breakdown, query) for query in queries]
-    if format is OutputFormat.JSON:
+    if format is TableFormat.JSON:
         print_json(tables)
-    elif format is OutputFormat.CSV:
+    elif format is TableFormat.CSV:
         columns = CostRow.__struct_fields__[:-1]
         rows = ([table.by, *(getattr(row, column) for column in columns)] for table in tables for row in table.rows)
         print_csv(["by", *columns], rows)

@@ -15,7 +15,7 @@ from opentelemetry import propagate
 
 from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.gateway import joining, marks
-from spanwatch.agent.gateway.guard import Call, GatewayLink, Guard
+from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.spans.own_phrases import Phrases
@@ -27,7 +27,7 @@ from tests.support.waiting import until
 MARK = "Zm9vYmFy0"
 TOOLS = [{"type": "function", "function": {"name": "search_orders"}}]
 ORDERS = json.dumps([{"order": "A-17", "item": "CANARY"}])
-SEARCH = [provider.Call("search_orders", {"query": "CANARY"}, "call_1")]
+SEARCH = [provider.AdmittedRequest("search_orders", {"query": "CANARY"}, "call_1")]
 (chat, _), (responses, _), (messages, message_events) = provider.APIS.values()
 
 
@@ -38,7 +38,7 @@ class Gateway:
         self.next_worker = cycle(self.workers).__next__
         assert all(link.ready(30) for link in links)
 
-    def call(self, caller: Caller, body: dict, response: dict) -> tuple[Call, dict]:
+    def call(self, caller: Caller, body: dict, response: dict) -> tuple[AdmittedRequest, dict]:
         """Returns the response as the client gets it."""
         worker, self.forwarded = self.next_worker(), copy.deepcopy(body)
         call = worker.admit(caller, self.forwarded)
@@ -282,7 +282,7 @@ def test_any_body_is_admitted(gateway):
 
 @given(st.text(min_size=1))
 def test_a_mark_comes_off_as_it_went_on(call_id):
-    calls = [provider.Call("search", {"id": "7", "call_id": "8"}, call_id)]
+    calls = [provider.AdmittedRequest("search", {"id": "7", "call_id": "8"}, call_id)]
     for build, history in (
         (chat, lambda response: [response["choices"][0]["message"]]),
         (responses, lambda response: response["output"]),
@@ -298,7 +298,7 @@ def test_a_mark_comes_off_as_it_went_on(call_id):
 
 def test_a_pydantic_response_is_marked_in_a_copy_within_openais_limit():
     call_id = "call_" + "a" * 24
-    response = ChatCompletion.model_validate(chat("gpt", "", [provider.Call("search", {}, call_id)]))
+    response = ChatCompletion.model_validate(chat("gpt", "", [provider.AdmittedRequest("search", {}, call_id)]))
     [marked] = marks.add(response, MARK).choices[0].message.tool_calls
     assert (marked.id, len(marked.id)) == (f"{call_id}--{MARK}", 40)
     assert response.choices[0].message.tool_calls[0].id == call_id
@@ -306,7 +306,7 @@ def test_a_pydantic_response_is_marked_in_a_copy_within_openais_limit():
 
 @given(st.lists(st.integers(0, 1500)))
 def test_an_event_stream_is_marked_wherever_it_is_cut(cuts):
-    calls = [provider.Call("search", {"type": "tool_use", "id": "水壶"}, "toolu_1")]
+    calls = [provider.AdmittedRequest("search", {"type": "tool_use", "id": "水壶"}, "toolu_1")]
     whole = "".join(message_events(messages("claude", "", calls))).encode() + b": no end"
     edges, stream = [0, *sorted(cuts), len(whole) + 1500], marks.EventStream(MARK)
     passed = b"".join(stream.feed(whole[start:end]) for start, end in pairwise(edges))

@@ -7,9 +7,9 @@ from queue import Empty, SimpleQueue
 import msgspec
 
 from spanwatch.agent import environment
-from spanwatch.agent.claude_code.events import Answer, Event, read_event
+from spanwatch.agent.claude_code.events import Answer, HookEvent, read_event
 from spanwatch.agent.claude_code.hook import Hook
-from spanwatch.agent.claude_code.server import Server
+from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session
 from spanwatch.agent.transport import Unavailable
 from spanwatch.spans.values import label
@@ -28,8 +28,8 @@ def run() -> None:
         sys.stdout.buffer.write(msgspec.json.encode(answer))
 
 
-def respond(event: Event) -> Answer:
-    session, server = Session(event.session_id), Server()
+def respond(event: HookEvent) -> Answer:
+    session, server = Session(event.session_id), ServerClient()
     agent = environment.service(DEFAULT_SERVICE)
     hook = Hook(event, session, server, agent, environment.dimensions() | {"session": label(event.session_id)})
     hook.note()

@@ -11,7 +11,7 @@ from spanwatch.agent.signals import Signal
 Answer = dict[str, Any]
 
 
-class ToolCall(Struct):
+class ToolUse(Struct):
     tool_name: str
     tool_use_id: str
     tool_input: Any = None
@@ -23,7 +23,7 @@ class BackgroundTask(Struct):
     status: str = ""
 
 
-class Event(Struct):
+class HookEvent(Struct):
     hook_event_name: str
     session_id: str
     transcript_path: str | None = None
@@ -32,7 +32,7 @@ class Event(Struct):
     agent_type: str = ""
     prompt: str = ""
     source: str = ""
-    tool_calls: list[ToolCall] = []
+    tool_calls: list[ToolUse] = []
     background_tasks: list[BackgroundTask] = []
 
     @property
@@ -45,15 +45,15 @@ class Event(Struct):
         return any(task.type == "subagent" and task.status in ("running", "pending") for task in self.background_tasks)
 
 
-def read_event(data: bytes) -> Event:
+def read_event(data: bytes) -> HookEvent:
     try:
         # Of the two parsers, only the standard library's takes the half surrogate pair where JavaScript cuts a text.
-        return msgspec.convert(json.loads(data), Event)
+        return msgspec.convert(json.loads(data), HookEvent)
     except ValueError as error:
         raise ValueError(f"standard input does not hold an event of Claude Code's: {error}") from None
 
 
-def stop(event: Event, kill: Signal) -> Answer:
+def stop(event: HookEvent, kill: Signal) -> Answer:
     """The person at the keyboard is told the reason. The model is not, since it may hold text from spans."""
     reason = f"Stopped by spanwatch ({kill.detector}): {kill.reason}"
     if event.hook_event_name == "UserPromptSubmit":
@@ -64,9 +64,9 @@ def stop(event: Event, kill: Signal) -> Answer:
     return answer
 
 
-def advise(event: Event, hint: str) -> Answer:
+def advise(event: HookEvent, hint: str) -> Answer:
     return _specific(event, additionalContext=hint)
 
 
-def _specific(event: Event, **fields: str) -> Answer:
+def _specific(event: HookEvent, **fields: str) -> Answer:
     return {"hookSpecificOutput": {"hookEventName": event.hook_event_name} | fields}

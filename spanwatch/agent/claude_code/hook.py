@@ -5,9 +5,9 @@ import re
 import time
 
 from spanwatch.agent.claude_code import events, steps, transcript
-from spanwatch.agent.claude_code.events import Answer, Event
-from spanwatch.agent.claude_code.server import Server
-from spanwatch.agent.claude_code.session import Session, Worker, digest
+from spanwatch.agent.claude_code.events import Answer, HookEvent
+from spanwatch.agent.claude_code.server import ServerClient
+from spanwatch.agent.claude_code.session import Session, SessionAgent, digest
 from spanwatch.agent.signals import Signal
 from spanwatch.spans.step import Step
 from spanwatch.spans.values import plain_name
@@ -18,12 +18,14 @@ _ENDINGS = ("Stop", "StopFailure", "Interrupt", "SubagentStop")
 class Hook:
     """`note` keeps track of runs, even while the server is away. `answer` does the rest, and needs the server."""
 
-    def __init__(self, event: Event, session: Session, server: Server, agent: str, dimensions: dict[str, str]) -> None:
+    def __init__(
+        self, event: HookEvent, session: Session, server: ServerClient, agent: str, dimensions: dict[str, str]
+    ) -> None:
         self.stop: Answer = {}  # set as soon as a kill is known
         self._event, self._session, self._server = event, session, server
         self._agent, self._dimensions = agent, dimensions
         self._worker = session.worker(event.agent_id)
-        self._earlier: list[Worker] = []  # those that this event leaves behind
+        self._earlier: list[SessionAgent] = []  # those that this event leaves behind
         self._resumes = False  # the prompt goes on with a run that had begun
 
     def note(self) -> None:
@@ -68,25 +70,27 @@ class Hook:
                 self._listen(worker)
         return self.stop
 
-    def _begin_run(self) -> Worker:
+    def _begin_run(self) -> SessionAgent:
         trace_id = self._event.prompt_id.replace("-", "").lower()
         # One prompt's id must never name two runs, or a kill would outlive the user's next message.
         if not re.fullmatch("[0-9a-f]{32}", trace_id) or not self._session.is_first_to_see(trace_id):
             trace_id = os.urandom(16).hex()
         return self._begin("", self._agent, trace_id, "")
 
-    def _begin_sub_agent(self) -> Worker:
+    def _begin_sub_agent(self) -> SessionAgent:
         main = self._session.worker("") or self._begin_run()
         name = plain_name(self._event.agent_type) or "sub-agent"
         return self._begin(self._event.agent_id, name, main.trace_id, main.span_id)
 
-    def _begin(self, agent_id: str, name: str, trace_id: str, parent_id: str) -> Worker:
+    def _begin(self, agent_id: str, name: str, trace_id: str, parent_id: str) -> SessionAgent:
         now, offset = time.time(), transcript.size(transcript.locate(self._event.transcript_path, agent_id))
-        worker = Worker(agent_id, name, trace_id, digest(trace_id, agent_id, str(now)), parent_id, now, now, offset)
+        worker = SessionAgent(
+            agent_id, name, trace_id, digest(trace_id, agent_id, str(now)), parent_id, now, now, offset
+        )
         self._session.save(worker)
         return worker
 
-    def _admit(self, worker: Worker) -> None:
+    def _admit(self, worker: SessionAgent) -> None:
         """Refuse a prompt before it is paid for."""
         if self._resumes:
             self._listen(worker)
@@ -96,7 +100,7 @@ class Hook:
             root.killed, root.refusal = True, (refusal.cause, refusal.reason)
             self._report(worker, [root])
 
-    def _listen(self, worker: Worker) -> Signal | None:
+    def _listen(self, worker: SessionAgent) -> Signal | None:
         """Obeys a kill, and returns a steer."""
         signal = self._server.signal(worker.trace_id)
         if signal and signal.action == "kill":
@@ -106,16 +110,16 @@ class Hook:
             self._report(worker, self._last_steps(worker))  # no Stop event follows a hook's stop
         return signal if signal and signal.action == "steer" else None
 
-    def _new_steps(self, worker: Worker, calls: list[events.ToolCall]) -> list[Step]:
+    def _new_steps(self, worker: SessionAgent, calls: list[events.ToolUse]) -> list[Step]:
         path = transcript.locate(self._event.transcript_path, worker.agent_id)
         news = transcript.read(path, worker.offset, [call.tool_use_id for call in calls])
         return steps.model_calls(worker, news) + steps.tool_calls(worker, news, calls)
 
-    def _last_steps(self, worker: Worker) -> list[Step]:
+    def _last_steps(self, worker: SessionAgent) -> list[Step]:
         found = self._new_steps(worker, [])
         return found if worker.ended else [*found, steps.ending(worker)]
 
-    def _report(self, worker: Worker, found: list[Step]) -> None:
+    def _report(self, worker: SessionAgent, found: list[Step]) -> None:
         """If the spans cannot be sent, the next event reads the model calls again."""
         self._send(found)
         self._session.save(worker)

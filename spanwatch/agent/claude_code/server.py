@@ -17,7 +17,7 @@ SCOPE = "spanwatch.claude_code"
 _VALUE_KEYS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
 
 
-class Server:
+class ServerClient:
     def __init__(self) -> None:
         route = plan_route()
         if route.address.startswith("kafka://"):

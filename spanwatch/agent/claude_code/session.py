@@ -13,7 +13,7 @@ KEPT_SECONDS = 7 * 86400  # a session that crashed leaves its folder behind
 _OUTAGE = "outage"
 
 
-class Worker(Struct):
+class SessionAgent(Struct):
     """The main agent, or a sub-agent, in the course of one run."""
 
     agent_id: str  # "" for the main agent
@@ -41,18 +41,18 @@ class Session:
         self._folder = cache / "spanwatch" / "claude-code" / digest(session_id)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def worker(self, agent_id: str) -> Worker | None:
+    def worker(self, agent_id: str) -> SessionAgent | None:
         return _load(self._path(agent_id))
 
-    def workers(self) -> list[Worker]:
+    def workers(self) -> list[SessionAgent]:
         return [worker for path in self._folder.glob("*.json") if (worker := _load(path))]
 
-    def save(self, worker: Worker) -> None:
+    def save(self, worker: SessionAgent) -> None:
         draft = self._folder / f"{os.getpid()}.draft"
         draft.write_bytes(msgspec.json.encode(worker))
         draft.replace(self._path(worker.agent_id))
 
-    def forget(self, worker: Worker) -> None:
+    def forget(self, worker: SessionAgent) -> None:
         self._path(worker.agent_id).unlink(missing_ok=True)
 
     def _path(self, agent_id: str) -> Path:
@@ -92,8 +92,8 @@ class Session:
                     shutil.rmtree(folder)
 
 
-def _load(path: Path) -> Worker | None:
+def _load(path: Path) -> SessionAgent | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Worker)
+        return msgspec.json.decode(path.read_bytes(), type=SessionAgent)
     except (FileNotFoundError, ValueError):
         return None

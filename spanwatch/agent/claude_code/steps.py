@@ -3,8 +3,8 @@
 import time
 
 from spanwatch.agent import environment
-from spanwatch.agent.claude_code.events import ToolCall
-from spanwatch.agent.claude_code.session import Worker, digest
+from spanwatch.agent.claude_code.events import ToolUse
+from spanwatch.agent.claude_code.session import SessionAgent, digest
 from spanwatch.agent.claude_code.transcript import Line, News, Outcome
 from spanwatch.spans.step import Kind, Step
 from spanwatch.spans.values import finish, label
@@ -12,13 +12,13 @@ from spanwatch.spans.values import finish, label
 DIALECT = "claude_code"
 
 
-def model_calls(worker: Worker, news: News) -> list[Step]:
+def model_calls(worker: SessionAgent, news: News) -> list[Step]:
     """Moves the worker on past them. A resumed session's transcript also holds replies from before the run."""
     worker.offset = news.offset
     return [_model_call(worker, line) for line in news.replies.values() if line.timestamp.timestamp() >= worker.start]
 
 
-def _model_call(worker: Worker, line: Line) -> Step:
+def _model_call(worker: SessionAgent, line: Line) -> Step:
     message, end = line.message, line.timestamp.timestamp()
     assert message.usage
     step = _step(worker, "model", message.model, message.id, min(worker.latest, end), end)
@@ -32,14 +32,14 @@ def _model_call(worker: Worker, line: Line) -> Step:
     return step
 
 
-def tool_calls(worker: Worker, news: News, calls: list[ToolCall]) -> list[Step]:
+def tool_calls(worker: SessionAgent, news: News, calls: list[ToolUse]) -> list[Step]:
     """The calls that one reply asked for. They all start as that reply ends, which shows that they are one turn."""
     unknown = Outcome(time.time(), failed=False)
     start = worker.latest if news.replies else unknown.time
     return [_tool_call(worker, call, start, news.outcomes.get(call.tool_use_id, unknown)) for call in calls]
 
 
-def _tool_call(worker: Worker, call: ToolCall, start: float, outcome: Outcome) -> Step:
+def _tool_call(worker: SessionAgent, call: ToolUse, start: float, outcome: Outcome) -> Step:
     from spanwatch.spans.messages import read_dialogue  # slow to load, and most events have no use for it
 
     use = {"type": "tool_use", "id": call.tool_use_id, "name": call.tool_name, "input": call.tool_input}
@@ -59,14 +59,14 @@ def _tool_call(worker: Worker, call: ToolCall, start: float, outcome: Outcome) -
     return step
 
 
-def ending(worker: Worker) -> Step:
+def ending(worker: SessionAgent) -> Step:
     """The worker's own span: the run's root, or a sub-agent's."""
     worker.ended = True
     ids = worker.trace_id, worker.span_id, worker.parent_id
     return Step(*ids, "", "agent", worker.name, worker.start, worker.latest, 0.0, dialect=DIALECT, killed=worker.killed)
 
 
-def _step(worker: Worker, kind: Kind, name: str, call_id: str, start: float, end: float) -> Step:
+def _step(worker: SessionAgent, kind: Kind, name: str, call_id: str, start: float, end: float) -> Step:
     """A call that is reported twice gets the same span id, so the server counts it once."""
     worker.latest = max(worker.latest, end)
     ids = worker.trace_id, digest(worker.span_id, call_id, str(end)), worker.span_id

@@ -19,29 +19,29 @@ POLL_SECONDS = 0.005
 NO_MODEL = "<synthetic>"  # on a message that Claude Code wrote itself
 
 
-class Usage(Struct):
+class TranscriptUsage(Struct):
     input_tokens: int = 0  # beside the cache's
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
 
 
-class Block(Struct):
+class ContentBlock(Struct):
     tool_use_id: str = ""
     is_error: bool | None = None
 
 
-class Message(Struct):
+class TranscriptMessage(Struct):
     id: str = ""
     model: str = ""
     stop_reason: str | None = None
-    usage: Usage | None = None
-    content: list[Block] | str = ""
+    usage: TranscriptUsage | None = None
+    content: list[ContentBlock] | str = ""
 
 
 class Line(Struct):
     timestamp: datetime
-    message: Message
+    message: TranscriptMessage
 
 
 class Outcome(Struct):

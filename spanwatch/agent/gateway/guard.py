@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanContext
 
 from spanwatch.agent.gateway import dialogue, marks
 from spanwatch.agent.gateway.joining import Place, find_place, own_place
-from spanwatch.agent.gateway.request import Caller, Request
+from spanwatch.agent.gateway.request import Caller, ModelRequest
 from spanwatch.agent.link import Link
 from spanwatch.agent.signals import RunKilled
 from spanwatch.spans.messages import HISTORY
@@ -31,7 +31,7 @@ class GatewayLink(Link):
         return []  # any agent's run may pass through
 
 
-class Call(NamedTuple):
+class AdmittedRequest(NamedTuple):
     """An admitted request. It holds no content."""
 
     agent: str
@@ -63,11 +63,11 @@ class Guard:
         self._hints, self._phrases = hints, phrases
         self._given: deque[str] = deque(maxlen=REMEMBERED_HINTS)
 
-    def admit(self, caller: Caller, body: dict[str, Any]) -> Call:
+    def admit(self, caller: Caller, body: dict[str, Any]) -> AdmittedRequest:
         """Raises RunKilled if the request must not reach the model. May add a hint to `body`."""
-        request = Request(body)
+        request = ModelRequest(body)
         place = find_place(caller, request, self.link.kills)
-        call = Call(place.run.agent or caller.agent, caller.dimensions, place, time.time())
+        call = AdmittedRequest(place.run.agent or caller.agent, caller.dimensions, place, time.time())
         self._obey_kill(call)
         if refusal := self.link.refusal(call.agent, call.dimensions, place.run.trace_id):
             if request.latest_call is None and not place.run.parent_id:
@@ -87,7 +87,7 @@ class Guard:
             stored=dialogue.provider_keeps_history(body),
         )
 
-    def _obey_kill(self, call: Call) -> None:
+    def _obey_kill(self, call: AdmittedRequest) -> None:
         if kill := self.link.kills.find(call.place.run.trace_id, call.place.run.run_id):
             self.link.acknowledge(kill)
             root = call.ending()
@@ -95,13 +95,13 @@ class Guard:
             self._send(root)
             raise RunKilled(kill)
 
-    def _advise(self, request: Request, place: Place) -> None:
+    def _advise(self, request: ModelRequest, place: Place) -> None:
         steer = self.link.steers.find(place.run.trace_id, place.run.run_id)
         due = steer and steer.hint and steer.id not in self._given and time.time() < steer.time + HINT_SECONDS
         if steer and due and request.add_hint(steer.hint):
             self._given.append(steer.id)
 
-    def report(self, call: Call, step: Step, response: Any = None) -> None:
+    def report(self, call: AdmittedRequest, step: Step, response: Any = None) -> None:
         """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""
         if not step.failed:
             step.dialogue = dialogue.add_reply(call.prompt, response)

@@ -18,7 +18,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spanwatch.agent.gateway import marks
-from spanwatch.agent.gateway.request import Caller, Request
+from spanwatch.agent.gateway.request import Caller, ModelRequest
 from spanwatch.agent.signals import RecentSignals
 from spanwatch.agent.stamps import inherited
 from spanwatch.spans.stamps import AGENT, RUN_ID
@@ -32,7 +32,7 @@ DOUBT_SECONDS = 60.0
 _looks_random = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){3}").search
 
 
-class Run(NamedTuple):
+class RunIdentity(NamedTuple):
     trace_id: str
     # Only a caller that traces its own work has these.
     parent_id: str = ""
@@ -47,7 +47,7 @@ class Run(NamedTuple):
 class Place(NamedTuple):
     """Where a request belongs."""
 
-    run: Run
+    run: RunIdentity
     conversation: str
     shared: bool = False  # other conversations may be in the same run
     adrift: bool = False  # it has a history, and nothing ties it to the requests that made that
@@ -58,7 +58,7 @@ class Place(NamedTuple):
         return _digest("span", self.run.trace_id, self.conversation)[:8].hex()
 
 
-def find_place(caller: Caller, request: Request, kills: RecentSignals) -> Place:
+def find_place(caller: Caller, request: ModelRequest, kills: RecentSignals) -> Place:
     traced = _traced_run(caller)
     if request.latest_call and (conversation := marks.conversation(request.latest_call)):
         return _continued(caller, conversation, traced, kills)
@@ -77,10 +77,10 @@ def find_place(caller: Caller, request: Request, kills: RecentSignals) -> Place:
 def own_place(caller: Caller, conversation: str = "") -> Place:
     """A conversation that is a run by itself."""
     conversation = conversation or _random_id()
-    return Place(Run(_digest("conversation", caller.identity, conversation).hex()), conversation)
+    return Place(RunIdentity(_digest("conversation", caller.identity, conversation).hex()), conversation)
 
 
-def _continued(caller: Caller, conversation: str, traced: Run | None, kills: RecentSignals) -> Place:
+def _continued(caller: Caller, conversation: str, traced: RunIdentity | None, kills: RecentSignals) -> Place:
     """A conversation stays together even if each request has a new traceparent, as a service mesh would give it."""
     now = time.time()
     runs = [traced, *_session_runs(caller, now, kills), *_session_runs(caller, now - SESSION_SECONDS, kills)]
@@ -88,7 +88,7 @@ def _continued(caller: Caller, conversation: str, traced: Run | None, kills: Rec
     return Place(began_in, conversation, shared=True) if began_in else own_place(caller, conversation)
 
 
-def _traced_run(caller: Caller) -> Run | None:
+def _traced_run(caller: Caller) -> RunIdentity | None:
     if "traceparent" not in caller.headers:
         return None
     context = TraceContextTextMapPropagator().extract(caller.headers, Context())
@@ -97,10 +97,10 @@ def _traced_run(caller: Caller) -> Run | None:
         return None
     stamps = inherited(W3CBaggagePropagator().extract(caller.headers, context))
     ids = trace.format_trace_id(span.trace_id), trace.format_span_id(span.span_id)
-    return Run(*ids, str(stamps.get(RUN_ID, "")), str(stamps.get(AGENT, "")))
+    return RunIdentity(*ids, str(stamps.get(RUN_ID, "")), str(stamps.get(AGENT, "")))
 
 
-def _session_run(caller: Caller, request: Request, kills: RecentSignals) -> Run | None:
+def _session_run(caller: Caller, request: ModelRequest, kills: RecentSignals) -> RunIdentity | None:
     runs = _session_runs(caller, time.time(), kills)
     if len(runs) > 1 and not request.begins_conversation:
         kill = kills.find(runs[-2].trace_id, "")
@@ -109,13 +109,13 @@ def _session_run(caller: Caller, request: Request, kills: RecentSignals) -> Run 
     return runs[-1] if runs else None
 
 
-def _session_runs(caller: Caller, when: float, kills: RecentSignals) -> list[Run]:
+def _session_runs(caller: Caller, when: float, kills: RecentSignals) -> list[RunIdentity]:
     """A session's runs in one hour. Each but the last was killed. Every worker hears kills, so all agree on these."""
-    runs: list[Run] = []
+    runs: list[RunIdentity] = []
     if session := caller.dimensions.get("session"):
         hour = str(int(when // SESSION_SECONDS))
         while not runs or kills.find(runs[-1].trace_id, ""):
-            runs.append(Run(_digest("session", caller.identity, session, hour, str(len(runs))).hex()))
+            runs.append(RunIdentity(_digest("session", caller.identity, session, hour, str(len(runs))).hex()))
     return runs
 
 

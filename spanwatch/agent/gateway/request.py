@@ -15,7 +15,7 @@ class Caller(NamedTuple):
     headers: Mapping[str, str]
 
 
-class Request:
+class ModelRequest:
     """The body of a request in chat completions, Responses or Anthropic's messages."""
 
     def __init__(self, body: dict[str, Any]) -> None:

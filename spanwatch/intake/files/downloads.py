@@ -97,7 +97,7 @@ def _from_jaeger(span: _JaegerSpan, process: _Process | None) -> otlp.ResourceSp
         end_time_unix_nano=(span.start + span.duration) * 1000,
         attributes=_pairs(tags),
         dropped_attributes_count=tags.get("otel.dropped_attributes_count"),
-        events=[otlp.Event(str(log.get("event", "")), _pairs(log)) for log in logs],
+        events=[otlp.JsonEvent(str(log.get("event", "")), _pairs(log)) for log in logs],
         status=otlp.Status(2 if failed else 0, tags.get("otel.status_description")),
     )
     resource = _tags(process.tags) | {"service.name": process.service_name} if process else {}

@@ -43,7 +43,7 @@ class KeyValueList(_Message):
     values: list[KeyValue] | None = None
 
 
-class Event(Struct, rename={"pairs": "attributes"}, gc=False):
+class JsonEvent(Struct, rename={"pairs": "attributes"}, gc=False):
     name: str | None = None
     pairs: list[KeyValue] | None = None
 
@@ -66,7 +66,7 @@ class Span(_Message):
     end_time_unix_nano: Any = None
     attributes: list[KeyValue] | None = None
     dropped_attributes_count: Any = None
-    events: list[Event] | None = None
+    events: list[JsonEvent] | None = None
     status: Status | None = None
 
 
@@ -90,11 +90,11 @@ class ResourceSpans(_Message):
     instrumentation_library_spans: list[ScopeSpans] | None = None
 
 
-class Request(_Message):
+class JsonRequest(_Message):
     resource_spans: list[ResourceSpans] | None = None
 
 
-decode_request = Decoder(Request).decode
+decode_request = Decoder(JsonRequest).decode
 
 
 def decode(data: bytes, strict: Callable[[bytes], T]) -> T:

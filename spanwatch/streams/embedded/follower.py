@@ -14,7 +14,7 @@ WRITE_ITEMS = 30_000
 HELD_ITEMS = 100_000
 
 
-class Follower:
+class HistoryFollower:
     """After a restart it begins with the oldest entry. History takes no harm from what it is given twice."""
 
     def __init__(self, journal: Journal, archive: Archive) -> None:

@@ -16,7 +16,7 @@ from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.checkpoint import CannotSave, Items
-from spanwatch.streams.embedded.follower import Follower
+from spanwatch.streams.embedded.follower import HistoryFollower
 from spanwatch.streams.embedded.journal import Journal, JournalEntry, check_unused
 from spanwatch.streams.embedded.state import StateFile
 from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
@@ -82,7 +82,7 @@ class Embedded(Host):
             log.error("%s is missing: spans that came after the last checkpoint are lost", folder / "journal.db")
         self._journal = files.enter_context(closing(Journal(folder)))
         self.history = files.enter_context(closing(Archive(self.settings)))
-        self._follower = Follower(self._journal, self.history)
+        self._follower = HistoryFollower(self._journal, self.history)
 
     def _recover(self) -> None:
         journal, saved = self._journal, self._checkpoint.position

@@ -34,7 +34,7 @@ class App(faust.App):
         """Nothing is kept on disk."""
 
 
-class _Thread(stock.AIOKafkaConsumerThread):
+class _ConsumerThread(stock.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
         app: Any = self.app
         return aiokafka.AIOKafkaConsumer(
@@ -82,7 +82,7 @@ class _Consumer(stock.Consumer):
         self._read_offset = _NothingRead()  # type: ignore[assignment]
 
     def _new_consumer_thread(self) -> Any:
-        return _Thread(self, loop=self.loop, beacon=self.beacon)
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     async def perform_seek(self) -> None:
         app: Any = self.app

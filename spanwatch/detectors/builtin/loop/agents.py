@@ -7,11 +7,11 @@ first turn is held until the parent ends, and shows which it is, or until a seco
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from spanwatch.detectors.builtin.loop.events import AGENT, SKIPPED, Event
+from spanwatch.detectors.builtin.loop.events import AGENT, SKIPPED, CourseEvent
 from spanwatch.detectors.builtin.loop.invocation import Invocation
 from spanwatch.detectors.builtin.loop.memory import Memory
 from spanwatch.detectors.builtin.loop.track import Standards, Track
-from spanwatch.detectors.builtin.loop.turns import Attempt, Worker, same_turn
+from spanwatch.detectors.builtin.loop.turns import Attempt, Participant, same_turn
 from spanwatch.spans.step import Content
 
 PARENTS = 32  # followed at once
@@ -25,17 +25,17 @@ class Agents(Struct, array_like=True, omit_defaults=True, gc=False):
 
     links: dict[str, str] = {}  # the parents of the latest spans: a parent may seem to end before its child
     held: dict[str, list[Attempt]] = {}
-    workers: dict[str, Worker] = {}
+    workers: dict[str, Participant] = {}
 
     def has(self, span_id: str) -> bool:
         return span_id in self.held or span_id in self.workers
 
-    def link(self, event: Event) -> None:
+    def link(self, event: CourseEvent) -> None:
         self.links[event.span_id] = event.parent_id
         if len(self.links) > LINKS:
             del self.links[next(iter(self.links))]
 
-    def close(self, event: Event, standards: Standards) -> Invocation | Track | None:
+    def close(self, event: CourseEvent, standards: Standards) -> Invocation | Track | None:
         """A parent has ended. Returns the one call that stands for it, or the track that its calls have joined."""
         inside, worker = self.held.pop(event.span_id, []), self.workers.pop(event.span_id, None)
         if worker:
@@ -75,11 +75,11 @@ class Agents(Struct, array_like=True, omit_defaults=True, gc=False):
             parent = self.links[parent]
         return parent
 
-    def _start(self, parent: str, standards: Standards) -> Worker:
+    def _start(self, parent: str, standards: Standards) -> Participant:
         if len(self.workers) >= PARENTS:
             del self.workers[min(self.workers, key=lambda key: self.workers[key].last.end)]
         held = self.held.pop(parent)
-        worker = self.workers[parent] = Worker(held[0], Memory(), Track())
+        worker = self.workers[parent] = Participant(held[0], Memory(), Track())
         for attempt in held:
             worker.add(attempt, standards)
         return worker
@@ -91,7 +91,7 @@ class Agents(Struct, array_like=True, omit_defaults=True, gc=False):
         return track
 
 
-def _sum_up(name: str, inside: list[Attempt], worker: Worker | None) -> Invocation:
+def _sum_up(name: str, inside: list[Attempt], worker: Participant | None) -> Invocation:
     """To the agent above, a sub-agent is one call with no known result, whose arguments are all that it did."""
     calls = [worker.last.call] if worker else [attempt.call for attempt in inside]
     known = [(call.arguments, call.result) for call in calls if call.arguments]

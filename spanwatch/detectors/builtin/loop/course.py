@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from spanwatch.detectors.builtin.loop.agents import Agents
-from spanwatch.detectors.builtin.loop.events import CALL, HANDOFF, MODEL, Event
+from spanwatch.detectors.builtin.loop.events import CALL, HANDOFF, MODEL, CourseEvent
 from spanwatch.detectors.builtin.loop.handoffs import Handoffs
 from spanwatch.detectors.builtin.loop.invocation import Invocation
 from spanwatch.detectors.builtin.loop.replies import Replies
@@ -31,7 +31,7 @@ class Course(Struct, array_like=True, gc=False):
     told: Dialogue | None = None  # the latest that had exchanges
     handoff_spans: bool = False  # then prompts only tell of the same handoffs again
 
-    def add(self, event: Event, standards: Standards) -> Track | None:
+    def add(self, event: CourseEvent, standards: Standards) -> Track | None:
         """The track that has gained a turn or a call, if any."""
         if event.role == MODEL and not self.agents.has(event.span_id):
             self.agents.link(event)
@@ -61,7 +61,7 @@ class Course(Struct, array_like=True, gc=False):
     def _attempt(self, call: Invocation, span_id: str, start: float, end: float) -> Attempt:
         return Attempt(call, span_id, start, end, start, self.models, self.thought, self.observations)
 
-    def _add_model(self, event: Event, standards: Standards) -> Track | None:
+    def _add_model(self, event: CourseEvent, standards: Standards) -> Track | None:
         dialogue, track, new_reply = event.dialogue, None, None
         if dialogue:
             if dialogue.exchanges and not self._is_retry(event, dialogue):
@@ -86,14 +86,14 @@ class Course(Struct, array_like=True, gc=False):
             self.observed = [*self.observed[1 - OBSERVATIONS :], dialogue.observation]
             self.handoffs.note_work()
 
-    def _is_retry(self, event: Event, dialogue: Dialogue) -> bool:
+    def _is_retry(self, event: CourseEvent, dialogue: Dialogue) -> bool:
         """The last prompt told of the very same calls: this one is a retry, or a second account of it."""
         last, self.told = self.told, dialogue
         if last is None or (last.exchanges, last.position) != (dialogue.exchanges, dialogue.position):
             return False
         return bool(dialogue.exchanges[0].call_id) or event.start < self.model_end
 
-    def _add_exchanges(self, event: Event, exchanges: tuple[Exchange, ...], standards: Standards) -> Track | None:
+    def _add_exchanges(self, event: CourseEvent, exchanges: tuple[Exchange, ...], standards: Standards) -> Track | None:
         """Calls that have no spans. They ran between the last model call and this one."""
         self.replies.acted = True
         is_first, track = not self.models, None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.loop.course import Course
-from spanwatch.detectors.builtin.loop.events import CALL, HANDOFF, MODEL, ROLES, SKIPPED, Event
+from spanwatch.detectors.builtin.loop.events import CALL, HANDOFF, MODEL, ROLES, SKIPPED, CourseEvent
 from spanwatch.detectors.builtin.loop.habits import Habit, LoopHabits
 from spanwatch.detectors.builtin.loop.invocation import Invocation
 from spanwatch.detectors.builtin.loop.requeue import LoopRequeue, report_failure
@@ -24,7 +24,7 @@ WATCHED_BYTES = 64 * 8
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_course = msgspec.msgpack.Decoder(Course).decode
-_decode_events = msgspec.msgpack.Decoder(list[Event]).decode
+_decode_events = msgspec.msgpack.Decoder(list[CourseEvent]).decode
 
 
 class Loop(LoopSettings, Detector):
@@ -51,7 +51,7 @@ class Loop(LoopSettings, Detector):
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         role, out_of_date = ROLES[step.kind], False
-        event = Event(step.end, step.start, role, step.span_id, step.parent_id)
+        event = CourseEvent(step.end, step.start, role, step.span_id, step.parent_id)
         if role == MODEL:
             event.output_tokens = step.output_tokens
             if step.dialogue and not step.failed:
@@ -88,7 +88,7 @@ class Loop(LoopSettings, Detector):
             self.recent, self.count, self.earlier_course, self.course, self.results = b"", 0, None, None, b""
             self.accounts, self.most_repeats = {}, {}
 
-    def _add_call(self, event: Event, step: Step) -> bool:
+    def _add_call(self, event: CourseEvent, step: Step) -> bool:
         """Whether the course must be worked out afresh."""
         event.name, tool, result = step.name, step.name, step.result
         if step.paused or step.killed:
@@ -106,7 +106,7 @@ class Loop(LoopSettings, Detector):
             return False
         return self._comes_again((result.gist or result.masked) if result else 0) or bool(self.tools)
 
-    def _add_dialogue(self, event: Event, step: Step, dialogue: Dialogue) -> bool:
+    def _add_dialogue(self, event: CourseEvent, step: Step, dialogue: Dialogue) -> bool:
         """Whether the course must be worked out afresh."""
         event.name, event.actor, event.input_tokens, event.dialogue = step.name, step.actor, step.input_tokens, dialogue
         exchanges = self._drop_known_exchanges(event)
@@ -118,7 +118,7 @@ class Loop(LoopSettings, Detector):
             return False
         return bool(exchanges) or (dialogue.reply is not None and self._comes_again(dialogue.reply))
 
-    def _drop_known_exchanges(self, event: Event) -> tuple[Exchange, ...]:
+    def _drop_known_exchanges(self, event: CourseEvent) -> tuple[Exchange, ...]:
         """Returns the rest. A tool's own spans tell more than a prompt does, if they have its content."""
         if not (event.dialogue and event.dialogue.exchanges):
             return ()
@@ -132,7 +132,7 @@ class Loop(LoopSettings, Detector):
         self.results = b"" if known else self.results[-WATCHED_BYTES:] + key
         return known
 
-    def _events(self) -> list[Event]:
+    def _events(self) -> list[CourseEvent]:
         array_header = b"\xdd" + self.count.to_bytes(4)
         return sorted(_decode_events(array_header + self.recent), key=attrgetter("end"))
 
@@ -152,13 +152,13 @@ class Loop(LoopSettings, Detector):
             strongest = self._judge(run, course, event, above=self.said) or strongest
         return strongest
 
-    def _follow(self, run: Run, course: Course, event: Event) -> Track | None:
+    def _follow(self, run: Run, course: Course, event: CourseEvent) -> Track | None:
         self._drop_known_exchanges(event)
         if event.role == CALL and self.accounts.get(event.name) is False:
             event.role, event.call = SKIPPED, None  # this span has no content, and a prompt has
         return course.add(event, Standards(self, run, self.most_repeats))
 
-    def _judge(self, run: Run, course: Course, event: Event, above: int = 0) -> Finding | None:
+    def _judge(self, run: Run, course: Course, event: CourseEvent, above: int = 0) -> Finding | None:
         track = self._follow(run, course, event)
         if not (track and track.now and track.now.action and track.turn and track.complete):
             return None

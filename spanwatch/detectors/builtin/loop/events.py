@@ -18,7 +18,7 @@ ROLES = dict.fromkeys(get_args(Kind), LINK) | {"model": MODEL, "agent": AGENT, "
 ROLES |= {"tool": CALL, "retrieval": CALL, "handoff": HANDOFF}
 
 
-class Event(Struct, array_like=True, omit_defaults=True, gc=False):
+class CourseEvent(Struct, array_like=True, omit_defaults=True, gc=False):
     end: float
     start: float
     role: int

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.loop.events import Event
+from spanwatch.detectors.builtin.loop.events import CourseEvent
 from spanwatch.detectors.builtin.loop.invocation import Invocation
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.builtin.loop.streak import Turn
@@ -26,7 +26,7 @@ class Handoffs(Struct, array_like=True, gc=False):
         if self.circle:
             self.circle = []
 
-    def note_model(self, event: Event, new_reply: bool | None) -> None:
+    def note_model(self, event: CourseEvent, new_reply: bool | None) -> None:
         """`new_reply` is None if the reply is unknown."""
         self.models += 1
         bare = event.output_tokens is not None and event.output_tokens <= BARE_TOKENS
@@ -34,7 +34,7 @@ class Handoffs(Struct, array_like=True, gc=False):
             self.note_work()
         self.spoke = self.spoke or (not bare if new_reply is None else new_reply)
 
-    def add(self, event: Event, call: Invocation, run_has_models: bool, standards: Standards) -> Track | None:
+    def add(self, event: CourseEvent, call: Invocation, run_has_models: bool, standards: Standards) -> Track | None:
         handoff = call.actor, call.tool, essence(call.arguments) if call.arguments else 0
         if self.circle[-1:] == [handoff] and not self.models and event.call and event.start <= self.last_end:
             return None  # a second account of the same one

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.loop.events import Event
+from spanwatch.detectors.builtin.loop.events import CourseEvent
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.builtin.loop.streak import Turn
 from spanwatch.detectors.builtin.loop.track import Standards, Track
@@ -20,7 +20,7 @@ class Replies(Struct, array_like=True, gc=False):
     acted: bool = False  # a tool has run since the last model call
     returned: bool = False  # any other span has ended since then
 
-    def add(self, event: Event, dialogue: Dialogue, reply: int, standards: Standards) -> Track | None:
+    def add(self, event: CourseEvent, dialogue: Dialogue, reply: int, standards: Standards) -> Track | None:
         if event.start < self.last_end and reply in self.inputs:
             return None  # a second account of one call, or a fan-out
         sign = Sign.NEW_CALL if standards.treatment(event.name) == "never" else self._sign(event, dialogue, reply)
@@ -32,7 +32,7 @@ class Replies(Struct, array_like=True, gc=False):
         self.track.add(Turn(sign, event.name, event.start, event.end), event.span_id, standards)
         return self.track
 
-    def _sign(self, event: Event, dialogue: Dialogue, reply: int) -> Sign:
+    def _sign(self, event: CourseEvent, dialogue: Dialogue, reply: int) -> Sign:
         """Equal replies to new inputs are bulk work, so a repeat needs a prompt that shows nothing new."""
         if self.acted or reply not in self.inputs:
             return Sign.NEW_RESULT

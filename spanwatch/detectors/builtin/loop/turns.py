@@ -37,7 +37,7 @@ def same_turn(one: Attempt, other: Attempt) -> bool:
     return 0 < one.models == other.models and -OVERLAP_SECONDS <= other.start - one.end < THINKING_SECONDS
 
 
-class Worker(Struct, array_like=True, gc=False):
+class Participant(Struct, array_like=True, gc=False):
     """One agent or sub-agent."""
 
     last: Attempt
