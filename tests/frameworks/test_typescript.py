@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
 from tests.frameworks.stopping import model_environment, stored_run
 from tests.support.model import ANSWER, SEARCHES, Model
@@ -103,6 +104,42 @@ def test_it_reconnects_and_aborts_a_model_call_in_flight(project, serve, way):
             assert lines_of(agent) == ["Stopped by operator: by hand"]
         finally:
             agent.kill()
+
+
+@WAYS
+def test_a_new_process_makes_no_call_for_a_tenant_with_nothing_left(project, serve, way):
+    tenant = " 租户\u3000甲 "  # the library and the server must tidy it alike
+    server = serve(config='[[detectors.budget.periods]]\nperiod = "month"\nper = "tenant"\nsteps = 20')
+    spender = Trace("shop-agent", dimensions={"tenant": tenant})
+    for _ in range(20):
+        spender.model()
+    server.send(spender.protobuf())
+    with Model() as model:
+        tasks = [f"TASK-healthy-{number}" for number in range(10)]
+        stops = lines_of(start(project, model, server.url, *way, *tasks, TENANT=tenant))
+        assert stops == ["Stopped by budget: The run was refused: its monthly tenant budget is spent."] * 10
+        assert not model.calls
+        assert lines_of(start(project, model, server.url, *way, tasks[0], TENANT="globex")) == [ANSWER]
+    until(lambda: [kill["status"] for kill in server.get("/api/review").json()["kills"]] == ["stopped"] * 10)
+
+
+def test_a_run_is_killed_by_its_own_budget_and_no_span_is_lost_to_broken_text(project, serve):
+    (project / "out" / "limited.js").write_text("""
+        import { trace } from "@opentelemetry/api";
+        import { connect } from "spanwatch-js";
+        const attributes = { "gen_ai.operation.name": "chat", "gen_ai.input.messages": "half an emoji: \\ud83d" };
+        await connect({ service: "shop-agent" }).run("answer", { budget: { steps: 3 } }, async (run) => {
+          while (!run.killed) {
+            const call = trace.getTracer("shop").startSpan("chat", { attributes });
+            await new Promise((resolve) => setTimeout(resolve, 20));
+            call.end();
+          }
+        }).catch((killed) => console.log(killed.detector));
+    """)
+    server = serve()
+    with Model() as model:
+        assert lines_of(start(project, model, server.url, program="limited")) == ["budget"]
+    assert server.get("/api/dead-letters").json() == []
 
 
 def test_it_answers_with_no_server(project):
