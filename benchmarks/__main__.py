@@ -17,6 +17,7 @@ SECTIONS = {
     "kafka": online.kafka,
     "collector": online.collector,
     "agent": online.agent_library,
+    "refusals": online.refusal_check,
     "kills": online.kills,
     "backtest": offline.backtest,
     "startup": offline.startup,

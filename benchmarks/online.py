@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks import agent, kill_latency, loads, subjects
+from benchmarks import agent, kill_latency, loads, refusals, subjects
 from benchmarks.bench import BATCH, Bench
 from benchmarks.loads import Load
 from benchmarks.table import COST, Table, at_least, at_most, cost
@@ -55,6 +55,10 @@ def collector(bench: Bench) -> None:
 
 def agent_library(bench: Bench) -> None:
     agent.report(agent.measure(runs=bench.size(200), repeats=max(bench.repeats, 1 if bench.quick else 5)))
+
+
+def refusal_check(bench: Bench) -> None:
+    refusals.report(refusals.measure((0, 100, bench.size(100_000))))
 
 
 def kills(bench: Bench) -> None:

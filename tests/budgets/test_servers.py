@@ -9,6 +9,7 @@ import urllib.request
 from contextlib import ExitStack, suppress
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.refusals import ask
@@ -150,6 +151,18 @@ def test_a_new_control_process_lifts_what_ended_while_there_was_none(serve, kafk
     for agent in agents:
         until(lambda agent=agent: agent.refuses("globex") and not agent.refuses("acme"))
 
+    async def write_as_its_predecessor_might():
+        async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
+            for tenant, entry in (("globex", None), ("acme", b'{"type": "spent", "budget": "old", "reason": "old"}')):
+                await producer.send_and_wait(f"{prefix}.refusals", entry, digest("tenant", tenant).encode())
+
+    def spent_on_the_topic():
+        latest = {record.key.decode(): record.value for record in consume(kafka, f"{prefix}.refusals")}
+        return [tenant for tenant in ("acme", "globex") if latest[digest("tenant", tenant)]]
+
+    asyncio.run(write_as_its_predecessor_might())
+    until(lambda: spent_on_the_topic() == ["globex"])
+
 
 def test_a_thousand_refused_runs_are_one_incident(serve, receiver, stack):
     server = serve("--webhook", receiver.url, config=SETTINGS)
@@ -180,6 +193,10 @@ def test_the_list_survives_a_crash_and_goes_only_to_those_who_ask(serve, stack):
         asyncio.run(first_run())
     asked = [ask(lambda path: server.get(path).body, "shop-agent", {"tenant": name}) for name in ("acme", "globex")]
     assert [refusal and refusal.reason for refusal in asked] == [REASON, None]
+
+    example = blocks("budgets.md", "python")[0].replace("http://127.0.0.1:4318", server.url)
+    example = example.replace('service="shop-agent"', f'service="shop-agent", wait={PATIENCE}')
+    assert subprocess.check_output([sys.executable, "-c", example], cwd=ROOT, text=True) == REASON + "\n"
 
     def stream(query):
         heard = b""

@@ -21,7 +21,7 @@ from tests.support.secure_broker import PASSWORD, SecureBroker, bearer_token
 from tests.support.server import SPANWATCH
 
 SLOW = pytest.mark.slow
-USERS = ["least", "no_rights", "no_group", "no_write", "no_input"]
+USERS = ["least", "no_rights", "no_group", "no_write", "no_input", "old_agent"]
 
 
 @pytest.fixture(scope="module")
@@ -198,4 +198,18 @@ def test_an_agent_on_secure_kafka_is_killed(serve, broker, prefix, config):
     security = {"tls": ssl.create_default_context(cafile=broker.ca), "sasl": ("SCRAM-SHA-256", "admin", PASSWORD)}
     topics = {"topic": f"{prefix}.in", "topic_prefix": prefix}
     watch = connect(f"kafka://{broker.sasl_address}", service="shop", provider=provider, **security, **topics)
+    assert_killed(watch, provider)
+
+
+@SLOW
+def test_an_agent_that_may_not_read_refusals_starts_its_runs_and_hears_kills(serve, broker, prefix, config):
+    serve(config=config())
+    for operation, topic in (("Write", "in"), ("Write", "receipts"), ("Read", "signals"), ("Describe", "refusals")):
+        broker.allow("old_agent", [operation], "topic", f"{prefix}.{topic}")
+    provider = TracerProvider()
+    security = {"tls": ssl.create_default_context(cafile=broker.ca), "sasl": ("PLAIN", "old_agent", PASSWORD)}
+    topics = {"topic": f"{prefix}.in", "topic_prefix": prefix}
+    watch = connect(
+        f"kafka://{broker.sasl_address}", service="shop", provider=provider, wait=3600, **security, **topics
+    )
     assert_killed(watch, provider)
