@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -79,8 +78,9 @@ def signal(topics: Topics, signal: Signal) -> OutgoingRecord:
 
 def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:
     """Receipts go apart: in a rolling upgrade a worker of 0.1.0 sets aside a whole record for one unknown status."""
-    parts = (list(part) for _, part in groupby(batch, lambda record: isinstance(record, Receipt)))
-    return [record for part in parts for record in _spread(topics.findings, {None: part}, RECORDS.pack)]
+    receipts: list[AnyRecord] = [record for record in batch if isinstance(record, Receipt)]
+    others: list[AnyRecord] = [record for record in batch if not isinstance(record, Receipt)]
+    return [record for part in (others, receipts) for record in _spread(topics.findings, {None: part}, RECORDS.pack)]
 
 
 def summaries(topics: Topics, batch: list[Summary]) -> list[OutgoingRecord]:
