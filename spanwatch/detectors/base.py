@@ -111,6 +111,9 @@ class FleetDetector(BaseDetector):
     def _forget_after(cls, subject: str) -> float:
         return cls.forget_after
 
+    def _published_at_restore(self, saved: Any) -> Any:
+        return saved
+
     def _is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
         """Whether this instance is about the user or tenant that an erasure covers, and must be dropped."""
         return False

@@ -266,6 +266,8 @@ class Fleets(Stage[Observation]):
             saved = _decode(value)
             instance = Instance(key, plugin, plugin.restore(saved.state), saved.last_heard, self._publish)
             instance.heard, instance.episodes = saved.heard, saved.episodes
-            if saved.value is not None and saved.state[0] == plugin.cls.version:
-                instance.publish(saved.value)
+            published = saved.value if saved.state[0] == plugin.cls.version else None
+            instance.value = instance.detector._published_at_restore(published)
+            if instance.value not in (None, self.context.published.get(key)):  # on Kafka most are known already
+                self._publish(key, instance.value)
             self._admit(instance)

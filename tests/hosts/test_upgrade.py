@@ -117,6 +117,10 @@ def incidents_go_on_and_no_message_is_lost_or_repeated(new: Upgraded) -> None:
 
 
 def budgets_keep_their_counters(new: Upgraded) -> None:
+    for name in ("dear", "acme"):  # they show before they are next charged
+        until(
+            lambda name=name: new.server.get(f"/api/budgets?name={name}").json()["budgets"][0]["balances"][0]["share"]
+        )
     new.send(new.runs.charged.model(input_tokens=1000))  # what it had spent is not charged again
     for dimensions in ({"session": "dear"}, {"tenant": "acme"}):
         trace = new.send(spending(50_000, dimensions=dimensions))

@@ -110,6 +110,9 @@ class Account(BudgetSettings, FleetDetector):
         self.used = [before + more for before, more in zip(self.used, usage, strict=True)]
         fleet.publish(self.used)
 
+    def _published_at_restore(self, saved: Any) -> Any:
+        return self.used  # 0.1.0 saved the usage only as it passed the warning and the limit
+
     def _is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
         return covers(self.owner(fleet.subject), self.opened or 0.0)
 
