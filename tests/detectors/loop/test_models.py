@@ -156,3 +156,18 @@ def test_a_router_that_hands_each_request_to_someone_who_answers_is_working() ->
 
 def test_it_is_repeatable_restorable_and_bounded() -> None:
     check_detector(Loop, conversation([*READING, *[SEARCH] * 9]), handoffs(12))
+
+
+def test_prompts_that_tell_of_wide_turns_keep_its_state_within_bounds() -> None:
+    trace = Trace()
+    for turn in range(130):
+        ids = [f"call_{turn}_{number}" for number in range(30)]
+        calls = [{"type": "tool_call", "id": id, "name": "read", "arguments": id} for id in ids]
+        results = [{"type": "tool_call_response", "id": id, "response": f"All about {id}"} for id in ids]
+        prompt = [says("user", "Read."), {"role": "assistant", "parts": calls}, {"role": "tool", "parts": results}]
+        trace.model(attributes=messages(prompt))
+    simulation = Simulation(Loop)
+    for step in simulation.steps(trace):
+        assert simulation.send(step) == []
+        if int(step.end) % 10 == 0:
+            simulation.restart()  # it fails the test if the state is too large to save

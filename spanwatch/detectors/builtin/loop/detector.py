@@ -20,6 +20,7 @@ from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
 
 WINDOW = 64  # a span is put in its place if no more than this many later ones came before it
+RECENT_BYTES = 64 * 1024  # prompts that tell of many calls shorten that window
 WATCHED_BYTES = 64 * 8
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -64,7 +65,7 @@ class Loop(LoopSettings, Detector):
             return None  # the root is no sub-agent
         else:
             event.name = step.name
-        if self.count >= 2 * WINDOW:
+        if self.count >= 2 * WINDOW or len(self.recent) > RECENT_BYTES:
             self._settle(run)
         self.recent += _encode(event)
         self.count += 1
@@ -139,9 +140,10 @@ class Loop(LoopSettings, Detector):
     def _settle(self, run: Run) -> None:
         events = self._events()
         course = self.earlier_course = self.earlier_course or Course()
-        for event in events[:WINDOW]:
+        half = (len(events) + 1) // 2
+        for event in events[:half]:
             self._follow(run, course, event)
-        self.recent, self.count = b"".join(map(_encode, events[WINDOW:])), len(events) - WINDOW
+        self.recent, self.count = b"".join(map(_encode, events[half:])), len(events) - half
 
     def _review(self, run: Run) -> Finding | None:
         """The strongest finding that the recent spans now give, if it is news."""
