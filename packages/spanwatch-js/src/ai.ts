@@ -26,7 +26,7 @@ export function guard<Call extends (options: any) => unknown>(call: Call): Call 
     const run = currentRun();
     if (!run) return call.call(this, options);
     run.check();
-    const release = run.hold();
+    const release = run.hold(options.abortSignal); // after an abort, nobody may be left to read the stream
     // A stream releases the run at its end, and anything else as soon as it has come.
     const handOver = (result: unknown) => {
       if (isStream(result)) tellClients(result, run);

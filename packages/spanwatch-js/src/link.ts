@@ -17,7 +17,10 @@ const MOST_KILLS = 10_000;
 export async function within<T>(milliseconds: number, promise: Promise<T>, late: T): Promise<T> {
   let timer: NodeJS.Timeout | undefined;
   try {
-    return await Promise.race([promise, new Promise<T>((resolve) => (timer = setTimeout(resolve, milliseconds, late)))]);
+    return await Promise.race([
+      promise,
+      new Promise<T>((resolve) => (timer = setTimeout(resolve, milliseconds, late))),
+    ]);
   } finally {
     clearTimeout(timer);
   }

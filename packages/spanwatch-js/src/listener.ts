@@ -64,7 +64,12 @@ export class Listener {
     const query = new URLSearchParams({ refusals: "1" });
     for (const service of [this.#service, ...this.#callers]) query.append("service", service);
     const headers = { Accept: "text/event-stream" };
-    const response = await this.#server.request({ path: `/v1/signals?${query}`, headers, silenceMs: SILENCE_MS, signal });
+    const response = await this.#server.request({
+      path: `/v1/signals?${query}`,
+      headers,
+      silenceMs: SILENCE_MS,
+      signal,
+    });
     try {
       if (!response.headers["content-type"]?.startsWith(headers.Accept)) {
         throw new Error("it does not answer as a spanwatch server does");

@@ -2,7 +2,12 @@
 
 import { type Context, type ProxyTracerProvider, type Span, trace } from "@opentelemetry/api";
 import { defaultResource, detectResources, envDetector, resourceFromAttributes } from "@opentelemetry/resources";
-import { AlwaysOnSampler, NodeTracerProvider, type ReadableSpan, type SpanProcessor } from "@opentelemetry/sdk-trace-node";
+import {
+  AlwaysOnSampler,
+  NodeTracerProvider,
+  type ReadableSpan,
+  type SpanProcessor,
+} from "@opentelemetry/sdk-trace-node";
 import type { Link } from "./link.js";
 import { type Run, runIn } from "./run.js";
 import { AGENT, KILLED } from "./stamps.js";

@@ -95,13 +95,15 @@ export class Run {
     this.#endIfDone();
   }
 
-  /** @internal Keeps the run open, past the end of its function, until the function that it gives is called. */
-  hold(): () => void {
+  /** @internal Keeps the run open, past the end of its function, until an abort or a call of what this gives. */
+  hold(abort?: AbortSignal): () => void {
     const release = () => {
+      abort?.removeEventListener("abort", release);
       this.#holds.delete(release);
       this.#endIfDone();
     };
     this.#holds.add(release);
+    abort?.addEventListener("abort", release);
     return release;
   }
 

@@ -34,7 +34,10 @@ export interface RunOptions {
 /** One short, printable line, exactly as the server reads it: a digest of anything else would match nothing. */
 export function label(text: string): string {
   const characters = Array.from(text.slice(0, 2 * LONGEST_LABEL)).slice(0, LONGEST_LABEL);
-  return characters.join("").replace(/[\p{C}\p{Z}]/gu, " ").trim();
+  return characters
+    .join("")
+    .replace(/[\p{C}\p{Z}]/gu, " ")
+    .trim();
 }
 
 export function dimensionStamps({ session, user, tenant, dimensions, budget, ...others }: RunOptions): Stamps {

@@ -109,7 +109,9 @@ export class Watch {
     const stamps = { [stamp.AGENT]: link.service, ...dimensions, ...(joined ?? budget) };
     const span = startSpan(name, joined ? "agent" : "workflow", stamps);
     if (!shared.started.has(span)) {
-      warnOnce("spanwatch cannot see a run's spans: add its spanProcessor to your tracer provider, and record every run");
+      warnOnce(
+        "spanwatch cannot see a run's spans: add its spanProcessor to your tracer provider, and record every run",
+      );
     }
     const run = new Run(link, span, stamps, (killed) => void this.#callHook(killed));
     shared.runs.set(span, run);

@@ -28,7 +28,8 @@ async function scriptedModel(t: TestContext) {
     calls.started++;
     response.on("close", () => calls.closed++);
     if (!JSON.parse(body).stream) return;
-    const send = (choice: object) => response.write(`data: ${JSON.stringify({ choices: [{ index: 0, ...choice }] })}\n\n`);
+    const send = (choice: object) =>
+      response.write(`data: ${JSON.stringify({ choices: [{ index: 0, ...choice }] })}\n\n`);
     response.writeHead(200, { "Content-Type": "text/event-stream" });
     send({ delta: { content: "The kettle " } });
     if (body.includes("healthy")) {
@@ -40,9 +41,16 @@ async function scriptedModel(t: TestContext) {
 }
 
 /** Starts a stream that outlives its run's function, and gives it to `read`. The run is killed in mid-answer. */
-async function killedWhile<T>(t: TestContext, read: (result: Result) => PromiseLike<T>, start = streamText): Promise<T> {
+async function killedWhile<T>(
+  t: TestContext,
+  read: (result: Result) => PromiseLike<T>,
+  start = streamText,
+): Promise<T> {
   const [{ server, watch }, { calls, model }] = await Promise.all([connected(t), scriptedModel(t)]);
-  const { run, result } = await watch.run("chat", async (run) => ({ run, result: await start({ model, prompt: "hello" }) }));
+  const { run, result } = await watch.run("chat", async (run) => ({
+    run,
+    result: await start({ model, prompt: "hello" }),
+  }));
   const reading = Promise.resolve(read(result as Result));
   reading.catch(() => {});
   await until(() => calls.started);
@@ -105,7 +113,10 @@ test("an agent's stream is guarded in the same way", async (t) => {
     const agent = new ai.ToolLoopAgent({ model });
     return guard(agent.stream.bind(agent))({ prompt: "hello" });
   };
-  await assert.rejects(killedWhile(t, (result) => drain(result.textStream), start as never), RunKilled);
+  await assert.rejects(
+    killedWhile(t, (result) => drain(result.textStream), start as never),
+    RunKilled,
+  );
 });
 
 test("the user's own transform and abort signal still work", async (t) => {
@@ -113,7 +124,8 @@ test("the user's own transform and abort signal still work", async (t) => {
   const user = new AbortController();
   const experimental_transform = () =>
     new TransformStream({
-      transform: (part, out) => out.enqueue(part.type === "text-delta" ? { ...part, text: part.text.toUpperCase() } : part),
+      transform: (part, out) =>
+        out.enqueue(part.type === "text-delta" ? { ...part, text: part.text.toUpperCase() } : part),
     });
   const options = { model, prompt: "hello", abortSignal: user.signal, experimental_transform };
   let answer = "";
@@ -124,6 +136,16 @@ test("the user's own transform and abort signal still work", async (t) => {
   assert.equal(answer, "THE KETTLE ");
   await until(() => server.spans.includes("invoke_workflow"));
   assert.doesNotMatch(server.spans, /spanwatch\.killed/);
+});
+
+test("a client that hangs up ends the run, although nobody reads the stream", async (t) => {
+  const [{ server, watch }, { calls, model }] = await Promise.all([connected(t), scriptedModel(t)]);
+  const client = new AbortController();
+  await watch.run("chat", () => streamText({ model, prompt: "hello", abortSignal: client.signal }));
+  await until(() => calls.started);
+  await sleep(20);
+  client.abort();
+  await until(() => server.spans.includes("invoke_workflow"));
 });
 
 test("generateText is aborted in flight, and no call starts after a kill", async (t) => {
@@ -142,7 +164,8 @@ test("generateText is aborted in flight, and no call starts after a kill", async
 test("without guard, a stream that is read inside the run still rejects it", async (t) => {
   const [{ server, watch }, { model }] = await Promise.all([connected(t), scriptedModel(t)]);
   const killed = watch.run("chat", async (run) => {
-    for await (const _ of ai.streamText({ model, prompt: "hello", abortSignal: run.signal }).textStream) server.signal(run);
+    for await (const _ of ai.streamText({ model, prompt: "hello", abortSignal: run.signal }).textStream)
+      server.signal(run);
   });
   await assert.rejects(killed, RunKilled);
 });
@@ -157,7 +180,9 @@ test("a healthy stream ends its run at its own end, and one without guard draws 
   await until(() => server.spans.includes("invoke_workflow"));
   assert.equal(await streamText({ model, prompt: "healthy, and outside any run" }).text, "The kettle ships.");
   assert.deepEqual(said(), []);
-  await (await watch.run("chat", () => ai.streamText({ model, prompt: "healthy" }))).text;
+  await (
+    await watch.run("chat", () => ai.streamText({ model, prompt: "healthy" }))
+  ).text;
   assert.match(said().join(), /after its run has ended/);
 });
 

@@ -46,7 +46,10 @@ test("a server that never answers holds up neither the run nor the exit", async 
 test("the user's own provider works with our processor, and without it the library says so", async (t) => {
   const server = await StandIn.start(t);
   assert.match((await program(server.url, "new NodeTracerProvider().register();")).stderr, /add its spanProcessor/);
-  const { stderr } = await program(server.url, "new NodeTracerProvider({ spanProcessors: [spanProcessor] }).register();");
+  const { stderr } = await program(
+    server.url,
+    "new NodeTracerProvider({ spanProcessors: [spanProcessor] }).register();",
+  );
   assert.deepEqual([stderr, server.spans.includes("short-lived")], ["", true]);
 });
 

@@ -19,7 +19,11 @@ for (const { name, changes, runs } of vectors.cases) {
     const list = new RefusalList();
     for (const change of [vectors.list, ...changes]) list.update(change);
     for (const run of runs) {
-      assert.equal(list.refusal(run.agent, run.dimensions, vectors.trace_id)?.cause ?? null, run.cause, JSON.stringify(run));
+      assert.equal(
+        list.refusal(run.agent, run.dimensions, vectors.trace_id)?.cause ?? null,
+        run.cause,
+        JSON.stringify(run),
+      );
     }
   });
 }

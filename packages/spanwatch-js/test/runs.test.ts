@@ -1,9 +1,12 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
+import { createServer } from "node:https";
+import type { AddressInfo } from "node:net";
 import { test } from "node:test";
 import { context, propagation, ROOT_CONTEXT, trace } from "@opentelemetry/api";
 import { connect, currentRun, type Run, RunKilled } from "spanwatch-js";
-import { connected, until, warnings } from "./stand-in.js";
+import { connected, StandIn, until, warnings } from "./stand-in.js";
 
 const tracer = trace.getTracer("shop");
 
@@ -49,7 +52,10 @@ test("a kill rejects its own run, whatever the function does, and no other", asy
 
 test("the function's own error passes through", async (t) => {
   const { watch } = await connected(t);
-  await assert.rejects(watch.run("refund", () => JSON.parse("{")), SyntaxError);
+  await assert.rejects(
+    watch.run("refund", () => JSON.parse("{")),
+    SyntaxError,
+  );
 });
 
 test("each hint is given once, and what is no signal is skipped", async (t) => {
@@ -110,8 +116,33 @@ test("a sub-agent joins its caller's run through baggage, and hears its kill", a
   });
   await assert.rejects(first, RunKilled);
   let started = false;
-  await assert.rejects(called(() => (started = true)), RunKilled);
+  await assert.rejects(
+    called(() => (started = true)),
+    RunKilled,
+  );
   assert.equal(started, false);
+});
+
+test("spans may go to a Collector over TLS, while signals come from the server", async (t) => {
+  const subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"];
+  const request = ["req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", "-", ...subject];
+  const pem = execFileSync("openssl", request, { stdio: "pipe" }); // the key, and then the certificate
+  const paths: unknown[] = [];
+  const collector = createServer({ key: pem, cert: pem }, (request, response) =>
+    response.end(void paths.push(request.url)),
+  );
+  await once(collector.listen(0, "127.0.0.1"), "listening");
+  const url = `https://127.0.0.1:${(collector.address() as AddressInfo).port}/otlp/`;
+  t.after(() => watch.close().then(() => collector.close()));
+  const server = await StandIn.start(t);
+  const watch = connect({ service: "shop-agent", url, signals: server.url, tls: { ca: pem } });
+  await watch.ready(30_000);
+  await assert.rejects(
+    watch.run("loop", (run) => server.kill(run)),
+    RunKilled,
+  );
+  await watch.flush();
+  assert.deepEqual([paths, server.receipts.length, server.spans], [["/otlp/v1/traces"], 1, ""]);
 });
 
 test("mistakes are named", async (t) => {
@@ -120,7 +151,16 @@ test("mistakes are named", async (t) => {
   assert.throws(() => connect({ service: "a", url: "kafka://127.0.0.1:9092" }), /http:\/\/HOST:PORT/);
   assert.throws(() => connect({ service: "a", url: "http://me:secret@127.0.0.1" }), /not in the URL/);
   assert.throws(() => connect({ service: "a", token: "令牌" }), /HTTP header/);
-  await assert.rejects(watch.run("a", { budget: { usd: -1 } }, () => {}), /usd must be a positive number/);
-  await assert.rejects(watch.run("a", { budget: { dollars: 1 } } as never, () => {}), /no dollars/);
-  await assert.rejects(watch.run("a", { plan: "gold" } as never, () => {}), /no option plan/);
+  await assert.rejects(
+    watch.run("a", { budget: { usd: -1 } }, () => {}),
+    /usd must be a positive number/,
+  );
+  await assert.rejects(
+    watch.run("a", { budget: { dollars: 1 } } as never, () => {}),
+    /no dollars/,
+  );
+  await assert.rejects(
+    watch.run("a", { plan: "gold" } as never, () => {}),
+    /no option plan/,
+  );
 });

@@ -42,7 +42,10 @@ export class StandIn {
   async #handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { pathname, searchParams } = new URL(request.url ?? "", this.url);
     if (pathname === "/v1/signals") {
-      response.writeHead(200, { "Content-Type": "text/event-stream", ...(this.refusals && { "Spanwatch-Refusals": "1" }) });
+      response.writeHead(200, {
+        "Content-Type": "text/event-stream",
+        ...(this.refusals && { "Spanwatch-Refusals": "1" }),
+      });
       this.listeners.push({ query: searchParams, token: request.headers.authorization, response });
       if (this.refusals) this.change({ ...this.refusals, lease: { type: "lease", expires: Date.now() / 1000 + 60 } });
       this.write(": ready\n\n");

@@ -71,9 +71,14 @@ class Share(NamedTuple):
 
 
 def fullest(cap: Cap | Allowance, usage: Usage) -> Share:
-    bounds = (cap.usd, cap.tokens, cap.steps, cap.seconds)
-    shares = (Share(*row) for row in zip(usage, bounds, UNITS, strict=True) if row[1] is not None)  # type: ignore[arg-type]
-    return max(shares, key=lambda share: share.fraction, default=Share(0, 1, "steps"))
+    """Asked several times at each step, so it makes no more objects than it must."""
+    most = None
+    for index, limit in enumerate((cap.usd, cap.tokens, cap.steps, cap.seconds)):
+        if limit is not None:
+            share = Share(usage[index], limit, UNITS[index])
+            if most is None or share.fraction > most.fraction:
+                most = share
+    return most or Share(0, 1, "steps")
 
 
 class BudgetSettings(BaseDetector):
