@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import structs
 
 from spanwatch.detectors.run import Summary
-from spanwatch.history import records, rollups, runs, steps
+from spanwatch.history import recordings, records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows
 from spanwatch.history.schema import key_of, label, label_of_digest
 from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Receipt, Signal, Verdict, digest
@@ -122,6 +122,7 @@ def erase_traces(db: Database, trace_ids: Iterable[str], now: float) -> None:
     for at in range(0, len(keys), _BATCH):
         traces = keys[at : at + _BATCH]
         chosen = f"trace IN {among(traces)}"
+        recordings.delete(db, traces)
         execute_rows(db, "INSERT OR IGNORE INTO erased VALUES {}", [(trace, now) for trace in traces])
         stored = runs.load(db, chosen)
         runs.replace(db, [(run.summary, run._replace(summary=runs.nameless(run.summary))) for run in stored])
@@ -145,7 +146,7 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
             trace_ids.add(run.trace_id)
         else:
             later.append(run)
-    trace_ids |= _unsettled_traces(db, erasures)
+    trace_ids |= _unsettled_traces(db, erasures) | recordings.covered(db, order)
     erase_traces(db, trace_ids, now)
 
     # What is left under the name comes from pruned runs, and from runs since the order, which go back in.

@@ -52,7 +52,15 @@ MIGRATIONS = [
         dimension TEXT, name TEXT, period INTEGER, agent TEXT, {_SUMS},
         user INTEGER, tenant INTEGER, PRIMARY KEY (dimension, name, period, agent)
     ) WITHOUT ROWID
+    """,
     """
+    -- The content is in files. `labels` is a JSON list, and `time` is when the latest part came.
+    CREATE TABLE recordings (
+        trace INTEGER, run_id TEXT, trace_id TEXT, began REAL, time REAL, bytes INTEGER, labels TEXT,
+        PRIMARY KEY (trace, run_id)
+    ) WITHOUT ROWID;
+    CREATE INDEX recordings_by_time ON recordings (time)
+    """,
 ]
 
 

@@ -18,6 +18,8 @@ class HistorySettings(Section):
     runs_days: float = Field(default=30, gt=0, description="How long summaries, findings and incidents last.")
     totals_days: float = Field(default=400, gt=0, description="How long cost totals and percentiles last.")
     audit_days: float = Field(default=400, gt=0, description="How long the audit log, receipts and verdicts last.")
+    recordings_days: float = Field(default=7, gt=0, description="How long recordings last.")
+    recordings_megabytes: float = Field(default=1024, ge=8, description="Past this size the oldest recordings go.")
     max_megabytes: float = Field(
         default=2048, ge=1, description="Past this size the oldest steps go, then the oldest runs."
     )

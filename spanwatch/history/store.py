@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from spanwatch.detectors.run import Summary
-from spanwatch.history import erasure, histogram, runs
+from spanwatch.history import erasure, histogram, recordings, runs
 from spanwatch.history import records as record_table
 from spanwatch.history import steps as step_table
 from spanwatch.history.database import Database, execute_rows, open_database, snapshot, transaction
@@ -16,6 +16,7 @@ from spanwatch.history.retention import Retention
 from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
 from spanwatch.records import AnyRecord, Erasure
+from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 
 
@@ -73,6 +74,17 @@ class History:
             self.orders, self._erasures = [*self.orders, *orders], erasures
             self._empty_log()
 
+    def record(self, parts: Sequence[RecordingPart]) -> None:
+        """Store parts of recordings, unless they are of erased runs. They too may come twice, and in any order."""
+        db, now = self._db, self._clock()
+        with transaction(db):
+            erased = erasure.already_erased(db, {part.trace_id for part in parts})
+            covered = {part.trace_id for part in parts if self._erasures.cover(part.dimensions, recordings.began(part))}
+            erasure.erase_traces(db, covered - erased, now)
+            self._log_holds_erased |= bool(covered - erased)
+            erased |= covered
+            recordings.write(db, [part for part in parts if part.trace_id not in erased])
+
     def positions(self) -> dict[str, int]:
         """How far each source had been read, as last written."""
         with self.read() as db:
@@ -80,6 +92,7 @@ class History:
 
     def prune(self, now: float) -> None:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""
+        recordings.prune(self._db, self.settings, now)
         Retention(self._db, self.settings, now).apply()
         if self._log_holds_erased:
             self._empty_log()

@@ -47,6 +47,13 @@ class Calls:
             call.result, call.redacted = None, True
         return call
 
+    def whole(self, attributes: Attributes) -> ToolCall:
+        """As `read`, with a retrieval's documents for its result."""
+        call = self.read(attributes)
+        if call.result is None and self._has_documents:
+            call.result = self._documents(attributes)
+        return call
+
     def fill(self, step: Step, attributes: Attributes) -> None:
         call = self.read(attributes)
         step.redacted = call.redacted

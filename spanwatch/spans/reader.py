@@ -5,7 +5,7 @@ attribute names, and a template for each set of labels. A span then costs two lo
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,8 @@ from spanwatch.spans.extractors import Extractor, Extractors, bounded
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.attributes import Conversations
 from spanwatch.spans.messages.exchanges import Exchanges
+from spanwatch.spans.messages.formats import Prompt
+from spanwatch.spans.messages.message import ChatMessage
 from spanwatch.spans.messages.stamp import stamped_dialogue
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Step
@@ -41,6 +43,31 @@ class Shape(Struct):
     fillers: list[Filler]
     calls: Calls | None = None
     conversations: Conversations | None = None
+
+
+class SpanContent(Struct):
+    """The content of a span that has been read. Nothing is parsed until it is asked for."""
+
+    shape: Shape
+    decode: Decode
+    attributes: Attributes
+    events: Sequence[Event]
+    status: str | None
+    dropped: int
+
+    def messages(self) -> tuple[Iterator[Prompt], Iterator[list[ChatMessage]]] | None:
+        conversations = self.shape.conversations
+        return conversations.messages(self.attributes, self.events, self.dropped) if conversations else None
+
+    def tool_call(self) -> ToolCall | None:
+        return self.shape.calls.whole(self.attributes) if self.shape.calls else None
+
+    def error(self) -> str | None:
+        return _error_message(self.shape.plan, self.decode, self.attributes, self.status) or None
+
+
+# Is shown each span's content, together with its finished Step.
+Tap = Callable[[Step, SpanContent], None]
 
 
 class Reader:
@@ -105,6 +132,18 @@ class Reader:
             self.extractors.apply(step, shape.calls.read(attributes) if shape.calls else ToolCall(), values)
         return step
 
+    def content(
+        self,
+        scope: str,
+        name: str | bytes,
+        attributes: Attributes,
+        events: Sequence[Event],
+        error: str | None,
+        dropped: int,
+    ) -> SpanContent:
+        """For a span that `read` has been given."""
+        return SpanContent(self.shape(scope, name, attributes), self._decode, attributes, events, error, dropped)
+
     def resource(self, attributes: Attributes) -> tuple[str, dict[str, str] | None]:
         """The agent's name and the dimensions that a resource gives its spans."""
         plan = self._plans["\0".join(attributes)]
@@ -127,9 +166,7 @@ class Reader:
         return scores
 
     def _fail(self, step: Step, shape: Shape, attributes: Attributes, status: str | None) -> None:
-        key = shape.plan.first("error_message")
-        stated = self._decode(attributes[key]) if key else None
-        message = stated if isinstance(stated, str) and stated not in ("", "true", "false") else status or ""
+        message = _error_message(shape.plan, self._decode, attributes, status)
         step.paused = step.paused or bool(status and template.PAUSING_ERROR(status[:200]))
         step.failed, step.empty = not step.paused, False
         if step.paused:
@@ -227,6 +264,12 @@ class Reader:
         )
         score = _score(verdict if value is None else value)
         return {label(name): score} if name and score is not None else {}
+
+
+def _error_message(plan: Plan, decode: Decode, attributes: Attributes, status: str | None) -> str:
+    key = plan.first("error_message")
+    stated = decode(attributes[key]) if key else None
+    return stated if isinstance(stated, str) and stated not in ("", "true", "false") else status or ""
 
 
 def _tells_apart(message: str) -> bool:

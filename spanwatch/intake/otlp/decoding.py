@@ -16,7 +16,7 @@ from spanwatch.intake.otlp.otlp_json import as_dict, id_bytes, whole
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
-from spanwatch.spans.reader import Reader
+from spanwatch.spans.reader import Reader, Tap
 from spanwatch.spans.stamps import FINDINGS_SCOPE
 from spanwatch.spans.step import Step
 from spanwatch.spans.values import Memo, label
@@ -63,6 +63,7 @@ class Intake:
         self._origins: Memo[bytes, Origin] = Memo(lambda raw: self._wire.resource(wire.parse_resource(raw).attributes))
         self._scopes: Memo[bytes, str] = Memo(lambda raw: label(wire.scope_name(raw)))
         self._last_time = 0.0
+        self.tap: Tap | None = None
 
     def protobuf(self, data: bytes, arrival: float | None) -> Decoded:
         decoded = Decoded()
@@ -119,7 +120,7 @@ class Intake:
         if scope == FINDINGS_SCOPE:
             return
         agent, dimensions = origin
-        read, steps = reader.read, decoded.steps
+        read, steps, tap = reader.read, decoded.steps, self.tap
         last_trace = last_parent = None
         trace_id = parent_id = ""
         for trace, span, parent, name, start, end, attributes, events, status, dropped in spans:
@@ -138,8 +139,8 @@ class Intake:
             except (DecodeError, TypeError, KeyError, UnicodeError):
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue
-            except Exception as error:
-                decoded.rejected, decoded.reason = decoded.rejected + 1, _own_fault(error)
+            except Exception as fault:
+                decoded.rejected, decoded.reason = decoded.rejected + 1, _own_fault(fault)
                 continue
             step.trace_id, step.span_id, step.parent_id = trace_id, span.hex(), parent_id
             start, end = start / 1e9, end / 1e9
@@ -153,6 +154,8 @@ class Intake:
             if dimensions:
                 step.dimensions = dimensions | step.dimensions if step.dimensions else dimensions
             steps.append(step)
+            if tap:
+                tap(step, reader.content(scope, name, attributes, events, error, dropped))
         if steps:
             self._last_time = steps[-1].arrival
         errors = reader.extractors.errors

@@ -65,6 +65,13 @@ class Conversations:
             return dialogue
         return output.alone()
 
+    def messages(
+        self, attributes: Attributes, events: Sequence[Event], dropped: int
+    ) -> tuple[Iterator[Prompt], Iterator[list[ChatMessage]]]:
+        """Each form in which a span has its prompt, and each in which it has its output."""
+        span = _Span(self, attributes, events, dropped)
+        return span.prompts(), span.outputs()
+
 
 def _needs_history(dialogue: Dialogue) -> bool:
     if not dialogue.requests:
@@ -110,13 +117,13 @@ class _Span:
 
     def output(self, calls_tools: bool) -> ModelOutput:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
-        for messages in self._outputs():
+        for messages in self.outputs():
             output = read_output(messages)
             if output.requests or (output.reply is not None and not calls_tools):
                 return output
         return ModelOutput()
 
-    def _outputs(self) -> Iterator[list[ChatMessage]]:
+    def outputs(self) -> Iterator[list[ChatMessage]]:
         where, plain = self._where, None
         for key in where.responses:
             response = self._parsed(where.decode(self._attributes[key]))

@@ -64,7 +64,7 @@ def request_fingerprint(tool: str, arguments: Content) -> int:
 
 def read_output(messages: list[ChatMessage]) -> ModelOutput:
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
-    said = [_own_words(part) for message in messages for part in message.shown]
+    said = [own_words(part) for message in messages for part in message.shown]
     requests = []
     for call in calls:
         tool, reduced = tool_name(call), arguments(call.arguments)
@@ -77,7 +77,7 @@ def read_output(messages: list[ChatMessage]) -> ModelOutput:
     return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests))
 
 
-def _own_words(part: str | bytes | None) -> str | bytes | None:
+def own_words(part: str | bytes | None) -> str | bytes | None:
     """A part of a reply without reasoning, and without the copies of other parts that LangChain's instrumentors add."""
     if not isinstance(part, str):
         return part

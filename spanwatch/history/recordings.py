@@ -1,0 +1,120 @@
+"""Keeps each recorded run in a file of its own, beside the history file, which only lists them.
+
+So content is in no page that SQLite has moved or freed, and in no copy of the history file.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from spanwatch.history.database import Database, among
+from spanwatch.history.schema import key_of, label, label_of_digest
+from spanwatch.history.settings import HistorySettings
+from spanwatch.records import Erasure
+from spanwatch.spans.recording.assembly import assemble, in_order
+from spanwatch.spans.recording.parts import RecordingPart, Reel, decode_part, encode_part
+from spanwatch.spans.recording.transcript import Transcript
+
+# The start has room for all that an agent holds when the run is flagged, which is what led to the finding.
+OPENING_BYTES, RUN_BYTES = 3 * 2**20, 4 * 2**20
+_DAY = 86400
+
+
+def transcript_of(db: Database, trace_id: str, run_id: str = "") -> Transcript | None:
+    """None if the run was not recorded, or its recording has expired or been erased."""
+    part = _load(db, key_of(trace_id), run_id) if run_id in recorded_runs(db, trace_id) else None
+    return assemble([part]) if part else None
+
+
+def recorded_runs(db: Database, trace_id: str) -> list[str]:
+    """The ids of a trace's runs that have a recording, oldest first. This reads no content."""
+    rows = db.execute("SELECT run_id FROM recordings WHERE trace = ? ORDER BY began", (key_of(trace_id),))
+    return [run_id for (run_id,) in rows]
+
+
+def recorded_since(db: Database, time: float) -> list[tuple[str, str, float]]:
+    """The ids of the trace and the run, and when its latest part came, of each recording that has grown since then."""
+    return db.execute("SELECT trace_id, run_id, time FROM recordings WHERE time > ? ORDER BY time", (time,)).fetchall()
+
+
+def began(part: RecordingPart) -> float:
+    return min([part.time, *(excerpt.start for excerpt in part.excerpts)])
+
+
+def write(db: Database, parts: Iterable[RecordingPart]) -> None:
+    by_run: defaultdict[tuple[str, str], list[RecordingPart]] = defaultdict(list)
+    for part in parts:
+        by_run[part.trace_id, part.run_id].append(part)
+    for (trace_id, run_id), new in by_run.items():
+        trace = key_of(trace_id)
+        row = db.execute("SELECT labels FROM recordings WHERE trace = ? AND run_id = ?", (trace, run_id)).fetchone()
+        labels = {label(*dimension) for part in new for dimension in part.dimensions.items()}
+        labels.update(msgspec.json.decode(row[0]) if row else ())
+        whole = _joined([*filter(None, [row and _load(db, trace, run_id)]), *new])
+        size = _save(_folder(db) / _name(trace, run_id), whole)
+        db.execute(
+            "INSERT OR REPLACE INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (trace, run_id, trace_id, began(whole), whole.time, size, msgspec.json.encode(sorted(labels)).decode()),
+        )
+
+
+def _joined(parts: list[RecordingPart]) -> RecordingPart:
+    first, latest = parts[0], max(part.time for part in parts)
+    reel = Reel(OPENING_BYTES, RUN_BYTES, in_order(excerpt for part in parts for excerpt in part.excerpts))
+    return RecordingPart(first.trace_id, first.run_id, first.agent, reel.excerpts, time=latest)
+
+
+def covered(db: Database, order: Erasure) -> set[str]:
+    """The ids of the traces whose recordings an erasure covers. A recording may outlast its run's summary."""
+    named = "SELECT trace_id FROM recordings, json_each(labels) WHERE value = ? AND began <= ?"
+    return {trace_id for (trace_id,) in db.execute(named, (label_of_digest(order.digest), order.time))}
+
+
+def delete(db: Database, traces: Collection[int]) -> None:
+    _delete(db, f"trace IN {among(traces)}")
+
+
+def prune(db: Database, settings: HistorySettings, now: float) -> None:
+    _delete(db, "time < ?", now - settings.recordings_days * _DAY)
+    newest_first = "SELECT time, sum(bytes) OVER (ORDER BY time DESC) AS total FROM recordings"
+    _delete(
+        db, f"time <= (SELECT max(time) FROM ({newest_first}) WHERE total > ?)", settings.recordings_megabytes * 2**20
+    )
+    # A crash leaves files that are not listed, and so does a history file that was replaced.
+    listed = {_name(*row) for row in db.execute("SELECT trace, run_id FROM recordings")}
+    for path in _folder(db).glob("*"):
+        if path.name not in listed and path.is_file():
+            path.unlink()
+
+
+def _delete(db: Database, condition: str, *values: float) -> None:
+    for row in db.execute(f"SELECT trace, run_id FROM recordings WHERE {condition}", values).fetchall():
+        (_folder(db) / _name(*row)).unlink(missing_ok=True)
+    db.execute(f"DELETE FROM recordings WHERE {condition}", values)
+
+
+def _load(db: Database, trace: int, run_id: str) -> RecordingPart | None:
+    with suppress(FileNotFoundError, ValueError):  # a damaged recording costs only itself
+        return decode_part((_folder(db) / _name(trace, run_id)).read_bytes())
+    return None
+
+
+def _save(path: Path, part: RecordingPart) -> int:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    draft = path.with_name("draft")
+    draft.touch(0o600)
+    size = draft.write_bytes(encode_part(part))
+    draft.replace(path)
+    return size
+
+
+def _folder(db: Database) -> Path:
+    (history,) = db.execute("SELECT file FROM pragma_database_list WHERE name = 'main'").fetchone()
+    return Path(history).with_suffix(".recordings")
+
+
+def _name(trace: int, run_id: str) -> str:
+    return f"{trace:016x}{run_id}.json"

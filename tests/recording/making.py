@@ -1,0 +1,74 @@
+"""Builds runs whose spans have content, and records them."""
+
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from spanwatch.intake.otlp import Intake
+from spanwatch.spans.recording.assembly import assemble
+from spanwatch.spans.recording.flag import Flag
+from spanwatch.spans.recording.masking import Masking
+from spanwatch.spans.recording.parts import RecordingPart
+from spanwatch.spans.recording.recorder import Recorder
+from spanwatch.spans.recording.transcript import Transcript
+from spanwatch.testing import Trace
+
+
+class Chat:
+    """A run in which each prompt holds the whole history. With no `call_id`, each call has one of its own."""
+
+    def __init__(self, question: str, *, tool_spans: bool = True, call_id: str | None = None, **options: Any) -> None:
+        self.trace = Trace(**options)
+        self._tool_spans, self._call_id = tool_spans, call_id
+        self._messages: list[dict[str, Any]] = [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": question},
+        ]
+
+    def turn(self, tool: str, arguments: object, result: object, words: str | None = None) -> Self:
+        call_id = f"call_{len(self._messages)}" if self._call_id is None else self._call_id
+        call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
+        self._reply({"role": "assistant", "content": words, "tool_calls": [call]}, "tool_calls")
+        if self._tool_spans:
+            self.trace.tool(tool, arguments, result, attributes={"gen_ai.tool.call.id": call_id or None})
+        content = result if isinstance(result, str) else json.dumps(result)
+        self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
+        return self
+
+    def answer(self, words: str) -> Self:
+        self._reply({"role": "assistant", "content": words}, "stop")
+        self.trace.end()
+        return self
+
+    def _reply(self, message: dict[str, Any], finish: str) -> None:
+        content = {"gen_ai.input.messages": json.dumps(self._messages), "gen_ai.output.messages": json.dumps([message])}
+        self.trace.model(finish=finish, attributes=content)
+        self._messages.append(message)
+
+
+def flag_for(trace: Trace) -> Flag:
+    return Flag(trace.trace_id, "", trace.agent, "salt", time.time() + 3600)
+
+
+def parts_of(trace: Trace, places: Iterable[int] | None = None, masking: Masking | None = None) -> list[RecordingPart]:
+    """What one process sends, once the run is flagged, that has seen these of its spans."""
+    intake, recorder = Intake(), Recorder(masking)
+    intake.tap = recorder.take
+    for place in range(len(trace.spans)) if places is None else places:
+        intake.protobuf(trace.protobuf(slice(place, place + 1)), None)
+    recorder.flag(flag_for(trace))
+    return [due.masked() for due in recorder.take_due()]
+
+
+def record(trace: Trace, masking: Masking | None = None) -> Transcript:
+    return assemble(parts_of(trace, masking=masking))
+
+
+def lines(transcript: Transcript) -> list[tuple[str, str | None]]:
+    return [(message.role, message.text) for message in transcript.messages]
+
+
+def files_with(folder: Path, text: str) -> list[str]:
+    return [path.name for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
