@@ -41,6 +41,7 @@ class Tables:
         self._tables = [load(language) for language in (LATIN if only_latin else LATIN + OTHERS)]
         self._phrases: dict[str, list[Phrase]] = {}
         self._keys: dict[str, tuple[str, ...]] = {}
+        self._values: dict[str, dict[str, float]] = {}
         pairs = self.listed("same_letters")
         self._spelling = _Spelling({ord(pair[1]): pair[0] for pair in pairs})
         self._other_letters = [{ord(pair[0]): pair[1] for pair in order} for order in (pairs, pairs[::-1])]
@@ -73,6 +74,13 @@ class Tables:
         if name not in self._keys:
             self._keys[name] = tuple(self._respelled(self.listed(name)))
         return self._keys[name]
+
+    def valued(self, name: str) -> dict[str, float]:
+        """The words that the tables list with a number each, as in "dozen=12"."""
+        if name not in self._values:
+            pairs = (entry.split("=") for entry in self.listed(name))
+            self._values[name] = {word: float(value) for word, value in pairs}
+        return self._values[name]
 
     def counters(self) -> list[str]:
         return self._respelled([counter for table in self._tables for counter in table.get("counters", ())])

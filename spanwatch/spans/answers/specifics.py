@@ -1,0 +1,148 @@
+"""Finds what a text states that can be checked: figures, dates, ids, URLs, e-mail addresses and paths."""
+
+import re
+from functools import cache
+from typing import Literal
+
+from msgspec import Struct
+
+from spanwatch.spans.answers.numerals import DIGITS, HAN_NUMBER, readings, scale_pattern
+from spanwatch.spans.languages.tables import all_tables
+
+SpecificKind = Literal["figure", "date", "id", "url", "email", "path"]
+
+# One character for one, so that positions stay true. The full-width comma and colon stay, as they end clauses.
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if code not in (0xFF0C, 0xFF1A)}
+_NARROW |= dict.fromkeys((0x2010, 0x2011), ord("-"))
+_START = r"(?<![A-Za-z0-9_])"
+_NAME = r"[A-Za-z0-9_.@+%~-]"
+_URL_REST = r"[!#-&*-;=?-Z_a-z~]*+"
+_DOMAINS = "com|org|net|gov|edu|io|ai|dev|cn|jp|kr|ru|de|fr|es|br|uk"
+_FILES = "pdf|docx?|xlsx?|pptx?|csv|txt|md|json|ya?ml|toml|xml|html|log|py|sh|sql|zip|png|jpe?g|ini|conf|cfg"
+_DAY = r"[0-3]?[0-9](?:st|nd|rd|th|er|\.)?(?![0-9])"
+_YEAR = r"(?:19|20)[0-9]{2}(?![0-9])"
+_PATTERNS = {
+    "url": rf"(?i:https?|ftp)://{_URL_REST}"
+    rf"|(?<!{_NAME})(?:[a-z0-9-]{{1,63}}+\.){{1,5}}(?:{_DOMAINS})(?![A-Za-z0-9@-]|\.[a-z])(?:/{_URL_REST})?",
+    "email": rf"(?<!{_NAME})[A-Za-z0-9_.+%-]{{1,64}}+@[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++",
+    "path": rf"(?<![/\\<])(?<!{_NAME})(?:(?:~|\.\.?|[A-Za-z]:)(?:[/\\]++{_NAME}++)++|(?:/{_NAME}++){{2,}}+"
+    rf"|/?(?:{_NAME}{{1,100}}+/){{1,20}}+{_NAME}{{1,100}}\.[a-z]{{1,5}}(?![A-Za-z0-9])"
+    rf"|/?{_NAME}{{1,100}}\.(?:{_FILES})(?![A-Za-z0-9]))",
+    "numbering": r"(?m:^)[ \t>#*-]{0,12}+\(?[0-9]{1,3}(?:\.[0-9]{1,2}){0,3}(?:[.)](?![0-9])|、)|\[\^?[0-9]{1,3}\]"
+    rf"|{_START}(?:24/7|24 ?[x\u00d7*] ?7|7 ?[x\u00d7*] ?24)(?![0-9])",
+}
+_CODE = rf"{_START}[A-Za-z0-9]++(?:[-_.][A-Za-z0-9]++)*+"
+_PHONE = r"(?:\+[0-9]{1,3}[ -]?)?(?:\([0-9]{2,4}\) ?|[0-9]{1,4}-)[0-9]{3,4}-[0-9]{3,4}|0[0-9]{2,3}-[0-9]{7,8}"
+_PHONE += r"|\+[0-9]{1,3}(?:[ -][0-9]{1,4}){3,5}"
+# A number with its unit, a range of them, or a word such as "base64".
+_NO_ID = re.compile(r"(?:[0-9.]++[A-Za-z]{0,6}+(?:-|$))++[A-Za-z-]*+|[A-Za-z][a-z]++[0-9]{1,3}|[a-z-]++-[0-9]{1,3}")
+_VERSION = re.compile(r"(?![0-9]{1,3}(?:\.[0-9]{3})++$)[0-9]++(?:\.[0-9]++){2,}").fullmatch
+_CLOSING = ".,;:!?*_"
+_RUNS = re.compile(r"[0-9]++|[a-z]++").findall
+_digits_in = re.compile(r"[0-9]").findall
+
+
+class Specific(Struct, frozen=True):
+    kind: SpecificKind
+    value: str  # normalised, so that two spellings of one thing are equal
+    start: int  # `text[start:end]` is the specific as it was written
+    end: int
+
+
+def find_specifics(text: str) -> list[Specific]:
+    """The specifics of a text, in order. A single digit is none, and nor is the numbering of a list.
+
+    >>> [(one.kind, one.value) for one in find_specifics("1. Order RF-20417 cost $1,234.50, or 1.2万 yen.")]
+    [('id', 'rf 20417'), ('figure', '1234.5'), ('figure', '12000')]
+    """
+    text = narrow(text)
+    found, at = [], 0
+    while match := _pattern().search(text, at):
+        kind, start, at = match.lastgroup, match.start(), match.end()
+        if kind == "code" and not _is_id(match[0]):
+            found += _figures(text, start, at)
+            at = max(at, found[-1].end) if found else at
+        elif kind == "figure":
+            found += _figures(text, start, at)
+        elif kind != "numbering":
+            found.append(_specific(kind, match[0].rstrip(_CLOSING), start))
+    return found
+
+
+def narrow(text: str) -> str:
+    return text if text.isascii() else text.translate(_NARROW)
+
+
+def as_address(text: str) -> str:
+    """A URL, an e-mail address or a path in one spelling. It serves for a text that holds them, too."""
+    return re.sub(r"[/\\]{2,}|\\", "/", text.lower())
+
+
+def as_runs(text: str) -> str:
+    """Its runs of letters and of digits, so that RF-20417 and rf20417 are one id."""
+    return " ".join(_RUNS(text.lower()))
+
+
+@cache
+def number_pattern() -> re.Pattern[str]:
+    return re.compile(rf"{HAN_NUMBER}|(?:{DIGITS}){scale_pattern()}?")
+
+
+@cache
+def date_pattern() -> re.Pattern[str]:
+    """Matches a date or a time of day."""
+    month = rf"(?i:{'|'.join(all_tables().keys('months'))})(?![^\W\d_])\.?"
+    forms = (
+        rf"{_YEAR}[-/.][01]?[0-9][-/.][0-3]?[0-9](?:T[0-9:.]++Z?)?",
+        rf"[0-3]?[0-9][-/.][0-3]?[0-9][-/.]{_YEAR}",
+        rf"(?:{_YEAR} ?[年년] ?)?[01]?[0-9] ?[月월](?: ?[0-3]?[0-9] ?[日号號일])?",
+        rf"{_DAY} (?:of |de )?{month}(?:,? (?:de )?{_YEAR})?",
+        rf"{month} (?:(?:de )?{_YEAR}|{_DAY}(?:,? {_YEAR})?)",
+        r"[0-2]?[0-9](?::[0-5][0-9]){1,2}|[01]?[0-9] ?(?i:[ap]\.?m)(?![a-z])",
+    )
+    return re.compile(rf"{_START}(?:{'|'.join(forms)})(?![0-9])")
+
+
+@cache
+def _pattern() -> re.Pattern[str]:
+    patterns = _PATTERNS | {
+        "date": date_pattern().pattern,
+        "id": rf"{_START}(?:{_PHONE})(?![0-9])",
+        "code": rf"(?=[A-Za-z_.-]{{0,60}}+[0-9]){_CODE}",
+        "figure": HAN_NUMBER,
+    }
+    return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items()))
+
+
+def _is_id(code: str) -> bool:
+    if code.isdigit():
+        return len(code) > 15  # more than a float holds
+    return bool(_VERSION(code)) or (len(_digits_in(code)) > 1 and not _NO_ID.fullmatch(code))
+
+
+def _figures(text: str, start: int, end: int) -> list[Specific]:
+    """Those that start in this stretch. The last may go on past it, as 1,234 does."""
+    found = []
+    if text[start].isascii() and text[start].isalpha():
+        return []
+    for at in range(start, end):
+        match = number_pattern().match(text, at) if at >= start else None
+        if match is None:
+            continue
+        start, meant = match.end(), readings(match[0])
+        if meant and len(match[0]) > 1:
+            found.append(Specific("figure", f"{meant[0][0]:.15g}", at, match.end()))
+    return found
+
+
+def _specific(kind: str | None, written: str, start: int) -> Specific:
+    end = start + len(written)
+    match kind:
+        case "url":
+            address = re.sub(r"^(?:\w++://)?(?:www\.)?", "", written.lower())
+            return Specific("url", as_address(address).rstrip("/"), start, end)
+        case "email" | "path":
+            return Specific(kind, as_address(written).removeprefix("./"), start, end)
+        case "date":
+            return Specific("date", as_runs(written), start, end)
+    return Specific("id", as_runs(written), start, end)
