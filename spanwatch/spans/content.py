@@ -1,7 +1,6 @@
 """Reduces a tool's arguments and result to fingerprints and flags, so that the text itself can be dropped."""
 
 import re
-from zlib import crc32
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
@@ -18,24 +17,13 @@ from spanwatch.spans.phrases import read_failure, read_text
 from spanwatch.spans.status import read_status
 from spanwatch.spans.step import Content
 
-MOVES = ("scroll", "swipe", "press", "keypress", "keys", "click", "next")
-
 _BRIEF = 300  # longer arguments are never compared by their likeness
-_FEW_WORDS = 16
 _FINGERPRINTS = 2**63
 _MOST_ANSWERS = 4096
 _answers: dict[tuple[int, int, Phrases], Content] = {}  # the latest, by a hash, so that no text is kept
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
-_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
-_UNSPACED_LETTER = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"  # Thai, Lao, kana and Han
-_UNSPACED = re.compile(f"{_UNSPACED_LETTER}|[\u3000-\u303f\uff00-\uff20]")  # with their punctuation
-_UNSPACED_PAIRS = re.compile(f"(?=({_UNSPACED_LETTER}{{2}}))").findall
 _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
-# The verb opens the text, or is the first key or value: keys are sorted, so "action" leads.
-_MOVES = re.compile(
-    rb'(?:\{"(?:\w++":")?)?(?:\w++\.)?(?i:%s|(?<=:")key(?="))(?![a-z])' % "|".join(MOVES).encode()
-).match
 
 
 def reduce_arguments(value: object) -> Content:
@@ -51,13 +39,8 @@ def reduce_arguments(value: object) -> Content:
     if size - len(shape) > 3 and (quiet := mask(text)) is not text:  # a random id's letters must go too
         shape = quiet.translate(None, b"0123456789")
     masked = exact if len(shape) == size else _fingerprint(shape)
-    moves = _MOVES(text) is not None
-    if 32 not in text and text.isascii():
-        waits = text.find(b"wait") >= 0 and _waits(text)
-        return Content(size, exact, masked, text in _NO_ARGUMENTS, False, waits, cut, b"", moves, gist)
-    words = text.translate(_WORDS).split()
-    waits = (b"sleep" in words or b"wait" in words) and _waits(text)
-    return Content(size, exact, masked, False, False, waits, cut, _sketch(text, words), moves, gist)
+    waits = (b"wait" in text or b"sleep" in text) and _WAITS(text) is not None
+    return Content(size, exact, masked, empty=text in _NO_ARGUMENTS, pending=waits, cut=cut, gist=gist)
 
 
 def reduce_result(
@@ -129,22 +112,5 @@ def _content(size: int, exact: int, masked: int, gist: int, listing: bool, flags
     )
 
 
-def _sketch(text: bytes, words: list[bytes]) -> bytes:
-    """One byte a word. In a script without spaces, each pair of neighbouring characters stands for a word."""
-    most = _FEW_WORDS
-    if not text.isascii():
-        decoded = text.decode(errors="ignore")
-        if pairs := _UNSPACED_PAIRS(decoded):
-            words = _UNSPACED.sub(" ", decoded).encode().translate(_WORDS).split() + [pair.encode() for pair in pairs]
-            most = 2 * _FEW_WORDS
-        elif 32 not in text:
-            return b""
-    return bytes([crc32(word) & 255 for word in words]) if len(words) <= most else b""
-
-
 def _fingerprint(text: bytes) -> int:
     return xxh3_64_intdigest(text) >> 1
-
-
-def _waits(text: bytes) -> bool:
-    return _WAITS(text) is not None

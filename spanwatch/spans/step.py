@@ -38,8 +38,8 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     failed: bool = False  # the body itself reports a failure
     pending: bool = False  # a job is still going, or the failure is a passing one; in arguments, the call sleeps
     cut: bool = False  # truncated or malformed
-    sketch: bytes = b""  # of short arguments in words: one byte a word
-    moves: bool = False  # the arguments ask for a scroll, a key press or a click
+    sketch: bytes = b""  # unused: it keeps its place in stored arrays
+    moves: bool = False  # unused, likewise
     # The fingerprint of what matters, or 0 if it is unknown. In a result it also leaves out scores, the order of a
     # list, attempt counters and a quoted query. In arguments it leaves out only attempt counters and descriptions.
     gist: int = 0

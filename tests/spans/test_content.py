@@ -169,12 +169,6 @@ def test_arguments_can_be_cut_or_sleep() -> None:
     assert not reduce_arguments({"query": "how long to wait for sleep"}).pending
 
 
-def test_arguments_can_move() -> None:
-    moves = ["Scroll [down]", "pyautogui.press('tab')", {"text": "Down", "action": "key"}, {"scroll_down": {}}]
-    others = [{}, {"key": "a"}, {"query": "pressure"}, {"query": "how to scroll"}, "grep click app.py"]
-    assert [each for each in moves + others if reduce_arguments(each).moves] == moves
-
-
 @pytest.mark.parametrize(
     ("one", "other"),
     [

@@ -225,10 +225,3 @@ def test_huge_values_keep_their_differences() -> None:
     assert reduce_arguments(one).gist != reduce_arguments(other).gist
     assert reduce_result(one).gist != reduce_result(other).gist
     assert reduce_result(one, True).gist != reduce_result(other, True).gist
-
-
-def test_a_sketch_in_a_script_without_spaces() -> None:
-    one, alike, other = (
-        set(reduce_arguments({"q": q}).sketch) for q in ("水壶损坏如何退款", "水壶损坏怎么退款", "明天北京的天气")
-    )
-    assert len(one & alike) > len(one) / 2 > len(one & other)
