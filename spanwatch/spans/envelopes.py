@@ -66,6 +66,8 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
         if len(fields) == 1 and type(value) is dict and value and role in ("", "echo"):
             return _read_wrapped(value, depth - 1)
         if not role:
+            if type(value) is dict and len(fields) <= _SMALL and len(value) <= _FEW // 2:  # a job, beside its log
+                flags |= read_json(value.copy(), 1) & PENDING
             if value or value == 0:
                 filled = foreign = True
             elif value == [] or len(fields) == 1:

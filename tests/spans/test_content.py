@@ -128,6 +128,7 @@ def test_failed(value: object) -> None:
         {"job_id": "j1", "state": "IN_PROGRESS", "result": None},
         {"data": {"status": "queued"}},
         {"done": False},
+        {"job": {"status": "running"}, "log": "line"},
     ],
 )
 def test_pending(value: object) -> None:
