@@ -140,6 +140,21 @@ def test_a_change_of_settings_ends_a_refusal(change):
     assert world.refusal(tenant="acme") is None
 
 
+@pytest.mark.parametrize(
+    ("first_rule", "agent", "refused"),
+    [
+        ('agent = "s*p"', "shop", True),
+        ('agent = "s*p"', "research", False),
+        ('agent = "s*x*p"', "shop", False),  # its ends fit, and its middle does not
+        ('tool = "search"', "shop", False),  # a budget's finding names no tool
+    ],
+)
+def test_a_rule_that_kills_counts_only_where_it_surely_applies(first_rule, agent, refused):
+    world = World(f'{DAILY}[[policy]]\n{first_rule}\nmax_action = "kill"\n[[policy]]\nmax_action = "notify"')
+    world.use(3, tenant="acme")
+    assert bool(world.refusal(agent, tenant="acme")) == refused
+
+
 def test_a_lowered_limit_refuses_at_once():
     world = World(DAILY.replace("steps = 2", "steps = 100"))
     world.use(3, tenant="acme")

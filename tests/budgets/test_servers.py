@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from spanwatch.agent import RunKilled, connect
+from spanwatch.agent import RunKilled, WatchMiddleware, connect
 from spanwatch.agent.refusals import ask
 from spanwatch.spans.refusals import digest
 from tests.agent.shop import Shop
@@ -212,6 +212,23 @@ def test_the_list_survives_a_crash_and_goes_only_to_those_who_ask(serve, stack):
     [documented] = [json.loads(block) for block in blocks("signals.md", "json") if "lease" in block]
     sent = json.loads(listed.split("data: ")[1])
     assert {id: entry.keys() for id, entry in sent.items()} == {id: entry.keys() for id, entry in documented.items()}
+
+
+def test_a_refused_request_never_reaches_the_application(serve, stack):
+    agent = Agent(stack, url=serve(config=SETTINGS).url)
+    agent.use_up("acme")
+    sent = []
+
+    async def application(*_):
+        sent.append("reached")
+
+    async def send(message):
+        sent.append(message)
+
+    middleware = WatchMiddleware(application, lambda request: agent.watch.run(tenant="acme"))
+    asyncio.run(middleware({"type": "http", "method": "GET", "path": "/", "headers": []}, None, send))
+    start, body = sent
+    assert start["status"] >= 400 and b"usage limit" in body["body"]
 
 
 def test_no_run_waits_for_a_server_that_is_down_or_older(stack):
