@@ -93,7 +93,7 @@ class Run:
 
     def _cancel(self, loop: asyncio.AbstractEventLoop) -> None:
         flights = self._in_flight()
-        owners = [f.task for f in flights if f.task and f.task.get_loop() is loop and not f.task.done()]
+        owners = self._owners(loop)
         models, tools = calls(flights)
         if self.paused or not (self.open and owners and (models or self.cancelled)):
             return
@@ -104,12 +104,38 @@ class Run:
             tasks = {model.task for model in models if model.task}
             flights = models
         else:
-            tasks = {owners[0]}
+            # The model's own task too, or its answer could be saved while the cancellation is on its way down.
+            tasks = {owners[0], *(model.task for model in models if model.task and model.task in owners)}
         for flight in flights:
             flight.mark_killed()
+        self._cancel_once(tasks)
+
+    def _owners(self, loop: asyncio.AbstractEventLoop) -> list[asyncio.Task[object]]:
+        """The loop's tasks that have a span open, from the outermost."""
+        return [f.task for f in self._in_flight() if f.task and f.task.get_loop() is loop and not f.task.done()]
+
+    def _cancel_once(self, tasks: set[asyncio.Task[object]]) -> None:
         for task in tasks - self.cancelled:
             self.cancelled.add(task)
             task.cancel()
+
+    def refused_in(self, task: asyncio.Task[object]) -> None:
+        """A refusal may end a background task at a point where its framework tells nobody, and waits for ever."""
+        task.remove_done_callback(self._look_in_later)
+        task.add_done_callback(self._look_in_later)
+
+    def _look_in_later(self, task: asyncio.Task[object]) -> None:
+        if self.open:
+            task.get_loop().call_later(UNWINDING_PATIENCE, self._cancel_if_unnoticed, task)
+
+    def _cancel_if_unnoticed(self, task: asyncio.Task[object]) -> None:
+        if not (self.open and task._log_traceback):  # asyncio clears this when someone takes the task's exception
+            return
+        if self.paused or self.has_tools_at_work():
+            self._look_in_later(task)
+        else:
+            task.exception()
+            self._cancel_once(set(self._owners(task.get_loop())[:1]))
 
     def working_tools(self) -> list[Flight]:
         """The tools that other tasks and threads have yet to finish."""

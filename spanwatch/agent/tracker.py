@@ -48,7 +48,9 @@ class Tracker(SpanProcessor):
                 for above in flight.lineage():
                     above.mark_killed()
             run.refusals += 1
-            if run.refusals > SPINNING and not flight.task:
+            if flight.task:
+                run.refused_in(flight.task)
+            elif run.refusals > SPINNING:
                 time.sleep(0.1)  # something swallows even `Stop`: keep it from taking the CPU from other runs
             _refuse(span, run.kill)
 

@@ -94,6 +94,22 @@ def test_a_tool_finishes_while_the_model_call_beside_it_is_cancelled(watch, shop
     assert shop.marked() == ["chat", "run"]
 
 
+def test_a_model_call_is_cancelled_without_waiting_for_the_framework_to_pass_that_on(watch, shop, hang):
+    calls = []
+
+    @watch.run()
+    async def agent():
+        calls.append(asyncio.create_task(hang()))
+        await asyncio.shield(calls[0])
+
+    async def main():
+        with pytest.raises(RunKilled):
+            await agent()
+        return calls[0].cancelled()
+
+    assert run_for_a_while(main)
+
+
 def test_only_the_signalled_task_stops(watch, shop, hang):
     stopped = asyncio.Event()
 
@@ -128,6 +144,45 @@ def test_a_loop_that_swallows_cancellation_makes_no_more_calls(watch, shop, hang
     with pytest.raises(RunKilled):
         run_for_a_while(stubborn)
     assert calls == []
+
+
+def test_a_run_that_waits_for_ever_on_a_refused_background_task_is_cancelled(watch, shop, kill):
+    """As the OpenAI Agents SDK's streams do when their first span is refused."""
+
+    async def produce(events):
+        shop.turn()
+        events.put_nowait("done")
+
+    @watch.run()
+    async def agent():
+        await kill()
+        events = asyncio.Queue()
+        _producer = asyncio.create_task(produce(events))
+        await events.get()
+
+    with pytest.raises(RunKilled):
+        run_for_a_while(agent)
+
+
+def test_a_slow_clean_up_after_a_refusal_is_not_cancelled(watch, shop, kill, monkeypatch):
+    monkeypatch.setattr("spanwatch.agent.run.UNWINDING_PATIENCE", 0.01)
+    done = []
+
+    async def work():
+        shop.turn()
+
+    @watch.run()
+    async def agent():
+        await kill()
+        try:
+            await in_a_group(work())
+        finally:
+            await asyncio.sleep(0.1)
+            done.append("clean-up")
+
+    with pytest.raises(RunKilled):
+        run_for_a_while(agent)
+    assert done == ["clean-up"]
 
 
 def test_someone_elses_cancellation_gets_through(watch, shop, kill):

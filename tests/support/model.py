@@ -62,6 +62,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if not body:  # a stopped agent has hung up after its headers
+            return
         request = json.loads(body)
         *_, task = re.finditer(r"TASK-([a-z]+)-\w+", body)
         if unpaired := _unpaired(request["messages"]):
