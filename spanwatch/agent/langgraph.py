@@ -11,6 +11,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import threading
 import time
@@ -118,6 +119,8 @@ class _Thread:
         self._chunks = chunks
         settings = ensure_config(config)["configurable"]
         self._config = {"configurable": {key: value for key, value in settings.items() if key not in _POINTERS}}
+        if graph.checkpointer is True:  # a subgraph with a memory of its own, which is saved under no task's id
+            self._config["configurable"]["checkpoint_ns"] = re.sub(r":[^|]*", "", settings.get("checkpoint_ns", ""))
         self._repaired = False
         self._repairing: asyncio.Task[None] | None = None
 

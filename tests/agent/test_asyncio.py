@@ -157,8 +157,9 @@ def test_a_run_that_waits_for_ever_on_a_refused_background_task_is_cancelled(wat
     async def agent():
         await kill()
         events = asyncio.Queue()
-        _producer = asyncio.create_task(produce(events))
+        producer = asyncio.create_task(produce(events))
         await events.get()
+        await producer
 
     with pytest.raises(RunKilled):
         run_for_a_while(agent)
