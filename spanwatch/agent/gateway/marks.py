@@ -9,7 +9,7 @@ import copy
 import json
 import re
 import string
-from collections.abc import Iterator
+from operator import is_not
 from typing import Any
 
 # With its separator, a mark leaves OpenAI's ids within the 40 characters that OpenAI accepts. Its characters are those
@@ -21,6 +21,7 @@ _SUFFIX = re.compile(rf"{_SEPARATOR}[A-Za-z0-9_-]{{{CONVERSATION_LENGTH}}}[A-Za-
 _SUFFIX_LENGTH = len(_SEPARATOR) + _LENGTH
 _TURNS = string.digits + string.ascii_letters
 
+_IDS = ("tool_call_id", "call_id", "tool_use_id", "id")
 # The ways down to a tool call, in the responses and stream events of all three APIs.
 _WAYS = frozenset(
     ["choices", "message", "delta", "tool_calls", "response", "output", "item", "content", "content_block"]
@@ -60,25 +61,21 @@ def split(call_id: str) -> tuple[str, str]:
 
 def remove(messages: Any) -> None:
     """Gives the calls and results among a request's messages the model's own ids again."""
-    for holder, key in _ids_in(messages):
-        if type(call_id := holder.get(key)) is str:
-            holder[key] = split(call_id)[0]
+    for item in messages if type(messages) is list else ():
+        if type(item) is not dict:
+            continue
+        for key in _IDS:
+            call_id = item.get(key)
+            if type(call_id) is str and _SUFFIX(call_id[-_SUFFIX_LENGTH:]) and (key != "id" or _is_call(item)):
+                item[key] = call_id[:-_SUFFIX_LENGTH]
+        if "role" in item:
+            remove(item.get("tool_calls"))
+            remove(item.get("content"))
 
 
-def _ids_in(messages: Any) -> Iterator[tuple[dict[str, Any], str]]:
-    for message in _objects(messages):
-        yield message, "tool_call_id" if "tool_call_id" in message else "call_id"
-        for call in _objects(message.get("tool_calls")):
-            yield call, "id"
-        for block in _objects(message.get("content")):
-            if block.get("type") == "tool_use":
-                yield block, "id"
-            elif block.get("type") == "tool_result":
-                yield block, "tool_use_id"
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
+def _is_call(item: dict[str, Any]) -> bool:
+    """Other things have an "id" too."""
+    return "function" in item or item.get("type") in ("tool_use", "custom")
 
 
 def add(node: Any, mark: str, way: str = "") -> Any:
@@ -88,9 +85,13 @@ def add(node: Any, mark: str, way: str = "") -> Any:
     """
     if isinstance(node, list):
         items = [add(item, mark, way) for item in node]
-        return node if all(new is old for new, old in zip(items, node, strict=True)) else items
+        return items if any(map(is_not, items, node)) else node
     fields = _fields(node)
-    changes = {key: new for key in _WAYS & fields.keys() if (new := add(fields[key], mark, key)) is not fields[key]}
+    changes = {}
+    for key in _WAYS.intersection(fields):
+        child = fields[key]
+        if child and type(child) is not str and (marked := add(child, mark, key)) is not child:
+            changes[key] = marked
     id_key = "id" if way == "tool_calls" or fields.get("type") == "tool_use" else "call_id"
     if (call_id := fields.get(id_key)) and type(call_id) is str:
         changes[id_key] = join(call_id, mark)
@@ -107,9 +108,9 @@ def add(node: Any, mark: str, way: str = "") -> Any:
 def _fields(node: Any) -> dict[str, Any]:
     if isinstance(node, dict):
         return node
-    if node is None or isinstance(node, str) or not hasattr(node, "__pydantic_extra__"):
-        return {}
-    return {**vars(node), **(node.__pydantic_extra__ or {})}
+    declared: dict[str, Any] = getattr(node, "__dict__", {})
+    extra = getattr(node, "__pydantic_extra__", None)
+    return declared | extra if extra else declared
 
 
 class EventStream:
