@@ -57,7 +57,7 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
     async def async_post_call_success_hook(self, data: Fields, user_api_key_dict: Any, response: Any) -> Any:
         if call := _call_of(data):
             with self._failing_open():
-                return marks.add(response, call.mark)
+                return call.marked(response)
         return response
 
     async def async_post_call_streaming_iterator_hook(
@@ -68,7 +68,7 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
         async for chunk in response:
             if call:
                 with self._failing_open():
-                    chunk = events.feed(chunk) if type(chunk) is bytes else marks.add(chunk, call.mark)
+                    chunk = events.feed(chunk) if type(chunk) is bytes else call.marked(chunk)
             if chunk != b"":
                 yield chunk
         if rest := events.rest():

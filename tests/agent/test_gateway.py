@@ -27,7 +27,7 @@ from tests.support.waiting import until
 MARK = "Zm9vYmFy0"
 TOOLS = [{"type": "function", "function": {"name": "search_orders"}}]
 ORDERS = json.dumps([{"order": "A-17", "item": "CANARY"}])
-SEARCH = [provider.AdmittedRequest("search_orders", {"query": "CANARY"}, "call_1")]
+SEARCH = [provider.Call("search_orders", {"query": "CANARY"}, "call_1")]
 (chat, _), (responses, _), (messages, message_events) = provider.APIS.values()
 
 
@@ -47,7 +47,7 @@ class Gateway:
         step.input_tokens, step.finish = 100, "tool_calls" if "search_orders" in json.dumps(response) else "stop"
         worker.report(call, step, response)
         assert worker.link.flush(30)
-        return call, marks.add(response, call.mark)
+        return call, call.marked(response)
 
     def close(self) -> None:
         for worker in self.workers:
@@ -282,7 +282,7 @@ def test_any_body_is_admitted(gateway):
 
 @given(st.text(min_size=1))
 def test_a_mark_comes_off_as_it_went_on(call_id):
-    calls = [provider.AdmittedRequest("search", {"id": "7", "call_id": "8"}, call_id)]
+    calls = [provider.Call("search", {"id": "7", "call_id": "8"}, call_id)]
     for build, history in (
         (chat, lambda response: [response["choices"][0]["message"]]),
         (responses, lambda response: response["output"]),
@@ -298,7 +298,7 @@ def test_a_mark_comes_off_as_it_went_on(call_id):
 
 def test_a_pydantic_response_is_marked_in_a_copy_within_openais_limit():
     call_id = "call_" + "a" * 24
-    response = ChatCompletion.model_validate(chat("gpt", "", [provider.AdmittedRequest("search", {}, call_id)]))
+    response = ChatCompletion.model_validate(chat("gpt", "", [provider.Call("search", {}, call_id)]))
     [marked] = marks.add(response, MARK).choices[0].message.tool_calls
     assert (marked.id, len(marked.id)) == (f"{call_id}--{MARK}", 40)
     assert response.choices[0].message.tool_calls[0].id == call_id
@@ -306,7 +306,7 @@ def test_a_pydantic_response_is_marked_in_a_copy_within_openais_limit():
 
 @given(st.lists(st.integers(0, 1500)))
 def test_an_event_stream_is_marked_wherever_it_is_cut(cuts):
-    calls = [provider.AdmittedRequest("search", {"type": "tool_use", "id": "水壶"}, "toolu_1")]
+    calls = [provider.Call("search", {"type": "tool_use", "id": "水壶"}, "toolu_1")]
     whole = "".join(message_events(messages("claude", "", calls))).encode() + b": no end"
     edges, stream = [0, *sorted(cuts), len(whole) + 1500], marks.EventStream(MARK)
     passed = b"".join(stream.feed(whole[start:end]) for start, end in pairwise(edges))

@@ -154,7 +154,13 @@ def _responses(model: str, text: str, calls: list[Call]) -> dict:
 def _responses_stream(response: dict) -> Iterator[str]:
     yield _event("response.created", response=response | {"status": "in_progress", "output": [], "usage": None})
     for index, item in enumerate(response["output"]):
-        yield _event("response.output_item.added", output_index=index, item=item)
+        opening = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        yield _event("response.output_item.added", output_index=index, item=item | opening)
+        place = {"item_id": item["id"], "output_index": index}
+        if item["type"] == "message":
+            yield _event("response.output_text.delta", **place, content_index=0, delta=item["content"][0]["text"])
+        else:
+            yield _event("response.function_call_arguments.delta", **place, delta=item["arguments"])
         yield _event("response.output_item.done", output_index=index, item=item)
     yield _event("response.completed", response=response)
 

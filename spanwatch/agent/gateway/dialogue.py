@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from spanwatch.agent.gateway import marks
 from spanwatch.spans.messages import read_dialogue
 from spanwatch.spans.messages.dialogue import MAX_CALLS
 from spanwatch.spans.messages.exchanges import arguments, tool_name
@@ -38,10 +37,16 @@ def add_reply(prompt: Dialogue, response: Any) -> Dialogue:
     return replace(prompt, reply=output.reply, requests=output.requests)
 
 
-def add_asked(dialogue: Dialogue, response: Any, mark: str) -> Dialogue:
-    calls = [call for message in read_response(response) for call in message.calls][:MAX_CALLS]
-    asked = (
-        Exchange(tool_name(call), marks.join(call.id, mark)[:MAX_LABEL], arguments(call.arguments), None)
-        for call in calls
-    )
-    return replace(dialogue, asked=tuple(asked))
+def read_asked(response: Any) -> dict[str, Exchange]:
+    """The calls whose arguments are known, by their ids, in a marked response or in an event of a Responses stream."""
+    if hasattr(response, "model_dump"):
+        response = response.model_dump(warnings=False)
+    if type(response) is dict:
+        response = response.get("item") or response.get("response") or response
+    calls = [call for message in read_response(response) for call in message.calls]
+    asked = (Exchange(tool_name(call), call.id[:MAX_LABEL], arguments(call.arguments), None) for call in calls)
+    return {call.call_id: call for call in asked if call.arguments}
+
+
+def add_asked(dialogue: Dialogue, asked: dict[str, Exchange]) -> Dialogue:
+    return replace(dialogue, asked=tuple(asked.values())[:MAX_CALLS])

@@ -18,7 +18,7 @@ from spanwatch.agent.signals import RunKilled
 from spanwatch.spans.messages import HISTORY
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
-from spanwatch.spans.step import Dialogue, Kind, Step
+from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
 
 SCOPE = InstrumentationScope("spanwatch.gateway")
 # Workers cannot tell each other that a hint has been given. Each gives it once, and none after this long.
@@ -41,7 +41,16 @@ class AdmittedRequest(NamedTuple):
     mark: str = ""  # for the tool calls in its response
     prompt: Dialogue = Dialogue()
     uses_tools: bool = False
-    stored: bool = False  # the provider keeps the history
+    asked: dict[str, Exchange] | None = (
+        None  # the calls that have gone to the client, if the provider keeps the history
+    )
+
+    def marked(self, response: Any) -> Any:
+        """A response, or an event of a stream, as the client must get it."""
+        marked = marks.add(response, self.mark)
+        if marked is not response and self.asked is not None:
+            self.asked.update(dialogue.read_asked(marked))
+        return marked
 
     def step(self, kind: Kind, name: str) -> Step:
         run = self.place.run
@@ -84,7 +93,7 @@ class Guard:
             mark=marks.next_mark(place.conversation, request.latest_call or ""),
             prompt=prompt,
             uses_tools=request.offers_tools or request.latest_call is not None,
-            stored=dialogue.provider_keeps_history(body),
+            asked={} if dialogue.provider_keeps_history(body) else None,
         )
 
     def _obey_kill(self, call: AdmittedRequest) -> None:
@@ -105,8 +114,10 @@ class Guard:
         """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""
         if not step.failed:
             step.dialogue = dialogue.add_reply(call.prompt, response)
-            if call.stored:
-                step.dialogue = dialogue.add_asked(step.dialogue, response, call.mark)
+            if call.asked is not None:
+                # The gateway's log may come before the client's copy, but it may also be redacted.
+                logged = dialogue.read_asked(marks.add(response, call.mark))
+                step.dialogue = dialogue.add_asked(step.dialogue, call.asked | logged)
         answered = not step.failed and step.finish != "tool_calls"
         self._send(step)
         # In a trace or a session, requests without tools may be the turns of an agent that writes its actions as text.
