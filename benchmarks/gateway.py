@@ -38,6 +38,16 @@ SHAPES = {
 }
 SEARCH = [Call("search_orders", {"query": "kettle"})]
 TOOLS = [{"type": "function", "function": {"name": "search_orders", "parameters": {"type": "object"}}}]
+# What LiteLLM itself spends on calling a plug-in.
+IDLE_CALLBACK = """
+from litellm.integrations.custom_logger import CustomLogger
+
+class Idle(CustomLogger):
+    async def async_pre_call_hook(self, user_api_key_dict, cache, data, call_type):
+        return data
+
+callback = Idle()
+"""
 
 
 def bodies(shape: str) -> Iterator[bytes]:
@@ -105,28 +115,31 @@ def _proxy_ms(proxy: Proxy, requests: list[bytes]) -> float:
     return (cpu() - start) / len(requests)
 
 
-def proxy(rounds: int = 30, requests: int = 10) -> None:
-    """Two real proxies take the same requests in turn. Linux only."""
+def proxy(rounds: int = 20, requests: int = 10) -> None:
+    """Three real proxies take the same requests in turn. Linux only."""
     python = environment("litellm_proxy")
     with ExitStack() as stack:
         server = stack.enter_context(running_server())
         provider = stack.enter_context(Provider(lambda request: SEARCH, latency=0))
         proxies = []
-        for settings in ({"callbacks": []}, {}):
+        for settings in ({"callbacks": []}, {"callbacks": ["idle.callback"]}, {}):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (folder / "idle.py").write_text(IDLE_CALLBACK)
             one = Proxy(python, folder, provider.url, env={"SPANWATCH_URL": server.url}, settings=settings)
             proxies.append(stack.enter_context(closing(one)))
             one.wait_ready(workers=1)
-        table = Table("The whole proxy, with a 100 kB prompt", "prompt", "without", "the plug-in adds", "target")
+        columns = "prompt", "with no callback", "an idle callback adds", "the plug-in adds", "target"
+        table = Table("The whole proxy, with a 100 kB prompt", *columns)
         for shape in SHAPES:
-            source, pairs = bodies(shape), []
+            source, tries = bodies(shape), []
             for _ in range(1 + rounds):
                 batch = [next(source) for _ in range(requests)]
-                pairs.append([_proxy_ms(one, batch) for one in proxies])
+                tries.append([_proxy_ms(one, batch) for one in proxies])
                 provider.requests.clear()
-            bare = statistics.median(without for without, _ in pairs[1:])
-            added = statistics.median(guarded - without for without, guarded in pairs[1:])
-            table.row(shape, f"{bare:.1f} ms", f"{added:.2f} ms", at_most(added, TARGET_MS, " ms"))
+            bare = statistics.median(without for without, _, _ in tries[1:])
+            idle = statistics.median(idling - without for without, idling, _ in tries[1:])
+            added = statistics.median(guarded - without for without, _, guarded in tries[1:])
+            table.row(shape, f"{bare:.1f} ms", f"{idle:.2f} ms", f"{added:.2f} ms", at_most(added, TARGET_MS, " ms"))
 
 
 def hook(repeats: int = 20) -> None:
