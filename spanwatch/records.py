@@ -155,9 +155,19 @@ class Erasure(Record):
         return value is not None and time <= self.time and digest(self.dimension, value) == self.digest
 
 
+class ContentRead(Record, tag="read"):
+    """Someone was given a run's recording."""
+
+    id: str
+    trace_id: str
+    run_id: str
+    author: str
+    time: float
+
+
 def digest(dimension: str, value: str) -> str:
     """Stands for a dimension's value in an Erasure."""
     return hashlib.sha256(f"{dimension}\0{value}".encode()).hexdigest()
 
 
-AnyRecord = FindingRecord | Signal | Receipt | Command | Silence | Resend | Incident | Verdict | Erasure
+AnyRecord = FindingRecord | Signal | Receipt | Command | Silence | Resend | Incident | Verdict | Erasure | ContentRead

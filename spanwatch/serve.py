@@ -69,7 +69,8 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
         where = await _listen(host, ports)
         work = tasks.create_task(host.run(lambda: _announce(host, f"ready: {where}")))
         refusals = host.refusals.run(healthy=lambda: host.problem() is None)
-        chores = [tasks.create_task(chore) for chore in (_beat(host), _reload(host, load, config), refusals)]
+        recording = host.recording.run(host.try_to_record)
+        chores = [tasks.create_task(chore) for chore in (_beat(host), _reload(host, load, config), refusals, recording)]
         await stop.wait()
         log.info("stopping")
         host.signals.close()
@@ -127,6 +128,8 @@ def _announce(host: Host, news: str) -> None:
     names = dict.fromkeys(plugin.name for plugin in host.context.plugins)
     log.info("detectors: %s", ", ".join(names))
     log.info("alerts go to: %s", ", ".join(settings.alerts.all_destinations()) or "the console only")
+    if settings.recording.otlp:
+        log.info("recording: the content of flagged runs is kept, masked")
     if settings.shadow:
         log.info("shadow mode: detectors send no signals")
 

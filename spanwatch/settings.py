@@ -26,6 +26,7 @@ from spanwatch.errors import UserError
 from spanwatch.history.settings import HistorySettings
 from spanwatch.prices import PriceSettings
 from spanwatch.problems import explain
+from spanwatch.recording_settings import RecordingSettings
 from spanwatch.section import Section
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import as_phrases
@@ -72,6 +73,7 @@ TopicName = Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")]
 class Tokens(Section):
     agent: Token | None = None
     reader: Token | None = None
+    content: Token | None = None
     operator: Token | None = None
 
     def by_role(self) -> dict[str, str]:
@@ -195,6 +197,7 @@ class Settings(Section):
     prices: PriceSettings = Field(default_factory=PriceSettings)
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
+    recording: RecordingSettings = Field(default_factory=RecordingSettings)
 
 
 def load_settings(config: Path | None = None, **overrides: Any) -> Settings:

@@ -25,12 +25,12 @@ def topics(
     from spanwatch.streams.kafka import setup
     from spanwatch.streams.kafka.topics import Topics
 
-    settings = load_settings(config, kafka={"bootstrap": kafka}).kafka
-    needed = Topics(settings)
+    loaded = load_settings(config, kafka={"bootstrap": kafka})
+    settings, needed = loaded.kafka, Topics(loaded.kafka, loaded.history)
 
     async def create_missing() -> None:
         async with setup.connect(settings, min(settings.wait_seconds, 10)) as admin:
-            created = await setup.ensure_topics(admin, settings, create=True)
+            created = await setup.ensure_topics(admin, settings, needed.all, create=True)
         for topic in needed.all:
             print(f"{topic.name}: {'created' if topic in created else 'exists'}")
 

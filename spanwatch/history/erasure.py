@@ -15,7 +15,18 @@ from spanwatch.detectors.run import Summary
 from spanwatch.history import recordings, records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows
 from spanwatch.history.schema import key_of, label, label_of_digest
-from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Receipt, Signal, Verdict, digest
+from spanwatch.records import (
+    AnyRecord,
+    Command,
+    ContentRead,
+    Erasure,
+    FindingRecord,
+    Incident,
+    Receipt,
+    Signal,
+    Verdict,
+    digest,
+)
 from spanwatch.spans.step import Step
 
 ERASED = "[erased]"
@@ -103,6 +114,8 @@ def without_trace(record: AnyRecord) -> AnyRecord | None:
             return structs.replace(record, trace_id="", run_id="", reason=ERASED, hint="", session_digest="")
         case Command():
             return structs.replace(record, trace_id=ERASED, run_id="", session="", reason=ERASED)
+        case ContentRead():
+            return structs.replace(record, trace_id="", run_id="")
         case Receipt() | Verdict():
             return structs.replace(record, trace_id="")
         case FindingRecord(withheld=withheld) if withheld:

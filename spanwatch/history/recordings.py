@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from spanwatch.history.database import Database, among
+from spanwatch.history.rollups import DAY
 from spanwatch.history.schema import key_of, label, label_of_digest
 from spanwatch.history.settings import HistorySettings
 from spanwatch.records import Erasure
@@ -20,7 +21,6 @@ from spanwatch.spans.recording.transcript import Transcript
 
 # The start has room for all that an agent holds when the run is flagged, which is what led to the finding.
 OPENING_BYTES, RUN_BYTES = 3 * 2**20, 4 * 2**20
-_DAY = 86400
 
 
 def transcript_of(db: Database, trace_id: str, run_id: str = "") -> Transcript | None:
@@ -38,6 +38,10 @@ def recorded_runs(db: Database, trace_id: str) -> list[str]:
 def recorded_since(db: Database, time: float) -> list[tuple[str, str, float]]:
     """The ids of the trace and the run, and when its latest part came, of each recording that has grown since then."""
     return db.execute("SELECT trace_id, run_id, time FROM recordings WHERE time > ? ORDER BY time", (time,)).fetchall()
+
+
+def folder_beside(history: Path) -> Path:
+    return history.with_suffix(".recordings")
 
 
 def began(part: RecordingPart) -> float:
@@ -77,8 +81,12 @@ def delete(db: Database, traces: Collection[int]) -> None:
     _delete(db, f"trace IN {among(traces)}")
 
 
+def oldest_kept(settings: HistorySettings, now: float) -> float:
+    return now - settings.recordings_days * DAY
+
+
 def prune(db: Database, settings: HistorySettings, now: float) -> None:
-    _delete(db, "time < ?", now - settings.recordings_days * _DAY)
+    _delete(db, "time < ?", oldest_kept(settings, now))
     newest_first = "SELECT time, sum(bytes) OVER (ORDER BY time DESC) AS total FROM recordings"
     _delete(
         db, f"time <= (SELECT max(time) FROM ({newest_first}) WHERE total > ?)", settings.recordings_megabytes * 2**20
@@ -113,7 +121,7 @@ def _save(path: Path, part: RecordingPart) -> int:
 
 def _folder(db: Database) -> Path:
     (history,) = db.execute("SELECT file FROM pragma_database_list WHERE name = 'main'").fetchone()
-    return Path(history).with_suffix(".recordings")
+    return folder_beside(Path(history))
 
 
 def _name(trace: int, run_id: str) -> str:

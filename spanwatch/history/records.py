@@ -10,7 +10,7 @@ from spanwatch.history.schema import key_of
 from spanwatch.records import AnyRecord, Fate, FindingRecord, Incident, Receipt, Resend, Signal, Silence, Verdict
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
-AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure")
+AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure", "contentread")
 RECEIPTS = get_args(Fate)
 VERDICTS = ("right", "wrong")
 INCIDENTS = ("firing", "resolved")

@@ -75,7 +75,7 @@ class History:
             self._empty_log()
 
     def record(self, parts: Sequence[RecordingPart]) -> None:
-        """Store parts of recordings, unless they are of erased runs. They too may come twice, and in any order."""
+        """Store parts of recordings, unless they are erased or expired. They too may come twice, in any order."""
         db, now = self._db, self._clock()
         with transaction(db):
             erased = erasure.already_erased(db, {part.trace_id for part in parts})
@@ -83,7 +83,8 @@ class History:
             erasure.erase_traces(db, covered - erased, now)
             self._log_holds_erased |= bool(covered - erased)
             erased |= covered
-            recordings.write(db, [part for part in parts if part.trace_id not in erased])
+            oldest = recordings.oldest_kept(self.settings, now)
+            recordings.write(db, [part for part in parts if part.trace_id not in erased and part.time >= oldest])
 
     def positions(self) -> dict[str, int]:
         """How far each source had been read, as last written."""

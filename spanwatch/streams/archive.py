@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from spanwatch.detectors.run import Summary
@@ -16,6 +17,7 @@ from spanwatch.history.database import Database, snapshot
 from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
+from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 from spanwatch.streams.checkpoint import CannotSave
 
@@ -35,10 +37,14 @@ class Unreadable(Exception):
     """History cannot be read just now. The message names the file."""
 
 
+def history_path(settings: Settings) -> Path:
+    return settings.server.data_dir / "history.db"
+
+
 class Archive:
     def __init__(self, settings: Settings) -> None:
         """Raises only for a file from a newer spanwatch."""
-        self.path = settings.server.data_dir / "history.db"
+        self.path = history_path(settings)
         self.settings = settings.history  # may be replaced at any time
         self.problem: str | None = None  # why the latest write failed
         self._history: History | None = None
@@ -71,6 +77,11 @@ class Archive:
         if self._suspect or not self._history or time.time() > self._pruned + PRUNE_SECONDS:
             self._pruned = time.time()
             await self._insist(lambda history: history.prune(time.time()))
+
+    async def record(self, parts: Sequence[RecordingPart]) -> None:
+        """Waits and raises as `write` does."""
+        if parts:
+            await self._insist(lambda history: history.record(parts))
 
     async def _insist(self, work: Callable[[History], T]) -> T | None:
         while True:

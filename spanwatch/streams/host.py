@@ -10,14 +10,17 @@ from typing import Any
 from msgspec import Struct
 
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.flags import Flags
 from spanwatch.control.signals import Signals
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.stage import Output
 from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
+from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
+from spanwatch.streams.recording import ServerRecorder
 from spanwatch.streams.refusals import Refusals
 from spanwatch.streams.watchdog import Watchdog
 
@@ -54,6 +57,8 @@ class Host(ABC):
         self.watchdog = watchdog
         self.signals = Signals(self.orders.clock)
         self.refusals = Refusals(context, self.orders)
+        self.recording = ServerRecorder(context)
+        self.flags = Flags(self.orders.clock, self.recording.recorder.flag)
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
         self.url = ""  # where this server listens
         self.started = False  # its state is restored, and it is not stopping
@@ -84,6 +89,17 @@ class Host(ABC):
         """Durably pass an operator's or an agent's record to all that it concerns. Raises Unavailable."""
 
     @abstractmethod
+    async def record(self, part: RecordingPart) -> None:
+        """Store a masked part of a recording. Raises Unavailable."""
+
+    async def try_to_record(self, part: RecordingPart) -> bool:
+        try:
+            await self.record(part)
+        except Unavailable:
+            return False
+        return True
+
+    @abstractmethod
     def configure(self, settings: Settings) -> None:
         """Raises UserError, and changes nothing, if the settings do not fit."""
 
@@ -112,6 +128,7 @@ class Host(ABC):
     def expire(self) -> None:
         self.orders.expire()
         self.signals.expire()
+        self.flags.expire()
 
     def set_aside(self, source: str, position: str, reason: str, count: int = 1) -> DeadLetter:
         letter = DeadLetter(source, position, reason[:300], time.time())

@@ -10,7 +10,7 @@ from spanwatch.errors import UserError
 from spanwatch.problems import explain
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Overloaded, Unavailable
-from spanwatch.web import alerts, api, commands, openapi, otlp, signals
+from spanwatch.web import alerts, api, commands, openapi, otlp, signals, transcripts
 from spanwatch.web.console import pages
 from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
@@ -74,6 +74,7 @@ def create_app(receiver: Receiver) -> web.Application:
         commands.routes,
         alerts.routes,
         api.routes,
+        transcripts.routes,
         openapi.routes,
         pages.routes,
     ):

@@ -8,6 +8,7 @@ from aiohttp.typedefs import Handler
 from yarl import URL
 
 from spanwatch.settings import ServerSettings, is_loopback
+from spanwatch.spans.values import label
 from spanwatch.web.keys import HOST
 
 PROBES = ("/healthz", "/readyz")
@@ -24,7 +25,28 @@ def role_of(authorization: str, tokens: dict[str, str]) -> str | None:
 
 
 def allows(role: str | None, needed: str) -> bool:
-    return role in (needed, "operator")
+    return role in (needed, "operator") or (role, needed) == ("content", "reader")
+
+
+def may_read_content(request: web.Request) -> bool:
+    tokens = request.app[HOST].settings.server.tokens.by_role()
+    return not tokens or allows(role_of(request.headers.get("Authorization", ""), tokens), "content")
+
+
+def content_reader(request: web.Request) -> str:
+    """Who is asking for content, in words for the audit log. Raises 401 or 403 if they may not have it."""
+    tokens = request.app[HOST].settings.server.tokens.by_role()
+    if not tokens:
+        return "anyone (no tokens are set)"
+    _check_token(request, tokens, "content")
+    header = request.headers["Authorization"].strip()
+    token = f"the {role_of(header, tokens)} token"
+    name = label(b64decode(header[6:]).partition(b":")[0].decode(errors="replace")) if _is_basic(header) else ""
+    return f"{name}, with {token}" if name and name not in tokens.values() else token
+
+
+def _is_basic(authorization: str) -> bool:
+    return authorization.lower().startswith("basic ")
 
 
 @web.middleware
@@ -45,8 +67,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 def _check_token(request: web.Request, tokens: dict[str, str], needed: str) -> None:
     header = request.headers.get("Authorization", "")
     role = role_of(header, tokens)
-    # After a 403 a browser would keep the agent token, and never ask for another.
-    if role is None or (role == "agent" and needed == "reader" and header.startswith("Basic ")):
+    # After a 403 a browser would keep a token that cannot read, and never ask for another.
+    if role is None or (needed in ("reader", "content") and not allows(role, needed) and _is_basic(header)):
         raise web.HTTPUnauthorized(
             text=f"this needs the {needed} token, as `Authorization: Bearer TOKEN`; commands take SPANWATCH_TOKEN",
             headers={"WWW-Authenticate": 'Basic realm="spanwatch: any name, and a token as the password"'},

@@ -11,8 +11,11 @@ from pydantic import BaseModel
 from spanwatch.control.signals import Acknowledgement
 from spanwatch.records import Command, Signal, Silence, Verdict
 from spanwatch.spans import refusals
+from spanwatch.spans.recording import flag
+from spanwatch.spans.recording.parts import RecordingPart
+from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.streams.host import DeadLetter
-from spanwatch.web import alerts, api, commands
+from spanwatch.web import alerts, api, commands, transcripts
 
 Schema = dict[str, Any]
 
@@ -20,6 +23,7 @@ routes = web.RouteTableDef()
 
 _PREFIXES = ("/api/", "/v1/", "/healthz", "/readyz", "/metrics")
 _TEXT = {"type": "string"}
+_SECONDS = {"type": "number", "minimum": 0}
 _TEXTS = {"type": "array", "items": _TEXT}
 
 
@@ -38,16 +42,28 @@ ENDPOINTS = {
     ),
     "GET /v1/signals/{trace_id}": Endpoint(
         Signal,
-        parameters={"wait": {"type": "number", "minimum": 0}, "run": _TEXT, "action": {"enum": ["kill"]}},
+        parameters={"wait": _SECONDS, "run": _TEXT, "action": {"enum": ["kill"]}},
         others={204: "There is no signal."},
     ),
     "GET /v1/signals": Endpoint(
         str,
-        parameters={"service": _TEXTS, "trace": _TEXTS, "refusals": {"enum": [refusals.VERSION]}},
+        parameters={
+            "service": _TEXTS,
+            "trace": _TEXTS,
+            "refusals": {"enum": [refusals.VERSION]},
+            "flags": {"enum": [flag.VERSION]},
+        },
         media="text/event-stream",
     ),
     "GET /v1/refusals": Endpoint(dict[str, refusals.Entry], parameters={"digest": _TEXTS}),
     "POST /v1/receipts": Endpoint(status=204, body=Acknowledgement),
+    "GET /v1/flags/{trace_id}": Endpoint(
+        flag.Flag, parameters={"wait": _SECONDS, "run": _TEXT}, others={204: "The run is not flagged."}
+    ),
+    "POST /v1/recordings": Endpoint(status=204, body=RecordingPart),
+    "GET /api/runs/{trace_id}/transcript": Endpoint(
+        Transcript, parameters=transcripts.TranscriptQuery.model_json_schema()["properties"]
+    ),
     "GET /healthz": Endpoint(str, media="text/plain"),
     "GET /readyz": Endpoint(str, media="text/plain"),
     "GET /metrics": Endpoint(str, media="text/plain"),

@@ -1,4 +1,4 @@
-"""Signals by long poll and as server-sent events, the refusal list, and agents' receipts."""
+"""Signals by long poll and as server-sent events, the refusal list, flags, and agents' receipts."""
 
 import asyncio
 import re
@@ -11,6 +11,8 @@ from aiohttp import web
 from spanwatch.control.signals import Listener, read_receipt
 from spanwatch.errors import UserError
 from spanwatch.records import Signal
+from spanwatch.spans.recording import flag as flag_wire
+from spanwatch.spans.recording.flag import Flag
 from spanwatch.spans.refusals import EVENT, HEADER, VERSION
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.refusals import Refusals
@@ -34,13 +36,11 @@ def trace_id(text: str) -> str:
 async def poll_signal(request: web.Request) -> web.Response:
     """The strongest signal for a trace. With `wait`, it waits that many seconds for one; then 204."""
     host, trace = _admit(request), trace_id(request.match_info["trace_id"])
-    wait = request.query.get("wait") or "0"
-    if not re.fullmatch(r"\d*\.?\d+", wait):
-        raise UserError("wait is a number of seconds")
+    wait = _wait(request)
     # A client that has its steer asks again with `action=kill`, so that it is not answered at once.
     kills_only = request.query.get("action") == "kill"
     with host.signals.listen((), [trace]) as listener, suppress(TimeoutError):
-        async with asyncio.timeout(min(float(wait), LONGEST_WAIT)):
+        async with asyncio.timeout(wait):
             while True:
                 signal = host.signals.strongest(trace, request.query.get("run"))
                 if signal and (signal.action == "kill" or not kills_only):
@@ -55,6 +55,7 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
     """Server-sent events: the signals in force for any given `service` or `trace`, and then each new one.
 
     With `refusals=1`, events named `refusals` also carry the refusal list, and then its changes.
+    With `flags=1`, events named `flag` say which runs have drawn a finding, so that a recorder sends their content.
     """
     host = _admit(request)
     services = set(request.query.getall("service", ()))
@@ -62,6 +63,8 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
     response = web.StreamResponse(headers=NO_CACHE | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     if wants_refusals := request.query.get("refusals") == VERSION:
         response.headers[HEADER] = VERSION
+    if wants_flags := request.query.get("flags") == flag_wire.VERSION:
+        response.headers.update(_grace(host))
     with host.signals.listen(services, traces) as listener, suppress(ConnectionError):
         in_force = host.signals.matching(services, traces)
         await response.prepare(request)
@@ -69,6 +72,8 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
         writers = [asyncio.create_task(_write_signals(response, listener))]
         if wants_refusals:
             writers.append(asyncio.create_task(_write_refusals(response, host.refusals)))
+        if wants_flags:
+            writers.append(asyncio.create_task(_write_flags(response, host, services, traces)))
         try:
             for writer in (await asyncio.wait(writers, return_when=asyncio.FIRST_COMPLETED))[0]:
                 with suppress(ConnectionError):
@@ -97,6 +102,28 @@ async def _write_refusals(response: web.StreamResponse, refusals: Refusals) -> N
             await response.write(b"event: %s\ndata: %s\n\n" % (EVENT, refusals.encode(ids)))
 
 
+async def _write_flags(response: web.StreamResponse, host: Host, services: set[str], traces: set[str]) -> None:
+    with host.flags.listen(services, traces) as queue:
+        await response.write(b"".join(map(_flag_event, host.flags.matching(services, traces))))
+        while flag := await queue.get():
+            await response.write(_flag_event(flag))
+
+
+@routes.get("/v1/flags/{trace_id}", allow_head=False)
+async def poll_flag(request: web.Request) -> web.Response:
+    """The flag of a run that has drawn a finding. With `wait`, it waits that many seconds for one; then 204."""
+    host, trace, wait = _admit(request), trace_id(request.match_info["trace_id"]), _wait(request)
+    # It counts as a listener for signals, which bounds the number of those who wait.
+    with host.signals.listen((), [trace]), host.flags.listen((), [trace]) as queue, suppress(TimeoutError):
+        async with asyncio.timeout(wait):
+            while True:
+                for flag in host.flags.matching((), [trace]):
+                    if flag.run_id in (None, request.query.get("run", "")):
+                        return as_json(flag)
+                await queue.get()
+    return web.Response(status=204, headers=NO_CACHE | _grace(host))
+
+
 @routes.get("/v1/refusals", allow_head=False)
 async def get_refusals(request: web.Request) -> web.Response:
     """The part of the refusal list that concerns a run with the given `digest`s."""
@@ -110,6 +137,17 @@ async def post_receipt(request: web.Request) -> web.Response:
     """An agent says that it has stopped."""
     await request.app[HOST].send(read_receipt(await request.read(), time.time()))
     return web.Response(status=204)
+
+
+def _wait(request: web.Request) -> float:
+    wait = request.query.get("wait") or "0"
+    if not re.fullmatch(r"\d*\.?\d+", wait):
+        raise UserError("wait is a number of seconds")
+    return min(float(wait), LONGEST_WAIT)
+
+
+def _grace(host: Host) -> dict[str, str]:
+    return {flag_wire.GRACE_HEADER: str(host.settings.runs.grace_seconds)}
 
 
 def _started(request: web.Request) -> Host:
@@ -129,3 +167,7 @@ def _admit(request: web.Request) -> Host:
 
 def _event(signal: Signal) -> bytes:
     return b"data: %s\n\n" % msgspec.json.encode(signal)
+
+
+def _flag_event(flag: Flag) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (flag_wire.EVENT, msgspec.json.encode(flag))

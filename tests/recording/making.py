@@ -14,6 +14,7 @@ from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.recording.recorder import Recorder
 from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.testing import Trace
+from tests.support.server import Server
 
 
 class Chat:
@@ -72,3 +73,9 @@ def lines(transcript: Transcript) -> list[tuple[str, str | None]]:
 
 def files_with(folder: Path, text: str) -> list[str]:
     return [path.name for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def served_lines(server: Server, trace_id: str) -> list[tuple[str, str]]:
+    """None at all while the run has no recording."""
+    answer = server.get(f"/api/runs/{trace_id}/transcript")
+    return [(one["role"], one["text"]) for one in answer.json()["messages"]] if answer.status == 200 else []

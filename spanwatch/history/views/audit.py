@@ -8,7 +8,7 @@ from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, describe, newest, of_type
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import Page
-from spanwatch.records import AnyRecord, Command, Erasure, FindingRecord, Incident, Signal, Silence
+from spanwatch.records import AnyRecord, Command, ContentRead, Erasure, FindingRecord, Incident, Signal, Silence
 
 
 class AuditEntry(Struct):
@@ -65,6 +65,8 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
             entry = AuditEntry(record.time, event, record.ended_by or record.author, target, record.reason)
         case Erasure():
             entry = AuditEntry(record.time, "erasure", record.author, f"one {record.dimension}", "")
+        case ContentRead():
+            entry = AuditEntry(record.time, "read of a recording", record.author, "one run", "")
         case _:
             raise TypeError(f"{type(record).__name__} is not audited")
     entry.id, entry.trace_id, entry.run_id = record.id, records.trace_of(record), getattr(record, "run_id", "")

@@ -108,7 +108,7 @@ class _Conversation:
             use = use or self._add_call(excerpt, note)
             use.asked_by, message = excerpt, use.call
         else:
-            self._said.add((note.role, note.text))
+            self._said.add((note.role, note.text, None))
             message = self._add(excerpt, note)
         message.time, message.truncated = excerpt.end, excerpt.truncated and note is excerpt.notes[-1]
 
@@ -118,7 +118,7 @@ class _Conversation:
                 self._add_call(excerpt, note).asked_by = excerpt
         elif note.role == "result":
             self._add_shown_result(excerpt, note)
-        elif self._is_new((note.role, note.text, note.place) if note.role == "user" else (note.role, note.text)):
+        elif self._is_new((note.role, note.text, note.place if note.role in ("user", "gap") else None)):
             self._add(excerpt, note)
 
     def _add_shown_result(self, excerpt: Excerpt, note: Note) -> None:

@@ -15,8 +15,9 @@ from spanwatch.spans.values import label, plain_name
 
 # More is held than will be kept, so that a secret which lies across the final cut is still seen whole.
 LONGEST_HELD = 2 * LONGEST_TEXT
-MOST_NOTES = 200  # of a prompt's history, of its news, and of an output
-MOST_HISTORY = 200_000  # characters
+MOST_MESSAGES = 300  # of a prompt's history, of what is new in it, and of an output
+SPAN_ROOM = 200_000  # characters; past it, a span's older texts are cut short
+SHORT_TEXT = 2000
 ATTACHMENT = "[a picture or a file]"
 _MOST_NOTED = 2048
 _APART = -1  # the place of instructions that are not among the messages
@@ -65,7 +66,7 @@ def output_notes(outputs: Iterable[list[ChatMessage]], calls_tools: bool, is_new
     """From the first of a span's forms of its output that is complete. Some leave out the tool calls."""
     best: list[Note] = []
     for messages in outputs:
-        notes = [note for message in messages for note in _notes(message, None)][:MOST_NOTES]
+        notes = [note for message in messages for note in _notes(message, None)][:MOST_MESSAGES]
         if any(note.role == "call" for note in notes) or (notes and not calls_tools):
             best = notes
             break
@@ -75,11 +76,20 @@ def output_notes(outputs: Iterable[list[ChatMessage]], calls_tools: bool, is_new
     return best
 
 
+def within_room(notes: list[Note]) -> list[Note]:
+    room = SPAN_ROOM
+    for note in reversed(notes):
+        if note.text and room < 0 and len(note.text) > SHORT_TEXT and note.role != "system":
+            note.text, note.cut = note.text[:SHORT_TEXT], True
+        room -= len(note.text or "")
+    return notes
+
+
 def _read_back(prompt: Prompt, is_new: IsNew) -> tuple[list[Note], list[Note]]:
     """What follows the model's last reply, and the history before it as far back as a reply that has been noted."""
     news: list[Note] = []
     history: list[Note] = []
-    replied, room = False, MOST_HISTORY
+    replied, room = False, SPAN_ROOM
     for place in reversed(range(len(prompt.messages))):
         message = prompt.message(place)
         if place == 0 and message.role == "system":
@@ -96,9 +106,17 @@ def _read_back(prompt: Prompt, is_new: IsNew) -> tuple[list[Note], list[Note]]:
             history.append(note)
         # A reply's words may be the same at each turn, so its calls decide where it has any.
         noted = message.role == "assistant" and notes and not (new and new[-1] is notes[-1])
-        if noted or room < 0 or len(history) >= MOST_NOTES:
+        if noted:
             break
-    return news[:MOST_NOTES][::-1], history[:MOST_NOTES][::-1]
+        if place and (room < 0 or len(history) > MOST_MESSAGES):
+            history.append(Note("gap", place=place, earlier=True))
+            break
+    return _latest(news), _latest(history)
+
+
+def _latest(newest_first: list[Note]) -> list[Note]:
+    gap = [Note("gap", None, place=note.place, earlier=note.earlier) for note in newest_first[MOST_MESSAGES:][:1]]
+    return [*gap, *reversed(newest_first[:MOST_MESSAGES])]
 
 
 def _instructions(prompt: Prompt) -> Iterator[Note]:

@@ -8,10 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from spanwatch.spans.recording.transcript import Speaker
 from spanwatch.spans.values import MAX_LABEL
 
 VERSION = 1
 LONGEST_TEXT = 20_000  # characters
+MOST_NOTES = 1000  # of one span
 LARGEST_PART = 900_000  # bytes, which fits a request's body and a Kafka record
 _OVERHEAD = 200  # about the bytes of a note or an excerpt, besides its text
 
@@ -23,7 +25,7 @@ SpanId = Annotated[str, Meta(pattern=r"^([0-9a-f]{16})?\Z")]
 class Note(Struct, omit_defaults=True, gc=False):
     """One message, as one span told it."""
 
-    role: Literal["system", "user", "model", "call", "result"]
+    role: Speaker
     text: Annotated[str, Meta(max_length=LONGEST_TEXT)] | None = None
     tool: Label = ""
     call_id: Label = ""
@@ -41,7 +43,7 @@ class Excerpt(Struct, omit_defaults=True, gc=False):
     span_id: SpanId
     start: float
     end: float
-    notes: list[Note]
+    notes: Annotated[list[Note], Meta(max_length=MOST_NOTES)]
     parent_id: SpanId = ""
     source: Label = ""
     actor: Label = ""

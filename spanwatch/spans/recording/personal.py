@@ -6,8 +6,6 @@ Only ASCII counts as a letter or a digit here, so a number is found between Chin
 import re
 from collections.abc import Iterator
 
-from phonenumbers import NumberParseException, is_possible_number, is_valid_number, parse
-
 Found = tuple[int, int, str]  # the start, the end and the kind
 
 _LETTER = r"\w\u00c0-\u052f"  # Latin, Greek and Cyrillic
@@ -93,6 +91,8 @@ def _phone_length(candidate: str) -> int:
 
 
 def _is_phone(number: str) -> bool:
+    from phonenumbers import NumberParseException, is_possible_number, is_valid_number, parse  # slow to load
+
     try:
         if "+" in number:
             return is_possible_number(parse(number))

@@ -35,7 +35,7 @@ RunKey = tuple[str, str]  # the ids of the trace and the run
 class HeldRun:
     def __init__(self, step: Step) -> None:
         self.key: RunKey = step.trace_id, step.run_id
-        self.agent = step.agent
+        self.agent, self.arrival = step.agent, step.arrival
         self.dimensions: dict[str, str] = {}
         self.reel = Reel(RUN_BYTES // 4, RUN_BYTES)  # what has not been given out
         self.noted = noting.Noted()
@@ -53,8 +53,12 @@ class Unmasked(NamedTuple):
     part: RecordingPart
     mask: RunMask
 
-    def masked(self) -> RecordingPart:
-        return self.mask.apply(self.part)
+    def masked(self) -> RecordingPart | None:
+        try:
+            return self.mask.apply(self.part)
+        except Exception as error:  # its words may quote the content
+            log.error("a recording is dropped, because masking it failed with %s", type(error).__name__)
+            return None
 
 
 class Recorder:
@@ -175,7 +179,13 @@ class Recorder:
 
     def _add(self, run: HeldRun, step: Step, notes: list[Note]) -> None:
         if notes:
-            excerpt = Excerpt("model" if step.kind == "model" else "tool", step.span_id, step.start, step.end, notes)
+            excerpt = Excerpt(
+                "model" if step.kind == "model" else "tool",
+                step.span_id,
+                step.start,
+                step.end,
+                noting.within_room(notes),
+            )
             excerpt.parent_id, excerpt.source, excerpt.actor = step.parent_id, step.source, step.actor
             excerpt.truncated = step.truncated
             run.reel.add(excerpt)

@@ -12,9 +12,11 @@ from spanwatch.engine.stage import Output
 from spanwatch.formats import Format
 from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.settings import Settings
+from spanwatch.spans.recording.flag import Flag
+from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.archive import Archive
+from spanwatch.streams.archive import Archive, SetAside
 from spanwatch.streams.checkpoint import CannotSave, Items
 from spanwatch.streams.embedded.follower import HistoryFollower
 from spanwatch.streams.embedded.journal import Journal, JournalEntry, check_unused
@@ -31,6 +33,7 @@ STOP_SECONDS = 10
 
 Notices = tuple[list[Command], list[DeadLetter]]
 SIGNAL: Format[Signal] = Format("a signal", Signal)
+FLAGS: Format[list[Flag]] = Format("a trace's flags", list[Flag])
 NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 
@@ -73,7 +76,8 @@ class Embedded(Host):
         state = self._state = files.enter_context(closing(StateFile(folder)))
         self.alerts = Alerts(self.settings.alerts, self.console_url)
         board = Items(self._changes, self._restore)
-        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), "board": board})
+        flags = Items(self._changed_flags, self._restore_flags)
+        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), "board": board, "flags": flags})
         self._alerts_checkpoint = state.checkpoint(
             "alerts", {"alerts": Items(self.alerts.changes, self.alerts.restore)}
         )
@@ -115,6 +119,15 @@ class Embedded(Host):
             await asyncio.wait([asyncio.ensure_future(self._save())], timeout=5)
             self._awaited = self._journal.position, time.monotonic() + PATIENCE_SECONDS
 
+    async def record(self, part: RecordingPart) -> None:
+        """Straight to history, so that no content is in the journal."""
+        self._admit()
+        try:
+            async with asyncio.timeout(STOP_SECONDS):
+                await self.history.record([part])
+        except (TimeoutError, SetAside):
+            raise Unavailable(self.history.problem or "history cannot be written just now") from None
+
     async def history_current(self) -> None:
         position, deadline = self._awaited
         while self._follower.position < position and time.monotonic() < deadline and not self.history.problem:
@@ -145,6 +158,7 @@ class Embedded(Host):
             elif isinstance(record, Erasure):
                 self._checkpoint.sweep()
                 self._alerts_checkpoint.sweep()
+                self.recording.erase(record)
                 self._erasing = True
         if steps:
             try:
@@ -156,6 +170,7 @@ class Embedded(Host):
 
     def _route(self, output: Output, given: Sequence[AnyRecord] = ()) -> None:
         self.announce(output)
+        self.flags.raise_for(output.records)
         if records := [*given, *output.records]:
             self.alerts.apply(records, time.time())
         self._output.findings += output.records
@@ -232,12 +247,22 @@ class Embedded(Host):
             self.signals.hear(SIGNAL.unpack(value))
             self.signals.touched.add(key)  # if it has expired meanwhile, it is deleted
 
+    def _changed_flags(self) -> dict[str, bytes | None]:
+        touched, self.flags.touched = self.flags.touched, set()
+        return {key: FLAGS.pack(flags) if (flags := self.flags.by_trace.get(key)) else None for key in touched}
+
+    def _restore_flags(self, key: str, value: bytes) -> None:
+        for flag in FLAGS.unpack(value):
+            self.flags.hear(flag)
+        self.flags.touched.add(key)
+
     def _keep(self, letter: DeadLetter) -> None:
         super()._keep(letter)
         self._notices_changed = True
 
     def configure(self, settings: Settings) -> None:
         self.engine.configure(settings)
+        self.recording.adopt_settings()
         self.alerts.configure(settings.alerts)
         self.history.settings = settings.history
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shutil
 import time
 from contextlib import closing, suppress
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from spanwatch.detectors.run import Summary
+from spanwatch.history.recordings import folder_beside
 from spanwatch.records import AnyRecord
+from spanwatch.spans.recording.parts import RecordingPart, decode_part
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.archive import Archive, SetAside
+from spanwatch.streams.archive import Archive, SetAside, history_path
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
@@ -24,6 +27,11 @@ log = logging.getLogger(__name__)
 CONTROL = ("spanwatch control", "", "")  # among the thresholds: the control process's URL
 BATCH_SECONDS = 0.25
 BATCH_STEPS = 50_000
+
+
+def drop_recordings(host: Host) -> None:
+    """Only the control process erases and expires them, so no other worker may keep any. The topic has them all."""
+    shutil.rmtree(folder_beside(history_path(host.settings)), ignore_errors=True)
 
 
 class Control:
@@ -55,7 +63,10 @@ class Control:
         """A new history file starts from the beginning of the topics, which rebuilds it."""
         topics = self.partition.topics
         self.positions = await archive.positions()
-        async with tail(self._options, topics.steps, topics.summaries, topics.findings, topics.commands) as source:
+        if not folder_beside(archive.path).exists():
+            self.positions = {name: at for name, at in self.positions.items() if not name.startswith(topics.recordings)}
+        names = topics.steps, topics.summaries, topics.findings, topics.commands, topics.recordings
+        async with tail(self._options, *names) as source:
             for each in source.partitions:
                 if offset := self.positions.get(f"{each.topic}/{each.partition}"):
                     source.consumer.seek(each, offset)
@@ -67,6 +78,7 @@ class Control:
         steps: list[Step] = []
         summaries: list[Summary] = []
         others: list[AnyRecord] = []
+        parts: list[RecordingPart] = []
         topics, positions = self.partition.topics, {}
         deadline = time.monotonic() + BATCH_SECONDS
         while time.monotonic() < deadline and len(steps) < BATCH_STEPS:
@@ -81,6 +93,8 @@ class Control:
                         runs, incidents = SUMMARIES.unpack(record.value or b"")
                         summaries += runs
                         others += incidents
+                    elif record.topic == topics.recordings:
+                        parts += self._read_part(record)
                     else:
                         others += RECORDS.unpack(record.value or b"")
             await asyncio.sleep(0.05)  # history is in no hurry, and fewer fetches cost less
@@ -89,8 +103,18 @@ class Control:
         if any(step.arrival < now - 60 for step in steps[-1:]):
             agents |= self.partition.alerts.settings.expected_agents.keys()  # in a backlog, silence proves nothing
         self.partition.alerts.heard(agents, now)
+        await archive.record(parts)
         await archive.write(steps, summaries, others, positions)
         self.positions |= positions
+
+    def _read_part(self, record: Any) -> list[RecordingPart]:
+        try:
+            part = decode_part(record.value or b"")
+        except ValueError as error:
+            self.partition.host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", str(error))
+            return []
+        part.time = min(record.timestamp / 1000, time.time())
+        return [part]
 
     async def _excuse_silence(self, archive: Archive) -> None:
         """Agents are heard on the way to history, so while that is held up their silence proves nothing."""

@@ -15,6 +15,7 @@ from spanwatch.engine.observation import observations_of
 from spanwatch.errors import UserError
 from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Verdict
 from spanwatch.settings import Settings
+from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 from spanwatch.streams.host import DeadLetter, Host, Unavailable
 from spanwatch.streams.kafka import outgoing, setup
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 class KafkaHost(Host):
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         super().__init__(Context(settings, time.time), watchdog)
-        self._topics = Topics(settings.kafka)
+        self._topics = Topics(settings.kafka, settings.history)
         self._options = client_options(settings.kafka)
         self.owned = Owned()
         self.notices = Notices(self, self._topics, self.owned)
@@ -51,7 +52,7 @@ class KafkaHost(Host):
         async with AsyncExitStack() as stack:
             try:
                 admin = await stack.enter_async_context(setup.connect(kafka, kafka.wait_seconds))
-                if created := await setup.ensure_topics(admin, kafka, kafka.create_topics):
+                if created := await setup.ensure_topics(admin, kafka, self._topics.all, kafka.create_topics):
                     log.info("created the topics %s", ", ".join(topic.name for topic in created))
                 await setup.start_at_latest(admin, kafka)
                 for out in (self.wiring.urgent, self.wiring.bulk):
@@ -92,6 +93,13 @@ class KafkaHost(Host):
         while not self._shows(topic, offset) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
+    async def record(self, part: RecordingPart) -> None:
+        await self._write(outgoing.recording(self._topics, part))
+
+    def expire(self) -> None:
+        super().expire()
+        self.flags.touched.clear()  # their topic keeps them
+
     def _shows(self, topic: str, offset: int) -> bool:
         """Whether the page that is loaded next would show that record."""
         control = self._worker.control
@@ -116,6 +124,7 @@ class KafkaHost(Host):
 
     def configure(self, settings: Settings) -> None:
         self.context.configure(settings)
+        self.recording.adopt_settings()
         for partition in self.owned.values():
             partition.adopt_settings()
         if self._in_control():

@@ -1,4 +1,4 @@
-"""What every worker must know: signals, orders, thresholds and dead letters."""
+"""What every worker must know: signals, flags, orders, thresholds and dead letters."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from spanwatch.engine.context import FleetKey
-from spanwatch.records import Signal
+from spanwatch.records import Erasure, Signal
+from spanwatch.spans.recording.flag import Flag
 from spanwatch.streams.host import DEAD_LETTERS, Host
 from spanwatch.streams.kafka.partitions.base import Owned
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition
@@ -17,7 +18,7 @@ from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD, Topi
 
 class Notices:
     def __init__(self, host: Host, topics: Topics, owned: Owned) -> None:
-        self.topics = topics.signals, topics.commands, topics.thresholds, topics.dead_letters
+        self.topics = topics.signals, topics.commands, topics.thresholds, topics.dead_letters, topics.flags
         self.commands_read = -1  # the offset of the last
         self._host, self._names, self._owned = host, topics, owned
 
@@ -39,6 +40,8 @@ class Notices:
             with suppress(ValueError, TypeError, msgspec.DecodeError):  # not ours
                 if record.topic == names.signals:
                     host.signals.hear(msgspec.json.decode(record.value, type=Signal))
+                elif record.topic == names.flags:
+                    host.flags.hear(msgspec.json.decode(record.value, type=Flag))
                 elif record.topic == names.thresholds:
                     key = msgspec.msgpack.decode(record.key, type=FleetKey)
                     host.context.publish(key, record.value and THRESHOLD.unpack(record.value))
@@ -51,5 +54,7 @@ class Notices:
                     for order in RECORDS.unpack(record.value):
                         host.orders.hear(order)
                         host.signals.hear(order)
+                        if isinstance(order, Erasure):
+                            host.recording.erase(order)
                         for partition in self._owned.values():
                             partition.hear(order)

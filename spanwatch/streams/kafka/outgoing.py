@@ -11,6 +11,8 @@ from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
 from spanwatch.records import AnyRecord, Receipt, Signal
+from spanwatch.spans.recording.flag import Flag
+from spanwatch.spans.recording.parts import RecordingPart, encode_in_pieces
 from spanwatch.spans.step import Step
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,
@@ -74,6 +76,14 @@ def observations(topics: Topics, source: int, batch: list[Observation], tick: fl
 
 def signal(topics: Topics, signal: Signal) -> OutgoingRecord:
     return OutgoingRecord(topics.signals, msgspec.json.encode(signal), signal.trace_id.encode())
+
+
+def flag(topics: Topics, flag: Flag) -> OutgoingRecord:
+    return OutgoingRecord(topics.flags, msgspec.json.encode(flag), flag.trace_id.encode())
+
+
+def recording(topics: Topics, part: RecordingPart) -> list[OutgoingRecord]:
+    return [OutgoingRecord(topics.recordings, piece, part.trace_id.encode()) for piece in encode_in_pieces(part)]
 
 
 def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:

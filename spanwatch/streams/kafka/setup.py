@@ -69,9 +69,8 @@ async def connect(settings: KafkaSettings, wait_seconds: float) -> AsyncIterator
         await admin.close()
 
 
-async def ensure_topics(admin: Any, settings: KafkaSettings, create: bool) -> list[Topic]:
+async def ensure_topics(admin: Any, settings: KafkaSettings, wanted: list[Topic], create: bool) -> list[Topic]:
     """Returns the topics that it created."""
-    wanted = Topics(settings).all
     # All are listed, because to ask for one by name may create it with the broker's defaults.
     existing = set(await admin.list_topics())
     missing = [topic for topic in wanted if topic.name not in existing]

@@ -9,6 +9,7 @@ from xxhash import xxh32_intdigest
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.formats import Format
+from spanwatch.history.settings import HistorySettings
 from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
 from spanwatch.spans.step import Step
@@ -26,7 +27,7 @@ class Topic(NamedTuple):
 
 
 class Topics:
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, history: HistorySettings | None = None) -> None:
         prefix, group, count = settings.prefix, settings.group or settings.prefix, settings.partitions
         self.partitions = count
         self.intake_group, self.stages_group = f"{group}.intake", f"{group}.stages"
@@ -36,6 +37,8 @@ class Topics:
         self.signals, self.receipts = f"{prefix}.signals", f"{prefix}.receipts"
         self.commands, self.thresholds = f"{prefix}.commands", f"{prefix}.thresholds"
         self.refusals, self.dead_letters = f"{prefix}.refusals", f"{prefix}.dead_letters"
+        self.flags, self.recordings = f"{prefix}.flags", f"{prefix}.recordings"
+        recordings_hours = 24 * (history or HistorySettings()).recordings_days
 
         def kept(hours: float) -> dict[str, str]:
             # The broker's clock stamps the records, so that an agent's wrong clock is of no account.
@@ -61,10 +64,12 @@ class Topics:
             Topic(self.signals, 1, kept(2), exact=False),
             Topic(self.receipts, 1, usual, exact=False),
             # Orders last up to 30 days, and an erasure must outlast what it erases.
-            Topic(self.commands, 1, kept(max(31 * 24, 2 * settings.retention_hours))),
+            Topic(self.commands, 1, kept(max(31 * 24, 2 * settings.retention_hours, 2 * recordings_hours))),
             Topic(self.thresholds, 1, compact),
             Topic(self.refusals, 1, compact),
             Topic(self.dead_letters, 1, usual),
+            Topic(self.flags, 1, kept(2), exact=False),
+            Topic(self.recordings, 1, kept(recordings_hours), exact=False),
         ]
 
     def partition_of(self, trace_id: str) -> int:

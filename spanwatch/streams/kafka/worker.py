@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError
 from spanwatch.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.kafka import outgoing, setup
-from spanwatch.streams.kafka.control import CONTROL, Control
+from spanwatch.streams.kafka.control import CONTROL, Control, drop_recordings
 from spanwatch.streams.kafka.intake import KafkaIntake
 from spanwatch.streams.kafka.outbound import WRITE_SECONDS
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
@@ -107,9 +107,16 @@ class Worker:
     async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
         while True:
             self._host.expire()
+            if self._control_is_elsewhere():
+                drop_recordings(self._host)
             lag = await self._tick(watermark)
             self._look_for_stalls(intake)
             await asyncio.sleep(BACKLOG_TICK_SECONDS if lag > BEHIND_SECONDS else TICK_SECONDS)
+
+    def _control_is_elsewhere(self) -> bool:
+        host = self._host
+        here = self.control or self._owned.of(AlertsPartition) or host.published.get(CONTROL) == host.url
+        return host.started and not here
 
     async def _tick(self, watermark: Watermark) -> float:
         """Moves the clocks of our partitions, and so learns whether the cluster is there. Returns the input's lag."""

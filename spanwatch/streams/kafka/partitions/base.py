@@ -122,6 +122,7 @@ class EnginePartition(Partition):
                 # Agents read that topic themselves, and know nothing of spares.
                 if isinstance(record, Signal) and not self.host.signals.withdrawn(record):
                     self.urgent.put(outgoing.signal(topics, record))
+            self.bulk.put(*(outgoing.flag(topics, flag) for flag in self.host.flags.raise_for(output.records)))
             self.bulk.put(*outgoing.findings(topics, output.records))
             self.bulk.put(*(outgoing.threshold(topics, key, value) for key, value in output.published.items()))
 
