@@ -13,9 +13,11 @@ import time
 import jsonschema
 import pytest
 
+from spanwatch.spans.recording.parts import encode_part
 from spanwatch.testing import Trace
 from spanwatch.web import openapi
 from tests.docs import ROOT, blocks
+from tests.recording.making import Chat, parts_of
 from tests.support.server import SPANWATCH, Server
 from tests.support.waiting import until
 
@@ -210,6 +212,9 @@ def test_the_description_has_every_route_and_the_answers_fit_it(server):
         "trace_id": server.get("/api/runs?only=killed").json()["runs"][0]["trace_id"],
         "id": server.get("/api/incidents").json()["firing"][0]["id"],
     }
+    [part] = parts_of(Chat("Where is my order?").turn("find", {}, "shipped").answer("On its way.").trace)
+    part.trace_id = ids["trace_id"]
+    assert server.request("POST", "/v1/recordings", encode_part(part)).status == 204
     for name, operation in described.items():
         assert operation["summary"], name
         assert ("requestBody" in operation) == name.startswith("POST"), name

@@ -61,7 +61,7 @@ def test_a_file_saved_on_windows_is_the_same(load):
         ("[limit]", "limit: unknown key; did you mean 'limits'"),
         ("[[policy]]\nagnt = 'a'\nmax_action = 'kill'", r"policy\[0\].agnt: unknown key; did you mean 'agent'"),
         ("[runs]\nshadow = true", "runs.shadow: unknown key; it belongs at the top of the file"),
-        ("[server.tokens]\nadmin = 'hush'", "unknown key; the keys here are agent, reader, operator"),
+        ("[server.tokens]\nadmin = 'hush'", "unknown key; the keys here are agent, reader, content, operator"),
         ("[policy]\nmax_action = 'notify'", r"policy: must be a list; .*\[\[double brackets"),
         ("[detectors]\nloop = false", "detectors.loop: must be a table"),
         ("[prices.models.gpt-4.1]\ninput = 1", "a name with a dot in it needs quotes"),
