@@ -44,6 +44,6 @@ def test_the_settings_load_and_spare_an_ordinary_run(config):
 def test_every_setting_is_described(path):
     detector = find_class(path)
     section = (ROOT / "docs/detectors.md").read_text().split(f"\n## {detector.name}\n")[1].split("\n## ")[0]
-    for cls in detector, *detector.companions:
+    for cls in detector, *getattr(detector, "companions", ()):
         for name in annotations(cls).keys() - cls.state_fields.keys():
             assert f"`{name}`" in section

@@ -6,6 +6,7 @@ BUILT_IN = [
     "spanwatch.detectors.builtin.truncation:Truncation",
     "spanwatch.detectors.builtin.empty_result:EmptyResult",
     "spanwatch.detectors.builtin.cost_spike.detector:CostSpike",
+    "spanwatch.detectors.builtin.cache_miss:CacheMiss",
     "spanwatch.detectors.builtin.tool_failure_rate:ToolFailureRate",
     "spanwatch.detectors.builtin.budget.detector:Budget",
     "spanwatch.detectors.builtin.stall:Stall",
