@@ -23,8 +23,8 @@ def model(messages, info):
     time.sleep(0.1)
     return ModelResponse(parts=[ToolCallPart("search", {"q": "refund"})])
 
-def search(q: str) -> str:
-    return "Refunds within 30 days."
+def search(q: str) -> list[str]:
+    return ["Refunds within 30 days."]
 
 agent = Agent(FunctionModel(model), tools=[search])
 """
