@@ -56,6 +56,8 @@ class Flight:
         """Whether another task or thread may still be working in this span."""
         if self.killed and (self.task or by_callback(self.span)):
             return False
+        if by_callback(self.span) and self.parent and not self.parent.span.is_recording():
+            return False  # it was cancelled while the callback was opening it, so no callback will end it
         if self.task:
             return self.in_another_task()
         return self.thread != threading.get_ident()

@@ -186,6 +186,20 @@ def test_a_slow_clean_up_after_a_refusal_is_not_cancelled(watch, shop, kill, mon
     assert done == ["clean-up"]
 
 
+def test_a_span_that_a_callback_opened_for_a_cancelled_step_is_not_waited_for(watch, shop, kill):
+    tracer = shop.provider.get_tracer("openinference.instrumentation.langchain")
+
+    @watch.run()
+    async def agent():
+        with tracer.start_as_current_span("tools"):
+            await asyncio.to_thread(tracer.start_span, "search_orders")
+            await kill()
+
+    with pytest.raises(RunKilled):
+        run_for_a_while(agent)
+    assert shop.open == {}
+
+
 def test_someone_elses_cancellation_gets_through(watch, shop, kill):
     async def main():
         async with asyncio.timeout(None) as limit, watch.run():
