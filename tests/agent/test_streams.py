@@ -239,7 +239,7 @@ def test_streams_that_are_read_in_turn_are_separate_runs_unless_inside_one(watch
 def test_calls_after_the_block_are_reported_once(watch, shop, stand_in, caplog, keeps_context):
     def problems():
         assert watch.flush()
-        [agent] = diagnose(Intake().protobuf(b"".join(stand_in.bodies), None).steps, [], Prices())
+        [agent] = diagnose(Intake().protobuf(b"".join(stand_in.bodies), None).steps, [], Prices(), {})
         return [problem.code for problem in agent.problems]
 
     with watch.run():
