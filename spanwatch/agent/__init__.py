@@ -3,12 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Budget", "KafkaSpanExporter", "Run", "RunKilled", "Watch", "WatchMiddleware", "connect", "current_run"]
+__all__ = [
+    "Budget",
+    "KafkaSpanExporter",
+    "RecordOptions",
+    "Run",
+    "RunKilled",
+    "Watch",
+    "WatchMiddleware",
+    "connect",
+    "current_run",
+]
 
 if TYPE_CHECKING:
     from spanwatch.agent.asgi import WatchMiddleware
     from spanwatch.agent.budget import Budget
     from spanwatch.agent.kafka import KafkaSpanExporter
+    from spanwatch.agent.record_options import RecordOptions
     from spanwatch.agent.run import Run, current_run
     from spanwatch.agent.signals import RunKilled
     from spanwatch.agent.watch import Watch, connect
@@ -17,6 +28,7 @@ else:
     _MODULES = {
         "Budget": "budget",
         "KafkaSpanExporter": "kafka",
+        "RecordOptions": "record_options",
         "Run": "run",
         "RunKilled": "signals",
         "Watch": "watch",

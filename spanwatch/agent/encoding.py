@@ -1,7 +1,8 @@
 """Turns ended spans into OTLP requests that hold no prompt and no result."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from opentelemetry.sdk.resources import Resource
@@ -11,8 +12,11 @@ from opentelemetry.trace import Status
 
 from spanwatch.agent.kinds import Kinds
 from spanwatch.agent.stamps import Stamps
+from spanwatch.spans.messages.formats import Prompt
 from spanwatch.spans.privacy import Redactor
+from spanwatch.spans.reader import SpanContent
 from spanwatch.spans.stamps import KIND
+from spanwatch.spans.step import Step
 
 log = logging.getLogger("spanwatch")
 
@@ -24,6 +28,13 @@ Ended = tuple[ReadableSpan, Stamps]
 class Batch(NamedTuple):
     request: bytes
     spans: int
+
+
+class CallSpan(ReadableSpan):
+    """A gateway's span, which is reduced already. These are for the recorder, and are never encoded."""
+
+    prompts: Iterable[Prompt]
+    response: Any
 
 
 class _Reduced(ReadableSpan):
@@ -59,6 +70,7 @@ class Encoder:
 
         self._encode_spans = encode_spans
         self.unreadable = 0
+        self.tap: Callable[[ReadableSpan, Stamps, Step, SpanContent], None] | None = None  # sees each span's content
         self._kinds = kinds
         self._redactor = redactor
         self._resources: tuple[Resource, Resource] | None = None  # the latest, and its reduced form
@@ -71,7 +83,7 @@ class Encoder:
         if self._redactor is None:
             return span
         try:
-            reduced = self._redactor.reduce(span)
+            reduced = self._redactor.reduce(span, self.tap and partial(self.tap, span, stamps))
             resources = self._resources
             if resources is None or resources[0] is not span.resource:
                 resources = self._resources = span.resource, Resource(self._redactor.resource(span.resource.attributes))

@@ -4,9 +4,12 @@ import json
 import os
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from spanwatch.spans.values import label
 
 if TYPE_CHECKING:
+    from spanwatch.agent.record_options import RecordOptions
     from spanwatch.spans.own_phrases import Phrases
 
 _SWITCH = {"true": True, "1": True, "false": False, "0": False, "": False}
@@ -16,11 +19,39 @@ def service(default: str) -> str:
     return label(os.environ.get("SPANWATCH_SERVICE")) or default
 
 
-def hints() -> bool:
-    given = os.environ.get("SPANWATCH_HINTS", "").strip().lower()
+def _switch(name: str) -> bool:
+    given = os.environ.get(name, "").strip().lower()
     if given not in _SWITCH:
-        raise ValueError(f"SPANWATCH_HINTS is true or false, not {given!r}")
+        raise ValueError(f"{name} is true or false, not {given!r}")
     return _SWITCH[given]
+
+
+def hints() -> bool:
+    return _switch("SPANWATCH_HINTS")
+
+
+def records() -> bool:
+    return _switch("SPANWATCH_RECORD")
+
+
+def record_options() -> "RecordOptions | None":
+    """A mistake here raises, because to record with less masking than was asked for would be a leak."""
+    if not records():
+        return None
+    from pkgutil import resolve_name
+
+    from spanwatch.agent.record_options import RecordOptions
+
+    try:
+        patterns = msgspec.json.decode(os.environ.get("SPANWATCH_MASK_PATTERNS") or "[]", type=list[str])
+    except ValueError as error:
+        raise ValueError(f"SPANWATCH_MASK_PATTERNS holds a JSON list of regular expressions: {error}") from None
+    name = os.environ.get("SPANWATCH_MASK_FUNCTION", "").strip()
+    try:
+        function = resolve_name(name) if name else None
+    except Exception as error:
+        raise ValueError(f"SPANWATCH_MASK_FUNCTION: cannot load {name}: {type(error).__name__}: {error}") from None
+    return RecordOptions(patterns=patterns, function=function)
 
 
 def dimensions() -> dict[str, str]:

@@ -8,7 +8,9 @@ from urllib.parse import SplitResult, urlencode
 
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
+from spanwatch.spans.recording import flag
 from spanwatch.spans.refusals import EVENT, HEADER, VERSION
+from spanwatch.spans.values import number
 
 SILENCE = 30.0  # the server writes at least every 10 s
 LONGEST_LINE = 1 << 20
@@ -38,6 +40,9 @@ class HttpTransport:
     def send_receipt(self, trace_id: str, receipt: bytes) -> None:
         self.request("POST", "/v1/receipts", receipt, "application/json")
 
+    def send_recording(self, trace_id: str, part: bytes) -> None:
+        self.request("POST", "/v1/recordings", part, "application/json")
+
     def request(self, method: str, path: str, body: bytes | None = None, content_type: str = "") -> bytes:
         """Returns the answer's body."""
         headers = self._headers | ({"Content-Type": content_type} if content_type else {})
@@ -64,7 +69,8 @@ class HttpTransport:
             if self._closed:
                 return
             try:
-                query = urlencode({"service": listener.services(), "refusals": VERSION}, doseq=True)
+                flags = {"flags": flag.VERSION} if listener.flags else {}
+                query = urlencode({"service": listener.services(), "refusals": VERSION, **flags}, doseq=True)
                 headers = self._headers | {"Accept": "text/event-stream"}
                 connection.request("GET", f"{self._path}/v1/signals?{query}", headers=headers)
                 self._stream.settimeout(SILENCE)
@@ -96,6 +102,8 @@ def _read_events(response: http.client.HTTPResponse, listener: Listener) -> None
     refusals, event = RefusalList(), b""
     if not response.getheader(HEADER):  # an older server
         listener.adopt(refusals)
+    if listener.flags:
+        listener.flags.connected(number(response.getheader(flag.SETTLE_HEADER)))
     while line := response.readline(LONGEST_LINE):
         field, _, value = line.strip().partition(b":")
         if field == b"event":
@@ -104,6 +112,8 @@ def _read_events(response: http.client.HTTPResponse, listener: Listener) -> None
             refusals.update(value)
             if refusals.leased_until:  # the lease comes last
                 listener.adopt(refusals)
+        elif field == b"data" and event == flag.EVENT and listener.flags:
+            listener.flags.hear(value)
         elif field == b"data":
             listener.hear(value)
         elif line.isspace():

@@ -17,16 +17,18 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
+from spanwatch.agent.transport import TIMEOUT, FlagListener, Listener, Rejected, Unavailable
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
+from spanwatch.spans.recording.flag import KAFKA_SETTLE_SECONDS
 
 log = logging.getLogger("spanwatch")
 
 SIGNAL_LIFE = 3600
 REFUSALS_RETRY_SECONDS = 30.0
+FLAGS_RETRY_SECONDS = 2.0
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
@@ -106,6 +108,9 @@ class KafkaTransport:
     def send_receipt(self, trace_id: str, receipt: bytes) -> None:
         self._call(self._produce(f"{self._prefix}.receipts", trace_id.encode(), receipt))
 
+    def send_recording(self, trace_id: str, part: bytes) -> None:
+        self._call(self._produce(f"{self._prefix}.recordings", trace_id.encode(), part))
+
     async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
         from aiokafka import AIOKafkaProducer
         from aiokafka.errors import MessageSizeTooLargeError
@@ -132,12 +137,29 @@ class KafkaTransport:
         self._call(self._listen(listener))
 
     async def _listen(self, listener: Listener) -> None:
-        refusals = asyncio.create_task(self._follow_refusals(listener))
+        others = [asyncio.create_task(self._follow_refusals(listener))]
+        if listener.flags:
+            others.append(asyncio.create_task(self._follow_flags(listener.flags)))
         try:
-            await self._read_signals(listener)
+            await self._read_recent(f"{self._prefix}.signals", listener.ready, listener.hear)
         finally:
-            refusals.cancel()
-            await asyncio.wait([refusals], timeout=1)
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=1)
+
+    async def _follow_flags(self, listener: FlagListener) -> None:
+        """On a consumer of its own too. It begins an hour back, so a failure only delays a flag."""
+        from aiokafka.errors import TopicAuthorizationFailedError
+
+        ready = partial(listener.connected, KAFKA_SETTLE_SECONDS)
+        while True:
+            try:
+                await self._read_recent(f"{self._prefix}.flags", ready, listener.hear)
+            except (Unavailable, TopicAuthorizationFailedError):
+                listener.connected(None)
+                await asyncio.sleep(REFUSALS_RETRY_SECONDS)
+            except Exception:  # the broker is away, as the reader of signals says
+                await asyncio.sleep(FLAGS_RETRY_SECONDS)
 
     async def _follow_refusals(self, listener: Listener) -> None:
         """On a consumer of its own, so that signals still come if this topic is missing or forbidden."""
@@ -178,10 +200,9 @@ class KafkaTransport:
         finally:
             await _stop(consumer, consumer._client)
 
-    async def _read_signals(self, listener: Listener) -> None:
+    async def _read_recent(self, topic: str, ready: Callable[[], None], hear: Callable[[bytes], None]) -> None:
         from aiokafka import AIOKafkaConsumer
 
-        topic = f"{self._prefix}.signals"
         consumer = AIOKafkaConsumer(topic, **self._options, auto_offset_reset="earliest", metadata_max_age_ms=30_000)
         try:
             async with asyncio.timeout(TIMEOUT):
@@ -192,9 +213,9 @@ class KafkaTransport:
                 since = int((time.time() - SIGNAL_LIFE) * 1000)
                 for partition, first in (await consumer.offsets_for_times(dict.fromkeys(partitions, since))).items():
                     consumer.seek(partition, first.offset if first else ends[partition])
-            listener.ready()
+            ready()
             async for record in consumer:
-                listener.hear(record.value or b"")
+                hear(record.value or b"")
         finally:
             await _stop(consumer, consumer._client)
 

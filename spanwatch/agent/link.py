@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.kinds import Kinds
+from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.refusals import Refusal
 from spanwatch.agent.route import ServerRoute
 from spanwatch.agent.run import Run
@@ -35,13 +36,21 @@ _decode = msgspec.json.Decoder(Signal).decode
 
 
 class Link:
-    def __init__(self, route: ServerRoute, redactor: Redactor, service: str, resource: Stamps | None = None) -> None:
+    def __init__(
+        self,
+        route: ServerRoute,
+        redactor: Redactor,
+        service: str,
+        resource: Stamps | None = None,
+        record: RecordOptions | None = None,
+    ) -> None:
         """`resource` has the stamps that every span of this process gets from its resource."""
         self.stamps: Stamps = {AGENT: service}
         self.kills = RecentSignals()
         self.steers = RecentSignals()
         self.kinds = Kinds(redactor)
         self.stats = Stats()
+        self.record = record
         self._route = route
         self._redactor = redactor
         self._service = service
@@ -69,7 +78,7 @@ class Link:
             return self._wires
         with self._changing:
             if not self._wires:
-                self._wires = Wires(self._route, Encoder(self._redactor, self.kinds), self.stats)
+                self._wires = Wires(self._route, Encoder(self._redactor, self.kinds), self.stats, self.record)
                 self._wires.start(self.agents, self._hear)
                 if util := sys.modules.get("multiprocessing.util"):  # its children leave without running atexit
                     util.Finalize(None, self.close, exitpriority=0)
@@ -161,7 +170,9 @@ class Link:
             return
         self._closed = True
         atexit.unregister(self.close)
-        self.flush(EXIT_PATIENCE)
-        wires, self._wires = self._wires, None
-        if wires:
-            wires.close()
+        if wires := self._wires:
+            try:
+                wires.finish(EXIT_PATIENCE)
+            finally:
+                self._wires = None
+                wires.close()

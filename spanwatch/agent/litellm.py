@@ -37,7 +37,7 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._service, self._dimensions = environment.service(DEFAULT_SERVICE), environment.dimensions()
-        link = GatewayLink(plan_route(), Redactor(), self._service)
+        link = GatewayLink(plan_route(), Redactor(), self._service, record=environment.record_options())
         self.guard = Guard(link, environment.hints(), environment.phrases())
         self._has_failed = False
 

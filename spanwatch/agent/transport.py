@@ -20,6 +20,13 @@ class Rejected(Exception):
     """The same bytes would be refused again."""
 
 
+class FlagListener(Protocol):
+    def connected(self, settle_seconds: float | None) -> None:
+        """For how long after a run's end its flag may still come. None if no flags will."""
+
+    def hear(self, message: bytes) -> None: ...
+
+
 class Listener(NamedTuple):
     """Whom a transport tells what it hears."""
 
@@ -27,6 +34,7 @@ class Listener(NamedTuple):
     ready: Callable[[], None]
     hear: Callable[[bytes], None]
     adopt: Callable[[RefusalList], None]  # once the list is whole; the transport goes on changing it
+    flags: FlagListener | None = None  # if this process records
 
 
 class ServerTransport(Protocol):
@@ -37,6 +45,8 @@ class ServerTransport(Protocol):
     def send_spans(self, request: bytes) -> None: ...
 
     def send_receipt(self, trace_id: str, receipt: bytes) -> None: ...
+
+    def send_recording(self, trace_id: str, part: bytes) -> None: ...
 
     def listen(self, listener: Listener) -> None:
         """Pass on missed signals, then new ones. It returns after `refresh` or `close`, and raises on a failure."""

@@ -10,6 +10,7 @@ from spanwatch.agent.block import Block
 from spanwatch.agent.budget import Budget
 from spanwatch.agent.link import Link
 from spanwatch.agent.provider import global_provider, join
+from spanwatch.agent.record_options import RecordOptions, record_options
 from spanwatch.agent.route import DEFAULT_WAIT, plan_route
 from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RunKilled
@@ -102,6 +103,7 @@ def connect(
     phrases: GivenPhrases = None,
     provider: trace.TracerProvider | None = None,
     wait: float = DEFAULT_WAIT,
+    record: bool | RecordOptions = False,
 ) -> Watch:
     """Send this process's spans to spanwatch, without their content, and listen for signals.
 
@@ -109,12 +111,14 @@ def connect(
     SPANWATCH_URL; `token` defaults to SPANWATCH_TOKEN, and `service` to the provider's service.name.
     If `url` is a Collector, `signals` is spanwatch's own address. A run that begins within `wait` seconds waits,
     until then at most, to learn which budgets are spent. `phrases` is the settings' `[phrases]`, as a dict.
+    With `record`, the content of each run that draws a finding is sent too, masked.
     """
     route = plan_route(url, signals, token=token, tls=tls, sasl=sasl, topic=topic, topic_prefix=topic_prefix, wait=wait)
-    redactor = Redactor(mapping, extractors, phrases)
+    redactor, options = Redactor(mapping, extractors, phrases), record_options(record)
     provider = provider or global_provider(service)
     tracker = join(provider)
     resource = getattr(provider, "resource", None)
     stamps: Stamps = {**redactor.resource(resource.attributes if resource else {})}
     service = label(service or str(stamps["service.name"]))
-    return Watch(service, provider.get_tracer(SCOPE), tracker, Link(route, redactor, service, stamps), on_kill)
+    link = Link(route, redactor, service, stamps, options)
+    return Watch(service, provider.get_tracer(SCOPE), tracker, link, on_kill)

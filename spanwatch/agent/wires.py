@@ -4,18 +4,23 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.receipts import Receipts
+from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.route import ServerRoute
 from spanwatch.agent.sender import Sender, Stats
 from spanwatch.agent.transport import Listener
 
+if TYPE_CHECKING:
+    from spanwatch.agent.recording import AgentRecorder
+
 
 class Wires:
-    def __init__(self, route: ServerRoute, encoder: Encoder, stats: Stats) -> None:
+    def __init__(self, route: ServerRoute, encoder: Encoder, stats: Stats, record: RecordOptions | None = None) -> None:
         self.listening = threading.Event()
         self.informed = threading.Event()  # the refusal list has come, or the first try to get it has failed
         self.informed_by = time.monotonic() + route.wait  # after that, no run waits for it
@@ -25,6 +30,12 @@ class Wires:
         self._spans, self.signals = route.spans(), route.signals()
         self.sender = Sender(self._spans, encoder, self._outage, stats)
         self.receipts = Receipts(self.signals, self._outage, self._closing)
+        self.recorder: AgentRecorder | None = None
+        if record:
+            from spanwatch.agent import recording  # an agent that does not record never loads it
+
+            self.recorder = recording.AgentRecorder(record, route.signals(), self._outage)
+            encoder.tap = self.recorder.take
 
     def start(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
         jobs: dict[str, Callable[[], None]] = {
@@ -32,6 +43,8 @@ class Wires:
             "receipts": self.receipts.serve,
             "signals": partial(self._listen, services, hear),
         }
+        if self.recorder:
+            jobs["recordings"] = self.recorder.serve
         for name, work in jobs.items():
             threading.Thread(target=work, name=f"spanwatch-{name}", daemon=True).start()
 
@@ -46,7 +59,7 @@ class Wires:
 
         while not self._closing.is_set():
             try:
-                self.signals.listen(Listener(services, ready, hear, adopt))
+                self.signals.listen(Listener(services, ready, hear, adopt, self.recorder))
             except Exception as error:
                 self.listening.clear()
                 self.informed.set()
@@ -59,9 +72,19 @@ class Wires:
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        return self.sender.flush(timeout) & self.receipts.flush(deadline)
+        sent = self.sender.flush(timeout) & self.receipts.flush(deadline)
+        return sent and (self.recorder is None or self.recorder.flush(deadline - time.monotonic()))
+
+    def finish(self, timeout: float) -> None:
+        """Flush for the last time. A recorder stays a little longer, unless the server is away."""
+        began = time.monotonic()
+        sent = self.sender.flush(timeout)
+        self.receipts.flush(began + timeout)
+        if sent and self.recorder:
+            self.recorder.finish(time.monotonic() - began)
 
     def close(self) -> None:
         self._closing.set()
-        for part in (self.sender, self.receipts, self._spans, self.signals):
-            part.close()
+        for part in (self.sender, self.receipts, self._spans, self.signals, self.recorder):
+            if part:
+                part.close()

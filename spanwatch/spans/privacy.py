@@ -13,7 +13,7 @@ from spanwatch.spans import stamps
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
-from spanwatch.spans.reader import Reader
+from spanwatch.spans.reader import Reader, Tap
 from spanwatch.spans.step import Feature, Kind, Step
 from spanwatch.spans.values import Value, label, to_json
 
@@ -73,7 +73,7 @@ class Redactor:
         self._reader = Reader(mapping or Mapping(), extractors, _decode, as_phrases(phrases))
         self.extractor_errors = self._reader.extractors.errors
 
-    def reduce(self, span: "ReadableSpan") -> tuple[str, dict[str, Feature]] | None:
+    def reduce(self, span: "ReadableSpan", tap: Tap | None = None) -> tuple[str, dict[str, Feature]] | None:
         """The name and attributes to send in place of the span's own, or None if it is not to be sent."""
         scope = label(span.instrumentation_scope.name) if span.instrumentation_scope else ""
         if scope == stamps.FINDINGS_SCOPE:
@@ -82,7 +82,11 @@ class Redactor:
         error = None if span.status.is_ok else str(_decode(span.status.description or ""))
         attributes, root = _hashable(span.attributes), span.parent is None
         step = self._reader.read(scope, span.name, attributes, events, error, root, span.dropped_attributes)
-        return step.name, step_attributes(step)
+        reduced = step.name, step_attributes(step)
+        if tap:
+            step.source = scope
+            tap(step, self._reader.content(scope, span.name, attributes, events, error, span.dropped_attributes))
+        return reduced
 
     def attributes(self, span: "ReadableSpan") -> dict[str, Feature] | None:
         reduced = self.reduce(span)

@@ -64,7 +64,7 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
     if wants_refusals := request.query.get("refusals") == VERSION:
         response.headers[HEADER] = VERSION
     if wants_flags := request.query.get("flags") == flag_wire.VERSION:
-        response.headers.update(_grace(host))
+        response.headers.update(_settle(host))
     with host.signals.listen(services, traces) as listener, suppress(ConnectionError):
         in_force = host.signals.matching(services, traces)
         await response.prepare(request)
@@ -121,7 +121,7 @@ async def poll_flag(request: web.Request) -> web.Response:
                     if flag.run_id in (None, request.query.get("run", "")):
                         return as_json(flag)
                 await queue.get()
-    return web.Response(status=204, headers=NO_CACHE | _grace(host))
+    return web.Response(status=204, headers=NO_CACHE | _settle(host))
 
 
 @routes.get("/v1/refusals", allow_head=False)
@@ -146,8 +146,8 @@ def _wait(request: web.Request) -> float:
     return min(float(wait), LONGEST_WAIT)
 
 
-def _grace(host: Host) -> dict[str, str]:
-    return {flag_wire.GRACE_HEADER: str(host.settings.runs.grace_seconds)}
+def _settle(host: Host) -> dict[str, str]:
+    return {flag_wire.SETTLE_HEADER: str(host.settings.runs.grace_seconds + host.timer_lag)}
 
 
 def _started(request: web.Request) -> Host:

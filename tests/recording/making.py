@@ -14,15 +14,24 @@ from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.recording.recorder import Recorder
 from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.testing import Trace
+from tests.support.samples import consume
 from tests.support.server import Server
 
 
 class Chat:
     """A run in which each prompt holds the whole history. With no `call_id`, each call has one of its own."""
 
-    def __init__(self, question: str, *, tool_spans: bool = True, call_id: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        question: str,
+        *,
+        tool_spans: bool = True,
+        outputs: bool = True,
+        call_id: str | None = None,
+        **options: Any,
+    ) -> None:
         self.trace = Trace(**options)
-        self._tool_spans, self._call_id = tool_spans, call_id
+        self._tool_spans, self._outputs, self._call_id = tool_spans, outputs, call_id
         self._messages: list[dict[str, Any]] = [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": question},
@@ -44,7 +53,8 @@ class Chat:
         return self
 
     def _reply(self, message: dict[str, Any], finish: str) -> None:
-        content = {"gen_ai.input.messages": json.dumps(self._messages), "gen_ai.output.messages": json.dumps([message])}
+        output = json.dumps([message]) if self._outputs else None
+        content = {"gen_ai.input.messages": json.dumps(self._messages), "gen_ai.output.messages": output}
         self.trace.model(finish=finish, attributes=content)
         self._messages.append(message)
 
@@ -79,3 +89,7 @@ def served_lines(server: Server, trace_id: str) -> list[tuple[str, str]]:
     """None at all while the run has no recording."""
     answer = server.get(f"/api/runs/{trace_id}/transcript")
     return [(one["role"], one["text"]) for one in answer.json()["messages"]] if answer.status == 200 else []
+
+
+def topic_bytes(kafka: str, topic: str) -> bytes:
+    return b"".join(record.value or b"" for record in consume(kafka, topic))

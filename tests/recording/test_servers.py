@@ -11,8 +11,8 @@ from spanwatch.errors import UserError
 from spanwatch.settings import load_settings
 from spanwatch.spans.recording.parts import encode_part
 from spanwatch.testing import Trace
-from tests.recording.making import Chat, files_with, parts_of, served_lines
-from tests.support.samples import consume, produce
+from tests.recording.making import Chat, files_with, parts_of, served_lines, topic_bytes
+from tests.support.samples import produce
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -165,7 +165,3 @@ def test_workers_on_kafka_each_send_their_share_of_a_flagged_run(serve, kafka: s
     until(lambda: not any(files_with(worker.directory, "KEPT-ann") for worker in workers), 60, "the erasure")
     wait_for(control, other, 18)
     assert served_lines(control, trace.trace_id) == []
-
-
-def topic_bytes(kafka: str, topic: str) -> bytes:
-    return b"".join(record.value or b"" for record in consume(kafka, topic))

@@ -51,14 +51,18 @@ def test_a_conversation_has_each_message_once_and_each_repeat_again() -> None:
     ]
 
 
-@pytest.mark.parametrize("tool_spans", [True, False])
+@pytest.mark.parametrize("outputs", [True, False], ids=["outputs", "no outputs"])
+@pytest.mark.parametrize("tool_spans", [True, False], ids=["tool spans", "no tool spans"])
 @pytest.mark.parametrize("call_id", ["", "call_0", None], ids=["no ids", "one id", "own ids"])
-def test_repeats_show_whatever_the_calls_ids(tool_spans: bool, call_id: str | None) -> None:
-    chat = Chat("Go", tool_spans=tool_spans, call_id=call_id)
+def test_repeats_show_whatever_the_calls_ids(tool_spans: bool, outputs: bool, call_id: str | None) -> None:
+    chat = Chat("Go", tool_spans=tool_spans, outputs=outputs, call_id=call_id)
     for _ in range(5):
         chat.turn("find", {"q": 1}, "nothing")
 
-    assert lines(record(chat.answer("No.").trace))[2:-1] == [("call", '{"q": 1}'), ("result", "nothing")] * 5
+    assert (
+        lines(record(chat.answer("No.").trace))[2 : -1 if outputs else None]
+        == [("call", '{"q": 1}'), ("result", "nothing")] * 5
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from opentelemetry.sdk.resources import Resource
@@ -10,12 +11,14 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext
 
+from spanwatch.agent.encoding import CallSpan
 from spanwatch.agent.gateway import dialogue, marks
 from spanwatch.agent.gateway.joining import Place, find_place, own_place
 from spanwatch.agent.gateway.request import Caller, ModelRequest
 from spanwatch.agent.link import Link
 from spanwatch.agent.signals import RunKilled
 from spanwatch.spans.messages import HISTORY
+from spanwatch.spans.messages.formats import Prompt, read_request
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
 from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
@@ -31,8 +34,23 @@ class GatewayLink(Link):
         return []  # any agent's run may pass through
 
 
+class HeldPrompt:
+    """A request's messages, for the recorder. It prints none of them, since a gateway may log what we keep."""
+
+    __slots__ = ("_prompt",)
+
+    def __init__(self, body: dict[str, Any]) -> None:
+        self._prompt = read_request(body)
+        if self._prompt:
+            self._prompt.messages = list(self._prompt.messages)  # the gateway may change its own list
+
+    def forms(self) -> Iterator[Prompt]:
+        if self._prompt:
+            yield self._prompt
+
+
 class AdmittedRequest(NamedTuple):
-    """An admitted request. It holds no content."""
+    """An admitted request. It holds no content, unless recording is on."""
 
     agent: str
     dimensions: dict[str, str]
@@ -44,6 +62,7 @@ class AdmittedRequest(NamedTuple):
     asked: dict[str, Exchange] | None = (
         None  # the calls that have gone to the client, if the provider keeps the history
     )
+    held: HeldPrompt | None = None
 
     def marked(self, response: Any) -> Any:
         """A response, or an event of a stream, as the client must get it."""
@@ -87,6 +106,7 @@ class Guard:
             raise RunKilled(refusal.signal(root.trace_id, root.run_id))
 
         prompt = dialogue.read_prompt(body, HISTORY if place.adrift else 1, self._phrases)
+        held = HeldPrompt(body) if self.link.record else None
         if self._hints:
             self._advise(request, place)
         return call._replace(
@@ -94,6 +114,7 @@ class Guard:
             prompt=prompt,
             uses_tools=request.offers_tools or request.latest_call is not None,
             asked={} if dialogue.provider_keeps_history(body) else None,
+            held=held,
         )
 
     def _obey_kill(self, call: AdmittedRequest) -> None:
@@ -119,14 +140,14 @@ class Guard:
                 logged = dialogue.read_asked(marks.add(response, call.mark))
                 step.dialogue = dialogue.add_asked(step.dialogue, call.asked | logged)
         answered = not step.failed and step.finish != "tool_calls"
-        self._send(step)
+        self._send(step, call.held, response)
         # In a trace or a session, requests without tools may be the turns of an agent that writes its actions as text.
         if answered and (call.uses_tools or not call.place.shared):
             self._send(call.ending())
 
-    def _send(self, step: Step) -> None:
+    def _send(self, step: Step, held: HeldPrompt | None = None, response: Any = None) -> None:
         trace_id = int(step.trace_id, 16)
-        span = ReadableSpan(
+        span = (CallSpan if held else ReadableSpan)(
             step.name,
             SpanContext(trace_id, int(step.span_id, 16), is_remote=False),
             SpanContext(trace_id, int(step.parent_id, 16), is_remote=False) if step.parent_id else None,
@@ -136,4 +157,6 @@ class Guard:
             end_time=int(step.end * 1e9),
             instrumentation_scope=SCOPE,
         )
+        if held and isinstance(span, CallSpan):
+            span.prompts, span.response = held.forms(), response
         self.link.send(span, {})

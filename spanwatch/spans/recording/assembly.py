@@ -76,7 +76,11 @@ class _ToolUse(Struct):
     asked_by: Excerpt | None = None
     run_by: Excerpt | None = None
     result: RecordedMessage | None = None
-    shown: bool = False  # a prompt has held its result
+    shown_at: int | None = None  # the place in a prompt that has held its result
+
+    @property
+    def shown(self) -> bool:
+        return self.shown_at is not None
 
 
 class _Conversation:
@@ -114,7 +118,8 @@ class _Conversation:
 
     def _add_from_prompt(self, excerpt: Excerpt, note: Note) -> None:
         if note.role == "call":
-            if not self._latest(lambda use: _is_same_call(use, note)):
+            use = self._latest(lambda use: _is_same_call(use, note) or _is_renamed(use, excerpt, note))
+            if use is None or (use.shown_at is not None and use.shown_at < (note.place or 0)):
                 self._add_call(excerpt, note).asked_by = excerpt
         elif note.role == "result":
             self._add_shown_result(excerpt, note)
@@ -133,7 +138,7 @@ class _Conversation:
             if is_new and not self._latest(lambda use: use.result is not None and use.result.text == note.text):
                 self._add(excerpt, note)
             return
-        use.shown = True
+        use.shown_at = note.place if use.shown_at is None else use.shown_at
         self._add_result(use, excerpt, note)
 
     def _begin_tool(self, excerpt: Excerpt, note: Note) -> None:
@@ -216,6 +221,11 @@ def _is_same_call(use: _ToolUse, note: Note) -> bool:
     if use.call_id and use.call_id == note.call_id:
         return True
     return not (use.call_id and note.call_id) and use.call.tool == note.tool and use.call.text == note.text
+
+
+def _is_renamed(use: _ToolUse, excerpt: Excerpt, note: Note) -> bool:
+    """A gateway or a framework may give a call another id between the model's output and the next prompt."""
+    return not use.shown and use.asked_by is not excerpt and (use.call.tool, use.call.text) == (note.tool, note.text)
 
 
 def _is_same_tool(one: str, other: str) -> bool:

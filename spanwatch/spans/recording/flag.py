@@ -4,7 +4,9 @@ from msgspec import Struct
 
 EVENT = b"flag"  # its name on the event stream, where it is sent only to those who ask with `flags=1`
 VERSION = "1"
-GRACE_HEADER = "Spanwatch-Grace"  # how many seconds after its root span a run is closed
+# Says for how many seconds after a run's root span a flag may still come, from the findings at its close.
+SETTLE_HEADER = "Spanwatch-Settle"
+KAFKA_SETTLE_SECONDS = 10.0  # a topic has no header: this fits the default `runs.grace_seconds`
 
 
 class Flag(Struct, frozen=True):

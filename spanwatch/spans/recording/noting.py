@@ -52,11 +52,11 @@ def failure_note(error: str | None) -> Note:
     return _note("model", error or None, None, failed=True)
 
 
-def prompt_notes(prompts: Iterable[Prompt], is_new: IsNew) -> list[Note]:
-    """From the first of a span's forms of its prompt that can be read."""
+def prompt_notes(prompts: Iterable[Prompt], is_new: IsNew, last_reply: bool) -> list[Note]:
+    """From the first of a span's forms of its prompt that can be read. With `last_reply`, that is noted in any case."""
     for prompt in prompts:
         with suppress(*UNREADABLE):
-            news, history = _read_back(prompt, is_new)
+            news, history = _read_back(prompt, is_new, last_reply)
             opening = [note for note in _instructions(prompt) if is_new(note)]
             return [*opening, *history, *news]
     return []
@@ -85,28 +85,31 @@ def within_room(notes: list[Note]) -> list[Note]:
     return notes
 
 
-def _read_back(prompt: Prompt, is_new: IsNew) -> tuple[list[Note], list[Note]]:
+def _read_back(prompt: Prompt, is_new: IsNew, last_reply: bool) -> tuple[list[Note], list[Note]]:
     """What follows the model's last reply, and the history before it as far back as a reply that has been noted."""
     news: list[Note] = []
     history: list[Note] = []
-    replied, room = False, SPAN_ROOM
+    replied, noted, room = False, False, SPAN_ROOM
     for place in reversed(range(len(prompt.messages))):
         message = prompt.message(place)
         if place == 0 and message.role == "system":
             break  # it counts among the instructions
+        if noted and message.role != "assistant":
+            break
         replied = replied or message.role == "assistant"
         notes = list(_notes(message, place))
         new = [note for note in notes if note.role == "result" or is_new(note)]
         if not replied:
             news += reversed(new)
             continue
-        for note in reversed(new):
+        last_reply = last_reply and message.role == "assistant"
+        for note in reversed(notes if last_reply else new):
             note.earlier = True
             room -= len(note.text or "")
             history.append(note)
         # A reply's words may be the same at each turn, so its calls decide where it has any.
-        noted = message.role == "assistant" and notes and not (new and new[-1] is notes[-1])
-        if noted:
+        noted = message.role == "assistant" and bool(notes) and not (new and new[-1] is notes[-1])
+        if noted and not last_reply:
             break
         if place and (room < 0 or len(history) > MOST_MESSAGES):
             history.append(Note("gap", place=place, earlier=True))

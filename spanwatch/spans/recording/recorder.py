@@ -61,6 +61,18 @@ class Unmasked(NamedTuple):
             return None
 
 
+class _NeverRaising:
+    """A span that cannot be recorded must still be judged. The error's words may quote it, so they are not logged."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            log.debug("cannot record a span: %s", type(error).__name__)
+        return isinstance(error, Exception)
+
+
 class Recorder:
     """Any thread may call it. `on_due` is called when `take_due` has something to give."""
 
@@ -82,8 +94,8 @@ class Recorder:
         self._lock = threading.RLock()
 
     def take(self, step: Step, content: SpanContent) -> None:
-        """Note a span, whose `step` has its ids and times. It never raises: the span must still be judged."""
-        try:
+        """Note a span, whose `step` has its ids and times."""
+        with _NeverRaising():
             if step.kind == "model" and (messages := content.messages()):
                 self.take_model(step, *messages, error=content.error())
             elif step.kind in ("tool", "retrieval") and (call := content.tool_call()):
@@ -91,8 +103,6 @@ class Recorder:
                 self.take_tool(step, call.arguments, failure if call.result is None else call.result)
             else:
                 self.take_other(step)
-        except Exception as error:
-            log.debug("cannot record a span: %s", type(error).__name__)
 
     def take_model(
         self, step: Step, prompts: Iterable[Prompt], outputs: Iterable[list[ChatMessage]], error: str | None = None
@@ -101,12 +111,12 @@ class Recorder:
         with self._lock:
             run = self._run(step)
             is_new = partial(run.noted.is_new, start=step.start)
-            try:
-                notes = noting.prompt_notes(prompts, is_new)
-                notes += noting.output_notes(outputs, step.finish == "tool_calls", is_new)
+            with _NeverRaising():
+                output = noting.output_notes(outputs, step.finish == "tool_calls", is_new)
+                # Where spans have no output, a reply is known only from the next prompt, even if it is a repeat.
+                notes = [*noting.prompt_notes(prompts, is_new, last_reply=not output), *output]
                 self._add(run, step, [*notes, noting.failure_note(error)] if step.failed else notes)
-            finally:
-                self._account(run, step)
+            self._account(run, step)
 
     def take_tool(self, step: Step, arguments: Any, result: Any) -> None:
         notes = noting.tool_notes(step.name, step.call_id, arguments, result, step.failed)

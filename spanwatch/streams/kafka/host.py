@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 
 class KafkaHost(Host):
+    timer_lag = 5.0  # a tick waits for the watermark
+
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         super().__init__(Context(settings, time.time), watchdog)
         self._topics = Topics(settings.kafka, settings.history)

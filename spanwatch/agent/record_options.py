@@ -1,0 +1,45 @@
+"""How an agent records its runs."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from spanwatch.spans.recording.masking import Masking
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions:
+    """For `connect(record=...)`, where `True` stands for the defaults.
+
+    `patterns` are regular expressions for more things to mask. `function` gets each text after that, and returns it
+    masked further. `megabytes` bounds the content that is held. `exit_wait` is how many seconds after its latest run
+    an exiting program waits for a finding about it; by default, as long as the server needs.
+    """
+
+    patterns: Sequence[str | re.Pattern[str]] = ()
+    function: Callable[[str], str] | None = None
+    megabytes: float = 32
+    exit_wait: float | None = None
+
+    def __post_init__(self) -> None:
+        self.masking()
+        if not 4 <= self.megabytes < math.inf:
+            raise ValueError(f"megabytes must be 4 or more, not {self.megabytes!r}")
+        if self.exit_wait is not None and not 0 <= self.exit_wait < math.inf:
+            raise ValueError(f"exit_wait is a number of seconds, not {self.exit_wait!r}")
+
+    def masking(self) -> "Masking":
+        from spanwatch.spans.recording.masking import Masking  # an agent that does not record never loads it
+
+        return Masking(self.patterns, self.function)
+
+
+def record_options(record: bool | RecordOptions) -> RecordOptions | None:
+    if isinstance(record, bool):
+        return RecordOptions() if record else None
+    if not isinstance(record, RecordOptions):
+        raise TypeError("record must be True, False or a spanwatch.agent.RecordOptions")
+    return record
