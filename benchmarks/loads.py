@@ -22,6 +22,7 @@ REQUEST_BYTES = 8 << 20
 TOOLS = ["search_orders", "get_order", "get_customer", "check_stock", "read_policy", "quote_refund", "send_reply"]
 MODELS = [("openai", "gpt-4o"), ("openai", "gpt-4o-mini"), ("anthropic", "claude-sonnet-4-5")]
 WORDS = ["order", "parcel", "refund", "invoice", "stock", "delay", "address", "carrier", "returned", "paid", "item"]
+CHINESE = ["订单", "包裹", "退款", "发票", "库存", "延迟", "地址", "快递", "已退回", "已支付", "商品", "。"]
 
 # A span, with a ResourceSpans that holds only its resource and its scope.
 Sourced = tuple[ResourceSpans, Span]
@@ -56,20 +57,33 @@ def spans_in(request: Request) -> Iterator[Span]:
     return (span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans)
 
 
-def generated(name: str, spans: int, steps: int = 10, open_runs: int = 10, result: int | None = 100) -> Load:
+def generated(
+    name: str,
+    spans: int,
+    steps: int = 10,
+    open_runs: int = 10,
+    result: int | None = 100,
+    chinese: bool = False,
+    prompt: int = 0,
+) -> Load:
     """Healthy runs of `steps` spans with 8 attributes each: model and tool calls in turn, and the root last.
 
-    `open_runs` of them go on side by side. `result` is a tool result's size in bytes; None sends no content.
+    `open_runs` of them go on side by side. `result` is a tool result's size in characters; None sends no content.
+    With `prompt`, each model call has its messages: instructions of that many characters, and the turns so far.
     """
 
     def make(seed: int) -> Iterator[Sourced]:
         rng = random.Random(f"{name}/{seed}")
         agents = [_source(f"agent-{number}") for number in range(5)]
-        text = " ".join(rng.choices(WORDS, k=10_000 + (result or 0) // 2))
+        length = 40_000 + (result or 0) + prompt
+        text = "".join(rng.choices(CHINESE, k=length)) if chinese else " ".join(rng.choices(WORDS, k=length // 4))
         waves = max(1, spans // (steps * open_runs))
         now = time.time_ns() - waves * steps * SECOND
         for _ in range(waves):
             runs = [(rng.randbytes(16), rng.randbytes(8), rng.randrange(len(agents))) for _ in range(open_runs)]
+            histories = [
+                [_message("user", type="text", content=text[slot : slot + prompt])] for slot in range(open_runs)
+            ]
             for step in range(steps):
                 for slot, (trace, root, agent) in enumerate(runs):
                     start = now + slot * SECOND // open_runs
@@ -84,6 +98,8 @@ def generated(name: str, spans: int, steps: int = 10, open_runs: int = 10, resul
                             _describe_tool(span, rng, text, result)
                         else:
                             _describe_model(span, rng, agent, step)
+                        if prompt:
+                            _add_messages(span, histories[slot])
                     _set(span, {"gen_ai.conversation.id": f"conversation-{root.hex()}"})
                     yield agents[agent], span
                 now += SECOND
@@ -161,6 +177,35 @@ def held_out(spans: int) -> Load:
             yield agents[agent], span
 
     return Load("held out", make)
+
+
+def ordinary_traffic(spans: int) -> Load:
+    """A web service's requests, each with a tenant and one query. None of them is an agent's run."""
+
+    def make(seed: int) -> Iterator[Sourced]:
+        rng, service = random.Random(f"traffic/{seed}"), _source("shop")
+        now = time.time_ns() - spans * SECOND // 100
+        for count in range(spans // 2):
+            now, trace = now + SECOND // 50, rng.randbytes(16)
+            times = {"start_time_unix_nano": now, "end_time_unix_nano": now + SECOND // 100}
+            root = Span(trace_id=trace, span_id=rng.randbytes(8), name="GET /orders", **times)
+            query = Span(trace_id=trace, span_id=rng.randbytes(8), parent_span_id=root.span_id, name="SELECT", **times)
+            _set(root, {"http.request.method": "GET", "url.path": f"/orders/{count}", "tenant.id": f"t{trace[0]}"})
+            _set(query, {"db.system.name": "postgresql", "db.query.text": "SELECT * FROM orders WHERE id = $1"})
+            yield from ((service, query), (service, root))
+
+    return Load("ordinary HTTP traffic", make)
+
+
+def unusual(spans: int) -> list[Load]:
+    """Shapes of traffic that the lean load says nothing about."""
+    return [
+        generated("Chinese results", spans, result=300, chinese=True),
+        generated("prompts of 30 kB", spans // 10, steps=20, result=1000, prompt=25_000),
+        generated("one span a run", spans, steps=1),
+        generated("runs of 1,000 turns", spans, steps=2001, open_runs=2),
+        ordinary_traffic(spans),
+    ]
 
 
 def as_json(request: Request) -> bytes:
@@ -241,6 +286,22 @@ def _describe_model(span: Span, rng: random.Random, agent: int, step: int) -> No
         "gen_ai.usage.output_tokens": 20 + rng.randrange(100),
     }
     _set(span, attributes)
+
+
+def _message(role: str, **part: object) -> dict[str, object]:
+    return {"role": role, "parts": [part]}
+
+
+def _add_messages(span: Span, history: list[dict[str, object]]) -> None:
+    """A tool's span adds its call to the history, and a model's span sends all of that."""
+    own = {pair.key.removeprefix("gen_ai.tool."): pair.value.string_value for pair in span.attributes}
+    if "name" in own:
+        call = {"id": own["call.id"], "name": own["name"], "arguments": json.loads(own["call.arguments"])}
+        history.append(_message("assistant", type="tool_call", **call))
+        history.append(_message("tool", type="tool_call_response", id=call["id"], response=own["call.result"]))
+    else:
+        reply = [_message("assistant", type="text", content=f"I will look that up, step {len(history)}.")]
+        _set(span, {"gen_ai.input.messages": json.dumps(history), "gen_ai.output.messages": json.dumps(reply)})
 
 
 def _describe_tool(span: Span, rng: random.Random, text: str, result: int | None, name: str = "") -> None:

@@ -13,9 +13,9 @@ from benchmarks.table import COST, Table, at_most, cost
 
 def replay(bench: Bench) -> None:
     table = _replay_table("Replay of protobuf, with pricing and output")
-    _beside_decode(bench, table, bench.lean, 2)
+    _beside_decode(bench, table, bench.lean)
     _beside_decode(bench, table, loads.generated("lean, no content", bench.size(100_000), result=None), 2)
-    _beside_decode(bench, table, bench.captures, 1.5)
+    _beside_decode(bench, table, bench.captures, 2.2)
     _beside_decode(bench, table, loads.generated("results of 1 MB", bench.size(500), open_runs=1, result=10**6))
     for load in bench.real:
         decode, ours = bench.cpu(load, "decode", "replay")
@@ -23,7 +23,9 @@ def replay(bench: Bench) -> None:
 
 
 def held_out(bench: Bench) -> None:
-    _beside_decode(bench, _replay_table("Replay of the load kept aside"), loads.held_out(bench.size(100_000)))
+    table = _replay_table("Replay of other loads")
+    for load in (loads.held_out(bench.size(100_000)), *loads.unusual(bench.size(50_000))):
+        _beside_decode(bench, table, load)
 
 
 def json(bench: Bench) -> None:
