@@ -4,9 +4,10 @@ import logging
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from time import perf_counter
 from types import FrameType
-from typing import Any, ClassVar, get_origin, get_type_hints
+from typing import Any, ClassVar, TypedDict, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Raw
@@ -26,6 +27,7 @@ STATE_BYTES = 256 * 1024
 faults: Counter[tuple[str, str]] = Counter()  # by detector and kind, for the metrics
 _encode = msgspec.msgpack.Encoder().encode
 _NO_STATE = Raw(_encode({}))
+_UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
 class Hung(BaseException):
@@ -68,8 +70,8 @@ class Plugin:
         self._timed = timed
         self._debt = 0.0
         types = annotations(cls)
-        fields = [(name, types.get(name, Any), msgspec.UNSET) for name in cls.state_fields]
-        self._decode = msgspec.msgpack.Decoder(msgspec.defstruct("State", fields)).decode
+        fields = {name: types.get(name, Any) for name in cls.state_fields}
+        self._decode = msgspec.msgpack.Decoder(TypedDict("State", fields, total=False)).decode  # type: ignore[operator]
 
     @property
     def dormant(self) -> bool:
@@ -140,17 +142,17 @@ class Plugin:
         if str(count).rstrip("0") == "1":  # the 1st, 10th, 100th, ...
             log.error("detector %s: %s%s", self.name, message, f" ({count} times so far)" if count > 1 else "")
 
+    def state_of(self, detector: BaseDetector) -> dict[str, Any]:
+        if self._timed:  # a user's detector may have other attributes too
+            return {name: value for name, value in vars(detector).items() if name in detector.state_fields}
+        return vars(detector)
+
     def dump(self, detector: BaseDetector) -> SavedState:
-        state = vars(detector)
-        if state and self._timed:
-            state = {name: value for name, value in state.items() if name in detector.state_fields}
-        if not state:
-            return detector.version, _NO_STATE
         try:
-            data = _encode(state)
+            data = _encode(self.state_of(detector))
             if len(data) > STATE_BYTES:
                 raise ValueError(f"it is over {STATE_BYTES // 1024} KiB")
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        except _UNSAVABLE as error:
             self.fault("state", f"its state is not saved: {error}")
             return detector.version, _NO_STATE
         return detector.version, Raw(data)
@@ -163,11 +165,9 @@ class Plugin:
         try:
             if version != detector.version:
                 raise ValueError(f"it has version {version}, and the detector version {detector.version}")
-            state = msgspec.structs.asdict(self._decode(data))
+            vars(detector).update(self._decode(data))
         except (ValueError, msgspec.MsgspecError) as error:
             self.fault("state", f"its saved state is RESET: {error}")
-            return detector
-        vars(detector).update({name: value for name, value in state.items() if value is not msgspec.UNSET})
         return detector
 
     def adopt(self, detector: BaseDetector | None) -> Any:
@@ -176,3 +176,12 @@ class Plugin:
             return self.new()
         detector.__class__ = self.cls
         return detector
+
+
+def dump_states(plugins: list[Plugin], detectors: Mapping[str, BaseDetector]) -> bytes:
+    """Each SavedState by its key. They are encoded in one go, and one by one only to find the one that is at fault."""
+    with suppress(*_UNSAVABLE):
+        data = _encode({each.key: (each.cls.version, each.state_of(detectors[each.key])) for each in plugins})
+        if len(data) <= STATE_BYTES:
+            return data
+    return _encode({each.key: each.dump(detectors[each.key]) for each in plugins})

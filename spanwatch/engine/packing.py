@@ -1,4 +1,4 @@
-"""Bounds the memory of open runs: those for which there is no room wait for their next step as bytes."""
+"""Bounds the memory of open runs: those for which there is no room wait for their next step mostly as bytes."""
 
 from spanwatch.engine.run import RunState
 

@@ -3,17 +3,17 @@
 from typing import Any, cast
 
 import msgspec
-from cramjam import snappy
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
 from spanwatch.control.kills import Kill
 from spanwatch.detectors.base import FleetDetector
 from spanwatch.detectors.finding import STRENGTH, Action
-from spanwatch.detectors.plugin import SavedState
+from spanwatch.detectors.plugin import SavedState, dump_states
 from spanwatch.detectors.run import Call, Status, Summary, Totals
 from spanwatch.engine.context import Context
-from spanwatch.engine.ledger.ledger import CALL_KINDS, Ledger, SavedLedger
+from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
+from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.observation import Observe
 from spanwatch.spans.step import Allowance, Step
 
@@ -56,10 +56,11 @@ class SavedRun(Struct, array_like=True, gc=False):
     kill_revision: int = 0  # counts the changes of its kills
 
 
+SavedDetectors = dict[str, SavedState]
+
 _encode = msgspec.msgpack.Encoder().encode
-# A saved run is its facts, and then its ledger and detectors, which can stay encoded.
-_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, Raw]).decode
-_decode_books = msgspec.msgpack.Decoder(tuple[SavedLedger, dict[str, SavedState] | None]).decode
+_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, tuple[SavedLedger, SavedDetectors | None]]).decode
+_decode_detectors = msgspec.msgpack.Decoder(SavedDetectors).decode
 _FACTS = len(SavedRun.__struct_fields__)
 
 
@@ -75,7 +76,7 @@ class RunState(SavedRun, eq=False):
     now: float = 0.0
     span_id: str | None = None  # of the step at hand
     slot: int = 0  # in the timer wheel
-    packed: bytes = b""  # in place of the ledger and the detectors
+    packed: bytes = b""  # in place of the detectors
     going_as: str | None = None  # the agent among whose runs in progress it is counted
     counted: int = 0  # its weight, as the stage last reckoned it
 
@@ -185,36 +186,32 @@ class RunState(SavedRun, eq=False):
         return EMPTY_WEIGHT + len(self.ledger.links)
 
     def dump(self) -> bytes:
-        books = bytes(snappy.decompress_raw(self.packed)) if self.packed else self._encode_books()
-        return _encode((astuple(self)[:_FACTS], Raw(books)))
-
-    def _encode_books(self) -> bytes:
-        own = self.detectors
-        states = None if own is None else {p.key: p.dump(own[p.key]) for p in self.context.run_plugins}
-        return _encode((self.ledger.dump(), states))
+        detectors = None
+        if self.detectors is not None:
+            detectors = Raw(self.packed or dump_states(self.context.run_plugins, self.detectors))
+        return _encode((astuple(self)[:_FACTS], (self.ledger.dump(), detectors)))
 
     def pack(self) -> None:
-        """Keep only the bytes of the ledger and the detectors, a fifth of the size, until `unpack`."""
+        """Keep only the bytes of the detectors, until `unpack`, and of the ledger's spans."""
         if self.detectors:
-            self.packed = bytes(snappy.compress_raw(self._encode_books()))
-            self.ledger, self.detectors = cast(Any, None), {}
+            self.packed, self.detectors = dump_states(self.context.run_plugins, self.detectors), {}
+            self.ledger.shelve(self.context.prices.cost)
 
     def unpack(self) -> None:
         if self.packed:
-            self._open_books(bytes(snappy.decompress_raw(self.packed)))
+            self._restore_detectors(_decode_detectors(self.packed))
             self.packed = b""
 
-    def _open_books(self, books: bytes | Raw) -> None:
-        ledger, states = _decode_books(books)
-        self.ledger = Ledger.restore(ledger, self.context.prices.cost)
-        self.totals = self.ledger.totals if self.status == "open" else self.ledger.close()
-        if states is not None:
-            self.detectors = {p.key: p.restore(states.get(p.key)) for p in self.context.run_plugins}
+    def _restore_detectors(self, saved: SavedDetectors) -> None:
+        self.detectors = {plugin.key: plugin.restore(saved.get(plugin.key)) for plugin in self.context.run_plugins}
 
     @classmethod
     def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
-        facts, books = _decode_run(saved)
+        facts, (ledger, detectors) = _decode_run(saved)
         run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
-        run._open_books(books)
+        run.ledger = Ledger.restore(ledger, context.prices.cost)
+        run.totals = run.ledger.totals if run.status == "open" else run.ledger.close()
+        if detectors is not None:
+            run._restore_detectors(detectors)
         return run

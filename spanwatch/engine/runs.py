@@ -9,7 +9,8 @@ from spanwatch.engine.context import Context
 from spanwatch.engine.detection import Detection
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.hearing import Hearing
-from spanwatch.engine.ledger.ledger import CALL_KINDS, WINDOW, Ledger
+from spanwatch.engine.ledger.ledger import WINDOW, Ledger
+from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.observation import Observation, Observe, Origin
 from spanwatch.engine.packing import Packing
 from spanwatch.engine.preludes import Preludes
@@ -93,6 +94,8 @@ class Runs(Stage[Step]):
             run.unpack()
         self._packing.grown[key] = run
         ledger = run.ledger
+        if ledger.shelf:
+            ledger.prepare_for(step)
         if step.span_id in ledger.links or (ledger.earlier and self._refuses(run, step.span_id)):
             self.context.duplicates += 1
             return None

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
 from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.doubts import Doubts
 from spanwatch.engine.ledger.inferred import Inferred
 from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
+from spanwatch.engine.ledger.shelf import Link, Shelf
 from spanwatch.engine.ledger.tally import condense, count, total
 from spanwatch.spans.step import Step
 
@@ -21,12 +23,8 @@ NEIGHBOURS = 16  # on each side, by end time
 GROUP_SIZE = 64
 MOST_LINKS = 32  # between a call and its wrapper; parents may form a cycle
 
-CALL_KINDS = frozenset({"model", "embedding", "tool", "retrieval"})
 _end = attrgetter("end")
 _start = attrgetter("start")
-
-# A call's entry; the parent of a span that only links the tree; or None for any other span.
-Link = Entry | str | None
 
 
 class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -45,6 +43,7 @@ class Ledger:
         "inferred",
         "links",
         "settled",
+        "shelf",
         "stated",
         "timeline",
         "totals",
@@ -63,6 +62,7 @@ class Ledger:
         self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
         self.settled: tuple[Call, ...] = ()  # calls that have left the window
         self.earlier: dict[str, None] | None = None
+        self.shelf: Shelf | None = None  # then `links` and all that is derived from them hold only the later spans
 
     def add_call(self, step: Step, price: Pricer) -> bool:
         """Price the step and count it. False if its call was known from another span."""
@@ -101,6 +101,7 @@ class Ledger:
         if self.inferred is None:
             if step.kind == "model" and not (step.dialogue and (step.dialogue.exchanges or step.dialogue.asked)):
                 return [], False
+            self.unshelve()
             self.inferred = Inferred.after([*self.settled, *self.timeline])
         if step.kind == "model":
             return self.inferred.add_model_span(step, self.totals), False
@@ -195,6 +196,7 @@ class Ledger:
             count(self.totals, new)
 
     def _state_usage(self, step: Step, price: Pricer) -> None:
+        self.unshelve()
         if len(self.stated) < GROUP_SIZE and step.kind != "other" and not self._has_usage_within(step.start, step.end):
             tokens = step.input_tokens or 0, step.cached_input_tokens, step.output_tokens or 0
             self.stated += (
@@ -211,6 +213,8 @@ class Ledger:
 
     def firm_totals(self) -> Totals:
         """The totals without the calls that may have been counted twice."""
+        if self.shelf and (self.doubts or self.shelf.has_doubts):
+            self.unshelve()
         if not (self.doubts or (self.inferred and self.inferred.told)):
             return self.totals
         totals = replace(self.totals)
@@ -223,6 +227,7 @@ class Ledger:
         return totals
 
     def calls(self) -> list[Call]:
+        self.unshelve()
         calls = self.inferred.calls() if self.inferred else []  # first, as each has the start of the call that read it
         calls += [entry.call() for entry in self.timeline if not entry.group]
         if self.groups:
@@ -244,6 +249,7 @@ class Ledger:
 
     def close(self) -> Totals:
         """Add the usage that only agents' spans stated, and shed the rounding errors of merges."""
+        self.unshelve()
         if self.stated or self.groups:
             self.totals = total(self.calls())
         return self.totals
@@ -275,11 +281,38 @@ class Ledger:
         for span_id in list(islice(earlier, max(0, len(earlier) - REMEMBERED_IDS))):
             del earlier[span_id]
 
+    def shelve(self, price: Pricer) -> None:
+        """Keep its spans only as bytes, a fifth of the size, until something needs them."""
+        shelf = self.shelf = self.shelf or Shelf(price)
+        shelf.add(self.links)
+        shelf.awaited += "".join([f" {span_id}" for span_id in self.waiting if span_id not in shelf.awaited])
+        if self.timeline:
+            shelf.last_end = max(shelf.last_end, self.timeline[-1].end)
+        shelf.has_doubts |= self.doubts is not None
+        self._forget_spans()
+
+    def prepare_for(self, step: Step) -> None:
+        """Take out the shelved spans if the step has to do with them, or fills the window."""
+        if (shelf := self.shelf) and (shelf.concerns(step) or shelf.count + len(self.links) + 1 >= 2 * WINDOW):
+            self.unshelve()
+
+    def unshelve(self) -> None:
+        if shelf := self.shelf:
+            links, totals = shelf.links() | self.links, self.totals
+            self._forget_spans()
+            self.shelf, self.totals = None, Totals()  # the real ones have counted these spans already
+            self._enter_again(links, shelf.price)
+            self.totals = totals
+
+    def _forget_spans(self) -> None:
+        self.links, self.timeline, self.waiting, self.groups, self.doubts = {}, [], {}, None, None
+
     def dump(self) -> SavedLedger:
+        links: Any = self.shelf.encoded(self.links) if self.shelf else self.links
         if self.stated or self.earlier or self.inferred:
             earlier = list(self.earlier or ())
-            return SavedLedger(self.links, list(self.stated), list(self.settled), earlier, self.inferred)
-        return SavedLedger(self.links)
+            return SavedLedger(links, list(self.stated), list(self.settled), earlier, self.inferred)
+        return SavedLedger(links)
 
     @classmethod
     def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
@@ -290,10 +323,13 @@ class Ledger:
         if saved.inferred:
             ledger.inferred = saved.inferred
             saved.inferred.add_to(ledger.totals)
-        for span_id, link in saved.links.items():
+        ledger._enter_again(saved.links, price)
+        return ledger
+
+    def _enter_again(self, links: dict[str, Link], price: Pricer) -> None:
+        for span_id, link in links.items():
             if isinstance(link, Entry):
                 link.wraps, link.group = False, ""
-                ledger._enter(link, price)
+                self._enter(link, price)
             else:
-                ledger._link(span_id, link, price)
-        return ledger
+                self._link(span_id, link, price)

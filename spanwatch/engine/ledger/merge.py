@@ -9,6 +9,7 @@ from msgspec import Struct
 from spanwatch.detectors.run import Call
 from spanwatch.spans.step import Kind, Step
 
+CALL_KINDS = frozenset({"model", "embedding", "tool", "retrieval"})
 NAMELESS_TOOL = "tool"
 
 Pricer = Callable[[Step], float | None]

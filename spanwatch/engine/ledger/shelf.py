@@ -1,0 +1,54 @@
+"""A ledger's spans as bytes. Most steps simply follow those before them, and are added without opening it."""
+
+from math import inf
+
+import msgspec
+from msgspec import Raw, Struct
+
+from spanwatch.engine.ledger.merge import CALL_KINDS, Entry, Pricer
+from spanwatch.spans.step import Step
+
+# A call's entry; the parent of a span that only links the tree; or None for any other span.
+Link = Entry | str | None
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(dict[str, Link]).decode
+_MAP_32 = b"\xdf"  # MessagePack's tag for a map whose length follows in four bytes
+_SMALL_MAP = 15
+
+
+class Shelf(Struct, gc=False):
+    price: Pricer
+    count: int = 0
+    pairs: bytes = b""  # the ids and links, as a map without its header
+    span_ids: str = ""
+    awaited: str = ""  # the ids of ancestors that have not come
+    last_end: float = -inf  # of a call
+    has_doubts: bool = False
+
+    def add(self, links: dict[str, Link]) -> None:
+        self.count += len(links)
+        self.pairs += _pairs(links)
+        self.span_ids = " ".join([self.span_ids, *links])
+
+    def concerns(self, step: Step) -> bool:
+        """Whether the step may repeat one of these spans, be nested with one, or tell of the same call."""
+        if step.span_id in self.span_ids:
+            return True
+        is_call = step.kind in CALL_KINDS
+        if not is_call and step.kind != "other":
+            return False  # calls are never matched through such a span
+        overlaps = is_call and step.start < self.last_end
+        return overlaps or step.span_id in self.awaited or step.parent_id in self.span_ids
+
+    def encoded(self, later: dict[str, Link]) -> Raw:
+        """Its links and some later ones, as one map."""
+        return Raw(b"".join([_MAP_32, (self.count + len(later)).to_bytes(4), self.pairs, _pairs(later)]))
+
+    def links(self) -> dict[str, Link]:
+        return _decode(self.encoded({}))
+
+
+def _pairs(links: dict[str, Link]) -> bytes:
+    header_bytes = 1 if len(links) <= _SMALL_MAP else 3  # a window is far too small to need five
+    return _encode(links)[header_bytes:]
