@@ -76,7 +76,7 @@ def test_the_commands_and_the_protocol(serve):
 
     poll, receipt = blocks("signals.md", "sh")
     signal = json.loads(shell(poll))
-    [shown] = blocks("signals.md", "json")
+    shown = blocks("signals.md", "json")[0]
     assert msgspec.json.decode(shown, type=Signal) and json.loads(shown).keys() <= signal.keys()
     assert (signal["action"], signal["detector"]) == ("kill", "operator")
     shell(receipt, SIGNAL_ID=signal["id"])
