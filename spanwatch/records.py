@@ -165,9 +165,36 @@ class ContentRead(Record, tag="read"):
     time: float
 
 
+class Judgement(Record):
+    """One request to the judge. It comes as "asked", at the most that it could cost, and then with its outcome."""
+
+    id: str
+    trace_id: str
+    run_id: str
+    agent: str
+    model: str
+    status: Literal["asked", "scored", "failed"]
+    time: float  # of the request
+    tokens: int = 0
+    cost_usd: float = 0.0
+    scores: dict[str, float] = {}
+
+
 def digest(dimension: str, value: str) -> str:
     """Stands for a dimension's value in an Erasure."""
     return hashlib.sha256(f"{dimension}\0{value}".encode()).hexdigest()
 
 
-AnyRecord = FindingRecord | Signal | Receipt | Command | Silence | Resend | Incident | Verdict | Erasure | ContentRead
+AnyRecord = (
+    FindingRecord
+    | Signal
+    | Receipt
+    | Command
+    | Silence
+    | Resend
+    | Incident
+    | Verdict
+    | Erasure
+    | ContentRead
+    | Judgement
+)

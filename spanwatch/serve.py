@@ -15,6 +15,7 @@ from aiohttp import web
 
 from spanwatch.control.safeguards import blown_fuses
 from spanwatch.errors import UserError
+from spanwatch.judge.worker import Judge
 from spanwatch.runtime import prepare
 from spanwatch.settings import ServerSettings, Settings, split_address
 from spanwatch.streams import metrics
@@ -71,6 +72,7 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
         refusals = host.refusals.run(healthy=lambda: host.problem() is None)
         recording = host.recording.run(host.try_to_record)
         chores = [tasks.create_task(chore) for chore in (_beat(host), _reload(host, load, config), refusals, recording)]
+        chores.append(tasks.create_task(Judge(host).run()))
         await stop.wait()
         log.info("stopping")
         host.signals.close()
@@ -130,6 +132,8 @@ def _announce(host: Host, news: str) -> None:
     log.info("alerts go to: %s", ", ".join(settings.alerts.all_destinations()) or "the console only")
     if settings.recording.otlp:
         log.info("recording: the content of flagged runs is kept, masked")
+    if settings.judge.url:
+        log.info("judge: recorded runs are sent to %s to be scored", settings.judge.model)
     if settings.shadow:
         log.info("shadow mode: detectors send no signals")
 

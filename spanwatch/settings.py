@@ -24,6 +24,7 @@ from spanwatch.alerts.settings import AlertSettings, Names
 from spanwatch.control.policy import Rule
 from spanwatch.errors import UserError
 from spanwatch.history.settings import HistorySettings
+from spanwatch.judge_settings import JudgeSettings
 from spanwatch.prices import PriceSettings
 from spanwatch.problems import explain
 from spanwatch.recording_settings import RecordingSettings
@@ -198,6 +199,7 @@ class Settings(Section):
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
     recording: RecordingSettings = Field(default_factory=RecordingSettings)
+    judge: JudgeSettings = Field(default_factory=JudgeSettings)
 
 
 def load_settings(config: Path | None = None, **overrides: Any) -> Settings:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from spanwatch.history.views.listing import RunLine
     from spanwatch.history.views.query import RunQuery
+    from spanwatch.streams.replay import Replay
 
 T = TypeVar("T")
 M = TypeVar("M", bound="BaseModel")
@@ -89,16 +90,23 @@ def source(files: Sequence[Path] | None, server: str, config: Path | None, load:
     if not files:
         yield server_source(server)
         return
-    from spanwatch.cli._printing import warn
-    from spanwatch.history.scratch import scratch
-    from spanwatch.runtime import prepare
     from spanwatch.settings import load_settings
     from spanwatch.streams.replay import Replay
 
-    replay = Replay(load_settings(config, load=load))
+    with file_source(files, Replay(load_settings(config, load=load))) as ask:
+        yield ask
+
+
+@contextmanager
+def file_source(files: Sequence[Path], replay: "Replay") -> Iterator[Source]:
+    from spanwatch.cli._printing import warn
+    from spanwatch.history.scratch import scratch
+    from spanwatch.runtime import prepare
+
     prepare()
     with scratch() as store:
-        for _ in store.output(replay.files(files, warn, progress=sys.stderr.isatty())):
+        batches = replay.read(files, warn, progress=sys.stderr.isatty())
+        for _ in store.output(replay.run(store.steps(batches) if replay.recorder else batches)):
             pass
         with store.history.read() as db:
 

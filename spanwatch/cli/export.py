@@ -1,14 +1,19 @@
 """`spanwatch export`."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from itertools import islice
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwatch.cli._history import Agent, Files, Since, Until, all_runs, check_dimension, checked, source
+from spanwatch.cli._history import Agent, Files, Since, Source, Until, all_runs, check_dimension, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
 from spanwatch.cli._tables import print_csv, print_json
+
+if TYPE_CHECKING:
+    from spanwatch.history.views.listing import RunLine
+    from spanwatch.history.views.query import RunQuery
 
 app = typer.Typer()
 
@@ -16,6 +21,8 @@ app = typer.Typer()
 class ExportFormat(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
+    CASES = "cases"
+    OTLP = "otlp"
 
 
 @app.command()
@@ -30,7 +37,9 @@ def export(
     since: Since = "all",
     until: Until = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The most runs. Default: all.")] = None,
-    format: ExportFormat = ExportFormat.JSONL,
+    format: Annotated[
+        ExportFormat, typer.Option(help="cases and otlp give recorded runs, with their content, masked.")
+    ] = ExportFormat.JSONL,
     server: Server = DEFAULT_SERVER,
     config: Config = None,
     detector: Detectors = None,
@@ -45,15 +54,20 @@ def export(
 
     only = [word for word, wanted in (("flagged", flagged), ("failed", failed), ("killed", killed)) if wanted]
     query = checked(RunQuery, only=only, detector=finding, where=where or [], agent=agent, since=since, until=until)
+    if format in (ExportFormat.CASES, ExportFormat.OTLP):
+        from spanwatch.cli._recorded import RecordedExport, recorded_source
+
+        with recorded_source(files, server, config, detector) as (ask, recorder):
+            recorded = RecordedExport(ask, recorder, _chosen_runs(ask, query), limit)
+            (recorded.write_cases if format is ExportFormat.CASES else recorded.write_otlp)()
+        return
     with source(files, server, config, detector) as ask:
-        for pair in query.where:
-            check_dimension(ask, pair)
+        runs = _chosen_runs(ask, query)
         judged: dict[str, dict[str, str]] = {}
         for verdict in ask("/api/verdicts", verdicts).verdicts:
             judged.setdefault(verdict.trace_id, {})[verdict.detector] = "right" if verdict.right else "wrong"
         lines = (
-            msgspec.structs.asdict(run) | {"verdicts": judged.get(run.trace_id, {})}
-            for run in islice(all_runs(ask, query), limit)
+            msgspec.structs.asdict(run) | {"verdicts": judged.get(run.trace_id, {})} for run in islice(runs, limit)
         )
         if format is ExportFormat.JSONL:
             for line in lines:
@@ -65,6 +79,12 @@ def export(
             [*columns, *(PREFIX + name for name in dimensions)],
             ([*(_flat(line[name]) for name in columns), *map(line["dimensions"].get, dimensions)] for line in lines),
         )
+
+
+def _chosen_runs(ask: Source, query: "RunQuery") -> Iterator["RunLine"]:
+    for pair in query.where:
+        check_dimension(ask, pair)
+    return all_runs(ask, query)
 
 
 def _flat(value: Any) -> Any:

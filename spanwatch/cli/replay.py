@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from spanwatch.cli._options import Config, Detectors
+from spanwatch.errors import UserError
 
 app = typer.Typer()
 
@@ -26,6 +27,7 @@ def replay(
         ReplayFormat, typer.Option(help="jsonl gives a line for each finding and each run.")
     ] = ReplayFormat.TEXT,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report, as one file.")] = None,
+    content: Annotated[bool, typer.Option("--content", help="Put the runs' conversations in it, masked.")] = False,
 ) -> None:
     """Run the detectors over files of spans. Nothing is sent."""
     from spanwatch.cli._printing import print_lines, print_text, warn
@@ -33,7 +35,11 @@ def replay(
     from spanwatch.settings import load_settings
     from spanwatch.streams.replay import Replay
 
+    if content and not html:
+        raise UserError("--content is for the report, so it needs --html FILE")
     host = Replay(load_settings(config, load=detector), with_calls=bool(html))
+    if content:
+        host.keep_content()
     prepare()
     batches = host.read(files, warn, progress=sys.stderr.isatty())
     if html:

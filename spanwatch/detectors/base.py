@@ -106,6 +106,7 @@ class FleetDetector(BaseDetector):
     resolve_after: ClassVar[float] = 900.0  # a finding that is not repeated for this long is resolved
     forget_after: ClassVar[float] = 35 * 86400.0  # an instance that hears nothing for this long is dropped
     _room: ClassVar[int] = 1  # how many times `limits.names` instances it may have
+    _follows_scores: ClassVar[bool] = False  # its `on_report` gets the judge's scores, each with its name for a subject
 
     @classmethod
     def _forget_after(cls, subject: str) -> float:

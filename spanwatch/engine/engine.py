@@ -9,7 +9,7 @@ from spanwatch.engine.fleet import Fleets
 from spanwatch.engine.observation import observations_of
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, Stage, State
-from spanwatch.records import AnyRecord, Verdict
+from spanwatch.records import AnyRecord, Judgement, Verdict
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 
@@ -44,7 +44,7 @@ class Engine(Stage[Step]):
         self.context.hear(record)
         self.runs.hear(record)
         self.fleets.hear(record)
-        if isinstance(record, Verdict):
+        if isinstance(record, Verdict | Judgement):
             self.fleets.take(observations_of(record, self.context))
 
     def advance(self, now: float) -> None:

@@ -1,4 +1,4 @@
-"""What a run, or a person's verdict, tells a fleet detector, in a form that can travel between workers."""
+"""What a run, a person's verdict or the judge tells a fleet detector, in a form that can travel between workers."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -7,8 +7,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from spanwatch.detectors.finding import Verdict
+from spanwatch.detectors.plugin import Plugin
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import Context
+from spanwatch.records import Judgement
 from spanwatch.spans.step import Step
 
 REPORT_BYTES = 64 * 1024
@@ -59,21 +61,28 @@ class Observation(Struct, array_like=True, gc=False):
         return _DECODERS[self.hook](self.value)
 
 
-def observations_of(verdict: Verdict, context: Context) -> list[Observation]:
-    """One for each fleet detector that goes by the name of the finding's detector and has an `on_verdict`."""
+def observations_of(record: Verdict | Judgement, context: Context) -> list[Observation]:
+    """A verdict goes to the fleet detectors that go by its detector's name, and a score to those that follow scores."""
+    plugins = context.fleet_plugins.values()
+    told: list[tuple[Plugin, str, str, object]]
+    if isinstance(record, Verdict):
+        named = (plugin for plugin in plugins if plugin.name == record.detector and plugin.hook("on_verdict"))
+        told = [(plugin, record.tool, "on_verdict", record) for plugin in named]
+    else:
+        following = (plugin for plugin in plugins if plugin.cls._follows_scores)
+        told = [(plugin, name, "on_report", score) for plugin in following for name, score in record.scores.items()]
     return [
         Observation(
             offset=0,
             number=0,
             detector=plugin.key,
-            agent=verdict.agent if plugin.cls.per_agent else "",
-            subject=verdict.tool,
-            hook="on_verdict",
-            trace_id=verdict.trace_id,
+            agent=record.agent if plugin.cls.per_agent else "",
+            subject=subject,
+            hook=hook,
+            trace_id=record.trace_id,
             span_id=None,
-            now=verdict.time,
-            value=Raw(_encode(verdict)),
+            now=record.time,
+            value=Raw(_encode(value)),
         )
-        for plugin in context.fleet_plugins.values()
-        if plugin.name == verdict.detector and plugin.hook("on_verdict")
+        for plugin, subject, hook, value in told
     ]

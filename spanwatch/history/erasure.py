@@ -22,6 +22,7 @@ from spanwatch.records import (
     Erasure,
     FindingRecord,
     Incident,
+    Judgement,
     Receipt,
     Signal,
     Verdict,
@@ -116,6 +117,8 @@ def without_trace(record: AnyRecord) -> AnyRecord | None:
             return structs.replace(record, trace_id=ERASED, run_id="", session="", reason=ERASED)
         case ContentRead():
             return structs.replace(record, trace_id="", run_id="")
+        case Judgement():  # what it cost still counts towards the day's budget
+            return structs.replace(record, trace_id="", run_id="", scores={})
         case Receipt() | Verdict():
             return structs.replace(record, trace_id="")
         case FindingRecord(withheld=withheld) if withheld:

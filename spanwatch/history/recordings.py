@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from spanwatch.history.database import Database, among
 from spanwatch.history.rollups import DAY
@@ -16,11 +17,40 @@ from spanwatch.history.schema import key_of, label, label_of_digest
 from spanwatch.history.settings import HistorySettings
 from spanwatch.records import Erasure
 from spanwatch.spans.recording.assembly import assemble, in_order
-from spanwatch.spans.recording.parts import RecordingPart, Reel, decode_part, encode_part
+from spanwatch.spans.recording.parts import RecordingPart, Reel, decode_part, encode_part, judge_reason
 from spanwatch.spans.recording.transcript import Transcript
 
 # The start has room for all that an agent holds when the run is flagged, which is what led to the finding.
 OPENING_BYTES, RUN_BYTES = 3 * 2**20, 4 * 2**20
+
+
+class RecordingLine(Struct):
+    trace_id: str
+    run_id: str
+    time: float  # when its latest part came
+    size: int  # in bytes
+
+
+class RecordingList(Struct):
+    recordings: list[RecordingLine]
+
+
+def all_recordings(db: Database) -> RecordingList:
+    return RecordingList(_lines(db, "1 ORDER BY time DESC"))
+
+
+def listed(db: Database, trace_id: str, run_id: str) -> RecordingLine | None:
+    return next(iter(_lines(db, "trace = ? AND run_id = ?", key_of(trace_id), run_id)), None)
+
+
+def recorded_since(db: Database, time: float) -> list[RecordingLine]:
+    """Those that have grown since then, the latest last."""
+    return _lines(db, "time > ? ORDER BY time", time)
+
+
+def _lines(db: Database, condition: str, *values: object) -> list[RecordingLine]:
+    rows = db.execute(f"SELECT trace_id, run_id, time, bytes FROM recordings WHERE {condition}", values)
+    return [RecordingLine(*row) for row in rows]
 
 
 def transcript_of(db: Database, trace_id: str, run_id: str = "") -> Transcript | None:
@@ -35,9 +65,8 @@ def recorded_runs(db: Database, trace_id: str) -> list[str]:
     return [run_id for (run_id,) in rows]
 
 
-def recorded_since(db: Database, time: float) -> list[tuple[str, str, float]]:
-    """The ids of the trace and the run, and when its latest part came, of each recording that has grown since then."""
-    return db.execute("SELECT trace_id, run_id, time FROM recordings WHERE time > ? ORDER BY time", (time,)).fetchall()
+def latest_recorded(db: Database, trace_id: str) -> str:
+    return next(reversed(recorded_runs(db, trace_id)), "")
 
 
 def folder_beside(history: Path) -> Path:
@@ -68,7 +97,9 @@ def write(db: Database, parts: Iterable[RecordingPart]) -> None:
 def _joined(parts: list[RecordingPart]) -> RecordingPart:
     first, latest = parts[0], max(part.time for part in parts)
     reel = Reel(OPENING_BYTES, RUN_BYTES, in_order(excerpt for part in parts for excerpt in part.excerpts))
-    return RecordingPart(first.trace_id, first.run_id, first.agent, reel.excerpts, time=latest)
+    return RecordingPart(
+        first.trace_id, first.run_id, first.agent, reel.excerpts, time=latest, judge_reason=judge_reason(parts)
+    )
 
 
 def covered(db: Database, order: Erasure) -> set[str]:

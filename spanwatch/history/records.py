@@ -7,12 +7,24 @@ from msgspec import msgpack
 
 from spanwatch.history.database import Database, execute_rows
 from spanwatch.history.schema import key_of
-from spanwatch.records import AnyRecord, Fate, FindingRecord, Incident, Receipt, Resend, Signal, Silence, Verdict
+from spanwatch.records import (
+    AnyRecord,
+    Fate,
+    FindingRecord,
+    Incident,
+    Judgement,
+    Receipt,
+    Resend,
+    Signal,
+    Silence,
+    Verdict,
+)
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
 AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure", "contentread")
 RECEIPTS = get_args(Fate)
 VERDICTS = ("right", "wrong")
+JUDGEMENTS = ("judge asked", "judge scored", "judge failed")
 INCIDENTS = ("firing", "resolved")
 
 _INSERT = "INSERT OR IGNORE INTO records (kind, id, trace, time, record) VALUES {}"
@@ -35,6 +47,8 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
             return "right" if record.right else "wrong", record.finding_id
         case Incident():
             return record.status, record.id
+        case Judgement():
+            return f"judge {record.status}", record.id
         case Silence():
             return "silence", f"{record.id} {record.until}"  # ending one early is an entry of its own
         case _:

@@ -142,6 +142,8 @@ class Reader:
         dropped: int,
     ) -> SpanContent:
         """For a span that `read` has been given."""
+        if stamps.RECORDED in attributes:
+            attributes = {key: attributes[key] for key in attributes if key != stamps.VERSION}
         return SpanContent(self.shape(scope, name, attributes), self._decode, attributes, events, error, dropped)
 
     def resource(self, attributes: Attributes) -> tuple[str, dict[str, str] | None]:

@@ -21,6 +21,7 @@ RESULT = "spanwatch.result"
 DIALOGUE = "spanwatch.dialogue"
 PROMPT_SIZE = "spanwatch.prompt_size"
 FEATURES = "spanwatch.features"
+RECORDED = "spanwatch.recorded"  # beside these it has its masked content, which only a recorder reads
 
 CURRENT_VERSION = 1
 FLAG_NAMES = ("failed", "empty", "truncated", "paused", "final", "redacted")

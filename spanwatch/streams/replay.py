@@ -1,6 +1,7 @@
 """The host for files: span time is arrival time, and nothing is sent."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import inf
 from pathlib import Path
 
 from spanwatch.detectors.base import BaseDetector
@@ -9,6 +10,7 @@ from spanwatch.engine.engine import Engine, by_end
 from spanwatch.intake.files.reading import read_files
 from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
+from spanwatch.spans.recording.recorder import Recorder
 from spanwatch.spans.step import Step
 from spanwatch.streams.file_clock import FileClock
 
@@ -21,6 +23,12 @@ class Replay:
         self._clock = FileClock()
         self.context = self._engine.context
         self.intake = self.context.intake
+        self.recorder: Recorder | None = None
+
+    def keep_content(self) -> None:
+        """From now on `recorder` holds the content of every run that is read."""
+        self.recorder = Recorder(self.context.settings.recording.masking(), most_bytes=inf)
+        self.intake.tap = self.recorder.take
 
     def run(self, batches: Iterable[Iterable[Step]]) -> Iterator[FindingRecord | Summary]:
         """Each finding as it is made, and one summary a run."""

@@ -9,13 +9,15 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from spanwatch.control.signals import Acknowledgement
+from spanwatch.history.recordings import RecordingList
+from spanwatch.history.views.query import TranscriptQuery
 from spanwatch.records import Command, Signal, Silence, Verdict
 from spanwatch.spans import refusals
 from spanwatch.spans.recording import flag
 from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.streams.host import DeadLetter
-from spanwatch.web import alerts, api, commands, transcripts
+from spanwatch.transcripts.conversation import ConversationView
+from spanwatch.web import alerts, api, commands
 
 Schema = dict[str, Any]
 
@@ -24,6 +26,7 @@ routes = web.RouteTableDef()
 _PREFIXES = ("/api/", "/v1/", "/healthz", "/readyz", "/metrics")
 _TEXT = {"type": "string"}
 _SECONDS = {"type": "number", "minimum": 0}
+_WHICH_RUN = TranscriptQuery.model_json_schema()["properties"]
 _TEXTS = {"type": "array", "items": _TEXT}
 
 
@@ -61,9 +64,9 @@ ENDPOINTS = {
         flag.Flag, parameters={"wait": _SECONDS, "run": _TEXT}, others={204: "The run is not flagged."}
     ),
     "POST /v1/recordings": Endpoint(status=204, body=RecordingPart),
-    "GET /api/runs/{trace_id}/transcript": Endpoint(
-        Transcript, parameters=transcripts.TranscriptQuery.model_json_schema()["properties"]
-    ),
+    "GET /api/runs/{trace_id}/transcript": Endpoint(ConversationView, parameters=_WHICH_RUN),
+    "GET /api/runs/{trace_id}/otlp": Endpoint(dict[str, Any], parameters=_WHICH_RUN),
+    "GET /api/recordings": Endpoint(RecordingList),
     "GET /healthz": Endpoint(str, media="text/plain"),
     "GET /readyz": Endpoint(str, media="text/plain"),
     "GET /metrics": Endpoint(str, media="text/plain"),

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.problems import explain
+from spanwatch.streams.host import Host
 from spanwatch.web.keys import HOST
 
 T = TypeVar("T")
@@ -57,8 +58,11 @@ _pace = Pace()
 
 
 async def read(request: web.Request, view: Callable[[Database], T]) -> T:
+    return await read_history(request.app[HOST], view)
+
+
+async def read_history(host: Host, view: Callable[[Database], T]) -> T:
     """Raises Unreadable."""
-    host = request.app[HOST]
     await host.history_current()
 
     def work() -> T:

@@ -6,15 +6,16 @@ import time
 from collections.abc import Sequence
 
 from aiohttp import web
-from pydantic import Field
 
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
-from spanwatch.history.recordings import recorded_runs, transcript_of
+from spanwatch.history.recordings import all_recordings, latest_recorded, transcript_of
+from spanwatch.history.views.query import TranscriptQuery
 from spanwatch.records import ContentRead
-from spanwatch.section import Section
 from spanwatch.spans.recording.parts import decode_part
 from spanwatch.spans.recording.transcript import Transcript
+from spanwatch.transcripts.conversation import converse
+from spanwatch.transcripts.otlp import as_otlp
 from spanwatch.web.bodies import as_json
 from spanwatch.web.guard import content_reader
 from spanwatch.web.keys import HOST
@@ -24,10 +25,6 @@ from spanwatch.web.signals import trace_id
 routes = web.RouteTableDef()
 
 
-class TranscriptQuery(Section):
-    run: str | None = Field(default=None, description="Which run of the trace. Default: the latest that is recorded.")
-
-
 @routes.post("/v1/recordings")
 async def post_recording(request: web.Request) -> web.Response:
     """A masked part of a flagged run's content."""
@@ -35,7 +32,7 @@ async def post_recording(request: web.Request) -> web.Response:
         part = decode_part(await request.read())
     except ValueError as error:
         raise UserError(str(error)) from None
-    part.time = time.time()
+    part.time, part.judge_reason = time.time(), ""
     await request.app[HOST].record(part)
     return web.Response(status=204)
 
@@ -43,17 +40,28 @@ async def post_recording(request: web.Request) -> web.Response:
 @routes.get("/api/runs/{trace_id}/transcript", allow_head=False)
 async def get_transcript(request: web.Request) -> web.Response:
     """A recorded run as a conversation. It needs the operator's or the content token, and goes in the audit log."""
-    query = parameters(request, TranscriptQuery)
-    transcript = await read_transcript(request, trace_id(request.match_info["trace_id"]), query.run)
-    if transcript is None:
-        raise web.HTTPNotFound(
-            text="no recording: the run was not flagged or recorded, or it has expired or was erased"
-        )
-    return as_json(transcript)
+    transcript = await _asked_for(request)
+    return as_json(await read(request, lambda db: converse([transcript])))
 
 
-async def read_transcript(request: web.Request, trace_id: str, run_id: str | None = None) -> Transcript | None:
-    return next(iter(await read_transcripts(request, [(trace_id, run_id)])), None)
+@routes.get("/api/runs/{trace_id}/otlp", allow_head=False)
+async def get_otlp(request: web.Request) -> web.Response:
+    """A recorded run as an OTLP/JSON request, empty once its steps have expired. It is guarded as the transcript is."""
+    transcript = await _asked_for(request)
+    return as_json(await read(request, lambda db: as_otlp(db, transcript)))
+
+
+@routes.get("/api/recordings")
+async def get_recordings(request: web.Request) -> web.Response:
+    """The runs that have a recording, latest first, without their content."""
+    return as_json(await read(request, all_recordings))
+
+
+async def _asked_for(request: web.Request) -> Transcript:
+    run = trace_id(request.match_info["trace_id"]), parameters(request, TranscriptQuery).run
+    for transcript in await read_transcripts(request, [run]):
+        return transcript
+    raise web.HTTPNotFound(text="no recording: the run was not flagged or recorded, or it has expired or was erased")
 
 
 async def read_transcripts(request: web.Request, runs: Sequence[tuple[str, str | None]]) -> list[Transcript]:
@@ -64,7 +72,7 @@ async def read_transcripts(request: web.Request, runs: Sequence[tuple[str, str |
     author = content_reader(request)
 
     def view(db: Database) -> list[Transcript]:
-        named = [(trace, _latest(db, trace) if run is None else run) for trace, run in runs]
+        named = [(trace, latest_recorded(db, trace) if run is None else run) for trace, run in runs]
         return [transcript for run in named if (transcript := transcript_of(db, *run))]
 
     transcripts = await read(request, view)
@@ -74,7 +82,3 @@ async def read_transcripts(request: web.Request, runs: Sequence[tuple[str, str |
     ]
     await asyncio.gather(*map(request.app[HOST].send, entries))
     return transcripts
-
-
-def _latest(db: Database, trace_id: str) -> str:
-    return next(reversed(recorded_runs(db, trace_id)), "")

@@ -50,7 +50,9 @@ def test_parts_that_come_twice_and_out_of_order_read_as_one_run(history: History
     assert file.stat().st_mode & 0o777 == 0o600
     with history.read() as db:
         assert recorded_runs(db, trace.trace_id) == [""]
-        assert recorded_since(db, NOW - 1) == [(trace.trace_id, "", NOW)]
+        assert [(one.trace_id, one.run_id, one.time) for one in recorded_since(db, NOW - 1)] == [
+            (trace.trace_id, "", NOW)
+        ]
         assert transcript_of(db, trace.trace_id, "../other") is None
 
 

@@ -30,6 +30,7 @@ class ScoreHistory(QualitySettings, FleetDetector):
     """One instance for each agent and score. A sample is a run's mean."""
 
     resolve_after = UNHEARD
+    _follows_scores = True
 
     runs: int = state(0)
     mean: float = state(0.0)
@@ -84,16 +85,17 @@ class Quality(QualitySettings, Detector):
         if not step.scores:
             return None
         sums = self.sums = self.sums or {}
-        breaches = []
-        for name, score in step.scores.items():
-            if not isfinite(score * score):
-                continue
+        scores = {name: score for name, score in step.scores.items() if isfinite(score * score)}
+        for name, score in scores.items():
             if name in sums or len(sums) < MAX_SCORES:
                 total, samples = sums.get(name, (0.0, 0))
                 sums[name] = (total + score, samples + 1)
-            if (bound := self._bound_passed(name, score)) is not None:
-                breaches.append((name, score, bound))
-        return _out_of_bounds(step, sorted(breaches)) if breaches else None
+        return self.check_bounds(scores, [step.span_id])
+
+    def check_bounds(self, scores: dict[str, float], span_ids: list[str]) -> Finding | None:
+        passed = ((name, score, self._bound_passed(name, score)) for name, score in sorted(scores.items()))
+        breaches = [(name, score, bound) for name, score, bound in passed if bound is not None]
+        return _out_of_bounds(breaches, span_ids) if breaches else None
 
     def on_close(self, run: Run) -> Finding | None:
         if self.sums:
@@ -108,7 +110,7 @@ class Quality(QualitySettings, Detector):
         return self.ceilings[name] if score > self.ceilings.get(name, score) else None
 
 
-def _out_of_bounds(step: Step, breaches: list[tuple[str, float, float]]) -> Finding:
+def _out_of_bounds(breaches: list[tuple[str, float, float]], span_ids: list[str]) -> Finding:
     """Its subject names the scores, so that one does not pass for a repeat of another."""
     sentences = []
     for name, score, bound in breaches:
@@ -120,5 +122,5 @@ def _out_of_bounds(step: Step, breaches: list[tuple[str, float, float]]) -> Find
         subject=", ".join(name for name, _, _ in breaches),
         advice="Read the run's answer and the evaluator's explanation in your trace store.",
         evidence={"score": name, "value": score, "bound": bound},
-        span_ids=[step.span_id],
+        span_ids=span_ids,
     )

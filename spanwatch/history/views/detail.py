@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanwatch.history import records, runs, steps
+from spanwatch.history import judgements, records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import KillLine, describe, of_type
@@ -25,6 +25,7 @@ class RunDetail(Struct):
     offset: int
     step_count: int
     steps_kept: bool  # if not, `steps` are made from the summary's calls, and have no span ids
+    judge_scores: dict[str, float] = {}
 
 
 def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:
@@ -82,4 +83,5 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
         offset=offset,
         step_count=len(rows),
         steps_kept=bool(own),
+        judge_scores=judgements.scores_of(db, trace_id, run.run_id),
     )

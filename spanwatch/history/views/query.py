@@ -76,6 +76,10 @@ class RunQuery(Window):
     limit: int = Field(default=50, ge=1, le=5000)
 
 
+class TranscriptQuery(Section):
+    run: str | None = Field(default=None, description="Which run of the trace. Default: the latest that is recorded.")
+
+
 class StepQuery(Section):
     run: str | None = Field(default=None, description="Which run of the trace. Default: the latest.")
     span: str | None = Field(default=None, description="Start at the page of steps that has this span.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spanwatch.spans.recording.parts import Excerpt, Note, RecordingPart
+from spanwatch.spans.recording.parts import Excerpt, Note, RecordingPart, judge_reason
 from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
 
 _NEAR = 256  # two accounts of one thing find each other among this many calls or spans
@@ -26,7 +26,7 @@ def assemble(parts: Sequence[RecordingPart]) -> Transcript:
             moments.append((max(excerpt.start, excerpt.end), conversation.end_tool, excerpt))
     for _, happen, excerpt in sorted(moments, key=lambda moment: moment[0]):
         happen(excerpt)
-    return Transcript(parts[0].trace_id, parts[0].run_id, parts[0].agent, conversation.messages)
+    return Transcript(parts[0].trace_id, parts[0].run_id, parts[0].agent, conversation.messages, judge_reason(parts))
 
 
 def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:

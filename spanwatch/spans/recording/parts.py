@@ -14,6 +14,7 @@ from spanwatch.spans.values import MAX_LABEL
 VERSION = 1
 LONGEST_TEXT = 20_000  # characters
 MOST_NOTES = 1000  # of one span
+LONGEST_REASON = 400  # characters
 LARGEST_PART = 900_000  # bytes, which fits a request's body and a Kafka record
 _OVERHEAD = 200  # about the bytes of a note or an excerpt, besides its text
 
@@ -63,6 +64,11 @@ class RecordingPart(Struct):
     dimensions: Annotated[dict[Label, Label], Meta(max_length=100)] = {}  # for erasure
     time: float = 0.0  # when the server took it
     version: int = VERSION
+    judge_reason: Annotated[str, Meta(max_length=LONGEST_REASON)] = ""  # it may quote the run, so it is content too
+
+
+def judge_reason(parts: Iterable[RecordingPart]) -> str:
+    return next((part.judge_reason for part in parts if part.judge_reason), "")
 
 
 _decode = msgspec.json.Decoder(RecordingPart).decode

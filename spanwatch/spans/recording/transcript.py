@@ -27,3 +27,4 @@ class Transcript(Struct):
     run_id: str
     agent: str
     messages: list[RecordedMessage]
+    judge_reason: str = ""

@@ -12,13 +12,16 @@ from pydantic import BaseModel, Field
 
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
+from spanwatch.history.recordings import latest_recorded
 from spanwatch.history.views import audit, costs, health, kills, listing
-from spanwatch.history.views.query import CostQuery, Page, Period, RunQuery, StepQuery, Window
+from spanwatch.history.views.query import CostQuery, Page, Period, RunQuery, StepQuery, TranscriptQuery, Window
 from spanwatch.section import Section
 from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.budgets import BudgetQuery, budgets_of
+from spanwatch.web.console import recorded
 from spanwatch.web.console.rendering import STATIC, link, templates
+from spanwatch.web.guard import content_reader
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
 
@@ -32,7 +35,12 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+ASSETS = {
+    "console.css": "text/css",
+    "conversation.css": "text/css",
+    "console.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 SESSION_RUNS = 200
 MOST_TABS = 40
 
@@ -45,29 +53,34 @@ class SessionQuery(Section):
 
 
 def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
-    """Serves what a function gathers from a snapshot, the request and its parameters. None is a 404."""
+    """Serves what a function gathers from a snapshot, the request and its parameters. None is a 404.
+
+    What it gathers under `panels` is filled with recordings, for those who may read them.
+    """
 
     def register(gather: Gather) -> Gather:
         model: type[BaseModel] = gather.__annotations__["query"]
 
-        def render(db: Database, request: web.Request) -> tuple[int, str]:
+        def prepare(db: Database, request: web.Request) -> tuple[int, str, Context]:
             counts = {"incidents": audit.count_firing(db), "review": kills.count_unreviewed(db, 100)}
             frame = _frame(request, section) | {"counts": counts}
             try:
                 query = parameters(request, model, strict=False)  # mail and chat add their own to links
             except UserError as error:
-                return 400, templates.get_template("problem.html").render(frame, problem=str(error))
+                return 400, "problem.html", frame | {"problem": str(error)}
             if (context := gather(db, request, query)) is None:
-                return 404, templates.get_template("problem.html").render(frame, problem="")
+                return 404, "problem.html", frame | {"problem": ""}
 
             def here(**changes: Any) -> str:
                 return link(request.rel_url.raw_path, **query.model_dump(exclude_defaults=True) | changes)
 
-            return 200, templates.get_template(template).render(frame | context, query=query, here=here)
+            return 200, template, frame | context | {"query": query, "here": here}
 
         async def handler(request: web.Request) -> web.Response:
             try:
-                status, text = await read(request, lambda db: render(db, request))
+                status, name, context = await read(request, lambda db: prepare(db, request))
+                await recorded.fill(request, context.get("panels", {}).values())
+                text = await read(request, lambda db: templates.get_template(name).render(context))
             except Unreadable as error:
                 page = templates.get_template("unreadable.html")
                 status, text = 503, page.render(_frame(request, section), counts={}, problem=str(error))
@@ -127,13 +140,24 @@ def run(db: Database, request: web.Request, query: StepQuery) -> Context | None:
         (found.span_id for found in view.findings if found.span_id), view.steps[0].span_id if view.steps else ""
     )
     elsewhere = (host.settings.alerts.trace_url or "").replace("{trace_id}", view.run.trace_id)
-    return {"view": view, "trace_url": elsewhere.replace("{span_id}", span_id)}
+    panel = recorded.panel_of(db, [(view.run.trace_id, view.run.run_id)])
+    return {"view": view, "trace_url": elsewhere.replace("{span_id}", span_id), "panels": {"run": panel}}
+
+
+@_page("/runs/{trace_id}/conversation", "whole.html", "runs")
+def whole_conversation(db: Database, request: web.Request, query: TranscriptQuery) -> Context | None:
+    content_reader(request)  # a browser that has the reader's token is asked for another
+    trace_id = request.match_info["trace_id"].lower()
+    run_id = latest_recorded(db, trace_id) if query.run is None else query.run
+    panel = recorded.panel_of(db, [(trace_id, run_id)], "whole")
+    return {"panels": {"whole": panel}} if panel else None
 
 
 @_page("/sessions", "session.html", "runs")
 def session(db: Database, request: web.Request, query: SessionQuery) -> Context:
     wanted = RunQuery(where=[f"session={query.id}"], before=query.before, limit=SESSION_RUNS)
-    return {"view": listing.find_runs(db, wanted)}
+    view = listing.find_runs(db, wanted)
+    return {"view": view, "panels": {"session": recorded.session_panel(db, view.runs)}}
 
 
 @_page("/incidents", "incidents.html", "incidents")
@@ -155,7 +179,8 @@ def silences(db: Database, request: web.Request, query: Section) -> Context:
 
 @_page("/review", "review.html", "review")
 def review(db: Database, request: web.Request, query: Page) -> Context:
-    return {"view": kills.recent_kills(db, query, unreviewed=True)}
+    view = kills.recent_kills(db, query, unreviewed=True)
+    return {"view": view, "panels": recorded.review_panels(db, view.kills)}
 
 
 @_page("/audit", "audit.html", "audit")

@@ -6,20 +6,25 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from markupsafe import Markup
+
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.history import History, records
 from spanwatch.history.scratch import scratch
 from spanwatch.history.views import costs, health
-from spanwatch.history.views.detail import run_detail
+from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.kills import of_type
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.history.views.timeline import Price
 from spanwatch.records import FindingRecord
+from spanwatch.spans.recording.recorder import Recorder
 from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
+from spanwatch.transcripts.conversation import converse
+from spanwatch.web.console.conversation import render_conversation
 from spanwatch.web.console.rendering import STATIC, templates
 
 RUNS_SHOWN = 50
@@ -34,7 +39,9 @@ def replay_to_html(
     with scratch() as store:
         yield from store.output(replay.run(store.steps(batches)))
         # Only names: the folders on this machine are nobody else's business.
-        write_html(path, store.history, replay.context.prices.cost, [source.name for source in sources])
+        write_html(
+            path, store.history, replay.context.prices.cost, [source.name for source in sources], replay.recorder
+        )
 
 
 def _check_target(path: Path) -> None:
@@ -49,8 +56,10 @@ def _check_target(path: Path) -> None:
             raise UserError(f"{path} exists and is not an HTML page, so it is left as it is: give --html another name")
 
 
-def write_html(path: Path, history: History, price: Price, sources: list[str]) -> None:
-    style = (STATIC / "console.css").read_text("utf-8")
+def write_html(
+    path: Path, history: History, price: Price, sources: list[str], recorder: Recorder | None = None
+) -> None:
+    style = "".join((STATIC / name).read_text("utf-8") for name in ("console.css", "conversation.css"))
     everything = Window(since="all")
     with history.read() as db:
         flagged, latest = (
@@ -60,6 +69,9 @@ def write_html(path: Path, history: History, price: Price, sources: list[str]) -
         fleet = of_type(FindingRecord, records.load(db, "kind = 'fleet finding' ORDER BY time"))
         unique = {(run.trace_id, run.run_id): run for run in (*flagged, *latest)}
         chosen = sorted(unique.values(), key=_interest, reverse=True)[:RUNS_SHOWN]
+        details = [
+            detail for run in chosen if (detail := run_detail(db, run.trace_id, StepQuery(run=run.run_id), price))
+        ]
         page = templates.get_template("share.html").render(
             style=style,
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
@@ -69,12 +81,21 @@ def write_html(path: Path, history: History, price: Price, sources: list[str]) -
             calls=health.calls(db, everything),
             flagged=health.flagged_runs(db, everything),
             fleet=[found for found in fleet if found.action != "record"][:100],
-            details=[run_detail(db, run.trace_id, StepQuery(run=run.run_id), price) for run in chosen],
+            details=details,
+            conversations=[_conversation(recorder, detail) if recorder else None for detail in details],
         )
     try:
         path.write_text(page, "utf-8")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _conversation(recorder: Recorder, detail: RunDetail) -> Markup | None:
+    run = detail.run
+    if transcript := recorder.transcript(run.trace_id, run.run_id):
+        anchor = f"m{run.trace_id}{run.run_id}"
+        return render_conversation(converse([transcript]), detail.findings, anchor, "abridged", live=False)
+    return None
 
 
 def _interest(run: RunLine) -> tuple[int, bool, float]:

@@ -23,13 +23,19 @@ function morph(old, fresh) {
 // fetch refuses a URL with a password in it, which a relative one inherits.
 const absolute = (path) => location.origin + path;
 
+// Recordings are read once, since each reading is audited: the server leaves empty the panels that we say we hold.
+const panels = (page) => new Map([...page.querySelectorAll("[data-panel]")].map((node) => [node.dataset.panel, node]));
+
 async function refresh() {
   const ticket = ++asked;
   try {
-    const response = await fetch(absolute(location.pathname + location.search), { signal: AbortSignal.timeout(15000) });
+    const held = panels(document);
+    const headers = { "Spanwatch-Panels-Held": [...held.keys()].join(" ") };
+    const response = await fetch(absolute(location.pathname + location.search), { headers, signal: AbortSignal.timeout(15000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!page.querySelector("main")) throw new Error(response.statusText);
     if (ticket === asked) {
+      for (const [key, node] of panels(page)) if (held.has(key)) node.replaceWith(held.get(key).cloneNode(true));
       for (const part of ["main", "nav.sections"]) morph(document.querySelector(part), page.querySelector(part));
       document.title = page.title;
     }

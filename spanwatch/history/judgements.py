@@ -1,0 +1,39 @@
+"""What the judge has been asked, what it said, and what that cost."""
+
+from spanwatch.detectors.run import Summary
+from spanwatch.history import records, runs
+from spanwatch.history.database import Database
+from spanwatch.history.rollups import DAY
+from spanwatch.history.schema import key_of
+from spanwatch.records import Judgement
+
+
+def of_run(db: Database, trace_id: str, run_id: str) -> list[Judgement]:
+    """Each attempt."""
+    return [one for one in _attempts(db, "trace = ?", key_of(trace_id)) if one.run_id == run_id]
+
+
+def scores_of(db: Database, trace_id: str, run_id: str) -> dict[str, float]:
+    return next((one.scores for one in of_run(db, trace_id, run_id) if one.scores), {})
+
+
+def spent_on_day(db: Database, now: float) -> tuple[int, float]:
+    """Tokens and dollars since midnight, UTC. A request whose end is unknown counts at the most that it could cost."""
+    today = _attempts(db, "time >= ?", now - now % DAY)
+    return sum(one.tokens for one in today), sum(one.cost_usd for one in today)
+
+
+def ended_run(db: Database, trace_id: str, run_id: str) -> Summary | None:
+    stored = runs.load(db, f"trace = {key_of(trace_id)} AND NOT open")
+    return next(
+        (one.summary for one in stored if (one.summary.trace_id, one.summary.run_id) == (trace_id, run_id)), None
+    )
+
+
+def is_stored(db: Database, attempt: Judgement) -> bool:
+    return any(one.status == attempt.status for one in _attempts(db, "id = ?", attempt.id))
+
+
+def _attempts(db: Database, condition: str, value: object) -> list[Judgement]:
+    found = records.load(db, f"kind IN {records.JUDGEMENTS} AND {condition} ORDER BY kind != 'judge asked'", (value,))
+    return list({one.id: one for one in found if isinstance(one, Judgement)}.values())

@@ -1,0 +1,211 @@
+"""Takes recorded runs to the judge, one at a time, within the day's budget.
+
+All that it knows is in history, so it goes on after a restart, or on another worker, where it left off. A request is
+booked at the most that it could cost before it is made, and put right afterwards.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+from prometheus_client import Counter, Gauge
+
+from spanwatch.detectors.run import Summary
+from spanwatch.history import judgements, recordings
+from spanwatch.history.database import Database
+from spanwatch.history.rollups import DAY
+from spanwatch.judge.bounds import breaches
+from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
+from spanwatch.judge.prompt import prompt_for
+from spanwatch.judge_settings import JudgeSettings
+from spanwatch.records import ContentRead, Judgement
+from spanwatch.spans.recording.parts import RecordingPart
+from spanwatch.spans.step import Step
+from spanwatch.streams.archive import Unreadable
+from spanwatch.streams.host import Host, Unavailable
+from spanwatch.web.reading import read_history
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+POLL_SECONDS = 1.0
+QUIET_SECONDS = 2.0  # since a recording's latest part, before it is taken to be whole
+LONGEST_PAUSE = 600.0
+MOST_ATTEMPTS = 3
+STORE_SECONDS = 600.0  # a new control process may have days of history to read
+
+REQUESTS = Counter("spanwatch_judge_requests", "Requests to the judge, by how they ended.", ["outcome"])
+OUT_OF_BUDGET = Gauge("spanwatch_judge_out_of_budget", "1 while a run waits because the judge's budget is used up.")
+
+
+class JudgeTask(NamedTuple):
+    run: Summary
+    prompt: list[dict[str, str]]
+
+
+class Judge:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._done: set[tuple[str, str]] = set()  # runs that need no more looking up, on these terms
+        self._failures = 0  # in a row
+        self._terms: tuple[float, JudgeSettings] | None = None  # the day and the settings
+        self._out_of_budget = False
+
+    async def run(self) -> None:
+        while True:
+            worked = False
+            try:
+                with suppress(Unavailable, Unreadable):
+                    worked = await self._judge_next(self._host.settings.judge)
+            except Exception as error:  # only its type, since its message could hold content
+                log.error("a fault in spanwatch itself: the judge met %s", type(error).__name__)
+                self._failures += 1
+            await self._pause(worked)
+
+    async def _pause(self, worked: bool) -> None:
+        """Longer after each failure, unless the settings change."""
+        settings = self._host.settings.judge
+        seconds = min(2.0 ** min(self._failures, 10), LONGEST_PAUSE) if self._failures else 0.0
+        for _ in range(round(seconds / POLL_SECONDS) or int(not worked)):
+            await asyncio.sleep(POLL_SECONDS)
+            if self._host.settings.judge != settings:
+                self._failures = 0
+                return
+
+    async def _judge_next(self, settings: JudgeSettings) -> bool:
+        """Whether there was a run to take."""
+        if self._terms != (terms := (time.time() // DAY, settings)):
+            self._terms, self._done, self._out_of_budget = terms, set(), False
+        OUT_OF_BUDGET.set(self._out_of_budget)
+        if not settings.url or self._host.control_url():
+            return False
+        task = await self._read(lambda db: self._next_task(db, settings))
+        if task is None:
+            return False
+        booking = self._booking(task, settings)
+        if not await self._read(lambda db: _is_within(db, settings, booking)):
+            if not self._out_of_budget:
+                log.warning("the judge's budget for today is used up, so runs wait until midnight, UTC")
+            self._out_of_budget = True
+            self._done.add((booking.trace_id, booking.run_id))  # a shorter run may still fit
+        elif await self._book(booking, settings):
+            await self._judge(task, booking, settings)
+        return True
+
+    def _next_task(self, db: Database, settings: JudgeSettings) -> JudgeTask | None:
+        """The latest run of the past day that has ended and has no scores. One that has failed waits for the others."""
+        now = time.time()
+        grown = recordings.recorded_since(db, now - DAY)
+        recent = [(one.trace_id, one.run_id) for one in grown if one.time < now - QUIET_SECONDS]
+        self._done.intersection_update(recent)
+        waiting: list[tuple[int, Summary]] = []
+        for ids in (ids for ids in reversed(recent) if ids not in self._done):
+            attempts = judgements.of_run(db, *ids)
+            if len(attempts) >= MOST_ATTEMPTS or any(one.scores for one in attempts):
+                self._done.add(ids)
+            elif run := judgements.ended_run(db, *ids):
+                waiting.append((len(attempts), run))
+                if not attempts:
+                    break
+        if not waiting:
+            return None
+        _, run = min(waiting, key=lambda pair: pair[0])
+        self._done.add((run.trace_id, run.run_id))  # so that a recording which cannot be read holds up no other
+        transcript = recordings.transcript_of(db, run.trace_id, run.run_id)
+        if not (transcript and any(message.text for message in transcript.messages)):
+            return None
+        task = JudgeTask(run, prompt_for(transcript, settings.prompt_characters))
+        self._done.remove((run.trace_id, run.run_id))
+        return task
+
+    def _booking(self, task: JudgeTask, settings: JudgeSettings) -> Judgement:
+        run = task.run
+        booking = Judgement(
+            id=secrets.token_hex(8),
+            trace_id=run.trace_id,
+            run_id=run.run_id,
+            agent=run.agent,
+            model=settings.model,
+            status="asked",
+            time=time.time(),
+        )
+        # No tokenizer makes more than one token of a byte.
+        most = JudgeUsage(sum(len(message["content"].encode()) for message in task.prompt), settings.reply_tokens)
+        return self._charged(booking, most)
+
+    def _charged(self, attempt: Judgement, usage: JudgeUsage) -> Judgement:
+        call = Step("", "", "", "", "model", attempt.model, attempt.time, attempt.time, attempt.time)
+        call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.completion_tokens
+        tokens = usage.prompt_tokens + usage.completion_tokens
+        return replace(attempt, tokens=tokens, cost_usd=self._host.context.prices.cost(call) or 0.0)
+
+    async def _book(self, booking: Judgement, settings: JudgeSettings) -> bool:
+        """Whether the request may go. Once history has this booking it has all earlier ones, and can be believed."""
+        await self._store(booking)
+
+        def is_due(db: Database) -> bool:
+            attempts = judgements.of_run(db, booking.trace_id, booking.run_id)  # none, if it has just been erased
+            return booking in attempts and not any(one.scores for one in attempts) and _is_within(db, settings)
+
+        if await self._read(is_due):
+            return True
+        await self._store(replace(booking, status="failed", tokens=0, cost_usd=0.0))
+        return False
+
+    async def _judge(self, task: JudgeTask, attempt: Judgement, settings: JudgeSettings) -> None:
+        ids = {"trace_id": attempt.trace_id, "run_id": attempt.run_id}
+        await self._host.send(
+            ContentRead(id=secrets.token_hex(8), author=f"the judge, {settings.model}", time=time.time(), **ids)
+        )
+        try:
+            reply = await ask(settings, task.prompt)
+            if reply.usage and reply.usage.prompt_tokens:
+                attempt = self._charged(attempt, reply.usage)
+            assessment = reply.assessment()
+        except NoAssessment as failure:
+            log.warning("the judge did not score run %s: %s", attempt.trace_id, failure)
+            REQUESTS.labels("failed").inc()
+            self._failures += 1
+            await self._store(
+                replace(self._charged(attempt, JudgeUsage()) if failure.free else attempt, status="failed")
+            )
+        else:
+            REQUESTS.labels("scored").inc()
+            self._failures = 0
+            await self._report(task.run, replace(attempt, status="scored", scores=assessment.scores()), assessment)
+
+    async def _report(self, run: Summary, judgement: Judgement, assessment: Assessment) -> None:
+        if not await self._read(lambda db: recordings.listed(db, run.trace_id, run.run_id)):
+            await self._store(replace(judgement, status="failed", scores={}))  # it was erased while the model thought
+            return
+        # The reason may quote the run, so it goes where the run's content goes, and nowhere else.
+        part = RecordingPart(run.trace_id, run.run_id, run.agent, [], time=time.time(), judge_reason=assessment.reason)
+        await self._host.record(part)
+        for finding in breaches(self._host.context, judgement, run.dimensions):
+            await self._host.send(finding)
+        await self._store(judgement)
+
+    async def _store(self, attempt: Judgement) -> None:
+        """Returns once history has it. Raises Unavailable."""
+        await self._host.send(attempt)
+        deadline = time.monotonic() + STORE_SECONDS
+        while not await self._read(lambda db: judgements.is_stored(db, attempt)):
+            if time.monotonic() > deadline or self._host.control_url():
+                raise Unavailable("history is behind")
+            await asyncio.sleep(0.1)
+
+    async def _read(self, view: Callable[[Database], T]) -> T:
+        return await read_history(self._host, view)
+
+
+def _is_within(db: Database, settings: JudgeSettings, more: Judgement | None = None) -> bool:
+    tokens, usd = judgements.spent_on_day(db, time.time())
+    if more:
+        tokens, usd = tokens + more.tokens, usd + more.cost_usd
+    return tokens <= settings.daily_tokens and usd <= settings.daily_usd

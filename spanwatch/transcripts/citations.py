@@ -1,0 +1,84 @@
+"""Traces each figure, id, date and address in an agent's answers to the message that it came from."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec import Struct
+
+from spanwatch.spans.answers.specifics import find_specifics
+from spanwatch.spans.answers.support import Standing, find_support
+from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.recording.transcript import RecordedMessage
+from spanwatch.spans.vocabulary import Vocabulary
+
+MOST_ANSWERS = 20  # of one run, the latest
+MOST_SEARCHED = 2_000_000  # characters of sources, after which only the last answer is traced
+_FINAL_TOOLS = Vocabulary(Mapping()).final_tools
+_PREFERRED = ("result", "user", "system", "model", "call")
+
+
+class Citation(Struct):
+    """Characters of an answer, and where they came from."""
+
+    message: int
+    start: int
+    end: int
+    standing: Standing
+    source: int | None = None  # the place of the message that it is quoted from
+    source_range: tuple[int, int] | None = None  # its characters there, unless it was rounded or reworded
+    partial: bool = False  # part of what the model was shown is not recorded, so a source may be missing
+
+
+def answers_in(messages: Sequence[RecordedMessage]) -> list[int]:
+    """The places of the model's words that lead to no call, and of calls that only hand over an answer."""
+    found = []
+    for place, message in enumerate(messages):
+        goes_on = place + 1 < len(messages) and messages[place + 1].role == "call"
+        speaks = message.role == "model" and not goes_on and not message.failed
+        if message.text and (speaks or (message.role == "call" and message.tool in _FINAL_TOOLS)):
+            found.append(place)
+    return found
+
+
+def cite(messages: Sequence[RecordedMessage]) -> list[Citation]:
+    """An answer of an earlier turn is not traced, since a prompt's history may have dropped its sources."""
+    answers = [place for place in answers_in(messages) if not messages[place].earlier][-MOST_ANSWERS:]
+    found: list[Citation] = []
+    searched = 0
+    for place in reversed(answers):
+        sources = _sources(messages[:place])
+        searched += sum(len(messages[source].text or "") for source in sources)
+        if searched > MOST_SEARCHED and place != answers[-1]:
+            break
+        found[:0] = _trace(messages, place, sources)
+    return found
+
+
+def _sources(shown: Sequence[RecordedMessage]) -> list[int]:
+    """The first place of each text, the best first. What the model has said in this run is no source."""
+    firsts: dict[tuple[str, str], int] = {}
+    for place, message in enumerate(shown):
+        if message.text and (message.role != "model" or message.earlier):
+            firsts.setdefault((message.role, message.text), place)
+    return sorted(firsts.values(), key=lambda place: (_PREFERRED.index(shown[place].role), -place))
+
+
+def _trace(messages: Sequence[RecordedMessage], answer: int, sources: list[int]) -> list[Citation]:
+    @cache
+    def ranges_in(place: int) -> dict[str, tuple[int, int]]:
+        return {one.value: (one.start, one.end) for one in reversed(find_specifics(messages[place].text or ""))}
+
+    shown = messages[:answer]
+    partial = not any(message.role == "user" for message in shown) or any(map(_is_incomplete, shown))
+    found = []
+    for support in find_support(messages[answer].text or "", [messages[place].text for place in sources]):
+        citation = Citation(answer, support.specific.start, support.specific.end, support.standing, partial=partial)
+        if support.sources:
+            citation.source = sources[support.sources[0]]
+            citation.source_range = ranges_in(citation.source).get(support.specific.value)
+        found.append(citation)
+    return found
+
+
+def _is_incomplete(message: RecordedMessage) -> bool:
+    return message.role not in ("model", "call") and (message.cut or message.text is None)

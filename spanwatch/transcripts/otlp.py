@@ -1,0 +1,133 @@
+"""A recorded run as OTLP/JSON.
+
+Masking and cutting change a text, so detectors would not judge it as they did. Each span therefore says what was made
+of its content, as one from the agent library does, and has the masked content beside that for people to read.
+"""
+
+import hmac
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from spanwatch.history import steps as step_table
+from spanwatch.history.database import Database
+from spanwatch.history.schema import key_of
+from spanwatch.spans import stamps
+from spanwatch.spans.messages.dialogue import request_fingerprint
+from spanwatch.spans.privacy import step_attributes
+from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
+from spanwatch.spans.step import Content, Dialogue, Exchange, Feature, Step
+from spanwatch.spans.values import to_json
+from spanwatch.transcripts.cases import chat_messages
+
+Called = TypeVar("Called", Step, Exchange)
+Json = dict[str, Any]
+Placed = Sequence[tuple[int, RecordedMessage]]
+
+_ERROR = 2
+# With a plain fingerprint of a text, one could try each phone number in the place of its mask until one fitted.
+_KEY = secrets.token_bytes(32)
+
+
+def as_otlp(db: Database, transcript: Transcript) -> Json:
+    """An export request. It is empty if the run's steps are no longer kept."""
+    steps = [step for step in step_table.load(db, [key_of(transcript.trace_id)]) if step.run_id == transcript.run_id]
+    if not steps:
+        return {"resourceSpans": []}
+    told: defaultdict[str, list[tuple[int, RecordedMessage]]] = defaultdict(list)
+    for place, message in enumerate(transcript.messages):
+        told[message.span_id].append((place, message))
+    scopes: defaultdict[str, list[Json]] = defaultdict(list)
+    for step in _with_secret_fingerprints(steps):
+        scopes[step.source].append(_span(step, told[step.span_id]))
+    resource = {"attributes": _attributes({"service.name": transcript.agent})}
+    spans = [{"scope": {"name": name}, "spans": each} for name, each in scopes.items()]
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": spans}]}
+
+
+def _span(step: Step, told: Placed) -> Json:
+    content = _model_content(step, told) if step.kind == "model" else _tool_content(told)
+    known = {key: text for key, text in content.items() if text is not None}
+    return {
+        "traceId": step.trace_id,
+        "spanId": step.span_id,
+        "parentSpanId": step.parent_id,
+        "name": step.name,
+        "startTimeUnixNano": str(round(step.start * 1e9)),
+        "endTimeUnixNano": str(round(step.end * 1e9)),
+        "attributes": _attributes({**step_attributes(step), **known, stamps.RECORDED: True}),
+        "droppedAttributesCount": step.dropped_attributes,
+        "status": {"code": _ERROR} if step.failed else {},
+    }
+
+
+def _model_content(step: Step, told: Placed) -> dict[str, str | None]:
+    """A prompt holds only the messages that were new in it."""
+    said = {
+        place: message
+        for place, message in told
+        if message.role in ("model", "call") and not message.earlier and message.time >= step.end
+    }
+    prompt = chat_messages([(place, message) for place, message in told if place not in said])
+    output = chat_messages([(place, message) for place, message in said.items() if not message.failed])
+    return {
+        "gen_ai.input.messages": to_json(prompt) if prompt else None,
+        "gen_ai.output.messages": to_json(output) if output else None,
+        "error.message": next((message.text for message in said.values() if message.failed), None),
+    }
+
+
+def _tool_content(told: Placed) -> dict[str, str | None]:
+    keys = {"call": "gen_ai.tool.call.arguments", "result": "gen_ai.tool.call.result"}
+    return {keys[message.role]: message.text for _, message in told if message.role in keys}
+
+
+def _attributes(values: dict[str, Feature]) -> list[Json]:
+    fields = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
+    return [{"key": key, "value": {fields[type(value)]: value}} for key, value in values.items()]
+
+
+def _with_secret_fingerprints(steps: list[Step]) -> Iterator[Step]:
+    """Fingerprints that were equal stay equal, in all that this process exports."""
+    dialogues = [step.dialogue for step in steps if step.dialogue]
+    calls = [(one.tool, one.arguments) for dialogue in dialogues for one in dialogue.exchanges + dialogue.asked]
+    calls += [(step.name, step.arguments) for step in steps]
+    # Detectors work a request's fingerprint out again from the call that follows it.
+    requests = {
+        request_fingerprint(tool, arguments): request_fingerprint(tool, _secret_content(arguments))
+        for tool, arguments in calls
+        if arguments
+    }
+    for step in steps:
+        yield replace(_secret_call(step), dialogue=step.dialogue and _secret_dialogue(step.dialogue, requests))
+
+
+def _secret_dialogue(dialogue: Dialogue, requests: dict[int, int]) -> Dialogue:
+    return replace(
+        dialogue,
+        reply=dialogue.reply and _secret(dialogue.reply),
+        observation=dialogue.observation and _secret(dialogue.observation),
+        requests=tuple(requests.get(request) or _secret(request) for request in dialogue.requests),
+        exchanges=tuple(map(_secret_call, dialogue.exchanges)),
+        asked=tuple(map(_secret_call, dialogue.asked)),
+    )
+
+
+def _secret_call(call: Called) -> Called:
+    return replace(
+        call,
+        arguments=call.arguments and _secret_content(call.arguments),
+        result=call.result and _secret_content(call.result),
+    )
+
+
+def _secret_content(content: Content) -> Content:
+    gist = content.gist and _secret(content.gist)
+    return replace(content, exact=_secret(content.exact), masked=_secret(content.masked), gist=gist, sketch=b"")
+
+
+def _secret(fingerprint: int) -> int:
+    return int.from_bytes(hmac.digest(_KEY, str(fingerprint).encode(), "sha256")[:8]) >> 1
