@@ -13,7 +13,7 @@ from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 from spanwatch.engine.context import Context
 from spanwatch.engine.observation import observations_of
 from spanwatch.errors import UserError
-from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Verdict
+from spanwatch.records import AnyRecord, Command, Erasure, Judgement, Receipt, Verdict
 from spanwatch.settings import Settings
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
@@ -85,7 +85,8 @@ class KafkaHost(Host):
         if isinstance(record, Receipt):
             await self._write([*outgoing.findings(topics, [record]), *outgoing.said(topics, record)])
             return
-        if isinstance(record, Verdict):  # first, so that no verdict shows in the console that a detector has not got
+        # First, so that no verdict or score shows in the console that a detector has not got.
+        if isinstance(record, Verdict | Judgement):
             await self._write(outgoing.observations(topics, PEOPLE, observations_of(record, self.context)))
         topic = topics.commands if isinstance(record, Command | Erasure) else topics.findings
         (offset,) = await self._write([OutgoingRecord(topic, RECORDS.pack([record]))])
