@@ -16,6 +16,15 @@ def money(usd: float | None) -> str:
     return f"${usd:.{2 - floor(log10(usd))}f}".rstrip("0").ljust(len("$0.00"), "0")
 
 
+def cost(usd: float | None, left_out: int) -> str:
+    """A sum that leaves out some calls is only a lower bound.
+
+    >>> cost(1.5, 0), cost(1.5, 2).split()
+    ('$1.50', ['≥', '$1.50'])
+    """
+    return f"≥\N{NO-BREAK SPACE}{money(usd)}" if left_out and usd is not None else money(usd)
+
+
 def number(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
 

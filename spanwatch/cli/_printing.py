@@ -56,6 +56,7 @@ def print_text(results: Iterable[FindingRecord | Summary]) -> None:
                 errors=totals.tool_errors,
                 tokens=totals.tokens,
                 unpriced=totals.unpriced_calls,
+                uncounted=totals.uncounted_calls,
                 dropped=result.dropped_attributes,
             )
             if totals.cost_usd is not None:
@@ -73,6 +74,8 @@ def print_text(results: Iterable[FindingRecord | Summary]) -> None:
         print(f"\nRecorded without an alert: {counts}. --format jsonl lists them.")
     if unpriced := sum(counts["unpriced"] for counts in agents.values()):
         print(f"\nCosts leave out {unpriced:,} calls to unpriced models. `spanwatch doctor FILE` names them.")
+    if uncounted := sum(counts["uncounted"] for counts in agents.values()):
+        print(f"\nCosts leave out {uncounted:,} model calls with no token counts. `spanwatch doctor FILE` says why.")
     if dropped := sum(counts["dropped"] for counts in agents.values()):
         print(f"\nThe SDK dropped {dropped:,} attributes, so totals may be low. `spanwatch doctor FILE` has the cure.")
 

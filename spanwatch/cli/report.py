@@ -78,6 +78,6 @@ def _print_text(tables: list["Breakdown"]) -> None:
         print()
     last = tables[-1]
     if last.total.unpriced_calls:
-        print(f"Calls with no known price, and so not in the cost: {last.total.unpriced_calls:,}.")
+        print(f"Calls with no known price or no token counts, and so not in the cost: {last.total.unpriced_calls:,}.")
     if last.open_runs:
         print(f"Open runs, counted once they close: {last.open_runs:,}, at {money(last.open_cost_usd)} so far.")

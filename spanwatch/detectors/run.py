@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 Status = Literal["open", "finished", "idle"]
 
 
+class Timings(Struct, array_like=True, frozen=True, gc=False):
+    """The times of summed calls: each number of seconds, to within 1%, with how many calls took it."""
+
+    seconds: tuple[tuple[float, int], ...]
+    first_token_seconds: tuple[tuple[float, int], ...]
+
+
 class Call(Struct, array_like=True, frozen=True, gc=False):
     """A model, embedding, tool or retrieval call, counted once however many spans told of it.
 
@@ -34,6 +41,22 @@ class Call(Struct, array_like=True, frozen=True, gc=False):
     first_token_seconds: float | None = None
     count: int = 1
     inferred: bool = False  # a tool call with no span, known from a prompt; its duration is unknown
+    timings: Timings | None = None  # where it sums several calls
+
+    def durations(self) -> list[float]:
+        """The seconds of each call that it stands for, where they are known."""
+        if self.timings:
+            return _spelled_out(self.timings.seconds)
+        return [self.end - self.start] if self.count == 1 and not self.inferred else []
+
+    def first_token_times(self) -> list[float]:
+        if self.timings:
+            return _spelled_out(self.timings.first_token_seconds)
+        return [] if self.first_token_seconds is None else [self.first_token_seconds]
+
+
+def _spelled_out(counted: tuple[tuple[float, int], ...]) -> list[float]:
+    return [seconds for seconds, calls in counted for _ in range(calls)]
 
 
 class Totals(Struct, array_like=True, gc=False):
@@ -49,10 +72,16 @@ class Totals(Struct, array_like=True, gc=False):
     output_tokens: int = 0
     cost_usd: float | None = None  # None while no call could be priced
     unpriced_calls: int = 0
+    uncounted_calls: int = 0  # model calls that answered, and stated neither tokens nor a cost
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def left_out_calls(self) -> int:
+        """Those that the cost leaves out."""
+        return self.unpriced_calls + self.uncounted_calls
 
     @property
     def steps(self) -> int:

@@ -7,7 +7,8 @@
 - "step": calls by the number of model calls so far
 - "reading": model calls, shared among the tools whose results they were the first to read
 
-`shares` has whole runs for each value of each dimension. Old hours are folded into days.
+`shares` has whole runs for each value of each dimension. Old hours are folded into days. `unpriced` counts
+the calls that the cost leaves out, for want of a price or of token counts.
 """
 
 from collections import defaultdict
@@ -96,7 +97,7 @@ def _run_sums(run: Summary, sign: float) -> Sums:
         *(1.0, succeeded(run), totals.llm_calls + totals.tool_calls, totals.tool_errors),
         *(totals.empty_results, totals.truncated_calls),
         *(float(totals.input_tokens), float(totals.cached_input_tokens), float(totals.output_tokens)),
-        *(totals.cost_usd or 0.0, totals.cost_usd is not None, totals.unpriced_calls),
+        *(totals.cost_usd or 0.0, totals.cost_usd is not None, totals.left_out_calls),
     )
     return sums if sign > 0 else tuple(-value for value in sums)
 
@@ -170,6 +171,9 @@ def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
     for key, calls in named.items():
         seconds = [call.end - call.start for call in calls if call.count == 1 and not call.inferred]
         first_token = [call.first_token_seconds for call in calls if call.first_token_seconds is not None]
+        for summed in (call for call in calls if call.count > 1):
+            seconds += summed.durations()
+            first_token += summed.first_token_times()
         rows.append((*key, *_call_sums(calls, sign), _packed(seconds, sign), _packed(first_token, sign), None, None))
     rows += [("step", name, *_call_sums(calls, sign), *_NO_HISTOGRAMS) for name, calls in numbered.items()]
     read: dict[str, Sums] = {}
@@ -200,6 +204,8 @@ def _call_sums(calls: list[Call], weight: float) -> Sums:
             received += call.output_tokens
             if call.cost_usd is None:
                 unpriced += call.count
+        elif call.cost_usd is None and call.kind == "model":
+            unpriced += call.count - call.failed
         if call.cost_usd is not None:
             cost += call.cost_usd
             priced += 1

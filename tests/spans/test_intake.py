@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from google.protobuf.json_format import MessageToJson
+from google.protobuf.json_format import MessageToDict, MessageToJson
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +12,7 @@ from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.values import Memo
 from spanwatch.spans.vocabulary import Vocabulary
 from tests.fuzz.targets import TARGETS, check, seeds
-from tests.spans.otlp import CHAT, START, TOOL, as_json, request, span, step_of
+from tests.spans.otlp import CHAT, START, TOOL, as_json, capture, request, span, step_of
 
 NOW = START / 1e9
 INTAKE = Intake()
@@ -147,3 +147,11 @@ def test_the_fuzz_targets_on_damaged_seeds(target, data):
     for _ in range(data.draw(st.integers(0, 4))):
         seed[data.draw(st.integers(0, len(seed) - 1))] = data.draw(st.integers(0, 255))
     TARGETS[target](bytes(seed))
+
+
+def test_json_may_spell_its_fields_in_snake_case():
+    message = capture("pydantic_ai")
+    document = MessageToDict(message, preserving_proto_field_name=True)
+    steps = Intake().protobuf(message.SerializeToString(), None).steps
+    assert Intake().json(json.dumps(document).encode(), None).steps == steps
+    assert Intake().json(json.dumps({"resourceSpans": document["resource_spans"]}).encode(), None).steps == steps

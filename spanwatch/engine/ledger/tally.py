@@ -1,12 +1,17 @@
 """Arithmetic on calls."""
 
+from collections import Counter
 from collections.abc import Iterable
+from math import log
 
-from spanwatch.detectors.run import Call, Totals
+from msgspec.structs import replace
+
+from spanwatch.detectors.run import Call, Timings, Totals
 from spanwatch.engine.ledger.merge import Entry
 
 WHOLE_CALLS = 100
 NAMES = 100
+TIME_STEP = 1.02  # summed calls keep their times in steps of this ratio
 
 
 def count(totals: Totals, call: Call | Entry, sign: int = 1) -> None:
@@ -27,6 +32,8 @@ def count(totals: Totals, call: Call | Entry, sign: int = 1) -> None:
         totals.output_tokens += sign * call.output_tokens
         if call.cost_usd is None:
             totals.unpriced_calls += sign * call.count
+    elif kind == "model" and call.cost_usd is None:
+        totals.uncounted_calls += sign * (call.count - call.failed)
     if call.cost_usd is not None:
         totals.cost_usd = (totals.cost_usd or 0.0) + sign * call.cost_usd
 
@@ -51,6 +58,8 @@ def condense(calls: list[Call]) -> list[Call]:
 
 
 def _sum(name: str, calls: list[Call]) -> Call:
+    if len(calls) == 1:
+        return replace(calls[0], name=name)
     return Call(
         calls[0].kind,
         name,
@@ -65,4 +74,15 @@ def _sum(name: str, calls: list[Call]) -> Call:
         sum([call.truncated for call in calls]),
         count=sum([call.count for call in calls]),
         inferred=calls[0].inferred,
+        timings=Timings(
+            _rounded(seconds for call in calls for seconds in call.durations()),
+            _rounded(seconds for call in calls for seconds in call.first_token_times()),
+        ),
     )
+
+
+def _rounded(times: Iterable[float]) -> tuple[tuple[float, int], ...]:
+    counted: Counter[float] = Counter()
+    for seconds, calls in Counter(times).items():
+        counted[TIME_STEP ** round(log(seconds, TIME_STEP)) if seconds > 0 else 0.0] += calls
+    return tuple(sorted(counted.items()))

@@ -26,7 +26,7 @@ class CostRow(Struct):
     cached_input_tokens: int
     output_tokens: int
     cache_share: float | None
-    unpriced_calls: int
+    unpriced_calls: int  # left out of the cost: they have no price, or no token counts
     rest: bool = False  # it sums what no other row has
 
 
@@ -89,7 +89,9 @@ def breakdown(db: Database, query: CostQuery) -> Breakdown:
         rest = _rest_of_calls(db, query, before)
     if not rest.blank:
         rows.append(_row(rest_name, rest, before, whole, by_run, rest=True))
-    return Breakdown(query.by, start_of(db, query), rows, _row("total", whole, Sums(), whole, True), *open_spend(db))
+    # A table of models has no tool calls, and only tables of calls have embeddings and retrievals.
+    last_row = _row("total", whole._replace(calls=sum(row.calls for row in rows)), Sums(), whole, True)
+    return Breakdown(query.by, start_of(db, query), rows, last_row, *open_spend(db))
 
 
 def _parts(db: Database, query: CostQuery, whole: Sums) -> tuple[dict[str, Sums], str]:
@@ -142,7 +144,7 @@ def _row(name: str, sums: Sums, before: Sums, whole: Sums, by_run: bool, rest: b
         cached_input_tokens=int(counted.cached_input_tokens),
         output_tokens=int(counted.output_tokens),
         cache_share=ratio(counted.cached_input_tokens, counted.input_tokens),
-        unpriced_calls=int(counted.unpriced),
+        unpriced_calls=max(int(counted.unpriced), 0),
         rest=rest,
     )
 

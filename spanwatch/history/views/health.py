@@ -44,6 +44,7 @@ class AgentHealth(Struct):
     empty_rate: float | None
     truncation_rate: float | None  # of model calls
     cost_usd: float | None
+    unpriced_calls: int  # left out of the cost: they have no price, or no token counts
     seconds: Spread | None
     run_cost_usd: Spread | None
     steps: Spread | None
@@ -118,6 +119,7 @@ def agents(db: Database, window: Window, published: Published) -> list[AgentHeal
                 empty_rate=ratio(tool.empty, tool.calls),
                 truncation_rate=ratio(model.truncated, model.calls),
                 cost_usd=sums.usd,
+                unpriced_calls=round(sums.unpriced),
                 seconds=spreads.of(agent, "seconds"),
                 run_cost_usd=spreads.of(agent, "costs"),
                 steps=spreads.of(agent, "lengths"),

@@ -34,6 +34,7 @@ class RunLine(Struct):
     output_tokens: int
     cost_usd: float | None
     unpriced_calls: int
+    uncounted_calls: int
     findings: dict[str, Action]  # each detector's strongest
     dimensions: dict[str, str]
 

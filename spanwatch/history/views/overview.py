@@ -23,6 +23,7 @@ class Overview(Struct):
     runs: int  # closed in the window
     success_rate: float | None
     cost_usd: float | None
+    unpriced_calls: int  # left out of the cost: they have no price, or no token counts
     open_incidents: int
     kills: int
     to_review: int  # counted up to 1,000
@@ -46,6 +47,7 @@ def overview(db: Database, window: Window, assumed_calls: int, now: float) -> Ov
         runs=round(closed.runs),
         success_rate=ratio(closed.succeeded, closed.runs),
         cost_usd=closed.usd,
+        unpriced_calls=round(closed.unpriced),
         open_incidents=audit.count_firing(db),
         kills=kills.count_kills(db, since),
         to_review=kills.count_unreviewed(db),

@@ -4,6 +4,7 @@ A span's own fields are typed loosely and checked later, so that one bad span do
 """
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,6 +15,9 @@ from msgspec.json import Decoder
 from spanwatch.spans.values import Value, to_json
 
 T = TypeVar("T")
+
+_SNAKE_CASE = b'e_spans"'  # the end of "resource_spans" and of "scope_spans"
+_WORD_BREAK = re.compile(r"_([a-z])")
 
 
 class _Message(Struct, rename="camel", gc=False):
@@ -99,14 +103,25 @@ decode_request = Decoder(JsonRequest).decode
 
 def decode(data: bytes, strict: Callable[[bytes], T]) -> T:
     """Decodes JSON as runtimes really write it. Raises ValueError or RecursionError."""
+    if _SNAKE_CASE in data:
+        return strict(_rewritten(data, _in_camel_case))
     try:
         return strict(data)
     except ValidationError:
         raise
     except (DecodeError, UnicodeError):
-        # JavaScript leaves half a surrogate pair where it cuts a long value, and Python writes a bare NaN.
-        loose = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=str)
-        return strict(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
+        return strict(_rewritten(data, None))
+
+
+def _rewritten(data: bytes, object_hook: Callable[[dict[str, Any]], Any] | None) -> bytes:
+    # JavaScript leaves half a surrogate pair where it cuts a long value, and Python writes a bare NaN.
+    loose = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=str, object_hook=object_hook)
+    return json.dumps(loose, ensure_ascii=False).encode(errors="replace")
+
+
+def _in_camel_case(fields: dict[str, Any]) -> dict[str, Any]:
+    """Attributes' names are values in OTLP, so they stay as they are."""
+    return {_WORD_BREAK.sub(lambda found: found[1].upper(), name): value for name, value in fields.items()}
 
 
 def as_dict(pairs: list[KeyValue] | None) -> dict[str, Value]:

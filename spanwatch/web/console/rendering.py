@@ -63,5 +63,5 @@ templates = Environment(
 templates.globals |= {"link": link, "run_link": run_link, "part": _part}
 templates.filters |= {"relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {
-    name: getattr(figures, name) for name in ("money", "number", "short", "percent", "duration", "utc")
+    name: getattr(figures, name) for name in ("money", "cost", "number", "short", "percent", "duration", "utc")
 }
