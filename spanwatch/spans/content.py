@@ -47,7 +47,7 @@ def reduce_result(
     value: object, failed: bool = False, arguments: object = None, phrases: Phrases = NO_PHRASES
 ) -> Content:
     """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
-    if failed or type(value) is not str:
+    if failed or type(value) is not str or len(value) > LARGE:  # hashing that much costs more than it saves
         return _reduce_result(value, failed, arguments, phrases)
     # Most results are seen twice: on the tool's span, and in the next prompt.
     key = hash(value), len(value), phrases

@@ -9,6 +9,7 @@ from spanwatch.spans.languages.tables import Tables, tables_for
 from spanwatch.spans.values import Memo
 
 _TINY = 100  # bytes; JSON this small has no room for a status in a field and another in a text
+_APOSTROPHE = ord("'")  # one byte is found many times faster than two
 _FEW_NAMES = 8  # with more kinds of status, their values are not read
 _JSON_NAMES = re.compile(rb'"((?:[^"\\]{1,60}+|\\++u){1,12}+)\\*+" ?:').findall
 _ANY_NAMES = re.compile(rb"""["']((?:[^"'\\]{1,60}+|\\++u){1,12}+)\\*+["'] ?:""").findall
@@ -52,7 +53,8 @@ def _values(text: bytes, is_json: bool, topics: int) -> list[bytes]:
     """The value of each status. A table's heading has none."""
     values = []
     if is_json or _REPR(text):
-        names = _JSON_NAMES(text) if is_json and b"':" not in text else _ANY_NAMES(text)
+        has_python = not is_json or (_APOSTROPHE in text and b"':" in text)
+        names = _ANY_NAMES(text) if has_python else _JSON_NAMES(text)
         statuses = list(filter(_is_status.__getitem__, set(names)))
         if len(statuses) > _FEW_NAMES:
             return [b""]

@@ -7,9 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
+from itertools import pairwise
 
 # A run of letters from an alphabet, or one character of any other script.
-WORD = r"[0-9a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u07ff]++|[^\W_]"
+LETTER = r"[0-9a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u07ff]"
+WORD = rf"{LETTER}++|[^\W_]"
+is_unspaced = re.compile(rf"(?!{LETTER})[^\W_]").match
 _TOKENS = re.compile(rf"(?:{WORD})(?:/(?:{WORD}))*+|[()\[\]|*?#:.]").findall
 _WILDCARDS = {"*": r"(?:[^ .:]++ ){0,120}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]?b? ){1,3}"}
 _MARKS = {"(": "(?:", ")": ")", "[": "(?:", "]": ")?", "|": "|", ":": ": ", ".": "[.:] "}
@@ -26,12 +29,21 @@ class Phrase:
 
     def __init__(self, notation: str, meaning: str, common: frozenset[str] = frozenset()) -> None:
         self.meaning = meaning
-        rarity = partial(_rarity, common)
+        rarity = self._rarity = partial(_rarity, common)
         self._tokens: list[str] = _TOKENS(notation)
         self._needs = _needs(iter(self._tokens), rarity)  # no text matches without a word from each of these sets
         if not self._needs:
             raise ValueError(f"the phrase {notation!r} needs a word that is not optional")
         self.clues = max(self._needs, key=rarity)
+
+    @property
+    def telling_clues(self) -> set[str]:
+        """As `clues`, but with pairs of neighbouring characters, since nearly any one character is in a long text.
+
+        >>> sorted(Phrase("[内容] 已 (截断|省略)", "cut").telling_clues)
+        ['截断', '省略']
+        """
+        return max(_needs(iter(with_pairs(self._tokens)), self._rarity), key=self._rarity)
 
     def could_match(self, words: set[str]) -> bool:
         return not any(map(words.isdisjoint, self._needs))
@@ -56,8 +68,9 @@ class Index:
     """Phrases by their clue words, so that a text meets only the few that it could match."""
 
     def __init__(self, phrases: Iterable[Phrase]) -> None:
+        self.phrases = list(phrases)
         self._by_clue: dict[str, list[Phrase]] = defaultdict(list)
-        for phrase in phrases:
+        for phrase in self.phrases:
             for clue in phrase.clues:
                 self._by_clue[clue].append(phrase)
         self.clues = frozenset(self._by_clue)
@@ -78,6 +91,19 @@ class Index:
         present = set(words)
         clued = (phrase for clue in self.clues & present for phrase in self._by_clue[clue])
         return {phrase for phrase in clued if phrase.could_match(present)}
+
+
+def with_pairs(words: list[str]) -> list[str]:
+    """
+    >>> with_pairs(["第", "3", "次", "尝", "试"])
+    ['第', '3', '次', '次尝', '尝', '尝试', '试']
+    """
+    joined = words[:1]
+    for before, word in pairwise(words):
+        if len(before + word) == 2 and is_unspaced(before) and is_unspaced(word):
+            joined.append(before + word)
+        joined.append(word)
+    return joined
 
 
 def _forms(word: str) -> list[str]:

@@ -49,16 +49,17 @@ class Memory(Struct, array_like=True, gc=False):
         gist = bytes(after[:_KEY_BYTES]) if found else xxh3_64_digest(source, result.gist or result.masked)
         pair = xxh3_64_digest(request + gist)
 
-        at = keys.rfind(pair)
+        same_arguments = request in keys  # if not, as with most calls, three more searches are spared
+        at = keys.rfind(pair) if same_arguments else -1
         between = None if at < 0 else (len(keys) - at) // _CALL_BYTES - 1
         likeness = Likeness(
             calls_between=between,
-            same_arguments=request in keys,
-            exact_arguments=spelling in keys,
+            same_arguments=same_arguments,
+            exact_arguments=same_arguments and spelling in keys,
             similar_arguments=shape in keys,
             same_result=gist in keys,
             exact_result=bool(found),
-            times=keys.count(pair, max(0, len(keys) - self.without_result * _CALL_BYTES)),
+            times=0 if at < 0 else keys.count(pair, max(0, len(keys) - self.without_result * _CALL_BYTES)),
             since_news=between is not None and between <= self.without_news,
             undisturbed=between is not None and between <= self.readings,
         )
