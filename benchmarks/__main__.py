@@ -14,6 +14,7 @@ SECTIONS = {
     "json": offline.json,
     "scale": offline.scale,
     "otlp": online.otlp,
+    "crowd": online.crowd,
     "kafka": online.kafka,
     "collector": online.collector,
     "agent": online.agent_library,

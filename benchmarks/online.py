@@ -28,6 +28,18 @@ def otlp(bench: Bench) -> None:
             table.row(name, load.name, str(size), *cost(ours), *compared)
 
 
+def crowd(bench: Bench) -> None:
+    table = Table("The embedded server as open runs take turns", "Open runs", *COST, "Times the first", "Target")
+    costs = []
+    for open_runs in (100, bench.size(100_000)):
+        load = loads.generated("crowd", max(bench.size(100_000), 10 * open_runs), open_runs=open_runs)
+        # With default settings, so that no run goes idle while it waits for its turn.
+        with subjects.spanwatch(bench, config="") as server:
+            costs.append(server.cpu(bench, "http", load, BATCH))
+        ratio = costs[-1] / costs[0]
+        table.row(f"{open_runs:,}", *cost(costs[-1]), f"{ratio:.2f}", at_most(ratio, 2) if len(costs) > 1 else "")
+
+
 def kafka(bench: Bench) -> None:
     table = Table("Kafka, all stages", "Consumer", "Load", "Spans a record", *COST, "Times plain Faust", "Target")
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:

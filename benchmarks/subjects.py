@@ -93,8 +93,8 @@ def spanwatch_servers(config: str, kafka: str | None = None, workers: int = 1) -
 
 
 @contextmanager
-def spanwatch(bench: Bench, kafka: str | None = None, workers: int = 1) -> Iterator[Subject]:
-    with spanwatch_servers(QUICK_CONFIG if bench.quick else CONFIG, kafka, workers) as servers:
+def spanwatch(bench: Bench, kafka: str | None = None, workers: int = 1, config: str = CONFIG) -> Iterator[Subject]:
+    with spanwatch_servers(QUICK_CONFIG if bench.quick else config, kafka, workers) as servers:
         first = servers[0]
         ways = {"http": partial(senders.by_http, first.url), "grpc": partial(senders.by_grpc, first.grpc)}
         ways["json"] = ways["http"]

@@ -60,7 +60,7 @@ def test_a_target_can_be_missed():
         ("collector", ["go"]),
         *(
             pytest.param(section, [], marks=pytest.mark.slow)
-            for section in ("replay", "json", "scale", "otlp", "agent", "backtest", "startup")
+            for section in ("replay", "json", "scale", "otlp", "crowd", "agent", "backtest", "startup")
         ),
         *(pytest.param(section, ["java", "mvn"], marks=pytest.mark.slow) for section in ("kafka", "kills")),
     ],
