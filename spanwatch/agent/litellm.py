@@ -135,7 +135,7 @@ def _model_call(call: AdmittedRequest, record: Fields) -> Step:
     return step
 
 
-def _add_outcome(step: Step, record: Fields) -> None:
+def _add_usage(step: Step, record: Fields) -> None:
     """LiteLLM gives usage in one form, whichever API and provider the call used."""
     usage = record["metadata"].get("usage_object") or {}
     cache = usage.get("prompt_tokens_details") or {}
@@ -143,7 +143,14 @@ def _add_outcome(step: Step, record: Fields) -> None:
     step.cached_input_tokens = count(cache.get("cached_tokens")) or 0
     step.cache_write_tokens = count(usage.get("cache_creation_input_tokens") or cache.get("cache_write_tokens")) or 0
     # LiteLLM says 0 for a model that it has no price for. The server may have one.
-    step.cost_usd = 0.0 if record["cache_hit"] else record["response_cost"] or None
+    step.cost_usd = record["response_cost"] or None
+
+
+def _add_outcome(step: Step, record: Fields) -> None:
+    if record["cache_hit"]:  # no model was called
+        step.input_tokens = step.output_tokens = 0
+    else:
+        _add_usage(step, record)
     step.end = min(step.end, max(step.start, record["endTime"]))
     if record["stream"]:
         step.first_token_seconds = max(0.0, record["completionStartTime"] - step.start)

@@ -171,7 +171,7 @@ def test_two_people_who_get_one_cached_response_are_two_runs(site, alias):
     [first], [second] = site.run(options), site.run(options)
     assert len(site.provider.requests) == 2 and first["ids"] != second["ids"]
     runs = runs_where(site.server, f"key={alias}", 2, llm_calls=4)
-    assert [run["cost_usd"] for run in runs] == [pytest.approx(2 * 0.000132), 0]
+    assert [run["input_tokens"] for run in runs] == [2 * INPUT_TOKENS, 0] and not runs[1]["cost_usd"]
 
 
 def test_a_traceparent_names_the_run(site, alias):
