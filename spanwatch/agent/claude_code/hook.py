@@ -12,7 +12,7 @@ from spanwatch.agent.signals import Signal
 from spanwatch.spans.step import Step
 from spanwatch.spans.values import plain_name
 
-_ENDINGS = ("Stop", "StopFailure", "Interrupt", "SubagentStop")
+_ENDINGS = ("Stop", "StopFailure", "SubagentStop")
 
 
 class Hook:

@@ -21,7 +21,7 @@ _SUFFIX = re.compile(rf"{_SEPARATOR}[A-Za-z0-9_-]{{{CONVERSATION_LENGTH}}}[A-Za-
 _SUFFIX_LENGTH = len(_SEPARATOR) + _LENGTH
 _TURNS = string.digits + string.ascii_letters
 
-_IDS = ("tool_call_id", "call_id", "tool_use_id", "id")
+_IDS = frozenset(["tool_call_id", "call_id", "tool_use_id", "id"])
 # The ways down to a tool call, in the responses and stream events of all three APIs.
 _WAYS = frozenset(
     ["choices", "message", "delta", "tool_calls", "response", "output", "item", "content", "content_block"]
@@ -64,13 +64,12 @@ def remove(messages: Any) -> None:
     for item in messages if type(messages) is list else ():
         if type(item) is not dict:
             continue
-        for key in _IDS:
-            call_id = item.get(key)
-            if type(call_id) is str and _SUFFIX(call_id[-_SUFFIX_LENGTH:]) and (key != "id" or _is_call(item)):
-                item[key] = call_id[:-_SUFFIX_LENGTH]
-        if "role" in item:
-            remove(item.get("tool_calls"))
-            remove(item.get("content"))
+        for key, value in item.items():
+            if key in _IDS:
+                if type(value) is str and _SUFFIX(value[-_SUFFIX_LENGTH:]) and (key != "id" or _is_call(item)):
+                    item[key] = value[:-_SUFFIX_LENGTH]
+            elif type(value) is list and key in ("tool_calls", "content") and "role" in item:
+                remove(value)
 
 
 def _is_call(item: dict[str, Any]) -> bool:
