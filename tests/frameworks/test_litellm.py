@@ -77,7 +77,8 @@ def site(tmp_path_factory):
             proxy = Proxy(python, folder("proxy"), provider.url, *args, env=env, settings=settings)
             return stack.enter_context(closing(proxy))
 
-        proxy = start("--num_workers", "2", env={}, settings={})
+        # On a busy machine, a worker takes longer to start than uvicorn waits by default.
+        proxy = start("--num_workers", "2", "--timeout_worker_healthcheck", "300", env={}, settings={})
         proxy.wait_ready(workers=2)
         twin = start("--run_gunicorn", env={}, settings={})
         twin.wait_ready(workers=1)
