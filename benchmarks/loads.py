@@ -301,7 +301,10 @@ def _add_messages(span: Span, history: list[dict[str, object]]) -> None:
         history.append(_message("tool", type="tool_call_response", id=call["id"], response=own["call.result"]))
     else:
         reply = [_message("assistant", type="text", content=f"I will look that up, step {len(history)}.")]
-        _set(span, {"gen_ai.input.messages": json.dumps(history), "gen_ai.output.messages": json.dumps(reply)})
+        prompt = json.dumps(history)
+        _set(span, {"gen_ai.input.messages": prompt, "gen_ai.output.messages": json.dumps(reply)})
+        [tokens] = (pair.value for pair in span.attributes if pair.key == "gen_ai.usage.input_tokens")
+        tokens.int_value = len(prompt) // 4
 
 
 def _describe_tool(span: Span, rng: random.Random, text: str, result: int | None, name: str = "") -> None:

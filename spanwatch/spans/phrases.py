@@ -9,7 +9,6 @@ from itertools import islice
 
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, PENDING, REFUSED
 from spanwatch.spans.glance import END, OPENING, REMARK, WAIT, WHOLE, excerpt, glance
-from spanwatch.spans.languages.notation import Index
 from spanwatch.spans.languages.tables import FAILURES, Tables, tables_for
 
 SHORT = 600  # bytes; a longer text is a document unless it opens with a plain "Error:"
@@ -65,7 +64,7 @@ def read_text(text: bytes, topics: int | None = None) -> int:
         return EMPTY if _says_no_more(message, tables) else 0
     if meanings & FAILURES:
         return FAILED
-    waits = _said(message, tables, tables.waits) if topics & WAIT and len(message) <= _MESSAGE else set()
+    waits = _said(message, tables, WAIT) if topics & WAIT and len(message) <= _MESSAGE else set()
     if waits == {"try_later"}:
         return FAILED
     return PENDING if waits else 0
@@ -149,18 +148,17 @@ def _says_no_more(message: str, tables: Tables) -> bool:
 
 
 def _read_remarks(text: str, tables: Tables) -> int:
-    said = _said(text, tables, tables.remarks)
+    said = _said(text, tables, REMARK)
     flags = PENDING if "still_running" in said else 0
     if "cut_marks" in said and "cut" not in said:  # a bare "truncated" counts only in brackets or after an ellipsis
-        said = _said("\n".join(_SET_OFF.findall(text)), tables, tables.remarks)
+        said = _said("\n".join(_SET_OFF.findall(text)), tables, REMARK)
     return flags | CUT if said & {"cut", "cut_marks"} else flags
 
 
-def _said(text: str, tables: Tables, index: Index) -> set[str]:
-    """The meanings of the phrases that make up any one clause of the text."""
-    if not index.candidates(tables.words(text)):
-        return set()
-    lines = [line for line in text.split("\n") if not index.clues.isdisjoint(tables.words(line))]
+def _said(text: str, tables: Tables, topic: int) -> set[str]:
+    """The meanings of the phrases, of a WAIT or a REMARK, that make up any one clause of the text."""
+    index = tables.waits if topic == WAIT else tables.remarks
+    lines = [line for line in text.split("\n") if glance(line.encode()) & topic]
     clauses = _CLAUSES.findall("\n".join(lines))
     return {meaning for clause, _ in clauses for meaning in index.whole(tables.words(clause))}
 
