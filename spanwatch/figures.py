@@ -25,6 +25,12 @@ def cost(usd: float | None, left_out: int) -> str:
     return f"≥\N{NO-BREAK SPACE}{money(usd)}" if left_out and usd is not None else money(usd)
 
 
+def money_change(usd: float) -> str:
+    if not usd:
+        return money(0)
+    return ("+" if usd > 0 else "-") + money(abs(usd))
+
+
 def number(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
 

@@ -14,10 +14,10 @@ from pydantic import BaseModel, Field
 from spanwatch.history import records
 from spanwatch.history.database import Database
 from spanwatch.history.schema import label
-from spanwatch.history.views import audit, costs, health, kills, listing
+from spanwatch.history.views import audit, changes, costs, health, kills, listing
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.overview import Overview
-from spanwatch.history.views.query import AgentQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
+from spanwatch.history.views.query import AgentQuery, ChangeQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
 from spanwatch.records import Erasure, FindingRecord, digest
 from spanwatch.section import Section
 from spanwatch.spans import values
@@ -85,7 +85,7 @@ def get_overview(db: Database, request: web.Request, query: Period) -> Overview:
 
 @_view("/api/runs")
 def get_runs(db: Database, request: web.Request, query: RunQuery) -> listing.RunList:
-    """Runs, newest first. For a session's, ask `where=session=ID`."""
+    """Runs, the newest or the dearest first. For a session's, ask `where=session=ID`."""
     return listing.find_runs(db, query)
 
 
@@ -99,6 +99,12 @@ def get_run(db: Database, request: web.Request, query: StepQuery) -> RunDetail |
 def get_costs(db: Database, request: web.Request, query: CostQuery) -> costs.Breakdown:
     """The cost of closed runs, in rows that add up to the total."""
     return costs.breakdown(db, query)
+
+
+@_view("/api/costs/changes")
+def get_cost_changes(db: Database, request: web.Request, query: ChangeQuery) -> changes.Changes:
+    """A period's cost beside that of the period before, with the largest change first."""
+    return changes.changes(db, query)
 
 
 @_view("/api/costs/groupings")

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from spanwatch.detectors.finding import STRENGTH
 from spanwatch.history import judgements, records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
@@ -33,6 +34,19 @@ def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:
         # A fleet's notes to itself, such as on warming up, say nothing of the run that set them off.
         return record.run_id not in other_runs if record.scope == "run" else record.action != "record"
     return not (run_id := getattr(record, "run_id", "")) or run_id not in other_runs
+
+
+def _offset(rows: list[Row], findings: list[FindingRecord], query: StepQuery) -> int:
+    """Where the page of steps starts. Unless one is asked for, it holds the step of the strongest finding."""
+    places = {row.span_id: at for at, row in enumerate(rows)}
+    if query.span in places:
+        return places[query.span] - places[query.span] % query.limit
+    if query.offset is not None:
+        return query.offset
+    strongest = sorted(findings, key=lambda finding: -STRENGTH[finding.action])
+    place = next((places[finding.span_id] for finding in strongest if finding.span_id in places), 0)
+    # What led up to the finding matters more than what followed it.
+    return 0 if place < query.limit else min(place + 1 + query.limit // 10, len(rows)) - query.limit
 
 
 def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> RunDetail | None:
@@ -67,14 +81,15 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
         if call.inferred or not own
     ]
     rows = timeline(own + stand_ins, None if run.status == "open" else run.calls, price, run.start)
-    offset = next((at - at % query.limit for at, row in enumerate(rows) if row.span_id == query.span), query.offset)
     related = [
         record for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,)) if _concerns(record, foreign)
     ]
+    findings = list({each.id: each for each in of_type(FindingRecord, related) if not each.resolved}.values())
+    offset = _offset(rows, findings, query)
     return RunDetail(
         run=line_of(run),
         other_runs=[line_of(each) for each in others[:50]],
-        findings=list({each.id: each for each in of_type(FindingRecord, related) if not each.resolved}.values()),
+        findings=findings,
         verdicts={verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)},
         kills=describe(db, related),
         steers=[signal for signal in of_type(Signal, related) if signal.action == "steer"],

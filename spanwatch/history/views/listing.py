@@ -1,8 +1,9 @@
 """Lists of runs."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.outcome import failed, succeeded
@@ -63,8 +64,8 @@ def line_of(run: Summary) -> RunLine:
 
 
 def find_runs(db: Database, query: RunQuery) -> RunList:
-    """Newest first."""
-    labels = [label(":is", word) for word in query.only if word != "open"]
+    """The newest first, or the dearest."""
+    labels = [label(":is", word) for word in query.only if word not in ("open", "closed")]
     labels += [label(*pair.split("=", 1)) for pair in query.where]
     labels += [
         label(f":{name}", value) for name in ("agent", "detector") if (value := getattr(query, name)) is not None
@@ -80,20 +81,48 @@ def find_runs(db: Database, query: RunQuery) -> RunList:
         conditions.append(f"label = {labels.pop(0)}")
     conditions += [f"EXISTS (SELECT 1 FROM labels l WHERE l.label = {each} AND l.run = {order})" for each in labels]
     conditions.append("trace NOT IN (SELECT trace FROM erased)")
-    if query.before is not None:
+    for condition, given in _by_summary(query):
+        conditions.append(condition)
+        values += given
+    rank = [order] if query.order == "newest" else ["coalesce(cost, 0)", "id"]
+    if query.before is not None and query.order == "newest":
         conditions.append(f"{order} < {query.before}")
+    elif query.before is not None:
+        conditions.append(f"({', '.join(rank)}) < (SELECT {', '.join(rank)} FROM runs WHERE id = {query.before})")
     if values[0]:
         # Nothing older than the first run in the window need be read.
         (first,) = db.execute("SELECT min(first_run) FROM spend WHERE minute >= ?", (values[0] // 60,)).fetchone()
         if first is None:
             return RunList([], None)
         conditions.append(f"{order} >= {first}")
+    if query.without is not None:
+        db.create_function("lacks_dimension", 2, _lacks_dimension, deterministic=True)
     rows = db.execute(
-        f"SELECT id, summary FROM {source} WHERE {' AND '.join(conditions)} ORDER BY {order} DESC LIMIT ?",
+        f"SELECT id, summary FROM {source} WHERE {' AND '.join(conditions)} "
+        f"ORDER BY {' DESC, '.join(rank)} DESC LIMIT ?",
         [*values, query.limit + 1],
     ).fetchall()
     lines = [line_of(decode_summary(packed)) for _, packed in rows[: query.limit]]
     return RunList(lines, rows[-2][0] if len(rows) > query.limit else None)
+
+
+def _by_summary(query: RunQuery) -> Iterator[tuple[str, list[Any]]]:
+    """The conditions that no label answers, each with its values."""
+    if "closed" in query.only:
+        yield "NOT open", []
+    if query.without is not None:
+        yield "lacks_dimension(summary, ?)", [query.without]
+    for name, kinds in ((query.model, ("model", "embedding")), (query.tool, ("tool", "retrieval"))):
+        if name is not None:
+            # A packed call begins with its kind and its name, so a summary need not be unpacked to find one.
+            yield (
+                "(instr(summary, ?) OR instr(summary, ?))",
+                [msgpack.encode(kind) + msgpack.encode(name) for kind in kinds],
+            )
+
+
+def _lacks_dimension(packed: bytes, name: str) -> bool:
+    return name not in decode_summary(packed).dimensions
 
 
 def _rough_count(db: Database, key: int) -> int:

@@ -3,27 +3,30 @@
 import re
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from spanwatch.section import Section
 
 MOST_ROWS = 1_000_000
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_DAYS_AGO = {"today": 0, "yesterday": 1}  # each stands for the start of that UTC day
 
 
 def moment(text: str) -> float:
-    """Unix seconds from an age such as "24h", an ISO date or time (UTC unless it says otherwise), or "all"."""
+    """Unix seconds from an age such as "24h", an ISO date or time (UTC unless it says otherwise), or a word."""
     if text == "all":
         return 0.0
+    if text in _DAYS_AGO:
+        return (time.time() // _SECONDS["d"] - _DAYS_AGO[text]) * _SECONDS["d"]
     if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
         return max(0.0, time.time() - float(age[1]) * _SECONDS[age[2]])
     try:
         parsed = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise ValueError('give an age such as "24h" or "7d", a date such as "2026-03-01", or "all"') from None
+        raise ValueError('give an age such as "24h" or "7d", a date such as "2026-03-01", "today" or "all"') from None
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 
 
@@ -63,15 +66,31 @@ class CostQuery(Window):
     limit: int = Field(default=50, ge=1, le=MOST_ROWS, description="The most rows. The rest are summed in one more.")
 
 
+class ChangeQuery(CostQuery):
+    since: Moment = Field(
+        default="today", description='The start of the later period: "today", "yesterday", an age or a date.'
+    )
+
+    @model_validator(mode="after")
+    def _has_a_period_before(self) -> Self:
+        if not 0 < self.bounds[0] < min(self.bounds[1], time.time() + 1):
+            raise ValueError("since must be a time in the past, and before until")
+        return self
+
+
 class RunQuery(Window):
     since: Moment = Field(default="all", description=Window.model_fields["since"].description)
-    only: list[Literal["flagged", "failed", "killed", "open"]] = Field(
+    only: list[Literal["flagged", "failed", "killed", "open", "closed"]] = Field(
         default=[], max_length=4, description="Repeatable."
     )
     detector: str | None = Field(default=None, description="Only runs with a finding of this detector.")
     where: list[Annotated[str, AfterValidator(_check_pair)]] = Field(
         default=[], max_length=16, description="DIMENSION=VALUE. Repeatable."
     )
+    without: str | None = Field(default=None, description="Only runs that lack this dimension.")
+    model: str | None = Field(default=None, description="Only closed runs that called this model.")
+    tool: str | None = Field(default=None, description="Only closed runs that called this tool.")
+    order: Literal["newest", "dearest"] = "newest"
     before: Cursor = None
     limit: int = Field(default=50, ge=1, le=5000)
 
@@ -83,7 +102,7 @@ class TranscriptQuery(Section):
 class StepQuery(Section):
     run: str | None = Field(default=None, description="Which run of the trace. Default: the latest.")
     span: str | None = Field(default=None, description="Start at the page of steps that has this span.")
-    offset: int = Field(default=0, ge=0)
+    offset: int | None = Field(default=None, ge=0, description="Default: the part with the strongest finding.")
     limit: int = Field(default=300, ge=1, le=100_000)
 
 

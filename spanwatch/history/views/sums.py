@@ -1,11 +1,12 @@
 """Reads the rollups."""
 
 from collections.abc import Iterable
+from math import ceil
 from operator import add, sub
 from typing import Any, NamedTuple
 
 from spanwatch.history.database import Database
-from spanwatch.history.rollups import SUMS, period_of
+from spanwatch.history.rollups import DAY, HOUR, SUMS, period_of
 from spanwatch.history.schema import get_mark
 from spanwatch.history.views.query import Window
 
@@ -53,6 +54,15 @@ def ratio(part: float | None, whole: float | None) -> float | None:
 def start_of(db: Database, window: Window) -> int:
     """Rollups know only whole hours, and further back whole days, so a window starts at the edge of one."""
     return period_of(window.bounds[0], get_mark(db, "folded"))
+
+
+def end_of(db: Database, window: Window) -> int | None:
+    """Likewise it ends at the far edge of its last hour or day. None if it runs until now."""
+    if not window.until or window.until == "all":
+        return None
+    until = window.bounds[1]
+    width = DAY if until <= get_mark(db, "folded") else HOUR
+    return ceil(until / width) * width
 
 
 def within(db: Database, window: Window) -> tuple[str, list[Any]]:

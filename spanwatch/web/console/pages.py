@@ -13,14 +13,25 @@ from pydantic import BaseModel, Field
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import latest_recorded
-from spanwatch.history.views import audit, costs, health, kills, listing
-from spanwatch.history.views.query import CostQuery, Page, Period, RunQuery, StepQuery, TranscriptQuery, Window
+from spanwatch.history.views import audit, changes, costs, health, kills, listing
+from spanwatch.history.views.query import (
+    ChangeQuery,
+    CostQuery,
+    Page,
+    Period,
+    RunQuery,
+    StepQuery,
+    TranscriptQuery,
+    Window,
+)
+from spanwatch.history.views.sums import end_of
 from spanwatch.section import Section
 from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console import recorded
-from spanwatch.web.console.rendering import STATIC, link, templates
+from spanwatch.web.console.links import link
+from spanwatch.web.console.rendering import STATIC, templates
 from spanwatch.web.guard import content_reader
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
@@ -209,8 +220,18 @@ def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
     return {
         "view": costs.breakdown(db, query),
         "groupings": costs.groupings(db).by[:MOST_TABS],
+        "until": end_of(db, query),
         "points": points,
         "width": width,
+        "agents": health.known_agents(db),
+    }
+
+
+@_page("/costs/changes", "changes.html", "costs")
+def cost_changes(db: Database, request: web.Request, query: ChangeQuery) -> Context:
+    return {
+        "view": changes.changes(db, query),
+        "groupings": costs.groupings(db).by[:MOST_TABS],
         "agents": health.known_agents(db),
     }
 

@@ -3,8 +3,6 @@
 import time
 from math import ceil, floor, log10
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -12,17 +10,9 @@ from markupsafe import Markup
 from spanwatch import figures
 from spanwatch.detectors.wording import amount
 from spanwatch.terminal import plain
+from spanwatch.web.console.links import counted_runs, link, run_link
 
 STATIC = Path(__file__).parent / "static"
-
-
-def link(path: str, **query: Any) -> str:
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "", [])}, doseq=True)
-    return f"{path}?{given}" if given else path
-
-
-def run_link(trace_id: str, run_id: str | None = None, **query: Any) -> str:
-    return link(f"/runs/{quote(trace_id, safe='')}", run=run_id, **query)
 
 
 def _relative(moment: float) -> str:
@@ -60,8 +50,9 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals |= {"link": link, "run_link": run_link, "part": _part}
+templates.globals |= {"link": link, "run_link": run_link, "counted_runs": counted_runs, "part": _part}
 templates.filters |= {"relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {
-    name: getattr(figures, name) for name in ("money", "cost", "number", "short", "percent", "duration", "utc")
+    name: getattr(figures, name)
+    for name in ("money", "money_change", "cost", "number", "short", "percent", "duration", "utc")
 }

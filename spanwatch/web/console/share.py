@@ -12,6 +12,7 @@ from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.history import History, records
+from spanwatch.history.database import Database
 from spanwatch.history.scratch import scratch
 from spanwatch.history.views import costs, health
 from spanwatch.history.views.detail import RunDetail, run_detail
@@ -28,6 +29,7 @@ from spanwatch.web.console.conversation import render_conversation
 from spanwatch.web.console.rendering import STATIC, templates
 
 RUNS_SHOWN = 50
+DEAREST_SHOWN = 10
 _RUNS_CONSIDERED = 5000
 
 
@@ -62,13 +64,8 @@ def write_html(
     style = "".join((STATIC / name).read_text("utf-8") for name in ("console.css", "conversation.css"))
     everything = Window(since="all")
     with history.read() as db:
-        flagged, latest = (
-            find_runs(db, RunQuery.model_validate({"only": only, "limit": _RUNS_CONSIDERED})).runs
-            for only in (["flagged"], [])
-        )
         fleet = of_type(FindingRecord, records.load(db, "kind = 'fleet finding' ORDER BY time"))
-        unique = {(run.trace_id, run.run_id): run for run in (*flagged, *latest)}
-        chosen = sorted(unique.values(), key=_interest, reverse=True)[:RUNS_SHOWN]
+        chosen = _chosen(db)
         details = [
             detail for run in chosen if (detail := run_detail(db, run.trace_id, StepQuery(run=run.run_id), price))
         ]
@@ -96,6 +93,16 @@ def _conversation(recorder: Recorder, detail: RunDetail) -> Markup | None:
         anchor = f"m{run.trace_id}{run.run_id}"
         return render_conversation(converse([transcript]), detail.findings, anchor, "abridged", live=False)
     return None
+
+
+def _chosen(db: Database) -> list[RunLine]:
+    """The dearest runs, and in the room that is left those with the gravest findings."""
+    dearest = find_runs(db, RunQuery(order="dearest", limit=RUNS_SHOWN)).runs
+    flagged = find_runs(db, RunQuery(only=["flagged"], order="dearest", limit=_RUNS_CONSIDERED)).runs
+    failed = find_runs(db, RunQuery(only=["failed"], order="dearest", limit=RUNS_SHOWN)).runs
+    ranked = [*dearest[:DEAREST_SHOWN], *sorted([*flagged, *failed, *dearest], key=_interest, reverse=True)]
+    unique = list({(run.trace_id, run.run_id): run for run in ranked}.values())
+    return sorted(unique[:RUNS_SHOWN], key=_interest, reverse=True)
 
 
 def _interest(run: RunLine) -> tuple[int, bool, float]:
