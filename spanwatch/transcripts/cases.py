@@ -9,6 +9,9 @@ from spanwatch.history.views.detail import RunDetail
 from spanwatch.spans.recording.transcript import RecordedMessage
 from spanwatch.transcripts.conversation import ConversationView
 
+# The format has no place for a result that answers no call, such as a framework's complaint, but the user's.
+_ROLES = {"system": "system", "user": "user", "model": "assistant", "result": "user"}
+
 
 class CaseCall(Struct):
     tool: str
@@ -73,17 +76,13 @@ def chat_messages(messages: Sequence[tuple[int, RecordedMessage]]) -> list[dict[
                 chat.append({"role": "assistant", "content": None})
             function = {"name": message.tool, "arguments": message.text}
             chat[-1].setdefault("tool_calls", []).append(
-                {"id": _call_id(place), "type": "function", "function": function}
+                {"id": f"call_{place}", "type": "function", "function": function}
             )
-        elif message.role == "result":
-            chat.append({"role": "tool", "tool_call_id": _call_id(message.call), "content": message.text})
+        elif message.call is not None:
+            chat.append({"role": "tool", "tool_call_id": f"call_{message.call}", "content": message.text})
         elif message.role != "gap":
-            chat.append({"role": "assistant" if message.role == "model" else message.role, "content": message.text})
+            chat.append({"role": _ROLES[message.role], "content": message.text})
     return chat
-
-
-def _call_id(place: int | None) -> str:
-    return "" if place is None else f"call_{place}"
 
 
 def _is_own_work(message: RecordedMessage) -> bool:

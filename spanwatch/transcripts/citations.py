@@ -58,7 +58,7 @@ def _sources(shown: Sequence[RecordedMessage]) -> list[int]:
     """The first place of each text, the best first. What the model has said in this run is no source."""
     firsts: dict[tuple[str, str], int] = {}
     for place, message in enumerate(shown):
-        if message.text and (message.role != "model" or message.earlier):
+        if message.text and message.role in _PREFERRED and (message.role != "model" or message.earlier):
             firsts.setdefault((message.role, message.text), place)
     return sorted(firsts.values(), key=lambda place: (_PREFERRED.index(shown[place].role), -place))
 

@@ -1,0 +1,114 @@
+"""Recorded runs in a real browser."""
+
+import subprocess
+import sys
+
+from playwright.sync_api import Page, expect
+
+from tests.frameworks.stopping import model_environment
+from tests.recording.making import Chat
+from tests.support.model import Model
+from tests.support.server import SPANWATCH
+from tests.support.waiting import until
+from tests.transcripts.making import RECORDING, invented, looping, readers, send_and_wait
+
+MARKUP = "</div><img src=x onerror=alert(1)> {{7*7}} **粗体**"
+TOKENS = '[server.tokens]\nagent = "a-token"\nreader = "r-token"\ncontent = "c-token"\noperator = "o-token"\n'
+LOOPING_AGENT = """
+import sys
+from pydantic_ai import Agent
+from spanwatch.agent import RunKilled, connect
+
+def search_orders(query: str) -> list[str]:
+    return ["Order 17: red kettle", "Order 70: blue teapot"]
+
+watch = connect(sys.argv[1], service="shop-agent", record=True)
+Agent.instrument_all()
+try:
+    with watch.run("support") as run:
+        Agent("openai-chat:gpt-4o-mini", tools=[search_orders]).run_sync("Where is my blue kettle? TASK-loop-1")
+except RunKilled:
+    print(run.trace_id)
+"""
+
+
+def fits_wide_and_narrow(page: Page) -> None:
+    for width in (360, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        boxes = page.locator("html, .talk, .talk .text").evaluate_all(
+            "all => all.map(e => e.scrollWidth - e.clientWidth)"
+        )
+        assert max(boxes) == 0
+
+
+def test_a_real_frameworks_killed_run_reads_as_a_conversation_and_is_reviewed(serve, page) -> None:
+    server = serve()
+    with Model() as model:
+        command = [sys.executable, "-c", LOOPING_AGENT, server.url]
+        done = subprocess.run(command, env=model_environment(model), capture_output=True, text=True, timeout=120)
+    assert (trace_id := done.stdout.strip()), done.stderr
+    until(lambda: server.get(f"/api/runs/{trace_id}").status == 200)
+    for path in (f"/runs/{trace_id}", "/review"):
+        page.goto(server.url + path)
+        expect(page.locator(".speech.user")).to_contain_text("Where is my blue kettle?")
+        expect(page.locator(".fold")).to_contain_text("Nothing differed")
+        expect(page.get_by_text("Order 70: blue teapot")).to_have_count(1)
+        fits_wide_and_narrow(page)
+    expect(page.get_by_role("listitem").filter(has=page.locator(".fold")).get_by_role("button")).to_have_text(
+        ["Right", "Wrong"]
+    )
+
+
+def test_an_invented_answer_is_marked_and_an_open_page_reads_it_once(serve, page) -> None:
+    server = serve(config=RECORDING)
+    chat = Chat(f"请问退款\u3000{MARKUP}\n{'x' * 300}", dimensions={"session": "s", "user": "ann"})
+    chat.turn("find_refund", {"订单": MARKUP}, []).answer("退款单号为 TK-889021。")
+    send_and_wait(server, later := invented(dimensions={"session": "s"}, start=chat.trace.start + 5), chat.trace)
+
+    page.goto(f"{server.url}/sessions?id=s")
+    assert page.locator(".speech.user .text").first.text_content() == f"请问退款\u3000{MARKUP}\n{'x' * 300}"
+    expect(page.locator("mark.unsupported")).to_contain_text(["TK-889021", "14 March", "RF-20417"])
+    expect(page.locator(".instructions")).to_have_count(1)
+    expect(page.locator(".talk img")).to_have_count(0)
+    fits_wide_and_narrow(page)
+    page.get_by_role("link", name="129.50").click()
+    expect(page.locator(".work.result mark:target")).to_have_text("129.5")
+
+    before = len(readers(server))
+    for _ in range(2):
+        with page.expect_response("**/sessions?id=s"):
+            pass
+    expect(page.locator("mark.unsupported")).to_have_count(3)
+    assert len(readers(server)) == before == 2
+    server.post("/api/erasures", {"dimension": "user", "value": "ann", "author": "dpo"})
+    expect(page.locator("mark.unsupported")).to_have_count(2)
+
+    citations = server.get(f"/api/runs/{later.trace_id}/transcript").json()["citations"]
+    assert [one["standing"] for one in citations] == ["quoted", "quoted", "unsupported", "unsupported"]
+
+
+def test_no_page_shows_content_to_the_reader(serve) -> None:
+    server, trace = serve(config=RECORDING + TOKENS), looping("CANARY", dimensions={"session": "s"})
+    server.token = "o-token"
+    send_and_wait(server, trace)
+    pages = [f"/runs/{trace.trace_id}", "/sessions?id=s", "/review"]
+    guarded = [f"/runs/{trace.trace_id}/conversation", f"/api/runs/{trace.trace_id}/otlp"]
+    server.token = "r-token"
+    assert [(b"CANARY" in body, b"sign in" in body) for _, body, _ in map(server.get, pages)] == [(False, True)] * 3
+    assert [server.get(path).status for path in guarded] == [403, 403]
+    assert readers(server) == []
+    server.token = "c-token"
+    assert [b"CANARY" in server.get(path).body for path in pages + guarded] == [True] * 5
+    assert readers(server) == ["the content token"] * 5
+
+
+def test_a_report_with_content_needs_no_server(page, tmp_path) -> None:
+    (tmp_path / "spans.jsonl").write_bytes(invented(MARKUP).json())
+    subprocess.run(
+        [*SPANWATCH, "replay", "spans.jsonl", "--html", "report.html", "--content"], cwd=tmp_path, check=True
+    )
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator(".speech.user .text")).to_have_text(MARKUP)
+    page.get_by_role("link", name="A-48213").click()
+    expect(page.locator("mark:target")).to_be_in_viewport()
+    fits_wide_and_narrow(page)
