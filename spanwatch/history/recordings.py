@@ -95,7 +95,8 @@ def write(db: Database, parts: Iterable[RecordingPart]) -> None:
 
 
 def _joined(parts: list[RecordingPart]) -> RecordingPart:
-    first, latest = parts[0], max(part.time for part in parts)
+    first = parts[0]
+    latest = max(part.time for part in parts if part.excerpts or part is first)  # the judge does not prolong it
     reel = Reel(OPENING_BYTES, RUN_BYTES, in_order(excerpt for part in parts for excerpt in part.excerpts))
     return RecordingPart(
         first.trace_id, first.run_id, first.agent, reel.excerpts, time=latest, judge_reason=judge_reason(parts)

@@ -1,6 +1,6 @@
 """A recorded run, or all those of a session, as the console shows it and the API gives it."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -9,6 +9,8 @@ from spanwatch.spans.recording.masking import PLACEHOLDER
 from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
 from spanwatch.transcripts.citations import Citation, answers_in, cite
 from spanwatch.transcripts.folding import Passage, fold
+
+Told = defaultdict[object, list[int]]  # the places of the messages that have each gist
 
 
 class ConversationView(Transcript, kw_only=True):
@@ -24,10 +26,11 @@ def converse(transcripts: Sequence[Transcript]) -> ConversationView:
     """`transcripts` are in order, and there is at least one."""
     messages: list[RecordedMessage] = []
     citations: list[Citation] = []
+    told: Told = defaultdict(list)
     runs = []
     for transcript in transcripts:
         start = len(messages)
-        places = _append(messages, transcript.messages)
+        places = _append(messages, told, transcript.messages)
         own = next((place for place in range(start, len(messages)) if not messages[place].earlier), start)
         runs.append((own, transcript.trace_id, transcript.run_id))
         for citation in cite(transcript.messages):
@@ -43,17 +46,18 @@ def converse(transcripts: Sequence[Transcript]) -> ConversationView:
     )
 
 
-def _append(messages: list[RecordedMessage], more: Sequence[RecordedMessage]) -> list[int]:
+def _append(messages: list[RecordedMessage], told: Told, more: Sequence[RecordedMessage]) -> list[int]:
     """Adds a run, less the instructions and the history that earlier runs have told. Returns each message's place."""
-    told: defaultdict[object, deque[int]] = defaultdict(deque)
-    for place, message in enumerate(messages):
-        told[_gist(message)].append(place)
-    places: list[int] = []
+    start, places = len(messages), []
+    seen: Counter[object] = Counter()
     for message in more:
-        if (message.earlier or message.role == "system") and (known := told[_gist(message)]):
-            places.append(known.popleft())
+        known = told[gist := _gist(message)]
+        if (message.earlier or message.role == "system") and seen[gist] < len(known) and known[seen[gist]] < start:
+            places.append(known[seen[gist]])
+            seen[gist] += 1
         else:
             places.append(len(messages))
+            known.append(len(messages))
             messages.append(message if message.call is None else structs.replace(message, call=places[message.call]))
     return places
 

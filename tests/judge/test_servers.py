@@ -84,6 +84,7 @@ def test_a_run_that_is_erased_while_the_model_thinks_leaves_only_its_cost(serve)
     assert files_with(server.directory, "QUOTED") == []
 
 
+@pytest.mark.slow
 def test_on_kafka_a_successor_knows_what_was_judged_and_spent(serve, kafka: str, prefix: str) -> None:
     with ScriptedJudge(scores(tokens=5000)) as model:
         config = FLOOR + model.config("daily_tokens = 11000")
