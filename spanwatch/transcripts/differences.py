@@ -35,12 +35,12 @@ class ComparedText:
         return len(self.words & other.words) >= _ALIKE * len(self.words | other.words)
 
     def differences_from(self, other: "ComparedText") -> list[Stretch]:
-        """Where this text departs from the other, as offsets of characters.
+        """Where this text departs from the other, as offsets of characters. An empty stretch is an omission.
 
         >>> ComparedText("page 3 of 9").differences_from(ComparedText("page 1 of 9"))
         [(5, 6)]
         """
-        if self.text == other.text or not self.text:
+        if self.text == other.text:
             return []
         offsets = [0, *accumulate(map(len, self.tokens))]
         found: list[Stretch] = []
@@ -53,7 +53,7 @@ class ComparedText:
 
 
 def _changed(own: list[str], other: list[str]) -> list[Stretch]:
-    """The ranges of `own` tokens that changed. Where some were only left out, their neighbour stands for them."""
+    """The ranges of `own` tokens that changed."""
     if len(own) == len(other):
         return [(at, at + 1) for at, (one, two) in enumerate(zip(own, other, strict=True)) if one != two]
     head = _shared_start(own, other)
@@ -63,7 +63,7 @@ def _changed(own: list[str], other: list[str]) -> list[Stretch]:
     if max(len(middle), len(other_middle)) <= _MOST_ALIGNED:
         edits = SequenceMatcher(None, other_middle, middle, autojunk=False).get_opcodes()
         ranges = [(first, last) for edit, _, _, first, last in edits if edit != "equal"]
-    return [(min(head + first, len(own) - 1), min(head + max(last, first + 1), len(own))) for first, last in ranges]
+    return [(head + first, head + last) for first, last in ranges]
 
 
 def _shared_start(one: Iterable[str], other: Iterable[str]) -> int:

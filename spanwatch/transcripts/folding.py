@@ -104,7 +104,10 @@ class _Folder:
         first, said = rounds[0], self._said(rounds[0])
         contrast = next((turns for turns in rounds if self._said(turns) != said), first)
         later = (Round(_places(turns), self._said(turns) == said, self._compare(turns, first)) for turns in rounds[1:])
-        return Passage([Round(_places(first), False, self._compare(first, contrast)), *later])
+        # What later rounds add is marked there, and the words that lead up to a first call are no news.
+        spoken = {turn.get("model") for turn in first if "call" in turn}
+        replaced = [one for one in self._compare(first, contrast) if one.end > one.start and one.message not in spoken]
+        return Passage([Round(_places(first), False, replaced), *later])
 
     def _said(self, turns: list[TurnPlaces]) -> list[str | None]:
         return [self._messages[place].text for place in _places(turns)]

@@ -46,7 +46,8 @@ def test_a_real_frameworks_killed_run_reads_as_a_conversation_and_is_reviewed(se
     with Model() as model:
         command = [sys.executable, "-c", LOOPING_AGENT, server.url]
         done = subprocess.run(command, env=model_environment(model), capture_output=True, text=True, timeout=120)
-    assert (trace_id := done.stdout.strip()), done.stderr
+    trace_id = done.stdout.strip()
+    assert trace_id, done.stderr
     until(lambda: server.get(f"/api/runs/{trace_id}").status == 200)
     for path in (f"/runs/{trace_id}", "/review"):
         page.goto(server.url + path)

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markupsafe import Markup
 
+from spanwatch.records import FindingRecord
 from spanwatch.transcripts.conversation import ConversationView, converse
 from spanwatch.transcripts.differences import ComparedText
 from spanwatch.web.console.conversation import render_conversation
 from spanwatch.web.console.marking import Mark, marked
-from tests.recording.making import record
+from tests.recording.making import Chat, record
 from tests.transcripts.making import invented, said
 
 BOLD = Markup("<b>"), Markup("</b>")
@@ -74,7 +75,7 @@ def test_parallel_calls_each_stand_with_their_result() -> None:
         ("查询退货记录", "查询退款记录", ["货"]),
         ("найти синий чайник", "найти красный чайник", ["синий"]),
         ("a big blue kettle, today", "a blue kettle, now", ["big ", "today"]),
-        ("blue kettle", "blue kettle please", ["kettle"]),
+        ("blue kettle", "blue kettle please", [""]),
     ],
 )
 def test_differences_are_whole_words_or_chinese_characters(text: str, first: str, changed: list[str]) -> None:
@@ -138,6 +139,17 @@ def test_a_long_run_is_abridged_around_its_sources() -> None:
     abridged = page(view)
     assert [f"tool_{number}<" in abridged for number in (0, 499, 500, 999)] == [True, False, True, True]
     assert "tool_499<" in page(view, "whole")
+
+
+def test_review_shows_the_request_and_the_turns_before_the_kill_even_if_the_run_went_on() -> None:
+    chat = Chat("The request")
+    for number in range(9):
+        chat.turn(f"tool_{number}", {}, "done")
+    asking = [span for span in chat.trace.spans if span.name.startswith("chat")][5]
+    facts = {"id": "1", "detector": "budget", "agent": "a", "summary": "Over", "time": 0}
+    kill = FindingRecord(**facts, scope="run", action="kill", trace_id=chat.trace.trace_id, span_id=asking.span_id)
+    shown = render_conversation(converse([record(chat.trace)]), [kill], "m", "decisive")
+    assert re.findall(r"The request|tool_\d|Be brief", shown) == ["The request", "tool_3", "tool_4", "tool_5"]
 
 
 def test_json_is_laid_out_for_reading() -> None:

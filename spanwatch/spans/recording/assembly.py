@@ -111,6 +111,7 @@ class _Conversation:
             use = self._latest(lambda use: not use.asked_by and bool(note.call_id) and use.call_id == note.call_id)
             use = use or self._add_call(excerpt, note)
             use.asked_by, message = excerpt, use.call
+            message.asked_in = excerpt.span_id
         else:
             self._said.add((note.role, note.text, None))
             message = self._add(excerpt, note)

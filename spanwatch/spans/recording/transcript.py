@@ -20,6 +20,7 @@ class RecordedMessage(Struct):
     cut: bool = False  # the recorder kept only the start of the text
     truncated: bool = False  # the model's output hit its limit
     earlier: bool = False  # it is known only from the history in a prompt, such as an earlier turn of the session
+    asked_in: str = ""  # of a call: the span of the model call that asked for it
 
 
 class Transcript(Struct):

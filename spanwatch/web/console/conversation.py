@@ -56,7 +56,12 @@ class ShownConversation:
         self.answered = {message.call for message in view.messages}
         self._passage_of = {place: at for at, passage in enumerate(view.passages) for place in passage.places()}
         self.run_starts = {self._passage_of.get(place): (place, *ids) for place, *ids in reversed(view.runs)}
-        self._by_span = {message.span_id: self._passage_of[place] for place, message in enumerate(view.messages)}
+        self._by_span = {
+            span_id: self._passage_of[place]
+            for place, message in enumerate(view.messages)
+            for span_id in filter(None, (message.span_id, message.asked_in))
+        }
+        self.several_agents = len({message.actor for message in view.messages if message.actor}) > 1
         self.findings = self._place(findings)
         self.citations: defaultdict[int, list[Citation]] = defaultdict(list)  # by answer
         self._cited: defaultdict[int | None, set[tuple[int, int] | None]] = defaultdict(set)  # by source
