@@ -29,10 +29,10 @@ def prompt(turns: int) -> str:
     return json.dumps(messages)
 
 
-def request(messages: str, in_run: bool) -> bytes:
+def request(messages: str, in_run: bool, reply: object = None) -> bytes:
     texts = {"gen_ai.operation.name": "chat"}
     if messages:
-        texts |= {"gen_ai.input.messages": messages, "gen_ai.output.messages": json.dumps([call(-1)])}
+        texts |= {"gen_ai.input.messages": messages, "gen_ai.output.messages": json.dumps([reply or call(-1)])}
     attributes = [{"key": key, "value": {"string_value": text}} for key, text in texts.items()]
     attributes.append({"key": "gen_ai.usage.input_tokens", "value": {"int_value": len(messages) // 4}})
     span = {"trace_id": b"t" * 16, "span_id": b"s" * 8, "parent_span_id": b"p" * 8 if in_run else b""}

@@ -34,6 +34,7 @@ class Phrases:
     temporary: Texts = ()
     waiting: Texts = ()
     cut: Texts = ()
+    admits: Texts = ()  # in an answer, and not in a result
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -60,6 +61,13 @@ class Phrases:
         if self._has("empty", opening):
             return others | MISSING if failed else others & ~FAILED | EMPTY
         return flags
+
+    def is_admission(self, answer: str) -> bool:
+        """An answer may also pass on the words in which a tool said that it had nothing."""
+        if not (self.admits or self.empty):
+            return False
+        folded = _folded(answer)
+        return self._has("admits", folded) or self._has("empty", folded)
 
     def _has(self, kind: str, text: str) -> bool:
         return kind in self._patterns and self._patterns[kind].search(text) is not None

@@ -62,6 +62,13 @@ class Exchange(Struct, array_like=True, frozen=True, gc=False):
     kind: ExchangeKind = "tool"
 
 
+class AnswerCheck(Struct, array_like=True, frozen=True, gc=False):
+    """What is kept of an answer that may have come after an empty or a cut result."""
+
+    admits: bool  # it says that nothing was found
+    unsupported: int | None = None  # its specifics that are not in its prompt; None if the two were not compared
+
+
 class Dialogue(Struct, array_like=True, frozen=True, gc=False):
     """What is kept of a model call's messages."""
 
@@ -76,6 +83,7 @@ class Dialogue(Struct, array_like=True, frozen=True, gc=False):
     # The calls in its output, without results. A gateway gives them where the provider keeps the history, since the
     # next prompt may then hold results alone. Those come as exchanges with no arguments, and the same call ids.
     asked: tuple[Exchange, ...] = ()
+    answer: AnswerCheck | None = None  # None if the output is no answer, or follows results that were good and whole
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):

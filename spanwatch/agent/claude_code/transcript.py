@@ -29,6 +29,7 @@ class TranscriptUsage(Struct):
 class ContentBlock(Struct):
     tool_use_id: str = ""
     is_error: bool | None = None
+    text: str = ""
 
 
 class TranscriptMessage(Struct):

@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from spanwatch.detectors.base import Detector, FleetDetector, state
+from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, unsupported_claim
 from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
-from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.spans.step import Exchange, Step
 
@@ -78,7 +79,7 @@ class EmptyRate(FleetDetector):
 
 
 class EmptyResult(Detector):
-    """Notifies when the agent answers although all of its evidence was empty, and records other empty results."""
+    """Notifies when all of the evidence was empty and the answer does not say so, and records other empty results."""
 
     kinds = ("model", "tool", "retrieval")
     companions = (EmptyRate,)
@@ -92,11 +93,13 @@ class EmptyResult(Detector):
     tool: str = state("")  # the latest empty lookup
     empty_at: float = state(0.0)
     answered_at: float = state(0.0)
+    answer: CheckedAnswer | None = state(None)
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind == "model" or step.final:
             if step.dialogue and not self.found:
                 self.found = any(map(_is_earlier_evidence, step.dialogue.exchanges))
+                self.answer = later_answer(self.answer, step)
             if not self.found and step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
                 self.answered_at = step.end
             return None
@@ -113,7 +116,7 @@ class EmptyResult(Detector):
         return None
 
     def on_update(self, run: Run, step: Step) -> Finding | None:
-        return self.on_step(run, step) if step.result is not None and not step.empty else None
+        return self.on_step(run, step) if step.dialogue or (step.result is not None and not step.empty) else None
 
     def on_close(self, run: Run) -> Finding | None:
         if self.blank:
@@ -123,11 +126,24 @@ class EmptyResult(Detector):
             self.blank = None
         if self.found or not self.empty_spans or self.answered_at <= self.empty_at or run.failed or run.killed:
             return None
+        answer = self.answer if self.answer and self.answer.end > self.empty_at else None
+        if answer and answer.admits and not answer.unsupported:
+            return None
+        summary = (
+            f"The agent answered with no evidence: {self.tool} returned nothing, and no other call returned anything."
+        )
+        evidence: Evidence = {"empty_results": run.totals.empty_results, "tool_calls": run.totals.tool_calls}
+        if answer:
+            evidence |= {"admits": answer.admits, "unsupported": answer.unsupported}
+            if answer.unsupported:
+                summary += f" The answer states {unsupported_claim(answer.unsupported)}."
+            else:
+                summary += " The answer does not say that nothing was found."
         return Finding(
-            f"The agent answered with no evidence: {self.tool} returned nothing, and no other call returned anything.",
+            summary,
             advice="Check the answer for invented facts. Have the tool say that it found nothing, and the agent too.",
-            evidence={"empty_results": run.totals.empty_results, "tool_calls": run.totals.tool_calls},
-            span_ids=list(self.empty_spans),
+            evidence=evidence,
+            span_ids=[*self.empty_spans, answer.span_id] if answer else list(self.empty_spans),
             tool=self.tool,
         )
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from pydantic import Field
 
 from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, unsupported_claim
 from spanwatch.detectors.finding import Action, Evidence, Finding
 from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Step
@@ -34,10 +35,13 @@ class Truncation(Detector):
     result: Cut | None = state(None)  # the latest cut result
     whole_at: float = state(0.0)  # when the latest whole result came
     answered_at: float = state(0.0)
+    answer: CheckedAnswer | None = state(None)
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind != "model":
             return self._on_tool(step)
+        if step.dialogue and step.dialogue.answer:
+            self.answer = later_answer(self.answer, step)
         if step.truncated:
             return self._cut_output(step)
         if step.finish != "tool_calls" and step.end > self.answered_at and not step.failed:
@@ -50,17 +54,12 @@ class Truncation(Detector):
         if self.output and (finding := _acted_on(self.output, run)):
             return finding
         cut = self.result
-        if cut is None or run.failed or run.killed or not self.whole_at < cut.end < self.answered_at:
+        if cut is None or run.failed or run.killed or self.answered_at <= cut.end:
             return None
-        return _finding(
-            f"The agent answered from a result of {cut.name} that was cut off or malformed, and read nothing after it.",
-            "notify",
-            "high",
-            "result",
-            "Check the answer. Have the tool page its results, or tell the model how to get the rest.",
-            [cut.span_id],
-            tool=cut.name,
-        )
+        answer = self.answer if self.answer and self.answer.end > cut.end else None
+        if self.whole_at < cut.end or (answer and answer.unsupported):
+            return _answered_from(cut, answer)
+        return None
 
     def _on_tool(self, step: Step) -> Finding | None:
         if step.final:
@@ -116,6 +115,22 @@ class Truncation(Detector):
             tool=step.name,
             evidence={"input_tokens": read, "prompt_characters": sent},
         )
+
+
+def _answered_from(cut: Cut, answer: CheckedAnswer | None) -> Finding:
+    """Most inventions state nothing that can be compared, so an answer that passes is still only unverified."""
+    unsupported = answer.unsupported if answer else None
+    ending = f"states {unsupported_claim(unsupported)}" if unsupported else "read nothing after it"
+    return _finding(
+        f"The agent answered from a result of {cut.name} that was cut off or malformed, and {ending}.",
+        "notify",
+        "medium" if answer and not unsupported else "high",
+        "result",
+        "Check the answer. Have the tool page its results, or tell the model how to get the rest.",
+        [cut.span_id, answer.span_id] if answer else [cut.span_id],
+        tool=cut.name,
+        evidence={"answer": "unsupported" if unsupported else "unverified", "unsupported": unsupported},
+    )
 
 
 def _acted_on(output: Cut, run: Run) -> Finding | None:

@@ -1,1 +1,1 @@
-"""Checks an answer against what the model was shown. Only flags and counts leave this package for a Step."""
+"""Reads an answer: whether it admits that nothing was found, and where its figures, ids and addresses came from."""

@@ -22,9 +22,11 @@ _LONGEST = 30  # characters; more digits than these make an id
 DIGITS = r"[0-9]{1,3}+(?:[ \u00a0\u202f'][0-9]{3}(?![0-9])){1,5}+(?:[.,][0-9]++)?|[0-9]++(?:[.,][0-9]++)*+"
 # A scale alone is no number: 十分 is "very", and 万一 is "in case". Before 克, 米 or 瓦, 千 is "kilo".
 HAN_NUMBER = (
-    rf"(?:(?:[0-9]{{1,12}}+(?:\.[0-9]{{1,6}}+)? ?|{_DIGIT}){_SCALE}{{1,2}}+(?![克米瓦])[零〇]?){{1,6}}+"
+    rf"(?:(?:[0-9]{{1,12}}+(?:\.[0-9]{{1,6}}+)? ?|{_DIGIT}){_SCALE}{{1,2}}+(?![克米瓦])"
+    rf"(?:[零〇]|(?<=[만억]) (?=[0-9]++[백천만]))?){{1,6}}+"
     rf"(?:[0-9]{{1,4}}+|{_DIGIT})?|十{_DIGIT}"
 )
+FIRST_CHARACTER = f"[0-9十{''.join(_HAN_DIGITS)}]"
 
 Reading = tuple[float, float]  # a value, and the worth of the last digit that was written
 

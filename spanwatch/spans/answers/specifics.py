@@ -1,12 +1,13 @@
 """Finds what a text states that can be checked: figures, dates, ids, URLs, e-mail addresses and paths."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Literal
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.numerals import DIGITS, HAN_NUMBER, readings, scale_pattern
+from spanwatch.spans.answers.numerals import DIGITS, FIRST_CHARACTER, HAN_NUMBER, readings, scale_pattern
 from spanwatch.spans.languages.tables import all_tables
 
 SpecificKind = Literal["figure", "date", "id", "url", "email", "path"]
@@ -56,14 +57,15 @@ def find_specifics(text: str) -> list[Specific]:
     [('id', 'rf 20417'), ('figure', '1234.5'), ('figure', '12000')]
     """
     text = narrow(text)
-    found, at = [], 0
+    found: list[Specific] = []
+    at = 0
     while match := _pattern().search(text, at):
         kind, start, at = match.lastgroup, match.start(), match.end()
-        if kind == "code" and not _is_id(match[0]):
-            found += _figures(text, start, at)
-            at = max(at, found[-1].end) if found else at
-        elif kind == "figure":
-            found += _figures(text, start, at)
+        if kind == "figure" or (kind == "code" and not _is_id(match[0])):
+            for number in _numbers(text, start, at):
+                at = max(at, number.end())
+                if len(number[0]) > 1 and (meant := readings(number[0])):
+                    found.append(Specific("figure", f"{meant[0][0]:.15g}", *number.span()))
         elif kind != "numbering":
             found.append(_specific(kind, match[0].rstrip(_CLOSING), start))
     return found
@@ -75,7 +77,7 @@ def narrow(text: str) -> str:
 
 def as_address(text: str) -> str:
     """A URL, an e-mail address or a path in one spelling. It serves for a text that holds them, too."""
-    return re.sub(r"[/\\]{2,}|\\", "/", text.lower())
+    return re.sub("//+", "/", text.lower().replace("\\", "/"))
 
 
 def as_runs(text: str) -> str:
@@ -85,7 +87,7 @@ def as_runs(text: str) -> str:
 
 @cache
 def number_pattern() -> re.Pattern[str]:
-    return re.compile(rf"{HAN_NUMBER}|(?:{DIGITS}){scale_pattern()}?")
+    return re.compile(rf"(?={FIRST_CHARACTER})(?:{HAN_NUMBER}|(?:{DIGITS}){scale_pattern()}?)")
 
 
 @cache
@@ -97,7 +99,7 @@ def date_pattern() -> re.Pattern[str]:
         rf"[0-3]?[0-9][-/.][0-3]?[0-9][-/.]{_YEAR}",
         rf"(?:{_YEAR} ?[年년] ?)?[01]?[0-9] ?[月월](?: ?[0-3]?[0-9] ?[日号號일])?",
         rf"{_DAY} (?:of |de )?{month}(?:,? (?:de )?{_YEAR})?",
-        rf"{month} (?:(?:de )?{_YEAR}|{_DAY}(?:,? {_YEAR})?)",
+        rf"(?=[^\W\d]{{3,9}}+\.? (?:de )?[0-9]){month} (?:(?:de )?{_YEAR}|{_DAY}(?:,? {_YEAR})?)",
         r"[0-2]?[0-9](?::[0-5][0-9]){1,2}|[01]?[0-9] ?(?i:[ap]\.?m)(?![a-z])",
     )
     return re.compile(rf"{_START}(?:{'|'.join(forms)})(?![0-9])")
@@ -120,19 +122,15 @@ def _is_id(code: str) -> bool:
     return bool(_VERSION(code)) or (len(_digits_in(code)) > 1 and not _NO_ID.fullmatch(code))
 
 
-def _figures(text: str, start: int, end: int) -> list[Specific]:
-    """Those that start in this stretch. The last may go on past it, as 1,234 does."""
-    found = []
+def _numbers(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    """Those that start in this stretch, unless it is a word. The last may go on past it, as 1,234 does."""
     if text[start].isascii() and text[start].isalpha():
-        return []
-    for at in range(start, end):
-        match = number_pattern().match(text, at) if at >= start else None
-        if match is None:
-            continue
-        start, meant = match.end(), readings(match[0])
-        if meant and len(match[0]) > 1:
-            found.append(Specific("figure", f"{meant[0][0]:.15g}", at, match.end()))
-    return found
+        return
+    while start < end:
+        number = number_pattern().match(text, start)
+        start = number.end() if number else start + 1
+        if number:
+            yield number
 
 
 def _specific(kind: str | None, written: str, start: int) -> Specific:

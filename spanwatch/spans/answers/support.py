@@ -19,6 +19,7 @@ from spanwatch.spans.answers.specifics import (
     narrow,
     number_pattern,
 )
+from spanwatch.spans.answers.units import conversions
 from spanwatch.spans.canonical import parse
 from spanwatch.spans.languages.tables import all_tables
 
@@ -27,11 +28,11 @@ Standing = Literal["quoted", "derived", "example", "unsupported"]
 MAX_SPECIFICS = 200  # of one answer; the rest are not looked at
 _MOST_OPERANDS = 8  # among more numbers than these, some two would give almost any figure
 _SHORT = 2000  # characters; numbers in words are looked for in a question, and not in a document
+_NEARBY = 80  # characters
+_LONGEST_MARK = 24  # of an example, in characters
 _PHONE_DIGITS = 7
 _YEARS = range(1990, 2100)
 _SHIFTS = (100, 1000)  # cents, per cent, and the metric prefixes
-# Seconds, hours, days and months; bytes; and miles, pounds, inches, feet and gallons.
-_FACTORS = (*_SHIFTS, 60, 3600, 24, 7, 12, 1024, 1024**2, 1.609344, 2.20462, 2.54, 3.28084, 3.78541)
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _DIGIT_RUNS = re.compile(r"[0-9]++").findall
 _LONE_DIGITS = re.compile(r"(?<![\w.,])[2-9](?![0-9]|[.,)][0-9 ])", re.ASCII).findall
@@ -67,7 +68,7 @@ def find_support(answer: str, sources: Sequence[object]) -> list[Support]:
         standing: Standing = "unsupported"
         if holders[one]:
             standing = "quoted"
-        elif _example_pattern().search(answer, max(one.start - 40, 0), one.start):
+        elif _example_pattern().search(answer, max(one.start - _LONGEST_MARK, 0), one.start):
             standing = "example"
         elif _is_derived(one, answer, quoted, texts):
             standing = "derived"
@@ -89,8 +90,11 @@ class _SourceText:
         if specific.kind == "date":
             return self._has_date(written)
         if specific.kind == "id":
-            return f" {specific.value} " in self.runs or self._has_phone(specific.value)
+            return self.has_runs(specific.value) or self._has_phone(specific.value)
         return specific.value in self.addresses
+
+    def has_runs(self, runs: str) -> bool:
+        return all(run in self.addresses for run in runs.split()) and f" {runs} " in self._runs
 
     def has_number(self, reading: Reading) -> bool:
         return _rounds_from(reading, self.numbers)
@@ -108,12 +112,12 @@ class _SourceText:
         return as_address(self._text)
 
     @cached_property
-    def runs(self) -> str:
+    def _runs(self) -> str:
         return f" {as_runs(_ESCAPED_SPACE.sub(' ', self._text))} "
 
     @cached_property
     def _without_spaces(self) -> str:
-        return self.runs.replace(" ", "")
+        return self._runs.replace(" ", "")
 
     @cached_property
     def is_dated(self) -> bool:
@@ -135,21 +139,25 @@ def _is_derived(specific: Specific, answer: str, known: dict[Specific, float], t
         return any(text.is_dated for text in texts)
     if specific.kind == "id":  # the user's 48213 as ORD-48213
         runs = [run for run in specific.value.split() if run.isdigit()]
-        return len(runs) == 1 and len(runs[0]) > 2 and any(f" {runs[0]} " in text.runs for text in texts)
+        return len(runs) == 1 and len(runs[0]) > 2 and any(text.has_runs(runs[0]) for text in texts)
     if specific.kind == "path":  # a folder from one place, and a file from another
         parts = specific.value.rpartition("/")[::2]
         return all(any(part in text.addresses for text in texts) for part in parts)
     if specific.kind != "figure":
         return False
     meant = readings(answer[specific.start : specific.end])
+    texts = [text for text in texts if text.numbers]
     if any(text.has_number(other) for other in _restated(*meant[0]) for text in texts):
         return True
+    for other, unit in conversions(meant[0], answer[specific.end : specific.end + _NEARBY]):
+        if any(text.has_number(other) and unit in text.addresses for text in texts):
+            return True
     results = sorted(_worked_out(specific, answer, known, texts))
     return any(_rounds_from(reading, results) for reading in meant)
 
 
 def _restated(value: float, step: float) -> Iterator[Reading]:
-    """What a source may say where the answer has changed the unit, rounded, or named the next year or the last."""
+    """What a source may say where the answer has moved the decimal point, rounded, or is a year off."""
     for shift in _SHIFTS:
         yield from ((value * shift, 0), (value / shift, step / shift))
     if value in _YEARS:
@@ -170,12 +178,11 @@ def _worked_out(
         if len(operands | text.stated) <= _MOST_OPERANDS:
             operands |= text.stated
     operands -= {0, 1}
-    counts = set(map(float, _LONE_DIGITS(answer[max(specific.start - 80, 0) : specific.end + 80])))
+    counts = set(map(float, _LONE_DIGITS(answer[max(specific.start - _NEARBY, 0) : specific.end + _NEARBY])))
     yield sum(operands)
     for value in operands:
-        yield from (value * 1.8 + 32, (value - 32) / 1.8)  # degrees
-        for factor in (*_FACTORS, *counts):
-            yield from (value * factor, value / factor)
+        for count in counts:
+            yield from (value * count, value / count)
     yield from _of_pairs(combinations(sorted(operands), 2))
 
 

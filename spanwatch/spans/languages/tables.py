@@ -123,6 +123,10 @@ class Tables:
     def warnings(self) -> Index:
         return self._index("repeats")
 
+    @cached_property
+    def admissions(self) -> Index:
+        return self._index("admits", "no_admission")
+
     def phrases(self, meaning: str) -> list[Phrase]:
         if meaning not in self._phrases:
             common = frozenset(self.listed("common"))

@@ -1,7 +1,7 @@
 """Finds a model call's messages on its span: in JSON, in numbered attributes or in events."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from spanwatch.spans.messages.dialogue import (
@@ -51,7 +51,7 @@ class Conversations:
         self, step: Step, attributes: Attributes, events: Sequence[Event], root: bool, dropped: int
     ) -> Dialogue | None:
         span = _Span(self, attributes, events, dropped)
-        output = span.output(step.finish == "tool_calls")
+        output = span.output(step.finish == "tool_calls", self._reducer.final_tools)
         alone = root or (self._gateway and not step.run_id)
         for prompt in span.prompts():
             try:
@@ -63,7 +63,7 @@ class Conversations:
             except UNREADABLE:
                 continue
             return dialogue
-        return output.alone()
+        return output.alone(self._reducer.phrases)
 
     def messages(
         self, attributes: Attributes, events: Sequence[Event], dropped: int
@@ -115,10 +115,10 @@ class _Span:
         if plain:
             yield read_request(plain)
 
-    def output(self, calls_tools: bool) -> ModelOutput:
+    def output(self, calls_tools: bool, final_tools: Container[str]) -> ModelOutput:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
         for messages in self.outputs():
-            output = read_output(messages)
+            output = read_output(messages, final_tools)
             if output.requests or (output.reply is not None and not calls_tools):
                 return output
         return ModelOutput()

@@ -1,7 +1,7 @@
 """Makes a Dialogue of a prompt and an output. It reads the prompt's two ends, and nothing of the history between."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -10,7 +10,9 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.spans.canonical import parse
+from spanwatch.spans.content import reduce_result
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.messages.answer import check_answer
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
 from spanwatch.spans.messages.formats import Prompt, read_request, read_response
 from spanwatch.spans.messages.message import ChatMessage, ToolResult
@@ -18,7 +20,7 @@ from spanwatch.spans.messages.observation import observation, see
 from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.repeats import essence
-from spanwatch.spans.step import Content, Dialogue, Exchange
+from spanwatch.spans.step import AnswerCheck, Content, Dialogue, Exchange
 from spanwatch.spans.vocabulary import Vocabulary
 
 HISTORY = 12  # the turns that are read of a request that stands alone
@@ -31,10 +33,33 @@ _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 class ModelOutput(Struct):
     reply: int | None = None
     requests: tuple[int, ...] = ()
+    answer: str = ""  # its words if it calls no tool, or what it gives to a tool that only hands over the answer
 
-    def alone(self) -> Dialogue | None:
+    def alone(self, phrases: Phrases) -> Dialogue | None:
         """The Dialogue of a call whose prompt is unknown."""
-        return Dialogue(self.reply, self.requests) if self.reply is not None or self.requests else None
+        if self.reply is None and not self.requests:
+            return None
+        return Dialogue(self.reply, self.requests, answer=self.check(None, phrases))
+
+    def check(
+        self,
+        prompt: Prompt | None,
+        phrases: Phrases,
+        exchanges: Iterable[Exchange] = (),
+        unpaired: Sequence[ToolResult] = (),
+    ) -> AnswerCheck | None:
+        """`unpaired` are the results of the prompt's last turn whose calls it does not show."""
+        if not self.answer:
+            return None
+        results = []
+        for one in exchanges:
+            if one.result and one.kind == "tool" and not (one.turns_ago or one.failed):
+                results.append(one.result)
+        for bare in unpaired:
+            if is_known(bare.value) and not bare.failed:
+                reduced = reduce_result(bare.value, phrases=phrases)
+                results += [] if reduced.failed else [reduced]
+        return check_answer(self.answer, prompt, results, phrases)
 
 
 def read_dialogue(
@@ -54,7 +79,7 @@ def read_dialogue(
     with suppress(*UNREADABLE):
         if prompt := read_request(request):
             return read_prompt(prompt, output, turns, Exchanges((), _FINAL_TOOLS, phrases))
-    return output.alone()
+    return output.alone(phrases)
 
 
 def request_fingerprint(tool: str, arguments: Content) -> int:
@@ -62,19 +87,22 @@ def request_fingerprint(tool: str, arguments: Content) -> int:
     return xxh3_64_intdigest(tool.encode(errors="replace"), essence(arguments)) >> 1
 
 
-def read_output(messages: list[ChatMessage]) -> ModelOutput:
+def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINAL_TOOLS) -> ModelOutput:
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
     said = [own_words(part) for message in messages for part in message.shown]
+    answer = "" if calls else "\n".join([part for part in said if type(part) is str])
     requests = []
     for call in calls:
         tool, reduced = tool_name(call), arguments(call.arguments)
         said.append(f"{tool} {reduced.exact}" if reduced else None)
         if reduced:
             requests.append(request_fingerprint(tool, reduced))
+            if tool in final_tools:
+                answer = parse(call.arguments)[0].decode(errors="replace")
     if None in said or not any(said):
         return ModelOutput(None, tuple(requests))
     text = b"\0".join([part.encode(errors="replace") if isinstance(part, str) else part for part in said if part])
-    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests))
+    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests), answer)
 
 
 def own_words(part: str | bytes | None) -> str | bytes | None:
@@ -97,20 +125,24 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
         # The prompt ends with the start of the reply that it wants, or with another agent's words.
         before = next(earlier, PromptTurn())
         seen += see([*last.reply.shown, *before.shown, *map(_as_shown, before.results)])
-        return Dialogue(output.reply, output.requests, observation(seen))
+        return Dialogue(output.reply, output.requests, observation(seen), answer=output.check(prompt, reducer.phrases))
 
-    exchanges = []
+    exchanges, unpaired = [], []
     for call, result in pair(last.calls, last.results)[-MAX_CALLS:] if last.results else ():
         if call:
             exchanges.append(reducer.reduce(call, result, 0))
         else:  # its call is not in the prompt, so it is only something that the model is shown
             last.shown.append(_as_shown(result))
+            unpaired.append(result)
     if last.shown:
         seen += see(last.shown)
     if turns > 1 and not last.after_user:
         exchanges[:0] = _history(islice(earlier, turns - 1), MAX_CALLS - len(exchanges), reducer)
     after_user = last.after_user and last.reply is not None
-    return Dialogue(output.reply, output.requests, observation(seen), tuple(exchanges), after_user, last.start)
+    answer = output.check(prompt, reducer.phrases, exchanges, unpaired)
+    return Dialogue(
+        output.reply, output.requests, observation(seen), tuple(exchanges), after_user, last.start, answer=answer
+    )
 
 
 def _history(turns: Iterator[PromptTurn], room: int, reducer: Exchanges) -> list[Exchange]:

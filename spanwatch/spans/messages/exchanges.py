@@ -48,7 +48,7 @@ class Exchanges:
     def __init__(self, dialects: Sequence[Dialect], final_tools: Container[str], phrases: Phrases) -> None:
         self._unwrap = unwrappers(dialects)
         self._omits_null = any(dialect.omits_null for dialect in dialects)
-        self._final_tools, self._phrases = final_tools, phrases
+        self.final_tools, self.phrases = final_tools, phrases
 
     def reduce(self, call: RequestedCall, result: ToolResult, turns_ago: int) -> Exchange:
         inner = ToolCall(call.arguments, result.value)
@@ -58,14 +58,14 @@ class Exchanges:
             unwrap(inner)
         failed, reduced = (result.failed or inner.failed) and not inner.paused, None
         if is_known(inner.result) and not inner.paused:
-            reduced = reduce_result(inner.result, failed, inner.arguments, self._phrases)
+            reduced = reduce_result(inner.result, failed, inner.arguments, self.phrases)
             failed = failed or reduced.failed
         tool, call_id = tool_name(call), (result.id or call.id)[:MAX_LABEL]
         kind = self._kind(tool, inner.result)
         return Exchange(tool, call_id, arguments(inner.arguments), reduced, failed, turns_ago, kind)
 
     def _kind(self, tool: str, result: object) -> ExchangeKind:
-        if tool in self._final_tools:
+        if tool in self.final_tools:
             return "answer"
         if is_handoff(tool, result):
             return "handoff"

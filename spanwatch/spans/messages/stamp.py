@@ -26,7 +26,8 @@ def stamped_dialogue(decode: Decode) -> Filler:
 
 
 def _is_valid(dialogue: Dialogue) -> bool:
-    numbers = (dialogue.reply or 0, dialogue.observation or 0, dialogue.position, *dialogue.requests)
+    unsupported = dialogue.answer.unsupported if dialogue.answer else None
+    numbers = (dialogue.reply or 0, dialogue.observation or 0, unsupported or 0, dialogue.position, *dialogue.requests)
     return (
         max(len(dialogue.requests), len(dialogue.exchanges), len(dialogue.asked)) <= MAX_CALLS
         and min(numbers) >= 0
