@@ -246,3 +246,20 @@ def test_both_distributions_have_the_manuals_command():
     for folder in (ROOT, ROOT / "packages" / "spanwatch-agent"):
         scripts = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["scripts"]
         assert scripts["spanwatch-agent"] == "spanwatch.agent.__main__:main"
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"), [("I found nothing.", ["record"]), ("It is in the shed.", ["notify", "record"])]
+)
+def test_an_answer_after_an_empty_result_is_read(session, server, answer, expected):
+    session.prompt()
+    session.turn("No files found")
+    message = {"id": "msg_last", "model": "claude-sonnet-4-5", "stop_reason": "end_turn", "usage": {}}
+    session.write(message | {"content": [{"type": "text", "text": answer}]})
+    session.send("Stop")
+    until(lambda: session.runs(server)[0]["status"] == "finished", 30, "the run to close")
+
+    def actions():
+        return [finding["action"] for finding in details(server, session.runs(server)[0])["findings"]]
+
+    until(lambda: sorted(actions()) == expected, 30, f"findings with the actions {expected}")

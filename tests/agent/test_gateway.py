@@ -20,6 +20,8 @@ from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
+from spanwatch.spans.step import AnswerCheck
+from tests.spans.test_answers import conversation
 from tests.support import provider
 from tests.support.runs import details, runs_where, stopped_kill
 from tests.support.waiting import until
@@ -331,3 +333,13 @@ def test_the_server_stops_a_loop_whose_history_the_provider_keeps(serve):
     [run] = runs_where(server, "key=shop", llm_calls=paid, tool_calls=paid - 1)
     assert paid <= 9 and stopped_kill(server, run)["detector"] == "loop"
     assert "search_orders" in details(server, run)["findings"][0]["summary"]
+
+
+@pytest.mark.parametrize(("answer", "unsupported"), [("I found no order 48213.", 0), ("I found none. Pay $12.95.", 1)])
+def test_an_answer_after_an_empty_result_is_checked_against_the_request(gateway, answer, unsupported):
+    worker = gateway.workers[0]
+    call = worker.admit(Caller("shop-agent", {}, "key", {}), {"messages": conversation("[]")})
+    step = call.step("model", "gpt-4o-mini")
+    worker.report(call, step, chat("gpt", answer, []))
+    assert step.dialogue.answer == AnswerCheck(True, unsupported)
+    assert "48213" not in repr(call)

@@ -1,13 +1,13 @@
-"""Reduces a request when it comes and its response when that comes, so that no content is held in between."""
+"""Reduces a request when it comes and its response when that comes, so that content is seldom held in between."""
 
 from typing import Any
 
 from msgspec.structs import replace
 
 from spanwatch.spans.messages import read_dialogue
-from spanwatch.spans.messages.dialogue import MAX_CALLS
+from spanwatch.spans.messages.dialogue import MAX_CALLS, read_output
 from spanwatch.spans.messages.exchanges import arguments, tool_name
-from spanwatch.spans.messages.formats import read_message, read_response
+from spanwatch.spans.messages.formats import Prompt, read_message, read_response
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.step import Dialogue, Exchange
 from spanwatch.spans.values import MAX_LABEL
@@ -15,9 +15,14 @@ from spanwatch.spans.values import MAX_LABEL
 
 def read_prompt(body: dict[str, Any], turns: int, phrases: Phrases) -> Dialogue:
     items = body.get("input")
-    if (body.get("previous_response_id") or body.get("conversation")) and type(items) is list:
+    if _continues(body) and type(items) is list:
         body = body | {"input": _stand_in_calls(items) + items}
     return read_dialogue(body, turns=turns, phrases=phrases) or Dialogue()
+
+
+def _continues(body: dict[str, Any]) -> bool:
+    """The prompt goes on from a history that the provider has."""
+    return bool(body.get("previous_response_id") or body.get("conversation"))
 
 
 def _stand_in_calls(items: list[Any]) -> list[dict[str, str]]:
@@ -32,9 +37,16 @@ def provider_keeps_history(body: dict[str, Any]) -> bool:
     return "input" in body and body.get("store") is not False
 
 
-def add_reply(prompt: Dialogue, response: Any) -> Dialogue:
-    output = read_dialogue(None, response) or Dialogue()
-    return replace(prompt, reply=output.reply, requests=output.requests)
+def needs_evidence(body: dict[str, Any], prompt: Dialogue) -> bool:
+    """An answer to this request would follow an empty or a cut result, and the request has all that the model sees."""
+    latest = (one.result for one in prompt.exchanges if one.result and not one.turns_ago)
+    return any(result.empty or result.cut for result in latest) and not _continues(body)
+
+
+def add_reply(prompt: Dialogue, response: Any, shown: Prompt | None, phrases: Phrases) -> Dialogue:
+    output = read_output(read_response(response))
+    answer = output.check(shown, phrases, prompt.exchanges)
+    return replace(prompt, reply=output.reply, requests=output.requests, answer=answer)
 
 
 def read_asked(response: Any) -> dict[str, Exchange]:

@@ -35,7 +35,7 @@ class GatewayLink(Link):
 
 
 class HeldPrompt:
-    """A request's messages, for the recorder. It prints none of them, since a gateway may log what we keep."""
+    """A request's messages, kept until its response. It prints none of them, since a gateway may log what we keep."""
 
     __slots__ = ("_prompt",)
 
@@ -50,7 +50,7 @@ class HeldPrompt:
 
 
 class AdmittedRequest(NamedTuple):
-    """An admitted request. It holds no content, unless recording is on."""
+    """An admitted request. It holds no content, unless recording is on or its answer is to be checked."""
 
     agent: str
     dimensions: dict[str, str]
@@ -63,6 +63,7 @@ class AdmittedRequest(NamedTuple):
         None  # the calls that have gone to the client, if the provider keeps the history
     )
     held: HeldPrompt | None = None
+    evidence: HeldPrompt | None = None  # to check an answer against
 
     def marked(self, response: Any) -> Any:
         """A response, or an event of a stream, as the client must get it."""
@@ -115,6 +116,7 @@ class Guard:
             uses_tools=request.offers_tools or request.latest_call is not None,
             asked={} if dialogue.provider_keeps_history(body) else None,
             held=held,
+            evidence=HeldPrompt(body) if dialogue.needs_evidence(body, prompt) else None,
         )
 
     def _obey_kill(self, call: AdmittedRequest) -> None:
@@ -134,7 +136,8 @@ class Guard:
     def report(self, call: AdmittedRequest, step: Step, response: Any = None) -> None:
         """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""
         if not step.failed:
-            step.dialogue = dialogue.add_reply(call.prompt, response)
+            shown = next(call.evidence.forms(), None) if call.evidence else None
+            step.dialogue = dialogue.add_reply(call.prompt, response, shown, self._phrases)
             if call.asked is not None:
                 # The gateway's log may come before the client's copy, but it may also be redacted.
                 logged = dialogue.read_asked(marks.add(response, call.mark))
