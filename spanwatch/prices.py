@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from spanwatch.section import Section
 from spanwatch.spans.patterns import fits
-from spanwatch.spans.step import Step
+from spanwatch.spans.step import SELF_HOSTED, Step
 from spanwatch.spans.values import Memo
 
 if TYPE_CHECKING:
@@ -22,8 +22,16 @@ _PERIOD = 900
 _MAX_TIME = 2**34
 # A model that runs on the user's own machines does not cost what its maker's API does.
 _SELF_HOSTED = {"ollama", "ollama_chat", "vllm", "hosted_vllm", "llamacpp", "llama.cpp", "lmstudio", "lm_studio", "tgi"}
+_SELF_HOSTED |= {SELF_HOSTED}
 _PROVIDERS = {"gcp": "google", "vertex_ai": "google", "gemini": "google", "az": "azure", "x_ai": "x-ai", "xai": "x-ai"}
 _PROVIDERS |= {"bedrock": "aws", "amazon-bedrock": "aws", "amazon_bedrock": "aws", "mistral_ai": "mistral"}
+_PROVIDERS |= {"bedrock_converse": "aws", "amazon": "aws"}
+_BEDROCK_VENDORS = (
+    *("anthropic", "amazon", "meta", "mistral", "cohere", "deepseek", "openai", "qwen"),
+    *("google", "minimax", "moonshotai", "nvidia", "writer", "xai", "zai"),
+)
+_BEDROCK_NAME = re.compile(rf"([a-z-]+\.)?({'|'.join(_BEDROCK_VENDORS)})\.").match
+_BEDROCK_VERSION = re.compile(r"-v?\d+:\d+$").search
 _DATED = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 
 
@@ -34,6 +42,7 @@ class Rate(Section):
     output: NonNegativeFloat = 0.0
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    cache_write_1h: NonNegativeFloat | None = None  # for what is kept for an hour; else as `cache_write`
 
     @model_validator(mode="after")
     def _output_is_not_free_by_accident(self) -> Self:
@@ -70,6 +79,7 @@ class _Rates(Struct, order=True):
     output: float
     cache_read: float
     cache_write: float
+    cache_write_1h: float
     request: float
 
 
@@ -85,8 +95,8 @@ class Prices:
 
         self._settings = settings or PriceSettings()
         self._providers = get_snapshot().providers
-        self._models: Memo[tuple[str, str], ModelInfo | None] = Memo(lambda key: self._find(*key))
-        self._tariffs: Memo[tuple[str, str, float], _Tariff | None] = Memo(lambda key: self._tariff(*key))
+        self._models: Memo[tuple[str, str, str], ModelInfo | None] = Memo(lambda key: self._find(*key))
+        self._tariffs: Memo[tuple[str, str, str, float], _Tariff | None] = Memo(lambda key: self._tariff(*key))
         self._tools: Memo[str, float | None] = Memo(lambda name: _match(self._settings.tools, [name]))
 
     def cost(self, step: Step) -> float | None:
@@ -94,42 +104,54 @@ class Prices:
         if step.kind == "tool" or step.kind == "retrieval":
             price = None if step.paused else self._tools[step.name]
             return (step.cost_usd or None) if price is None else price
-        tariff = self._tariffs[step.provider, step.model or step.name, step.start // _PERIOD]
+        tariff = self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD]
         sent, received = step.input_tokens, step.output_tokens
         if tariff is None or (sent is None and received is None) or (step.cost_usd and not tariff.own):
             return step.cost_usd or None
         sent = sent or 0
-        for rates in tariff.tiers:
+        # A running sum may hold several short calls.
+        for rates in tariff.tiers[-1:] if step.running_sum else tariff.tiers:
             if sent > rates.above:
                 read, written = step.cached_input_tokens, step.cache_write_tokens
                 return (
                     (sent - read - written) * rates.input
                     + (read * rates.cache_read + written * rates.cache_write)
+                    + step.cache_write_1h_tokens * (rates.cache_write_1h - rates.cache_write)
                     + ((received or 0) * rates.output + rates.request)
                 )
         return None
 
     def knows(self, step: Step) -> bool:
         """Whether there is a price for this step's model."""
-        return self._tariffs[step.provider, step.model or step.name, step.start // _PERIOD] is not None
+        return self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD] is not None
 
-    def _tariff(self, provider: str, model: str, period: float) -> _Tariff | None:
+    def _tariff(self, server: str, provider: str, model: str, period: float) -> _Tariff | None:
         when = datetime.fromtimestamp(min(max(period * _PERIOD, 0), _MAX_TIME), UTC)
         names = [model, _DATED.sub("", model)]
-        names = [*(f"{provider}/{name}" for name in names), *names, *(name.rpartition("/")[2] for name in names)]
+        seller = self._seller(server)
+        qualified = [f"{prefix}/{name}" for prefix in (seller, provider) if prefix for name in names]
+        names = [*qualified, *names, *(name.rpartition("/")[2] for name in names)]
         begun = [own for own in _match(self._settings.models, names) or () if (own.since or date.min) <= when.date()]
         if begun:
             own = max(begun, key=lambda own: own.since or date.min)
             tiers = [_own_rates(-1, own), *(_own_rates(tier.above, tier) for tier in own.tiers)]
             return _Tariff(sorted(tiers, reverse=True), own=True)
-        listed = self._models[provider.lower(), model.lower()]
+        if model.endswith(":free"):  # OpenRouter's mark
+            return _Tariff(_listed_rates({}), own=False)
+        listed = self._models[seller, provider.lower(), model.lower()]
         tiers = _listed_rates(vars(listed.get_prices(when))) if listed else []
         return _Tariff(tiers, own=False) if tiers else None
 
-    def _find(self, provider_name: str, model: str) -> "ModelInfo | None":
+    def _seller(self, server: str) -> str:
+        """The provider that a server belongs to, or ""."""
+        if server in ("", SELF_HOSTED):
+            return server
+        return next((one.id for one in self._providers if re.match(one.api_pattern, f"https://{server}/")), "")
+
+    def _find(self, seller: str, provider_name: str, model: str) -> "ModelInfo | None":
         from genai_prices.data_snapshot import find_provider_by_id
 
-        for hint, name in _spellings(provider_name, model):
+        for hint, name in _spellings(seller or provider_name, model):
             if hint in _SELF_HOSTED:
                 return None
             if hint:
@@ -137,7 +159,9 @@ class Prices:
             else:
                 providers = [one for one in self._providers if one.model_match and one.model_match.is_match(name)]
             for provider in filter(None, providers):
-                if found := provider.find_model(name, all_providers=self._providers):
+                found = provider.find_model(name, all_providers=self._providers)
+                # What its maker gives away may cost money elsewhere.
+                if found and (hint or not _is_free(vars(found.get_prices(datetime.fromtimestamp(_MAX_TIME, UTC))))):
                     return found
         return None
 
@@ -147,12 +171,17 @@ def _spellings(provider: str, model: str) -> Iterator[tuple[str, str]]:
     prefix, _, rest = model.partition("/")
     if prefix in _SELF_HOSTED:
         yield prefix, rest
-    for hint in filter(None, (provider, provider.partition(".")[0])):
+    hints = list(filter(None, (provider, provider.partition(".")[0])))
+    if _BEDROCK_VERSION(model) or any(_PROVIDERS.get(hint, hint) == "aws" for hint in hints):
+        yield "aws", model
+        # Some instrumentors take the vendor off the name.
+        yield from (("aws", f"{vendor}.{model}") for vendor in _BEDROCK_VENDORS)
+    for hint in hints:
         yield hint, model
     if rest:
         yield prefix, rest
     bare = model.rpartition("/")[2]
-    if re.match(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|deepseek|openai|qwen)\.", bare):
+    if _BEDROCK_NAME(bare):
         yield "aws", bare
     yield "", bare
     yield "", bare.partition(":")[2] if bare.startswith(("openai:", "anthropic:")) else _DATED.sub("", bare)
@@ -171,11 +200,18 @@ def _match(table: dict[str, Any], names: list[str]) -> Any:
 def _rates(above: int, rate: Callable[[str], float | None], request: float = 0.0) -> _Rates:
     base = rate("input") or 0.0
     read, write = (base if (price := rate(name)) is None else price for name in ("cache_read", "cache_write"))
-    return _Rates(above, base / 1e6, (rate("output") or 0.0) / 1e6, read / 1e6, write / 1e6, request)
+    for_an_hour = write if (price := rate("cache_write_1h")) is None else price
+    output = rate("output") or 0.0
+    return _Rates(above, base / 1e6, output / 1e6, read / 1e6, write / 1e6, for_an_hour / 1e6, request)
 
 
 def _own_rates(above: int, rate: Rate) -> _Rates:
     return _rates(above, partial(getattr, rate))
+
+
+def _is_free(prices: dict[str, Any]) -> bool:
+    """The catalogue lists a free model with no price of any kind."""
+    return all(price is None for price in prices.values())
 
 
 def _listed_rates(prices: dict[str, Any]) -> list[_Rates]:
@@ -185,8 +221,8 @@ def _listed_rates(prices: dict[str, Any]) -> list[_Rates]:
             price = next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)
         return None if price is None else float(price)
 
-    if prices.get("input_mtok") is None and prices.get("output_mtok") is None:
-        return []
+    if prices.get("input_mtok") is None and prices.get("output_mtok") is None and not _is_free(prices):
+        return []  # it is sold by the second or by the page
     starts = {-1} | {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
     request = float(prices.get("requests_kcount") or 0) / 1000
     return [_rates(above, partial(rate, above), request) for above in sorted(starts, reverse=True)]

@@ -30,7 +30,7 @@ def _some(names: Collection[str]) -> str:
 
 
 def no_tools(agent: Survey) -> Problem | None:
-    if agent.kinds["tool"] or agent.told_in_full or not agent.asked_for_tools:
+    if agent.kinds["tool"] > agent.final_calls or agent.told_in_full or not agent.asked_for_tools:
         return None
     blind = {"loop": not agent.with_reply, "empty_result": True, "tool_failure_rate": not agent.told_tools}
     return Problem(
@@ -128,11 +128,11 @@ def late_spans(agent: Survey) -> Problem | None:
         )
     if usual < _SLOW_EXPORT:
         return None
+    cure = next((cures.DELAY[name] for name in agent.dialects if name in cures.DELAY), cures.ANY_DELAY)
     return Problem(
         "export_delay",
         f"A quarter of the spans arrive over {usual:.1f} s after they end, and a kill comes that much later.",
-        "Set OTEL_BSP_SCHEDULE_DELAY=100 (the default is 5000 ms)."
-        " In a Collector's batch processor, set `timeout: 100ms`.",
+        f"{cure} In a Collector's batch processor, set `timeout: 100ms`.",
     )
 
 

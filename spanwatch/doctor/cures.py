@@ -1,4 +1,4 @@
-"""The setting that puts tool content on spans, by dialect."""
+"""The settings that put tool content on spans and send spans sooner, by dialect."""
 
 CONTENT = {
     "agent_framework": "Set ENABLE_SENSITIVE_DATA=true.",
@@ -19,4 +19,6 @@ ANY_CONTENT = (
     "Set gen_ai.tool.call.arguments and gen_ai.tool.call.result on tool spans,"
     " or name your own attributes as `arguments` and `result` under [mapping]."
 )
+DELAY = {"claude_code": "Set OTEL_TRACES_EXPORT_INTERVAL=100 (the default is 5000 ms)."}
+ANY_DELAY = "Set OTEL_BSP_SCHEDULE_DELAY=100 (the default is 5000 ms)."
 PRIVACY = "With spanwatch.agent.connect(), content is reduced to fingerprints before it leaves the process."

@@ -41,6 +41,7 @@ class Survey:
     told_tools: set[str] = field(default_factory=set)  # those whose calls the prompts tell of
     told_in_full: set[str] = field(default_factory=set)  # with arguments and results
     unpriced: set[str] = field(default_factory=set)
+    final_calls: int = 0  # of tools that only hand over the answer, and show nothing about the others
     redacted: int = 0
     answered: int = 0  # model calls that did not fail
     with_usage: int = 0
@@ -66,7 +67,9 @@ class Survey:
             self.dialects[step.dialect] += 1
         if step.arrival != step.end and len(self.delays) < SAMPLE_DELAYS:
             self.delays.append(step.arrival - step.end)
-        if step.kind == "tool":
+        if step.final:
+            self.final_calls += 1
+        elif step.kind == "tool":
             self._add_tool(step)
         elif step.kind == "model" and not (step.failed or step.paused):
             self.answered += 1

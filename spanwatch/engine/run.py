@@ -211,7 +211,7 @@ class RunState(SavedRun, eq=False):
         run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
         run.ledger = Ledger.restore(ledger, context.prices.cost)
-        run.totals = run.ledger.totals if run.status == "open" else run.ledger.close()
+        run.totals = run.ledger.totals if run.status == "open" else run.ledger.close(context.prices.cost)
         if detectors is not None:
             run._restore_detectors(detectors)
         return run

@@ -154,7 +154,7 @@ class Runs(Stage[Step]):
         else:
             self.closed.take(key)
             run.status, run.slot = "open", 0
-            run.totals = run.ledger.reopen()
+            run.totals = run.ledger.reopen(context.prices.cost)
         if len(self.open) >= context.settings.limits.open_runs * self._share:
             context.limits_hit["open_runs"] += 1
             self._close(next(iter(self.open.values())))
@@ -219,7 +219,7 @@ class Runs(Stage[Step]):
             self._preludes.keep(run, self._closed_spans)
             self._retire(run)
             return
-        run.totals = run.ledger.close()
+        run.totals = run.ledger.close(self.context.prices.cost)
         self._detection.close(run)
         if self._signalling:
             self._signalling.closed(run)

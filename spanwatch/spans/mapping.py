@@ -19,11 +19,15 @@ class Mapping:
 
     model: Keys = ()
     provider: Keys = ()
+    server: Keys = ()  # the host or URL that a model call went to
+    server_port: Keys = ()
     response_id: Keys = ()
     input_tokens: Keys = ()
     output_tokens: Keys = ()
     cached_input_tokens: Keys = ()
     cache_write_tokens: Keys = ()
+    cache_write_1h_tokens: Keys = ()  # those of them that are kept for an hour
+    cache_ttl: Keys = ()  # "1h" if all of them are
     reasoning_tokens: Keys = ()
     total_tokens: Keys = ()  # shows whether cache and reasoning tokens are inside the other counts
     usage: Keys = ()  # all counts in one JSON object

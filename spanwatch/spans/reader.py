@@ -14,6 +14,7 @@ from msgspec import Struct
 from spanwatch.spans import handoffs, stamps, template
 from spanwatch.spans.calls import Calls, digests
 from spanwatch.spans.content import reduce_result
+from spanwatch.spans.dialects.oddities import Oddities
 from spanwatch.spans.dialects.table import Dialect, unwrappers
 from spanwatch.spans.extractors import Extractor, Extractors, bounded
 from spanwatch.spans.mapping import Mapping
@@ -188,7 +189,7 @@ class Reader:
         reduced = stamps.VERSION in plan.present
         dialects = [] if reduced else plan.dialects(scope)
         if step.kind in ("model", "embedding", "agent", "workflow", "step"):
-            shape.fillers += self._usage.fillers(plan, step, any(dialect.cache_beside_input for dialect in dialects))
+            shape.fillers += self._usage.fillers(plan, step, dialects)
         if reduced:
             self._add_stamp_readers(shape)
         else:
@@ -213,6 +214,7 @@ class Reader:
                 shape.calls = calls
                 shape.fillers.append(calls.fill)
             shape.fillers += handoffs.fillers(self._decode, plan, step, calls)
+        shape.fillers += Oddities(self._decode, self._phrases).fillers(step)
 
     def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
         """Those that are the same for every kind."""

@@ -24,6 +24,6 @@ FEATURES = "spanwatch.features"
 RECORDED = "spanwatch.recorded"  # beside these it has its masked content, which only a recorder reads
 
 CURRENT_VERSION = 1
-FLAG_NAMES = ("failed", "empty", "truncated", "paused", "final", "redacted")
+FLAG_NAMES = ("failed", "empty", "truncated", "paused", "final", "redacted", "running_sum", "whole_turn")
 # The scope of the spans that spanwatch itself sends. Reading them back would make a loop.
 FINDINGS_SCOPE = "spanwatch.findings"

@@ -27,6 +27,8 @@ Finish = Literal["", "stop", "tool_calls", "length", "filter", "error"]
 ExchangeKind = Literal["tool", "handoff", "answer", "rejected"]
 Feature = bool | int | float | str
 
+SELF_HOSTED = "self-hosted"
+
 
 class Content(Struct, array_like=True, frozen=True, gc=False):
     """What is kept of a tool's arguments or result. Equal fingerprints mean equal text, in any process."""
@@ -127,7 +129,7 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     truncated: bool = False  # a model's output hit its limit, whatever `finish` says
 
     max_tokens: int | None = None
-    prompt_size: int | None = None  # characters of text sent to a model
+    prompt_size: int | None = None  # characters sent to a model; a Chinese, Japanese or Korean one counts 2.5
     first_token_seconds: float | None = None
     error_type: str = ""
     paused: bool = False  # an approval, an interrupt or a cancellation
@@ -144,3 +146,7 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     dialogue: Dialogue | None = None  # on a model call whose span has its messages
     inferred: bool = False  # a tool call with no span, which the engine took from a model's prompt
     refusal: tuple[str, str] | None = None  # the cause and the reason, if the agent refused to start this run
+    server: str = ""  # where a model call went: a public host's name, or SELF_HOSTED
+    cache_write_1h_tokens: int = 0  # those of `cache_write_tokens` that are kept for an hour
+    running_sum: bool = False  # its tokens are its tool loop's so far; detectors are shown the call's own
+    whole_turn: bool = False  # a tool's span that also holds the model call which asked for it

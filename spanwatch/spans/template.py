@@ -5,6 +5,7 @@ from typing import cast, get_args
 
 from spanwatch.spans import stamps
 from spanwatch.spans.kinds import guess_kind, name_from
+from spanwatch.spans.servers import server_of
 from spanwatch.spans.step import Allowance, Kind, Step
 from spanwatch.spans.values import count, finish, number, plain_name
 from spanwatch.spans.vocabulary import Plan, Vocabulary
@@ -57,7 +58,9 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
     if kind in ("model", "embedding", "agent", "workflow", "step"):
         step.provider = first("provider")
         step.model = "" if kind in ("model", "embedding") else first("model")
+        step.server = server_of(first("server"), first("server_port"), step.model or step.name)
     if kind == "model":
+        step.running_sum = any(dialect.has_running_sums(plan.present) for dialect in plan.dialects(scope))
         step.finish = next(filter(None, (finish(labels[key]) for key in plan.keys["finish"])), "")
         step.truncated = step.finish == "length"
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from spanwatch.spans import stamps
+from spanwatch.spans.dialects.table import Dialect
 from spanwatch.spans.step import Step
 from spanwatch.spans.values import Attributes, Decode, Memo, count, finish, number, parse
 from spanwatch.spans.vocabulary import FIRST_PROMPT_PART, Plan
@@ -16,6 +17,9 @@ Filler = Callable[[Step, Attributes], None]
 _MIN_LIMIT = 17
 # Text has about four characters a token. A longer prompt is measured exactly, in case the server cut it.
 _USUAL_CHARACTERS = 5
+# A Chinese, Japanese or Korean character takes about as many tokens as this many English ones.
+_WIDE_WEIGHT = 2.5
+_WIDE = re.compile(r"[\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]+")
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 # Servers drop earlier reasoning on purpose, so it is passed over.
 _TEXTS = re.compile(rf'"(?:(?:reasoning|thinking)", ?"content": ?{_STRING}|(?:content|text)": ?({_STRING}))').findall
@@ -24,6 +28,7 @@ _TEXTS = re.compile(rf'"(?:(?:reasoning|thinking)", ?"content": ?{_STRING}|(?:co
 _FINISH_IN_TEXT = re.compile(r'"(?:finish_reason|stop_reason|finishReason)": ?"(\w+)"').search
 _FINISH_IN_REPR = re.compile(r"Choices?\(finish_reason='(\w+)'").search
 _CACHED_IN_TEXT = re.compile(r'cached_tokens(?:": ?|=)(\d{1,9})').search
+_DETAIL = re.compile(r"(?!(in|out)put_tokens$|.*(cost|price|seconds))\w+_\w+").fullmatch
 _LIMIT_IN_TEXT = re.compile(r'"max_?(?:completion_|output_|Output|new_)?[tT]okens": ?"?(\d{1,9})').search
 
 
@@ -40,16 +45,22 @@ class Usage:
         self._decode = decode
         self._counts: Memo[Any, int | None] = Memo(lambda raw: count(decode(raw)))
 
-    def fillers(self, plan: Plan, template: Step, cache_beside_input: bool) -> Iterator[Filler]:
+    def fillers(self, plan: Plan, template: Step, dialects: list[Dialect]) -> Iterator[Filler]:
         first = plan.first
+        hides_thinking = "gemini" in (template.model or template.name).lower() and template.kind != "embedding"
         if first("input_tokens") or first("output_tokens"):
             yield self._tokens(first("input_tokens"), first("output_tokens"))
         elif first("usage"):
-            yield self._usage_object(first("usage"))
+            yield self._usage_object(first("usage"), hides_thinking)
         elif first("total_tokens") and template.kind == "embedding":
             yield self._tokens(first("total_tokens"), "")
         if first("cached_input_tokens") or first("cache_write_tokens"):
-            yield self._cache(plan, cache_beside_input)
+            beside = any(dialect.leaves_out_cache(first("input_tokens"), template.provider) for dialect in dialects)
+            yield self._cache(plan, beside)
+        if first("cache_write_1h_tokens") or first("cache_ttl"):
+            yield self._hour_cache(first("cache_write_1h_tokens"), first("cache_ttl"))
+        if first("reasoning_tokens") or (hides_thinking and first("total_tokens")):
+            yield self._reasoning(first("reasoning_tokens"), first("total_tokens"), hides_thinking)
         if stamps.VERSION in plan.present:
             if stamps.PROMPT_SIZE in plan.present:
                 yield self._stated_prompt_size
@@ -60,14 +71,12 @@ class Usage:
 
     def _model_fillers(self, plan: Plan, template: Step) -> Iterator[Filler]:
         first = plan.first
-        if first("reasoning_tokens") and first("total_tokens"):
-            yield self._reasoning(first("reasoning_tokens"), first("total_tokens"))
         wants_cache = not (first("cached_input_tokens") or first("usage") or first("response").startswith("gen_ai"))
         if first("response") and (wants_cache or not template.finish):
             yield self._response(first("response"), wants_cache)
-        if template.max_tokens:
+        if template.max_tokens and not template.running_sum:
             yield check_limit
-        elif first("request"):
+        elif first("request") and not template.running_sum:
             yield self._limit(first("request"))
         if first("prompt"):
             yield self._prompt(first("prompt"))
@@ -97,23 +106,30 @@ class Usage:
 
         return fill
 
-    def _reasoning(self, reasoning_key: str, total_key: str) -> Filler:
-        counts = self._counts
-
+    def _hour_cache(self, count_key: str, ttl_key: str) -> Filler:
         def fill(step: Step, attributes: Attributes) -> None:
-            reasoning = counts[attributes[reasoning_key]]
-            if reasoning and step.output_tokens is not None:
-                billed = step.output_tokens + reasoning
-                if counts[attributes[total_key]] == (step.input_tokens or 0) + billed:
-                    step.output_tokens = billed
+            if count_key:
+                step.cache_write_1h_tokens = min(self._counts[attributes[count_key]] or 0, step.cache_write_tokens)
+            elif self._decode(attributes[ttl_key]) == "1h":
+                step.cache_write_1h_tokens = step.cache_write_tokens
 
         return fill
 
-    def _usage_object(self, key: str) -> Filler:
+    def _reasoning(self, reasoning_key: str, total_key: str, hides_thinking: bool) -> Filler:
+        counts = self._counts
+
+        def fill(step: Step, attributes: Attributes) -> None:
+            reasoning = counts[attributes[reasoning_key]] if reasoning_key else None
+            if reasoning or hides_thinking:
+                _add_reasoning(step, reasoning, counts[attributes[total_key]] if total_key else None, hides_thinking)
+
+        return fill
+
+    def _usage_object(self, key: str, hides_thinking: bool) -> Filler:
         def fill(step: Step, attributes: Attributes) -> None:
             usage = parse(self._decode(attributes[key]))
             if isinstance(usage, dict):
-                _read_usage_object(step, usage)
+                _read_usage_object(step, usage, hides_thinking)
 
         return fill
 
@@ -151,7 +167,8 @@ class Usage:
         def fill(step: Step, attributes: Attributes) -> None:
             prompt = self._decode(attributes[key])
             if step.input_tokens and isinstance(prompt, str):
-                usual = len(prompt) <= _USUAL_CHARACTERS * step.input_tokens
+                most = len(prompt) if prompt.isascii() else _WIDE_WEIGHT * len(prompt)
+                usual = most <= _USUAL_CHARACTERS * step.input_tokens
                 step.prompt_size = len(prompt) if usual else _text_size(prompt)
 
         return fill
@@ -182,23 +199,49 @@ def _add_cache(step: Step, read: int, written: int, total: int | None, beside: b
         step.input_tokens = stated + cache
 
 
-def _read_usage_object(step: Step, usage: dict[str, Any]) -> None:
-    def first(*names: str) -> int | None:
-        return next((found for name in names if (found := count(usage.get(name))) is not None), None)
+def _add_reasoning(step: Step, reasoning: int | None, total: int | None, hides_thinking: bool) -> None:
+    """Reasoning is billed as output, but some providers count it apart, and Gemini may show it only in the total."""
+    output = step.output_tokens or 0
+    unexplained = 0 if total is None or step.input_tokens is None else total - step.input_tokens - output
+    if reasoning and (reasoning > output or reasoning == unexplained or (hides_thinking and reasoning < unexplained)):
+        step.output_tokens = output + reasoning
+    elif hides_thinking and not reasoning and unexplained > 0:
+        step.output_tokens = output + unexplained
 
-    step.input_tokens = first("input", "input_tokens", "prompt_tokens", "inputTokens", "promptTokens")
-    step.output_tokens = first("output", "output_tokens", "completion_tokens", "outputTokens", "completionTokens")
-    if reasoning := first("output_reasoning", "output_reasoning_tokens"):
-        step.output_tokens = (step.output_tokens or 0) + reasoning
-    # Flat cache counts stand beside the input (Langfuse, Anthropic), and nested ones inside it (OpenAI).
+
+def _read_usage_object(step: Step, usage: dict[str, Any], hides_thinking: bool) -> None:
+    """Flat details stand beside the input and the output (Langfuse, Anthropic), and nested ones inside (OpenAI)."""
+    counts = {name: found for name, value in usage.items() if (found := count(value)) is not None}
+
+    def first(*names: str) -> int | None:
+        return next((counts[name] for name in names if name in counts), None)
+
+    def with_details(stated: int | None, side: str) -> int | None:
+        details = [found for name, found in counts.items() if _DETAIL(name) and side in name.split("_")]
+        return (stated or 0) + sum(details) if details else stated
+
+    sent = first("input", "input_tokens", "prompt_tokens", "inputTokens", "promptTokens")
+    received = first("output", "output_tokens", "completion_tokens", "outputTokens", "completionTokens")
+    total = first("total", "total_tokens", "totalTokens")
+    if total != (sent or 0) + (received or 0):
+        sent, received = with_details(sent, "input"), with_details(received, "output")
+        if total and sent and (received or 0) < total < sent + (received or 0):  # its details overlap
+            sent = total - (received or 0)
+    step.input_tokens, step.output_tokens = sent, received
+
     read = first("input_cache_read", "input_cached_tokens", "cache_read_input_tokens") or 0
-    written = first("input_cache_creation", "cache_creation_input_tokens") or 0
+    for_an_hour = first("input_cache_creation_1h") or 0
+    parts = "input_cache_creation", "cache_creation_input_tokens", "input_cache_creation_5m"
+    written = for_an_hour + sum(counts.get(name, 0) for name in parts)
     match usage:
         case {"prompt_tokens_details": {"cached_tokens": inside}} | {"input_tokens_details": {"cached_tokens": inside}}:
-            _add_cache(step, count(inside) or 0, 0, None, beside=False)
-        case _ if read or written:
-            included = first("total", "total_tokens") == (step.input_tokens or 0) + (step.output_tokens or 0)
-            _add_cache(step, read, written, None, beside=not included)
+            read = count(inside) or 0
+        case {"cache_creation": {"ephemeral_1h_input_tokens": inside}}:
+            for_an_hour = min(count(inside) or 0, written)
+    if read or written:
+        _add_cache(step, read, written, None, beside=False)
+        step.cache_write_1h_tokens = for_an_hour
+    _add_reasoning(step, None, total, hides_thinking)
 
 
 def _text_size(prompt: str) -> int:
@@ -206,4 +249,9 @@ def _text_size(prompt: str) -> int:
     texts = parse(f"[{','.join(filter(None, _TEXTS(prompt)))}]") if prompt.startswith(("[", "{")) else [prompt]
     if not isinstance(texts, list):
         return 0
-    return sum(len(text) for text in texts if " " in text[:500] or not text.isascii())
+    return sum(_weighted_length(text) for text in texts if " " in text[:500] or not text.isascii())
+
+
+def _weighted_length(text: str) -> int:
+    wide = 0 if text.isascii() else sum(map(len, _WIDE.findall(text)))
+    return round(len(text) + (_WIDE_WEIGHT - 1) * wide)

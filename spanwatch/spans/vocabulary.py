@@ -30,7 +30,10 @@ FIRST_DOCUMENT = "retrieval.documents.0.document.content"
 
 _FACTS = tuple(field.name for field in fields(Mapping) if field.default == () and field.name != "final_tools")
 # Facts with few distinct values. Spans that agree in all of them share one template.
-_LABELS = ("model", "provider", "finish", "max_tokens", "tool", "status", "error_type", "actor", "workflow")
+_LABELS = (
+    *("model", "provider", "server", "server_port", "finish", "max_tokens"),
+    *("tool", "status", "error_type", "actor", "workflow"),
+)
 _LABEL_STAMPS = (
     stamps.AGENT,
     stamps.KILLED,
@@ -91,6 +94,7 @@ class Vocabulary:
                 *(key for keys in self.keys.values() for key in keys),
                 *(key for _, key in (*self.dimensions, *self.scores)),
                 *(key for dialect in RECOGNISED for key in dialect.markers),
+                *(key for dialect in RECOGNISED for key in dialect.running_sums_unless),
                 *self.kind_keys,
                 *_LABEL_STAMPS,
                 *_OTHER_KEYS,

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from spanwatch.spans.values import parse
 
+_BARE_MESSAGE = re.compile(r"""(?!\s*(["\[{]|(true|false|null|[-+\d.eE]+)\s*$)).{1,1000}""", re.DOTALL).fullmatch
+
 
 class ToolCall(Struct, gc=False):
     """Text or parsed JSON. None is unknown: a JSON null is the text "null"."""
@@ -107,6 +109,12 @@ def agent_framework(call: ToolCall) -> None:
     """A result with no text is written as a list of Python objects, each with its address."""
     if isinstance(call.result, str) and re.match(r"\[<agent_framework\.[\w.]+ object at ", call.result):
         call.result = None if "," in call.result else ""
+
+
+def spring_ai(call: ToolCall) -> None:
+    """What a tool returns is written as JSON. What it throws is written as a bare message, with no error status."""
+    if isinstance(call.result, str) and _BARE_MESSAGE(call.result):
+        call.failed = True
 
 
 def openai_agents(call: ToolCall) -> None:

@@ -25,6 +25,8 @@ def _model_call(worker: SessionAgent, line: Line) -> Step:
     step.provider = "anthropic"
     step.cached_input_tokens = message.usage.cache_read_input_tokens or 0
     step.cache_write_tokens = message.usage.cache_creation_input_tokens or 0
+    if message.usage.cache_creation:
+        step.cache_write_1h_tokens = message.usage.cache_creation.ephemeral_1h_input_tokens or 0
     step.input_tokens = message.usage.input_tokens + step.cached_input_tokens + step.cache_write_tokens
     step.output_tokens = message.usage.output_tokens
     step.finish = finish(message.stop_reason or "")

@@ -19,11 +19,16 @@ POLL_SECONDS = 0.005
 NO_MODEL = "<synthetic>"  # on a message that Claude Code wrote itself
 
 
+class CacheCreation(Struct):
+    ephemeral_1h_input_tokens: int | None = None
+
+
 class TranscriptUsage(Struct):
     input_tokens: int = 0  # beside the cache's
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_creation: CacheCreation | None = None
 
 
 class ContentBlock(Struct):

@@ -14,6 +14,7 @@ from spanwatch.spans.step import Step
 
 Risk = Literal["low", "medium", "high"]
 CLOCK_SLACK = 0.002  # some SDKs round start times to milliseconds
+USUAL_CHARACTERS = 4  # a token
 SMALLEST_WINDOW = 500  # tokens: a lower count is a cache that went unreported, not a full context window
 
 
@@ -105,8 +106,9 @@ class Truncation(Detector):
         # Anthropic refuses a prompt that is too long, and some instrumentors leave its cached tokens out.
         if "claude" in step.name.lower():
             return None
+        whole = round(sent // USUAL_CHARACTERS, -2)
         return _finding(
-            f"{step.name} read only {read:,} tokens of a prompt of {sent:,} characters: the server cut the rest.",
+            f"{step.name} read only {read:,} tokens of a prompt of about {whole:,}: the server cut the rest.",
             "notify",
             "high",
             "input",

@@ -14,7 +14,9 @@ from spanwatch.engine.ledger.doubts import Doubts
 from spanwatch.engine.ledger.inferred import Inferred
 from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
 from spanwatch.engine.ledger.shelf import Link, Shelf
+from spanwatch.engine.ledger.sums import RunningSums
 from spanwatch.engine.ledger.tally import condense, count, total
+from spanwatch.spans.running_sums import Tokens
 from spanwatch.spans.step import Step
 
 WINDOW = 1024  # the latest spans, among which two accounts of one call find each other
@@ -33,6 +35,7 @@ class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
     settled: list[Call] = []
     earlier: list[str] = []
     inferred: Inferred | None = None
+    sums: RunningSums | None = None
 
 
 class Ledger:
@@ -45,6 +48,7 @@ class Ledger:
         "settled",
         "shelf",
         "stated",
+        "sums",
         "timeline",
         "totals",
         "waiting",
@@ -59,6 +63,7 @@ class Ledger:
         self.groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
         self.doubts: Doubts | None = None
         self.inferred: Inferred | None = None
+        self.sums: RunningSums | None = None
         self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
         self.settled: tuple[Call, ...] = ()  # calls that have left the window
         self.earlier: dict[str, None] | None = None
@@ -66,6 +71,11 @@ class Ledger:
 
     def add_call(self, step: Step, price: Pricer) -> bool:
         """Price the step and count it. False if its call was known from another span."""
+        if step.running_sum and step.input_tokens:
+            self._take_own_share(step, price)
+        elif step.kind == "tool" and step.span_id in self.waiting:
+            # As when an agent's code gives the answer.
+            step.final = step.final or any(inner.final for inner in self.waiting[step.span_id])
         stated = step.cost_usd
         step.cost_usd = cost = price(step)
         entry = Entry(
@@ -88,8 +98,47 @@ class Ledger:
             step.provider,
             step.cache_write_tokens,
             stated,
+            False,
+            "",
+            step.server,
+            step.cache_write_1h_tokens,
+            step.running_sum,
+            step.final,
         )
+        step.running_sum = False
         return self._enter(entry, price)
+
+    def _take_own_share(self, step: Step, price: Pricer) -> None:
+        """Until now a late span's tokens were counted with the next one's. What that cannot give back stays there."""
+        self.unshelve()
+        self.sums = self.sums or RunningSums()
+        changes = self.sums.add(step)
+        sent, received = changes.pop(step.span_id)
+        for span_id, change in changes.items():
+            more_sent, more_received = self._restate(span_id, change, price)
+            sent, received = sent + more_sent, received + more_received
+        step.input_tokens, step.output_tokens = max(sent, 0), max(received, 0)
+
+    def _restate(self, span_id: str, change: Tokens, price: Pricer) -> Tokens:
+        """Change a call's tokens as far as can be, and return the rest of the change."""
+        entry = self.links.get(span_id)
+        if not (self.sums and isinstance(entry, Entry)):
+            return change
+        old = entry.call()
+        sent, received = entry.input_tokens + change[0], entry.output_tokens + change[1]
+        entry.input_tokens, entry.output_tokens = max(sent, 0), max(received, 0)
+        entry.running_sum = not self.sums.complete
+        entry.cost_usd = price(entry.priced_as())
+        if entry.group:
+            self._join(entry, entry, price)
+        else:
+            count(self.totals, old, -1)
+            count(self.totals, entry)
+        return min(sent, 0), min(received, 0)
+
+    def _set_complete(self, complete: bool, price: Pricer) -> None:
+        for span_id, change in self.sums.set_complete(complete).items() if self.sums else ():
+            self._restate(span_id, change, price)
 
     def add_other(self, step: Step, price: Pricer) -> None:
         self._link(step.span_id, step.parent_id if step.kind == "other" else None, price)
@@ -247,14 +296,17 @@ class Ledger:
                 kept.append(call)
         return kept
 
-    def close(self) -> Totals:
+    def close(self, price: Pricer) -> Totals:
         """Add the usage that only agents' spans stated, and shed the rounding errors of merges."""
         self.unshelve()
-        if self.stated or self.groups:
+        if self.sums:
+            self._set_complete(True, price)
+        if self.stated or self.groups or self.sums:
             self.totals = total(self.calls())
         return self.totals
 
-    def reopen(self) -> Totals:
+    def reopen(self, price: Pricer) -> Totals:
+        self._set_complete(False, price)
         if self.stated:
             self.totals = total(call for call in self.calls() if call.count)
         return self.totals
@@ -309,9 +361,9 @@ class Ledger:
 
     def dump(self) -> SavedLedger:
         links: Any = self.shelf.encoded(self.links) if self.shelf else self.links
-        if self.stated or self.earlier or self.inferred:
+        if self.stated or self.earlier or self.inferred or self.sums:
             earlier = list(self.earlier or ())
-            return SavedLedger(links, list(self.stated), list(self.settled), earlier, self.inferred)
+            return SavedLedger(links, list(self.stated), list(self.settled), earlier, self.inferred, self.sums)
         return SavedLedger(links)
 
     @classmethod
@@ -320,6 +372,7 @@ class Ledger:
         ledger.totals = total(saved.settled)
         ledger.stated, ledger.settled = tuple(saved.stated), tuple(saved.settled)
         ledger.earlier = dict.fromkeys(saved.earlier) or None
+        ledger.sums = saved.sums
         if saved.inferred:
             ledger.inferred = saved.inferred
             saved.inferred.add_to(ledger.totals)

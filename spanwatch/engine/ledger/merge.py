@@ -45,7 +45,18 @@ class Entry(Struct, array_like=True, gc=False):
     stated_usd: float | None
     wraps: bool = False  # another span of the same call is nested in it
     group: str = ""  # the span that stands for all those of the same call
+    server: str = ""
+    cache_write_1h_tokens: int = 0
+    running_sum: bool = False  # its tokens may include those of earlier calls whose spans have not come
+    final: bool = False
     count = 1
+
+    def priced_as(self) -> Step:
+        """A step with what its price depends on."""
+        step = Step("", "", "", "", self.kind, self.name, self.start, self.end, 0.0)
+        step.provider, step.server, step.running_sum = self.provider, self.server, self.running_sum
+        step.input_tokens, step.output_tokens, step.cost_usd = self.input_tokens, self.output_tokens, self.stated_usd
+        return step
 
     def call(self) -> Call:
         return Call(
@@ -125,8 +136,10 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
     )
     # The innermost span that could be priced knows the model best.
     known = min(entries, key=lambda entry: (entry.cost_usd is None, entry.name == NAMELESS_TOOL))
-    step = Step("", "", "", "", known.kind, known.name, min(starts), max(ends), 0.0)
-    step.provider, step.failed = known.provider, any(failed)
+    step = known.priced_as()
+    step.start, step.end, step.failed = min(starts), max(ends), any(failed)
+    step.server = max(entry.server for entry in entries)
+    step.cache_write_1h_tokens = max(entry.cache_write_1h_tokens for entry in entries)
     step.input_tokens, step.output_tokens = max(sent) or None, max(received) or None
     step.cached_input_tokens, step.cache_write_tokens = max(cached), max(written)
     step.cost_usd = _best(max, stated)

@@ -6,9 +6,11 @@ from math import inf
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spanwatch.detectors.run import Call
 from spanwatch.spans.repeats import same_call
+from spanwatch.spans.running_sums import RunningSum, shares
 from spanwatch.spans.step import Kind, Step
 
 Price = Callable[[Step], float | None]
@@ -40,6 +42,7 @@ class Row(Struct, gc=False):
 
 def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: float) -> list[Row]:
     """Parents before their children. `calls` are the run's own, or None while it is open."""
+    steps = _with_own_tokens(steps, complete=calls is not None)
     children = _tree(steps)
     critical = _critical_path(children)
     ordered: list[tuple[Step, int]] = []
@@ -84,6 +87,18 @@ def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: f
         rows[span_id].flags.append("duplicate")
     _mark_repeats([step for step in made if step.span_id not in duplicates], rows)
     return list(rows.values())
+
+
+def _with_own_tokens(steps: list[Step], complete: bool) -> list[Step]:
+    by_parent: dict[str, set[RunningSum]] = defaultdict(set)
+    for step in steps:
+        if step.running_sum and step.input_tokens:
+            by_parent[step.parent_id].add(RunningSum.of(step))
+    own = {key: share for sums in by_parent.values() for key, share in shares(sorted(sums), complete).items()}
+    return [
+        replace(step, input_tokens=share[0], output_tokens=share[1]) if (share := own.get(step.span_id)) else step
+        for step in steps
+    ]
 
 
 def _tree(steps: list[Step]) -> dict[str, list[Step]]:

@@ -13,6 +13,7 @@ from spanwatch.spans.dialects.frameworks import (
     MCP,
     PYDANTIC_AI,
     SPRING_AI,
+    SPRING_BOOT,
     STRANDS,
     VERCEL_AI,
 )
@@ -20,7 +21,7 @@ from spanwatch.spans.dialects.frameworks import (
 # A span belongs to the first of these whose scope or marker it has.
 RECOGNISED = (
     *(CLAUDE_CODE, SPRING_AI, STRANDS, GOOGLE_ADK, AGENT_FRAMEWORK, PYDANTIC_AI, VERCEL_AI, LITELLM),
-    *(OPENINFERENCE, OPENLLMETRY, LANGFUSE, MCP, GEN_AI),
+    *(OPENINFERENCE, OPENLLMETRY, LANGFUSE, MCP, SPRING_BOOT, GEN_AI),
 )
 # Names are tried in this order. Spring AI's kinds come first because it sets the standard attribute on wrappers too.
 TABLES = (SPRING_AI, GEN_AI, *(dialect for dialect in RECOGNISED if dialect not in (SPRING_AI, GEN_AI)), HAND_WRITTEN)

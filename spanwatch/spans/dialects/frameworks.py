@@ -21,9 +21,10 @@ CLAUDE_CODE = Dialect(
         actor="agent_id",
         tool_call_id="tool_use_id",
         first_token_ms="ttft_ms",
+        cache_ttl="cache_ttl",
     ),
     scopes=("com.anthropic.claude_code*",),
-    cache_beside_input=True,
+    cache_beside_keys=("input_tokens",),
 )
 
 SPRING_AI = Dialect(
@@ -39,6 +40,16 @@ SPRING_AI = Dialect(
         dimensions={"session": "spring.ai.chat.client.conversation.id"},
     ),
     markers=("spring.ai.kind",),
+    unwrap=(wrappers.spring_ai,),
+)
+
+# Spring AI's model spans have no marker, and share their scope with all else that the application observes.
+SPRING_BOOT = Dialect(
+    "spring_boot",
+    Mapping(),
+    scopes=("org.springframework.boot",),
+    cache_beside_providers=("anthropic", "bedrock_converse"),
+    running_sums_unless=("gen_ai.usage.cache_read.input_tokens", "gen_ai.request.stream"),  # which came with 2.0
 )
 
 STRANDS = Dialect(

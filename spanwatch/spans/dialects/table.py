@@ -17,8 +17,17 @@ class Dialect:
     unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
     ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
     omits_null: bool = False  # its messages leave out a result that is null
-    cache_beside_input: bool = False
+    # Its input count leaves out the cache if it is in one of these attributes, or comes from one of these providers.
+    cache_beside_keys: tuple[str, ...] = ()
+    cache_beside_providers: tuple[str, ...] = ()
+    running_sums_unless: tuple[str, ...] = ()  # without these attributes, a model span has its tool loop's sum so far
     maybe_calls: tuple[str, ...] = ()  # model spans that are also opened when a callback answers in the model's place
+
+    def has_running_sums(self, present: frozenset[str]) -> bool:
+        return bool(self.running_sums_unless) and present.isdisjoint(self.running_sums_unless)
+
+    def leaves_out_cache(self, input_key: str, provider: str) -> bool:
+        return input_key in self.cache_beside_keys or provider in self.cache_beside_providers
 
 
 def unwrappers(dialects: Iterable[Dialect]) -> list[Callable[[wrappers.ToolCall], None]]:
