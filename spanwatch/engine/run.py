@@ -1,5 +1,6 @@
 """One run's state, and the form in which it is saved."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import msgspec
@@ -14,6 +15,7 @@ from spanwatch.detectors.run import Call, Status, Summary, Totals
 from spanwatch.engine.context import Context
 from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
 from spanwatch.engine.ledger.merge import CALL_KINDS
+from spanwatch.engine.ledger.shelf import Link
 from spanwatch.engine.observation import Observe
 from spanwatch.spans.step import Allowance, Step
 
@@ -22,6 +24,7 @@ AFTER_ANY_CALL = 1e11  # seconds
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
 DIMENSIONS = 32
 EMPTY_WEIGHT = 5
+LONG_RUN_SPANS = 16  # from here on, a checkpoint saves only a run's new spans
 
 
 class SavedRun(Struct, array_like=True, gc=False):
@@ -78,6 +81,7 @@ class RunState(SavedRun, eq=False):
     slot: int = 0  # in the timer wheel
     packed: bytes = b""  # in place of the detectors
     going_as: str | None = None  # the agent among whose runs in progress it is counted
+    unsaved: dict[str, Link] | None = None  # the ledger's new spans; None if the run is to be saved whole
     counted: int = 0  # its weight, as the stage last reckoned it
 
     @property
@@ -186,10 +190,19 @@ class RunState(SavedRun, eq=False):
         return EMPTY_WEIGHT + len(self.ledger.links)
 
     def dump(self) -> bytes:
+        return self._dump_with(self.ledger.dump())
+
+    def addition(self) -> bytes | None:
+        """As `dump`, but of the ledger only what has changed since the last call. None if that is not known."""
+        unsaved = self.unsaved
+        self.unsaved = {} if self.status == "open" and self.spans >= LONG_RUN_SPANS else None
+        return None if unsaved is None else self._dump_with(self.ledger.addition(unsaved))
+
+    def _dump_with(self, ledger: SavedLedger) -> bytes:
         detectors = None
         if self.detectors is not None:
             detectors = Raw(self.packed or dump_states(self.context.run_plugins, self.detectors))
-        return _encode((astuple(self)[:_FACTS], (self.ledger.dump(), detectors)))
+        return _encode((astuple(self)[:_FACTS], (ledger, detectors)))
 
     def pack(self) -> None:
         """Keep only the bytes of the detectors, until `unpack`, and of the ledger's spans."""
@@ -206,8 +219,11 @@ class RunState(SavedRun, eq=False):
         self.detectors = {plugin.key: plugin.restore(saved.get(plugin.key)) for plugin in self.context.run_plugins}
 
     @classmethod
-    def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
+    def restore(cls, saved: bytes, context: Context, observe: Observe, additions: Sequence[bytes] = ()) -> "RunState":
         facts, (ledger, detectors) = _decode_run(saved)
+        for addition in additions:
+            facts, (later, detectors) = _decode_run(addition)
+            ledger.extend(later)
         run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
         run.ledger = Ledger.restore(ledger, context.prices.cost)

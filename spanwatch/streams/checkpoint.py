@@ -15,7 +15,7 @@ from typing import Any
 import cramjam
 from msgspec import Struct
 
-from spanwatch.engine.stage import State
+from spanwatch.engine.stage import GrowingState, State
 from spanwatch.errors import UserError
 from spanwatch.formats import Format
 
@@ -28,8 +28,15 @@ SWEEP_AFTER_SEGMENTS = 2000
 SWEEP_AFTER_SECONDS = 3600  # so that on a quiet server too, what was deleted is gone
 GENERATIONS = 1_000_000
 
+Gathered = dict[tuple[str, Any], list[bytes]]  # by stage and key: a value and its additions
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
-Item = tuple[str, Any, bytes | None]  # stage, key, value
+
+
+class SavedItem(Struct, array_like=True, omit_defaults=True, gc=False):
+    stage: str
+    key: Any
+    value: bytes | None  # None if the item is gone
+    is_addition: bool = False  # to the value before it
 
 
 class Head(Struct):
@@ -38,7 +45,7 @@ class Head(Struct):
 
 
 _HEAD: Format[Head] = Format("a checkpoint", Head)
-_ITEMS: Format[list[Item]] = Format("a checkpoint", list[Item])
+_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem])
 
 
 class Checkpoint:
@@ -55,6 +62,7 @@ class Checkpoint:
         `generation` sets apart two owners that began from the same state: the later one has the higher.
         """
         self._stages = stages
+        self._growing = {name: stage for name, stage in stages.items() if isinstance(stage, GrowingState)}
         self._write = write
         self._linger = linger
         self._lock = asyncio.Lock()
@@ -77,7 +85,7 @@ class Checkpoint:
         self._sweep_wanted = bool(saved)
 
     def _restore(self, saved: Mapping[str, bytes], head: Head) -> None:
-        items: dict[tuple[str, Any], bytes] = {}
+        items: Gathered = {}
         parts: list[bytes] = []
         try:
             for epoch, first, last in head.segments:
@@ -85,16 +93,12 @@ class Checkpoint:
                     segment = saved[f"{epoch}/{number}"]
                     parts.append(segment[1:])
                     if segment[0]:  # the last of its checkpoint
-                        for stage, key, value in _ITEMS.unpack(bytes(cramjam.snappy.decompress_raw(b"".join(parts)))):
-                            name = stage, tuple(key) if isinstance(key, list) else key
-                            items.pop(name, None)
-                            if value is not None:
-                                items[name] = value
+                        _gather(items, _ITEMS.unpack(bytes(cramjam.snappy.decompress_raw(b"".join(parts)))))
                         parts = []
         except (KeyError, ValueError, cramjam.DecompressionError) as error:
             raise Damaged(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
         for name in list(items):
-            self._stages[name[0]].restore(name[1], items.pop(name))
+            self._stages[name[0]].restore(name[1], *items.pop(name))
 
     def overtaken(self, written_since: Iterable[str]) -> bool:
         """Whether a later owner has written."""
@@ -149,7 +153,7 @@ class Checkpoint:
             keys = self._obsolete.popleft()[1]
             await self._insist(lambda: self._write(dict.fromkeys(keys)))
 
-    def _collect(self) -> list[Item]:
+    def _collect(self) -> list[SavedItem]:
         names = dict.fromkeys((name, key) for name, stage in self._stages.items() for key in stage.changed())
         if self._sweep is None and (
             self._sweep_wanted
@@ -159,13 +163,20 @@ class Checkpoint:
         ):
             self._sweep = [(name, key) for name, stage in self._stages.items() for key in stage.keys()][::-1]  # noqa: SIM118
             self._sweep_from, self._sweep_wanted, self._bytes = self._next, False, 0
+        swept = {}
         if self._sweep:
             step = SWEEP_ITEMS + len(names)
-            names |= dict.fromkeys(reversed(self._sweep[-step:]))
+            swept = dict.fromkeys(reversed(self._sweep[-step:]))
             del self._sweep[-step:]
-        return [(name, key, self._stages[name].dump(key)) for name, key in names]
+        return [self._item(name, key, whole=(name, key) in swept) for name, key in names | swept]
 
-    def _segments(self, items: list[Item]) -> Iterator[tuple[str, bytes]]:
+    def _item(self, name: str, key: Any, whole: bool) -> SavedItem:
+        addition = self._growing[name].addition(key) if name in self._growing else None
+        if whole or addition is None:
+            return SavedItem(name, key, self._stages[name].dump(key))
+        return SavedItem(name, key, addition, is_addition=True)
+
+    def _segments(self, items: list[SavedItem]) -> Iterator[tuple[str, bytes]]:
         data = bytes(cramjam.snappy.compress_raw(_ITEMS.pack(items))) if items else b""
         self._bytes += len(data)
         for at in range(0, len(data), SEGMENT_BYTES):
@@ -191,6 +202,20 @@ class Checkpoint:
             else:
                 self.problem = None
                 return
+
+
+def _gather(items: Gathered, saved: list[SavedItem]) -> None:
+    """An addition whose value went with an old segment is passed over: the sweep wrote that item whole later."""
+    for item in saved:
+        name = item.stage, tuple(item.key) if isinstance(item.key, list) else item.key
+        values = items.pop(name, None)
+        if item.value is None:
+            continue
+        if not item.is_addition:
+            items[name] = [item.value]
+        elif values:
+            values.append(item.value)
+            items[name] = values
 
 
 def _epoch(key: str) -> int:

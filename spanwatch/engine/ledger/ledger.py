@@ -37,6 +37,10 @@ class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
     inferred: Inferred | None = None
     sums: RunningSums | None = None
 
+    def extend(self, addition: "SavedLedger") -> None:
+        self.links |= addition.links
+        self.stated, self.inferred = addition.stated, addition.inferred
+
 
 class Ledger:
     __slots__ = (
@@ -365,6 +369,10 @@ class Ledger:
             earlier = list(self.earlier or ())
             return SavedLedger(links, list(self.stated), list(self.settled), earlier, self.inferred, self.sums)
         return SavedLedger(links)
+
+    def addition(self, new_links: dict[str, Link]) -> SavedLedger:
+        """All that can change from one `trim` to the next."""
+        return SavedLedger(new_links, list(self.stated), inferred=self.inferred)
 
     @classmethod
     def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
