@@ -14,9 +14,7 @@ FAILURES = frozenset(["errors", "failed", "refused", "temporary", "missing"])
 VERDICTS = FAILURES | {"empty"}
 
 _ASCII_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256)).lower()
-_ASCII = bytes(range(128))
 # In UTF-8, accented and Cyrillic letters start with 0xC3 to 0xDF, symbols with 0xC2 or 0xE2, and emoji with 0xF0.
-_NO_OTHER_ALPHABET = bytes([*range(0xC3), *range(0xE0, 0x100)])
 _NO_OTHER_LETTER = bytes([*range(0xC3), 0xE2, 0xF0])
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _NAMED_LIST = re.compile(r"\{(\w+)\}")
@@ -49,12 +47,6 @@ class Tables:
     def words(self, text: str) -> list[str]:
         encoded = text.encode(errors="replace")
         return ascii_words(encoded) if has_ascii_letters(encoded) else _find_words(self.spell(text))
-
-    def loose_words(self, text: bytes) -> list[str]:
-        """Quicker than `words`, but may hold punctuation, and traditional characters stay as they are."""
-        if text.translate(None, _NO_OTHER_ALPHABET):
-            return self.words(text.decode(errors="ignore"))
-        return [*ascii_words(text), *text.translate(None, _ASCII).decode(errors="ignore")]
 
     def spellings(self, word: str) -> list[str]:
         """The word as given, as `words` spells it, and in the other letters that its language has."""
