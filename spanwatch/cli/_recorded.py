@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,14 +44,15 @@ class RecordedExport:
     """`recorder` has read the files, and is None for a server."""
 
     def __init__(self, ask: Source, recorder: Recorder | None, runs: Iterable[RunLine], limit: int | None) -> None:
-        self._ask, self._recorder = ask, recorder
+        self._ask = ask
+        self._held = cache(recorder.transcript) if recorder else None  # masking is slow, so it is done once
         self._runs = list(islice(self._recorded(runs), limit))
         if not self._runs:
             warn("no such run has a recording; docs/recording.md says which runs are recorded")
 
     def _recorded(self, runs: Iterable[RunLine]) -> Iterator[RunLine]:
-        if recorder := self._recorder:
-            return (run for run in runs if recorder.transcript(run.trace_id, run.run_id))
+        if held := self._held:
+            return (run for run in runs if held(run.trace_id, run.run_id))
         listed = {(one.trace_id, one.run_id) for one in self._ask("/api/recordings", all_recordings).recordings}
         return (run for run in runs if (run.trace_id, run.run_id) in listed)
 
@@ -88,7 +90,7 @@ class RecordedExport:
         return self._ask(f"/api/runs/{run.trace_id}", view, StepQuery(run=run.run_id, limit=1))
 
     def _from_files(self, run: RunLine) -> Transcript:
-        transcript = self._recorder and self._recorder.transcript(run.trace_id, run.run_id)
+        transcript = self._held and self._held(run.trace_id, run.run_id)
         assert transcript
         return transcript
 

@@ -1,11 +1,12 @@
 """A judge's model on loopback, which does what a test tells it to."""
 
 import json
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any
+
+from tests.support.model import Model
 
 HANG = (0, b"")
 Reply = tuple[int, bytes]
@@ -20,24 +21,15 @@ def scores(support: Any = 0.1, completion: Any = 0.4, reason: str = "QUOTED <b>R
     return says(json.dumps({"reason": reason, "support": support, "completion": completion}), **options)
 
 
-class ScriptedJudge(ThreadingHTTPServer):
+class ScriptedJudge(Model):
     """It gives `replies` in turn, and the last one for ever. A reply may be a function that makes one."""
 
     def __init__(self, *replies: Reply | Callable[[], Reply]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        super().__init__()
+        self.RequestHandlerClass = _Handler
+        self.url += "/v1"
         self.replies = list(replies)
         self.requests: list[dict[str, Any]] = []
-        self.closing = threading.Event()
-
-    def __enter__(self) -> "ScriptedJudge":
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
 
     def config(self, more: str = "") -> str:
         return f'[judge]\nurl = "{self.url}"\nmodel = "gpt-4o-mini"\napi_key = "judge-key"\n{more}\n'
