@@ -32,7 +32,7 @@ def assemble(parts: Sequence[RecordingPart]) -> Transcript:
 def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
     """One for each span. A span that was sent again has less that is new, so the fuller account stays."""
     by_span = {excerpt.span_id: excerpt for excerpt in sorted(excerpts, key=lambda excerpt: len(excerpt.notes))}
-    return sorted(by_span.values(), key=lambda excerpt: (excerpt.start, -excerpt.end, excerpt.span_id))
+    return sorted(by_span.values(), key=lambda one: (one.start, one.kind == "tool", -one.end, one.span_id))
 
 
 def _without_twins(excerpts: list[Excerpt]) -> list[Excerpt]:

@@ -47,7 +47,7 @@ class Masking:
     def apply_function(self, text: str) -> str:
         try:
             return _encodable(self._function(text)) if self._function else text
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             level, self._has_failed = logging.DEBUG if self._has_failed else logging.WARNING, True
             # Only the class is logged, since the error's words may quote the text.
             log.log(level, "the masking function failed with %s, so a message is withheld", type(error).__name__)

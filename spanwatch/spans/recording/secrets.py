@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
 Range = tuple[int, int]
 
@@ -20,7 +19,7 @@ _KEYS = re.compile(
     | (?<![0-9a-f]) [0-9a-f]{{32}} \.[A-Za-z0-9]{{16}}\b                       # Zhipu
     | (?<!\d) \d{{8,10}} :AA[\w-]{{33}}                                        # Telegram
     | (?:hooks\.slack\.com/services|/api/webhooks|/bot/v2/hook)/ ([\w/-]{{16,}}+)
-    | \b[Bb]earer\ ++ (?![A-Za-z]{{1,15}}(?![\w~+/=-])) ([\w~+/=-]{{6,}}+(?:\.[\w~+/=-]++)*+)
+    | \b[Bb]earer\ ++ (?![A-Za-z]{{1,15}}+(?![\w~+/=-]|\.\w)) ([\w~+/=-]++(?:\.[\w~+/=-]++)*+)
     | \bBasic\ (?=[A-Za-z]{{0,40}}[\d=]) ([A-Za-z0-9+/]{{8,}}+=*+)
     | :\\?/\\?/ [^\s/:@"]{{0,200}}+ : ([^\s/"]{{1,200}}) @                     # a password in a URL
     | \ (?:-u|--user)\ ["']?[\w.@-]{{1,100}}+ : ([^\s"'\\]++)                  # curl
@@ -28,12 +27,14 @@ _KEYS = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+/_-]{32,}+=*+")
-_CLASSES = str.maketrans({chr(code): "9" if code < 65 else "A" if code < 91 else "a" for code in range(128)})
-_RANDOM = 0.45  # the share of neighbours that differ in class: 0.6 in a random key, and 0.3 in CamelCase
+_SYLLABLES = re.compile(r"[a-z]{4,}").findall
+_UPPER = re.compile(r"[A-Z]").findall
+_RANDOM = 0.4  # the share of a word that is in runs of small letters: 0.1 in a random key, and 0.7 in a path
 
 _HEADERS = "authorization|cookie"  # their values have spaces
 _NAMES = rf"""
-    (?: pass(?:word|wd|phrase|code) | pwd | secret | token | credential | {_HEADERS} | connection[_\ ]?string
+    (?: (?:pass(?:word|wd|phrase|code)|secret) (?:(?:[_-]|(?-i:[A-Z]))[\w-]{{1,24}}+)?
+      | pwd | token | credential | {_HEADERS} | connection[_\ ]?string
       | (?:api|app|access|secret|private|signing|encryption|session|account|license|master|auth|subscription)[_\ -]?key
       | (?<![a-z])(?:auth|pin|otp|cvv|cvc|ssn|sig|jwt) | (?<=_)pass | (?<=[?&])(?:key|signature) | (?-i:_KEY)
       | 密码 | 密碼 | 密钥 | 密鑰 | 秘钥 | 私钥 | 金鑰 | 口令 | 令牌 | 验证码 | 驗證碼 | パスワード | 비밀번호
@@ -73,9 +74,8 @@ def find_secrets(text: str) -> Iterator[Range]:
 
 
 def _is_random(word: str) -> bool:
-    classes = word.translate(_CLASSES)
-    changes = sum(one != other for one, other in pairwise(classes))
-    return word != word.lower() and word != word.upper() and changes > _RANDOM * len(word)
+    is_mixed = word != word.upper() and len(_UPPER(word)) > len(word) / 8
+    return is_mixed and sum(map(len, _SYLLABLES(word))) < _RANDOM * len(word)
 
 
 def _fields(text: str) -> Iterator[Range]:
@@ -108,8 +108,10 @@ def _value(text: str, field: re.Match[str]) -> Range:
         return start, _end_of_brackets(text, start)
     else:
         before = text[max(0, field.start() - _LONGEST_NAME) : field.start()]
-        fills_line = field[0].isascii() and (_IS_HEADER(field[0]) or (field["sign"] == ":" and _OPENS_LINE(before)))
-        word = (_LINE if fills_line else _WORD).match(text, start)
+        is_yaml = field[0].isascii() and field["sign"] == ":" and _OPENS_LINE(before)
+        word = (_LINE if is_yaml or _IS_HEADER(field[0]) else _WORD).match(text, start)
+        if word and before.endswith("'") and "'" in word[0]:  # as in curl -H 'Cookie: a=1'
+            return start, text.index("'", start)
     return start, start + len(word[0].rstrip(_TRAILING) if word else "")
 
 

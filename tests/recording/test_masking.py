@@ -1,0 +1,174 @@
+import json
+import re
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spanwatch.spans.recording.masking import PLACEHOLDER, WITHHELD, Masking, RunMask
+from spanwatch.spans.recording.parts import LONGEST_TEXT, Excerpt, Note, RecordingPart, encode_part
+from spanwatch.testing import Trace
+from tests.recording.making import lines, record
+
+# The keys are put together here, so that no scanner takes this file for a leak.
+BODY = "Zq7" + "x9Kd2LmP4vRt8" * 3
+VALUES = {
+    "secret": [
+        *(prefix + BODY for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "ghp_", "github_pat_", "xoxb-", "AIza")),
+        *("sk-" + "abcdef0123456789" * 2, "AKIA" + "IOSFODNN7EXAMPLE", "LTAI" + "5tQwErTyUiOp", "hf_" + "a" * 34),
+        "eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0." + "c2lnbmF0dXJl",
+        "wJalrXUtnFEMI/K7MDENG" + "/bPxRfiCYEXAMPLEKEY",
+        "0123456789abcdef" * 2 + ".AbCdEfGh12345678",
+    ],
+    "email": ["ann@example.com", "Ann.O'Neil+shop@mail.example.co.uk", "13800138000@qq.com", "josé@correo.es"],
+    "phone": [
+        *("13800138000", "138 0013 8000", "138-0013-8000", "+86 138 0013 8000", "+8613800138000", "008613800138000"),
+        *("010-62345678", "0755-86013388", "(021) 6234 5678", "(415) 555-0132", "555-123-4567", "415 555 0132"),
+        *("+1 (415) 555-0132", "+44 20 7946 0958", "020 7946 0958", "+49 30 901820", "06 12 34 56 78", "090-1234-5678"),
+    ],
+    "card": [
+        *("4111111111111111", "4111 1111 1111 1111", "5500-0000-0000-0004", "3782 822463 10005", "378282246310005"),
+        *("6222021234567890123", "6222 0212 3456 7890 123", "4111 1111 1111 1112"),
+    ],
+    "id": ["11010519491231002X", "440524188001010014", "110105 19491231 002x", "110105491231002", "078-05-1120"],
+}
+CASES = [(kind, value) for kind, values in VALUES.items() for value in values]
+
+
+def mask(*texts: str, masking: Masking | None = None, salt: str = "salt") -> list[str]:
+    part = RecordingPart("a" * 32, "", "shop", [Excerpt("model", "b" * 16, 0, 0, [Note("user", one) for one in texts])])
+    masked = RunMask(masking or Masking(), salt).apply(part)
+    assert encode_part(masked)
+    return [note.text for note in masked.excerpts[0].notes]
+
+
+def outline(text: str) -> str:
+    return re.sub(r"\[(\w+) [0-9a-f]{6}\]", r"<\1>", mask(text)[0])
+
+
+def full_width(text: str) -> str:
+    return "".join("\u3000" if one == " " else chr(ord(one) + 0xFEE0) if one < "\x7f" else one for one in text)
+
+
+@pytest.mark.parametrize(("kind", "value"), CASES)
+def test_a_value_is_masked_whole_however_it_is_written(kind: str, value: str) -> None:
+    escaped = "".join(f"\\u{ord(one):04x}" for one in value)
+    nested = json.dumps({"body": json.dumps({"note": f"好\n{value}\t的"})})
+
+    assert outline(f"Use {value}, please.") == f"Use <{kind}>, please."
+    assert outline(f"请记下{value}谢谢") == outline(f"请记下{full_width(value)}谢谢") == f"请记下<{kind}>谢谢"
+    assert outline(f'{{"note": "{escaped}"}}') == f'{{"note": "<{kind}>"}}'
+    assert json.loads(json.loads(outline(nested))["body"]) == {"note": f"好\n<{kind}>\t的"}
+    assert outline(nested[:-3]).endswith(f'n<{kind}>\\\\t的\\"')  # JSON that breaks off
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"password": "a b\\"c", "user": "ann"}', '{"password": "<secret>", "user": "ann"}'),
+        ('{"apiKey": "x", "pin": 1234, "n": 5}', '{"apiKey": "<secret>", "pin": "<secret>", "n": 5}'),
+        ('{"credentials": {"u": "a}", "p": ["b"]}, "n": 5}', '{"credentials": "<secret>", "n": 5}'),
+        ('{"api_keys": ["one", "two"], "n": 5}', '{"api_keys": "<secret>", "n": 5}'),
+        (
+            '{"password_plain": "abc", "secretAccessKey": "d"}',
+            '{"password_plain": "<secret>", "secretAccessKey": "<secret>"}',
+        ),
+        ('{"phone": 4155550132, "mobile": "91234567"}', '{"phone": "<phone>", "mobile": "<phone>"}'),
+        ('[{"name": "DB_PASSWORD", "value": "abc"}]', '[{"name": "DB_PASSWORD", "value": "<secret>"}]'),
+        (r'{"b": "{\"token\": \"a\\\"b\", \"n\": 5}"}', r'{"b": "{\"token\": \"<secret>\", \"n\": 5}"}'),
+        ("{'client_secret': 'a b', 'n': 5}", "{'client_secret': '<secret>', 'n': 5}"),
+        ('{"password": "cut off', '{"password": "<secret>'),
+        ("export DB_PASS=a&b;c STRIPE_KEY=xyz N=5", "export DB_PASS=<secret> STRIPE_KEY=<secret> N=5"),
+        ("db:\n  password: correct horse\n  port: 5", "db:\n  password: <secret>\n  port: 5"),
+        ("https://a.example/x?access_token=abc&page=2", "https://a.example/x?access_token=<secret>&page=2"),
+        ("postgres://app:p@ss@db:5432/shop", "postgres://app:<secret>@db:5432/shop"),
+        ("curl -H 'Authorization: Digest a b' -u ann:pw x", "curl -H 'Authorization: <secret>' -u ann:<secret> x"),
+        ("Cookie: a=1; b=2\nHost: x", "Cookie: <secret>\nHost: x"),
+        ("with Bearer abc.123-x now", "with Bearer <secret> now"),
+        ("mysql --password hunter x", "mysql --password <secret> x"),
+        ("<password>abc</password>", "<password><secret></password>"),
+        ("My password is hunter2.", "My password is <secret>."),
+        ("我的密码是Abc123\uff0c验证码885522请登录", "我的密码是<secret>\uff0c验证码<secret>请登录"),
+        ('{"密码": "芝麻开门"}', '{"密码": "<secret>"}'),
+        ("密码\uff1a芝麻开门\u3002好", "密码\uff1a<secret>\u3002好"),
+        ("a\n-----BEGIN RSA PRIVATE" + " KEY-----\nMIIE\nabc\n-----END RSA PRIVATE KEY-----\nb", "a\n<secret>\nb"),
+        ("电话62345678\uff0c邮箱ann%40example.com", "电话<phone>\uff0c邮箱<email>"),
+        ("13800138000,13900139000 13700137000", "<phone>,<phone> <phone>"),
+        ("4111 1111 1111 1111 12/28", "<card> 12/28"),
+    ],
+)
+def test_fields_and_words_that_name_a_secret_give_it_away(text: str, expected: str) -> None:
+    assert outline(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"max_tokens": 4096, "input_tokens": 12, "token_count": 3, "password": null, "secret": "", "pass": true}',
+        "Order A-1001 (id 8842193, ZX-90417) costs $1,299.00 and ships on 2027-01-02 at 09:15:33, or 02.01.2027 10:00.",
+        "At 1798865460 and 1798865460123 the score was 0.13800138000, in 2021 2022 2023 2024.",
+        "The password is wrong. Basic information about the token limit. Bearer bonds. The author: Ann.",
+        "/home/ann/src/ShoppingCartController/AbstractSingletonProxyFactoryBean2.java:120",
+        "550e8400-e29b-41d4-a716-446655440000 3f786850e387550fdab836ed7e6dc881de23001b react@18.2.0 192.168.100.200",
+        "订单20270102000123已发货\uff0c密码错误\uff0c请重试\u3002",
+        "@app.route, task-runner-for-every-day, risk_assessment_report_final, 000123456",
+    ],
+)
+def test_what_a_reader_needs_stays(text: str) -> None:
+    assert mask(text) == [text]
+
+
+def test_equal_values_have_equal_placeholders_within_a_run_only() -> None:
+    phones = mask("13800138000", "+86 138-0013-8000", full_width("13800138000"), "13900139000")
+    assert len(set(phones[:3])) == 1
+    assert phones[3] != phones[0] != mask("13800138000", salt="another run")[0]
+    assert len(set(mask("Ann@Example.com", "ann%40example.com"))) == 1
+
+
+def test_a_secret_that_one_message_names_is_masked_in_the_others() -> None:
+    asked, call = mask("Log in with hunter2xyz", '{"password": "hunter2xyz"}')
+    assert asked == f"Log in with {json.loads(call)['password']}"
+
+
+def test_the_users_patterns_and_function() -> None:
+    masking = Masking(
+        [r"EMP-\d+", re.compile("x*"), "张三\uff08经理\uff09"], lambda text: text.replace("Ann", "[name]")
+    )
+    [text] = mask(f"Ann is EMP-{full_width('12')}, under \\u5f20\\u4e09\uff08经理\uff09", masking=masking)
+    assert PLACEHOLDER.sub("_", text) == "[name] is _, under _"
+
+
+@pytest.mark.parametrize("function", [lambda text: 1 / 0, lambda text: None, lambda text: sys.exit(text)])
+def test_a_function_that_fails_lets_nothing_through(function) -> None:
+    assert mask("Ann", masking=Masking(function=function)) == [WITHHELD]
+
+
+@pytest.mark.parametrize("value", ["sk-" + BODY, "ann@example.com", "4111111111111111", "BEGIN" + "ß" * 500 + "END"])
+@pytest.mark.parametrize("filler", ["word ", "ann@example.org "], ids=["plain", "shrinking"])
+def test_no_cut_leaves_the_start_of_a_value(value: str, filler: str) -> None:
+    masking = Masking([r"BEGINß+END"], lambda text: PLACEHOLDER.sub("", text))
+    for cut in (LONGEST_TEXT, 2 * LONGEST_TEXT):
+        text = (filler * cut)[: cut - 9].rpartition(" ")[0].ljust(cut - 8) + value + " word" * 5000
+        [_, (_, kept)] = lines(record(Trace().tool("read", {}, text), masking))
+        assert value[:4] not in kept
+        assert len(kept) <= LONGEST_TEXT
+
+
+JSON = st.recursive(
+    st.text() | st.integers() | st.sampled_from([value for _, value in CASES] + [13800138000, 4111111111111111]),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["a", "password", "tokens", "phone"]), inner),
+    max_leaves=8,
+)
+
+
+@given(JSON, st.booleans())
+def test_json_stays_json(value: object, ascii_only: bool) -> None:
+    [text] = mask(json.dumps({"value": value}, ensure_ascii=ascii_only))
+    assert json.loads(text).keys() == {"value"}
+    assert not [value for _, value in CASES if value in text]
+
+
+@given(st.text(st.characters(codec=None) | st.sampled_from("\\u\"'{[@+0139 :=")))
+def test_any_text_can_be_masked_and_sent(text: str) -> None:
+    assert isinstance(mask(text, f"password={text}")[0], str)
