@@ -45,6 +45,12 @@ class HttpTransport:
 
     def request(self, method: str, path: str, body: bytes | None = None, content_type: str = "") -> bytes:
         """Returns the answer's body."""
+        return self.exchange(method, path, body, content_type)[0]
+
+    def exchange(
+        self, method: str, path: str, body: bytes | None = None, content_type: str = ""
+    ) -> tuple[bytes, http.client.HTTPMessage]:
+        """Returns the answer's body and headers."""
         headers = self._headers | ({"Content-Type": content_type} if content_type else {})
         connection = self._requests = self._requests or self._connection()
         reused = connection.sock is not None
@@ -55,12 +61,12 @@ class HttpTransport:
         except Exception as error:
             connection.close()
             if reused and not isinstance(error, TimeoutError):  # the other end had closed an idle connection
-                return self.request(method, path, body, content_type)
+                return self.exchange(method, path, body, content_type)
             raise
         if response.status in (400, 413, 415, 422):
             raise Rejected(f"it answered {response.status} {response.reason}")
         _check(response)
-        return answer
+        return answer, response.headers
 
     def listen(self, listener: Listener) -> None:
         with closing(self._connection()) as connection:

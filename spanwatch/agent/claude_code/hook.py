@@ -4,6 +4,7 @@ import os
 import re
 import time
 
+from spanwatch.agent import environment
 from spanwatch.agent.claude_code import events, steps, transcript
 from spanwatch.agent.claude_code.events import Answer, HookEvent
 from spanwatch.agent.claude_code.server import ServerClient
@@ -48,6 +49,21 @@ class Hook:
                 self._earlier = self._session.workers()
 
     def answer(self) -> Answer:
+        if not environment.records():
+            return self._answer()
+        from spanwatch.agent.claude_code.errand import Errands  # a hook that does not record starts sooner
+
+        errands = Errands(self._event, self._session, self._server, self._agent, self._dimensions)
+        interrupted = any(not one.ended for one in self._earlier)
+        was_at_work = self._worker is not None and not self._worker.ended
+        answer = self._answer()
+        if interrupted:
+            errands.after_interruption(self._earlier)
+        if self._worker and was_at_work and (self._worker.ended or self._event.tool_calls):
+            errands.after_turn(self._worker)
+        return answer
+
+    def _answer(self) -> Answer:
         event, worker = self._event, self._worker
         self._send([step for one in self._earlier for step in self._last_steps(one)])
         if worker is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from http.client import HTTPException
+from http.client import HTTPException, HTTPMessage
 
 import msgspec
 
@@ -11,7 +11,9 @@ from spanwatch.agent.refusals import Refusal, ask
 from spanwatch.agent.route import plan_route
 from spanwatch.agent.signals import Signal
 from spanwatch.agent.transport import Rejected, Unavailable
+from spanwatch.spans.recording.flag import SETTLE_HEADER, Flag
 from spanwatch.spans.step import Feature, Step
+from spanwatch.spans.values import number
 
 SCOPE = "spanwatch.claude_code"
 _VALUE_KEYS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
@@ -43,9 +45,20 @@ class ServerClient:
     def acknowledge(self, kill: Signal) -> None:
         self._request("POST", "/v1/receipts", kill.receipt())
 
+    def flag(self, trace_id: str, wait: float = 0.0) -> tuple[Flag | None, float]:
+        """The run's flag; or else None, and for how many seconds after the run's end one may still come."""
+        answer, headers = self._exchange("GET", f"/v1/flags/{trace_id}?wait={wait:.2f}")
+        return msgspec.json.decode(answer, type=Flag) if answer else None, number(headers[SETTLE_HEADER]) or 0.0
+
+    def send_recording(self, part: bytes) -> None:
+        self._request("POST", "/v1/recordings", part)
+
     def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        return self._exchange(method, path, body)[0]
+
+    def _exchange(self, method: str, path: str, body: bytes | None = None) -> tuple[bytes, HTTPMessage]:
         try:
-            return self._transport.request(method, path, body, "application/json" if body else "")
+            return self._transport.exchange(method, path, body, "application/json" if body else "")
         except (Rejected, HTTPException) as error:
             raise Unavailable(str(error)) from None
 

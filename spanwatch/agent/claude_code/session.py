@@ -66,6 +66,15 @@ class Session:
             return False
         return True
 
+    def recorded(self, worker: SessionAgent) -> int:
+        """How much of its transcript has been handed to the recorder."""
+        with suppress(FileNotFoundError, ValueError):
+            return int((self._folder / f"{worker.span_id}.recorded").read_text())
+        return 0
+
+    def note_recorded(self, worker: SessionAgent) -> None:
+        (self._folder / f"{worker.span_id}.recorded").write_text(str(worker.offset))
+
     def note_outage(self, rest_seconds: float) -> bool:
         """Returns whether the outage is news. The file's time says when to try again."""
         path, until = self._folder / _OUTAGE, time.time() + rest_seconds

@@ -21,7 +21,7 @@ def model_calls(worker: SessionAgent, news: News) -> list[Step]:
 def _model_call(worker: SessionAgent, line: Line) -> Step:
     message, end = line.message, line.timestamp.timestamp()
     assert message.usage
-    step = _step(worker, "model", message.model, message.id, min(worker.latest, end), end)
+    step = call_step(worker, "model", message.model, message.id, min(worker.latest, end), end)
     step.provider = "anthropic"
     step.cached_input_tokens = message.usage.cache_read_input_tokens or 0
     step.cache_write_tokens = message.usage.cache_creation_input_tokens or 0
@@ -66,7 +66,7 @@ def _tool_call(worker: SessionAgent, call: ToolUse, start: float, outcome: Outco
     dialogue = read_dialogue(messages, phrases=environment.phrases())
     assert dialogue
     [exchange] = dialogue.exchanges
-    step = _step(worker, "tool", exchange.tool, call.tool_use_id, start, max(start, outcome.time))
+    step = call_step(worker, "tool", exchange.tool, call.tool_use_id, start, max(start, outcome.time))
     step.arguments, step.result, step.failed = exchange.arguments, exchange.result, exchange.failed
     step.empty = bool(step.result and step.result.empty and not step.failed)
     worker.came_short |= step.empty or bool(step.result and step.result.cut)
@@ -80,7 +80,7 @@ def ending(worker: SessionAgent) -> Step:
     return Step(*ids, "", "agent", worker.name, worker.start, worker.latest, 0.0, dialect=DIALECT, killed=worker.killed)
 
 
-def _step(worker: SessionAgent, kind: Kind, name: str, call_id: str, start: float, end: float) -> Step:
+def call_step(worker: SessionAgent, kind: Kind, name: str, call_id: str, start: float, end: float) -> Step:
     """A call that is reported twice gets the same span id, so the server counts it once."""
     worker.latest = max(worker.latest, end)
     ids = worker.trace_id, digest(worker.span_id, call_id, str(end)), worker.span_id
