@@ -19,10 +19,10 @@ def money(usd: float | None) -> str:
 def cost(usd: float | None, left_out: int) -> str:
     """A sum that leaves out some calls is only a lower bound.
 
-    >>> cost(1.5, 0), cost(1.5, 2).split()
-    ('$1.50', ['≥', '$1.50'])
+    >>> cost(1.5, 0), cost(1.5, 2)
+    ('$1.50', '≥$1.50')
     """
-    return f"≥\N{NO-BREAK SPACE}{money(usd)}" if left_out and usd is not None else money(usd)
+    return f"≥{money(usd)}" if left_out and usd is not None else money(usd)
 
 
 def money_change(usd: float) -> str:

@@ -106,8 +106,10 @@ class Prices:
             return (step.cost_usd or None) if price is None else price
         tariff = self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD]
         sent, received = step.input_tokens, step.output_tokens
-        if tariff is None or (sent is None and received is None) or (step.cost_usd and not tariff.own):
+        if tariff is None or (step.cost_usd and not tariff.own):
             return step.cost_usd or None
+        if sent is None and received is None:
+            return step.cost_usd or (0.0 if step.paused else None)  # a call that was cut short has no counts to miss
         sent = sent or 0
         # A running sum may hold several short calls.
         for rates in tariff.tiers[-1:] if step.running_sum else tariff.tiers:

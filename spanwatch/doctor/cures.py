@@ -2,7 +2,8 @@
 
 CONTENT = {
     "agent_framework": "Set ENABLE_SENSITIVE_DATA=true.",
-    "claude_code": "Set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_TOOL_CONTENT=1.",
+    "claude_code": "Set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_TOOL_CONTENT=1."
+    " Even then only Bash and Read show their arguments: the hook `spanwatch-agent claude-code` sees all.",
     "google_adk": "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
     " (in the older span format, ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true).",
     "langfuse": "Set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true; leave capture_input and capture_output on.",

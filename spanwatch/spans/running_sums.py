@@ -11,6 +11,7 @@ from spanwatch.spans.step import Step
 Tokens = tuple[int, int]  # input and output
 
 _SLACK = 0.002  # a call may seem to start this long before the previous one has ended
+_SIDE_BY_SIDE = 32  # loops under one parent
 _LINKS_FOR_A_DOUBT = 3  # a lost span also leaves a doubt, so a long loop outweighs one
 
 
@@ -28,7 +29,8 @@ class RunningSum(Struct, array_like=True, frozen=True, order=True, gc=False):
         return cls(step.end, step.span_id, step.start, *tokens, step.finish == "tool_calls")
 
     def may_follow(self, other: "RunningSum") -> bool:
-        grown = self.input_tokens >= other.input_tokens and self.output_tokens > other.output_tokens
+        least_output = other.output_tokens + self.goes_on  # only a last answer can be empty
+        grown = self.input_tokens >= other.input_tokens and self.output_tokens >= least_output
         return grown and other.end <= self.start + _SLACK
 
 
@@ -53,7 +55,7 @@ def _link(siblings: list[RunningSum]) -> tuple[dict[str, RunningSum], list[Runni
     previous: dict[str, RunningSum] = {}
     unfinished: list[RunningSum] = []
     for span in siblings:
-        if candidates := [last for last in unfinished if span.may_follow(last)]:
+        if candidates := [last for last in unfinished[-_SIDE_BY_SIDE:] if span.may_follow(last)]:
             previous[span.span_id] = before = max(candidates, key=lambda last: last.input_tokens)
             unfinished.remove(before)
         if span.goes_on:

@@ -75,6 +75,10 @@ def test_a_lost_span_loses_no_tokens():
         assert run.totals.input_tokens == sum(sent for sent, _ in calls)
 
 
+def test_an_empty_answer_is_still_part_of_its_loop():
+    assert in_every_order(*loop("a", [(100, 10), (150, 10), (200, 0)]))["input_tokens"] == 450
+
+
 def test_loops_side_by_side_under_one_parent_stay_apart():
     totals = in_every_order(*loop("a", [(100, 10), (150, 10), (200, 10)]), *loop("a", [(900, 30), (950, 30)], 0.5))
     assert (totals["input_tokens"], totals["output_tokens"]) == (2300, 90)

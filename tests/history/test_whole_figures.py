@@ -49,6 +49,7 @@ def test_the_calls_column_adds_up(history_of, by):
 
 def test_a_cost_that_leaves_calls_out_is_shown_as_a_lower_bound(history_of):
     trace = Trace("shop", start=NOW - 100).model("in-house").span("chat", NO_USAGE).span("chat", NO_USAGE, failed=True)
+    trace.span("chat", NO_USAGE | {"spanwatch.killed": True})
     with history_of(trace.answer()) as db:
         [run], [agent] = find_runs(db, RunQuery()).runs, health.agents(db, EVER, {})
         table = costs.breakdown(db, CostQuery(by="model", since="all"))
@@ -56,4 +57,4 @@ def test_a_cost_that_leaves_calls_out_is_shown_as_a_lower_bound(history_of):
     assert agent.unpriced_calls == table.total.unpriced_calls == sum(row.unpriced_calls for row in table.rows) == 2
     tables = templates.get_template("tables.html").module
     for shown in (tables.agent(agent), tables.costs(table), tables.cost_figures(table.total)):
-        assert "≥" in shown
+        assert "≥$0.0" in shown

@@ -108,6 +108,7 @@ class Ledger:
             step.cache_write_1h_tokens,
             step.running_sum,
             step.final,
+            step.paused,
         )
         step.running_sum = False
         return self._enter(entry, price)

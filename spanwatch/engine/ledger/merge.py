@@ -49,6 +49,7 @@ class Entry(Struct, array_like=True, gc=False):
     cache_write_1h_tokens: int = 0
     running_sum: bool = False  # its tokens may include those of earlier calls whose spans have not come
     final: bool = False
+    paused: bool = False
     count = 1
 
     def priced_as(self) -> Step:
@@ -56,6 +57,7 @@ class Entry(Struct, array_like=True, gc=False):
         step = Step("", "", "", "", self.kind, self.name, self.start, self.end, 0.0)
         step.provider, step.server, step.running_sum = self.provider, self.server, self.running_sum
         step.input_tokens, step.output_tokens, step.cost_usd = self.input_tokens, self.output_tokens, self.stated_usd
+        step.paused = self.paused and self.kind == "model"
         return step
 
     def call(self) -> Call:
