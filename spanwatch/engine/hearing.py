@@ -34,7 +34,7 @@ class Hearing:
             case Command(verb="spare"):
                 return self._spare(record)
             case Receipt(status="stopped"):
-                return [run for run in self._of_trace(record.trace_id) if self._signalling.confirm(run, record)]
+                return [run for run in self.of_trace(record.trace_id) if self._signalling.confirm(run, record)]
         return []
 
     def _kill(self, order: Command) -> list[RunState]:
@@ -56,13 +56,13 @@ class Hearing:
     def _covered_by(self, order: Command) -> list[RunState]:
         """An order that names a trace reaches its closed runs too, and a spare every run that has had a kill."""
         if order.trace_id:
-            runs = self._of_trace(order.trace_id)
+            runs = self.of_trace(order.trace_id)
         elif order.verb == "spare":
             runs = [run for run in (*self._open.values(), *self._closed.runs.values()) if run.kill and not run.rooted]
         else:
             runs = list(self._open.values())
         return [run for run in runs if run.detectors is not None and covers(order, run)]
 
-    def _of_trace(self, trace_id: str) -> list[RunState]:
+    def of_trace(self, trace_id: str) -> list[RunState]:
         keys = [trace_id, *self._keys.get(trace_id, ())]
         return [run for key in keys if (run := self._open.get(key) or self._closed.runs.get(key))]

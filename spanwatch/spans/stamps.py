@@ -27,3 +27,5 @@ CURRENT_VERSION = 1
 FLAG_NAMES = ("failed", "empty", "truncated", "paused", "final", "redacted", "running_sum", "whole_turn")
 # The scope of the spans that spanwatch itself sends. Reading them back would make a loop.
 FINDINGS_SCOPE = "spanwatch.findings"
+# The source of a step that came as an OTLP log, and tells of a span without being one.
+LOG_SOURCE = "spanwatch.logs"

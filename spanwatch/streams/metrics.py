@@ -20,13 +20,15 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 OTHER = "(other)"
 LIMITS = (
     *("request_bytes", "pending_bytes", "pending_spans", "spans_per_run", "open_runs"),
-    *("closed_spans", "names", "listeners", "subjects_per_run", "journal_bytes"),
+    *("closed_spans", "names", "listeners", "subjects_per_run", "journal_bytes", "waiting_logs"),
 )
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
 QUICK_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 DOLLARS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
 SPANS = Counter("spanwatch_spans", "Spans taken in.", ["source"])
+LOG_RECORDS = Counter("spanwatch_log_records", "OTLP log records, by whether they were read or dropped.", ["outcome"])
+DROPPED_METRICS = Counter("spanwatch_dropped_metric_requests", "OTLP requests with metrics, which are not read.")
 REQUESTS = Counter("spanwatch_requests", "OTLP requests, by how they ended.", ["source", "outcome"])
 DEAD_LETTERS = Counter("spanwatch_dead_letters", "Requests, records and spans that were set aside.", ["source"])
 FINDINGS = Counter("spanwatch_findings", "Findings.", ["agent", "detector", "action"])

@@ -1,5 +1,6 @@
 """OTLP over gRPC."""
 
+from functools import partial
 from typing import Any
 
 import grpc
@@ -8,16 +9,16 @@ from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
 from spanwatch.web.guard import allows, role_of
-from spanwatch.web.receiver import Receiver
+from spanwatch.web.receiver import Receive, Receiver
 
-SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+_PACKAGE = "opentelemetry.proto.collector"
 
 
 def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
     """A server that has yet to be started, and its port."""
     host = receiver.host
 
-    async def export(data: bytes, call: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+    async def export(receive: Receive, data: bytes, call: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
         if tokens := host.settings.server.tokens.by_role():
             metadata: dict[str, Any] = dict(call.invocation_metadata() or ())
             role = role_of(metadata.get("authorization", ""), tokens)
@@ -27,16 +28,22 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
         try:
             with receiver.holding() as hold:
                 hold(len(data))
-                return (await receiver.receive("grpc", call.peer(), data)).SerializeToString()
+                return (await receive("grpc", call.peer(), data, False)).SerializeToString()
         except Undecodable as error:
             await call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except Unavailable as error:
             await call.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 
+    def service(name: str, receive: Receive) -> grpc.GenericRpcHandler:
+        methods = {"Export": grpc.unary_unary_rpc_method_handler(partial(export, receive))}
+        return grpc.method_handlers_generic_handler(f"{_PACKAGE}.{name}", methods)
+
     settings = host.settings.server
     server = grpc.aio.server(
         handlers=[
-            grpc.method_handlers_generic_handler(SERVICE, {"Export": grpc.unary_unary_rpc_method_handler(export)})
+            service("trace.v1.TraceService", receiver.traces),
+            service("logs.v1.LogsService", receiver.logs),
+            service("metrics.v1.MetricsService", receiver.drop_metrics),
         ],
         # By default gRPC shares a busy port in silence, and half of the spans go elsewhere.
         options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", host.settings.limits.request_bytes)],

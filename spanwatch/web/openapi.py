@@ -39,10 +39,10 @@ class Endpoint(NamedTuple):
     others: dict[int, str] = {}
 
 
+_OTLP_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
+_OTLP = Endpoint(dict[str, Any], body=dict[str, Any], others={413: "Too large.", 429: "Try again later."})
 ENDPOINTS = {
-    "POST /v1/traces": Endpoint(
-        dict[str, Any], body=dict[str, Any], others={413: "Too large.", 429: "Try again later."}
-    ),
+    **{f"POST {path}": _OTLP for path in _OTLP_PATHS},
     "GET /v1/signals/{trace_id}": Endpoint(
         Signal,
         parameters={"wait": _SECONDS, "run": _TEXT, "action": {"enum": ["kill"]}},
@@ -134,7 +134,7 @@ def _operation(method: str, path: str, summary: str, components: Schema) -> Sche
     }
     if endpoint.body:
         content = {"application/json": {"schema": _schema(endpoint.body, components)}}
-        if path == "/v1/traces":
+        if path in _OTLP_PATHS:
             content["application/x-protobuf"] = {}
         operation["requestBody"] = {"required": True, "content": content}
     return operation

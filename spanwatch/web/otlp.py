@@ -12,7 +12,7 @@ from google.rpc import code_pb2, status_pb2
 
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Overloaded, Unavailable
-from spanwatch.web.receiver import Receiver
+from spanwatch.web.receiver import Receive, Receiver
 
 RECEIVER = web.AppKey("receiver", Receiver)
 JSON = "application/json"
@@ -36,6 +36,22 @@ class _TooLarge(Exception):
 @routes.post("/v1/traces")
 async def post_traces(request: web.Request) -> web.Response:
     """OTLP spans, as protobuf or JSON. 200 means that they will survive a crash."""
+    return await _export(request, request.app[RECEIVER].traces)
+
+
+@routes.post("/v1/logs")
+async def post_logs(request: web.Request) -> web.Response:
+    """OTLP logs, as protobuf or JSON. GenAI evaluations and messages are read, and other records are dropped."""
+    return await _export(request, request.app[RECEIVER].logs)
+
+
+@routes.post("/v1/metrics")
+async def post_metrics(request: web.Request) -> web.Response:
+    """OTLP metrics are accepted and dropped, so that an agent can have one endpoint for all that it exports."""
+    return await _export(request, request.app[RECEIVER].drop_metrics)
+
+
+async def _export(request: web.Request, receive: Receive) -> web.Response:
     receiver = request.app[RECEIVER]
     limit, peer = receiver.host.settings.limits.request_bytes, request.remote or ""
     decompress = _DECOMPRESS.get(request.headers.get("Content-Encoding", "").lower() or "identity")
@@ -49,7 +65,7 @@ async def post_traces(request: web.Request) -> web.Response:
             if len(body := decompress(sent, limit + 1)) > limit:
                 raise _TooLarge
             hold(len(body) - len(sent))
-            answer = await receiver.receive("http", peer, body, request.content_type == JSON)
+            answer = await receive("http", peer, body, request.content_type == JSON)
     except _TooLarge:
         receiver.host.context.limits_hit["request_bytes"] += 1
         return _refusal(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")

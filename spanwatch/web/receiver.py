@@ -1,22 +1,32 @@
 """What OTLP over HTTP and over gRPC share."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanwatch.intake.otlp import Undecodable
+from spanwatch.intake.otlp.logs import LogIntake
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.storable import UNSTORABLE, storable
+
+# Takes the source, the peer, the body and whether that is JSON. Raises Undecodable or Unavailable.
+Receive = Callable[[str, str, bytes, bool], Awaitable[Message]]
 
 
 class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._pending = 0
+        self._logs = LogIntake()
+        self._expiry: asyncio.TimerHandle | None = None
 
     @contextmanager
     def holding(self) -> Iterator[Callable[[int], None]]:
@@ -36,25 +46,12 @@ class Receiver:
         finally:
             self._pending -= held
 
-    async def receive(self, source: str, peer: str, data: bytes, is_json: bool = False) -> ExportTraceServiceResponse:
-        """Raises Undecodable or Unavailable."""
-        host, outcome = self.host, "unavailable"
-        try:
-            if problem := host.problem():
-                raise Unavailable(problem)
+    async def traces(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
+        host = self.host
+        with self._counting(source, peer):
             decoded = (host.context.intake.json if is_json else host.context.intake.protobuf)(data, time.time())
             if decoded.steps:
                 await self._submit(source, decoded.steps)
-            outcome = "ok"
-        except Undecodable as error:
-            outcome = "undecodable"
-            host.set_aside(source, peer, str(error))
-            raise
-        except Overloaded:
-            outcome = "overloaded"
-            raise
-        finally:
-            metrics.REQUESTS.labels(source, outcome).inc()
         metrics.SPANS.labels(source).inc(len(decoded.steps))
         response = ExportTraceServiceResponse()
         if decoded.rejected:
@@ -62,6 +59,48 @@ class Receiver:
             response.partial_success.rejected_spans = decoded.rejected
             response.partial_success.error_message = decoded.reason
         return response
+
+    async def logs(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
+        """Records that are dropped are not reported as rejected, or exporters would log a warning for each request."""
+        context = self.host.context
+        with self._counting(source, peer):
+            decoded = self._logs.decode(context.intake, data, is_json, time.time())
+            if decoded.steps:
+                await self._submit(source, decoded.steps)
+        context.limits_hit["waiting_logs"] += self._logs.accept(decoded, time.time())
+        self._expire_prompts()
+        metrics.LOG_RECORDS.labels("read").inc(decoded.read)
+        metrics.LOG_RECORDS.labels("dropped").inc(decoded.dropped)
+        return ExportLogsServiceResponse()
+
+    async def drop_metrics(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
+        metrics.DROPPED_METRICS.inc()
+        return ExportMetricsServiceResponse()
+
+    def _expire_prompts(self) -> None:
+        """On a timer too, so that content does not outstay its time when no more logs come."""
+        if self._expiry:
+            self._expiry.cancel()
+        if seconds := self._logs.expire(time.time()):
+            self._expiry = asyncio.get_running_loop().call_later(seconds, self._expire_prompts)
+
+    @contextmanager
+    def _counting(self, source: str, peer: str) -> Iterator[None]:
+        outcome = "unavailable"
+        try:
+            if problem := self.host.problem():
+                raise Unavailable(problem)
+            yield
+            outcome = "ok"
+        except Undecodable as error:
+            outcome = "undecodable"
+            self.host.set_aside(source, peer, str(error))
+            raise
+        except Overloaded:
+            outcome = "overloaded"
+            raise
+        finally:
+            metrics.REQUESTS.labels(source, outcome).inc()
 
     async def _submit(self, source: str, steps: list[Step]) -> None:
         try:

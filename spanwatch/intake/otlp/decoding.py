@@ -59,7 +59,7 @@ class Intake:
     ) -> None:
         mapping, extractors, own = mapping or Mapping(), tuple(extractors), as_phrases(phrases)
         self._wire = Reader(mapping, extractors, wire.decode_value, own, wire.undecoded_text)
-        self._text = Reader(mapping, extractors, lambda value: value, own)
+        self.reader = Reader(mapping, extractors, lambda value: value, own)  # of values that are decoded
         self._origins: Memo[bytes, Origin] = Memo(lambda raw: self._wire.resource(wire.parse_resource(raw).attributes))
         self._scopes: Memo[bytes, str] = Memo(lambda raw: label(wire.scope_name(raw)))
         self._last_time = 0.0
@@ -78,7 +78,7 @@ class Intake:
         except (DecodeError, TypeError, UnicodeError):
             raise Undecodable("not an OTLP protobuf request for traces") from None
         except Exception as error:
-            raise Undecodable(_own_fault(error)) from None
+            raise Undecodable(own_fault(error)) from None
         return decoded
 
     def json(self, data: bytes, arrival: float | None) -> Decoded:
@@ -87,7 +87,7 @@ class Intake:
         except (ValueError, RecursionError) as error:
             raise Undecodable(f"not an OTLP JSON request for traces: {otlp_json.explain(error)}") from None
         except Exception as error:
-            raise Undecodable(_own_fault(error)) from None
+            raise Undecodable(own_fault(error)) from None
 
     def either(self, data: bytes, arrival: float | None) -> Decoded:
         """For a Kafka record, which does not say how it is encoded."""
@@ -96,13 +96,13 @@ class Intake:
     def parsed(self, blocks: Iterable[otlp_json.ResourceSpans], arrival: float | None) -> Decoded:
         decoded = Decoded()
         for block in blocks:
-            origin = self._text.resource(as_dict(block.resource.attributes if block.resource else None))
+            origin = self.reader.resource(as_dict(block.resource.attributes if block.resource else None))
             groups, first = block.scope_spans or block.instrumentation_library_spans or (), len(decoded.steps)
             for group in groups:
                 scope = group.scope or group.instrumentation_library
                 spans = map(_json_fields, group.spans or ())
                 name = label(scope.name) if scope else ""
-                self._add(decoded, self._text, origin, name, spans, otlp_json.status_error, arrival)
+                self._add(decoded, self.reader, origin, name, spans, otlp_json.status_error, arrival)
             if arrival is None and len(groups) > 1:
                 put_in_order(decoded, first)
         return decoded
@@ -140,7 +140,7 @@ class Intake:
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue
             except Exception as fault:
-                decoded.rejected, decoded.reason = decoded.rejected + 1, _own_fault(fault)
+                decoded.rejected, decoded.reason = decoded.rejected + 1, own_fault(fault)
                 continue
             step.trace_id, step.span_id, step.parent_id = trace_id, span.hex(), parent_id
             start, end = start / 1e9, end / 1e9
@@ -170,7 +170,7 @@ class Intake:
         return min(stated, key=lambda time: abs(time - likely), default=likely) if likely else max(stated, default=0.0)
 
 
-def _own_fault(error: Exception) -> str:
+def own_fault(error: Exception) -> str:
     """Input that trips a bug of ours is refused, or it would come again for ever. The error's text may hold content."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"a fault in spanwatch itself: {type(error).__name__} at {Path(place.filename).name}:{place.lineno}"

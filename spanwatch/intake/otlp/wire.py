@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.common.v1 import common_pb2
+from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
@@ -29,6 +30,13 @@ _MESSAGES: dict[type[Message], dict[str, str]] = {
     },
     trace_pb2.Span.Event: {"name": "", "attributes": _MAP},
     trace_pb2.Status: {"message": _BYTES, "code": ""},
+    logs_pb2.LogsData: {"resource_logs": ""},
+    logs_pb2.ResourceLogs: {"resource": _BYTES, "scope_logs": ""},
+    logs_pb2.ScopeLogs: {"scope": _BYTES, "log_records": ""},
+    logs_pb2.LogRecord: {
+        **dict.fromkeys(("trace_id", "span_id", "time_unix_nano", "observed_time_unix_nano"), ""),
+        **{"event_name": _BYTES, "attributes": _MAP, "body": _BYTES},
+    },
     resource_pb2.Resource: {"attributes": _MAP},
     common_pb2.InstrumentationScope: {"name": _BYTES},
     common_pb2.AnyValue: {
@@ -48,7 +56,7 @@ def _describe() -> descriptor_pool.DescriptorPool:
         message = file.message_type.add(name=descriptor.name)
         for name, change in fields.items():
             source = descriptor.fields_by_name[name]
-            repeated = name.endswith(("spans", "events", "attributes", "values"))
+            repeated = name.endswith(("spans", "logs", "records", "events", "attributes", "values"))
             field = message.field.add(name=name, number=source.number, type=source.type)
             field.label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
             if change == _BYTES:
@@ -76,7 +84,7 @@ def _parser(name: str) -> Any:
 
 
 parse_request, parse_resource, _parse_scope = map(_parser, ("TracesData", "Resource", "InstrumentationScope"))
-_parse_status, _parse_value = map(_parser, ("Status", "AnyValue"))
+parse_logs, _parse_status, _parse_value = map(_parser, ("LogsData", "Status", "AnyValue"))
 _STRING_TAG, _INT_TAG = 0x0A, 0x18
 _VARINT = re.compile(rb"[\x80-\xff]*[\x00-\x7f]").match
 _OK = trace_pb2.Status(code=trace_pb2.Status.STATUS_CODE_OK).SerializeToString()
