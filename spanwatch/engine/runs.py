@@ -11,6 +11,7 @@ from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.ledger.ledger import WINDOW, Ledger
 from spanwatch.engine.ledger.merge import CALL_KINDS
+from spanwatch.engine.logs import LogJoiner
 from spanwatch.engine.observation import Observation, Observe, Origin
 from spanwatch.engine.packing import Packing
 from spanwatch.engine.preludes import Preludes
@@ -53,6 +54,7 @@ class Runs(Stage[Step]):
         self._share = share
         self._with_calls = with_calls
         self._packing = Packing(share)
+        self._logs = LogJoiner(self._unpacked_runs, self._take_messages, context.limits_hit, share)
 
     @property
     def open_runs(self) -> int:
@@ -65,7 +67,7 @@ class Runs(Stage[Step]):
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
         orders, signalling = self.context.orders, self._signalling
-        for step in batch:
+        for step in self._logs.join(batch) if self._hearing else batch:  # only a server takes logs
             if step.arrival >= self._timers.due and advance:
                 advance(step.arrival)
             run = self._admit(step)
@@ -83,6 +85,20 @@ class Runs(Stage[Step]):
                 self._arm(run)
             if orders and orders.kills and signalling:
                 signalling.obey(run)
+
+    def _unpacked_runs(self, trace_id: str) -> list[RunState]:
+        runs = self._hearing.of_trace(trace_id) if self._hearing else []
+        for run in runs:
+            run.unpack()
+            run.ledger.unshelve()
+            if run.status == "open":
+                self._packing.grown[run.key] = run
+        return runs
+
+    def _take_messages(self, run: RunState, call: Step) -> None:
+        run.span_id = call.span_id
+        self._infer(run, call)
+        self._detection.step(run, call, first_account=False)
 
     def _admit(self, step: Step) -> RunState | None:
         """The step's run, or None if the step is a repeat or past a limit."""
@@ -207,6 +223,7 @@ class Runs(Stage[Step]):
         if self.context.live:
             self.closed.expire(now)  # files come in any order, so there a run's age says nothing
             self._preludes.expire(now)
+            self._logs.expire(now - self.context.settings.runs.idle_seconds)
             self._packing.make_room()
 
     def _close(self, run: RunState) -> None:
@@ -272,7 +289,7 @@ class Runs(Stage[Step]):
                     self._arm(run)
 
     def state(self) -> Mapping[str, State]:
-        return {"runs": self, "preludes": self._preludes}
+        return {"runs": self, "preludes": self._preludes, "logs": self._logs}
 
     def needs_saving(self) -> bool:
         return len(self._touched) > UNSAVED_RUNS * self._share

@@ -35,7 +35,7 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
             await call.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 
     def service(name: str, receive: Receive) -> grpc.GenericRpcHandler:
-        methods = {"Export": grpc.unary_unary_rpc_method_handler(partial(export, receive))}
+        methods: dict[str, Any] = {"Export": grpc.unary_unary_rpc_method_handler(partial(export, receive))}
         return grpc.method_handlers_generic_handler(f"{_PACKAGE}.{name}", methods)
 
     settings = host.settings.server
