@@ -2,7 +2,7 @@
 
 from spanwatch.engine.run import RunState
 
-UNPACKED_SPANS = 300_000
+UNPACKED_SPANS = 150_000
 
 
 class Packing:

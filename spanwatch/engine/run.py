@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import msgspec
+from cramjam import snappy
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
@@ -24,7 +25,7 @@ AFTER_ANY_CALL = 1e11  # seconds
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
 DIMENSIONS = 32
 EMPTY_WEIGHT = 5
-LONG_RUN_SPANS = 16  # from here on, a checkpoint saves only a run's new spans
+SAVED_WHOLE_SPANS = 4  # of a longer run, a checkpoint saves only the new spans
 
 
 class SavedRun(Struct, array_like=True, gc=False):
@@ -195,24 +196,27 @@ class RunState(SavedRun, eq=False):
     def addition(self) -> bytes | None:
         """As `dump`, but of the ledger only what has changed since the last call. None if that is not known."""
         unsaved = self.unsaved
-        self.unsaved = {} if self.status == "open" and self.spans >= LONG_RUN_SPANS else None
+        self.unsaved = {} if self.status == "open" and self.spans >= SAVED_WHOLE_SPANS else None
         return None if unsaved is None else self._dump_with(self.ledger.addition(unsaved))
 
     def _dump_with(self, ledger: SavedLedger) -> bytes:
         detectors = None
-        if self.detectors is not None:
-            detectors = Raw(self.packed or dump_states(self.context.run_plugins, self.detectors))
+        if self.packed:
+            detectors = Raw(bytes(snappy.decompress_raw(self.packed)))
+        elif self.detectors is not None:
+            detectors = Raw(dump_states(self.context.run_plugins, self.detectors))
         return _encode((astuple(self)[:_FACTS], (ledger, detectors)))
 
     def pack(self) -> None:
         """Keep only the bytes of the detectors, until `unpack`, and of the ledger's spans."""
         if self.detectors:
-            self.packed, self.detectors = dump_states(self.context.run_plugins, self.detectors), {}
+            self.packed = bytes(snappy.compress_raw(dump_states(self.context.run_plugins, self.detectors)))
+            self.detectors = {}
             self.ledger.shelve(self.context.prices.cost)
 
     def unpack(self) -> None:
         if self.packed:
-            self._restore_detectors(_decode_detectors(self.packed))
+            self._restore_detectors(_decode_detectors(bytes(snappy.decompress_raw(self.packed))))
             self.packed = b""
 
     def _restore_detectors(self, saved: SavedDetectors) -> None:

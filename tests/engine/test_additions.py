@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from spanwatch.engine import packing, run
+from spanwatch.engine import packing
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.ledger.ledger import WINDOW
 from spanwatch.settings import Settings
@@ -48,7 +48,6 @@ class Saver:
 @pytest.mark.parametrize("room", [0, 10**6])
 def test_real_runs_are_restored_whole_through_sweeps_closings_and_restarts(room, monkeypatch):
     monkeypatch.setattr(packing, "UNPACKED_SPANS", room)
-    monkeypatch.setattr(run, "LONG_RUN_SPANS", 2)
     monkeypatch.setattr(checkpoint, "SWEEP_ITEMS", 1)
     monkeypatch.setattr(checkpoint, "SWEEP_AFTER_BYTES", 1000)
     rng, saver = random.Random(room), Saver({})

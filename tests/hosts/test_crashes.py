@@ -33,7 +33,6 @@ def clock(monkeypatch):
     monkeypatch.setattr(outgoing, "RECORD_BYTES", 1500)
     monkeypatch.setattr(checkpoint, "SEGMENT_BYTES", 3000)
     monkeypatch.setattr(checkpoint, "SWEEP_ITEMS", 3)
-    monkeypatch.setattr("spanwatch.engine.run.LONG_RUN_SPANS", 2)
     monkeypatch.setattr(outbound, "RETRY_SECONDS", 0)
     faults.clear()
     yield clock

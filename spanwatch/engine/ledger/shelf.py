@@ -3,6 +3,7 @@
 from math import inf
 
 import msgspec
+from cramjam import snappy
 from msgspec import Raw, Struct
 
 from spanwatch.engine.ledger.merge import CALL_KINDS, Entry, Pricer
@@ -10,6 +11,8 @@ from spanwatch.spans.step import Step
 
 # A call's entry; the parent of a span that only links the tree; or None for any other span.
 Link = Entry | str | None
+
+PAGE_BYTES = 600  # about four calls, which have much in common
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(dict[str, Link]).decode
@@ -20,7 +23,9 @@ _SMALL_MAP = 15
 class Shelf(Struct, gc=False):
     price: Pricer
     count: int = 0
-    pairs: bytes = b""  # the ids and links, as a map without its header
+    # The ids and links, as a map without its header: compressed pages, and what has yet to fill one.
+    pages: tuple[bytes, ...] = ()
+    rest: bytes = b""
     span_ids: str = ""
     awaited: str = ""  # the ids of ancestors that have not come
     last_end: float = -inf  # of a call
@@ -28,7 +33,9 @@ class Shelf(Struct, gc=False):
 
     def add(self, links: dict[str, Link]) -> None:
         self.count += len(links)
-        self.pairs += _pairs(links)
+        self.rest += _pairs(links)
+        if len(self.rest) >= PAGE_BYTES:
+            self.pages, self.rest = (*self.pages, bytes(snappy.compress_raw(self.rest))), b""
         self.span_ids = " ".join([self.span_ids, *links])
 
     def concerns(self, step: Step) -> bool:
@@ -43,7 +50,9 @@ class Shelf(Struct, gc=False):
 
     def encoded(self, later: dict[str, Link]) -> Raw:
         """Its links and some later ones, as one map."""
-        return Raw(b"".join([_MAP_32, (self.count + len(later)).to_bytes(4), self.pairs, _pairs(later)]))
+        header = _MAP_32 + (self.count + len(later)).to_bytes(4)
+        pages = [bytes(snappy.decompress_raw(page)) for page in self.pages]
+        return Raw(b"".join([header, *pages, self.rest, _pairs(later)]))
 
     def links(self) -> dict[str, Link]:
         return _decode(self.encoded({}))
