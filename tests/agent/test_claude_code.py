@@ -53,6 +53,7 @@ class Session:
         message = {"id": f"msg_{uuid.uuid4().hex}", "model": "claude-sonnet-4-5", "stop_reason": stop_reason}
         for output in (1, 20):
             usage = {"input_tokens": 500, "cache_read_input_tokens": 400, "cache_creation_input_tokens": 100}
+            usage["cache_creation"] = {"ephemeral_1h_input_tokens": 100}
             self.write(message | {"usage": usage | {"output_tokens": output}, "content": [{}]}, agent_id)
 
     def turn(self, result: object = PAGE, file: str = "CANARY.txt", failed: bool = False, agent_id: str = "") -> dict:
@@ -111,7 +112,8 @@ def test_a_prompt_is_a_run_with_its_calls_counted_once(session, server, monkeypa
     assert session.send("Stop") == session.send("SessionEnd") == {}
     [run] = session.runs(server, llm_calls=5, tool_calls=4, tool_errors=1, empty_results=1, input_tokens=5000)
     assert (run["trace_id"], run["agent"], run["output_tokens"]) == (session.prompt_id.replace("-", ""), "coder", 100)
-    assert run["dimensions"] == {"team": "搜索", "user": "ana", "session": session.id} and run["cost_usd"] > 0
+    assert run["dimensions"] == {"team": "搜索", "user": "ana", "session": session.id}
+    assert run["cost_usd"] == pytest.approx(5 * (500 * 3 + 400 * 0.3 + 100 * 6 + 20 * 15) / 1e6)
     assert not list((session.transcript.parent / "spanwatch" / "claude-code").iterdir())
 
 

@@ -56,5 +56,6 @@ def test_a_cost_that_leaves_calls_out_is_shown_as_a_lower_bound(history_of):
     assert (run.unpriced_calls, run.uncounted_calls) == (1, 1)
     assert agent.unpriced_calls == table.total.unpriced_calls == sum(row.unpriced_calls for row in table.rows) == 2
     tables = templates.get_template("tables.html").module
-    for shown in (tables.agent(agent), tables.costs(table), tables.cost_figures(table.total)):
+    runs = templates.get_template("parts.html").module.runs([run], "")
+    for shown in (runs, tables.agent(agent), tables.costs(table), tables.cost_figures(table.total)):
         assert "≥$0.0" in shown
