@@ -94,7 +94,7 @@ def test_an_agent_is_watched_through_its_logs(instrumentor, python, model_url, s
         assert done.returncode == 0, done.stderr
         detail = until(lambda done=done: closed_run(json.loads(done.stdout)))
         found = {(one["detector"], one["action"]) for one in detail["findings"]}
-        assert expected in found and (expected[1] != "record" or len(found) == 1), found
+        assert expected in found and (expected[1] != "record" or len(found) == 1), detail
         assert (detail["run"]["llm_calls"], detail["run"]["tool_calls"]) == (searches + 1, searches)
     assert server.metric("spanwatch_log_records_total", outcome="read")
     server.stop()

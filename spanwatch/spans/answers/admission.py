@@ -4,7 +4,8 @@
 import re
 from functools import cache
 
-from spanwatch.spans.languages.tables import Tables, tables_for
+from spanwatch.spans.languages.notation import LETTER
+from spanwatch.spans.languages.tables import Tables, ascii_words, tables_for
 from spanwatch.spans.own_phrases import Phrases
 
 _HEAD, _TAIL = 500, 300  # characters; an answer that admits it does so at its start or at its end
@@ -28,9 +29,18 @@ def admits(answer: str, phrases: Phrases) -> bool:
 
 def _denies(text: str, tables: Tables) -> bool:
     """Every admission has a word such as "no", and looking for those is quick."""
-    return not _denials(tables).isdisjoint(tables.loose_words(text.encode(errors="replace")))
+    if tables.only_latin:
+        return not _denials(tables).isdisjoint(ascii_words(text.encode(errors="replace")))
+    return _denial_pattern(tables).search(text.lower()) is not None
 
 
 @cache
 def _denials(tables: Tables) -> frozenset[str]:
     return frozenset(tables.keys("denials"))
+
+
+@cache
+def _denial_pattern(tables: Tables) -> re.Pattern[str]:
+    spaced = sorted(word for word in _denials(tables) if re.match(LETTER, word))
+    unspaced = sorted(_denials(tables).difference(spaced))
+    return re.compile(f"[{''.join(unspaced)}]|(?<!{LETTER})(?={LETTER})(?:{'|'.join(spaced)})(?!{LETTER})")
