@@ -37,7 +37,7 @@ class Source(Protocol):
         """What `view` gives for `query`. A server has it at `path`."""
 
 
-def checked(model: type[M], **values: Any) -> M:
+def checked(model: type[M], /, **values: Any) -> M:
     from pydantic import ValidationError
 
     from spanwatch.history.views.query import Window
