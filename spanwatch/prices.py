@@ -71,6 +71,14 @@ class PriceSettings(Section):
     tools: dict[str, NonNegativeFloat] = {}  # US dollars a call
 
 
+class PriceRatios(Struct, array_like=True, frozen=True, gc=False):
+    """What a model's other tokens cost, as multiples of a plain input token."""
+
+    output: float
+    cache_read: float
+    cache_write: float
+
+
 class _Rates(Struct, order=True):
     """Dollars a token, for calls with more input than `above`."""
 
@@ -126,6 +134,13 @@ class Prices:
     def knows(self, step: Step) -> bool:
         """Whether there is a price for this step's model."""
         return self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD] is not None
+
+    def ratios(self, step: Step) -> PriceRatios | None:
+        """Those of this step's model, if its input has a price."""
+        tariff = self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD]
+        if tariff is None or not (rates := tariff.tiers[-1]).input:
+            return None
+        return PriceRatios(rates.output / rates.input, rates.cache_read / rates.input, rates.cache_write / rates.input)
 
     def _tariff(self, server: str, provider: str, model: str, period: float) -> _Tariff | None:
         when = datetime.fromtimestamp(min(max(period * _PERIOD, 0), _MAX_TIME), UTC)

@@ -10,6 +10,7 @@ from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_tabl
 from spanwatch.errors import UserError
 
 if TYPE_CHECKING:
+    from spanwatch.history.views.advice import Advice
     from spanwatch.history.views.costs import Breakdown
 
 app = typer.Typer()
@@ -20,8 +21,11 @@ def report(
     files: Files = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="agent, model, tool, step, or a dimension such as tenant. Repeatable."),
+        typer.Option(metavar="NAME", help="agent, model, tool, cause, step, or a dimension such as user. Repeatable."),
     ] = None,
+    advice: Annotated[
+        bool, typer.Option("--advice", help="In place of the tables, show changes that would have saved money.")
+    ] = False,
     since: Since = "all",
     until: Until = None,
     agent: Agent = None,
@@ -33,12 +37,20 @@ def report(
     config: Config = None,
     detector: Detectors = None,
 ) -> None:
-    """Show what runs cost, by agent, model, tool, step or any dimension."""
+    """Show what runs cost, by agent, model, tool, cause, step or any dimension."""
+    from spanwatch.history.views.advice import advice as find_advice
     from spanwatch.history.views.costs import PREFIX, CostRow, breakdown, groupings
-    from spanwatch.history.views.query import MOST_ROWS, CostQuery
+    from spanwatch.history.views.query import MOST_ROWS, CostQuery, Window
     from spanwatch.problems import suggestion
     from spanwatch.terminal import plain
 
+    if advice:
+        if by or limit is not None:
+            raise UserError("--advice shows no table, so it takes no --by or --limit")
+        window = checked(Window, since=since, until=until, agent=agent)
+        with source(files, server, config, detector) as ask:
+            _print_advice(ask("/api/advice", find_advice, window).advice, format)
+        return
     if limit is None:
         limit = 25 if format is TableFormat.TEXT else MOST_ROWS
     names = [name.strip() for each in by or ["agent,model,tool"] for name in each.split(",")]
@@ -58,6 +70,32 @@ def report(
         print_csv(["by", *columns], rows)
     else:
         _print_text(tables)
+
+
+def _print_advice(pieces: list["Advice"], format: TableFormat) -> None:
+    from textwrap import fill
+
+    from msgspec.structs import astuple
+
+    from spanwatch.figures import percent
+    from spanwatch.history.views.advice import LEAST_SHARE, Advice
+    from spanwatch.terminal import plain
+
+    if format is TableFormat.JSON:
+        print_json(pieces)
+    elif format is TableFormat.CSV:
+        print_csv(Advice.__struct_fields__, map(astuple, pieces))
+    elif not pieces:
+        print(f"No advice: no change would have saved a cent and {percent(LEAST_SHARE)} of an agent's cost.")
+    else:
+        by_agent: dict[str, list[str]] = {}
+        for each in pieces:
+            by_agent.setdefault(each.agent, []).append(f"  {each.kind:<9} {plain(each.summary)}")
+        for agent, lines in by_agent.items():
+            print(plain(agent), *lines, "", sep="\n")
+        print("Figures for one agent overlap, so do not add them up. They are worked out like this:")
+        for kind, method in {each.kind: each.method for each in pieces}.items():
+            print(fill(method, 100, initial_indent=f"  {kind:<9} ", subsequent_indent=" " * 12))
 
 
 def _print_text(tables: list["Breakdown"]) -> None:

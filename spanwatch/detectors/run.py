@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from msgspec import Struct
 
 from spanwatch.detectors.finding import Action
+from spanwatch.prices import PriceRatios
 from spanwatch.spans.step import Allowance, Kind
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Call(Struct, array_like=True, frozen=True, gc=False):
     count: int = 1
     inferred: bool = False  # a tool call with no span, known from a prompt; its duration is unknown
     timings: Timings | None = None  # where it sums several calls
+    cache_write_tokens: int = 0
+    caller: int = 0  # equal for the calls that one agent makes under one span
+    result_size: int | None = None  # characters
+    fingerprint: int = 0  # equal for calls of a tool with the same arguments and the same result; 0 if unknown
 
     def durations(self) -> list[float]:
         """The seconds of each call that it stands for, where they are known."""
@@ -110,6 +115,7 @@ class Summary(Struct, array_like=True, gc=False):
     dropped_attributes: int = 0
     first_arrival: float = 0.0  # tells an idle run from its fresh start after the engine has let it go
     kill_revision: int = 0  # decides between equal revisions: a kill can change with no new span
+    price_ratios: dict[str, PriceRatios] | None = None  # by model. None without `calls`, and in what 0.1.0 stored
 
 
 class Run(Protocol):

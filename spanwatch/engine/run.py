@@ -18,6 +18,7 @@ from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
 from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.ledger.shelf import Link
 from spanwatch.engine.observation import Observe
+from spanwatch.prices import PriceRatios
 from spanwatch.spans.step import Allowance, Step
 
 REAL_KINDS = frozenset({"model", "tool", "agent"})
@@ -184,7 +185,11 @@ class RunState(SavedRun, eq=False):
             self.dropped_attributes,
             self.first_arrival,
             kill_revision=self.kill_revision,
+            price_ratios=self._price_ratios() if with_calls else None,
         )
+
+    def _price_ratios(self) -> dict[str, PriceRatios]:
+        return {step.name: ratios for step in self.ledger.models() if (ratios := self.context.prices.ratios(step))}
 
     def weight(self) -> int:
         """Its memory, in spans."""

@@ -5,7 +5,8 @@
 - "run": whole runs, under the name ""; "detector": the runs that a detector flagged
 - "model", "embedding", "tool" and "retrieval": calls
 - "step": calls by the number of model calls so far
-- "reading": model calls, shared among the tools whose results they were the first to read
+- "result" and "cause": model calls, charged to each tool's results and to the other causes of their tokens
+- each `savings.Change`: what that change would have saved
 
 `shares` has whole runs for each value of each dimension. Old hours are folded into days. `unpriced` counts
 the calls that the cost leaves out, for want of a price or of token counts.
@@ -13,13 +14,14 @@ the calls that the cost leaves out, for want of a price or of token counts.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from operator import add
 from typing import Any
 
 from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.history import histogram
+from spanwatch.history.causes import Charge, charges, layers_of
 from spanwatch.history.database import Database, execute_rows
+from spanwatch.history.savings import savings
 from spanwatch.history.schema import get_mark, label, raise_mark
 
 HOUR, DAY = 3600, 86400
@@ -68,6 +70,7 @@ def count(db: Database, runs: Iterable[Summary], sign: float = 1.0) -> None:
         sums = [_run_sums(run, sign) for run in group]
         usage += [(facet, period, agent, *rest) for facet, *rest in _run_rows(group, sums, sign)]
         usage += [(facet, period, agent, *rest) for facet, *rest in _call_rows(group, sign)]
+        usage += [(facet, period, agent, *rest) for facet, *rest in _cause_rows(group, sign)]
         shares += _share_rows(group, sums, period, agent)
     for table, rows in (("usage", usage), ("shares", shares)):
         execute_rows(db, f"INSERT INTO {table} ({_COLUMNS[table]}) VALUES {{}} {_ON_CONFLICT[table]}", rows)
@@ -146,26 +149,14 @@ def _share_rows(runs: list[Summary], sums: list[Sums], period: int, agent: str) 
 def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
     named: dict[tuple[str, str], list[Call]] = defaultdict(list)
     numbered: dict[str, list[Call]] = defaultdict(list)
-    reading: dict[tuple[str, float], list[Call]] = defaultdict(list)
     last = len(STEP_NAMES) - 1
     for run in runs:
         number = 0
-        unread: list[Call] = []
         for call in run.calls if len(run.calls) < 50 else _tools_first(run.calls):
             kind = call.kind
             named[kind, call.name].append(call)
             if kind == "model":
                 number += call.count
-                if len(unread) == 1:
-                    reading[unread[0].name, 1.0].append(call)
-                elif unread:
-                    results = sum(tool.count for tool in unread)
-                    for tool in unread:
-                        reading[tool.name, tool.count / results].append(call)
-                if call.count < 2:
-                    unread.clear()
-            elif kind != "embedding" and call.count:
-                unread.append(call)
             numbered[STEP_NAMES[number if number < last else last]].append(call)
     rows: list[Row] = []
     for key, calls in named.items():
@@ -175,16 +166,25 @@ def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
             seconds += summed.durations()
             first_token += summed.first_token_times()
         rows.append((*key, *_call_sums(calls, sign), _packed(seconds, sign), _packed(first_token, sign), None, None))
-    rows += [("step", name, *_call_sums(calls, sign), *_NO_HISTOGRAMS) for name, calls in numbered.items()]
-    read: dict[str, Sums] = {}
-    for (name, part), calls in reading.items():
-        share = _call_sums(calls, sign * part)
-        read[name] = tuple(map(add, read[name], share)) if name in read else share
-    return rows + [("reading", tool, *sums, *_NO_HISTOGRAMS) for tool, sums in read.items()]
+    return rows + [("step", name, *_call_sums(calls, sign), *_NO_HISTOGRAMS) for name, calls in numbered.items()]
+
+
+def _cause_rows(runs: list[Summary], sign: float) -> list[Row]:
+    named: dict[tuple[str, str], list[Sums]] = defaultdict(list)
+    for run in runs:
+        contexts = layers_of(run)
+        for key, charge in (*charges(contexts).items(), *savings(run, contexts).items()):
+            named[key].append(_charge_sums(charge))
+    return [(*key, *[sign * value for value in _total(sums)], *_NO_HISTOGRAMS) for key, sums in named.items()]
+
+
+def _charge_sums(charge: Charge) -> Sums:
+    tokens = charge.input_tokens, charge.cached_input_tokens, charge.output_tokens
+    return (0, 0, charge.calls, 0, 0, 0, *tokens, charge.usd, charge.priced_calls, charge.unpriced_calls)
 
 
 def _tools_first(calls: list[Call]) -> list[Call]:
-    """The summed calls at the end of a long run have no order, so all its model calls read all its tools."""
+    """The summed calls at the end of a long run have no order, so its tools count under the last step before them."""
     summed = next((at for at, call in enumerate(calls) if call.count > 1), len(calls))
     return calls[:summed] + sorted(calls[summed:], key=lambda call: call.kind == "model")
 

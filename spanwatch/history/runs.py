@@ -43,7 +43,12 @@ def labels_of(run: Summary) -> list[int]:
 
 def nameless(run: Summary) -> Summary:
     """What stays of an erased run: its part in the totals."""
-    return structs.replace(run, trace_id="", run_id="", name="", dimensions={}, failed=failed(run))
+    # Fingerprints could confirm a guess at the content. The totals need only know which of them are equal.
+    numbers = {0: 0}
+    calls = [
+        structs.replace(call, fingerprint=numbers.setdefault(call.fingerprint, len(numbers))) for call in run.calls
+    ]
+    return structs.replace(run, trace_id="", run_id="", name="", dimensions={}, failed=failed(run), calls=calls)
 
 
 def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -> None:

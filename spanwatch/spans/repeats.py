@@ -15,6 +15,13 @@ def same_arguments(one: Content | None, other: Content | None) -> bool:
     return one.exact == other.exact or essence(one) == essence(other)
 
 
+def call_fingerprint(arguments: Content | None, result: Content) -> int:
+    """Equal when a tool gives the same result for the same arguments. 0 if that is unknown, or if it is polled."""
+    if arguments is None or arguments.cut or arguments.pending or result.pending:
+        return 0
+    return (3 * essence(arguments) + result.exact) & 0xFFFF_FFFF
+
+
 def essence(arguments: Content) -> int:
     """Equal for the same arguments, whatever their description or attempt counter says."""
     return arguments.gist or arguments.exact

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from spanwatch.history import records
 from spanwatch.history.database import Database
 from spanwatch.history.schema import label
-from spanwatch.history.views import audit, changes, costs, health, kills, listing
+from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.overview import Overview
 from spanwatch.history.views.query import AgentQuery, ChangeQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
@@ -111,6 +111,12 @@ def get_cost_changes(db: Database, request: web.Request, query: ChangeQuery) -> 
 def get_groupings(db: Database, request: web.Request, query: Section) -> costs.Groupings:
     """What costs can be grouped by."""
     return costs.groupings(db)
+
+
+@_view("/api/advice")
+def get_advice(db: Database, request: web.Request, query: Window) -> advice.AdviceList:
+    """Changes that would have saved each agent money, largest first."""
+    return advice.advice(db, query)
 
 
 @_view("/api/budgets")

@@ -24,7 +24,7 @@ from tests.support.waiting import until
 CAPTURES = sorted((ROOT / "tests/data/captures").glob("*.pb.gz"))
 CONFIG = "[runs]\ngrace_seconds = 1\nidle_seconds = 2\n[prices.tools]\nsearch = 0.003\n"
 FORMULA = "=HYPERLINK(1);@x\x1b[2J\x9b\r\n"
-GROUPINGS = ["agent", "model", "tool", "step", "session", "user", "tenant", "prompt_version"]
+GROUPINGS = ["agent", "model", "tool", "cause", "step", "session", "user", "tenant", "prompt_version"]
 
 
 def own_traces():
@@ -97,11 +97,12 @@ def test_every_breakdown_adds_up_to_replays_total(server, files, replayed, sourc
             assert (added, table["total"][column]) == pytest.approx((expected, expected), abs=1e-9), table["by"]
 
 
-def test_a_tool_costs_its_price_and_the_call_that_reads_it(server):
+def test_a_tool_costs_its_price_and_the_tokens_that_its_results_add(server):
     rows = server.get("/api/costs?by=tool&agent=shop").json()["rows"]
-    fetch = next(row for row in rows if row["name"] == "fetch")
-    # Half of each model call after the first, at $0.003. Past 100 calls, a run's calls are summed.
-    assert (fetch["calls"], fetch["cost_usd"]) == (130, pytest.approx(129 * 0.003 / 2, rel=0.02))
+    costs = {row["name"]: (row["calls"], row["cost_usd"]) for row in rows}
+    assert costs["fetch"][0] == 130 and not costs["fetch"][1]  # the prompt never grew
+    # Four runs' prompts grew by about 8,000 tokens after a search, and four more by 0 to 3.
+    assert costs["search"] == (151, pytest.approx(151 * 0.003 + 4 * 7951.5 * 2.5e-6, rel=0.001))
     models = {row["name"]: row["cost_usd"] for row in server.get("/api/costs?by=model").json()["rows"]}
     assert models["unpriced-model"] is None
     assert models["(paid tools)"] == pytest.approx((9 + 130 + 12) * 0.003)

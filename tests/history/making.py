@@ -12,7 +12,10 @@ from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.records import Erasure, FindingRecord, Signal, digest
+from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
+from spanwatch.streams.replay import Replay
+from spanwatch.testing import Trace
 
 NOW = 1_800_001_800.0  # half past an hour
 DAY = 86400
@@ -39,6 +42,13 @@ def run(
         *(False, total(calls), {}, {}, False, calls),
     )
     return msgspec.structs.replace(summary, **changes)
+
+
+def replayed(*traces: Trace) -> list[Summary]:
+    """The runs that the engine makes of these traces."""
+    replay = Replay(Settings())
+    results = replay.run(replay.intake.protobuf(each.protobuf(), None).steps for each in traces)
+    return [result for result in results if isinstance(result, Summary)]
 
 
 def steps_of(summary: Summary) -> list[Step]:

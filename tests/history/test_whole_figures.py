@@ -2,15 +2,12 @@
 
 import pytest
 
-from spanwatch.detectors.run import Summary
 from spanwatch.history.views import costs, health
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, Window
-from spanwatch.settings import Settings
-from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace
 from spanwatch.web.console.rendering import templates
-from tests.history.making import NOW
+from tests.history.making import NOW, replayed
 
 EVER = Window(since="all")
 NO_USAGE = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
@@ -19,9 +16,8 @@ NO_USAGE = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
 @pytest.fixture
 def history_of(new_history):
     def make(trace: Trace):
-        replay, history = Replay(Settings()), new_history()
-        results = replay.run([replay.intake.protobuf(trace.end().protobuf(), None).steps])
-        history.write(summaries=[result for result in results if isinstance(result, Summary)])
+        history = new_history()
+        history.write(summaries=replayed(trace.end()))
         return history.read()
 
     return make
@@ -38,7 +34,7 @@ def test_percentiles_cover_the_summed_calls_of_a_long_run(history_of):
     assert model.first_token_seconds.p95 == pytest.approx(10, rel=0.05)
 
 
-@pytest.mark.parametrize("by", ["agent", "model", "tool", "step", "user"])
+@pytest.mark.parametrize("by", ["agent", "model", "tool", "cause", "step", "user"])
 def test_the_calls_column_adds_up(history_of, by):
     trace = Trace("shop", start=NOW - 100).turn("search").turn("fetch")
     trace.span("embed", {"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 9})

@@ -18,6 +18,7 @@ from xxhash import xxh3_64_intdigest
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.merge import Entry
 from spanwatch.engine.ledger.tally import condense, count
+from spanwatch.spans.repeats import call_fingerprint
 from spanwatch.spans.step import Dialogue, Exchange, Step
 
 WINDOW = 512  # the latest calls, among which two prompts that tell of one call find each other
@@ -176,6 +177,8 @@ class Inferred(Struct, array_like=True, gc=False):
             call = Call(
                 "tool", exchange.tool, step.start, step.start, failed=+exchange.failed, empty=+empty, inferred=True
             )
+            if result := exchange.result:
+                call = replace(call, result_size=result.size, fingerprint=call_fingerprint(exchange.arguments, result))
             mention = Mention(call, step.end, step.source, place, maybe_earlier)
             if self._add(_identity(exchange, place, dialogue), mention, len(exchanges), totals):
                 if (tool := tool_key(exchange.tool)) in self.named:

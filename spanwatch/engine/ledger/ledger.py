@@ -16,6 +16,7 @@ from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nest
 from spanwatch.engine.ledger.shelf import Link, Shelf
 from spanwatch.engine.ledger.sums import RunningSums
 from spanwatch.engine.ledger.tally import condense, count, total
+from spanwatch.spans.repeats import call_fingerprint
 from spanwatch.spans.running_sums import Tokens
 from spanwatch.spans.step import Step
 
@@ -109,7 +110,10 @@ class Ledger:
             step.running_sum,
             step.final,
             step.paused,
+            step.actor,
         )
+        if result := step.result:
+            entry.result_size, entry.fingerprint = result.size, call_fingerprint(step.arguments, result)
         step.running_sum = False
         return self._enter(entry, price)
 
@@ -290,6 +294,12 @@ class Ledger:
         calls += self._unexplained()
         calls.sort(key=_start)
         return calls
+
+    def models(self) -> list[Step]:
+        """A step for each model that was called, with what its price depends on."""
+        self.unshelve()
+        latest = {entry.name: entry for entry in self.timeline if entry.kind == "model"}
+        return [entry.priced_as() for entry in latest.values()]
 
     def _unexplained(self) -> list[Call]:
         """Of nested spans that state usage, the innermost count."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import attrgetter
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -50,6 +51,9 @@ class Entry(Struct, array_like=True, gc=False):
     running_sum: bool = False  # its tokens may include those of earlier calls whose spans have not come
     final: bool = False
     paused: bool = False
+    actor: str = ""
+    result_size: int | None = None
+    fingerprint: int = 0
     count = 1
 
     def priced_as(self) -> Step:
@@ -74,7 +78,14 @@ class Entry(Struct, array_like=True, gc=False):
             +self.empty,
             +self.truncated,
             self.first_token_seconds,
+            cache_write_tokens=self.cache_write_tokens,
+            caller=self.caller(),
+            result_size=self.result_size,
+            fingerprint=self.fingerprint,
         )
+
+    def caller(self) -> int:
+        return crc32((self.parent_id + self.actor).encode(errors="replace"))
 
 
 def nests(inner: Entry, outer: Entry) -> bool:
@@ -145,6 +156,7 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
     step.input_tokens, step.output_tokens = max(sent) or None, max(received) or None
     step.cached_input_tokens, step.cache_write_tokens = max(cached), max(written)
     step.cost_usd = _best(max, stated)
+    outermost = min(entries, key=lambda entry: (not entry.wraps, entry.source))
     return Call(
         step.kind,
         step.name,
@@ -158,6 +170,10 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
         +(not step.failed and any(empty)),
         +any(truncated),
         _best(min, first_token),
+        cache_write_tokens=step.cache_write_tokens,
+        caller=outermost.caller(),
+        result_size=next((entry.result_size for entry in entries if entry.result_size is not None), None),
+        fingerprint=max(entry.fingerprint for entry in entries),
     )
 
 

@@ -78,6 +78,9 @@ def _sum(name: str, calls: list[Call]) -> Call:
             _rounded(seconds for call in calls for seconds in call.durations()),
             _rounded(seconds for call in calls for seconds in call.first_token_times()),
         ),
+        cache_write_tokens=sum([call.cache_write_tokens for call in calls]),
+        caller=calls[0].caller,
+        result_size=sum([call.result_size or 0 for call in calls]) or None,
     )
 
 

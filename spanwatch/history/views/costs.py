@@ -10,8 +10,10 @@ from spanwatch.history.schema import get_mark
 from spanwatch.history.views.query import CostQuery, Window
 from spanwatch.history.views.sums import TOTALS, Sums, ratio, start_of, total, usage, within
 
-BUILT_IN = ("agent", "model", "tool", "step")
+BY_CALL = ("model", "tool", "cause", "step")  # their rows split runs
+BUILT_IN = ("agent", *BY_CALL)
 PREFIX = "dimension."
+NO_TOOL = "(no tool)"
 
 
 class CostRow(Struct):
@@ -78,11 +80,11 @@ def breakdown(db: Database, query: CostQuery) -> Breakdown:
     names = sorted(parts, key=order)
     if len(names) > query.limit:
         names, rest_name = names[: query.limit], "(all others)"
-    by_run = query.by not in ("model", "tool", "step")
+    by_run = query.by not in BY_CALL
     rows = []
     before = Sums()
     for name in names:
-        rows.append(_row(name, parts[name], before, whole, by_run))
+        rows.append(_row(name, parts[name], before, whole, by_run, rest=name == NO_TOOL))
         before = before.plus(parts[name])
     rest = whole.minus(before)
     if not by_run:
@@ -100,10 +102,15 @@ def _parts(db: Database, query: CostQuery, whole: Sums) -> tuple[dict[str, Sums]
         return _merged(usage(db, query, "model"), usage(db, query, "embedding")), "(paid tools)"
     if query.by == "step":
         return usage(db, query, "step"), ""
-    if query.by == "tool":
-        # A tool costs its own price, and the model call that first reads its result.
-        reading = {name: sums._replace(calls=0) for name, sums in usage(db, query, "reading").items()}
-        return _merged(usage(db, query, "tool"), usage(db, query, "retrieval"), reading), "(no tool)"
+    if query.by in ("tool", "cause"):
+        # A tool costs its own price, and its results for as long as model calls read them.
+        tools = [usage(db, query, facet) for facet in ("tool", "retrieval", "result")]
+        others = usage(db, query, "cause")
+        if embeddings := usage(db, query, "embedding"):
+            others["(embeddings)"] = total(embeddings.values())
+        if others and query.by == "tool":
+            others = {NO_TOOL: total(others.values())}
+        return _merged(*tools, others), "(cause unknown)"
     condition, values = within(db, query)
     rows_of = f"FROM shares WHERE dimension = ? AND {condition}"
     values = [query.by.removeprefix(PREFIX), *values]

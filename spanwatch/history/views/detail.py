@@ -6,6 +6,7 @@ from spanwatch.detectors.finding import STRENGTH
 from spanwatch.history import judgements, records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
+from spanwatch.history.views.growth import ContextGrowth, growth
 from spanwatch.history.views.kills import KillLine, describe, of_type
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
@@ -27,6 +28,7 @@ class RunDetail(Struct):
     step_count: int
     steps_kept: bool  # if not, `steps` are made from the summary's calls, and have no span ids
     judge_scores: dict[str, float] = {}
+    context: ContextGrowth | None = None  # None while the run is open
 
 
 def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:
@@ -99,4 +101,5 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
         step_count=len(rows),
         steps_kept=bool(own),
         judge_scores=judgements.scores_of(db, trace_id, run.run_id),
+        context=growth(run),
     )

@@ -62,7 +62,7 @@ class Window(AgentQuery, Period):
 
 
 class CostQuery(Window):
-    by: str = Field(default="agent", min_length=1, description="agent, model, tool, step, or the name of a dimension.")
+    by: str = Field(default="agent", min_length=1, description="agent, model, tool, cause, step, or a dimension.")
     limit: int = Field(default=50, ge=1, le=MOST_ROWS, description="The most rows. The rest are summed in one more.")
 
 

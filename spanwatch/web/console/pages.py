@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import latest_recorded
-from spanwatch.history.views import audit, changes, costs, health, kills, listing
+from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing
 from spanwatch.history.views.query import (
     ChangeQuery,
     CostQuery,
@@ -221,6 +221,7 @@ def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
         "view": costs.breakdown(db, query),
         "groupings": costs.groupings(db).by[:MOST_TABS],
         "until": end_of(db, query),
+        "advice": advice.advice(db, query),
         "points": points,
         "width": width,
         "agents": health.known_agents(db),
