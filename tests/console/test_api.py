@@ -151,7 +151,7 @@ def test_compare_exits_1_only_for_a_worse_candidate(server):
     ("args", "cause"),
     [
         ("report --by tennant", "did you mean 'tenant'"),
-        ("report --since yesterday", "--since: give an age"),
+        ("report --since lately", "--since: give an age"),
         ("export --where acme", "tenant=acme"),
         ("compare --by prompt_version v12 v99", "candidate has 0"),
         ("erase alice", "DIMENSION=VALUE"),
