@@ -26,6 +26,7 @@ INSTRUMENTORS = {
     "openai, a record a message": ("openai", "http", {CAPTURE: "true", "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"}),
     "openai, a record a call": ("openai", "grpc", LATEST | {CAPTURE: "event_only"}),
     "openai, on the span too": ("openai", "http", LATEST | {CAPTURE: "span_and_event"}),
+    "openllmetry": ("openllmetry", "http", {}),
     "bedrock": ("bedrock", "grpc", {CAPTURE: "true"}),
 }
 PAGE = "The CANARY kettle is packed and sent on the day of the order. " * 8
@@ -94,7 +95,7 @@ def test_an_agent_is_watched_through_its_logs(instrumentor, python, model_url, s
         assert done.returncode == 0, done.stderr
         detail = until(lambda done=done: closed_run(json.loads(done.stdout)))
         found = {(one["detector"], one["action"]) for one in detail["findings"]}
-        assert expected in found and (expected[1] != "record" or len(found) == 1), detail
+        assert expected in found and (expected[1] != "record" or len(found) == 1), found
         assert (detail["run"]["llm_calls"], detail["run"]["tool_calls"]) == (searches + 1, searches)
     assert server.metric("spanwatch_log_records_total", outcome="read")
     server.stop()

@@ -1,6 +1,9 @@
 """Logs and metrics on a real server's ports."""
 
 import gzip
+import os
+import subprocess
+import sys
 
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc import _log_exporter as grpc_logs
@@ -12,6 +15,8 @@ from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics.export import MetricExportResult, MetricsData
 from opentelemetry.trace import NonRecordingSpan, SpanContext, set_span_in_context
 
+from spanwatch.testing import Trace
+from tests.docs import blocks
 from tests.engine.test_logs import conversation
 from tests.support import logs
 from tests.support.waiting import until
@@ -32,6 +37,19 @@ relevance = 0.5
 """
 TOKEN = {"authorization": "Bearer for-agents"}
 JSON = {"Content-Type": "application/json"}
+
+
+def test_a_flagged_run_is_recorded_from_its_logs(serve):
+    server = serve(config="[recording]\notlp = true\n[runs]\ngrace_seconds = 0.2")
+    trace, calls = conversation(["[]"], "It costs $12.95.")
+    records = [record for number, call in enumerate(calls) for record in logs.one_each(trace, number, *call)]
+    assert server.request("POST", "/v1/logs", logs.as_json(*records), JSON).status == 200
+    server.send(trace.protobuf())
+    path = f"/api/runs/{trace.trace_id}/transcript"
+    until(lambda: server.get(path).status == 200)
+    said = [(message["role"], message["text"]) for message in server.get(path).json()["messages"]]
+    assert [role for role, _ in said] == ["user", "call", "result", "model"]
+    assert said[-1] == ("model", "It costs $12.95.")
 
 
 def findings(server, trace):
@@ -82,3 +100,17 @@ def test_logs_reach_the_detectors_and_no_file(serve, host, request):
         assert server.request("POST", path, b"{}", JSON | {"Authorization": "Bearer wrong"}).status == 401
     server.stop()
     assert not any(b"CANARY" in path.read_bytes() for path in server.directory.rglob("*") if path.is_file())
+
+
+def test_the_example_in_the_manual(serve):
+    server = serve(config="[detectors.quality.floors]\nrelevance = 0.5")
+    trace = Trace().answer().end()
+    server.send(trace.protobuf())
+    enter = (
+        "from opentelemetry import context, trace\n"
+        f"ids = trace.SpanContext(0x{trace.trace_id}, 0x{trace.root_id}, True)\n"
+        "context.attach(trace.set_span_in_context(trace.NonRecordingSpan(ids)))\n"
+    )
+    env = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
+    subprocess.run([sys.executable, "-c", enter + blocks("logs.md", "python")[0]], env=env, check=True, timeout=60)
+    until(lambda: ("quality", "notify") in findings(server, trace))

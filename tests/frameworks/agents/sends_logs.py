@@ -25,10 +25,22 @@ _logs.set_logger_provider(logs)
 
 
 def with_openai():
-    from openai import OpenAI
     from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
 
     OpenAIInstrumentor().instrument()
+    ask_openai()
+
+
+def with_openllmetry():
+    from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+
+    OpenAIInstrumentor(use_legacy_attributes=False).instrument(logger_provider=logs)
+    ask_openai()
+
+
+def ask_openai():
+    from openai import OpenAI
+
     chat = OpenAI(base_url=f"{model_url}/v1", api_key="none").chat.completions
     messages = [{"role": "user", "content": question}]
     while (reply := chat.create(model="gpt-4o-mini", messages=messages).choices[0].message).tool_calls:
@@ -55,7 +67,7 @@ def with_bedrock():
 with trace.get_tracer("shop").start_as_current_span(
     "shop", attributes={"gen_ai.operation.name": "invoke_agent"}
 ) as root:
-    {"openai": with_openai, "bedrock": with_bedrock}[client]()
+    {"openai": with_openai, "openllmetry": with_openllmetry, "bedrock": with_bedrock}[client]()
 logs.shutdown()
 spans.shutdown()
 print(json.dumps(f"{root.get_span_context().trace_id:032x}"))
