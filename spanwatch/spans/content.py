@@ -11,6 +11,7 @@ from spanwatch.spans.envelopes import read_json
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED, SETTLED, STATUS
 from spanwatch.spans.gist import gist_of_answer, gist_of_arguments, gist_of_miss, without_query
 from spanwatch.spans.glance import WARNING, glance
+from spanwatch.spans.listings import names_an_empty_list
 from spanwatch.spans.noise import mask
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.phrases import read_failure, read_text
@@ -69,6 +70,8 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
         return replace(unwarned, size=len(text), exact=exact, masked=_fingerprint(mask(text)))
 
     flags = read_json(parsed) if is_json else read_text(text, topics) | (CUT if cut else 0)
+    if not flags and text.endswith(b"[]") and names_an_empty_list(text):
+        flags = EMPTY
     denoised = respell(parsed, text) if flags & NOISY and len(text) < LARGE else text
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)
@@ -78,23 +81,24 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
         topics = glance(denoised)
 
     flags |= read_status(text, is_json, topics)
-    may_miss = failed or flags & (FAILED | EMPTY) or phrases is not NO_PHRASES
-    unquoted = without_query(denoised, arguments) if may_miss else denoised
     if failed or flags & FAILED:
-        flags = flags & ~PENDING | read_failure(unquoted)
+        flags = flags & ~PENDING | read_failure(without_query(denoised, arguments))
     if phrases is not NO_PHRASES:
         flags = phrases.read(denoised, flags, failed)
     if failed or flags & (FAILED | EMPTY):
-        essence = gist_of_miss(unquoted, topics, failed=failed or flags & FAILED > 0)
-        return _content(len(text), exact, masked, _fingerprint(essence) or 1, False, flags)
+        essence = gist_of_miss(denoised, arguments, topics, failed=failed or flags & FAILED > 0)
+        return _content(len(text), exact, masked, _fingerprint(essence) or 1, flags)
     parts, listing = gist_of_answer(quiet, parsed, topics, noisy)
     gist = masked if parts[0] is quiet else (sum(map(xxh3_64_intdigest, parts)) >> 1) % _FINGERPRINTS
-    return _content(len(text), exact, masked, gist or 1, listing, flags)
+    lone = listing and len(parts) <= 2  # the first part is what stands around the items
+    return _content(len(text), exact, masked, gist or 1, flags, listing, lone)
 
 
-def _content(size: int, exact: int, masked: int, gist: int, listing: bool, flags: int) -> Content:
+def _content(
+    size: int, exact: int, masked: int, gist: int, flags: int, listing: bool = False, lone: bool = False
+) -> Content:
     if not flags & ~NOISY:
-        return Content(size, exact, masked, gist=gist, listing=listing)
+        return Content(size, exact, masked, gist=gist, listing=listing, lone=lone)
     return Content(
         size,
         exact,
@@ -109,6 +113,7 @@ def _content(size: int, exact: int, masked: int, gist: int, listing: bool, flags
         refused=flags & REFUSED > 0,
         missing=flags & MISSING > 0,
         settled=flags & (SETTLED | PENDING) == SETTLED,
+        lone=lone,
     )
 
 

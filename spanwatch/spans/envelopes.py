@@ -12,7 +12,7 @@ from spanwatch.spans.canonical import NOT_JSON, parse
 from spanwatch.spans.codes import read_code
 from spanwatch.spans.fields import plain, role_of
 from spanwatch.spans.flags import CUT, EMPTY, FAILED, NOISY, PENDING
-from spanwatch.spans.phrases import denies_error, read_text
+from spanwatch.spans.phrases import SHORT, denies_error, read_text
 
 _WAITING = re.compile(
     "running|pending|queued|inprogress|processing|waiting|start(ed|ing)|building|submitted|provisioning|creating"
@@ -33,6 +33,8 @@ def read_json(value: Any, depth: int = DEPTH) -> int:
         return EMPTY if value is None or (type(value) is str and not value.strip()) else 0
     if not depth or len(value) > _FEW:
         return 0
+    if len(value) == 1 and type(value[0]) is str and len(value[0]) <= SHORT:  # such as ["No results."]
+        return read_text(value[0].strip().encode(errors="replace")) & EMPTY
     # Items are data unless there is one, or all say the same: a search may well find a page that starts "Error:".
     flags, noisy = EMPTY | FAILED | PENDING | CUT if value else EMPTY, 0
     for item in value:
@@ -59,7 +61,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     hollow = not fields  # a place for an answer is blank
     filled = foreign = False  # there is an answer; there is a field that no envelope has
     doubtful = vouched = False  # it hints at a failure; it says that all is well
-    coded = False
+    coded = unsuccessful = False
     exit_code = 0
     for key, value in fields.items():
         role = role_of(key)
@@ -94,7 +96,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
                 flags |= said & PENDING
                 doubtful, hollow = doubtful or said & FAILED > 0, hollow or said & EMPTY > 0
         elif role == "good":
-            flags |= FAILED if value is False or value == "false" else 0
+            unsuccessful = unsuccessful or value is False or value == "false"
             vouched = value is True
         elif role == "error":
             if value is True or (type(value) is str and not denies_error(value)):
@@ -117,6 +119,8 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
         said = read_code(fields, filled)
         flags |= said & (PENDING | CUT) | (0 if vouched else said & FAILED)
         hollow = hollow or said & EMPTY > 0
+    if unsuccessful and not flags & PENDING:  # a job that is still going has not succeeded either
+        flags |= FAILED
     if exit_code:
         flags = _with_exit_code(flags | inner & PENDING, exit_code, fields)
     if filled and not (flags or inner):

@@ -30,10 +30,10 @@ _ROLES = {
         "echo": "url query q keyword keywords type id jobid taskid tool title source page pages perpage pagesize "
         "pagenum pageno totalpages limit offset topk next cursor nextcursor nextpagetoken hasmore hasnext "
         "metadata annotations "
-        "mimetype contenttype columns maxscore relation shards object jsonrpc logid",
+        "mimetype contenttype columns maxscore relation shards object jsonrpc",
         "noise": "pid ts time timestamp now took requestid reqid traceid spanid correlationid callid toolcallid "
         "tooluseid chunkid executionid invocationid nonce etag startedat finishedat endedat completedat checkedat "
-        "fetchedat retrievedat generatedat starttime endtime",
+        "fetchedat retrievedat generatedat starttime endtime logid rid xrequestid errorid",
     }.items()
     for word in words.split()
 }

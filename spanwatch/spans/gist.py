@@ -1,7 +1,7 @@
 """Finds what matters in a tool's arguments or result: what must differ before a repeat is something new."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 from urllib.parse import quote_plus
@@ -12,7 +12,7 @@ from spanwatch.spans.fields import plain
 from spanwatch.spans.glance import COUNTER, glance
 from spanwatch.spans.languages.tables import tables_for
 from spanwatch.spans.listings import ITEMS, spell_items, take_items, text_items
-from spanwatch.spans.noise import mask
+from spanwatch.spans.noise import mask, mask_failure
 from spanwatch.spans.values import Memo
 
 _BRIEF = 300
@@ -57,15 +57,25 @@ def gist_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple
     return [quiet] if listed is None else quiet.split(ITEMS), items is not None
 
 
-def gist_of_miss(text: bytes, topics: int, failed: bool) -> bytes:
-    """What matters in an empty result or a failure, once `without_query`. A failure's id may be the next job's."""
-    return mask(without_counters(text) if topics & COUNTER else text, keep_ids=failed)
+def gist_of_miss(text: bytes, arguments: object, topics: int, failed: bool) -> bytes:
+    """What matters in an empty result or a failure.
+
+    Noise goes first, or "attempt 2" and "took 2 s" would be taken for quotes of the argument 2.
+    """
+
+    def quieten(part: bytes) -> bytes:
+        part = without_counters(part) if topics & COUNTER else part
+        return mask_failure(part) if failed else mask(part)
+
+    quiet = quieten(text)
+    return without_query(quiet, arguments) if quiet == text else without_query(quiet, arguments, quieten)
 
 
-def without_query(text: bytes, arguments: object) -> bytes:
+def without_query(text: bytes, arguments: object, quieten: Callable[[bytes], bytes] = bytes) -> bytes:
     """The text with a mark for each value that it quotes from the call's arguments.
 
     Each value has a mark of its own, so two answers to one call stay as different as they were.
+    `quieten` does to a value what has been done to the text.
     """
     if arguments is None or not len("[]") < len(text) <= _MOST_SEARCHED:
         return text
@@ -76,7 +86,7 @@ def without_query(text: bytes, arguments: object) -> bytes:
             spelled = respell(value, b"")[1:-1]  # as JSON quotes it
             in_address = quote_plus(spelled).encode() if b"?" in text and len(value) <= _BRIEF else spelled
             for quoted in dict.fromkeys([value.encode(errors="ignore"), spelled, spelled.lower(), in_address]):
-                text = _replace_whole(text, quoted, bytes([1, 14 + place, 1]))
+                text = _replace_whole(text, quieten(quoted), bytes([1, 14 + place, 1]))
     return text
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from spanwatch.spans.canonical import respell
 from spanwatch.spans.envelopes import DEPTH
 from spanwatch.spans.fields import plain, role_of
+from spanwatch.spans.flags import EMPTY
 from spanwatch.spans.languages.tables import Tables, tables_for
+from spanwatch.spans.phrases import asides, read_text
 from spanwatch.spans.values import Memo
 
 _HEAD = 400
@@ -22,8 +24,10 @@ _ITEM = (
 _HAS_WORD = re.compile(rb"[^\n]{0,40}?(?:[A-Za-z]{4}|[\xe3-\xed])").match
 _OPENS_LIST = re.compile(rb"(?:[^\n]{0,160}+\n++){0,2}?" + _ITEM).match
 _split_items = re.compile(rb"\n" + _ITEM).split
-_PYTHON_LIST = re.compile(rb"""\[(?:[({'"]|[\w.]++\()""").match
-_split_python = re.compile(rb"[)}], (?=[({]|[A-Z]\w++\()").split
+_LABEL = rb"([^\n\[{]{1,120}?)(?::|\xef\xbc\x9a)\s*+"
+_EMPTY_LIST = re.compile(_LABEL + rb"\[\]").fullmatch
+_PYTHON_LIST = re.compile(b"(?:%s)?" % _LABEL + rb"""\[(?=[({'"]|[\w.]++\()""").match
+_split_python = re.compile(rb"""[)}], ?(?=[({]|[A-Z]\w++\()|(?<=['"]), ?(?=['"][^'"]*+['"](?:,|$))""").split
 _SCORE = rb"""["'*]{0,2}(?:[:= ]|\xef\xbc\x9a){1,3}-?\d++(?:\.\d++%?|%|(?<=rank.\d))"""
 _PAIRED_SCORE = re.compile(rb", (?:np\.float\d\d\()?-?\d\.\d++\)?$")
 _has_decimal = re.compile(rb"\.(?<=\d\.)\d").search
@@ -45,6 +49,8 @@ def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
     scores = _score_fields[tuple(value)]
     payloads = [key for key in value if role_of(key) == "payload"]
     others = [key for key in value if not role_of(key) and key not in scores]
+    if _found_nothing(value, payloads):  # any other list then only tells where it looked, or what to try
+        return None
     if len(others) > _FEW_FIELDS:  # a record, such as an order with its items
         payloads, others = [key for key in payloads if key != "items"], []
     elif len(others) > 1:  # a record's list of tags is not its payload, but a list of records is
@@ -55,14 +61,23 @@ def take_items(value: Any, depth: int = DEPTH) -> list[Any] | None:
     return items or None
 
 
+def _found_nothing(fields: dict[str, Any], payloads: list[str]) -> bool:
+    if payloads:
+        return [] in fields.values() and not any(fields[key] for key in payloads)
+    return any(value == 0 and role_of(key) == "count" for key, value in fields.items())
+
+
 def _take_text_items(fields: dict[str, Any]) -> list[str] | None:
     """A list may be written out as text inside an envelope, as MCP servers do."""
     key = "text" if "text" in fields else "result"
     text = fields[key].encode(errors="replace") if type(fields[key]) is str else b""
     if 10 not in text or not _OPENS_LIST(text[:_HEAD]):
         return None
+    items, is_list = text_items(text)
+    if not is_list:
+        return None
     fields[key] = None
-    return [item.decode(errors="replace") for item in text_items(text)[0]]
+    return [item.decode(errors="replace") for item in items]
 
 
 def spell_items(items: list[Any]) -> bytes | None:
@@ -79,12 +94,15 @@ def spell_items(items: list[Any]) -> bytes | None:
 def text_items(text: bytes) -> tuple[list[bytes], bool]:
     """The parts of a text without their numbers and scores, and whether the text is a list."""
     head = text[:_HEAD]
-    if _PYTHON_LIST(head) and text.endswith(b"]"):
-        items, is_list = [_PAIRED_SCORE.sub(b"", item.rstrip(b")}")) for item in _split_python(text[1:-1])], True
+    if text.endswith(b"]") and (opening := _PYTHON_LIST(head)):
+        listed = _split_python(text[opening.end() : -1])
+        items = [opening[1] or b"", *(_PAIRED_SCORE.sub(b"", item.rstrip(b")}")) for item in listed)]
+        is_list = True
     elif 10 not in text:
         return [text], False
     elif _OPENS_LIST(head):
-        items, is_list = [item.strip() for item in _split_items(b"\n" + text)], True
+        items = [item.strip() for item in _split_items(b"\n" + text)]
+        is_list = not (items[0] and read_text(items[0]) & EMPTY)  # advice may be listed after "nothing found"
     elif b"\n  " in head or b"\n\t" in head:  # source code, or the like
         return [text], False
     else:
@@ -94,6 +112,18 @@ def text_items(text: bytes) -> tuple[list[bytes], bool]:
     if (_has_decimal(head) or b"%" in head) and (scores := _scores(tables_for(head))).search(head):
         return scores.sub(b"", b"\n".join(items)).split(b"\n"), is_list
     return items, is_list
+
+
+def names_an_empty_list(text: bytes) -> bool:
+    """A label and nothing under it. An empty list of errors is good news, and no miss.
+
+    >>> names_an_empty_list(b"Orders for Ann: []"), names_an_empty_list(b"Validation errors: []")
+    (True, False)
+    """
+    if not (found := _EMPTY_LIST(text)):
+        return False
+    label = found[1].decode(errors="replace")
+    return "trouble" not in asides(label) and role_of(label.rpartition(" ")[2]) not in ("error", "remark")
 
 
 def _unscored(item: Any) -> Any:

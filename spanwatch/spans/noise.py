@@ -13,9 +13,10 @@ _MOST = 16_384  # and no text is searched further than this from either end
 # which the regex engine finds many times faster than a class. Each repeat is bounded or possessive.
 _SHAPE = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + string.ascii_lowercase.encode())
 _NUMBERS = re.compile(
-    rb"""0(?<!00)0*+(?=[-:.a-z]|\ [mnsu]|,\ in\ )(?:
+    rb"""0(?<!00)0*+(?=[-:.a-z\xe6\xe7]|\ [mnsu\xe6\xe7]|,\ in\ )(?:
         (?: -00-00[t\ ]00:00(?::00)? | :00:00 ) (?:[.,]0++)?                     # a time
       | (?:m0++)? (?:\.0++)? \ ? (?:[mnu]?s|secs?|(?:milli)?seconds?) \b         # a duration
+      | (?:\.0++)? \ ? (?:\xe6\xaf\xab)?\xe7\xa7\x92                             # one in Chinese or Japanese
       | ,\ in\ (?=[<\w]{1,80}+>?(?:\n|\\n))                                     # a line in a traceback
       | x[0a-f]{6,}+                                                             # an address
       | ( [0a-f]{0,7}+ (?:-[0a-f]{4}){3} -[0a-f]{12}                             # a UUID
@@ -28,6 +29,14 @@ _LABELS = re.compile(
     rb"""id(?: (?<=\bpid) | (?<=(?:request|process|session)[-_\ ]id) | (?<=(?:trace|chunk)[-_\ ]id) | (?<=requestid) )
     ["':=\ ]{1,4}+ [\w-]{1,64}+""",
     re.VERBOSE,
+)
+# What differs each time that one failure is reported: its reference, and the name of the code that was run.
+_OCCURRENCE = re.compile(
+    r"""(?: \b(?:req|rid|ref|reference|(?:error|log|ray|correlation|incident)[-_\ ]?id)
+          | (?:请求|請求|追踪|追蹤|跟踪|链路|日志)\ ?(?:id|编号|編號) | 流水号 | 流水號 )
+        (?:["':=\#_\ ]|\uff1a){1,4}+ (?=[a-z-]{0,32}+\d) [\w-]{8,64}+
+      | /tmp[0-9a-z_]{8}\b | \bcell\ in\ ?\[\d++\] | <ipython-input-[\w-]{1,32}+>""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _has_numbers, _has_labels = _NUMBERS.search, _LABELS.search
 _LETTERS = string.ascii_letters.encode()
@@ -44,6 +53,13 @@ def mask(text: bytes, keep_ids: bool = False) -> bytes:
     if len(text) > 2 * _MOST:
         return _remove(text[:_MOST], keep_ids) + text[_MOST:-_MOST] + _remove(text[-_MOST:], keep_ids)
     return _remove(text, keep_ids)
+
+
+def mask_failure(text: bytes) -> bytes:
+    """A failure without its noise. It keeps any id that could be a job's, since the next job may fail too."""
+    if len(text) <= _MOST:
+        text = _OCCURRENCE.sub("", text.decode(errors="replace")).encode()
+    return mask(text, keep_ids=True)
 
 
 def _remove(text: bytes, keep_ids: bool) -> bytes:

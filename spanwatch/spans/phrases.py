@@ -166,7 +166,7 @@ def _said(text: str, tables: Tables, topic: int) -> set[str]:
 def _reasons(failure: bytes) -> set[str]:
     text = _TEST_NAME.sub("", failure.replace(b"\\n", b"\n").decode(errors="ignore"))
     if '":' in text:
-        text = _FLAG_OFF.sub("", text)
+        text = _FLAG_OFF.sub("", text).replace('":true', " true")
     tables = tables_for(text)
     words = [word for sentence in _SENTENCES(_unjoined(text)) for word in (*tables.words(sentence), ".")]
     return {meaning.removesuffix("_hints") for meaning in tables.reasons.within(words)}

@@ -285,7 +285,9 @@ def test_a_run_reads_the_newest_turn_and_a_request_alone_reads_twelve():
 def test_under_a_parent_that_may_be_a_mere_request_the_history_is_read_once_the_model_repeats_itself():
     messages = [user(TASK), *turns(3)]
     assert ages(dialogue_of(messages, calls(arguments='{"n": 2}'), **IN_RUN)) == [2, 1, 0]
-    assert ages(dialogue_of(messages, calls(arguments='{"n": 3}'), **IN_RUN)) == [0]
+    assert ages(dialogue_of(messages, calls(arguments='{"n": 3}'), **IN_RUN)) == [2, 1, 0]  # its results are equal
+    with_news = [*messages[:-1], returns("c2", "Something new.")]
+    assert ages(dialogue_of(with_news, calls(arguments='{"n": 3}'), **IN_RUN)) == [0]
     assert ages(dialogue_of(messages, calls(arguments='{"n": 2}'), {"spanwatch.run.id": "ab" * 8}, **IN_RUN)) == [0]
 
 

@@ -16,6 +16,7 @@ from spanwatch.spans.messages.exchanges import Exchanges
 from spanwatch.spans.messages.flattened import Numbered, parts_or_text
 from spanwatch.spans.messages.formats import Prompt, read_request, read_response, skim_request
 from spanwatch.spans.messages.message import ChatMessage
+from spanwatch.spans.messages.turns import goes_round
 from spanwatch.spans.step import Dialogue, Step
 from spanwatch.spans.values import Attributes, Decode, Event, Undecoded, Value, is_placeholder, parse
 from spanwatch.spans.vocabulary import CHOICE_EVENT, MESSAGE_EVENTS, NUMBERED_OUTPUTS, NUMBERED_PROMPTS, Plan
@@ -57,8 +58,8 @@ class Conversations:
             try:
                 dialogue = read_prompt(prompt, output, HISTORY if alone else 1, self._reducer)
                 # The parent may be only the span of an HTTP request, which a span cannot tell. The history then
-                # matters as soon as the model repeats itself, or may be answering with nothing to go on.
-                if not (alone or self._in_framework or step.run_id) and _needs_history(dialogue):
+                # matters as soon as anything repeats or fails, or the model may be answering with nothing to go on.
+                if not (alone or self._in_framework or step.run_id) and _needs_history(prompt, dialogue):
                     return read_prompt(prompt, output, HISTORY, self._reducer)
             except UNREADABLE:
                 continue
@@ -73,11 +74,13 @@ class Conversations:
         return span.prompts(), span.outputs()
 
 
-def _needs_history(dialogue: Dialogue) -> bool:
+def _needs_history(prompt: Prompt, dialogue: Dialogue) -> bool:
     if not dialogue.requests:
         return any(one.result and one.result.empty for one in dialogue.exchanges)
+    if any(one.failed or (one.result and one.result.empty) for one in dialogue.exchanges):
+        return True  # these may quote their arguments, and so look new
     made = (request_fingerprint(one.tool, one.arguments) for one in dialogue.exchanges if one.arguments)
-    return any(request in dialogue.requests for request in made)
+    return any(request in dialogue.requests for request in made) or (bool(dialogue.exchanges) and goes_round(prompt))
 
 
 class _Span:

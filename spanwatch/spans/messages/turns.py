@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from msgspec import Raw, Struct
 
@@ -9,6 +10,8 @@ from spanwatch.spans.messages.formats import Prompt
 from spanwatch.spans.messages.message import ChatMessage, RequestedCall, ToolResult
 from spanwatch.spans.messages.observation import Remembered, Seen, see
 from spanwatch.spans.messages.parts import add_content
+
+LONGEST_CYCLE = 4  # turns
 
 _openings: Remembered[Seen | None] = Remembered()
 
@@ -56,6 +59,18 @@ def turns_of(prompt: Prompt) -> Iterator[PromptTurn]:
             turn, in_last_reply = PromptTurn(), message.role == "assistant"
     if turn.reply or turn.followed:
         yield _in_order(turn)
+
+
+def goes_round(prompt: Prompt) -> bool:
+    """Whether the last turn has a call or a result that one of the few before it had. It reduces no content."""
+    last, *earlier = islice(turns_of(prompt), LONGEST_CYCLE + 1)
+    calls = [(call.tool, call.arguments) for call in last.calls]
+    results = [result.value for result in last.results]
+    return any(
+        any((call.tool, call.arguments) in calls for call in turn.calls)
+        or any(result.value in results for result in turn.results)
+        for turn in earlier
+    )
 
 
 def _in_order(turn: PromptTurn) -> PromptTurn:

@@ -59,7 +59,7 @@ LOOPS: dict[str, tuple[list[Turn], int]] = {
     "a new description": (each(lambda w: [("bash", {"command": "git log", "description": w}, PAGE)]), 4),
     "scrolling past the end": ([("scroll", {}, PAGE)] * 12, 4),
     "edits that fix nothing": (each(lambda w: [("edit", {"fix": w}, "ok"), ("test", {}, "3 failed", True)]), 14),
-    "a search in other words": (each(lambda word: [("web_search", {"q": f"refunds {word}"}, ["The FAQ"])]), 6),
+    "a search in other words": (each(lambda word: [("web_search", {"q": f"refunds {word}"}, ["FAQ", "Terms"])]), 6),
     "an offset that is ignored": ([("read", {"offset": n}, PAGE * 10) for n in range(12)], 6),
 }
 # Good work can look like each of these.

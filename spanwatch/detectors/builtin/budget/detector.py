@@ -117,7 +117,8 @@ class Budget(BudgetSettings, Detector):
                 and (used := run.published(PeriodAccount, subject))
                 and (share := fullest(cap, used)).fraction > 1
             ):
-                who = f"This {cap.period}, " + (f"the run's {cap.per}" if cap.per else "the fleet")
+                when = "Today" if cap.period == "day" else f"This {cap.period}"
+                who = f"{when}, " + (f"the run's {cap.per}" if cap.per else "the fleet")
                 yield from self._judge(cap.label, who, share)
         if run.totals.unpriced_calls and any(cap.usd is not None for cap in budgets):
             yield Finding(

@@ -105,6 +105,8 @@ class Loop(LoopSettings, Detector):
                 return True
         if self.course or (step.arguments is None and not step.failed):
             return False
+        if step.failed and result and result.gist != result.masked and self._comes_again(result.masked):
+            return True  # a failure's gist keeps its ids
         return self._comes_again((result.gist or result.masked) if result else 0) or bool(self.tools)
 
     def _add_dialogue(self, event: CourseEvent, step: Step, dialogue: Dialogue) -> bool:
@@ -124,6 +126,8 @@ class Loop(LoopSettings, Detector):
         if not (event.dialogue and event.dialogue.exchanges):
             return ()
         rest = tuple(each for each in event.dialogue.exchanges if not self.accounts.get(each.tool))
+        if any(self.accounts.values()):  # a history without those tools' calls would make the others look like repeats
+            rest = tuple(each for each in rest if not each.turns_ago)
         event.dialogue = replace(event.dialogue, exchanges=rest)
         return rest
 

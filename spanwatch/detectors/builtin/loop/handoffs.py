@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from spanwatch.detectors.builtin.loop.events import CourseEvent
 from spanwatch.detectors.builtin.loop.invocation import Invocation
+from spanwatch.detectors.builtin.loop.rules import LONG_ARGUMENTS
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.builtin.loop.streak import Turn
 from spanwatch.detectors.builtin.loop.track import Standards, Track
@@ -38,7 +39,9 @@ class Handoffs(Struct, array_like=True, gc=False):
         handoff = call.actor, call.tool, essence(call.arguments) if call.arguments else 0
         if self.circle[-1:] == [handoff] and not self.models and event.call and event.start <= self.last_end:
             return None  # a second account of the same one
-        sign = Sign.NEW_CALL if standards.treatment(call.tool) == "never" else self._sign(handoff)
+        like = self._reworded(handoff, call)
+        self.spoke = self.spoke or like is not None
+        sign = Sign.NEW_CALL if standards.treatment(call.tool) == "never" else self._sign(like or handoff)
         if self.models > 1:
             self.circle = []
         self.circle = [*self.circle[1 - HANDOFFS :], handoff]
@@ -47,6 +50,12 @@ class Handoffs(Struct, array_like=True, gc=False):
         self.models, self.spoke, self.last_end = 0, False, event.end
         self.track.add(turn, event.span_id, standards)
         return self.track
+
+    def _reworded(self, handoff: Handoff, call: Invocation) -> Handoff | None:
+        """An earlier handoff from which this one may differ only in a short note to the next agent."""
+        if handoff in self.circle or not call.arguments or call.arguments.size > LONG_ARGUMENTS:
+            return None
+        return next((each for each in reversed(self.circle) if each[:2] == handoff[:2]), None)
 
     def _sign(self, handoff: Handoff) -> Sign:
         # After a second model call, someone has answered or used a tool whose span has not come.

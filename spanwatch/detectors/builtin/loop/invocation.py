@@ -11,8 +11,12 @@ SLOW_SECONDS = 10.0
 
 # A tool's name can make a repeat a wait, or a short list proof. No other rule looks at names.
 _WAITS = ("wait", "await", "sleep", "poll", "等待")
-_SEARCHES = ("search", "retrieve", "retriever", "retrieval", "搜索", "检索", "搜尋", "検索", "검색")
-_LOOKS_UP = (*_SEARCHES, "lookup", "look up", "find", "grep", "查找")
+_SEARCHES = (
+    *("search", "retrieve", "retriever", "retrieval", "搜索", "检索", "搜尋", "檢索", "検索", "검색"),
+    *("buscar", "busca", "pesquisar", "rechercher", "chercher", "suche", "suchen", "поиск", "Поиск"),
+)
+_LOOKS_UP = ("lookup", "look up", "find", "grep", "查找", "查询", "查詢", "照会", "조회")
+_PROGRESS = ("status", "progress", "状态", "狀態", "进度", "進度", "結果", "结果", "状況", "상태")  # these are watched
 
 
 class Invocation(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -47,7 +51,7 @@ class Invocation(Struct, array_like=True, omit_defaults=True, gc=False):
         return self.retrieval or _is_named(self.tool, _SEARCHES)
 
     def looks_up(self) -> bool:
-        return self.retrieval or _is_named(self.tool, _LOOKS_UP)
+        return self.searches() or (_is_named(self.tool, _LOOKS_UP) and not _is_named(self.tool, _PROGRESS))
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,8 @@ from spanwatch.spans.step import Content
 
 CALLS = 48
 _KEY_BYTES = 8
-_CALL_BYTES = 6 * _KEY_BYTES
+_CALL_BYTES = 7 * _KEY_BYTES
+_NO_KEY = bytes(_KEY_BYTES)
 _NOTHING = Content(0, 0, 0)
 
 
@@ -22,6 +23,7 @@ class Likeness(Struct, gc=False):
     similar_arguments: bool  # they differ at most in their digits and ids
     same_result: bool
     exact_result: bool
+    failure_with_new_id: bool  # but for that id, the same call has failed in the same way before
     times: int  # that the same call has had the same result, since the last new result
     since_news: bool  # nothing new has happened since the same call last had the same result
     undisturbed: bool  # and nothing but other repeated readings either
@@ -48,6 +50,7 @@ class Memory(Struct, array_like=True, gc=False):
         _, found, after = keys.rpartition(exact)
         gist = bytes(after[:_KEY_BYTES]) if found else xxh3_64_digest(source, result.gist or result.masked)
         pair = xxh3_64_digest(request + gist)
+        failure = xxh3_64_digest(request, result.masked) if call.failed else _NO_KEY
 
         same_arguments = request in keys  # if not, as with most calls, three more searches are spared
         at = keys.rfind(pair) if same_arguments else -1
@@ -59,10 +62,11 @@ class Memory(Struct, array_like=True, gc=False):
             similar_arguments=shape in keys,
             same_result=gist in keys,
             exact_result=bool(found),
+            failure_with_new_id=call.failed and gist not in keys and failure in keys,
             times=0 if at < 0 else keys.count(pair, max(0, len(keys) - self.without_result * _CALL_BYTES)),
             since_news=between is not None and between <= self.without_news,
             undisturbed=between is not None and between <= self.readings,
         )
-        keys += pair + request + spelling + shape + exact + gist
+        keys += pair + request + spelling + shape + exact + gist + failure
         del keys[: -CALLS * _CALL_BYTES]
         return likeness

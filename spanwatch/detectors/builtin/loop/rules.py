@@ -59,6 +59,11 @@ def _failure(result: Content, seen: Likeness) -> Sign:
     >>> signs(failure("test", {}, "5 failed"), failure("test", {}, "4 failed"))
     NEW_FAILURE NEW_RESULT
 
+    With a new id in it, it may be the next job that fails.
+
+    >>> signs(failure("work", {}, "Error: job 3f9a07c1d2 is bad"), failure("work", {}, "Error: job 8b21e6f0a4 is bad"))
+    NEW_FAILURE LIKE_RESULT
+
     Under other arguments only a refusal is proof. Any other failure may be the answer to another question.
 
     >>> signs(failure("ssh", "-i a.key", "Permission denied."), failure("ssh", "-i b.key", "Permission denied."))
@@ -66,6 +71,8 @@ def _failure(result: Content, seen: Likeness) -> Sign:
     >>> signs(failure("get", {"id": 1}, "No such customer."), failure("get", {"id": 2}, "No such customer."))
     NEW_FAILURE SAME_MISS
     """
+    if seen.failure_with_new_id:
+        return Sign.LIKE_RESULT
     if not seen.same_result:
         return Sign.NEW_RESULT if seen.same_arguments else Sign.NEW_FAILURE
     if seen.calls_between is None:
@@ -85,13 +92,16 @@ def _other_call(call: Invocation, arguments: Content, result: Content, seen: Lik
 
     It is proof when a search keeps bringing one list, or any call one whole page.
 
-    >>> signs(call("search", "refunds", ["FAQ"]), call("search", "money back", ["FAQ"]))
+    >>> signs(call("search", "refunds", ["FAQ", "Terms"]), call("search", "money back", ["FAQ", "Terms"]))
     NEW_RESULT IGNORED_ARGUMENTS
     >>> signs(call("read", {"offset": 0}, "text " * 500), call("read", {"offset": 100}, "text " * 500))
     NEW_RESULT IGNORED_ARGUMENTS
 
-    A search that misses again, or finds the same things with new scores, is ambiguous.
+    A search that misses again, or finds the same things with new scores, is ambiguous. So is a list of one, which may
+    be a miss in words that we do not know.
 
+    >>> signs(call("search", "Ann", [{"match": False}]), call("search", "Bob", [{"match": False}]))
+    NEW_RESULT SAME_ANSWER
     >>> signs(call("search", "Ann", "No results."), call("search", "Bob", "No results."))
     NEW_CALL SAME_MISS
     >>> found = [{"text": "FAQ", "score": 0.5}], [{"text": "FAQ", "score": 0.4}]
@@ -107,7 +117,7 @@ def _other_call(call: Invocation, arguments: Content, result: Content, seen: Lik
     reworded_search = call.searches() and not seen.similar_arguments
     if not seen.exact_result:
         return Sign.SAME_ANSWER if reworded_search else Sign.NEW_RESULT  # a new id is then a new thing
-    if not result.status and (result.size >= WHOLE_PAGE or (reworded_search and _is_list(result))):
+    if not result.status and (result.size >= WHOLE_PAGE or (reworded_search and result.listing and not result.lone)):
         return Sign.IGNORED_ARGUMENTS
     return Sign.SAME_ANSWER if reworded_search or result.size >= LONG_RESULT else Sign.NEW_CALL
 
@@ -162,4 +172,4 @@ def _is_substantial(call: Invocation) -> bool:
 
 def _is_list(result: Content) -> bool:
     """An agent library that sends no gist does not tell lists from other results either."""
-    return result.listing if result.gist else not result.empty
+    return not result.empty and (result.listing or not result.gist)

@@ -103,5 +103,5 @@ class Participant(Struct, array_like=True, gc=False):
             earlier_failures=seen.times if sign is Sign.SAME_FAILURE else 0,
             size=call.result.size if call.result else 0,
             masked_arguments=seen.same_arguments and not seen.exact_arguments,
-            masked_result=seen.same_result and not seen.exact_result,
+            masked_result=(seen.same_result or seen.failure_with_new_id) and not seen.exact_result,
         )

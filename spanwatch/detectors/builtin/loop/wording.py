@@ -5,7 +5,7 @@ import json
 from spanwatch.detectors.builtin.loop.habits import Habit
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.detectors.builtin.loop.streak import Streak, Turn
+from spanwatch.detectors.builtin.loop.streak import KILL_POLLS, Streak, Turn
 from spanwatch.detectors.finding import Action, Evidence, Finding
 from spanwatch.detectors.run import Totals
 from spanwatch.detectors.wording import amount, count
@@ -23,7 +23,7 @@ _WHAT_REPEATED = {
     Sign.AFTER_ACTION: "The same call to {tool} was made {times}, and brought no new result",
     Sign.SAME_REPLY: "{tool} gave a reply that it had given before {times}, and no tool ran",
     Sign.TALKING_HANDOFF: "Agents handed over in a circle {times} and used no tool, last by {tool}",
-    Sign.REFUSAL: "{tool} was refused {times}, whatever the agent tried",
+    Sign.REFUSAL: "The agent got nowhere {times} in a row: whatever it tried, {tool} was refused",
     Sign.IGNORED_ARGUMENTS: "{tool} brought an identical result of {size} {times}, whatever its arguments",
     Sign.SAME_LIST: "The same call to {tool} brought an identical list {times}",
     Sign.SAME_FAILURE: "The same call to {tool} failed in the same way {times}",
@@ -96,7 +96,7 @@ def describe(
     sign, repeats = turn.sign, max(streak.repeats[turn.tool], turn.earlier_failures)
     what = _WHAT_REPEATED[sign].format(
         tool=turn.tool,
-        times=count(sum(streak.repeats.values()) if _TOPICS.get(sign) == "handoff" else repeats + 1, "time"),
+        times=count(_times(sign, streak, repeats), "time"),
         size=count(turn.size, "byte"),
         waited=amount(turn.end - streak.waiting_since, "seconds"),
     )
@@ -123,6 +123,15 @@ def describe(
     )
 
 
+def _times(sign: Sign, streak: Streak, repeats: int) -> int:
+    """Handoffs and refusals add up across tools. A call's first time is no repeat, but a reader counts it."""
+    if _TOPICS.get(sign) == "handoff":
+        return sum(streak.repeats.values())
+    if sign is Sign.REFUSAL:
+        return sum(streak.repeats.values()) + 1
+    return repeats if sign is Sign.SAME_REPLY else repeats + 1
+
+
 def exemption(tool: str) -> str:
     key = json.dumps(tool, ensure_ascii=False)  # a JSON string is a TOML key too
     return f'If its repeats are never a loop, set {key} = "never" under [detectors.loop.tools].'
@@ -143,8 +152,8 @@ def _why(turn: Turn, streak: Streak, action: Action, habit: Habit, settings: Loo
     if action != streak.action or sign is Sign.UNKNOWN:
         return _ONLY_A_GLIMPSE
     if sign in (Sign.WAITING, Sign.SAME_STATUS):
-        allows = "That is longer than" if action == "kill" else "A wait may last as long as"
-        return f"{allows} the settings `polls` and `wait_seconds` allow."
+        checks, time = count(KILL_POLLS * settings.polls, "identical check"), amount(settings.wait_seconds, "seconds")
+        return f"A wait is killed only after {checks} and {time} (the settings `polls` and `wait_seconds`)."
     if action == "kill" and streak.ground == "patience":
         return f"No argument and no result was new in the last {count(streak.identical, 'turn')}."
     if sign is Sign.DUPLICATE or (sign.is_proof and sign.pattern not in habit.wrong_kills):
@@ -152,7 +161,8 @@ def _why(turn: Turn, streak: Streak, action: Action, habit: Habit, settings: Loo
     if habit.wrong_kills:
         return "A kill like this was marked wrong, but this run has gone well beyond it."
     if not habit.known:
-        return f"Good work can look the same, and {count(settings.habit_runs, 'run')} have yet to show what is usual."
+        runs = count(settings.habit_runs, "run")
+        return f"That is no proof: good work can look the same. It takes {runs} to learn what is usual for this agent."
     if not habit.usual:
         return "This agent's finished runs never repeat it."
     return f"This agent's finished runs repeat it at most {count(habit.usual, 'time')}."
