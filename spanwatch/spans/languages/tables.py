@@ -1,6 +1,7 @@
 """Loads the language tables, when a text first needs them."""
 
 import re
+import tomllib  # not on first use: a fork during an import on the sender's thread would hang the child's sender
 import unicodedata
 from functools import cache, cached_property
 from pathlib import Path
@@ -158,8 +159,6 @@ def ascii_words(text: bytes) -> list[str]:
 
 @cache
 def load(language: str) -> dict[str, Any]:
-    import tomllib  # here, so that importing the agent library does not pay for it
-
     return tomllib.loads(Path(__file__).with_name(f"{language}.toml").read_text(encoding="utf-8"))
 
 
