@@ -65,10 +65,11 @@ def test_repeats_show_whatever_the_calls_ids(tool_spans: bool, outputs: bool, ca
     )
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_spans_may_come_in_any_order_twice_and_to_different_workers(seed: int) -> None:
+@pytest.mark.parametrize("call_id", ["", "call_0", None], ids=["no ids", "one id", "own ids"])
+@pytest.mark.parametrize("seed", range(12))
+def test_spans_may_come_in_any_order_twice_and_to_different_workers(seed: int, call_id: str | None) -> None:
     chance = random.Random(seed)
-    chat = Chat("Write to ann@example.com", tool_spans=seed % 2 == 0)
+    chat = Chat("Write to ann@example.com", tool_spans=seed % 2 == 0, call_id=call_id)
     for number in range(6):
         chat.turn("find", {"page": number // 2}, f"page {number // 2}", words=f"Trying {number}.")
     trace = chat.answer("Done.").trace

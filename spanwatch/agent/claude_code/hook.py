@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from contextlib import suppress
 
 from spanwatch.agent import environment
 from spanwatch.agent.claude_code import events, steps, transcript
@@ -10,6 +11,7 @@ from spanwatch.agent.claude_code.events import Answer, HookEvent
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, SessionAgent, digest
 from spanwatch.agent.signals import Signal
+from spanwatch.agent.transport import Unavailable
 from spanwatch.spans.step import Step
 from spanwatch.spans.values import plain_name
 
@@ -57,10 +59,11 @@ class Hook:
         interrupted = any(not one.ended for one in self._earlier)
         was_at_work = self._worker is not None and not self._worker.ended
         answer = self._answer()
-        if interrupted:
-            errands.after_interruption(self._earlier)
-        if self._worker and was_at_work and (self._worker.ended or self._event.tool_calls):
-            errands.after_turn(self._worker)
+        with suppress(OSError, Unavailable):  # a hint must still get through, and the next turn tries again
+            if interrupted:
+                errands.after_interruption(self._earlier)
+            if self._worker and was_at_work and (self._worker.ended or self._event.tool_calls):
+                errands.after_turn(self._worker)
         return answer
 
     def _answer(self) -> Answer:

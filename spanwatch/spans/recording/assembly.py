@@ -129,6 +129,8 @@ class _Conversation:
 
     def _add_shown_result(self, excerpt: Excerpt, note: Note) -> None:
         is_new = self._is_new((note.role, note.text, note.place, note.call_id))
+        if note.earlier and not is_new:
+            return  # another worker's first prompt repeats it
         waiting = [use for use in self._uses if not use.shown and note.tool in ("", use.call.tool)]
         same_id = [use for use in self._uses if note.call_id and use.call_id == note.call_id]
         if same_id:
