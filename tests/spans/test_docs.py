@@ -67,7 +67,7 @@ def test_a_real_collectors_files(tmp_path, options):
 
 
 def test_the_vercel_set_up_is_that_of_the_example():
-    example = (ROOT / "examples" / "typescript" / "agent.ts").read_text()
+    example = (ROOT / "packages" / "spanwatch-js" / "example" / "agent.ts").read_text()
     for line in blocks("frameworks.md", "typescript")[0].splitlines():
         assert re.search(re.escape(line).replace(r"\{\ ", r"\{ .*").replace(r"\ \}", r".* \}"), example), line
 
