@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.loop.course import Course
-from spanwatch.detectors.builtin.loop.events import CALL, HANDOFF, MODEL, ROLES, SKIPPED, CourseEvent
+from spanwatch.detectors.builtin.loop.events import CALL, HANDOFF, LINK, MODEL, ROLES, SKIPPED, CourseEvent
 from spanwatch.detectors.builtin.loop.habits import Habit, LoopHabits
 from spanwatch.detectors.builtin.loop.invocation import Invocation
 from spanwatch.detectors.builtin.loop.requeue import LoopRequeue, report_failure
@@ -51,7 +51,8 @@ class Loop(LoopSettings, Detector):
     taught: bool = state(False)
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
-        role, out_of_date = ROLES[step.kind], False
+        # The prompts tell more of a whole turn than its own span does.
+        role, out_of_date = LINK if step.whole_turn else ROLES[step.kind], False
         event = CourseEvent(step.end, step.start, role, step.span_id, step.parent_id)
         if role == MODEL:
             event.output_tokens = step.output_tokens
