@@ -16,6 +16,7 @@ CHARACTERS_A_TOKEN = 4
 CANDIDATES = 32  # the latest contexts, among which a call looks for its own
 LOOK_AHEAD = 50  # model calls, within which a context must be taken up again to have been only set aside
 SHARP_FALL = 0.8  # of a context's size. A smaller fall is old messages being trimmed
+LEAP = 2  # times a context's size
 
 _SLACK = 0.002  # seconds by which a call may seem to start before the one that it waited for has ended
 _ANYONE = 0  # the caller of calls whose parent tells nothing, because each has a parent of its own
@@ -93,6 +94,10 @@ class _Sorter:
         last = context.turns[-1].call
         size = last.input_tokens / last.count
         if last.count == 1 and last.end > call.start + _SLACK:
+            return False
+        # Another agent or model that begins with far more, when no tool has run, has a prompt of its own.
+        is_leap = call.input_tokens > LEAP * (size + last.output_tokens)
+        if is_leap and (context.caller, last.name) != (caller, call.name) and not self._since(context, caller):
             return False
         if context.caller != caller:
             # A handoff, or the user's next turn: the earlier caller is done, and the new one reads all that it had.

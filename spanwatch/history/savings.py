@@ -20,10 +20,13 @@ Savings = dict[tuple[Change, str], Charge]  # by change, and the tool or size th
 
 def savings(run: Summary, contexts: list[list[Layers]]) -> Savings:
     saved: Savings = defaultdict(Charge)
+    fingerprints = [call.fingerprint for call in run.calls if call.fingerprint]
+    has_repeats = len(set(fingerprints)) < len(fingerprints)
     for context in contexts:
         _cap_results(context, saved)
         _cache_prompt(context, run.price_ratios or {}, saved)
-        _skip_repeats(context, saved)
+        if has_repeats:
+            _skip_repeats(context, saved)
     if run.price_ratios is not None and not succeeded(run):
         totals = run.totals
         saved["failures", ""] = Charge(totals.input_tokens, 0, totals.cost_usd or 0.0, totals.output_tokens, calls=1)

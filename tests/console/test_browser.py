@@ -135,3 +135,18 @@ def test_any_worker_on_kafka_serves_the_console(serve, kafka, page):
         page.goto(f"{worker.url}/runs/{trace.trace_id}")
         order(page, "Kill", reason="It is stuck", author="ann")
         expect(page.locator(".receipt")).to_contain_text("ann sent a kill")
+
+
+def test_from_advice_to_its_causes_and_a_runs_context(serve, page):
+    server, trace = serve(config=QUICK), Trace("shop", start=time.time() - 10).turn(MARKUP, 1, "page")
+    server.send(trace.model(input_tokens=21_050).answer(input_tokens=21_100).end().protobuf())
+    page.goto(f"{server.url}/costs")
+    advice = page.locator("#advice li").filter(has_text="Capping")
+    expect(advice).to_contain_text(f"Capping {MARKUP} at 2,000 tokens would have saved $0.09")
+    advice.get_by_text("Method").click()
+    expect(advice.get_by_text("growth of the next call's input")).to_be_visible()
+    advice.get_by_role("link", name="shop").click()
+    expect(page.get_by_role("row").filter(has_text="(fixed prompt)")).to_contain_text("3k")
+    page.goto(f"{server.url}/runs/{trace.trace_id}")
+    expect(page.locator(".growth rect.tool-1")).to_have_count(2)
+    expect(page.locator(".growth footer")).to_contain_text(f"{MARKUP} 92.7%")

@@ -149,6 +149,11 @@ def test_sub_agents_that_run_side_by_side_keep_their_own_results(charged):
     assert charged(trace) == {"(fixed prompt)": 12_000, "left": 3000, "right": 3600}
 
 
+def test_a_small_call_to_another_model_does_not_start_the_main_context(charged):
+    trace = ask(ask(ask(start(), 300, 10, model="gpt-4o-mini"), 9000), 9000)
+    assert charged(trace) == {"(fixed prompt)": 18_300}
+
+
 def test_a_handoff_carries_the_context_on(charged):
     trace = ask(ask(start(), 1000).tool("fetch", 1, text(5000)), 6000)
     reparent(ask(ask(trace, 6000), 6000), slice(3, None), f"{1:016x}")

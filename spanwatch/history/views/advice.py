@@ -83,7 +83,7 @@ def _stored(db: Database, window: Window, change: Change) -> dict[str, Stored]:
     query = f"SELECT agent, name, period, {TOTALS} FROM usage WHERE facet = ? AND {condition} GROUP BY 1, 2, 3"
     by_agent: dict[str, Stored] = defaultdict(dict)
     for agent, name, period, *columns in db.execute(query, [change, *values]):
-        if not (sums := Sums(*columns)).blank:
+        if (sums := Sums(*columns)).calls:  # else its runs were taken out again
             by_agent[agent][name, period] = sums
     return by_agent
 
@@ -112,7 +112,7 @@ def _skipping(by_tool: dict[str, Sums]) -> Iterator[_Piece]:
     if by_tool:
         sums = total(by_tool.values())
         tool = max(by_tool, key=lambda name: (by_tool[name].cost, by_tool[name].input_tokens))
-        after = f"Repeats: {number(sums.calls)}, of which those of {tool} cost most."
+        after = f"Repeats: {number(sums.calls)}. The dearest are of {tool}."
         yield _Piece("repeats", sums, "Not repeating tool calls would have saved", after, tool)
 
 

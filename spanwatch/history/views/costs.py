@@ -74,10 +74,10 @@ def breakdown(db: Database, query: CostQuery) -> Breakdown:
     agents = usage(db, query, "run", "agent")
     whole = total(agents.values())
     parts, rest_name = (agents, "") if query.by == "agent" else _parts(db, query, whole)
-    order = (
-        STEP_NAMES.index if query.by == "step" else lambda name: (-parts[name].cost, -parts[name].input_tokens, name)
-    )
-    names = sorted(parts, key=order)
+    if query.by == "step":
+        names = sorted(parts, key=STEP_NAMES.index)
+    else:
+        names = sorted(parts, key=lambda name: (name == NO_TOOL, -parts[name].cost, -parts[name].input_tokens, name))
     if len(names) > query.limit:
         names, rest_name = names[: query.limit], "(all others)"
     by_run = query.by not in BY_CALL
