@@ -58,7 +58,7 @@ def records_of(run: Summary) -> list[AnyRecord]:
     about = {"agent": run.agent, "detector": "loop", "action": "kill", "time": when}
     return [
         FindingRecord(id=id, scope="run", trace_id=id, span_id=None, summary="It loops.", **about),
-        Signal(id=id, trace_id=id, run_id="", reason="It loops.", expires=when, **about),
+        Signal(id=id, trace_id=id, run_id="", reason="It loops.", expires=when + 3600, **about),
         Receipt(signal_id=id, trace_id=id, status="stopped", time=when),
         Incident(
             **{"id": f"i{id}", "subject": "", "status": "resolved", "severity": "critical", "summary": "It loops."},

@@ -201,7 +201,7 @@ def _unsettled_traces(db: Database, erasures: Erasures) -> set[str]:
 
 
 def _redact_stored(db: Database, erasures: Erasures) -> None:
-    naming = "kind IN ('fleet finding', 'all clear', 'firing', 'resolved', 'command', 'silence', 'kill')"
+    naming = "kind IN ('fleet finding', 'all clear', 'firing', 'resolved', 'command', 'silence', 'kill', 'refusal')"
     for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {naming}").fetchall():
         record = records.decode_record(packed)
         if isinstance(record, Signal) and not record.author:

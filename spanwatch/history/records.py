@@ -21,7 +21,17 @@ from spanwatch.records import (
 )
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
-AUDITED = ("kill", "steer", "withheld kill", "withheld steer", "command", "silence", "erasure", "contentread")
+AUDITED = (
+    "kill",
+    "refusal",
+    "steer",
+    "withheld kill",
+    "withheld steer",
+    "command",
+    "silence",
+    "erasure",
+    "contentread",
+)
 RECEIPTS = get_args(Fate)
 VERDICTS = ("right", "wrong")
 JUDGEMENTS = ("judge asked", "judge scored", "judge failed")
@@ -39,6 +49,8 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
             return "all clear" if record.resolved else "fleet finding", record.id
         case FindingRecord():
             return f"withheld {record.action}" if record.withheld else "finding", record.id
+        case Signal() if record.expires == record.time:
+            return "refusal", record.id  # nobody need review one, and a spent tenant's would bury the real kills
         case Signal():
             return record.action, record.id
         case Receipt():

@@ -69,7 +69,7 @@ def found(summary: Summary, /, **changes: Any) -> FindingRecord:
 
 def signal(summary: Summary, **changes: Any) -> Signal:
     fields = {"id": found(summary).id, "action": "kill", "trace_id": summary.trace_id, "run_id": "", "detector": "loop"}
-    return Signal(**fields | {"reason": "It loops.", "expires": NOW, "time": summary.last_arrival} | changes)
+    return Signal(**fields | {"reason": "It loops.", "expires": NOW + 1, "time": summary.last_arrival} | changes)
 
 
 def erasure(dimension: str, value: str, time: float = NOW + 10) -> Erasure:

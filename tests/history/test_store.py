@@ -215,3 +215,12 @@ def test_health_stands_beside_the_week_before_and_the_baseline(new_history):
     assert (agent.runs, agent.loop_rate, agent.success_rate, agent.baselines[0].usd) == (2, 0.5, 0.5, 0.5)
     assert (agent.seconds.p95, agent.seconds.usual_p95) == pytest.approx((40, 10), rel=0.04)
     assert (tool.name, tool.calls, tool.seconds.p50) == ("search", 2, pytest.approx(20, rel=0.04))
+
+
+def test_refusals_do_not_wait_for_a_review(new_history):
+    history, killed, refused = new_history(), run(1, killed=True), run(2, killed=True)
+    history.write((), [killed, refused], [signal(killed), signal(refused, expires=NOW)])
+    with history.read() as db:
+        assert [kill.trace_id for kill in kills.recent_kills(db, Page(), unreviewed=True).kills] == [trace(1)]
+        assert len(audit.audit(db, Page()).entries) == 2
+    assert len(detail(history, 2).kills) == 1
