@@ -61,6 +61,11 @@ def history_and_notices_are_whole(new: Upgraded) -> None:
     until(lambda: finished <= {run["trace_id"] for run in stored_runs(new.server)}, 20)
     assert new.finding(new.runs.killed, action="kill")["id"] == new.said["signal"]["id"]
     assert [letter["source"] for letter in new.server.get("/api/dead-letters").json()] == ["http"]
+    for by in ("tool", "cause"):
+        table = new.server.get(f"/api/costs?by={by}&since=all").json()
+        assert "(cause unknown)" in [row["name"] for row in table["rows"]]
+        for column in ("cost_usd", "input_tokens", "output_tokens"):
+            assert sum(row[column] or 0 for row in table["rows"]) == pytest.approx(table["total"][column])
     assert "noisy" in new.server.get("/api/silences").body.decode()
 
 
