@@ -150,6 +150,7 @@ def test_a_script_that_is_about_to_exit_still_sends_for_a_finding_at_the_runs_cl
     run_short_script(server, url=server.url)
 
 
+@pytest.mark.slow
 def test_over_kafka(serve, kafka: str, prefix: str) -> None:
     server = serve("--kafka", kafka, config=QUICK)
     names = {"topic": f"{prefix}.in", "topic_prefix": prefix}

@@ -92,6 +92,7 @@ def test_recordings_last_seven_days(history: History, tmp_path: Path) -> None:
     assert (read(history, trace), files_with(tmp_path, "of ann")) == (None, [])
 
 
+@pytest.mark.slow
 def test_the_oldest_go_when_there_is_no_room_and_one_run_cannot_take_it_all(history: History, tmp_path: Path) -> None:
     def long_run(pages: int) -> Trace:
         trace = Trace(start=NOW)

@@ -47,10 +47,12 @@ except RunKilled:
 
 @pytest.mark.parametrize(
     ("example", "question"),
-    zip(
-        blocks("recording.md", "python"),
-        [r"I am Ann Lee, EMP-4471, at \[email \w+\]\.", r"I am \[name\], \[masked \w+\], at \[email \w+\]\."],
-        strict=True,
+    list(
+        zip(
+            blocks("recording.md", "python"),
+            [r"I am Ann Lee, EMP-4471, at \[email \w+\]\.", r"I am \[name\], \[masked \w+\], at \[email \w+\]\."],
+            strict=True,
+        )
     ),
     ids=["plain", "masking"],
 )
