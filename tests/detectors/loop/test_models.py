@@ -171,3 +171,11 @@ def test_prompts_that_tell_of_wide_turns_keep_its_state_within_bounds() -> None:
         assert simulation.send(step) == []
         if int(step.end) % 10 == 0:
             simulation.restart()  # it fails the test if the state is too large to save
+
+
+def test_replies_that_name_no_call_do_not_hide_a_loop_in_the_prompts() -> None:
+    trace = conversation([SEARCH] * 12)
+    as_text = {"gen_ai.output.messages": json.dumps([says("assistant", "search(q='kettle')")])}
+    as_text["gen_ai.response.finish_reasons"] = ["stop"]
+    trace.spans[:] = [replace(span, attributes={**span.attributes, **as_text}) for span in trace.spans]
+    assert killed_at(trace, "chat") == 7

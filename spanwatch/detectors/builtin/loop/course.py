@@ -71,7 +71,8 @@ class Course(Struct, array_like=True, gc=False):
                 new_reply = dialogue.reply not in self.replies.inputs
                 replies = self.replies.add(event, dialogue, dialogue.reply, standards)
                 track = track or replies
-                self.requests = [*(self.requests or ()), *dialogue.requests][-REQUESTS:]
+            # A reply that is hidden, or that gives its actions as text, says nothing of what may follow it.
+            self.requests = [*(self.requests or ()), *dialogue.requests][-REQUESTS:] if dialogue.requests else None
         if event.start >= self.thinking:  # else it is a second account of the same call
             self.models += 1
             self.thought += event.end - event.start
