@@ -9,7 +9,6 @@ from spanwatch.errors import UserError
 T = TypeVar("T")
 
 VERSION = 1
-_PREFIX = bytes([VERSION])
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -23,18 +22,19 @@ def refuse_newer(what: object, version: int, newest: int = VERSION) -> None:
 
 
 class Format(Generic[T]):
-    def __init__(self, what: str, shape: object) -> None:
-        self._what = what
+    def __init__(self, what: str, shape: object, version: int = VERSION) -> None:
+        """It writes `version`, and reads that and all earlier ones."""
+        self._what, self._version = what, version
         self._decode = msgspec.msgpack.Decoder(shape).decode
 
     def pack(self, value: T) -> bytes:
-        return _PREFIX + _encode(value)
+        return bytes([self._version]) + _encode(value)
 
     def unpack(self, data: bytes) -> T:
         """Raises ValueError if it is damaged."""
-        if data[:1] != _PREFIX:
+        if not (data and 0 < data[0] <= self._version):
             if data and data[0] < ord("\t"):  # text and protobuf that strayed into one of our topics begin higher
-                refuse_newer(self._what, data[0])
+                refuse_newer(self._what, data[0], self._version)
             raise ValueError(f"not {self._what}")
         try:
             value: T = self._decode(memoryview(data)[1:])

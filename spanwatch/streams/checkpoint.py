@@ -45,7 +45,8 @@ class Head(Struct):
 
 
 _HEAD: Format[Head] = Format("a checkpoint", Head)
-_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem])
+_WHOLE_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem])
+_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem], version=2)  # some may be additions
 
 
 class Checkpoint:
@@ -56,13 +57,17 @@ class Checkpoint:
         write: Write,
         generation: int = 0,
         linger: int = 0,
+        additions: bool = False,
     ) -> None:
         """Restores the stages from `saved`. What is obsolete is deleted `linger` saves later.
 
         `generation` sets apart two owners that began from the same state: the later one has the higher.
+        With `additions` it saves only what is new in a long run. Kafka workers do without, because during an upgrade
+        a worker that reads only version 1 may be the next owner.
         """
         self._stages = stages
-        self._growing = {name: stage for name, stage in stages.items() if isinstance(stage, GrowingState)}
+        self._growing = {name: stage for name, stage in stages.items() if additions and isinstance(stage, GrowingState)}
+        self._format = _ITEMS if additions else _WHOLE_ITEMS
         self._write = write
         self._linger = linger
         self._lock = asyncio.Lock()
@@ -177,7 +182,7 @@ class Checkpoint:
         return SavedItem(name, key, addition, is_addition=True)
 
     def _segments(self, items: list[SavedItem]) -> Iterator[tuple[str, bytes]]:
-        data = bytes(cramjam.snappy.compress_raw(_ITEMS.pack(items))) if items else b""
+        data = bytes(cramjam.snappy.compress_raw(self._format.pack(items))) if items else b""
         self._bytes += len(data)
         for at in range(0, len(data), SEGMENT_BYTES):
             is_last = at + SEGMENT_BYTES >= len(data)

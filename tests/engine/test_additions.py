@@ -21,7 +21,7 @@ class Saver:
     def __init__(self, disk: dict[str, bytes], now: float = 0.0) -> None:
         self.disk, self.now, self.written = disk, now, 0
         self.engine = Engine(Settings(), lambda: self.now, checkpoints=True)
-        self.checkpoint = Checkpoint(self.engine.state(), dict(disk), self._write)
+        self.checkpoint = Checkpoint(self.engine.state(), dict(disk), self._write, additions=True)
 
     async def _write(self, items) -> None:
         for key, value in items.items():

@@ -51,7 +51,7 @@ class StateFile:
     def checkpoint(self, log: str, states: Mapping[str, State]) -> Checkpoint:
         """Restores `states` from that log."""
         try:
-            return Checkpoint(states, self.read(log), partial(self._write, log))
+            return Checkpoint(states, self.read(log), partial(self._write, log), additions=True)
         except (Damaged, ValueError, msgspec.DecodeError, sqlite3.DatabaseError) as error:
             raise self.lost(f"is damaged ({error})") from None
 
