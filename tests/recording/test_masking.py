@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
@@ -61,6 +62,7 @@ def test_a_value_is_masked_whole_however_it_is_written(kind: str, value: str) ->
     assert outline(f'{{"note": "{escaped}"}}') == f'{{"note": "<{kind}>"}}'
     assert json.loads(json.loads(outline(nested))["body"]) == {"note": f"好\n<{kind}>\t的"}
     assert outline(nested[:-3]).endswith(f'n<{kind}>\\\\t的\\"')  # JSON that breaks off
+    assert outline(f"/s?q={quote(f'号{value}号', safe='')}") == f"/s?q=%E5%8F%B7<{kind}>%E5%8F%B7"
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,16 @@ def test_a_value_is_masked_whole_however_it_is_written(kind: str, value: str) ->
         ("a\n-----BEGIN RSA PRIVATE" + " KEY-----\nMIIE\nabc\n-----END RSA PRIVATE KEY-----\nb", "a\n<secret>\nb"),
         ("电话62345678\uff0c邮箱ann%40example.com", "电话<phone>\uff0c邮箱<email>"),
         ("13800138000,13900139000 13700137000", "<phone>,<phone> <phone>"),
+        ("/s?d=%7B%22password%22%3A%22abc%22%7D&n=5", "/s?d=%7B%22password%22%3A%22<secret>%22%7D&n=5"),
+        ("/s?h=Bearer%20abc123&q=call%2013800138000", "/s?h=Bearer%20<secret>&q=call%20<phone>"),
+        ("WHERE a LIKE '%13800138000%'", "WHERE a LIKE '%<phone>%'"),
+        ("把密码改成abc12345吧", "把密码改成<secret>吧"),
+        ("密码已重置为Abc12345", "密码已重置为<secret>"),
+        ("Change my password to hunter2.", "Change my password to <secret>."),
+        ("Your password has been reset to hunter2.", "Your password has been reset to <secret>."),
+        ("身份证 1101 0519 4912 3100 2X 谢谢", "身份证 <id> 谢谢"),
+        ("身分證字號A123456789\uff0c护照E12345678", "身分證字號<id>\uff0c护照<id>"),
+        ('{"passport_no": "EA1234567", "n": 5}', '{"passport_no": "<id>", "n": 5}'),
         ("4111 1111 1111 1111 12/28", "<card> 12/28"),
     ],
 )
@@ -112,6 +124,7 @@ def test_fields_and_words_that_name_a_secret_give_it_away(text: str, expected: s
         "/home/ann/src/ShoppingCartController/AbstractSingletonProxyFactoryBean2.java:120",
         "550e8400-e29b-41d4-a716-446655440000 3f786850e387550fdab836ed7e6dc881de23001b react@18.2.0 192.168.100.200",
         "订单20270102000123已发货\uff0c密码错误\uff0c请重试\u3002",
+        "Use the password to log in. Your passport expires on 2031-05-17. See /s?q=%E8%AE%A2%E5%8D%95%2048213 for 5%.",
         "@app.route, task-runner-for-every-day, risk_assessment_report_final, 000123456",
     ],
 )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import accumulate
+from urllib.parse import unquote
 
 import msgspec
 from msgspec.structs import replace
@@ -22,6 +24,9 @@ _MOST_KNOWN = 200
 _ASKS_FOR_REPEATS = re.compile(r"(?=.{6,200}\Z)(?:\S{12,}\Z|.*[\d!@#$%^&*+])").match  # "expired" is too common
 _UNICODE_ESCAPES = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
 _SPACE_ESCAPE = re.compile(r"(?<!\\)\\++[nrt]")
+_URL_WORD = re.compile(r'(?<![^\s"\\])[^\s"\\]*?%[0-9A-Fa-f]{2}[^\s"\\]*+')  # a word with a per cent escape in it
+_WIDE_ESCAPE = re.compile(r"%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3}", re.IGNORECASE)  # of a character beyond ASCII
+_URL_CHARACTERS = re.compile(rf"%[0-7][0-9a-f]|{_WIDE_ESCAPE.pattern}|.", re.IGNORECASE).findall
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _OTHER_DIGITS = {zero + digit: ord("0") + digit for zero in (0x660, 0x6F0, 0x966, 0xE50) for digit in range(10)}
 _SPACES = dict.fromkeys((0xA0, *range(0x2000, 0x200E), 0x202F, 0x2060, 0x3000), ord(" "))
@@ -86,6 +91,14 @@ class RunMask:
         return replace(part, excerpts=[replace(one, notes=list(map(masked_note, one.notes))) for one in part.excerpts])
 
     def _find(self, text: str) -> Iterator[Found]:
+        yield from self._find_as_written(text)
+        for word in _URL_WORD.finditer(text) if "%" in text else ():
+            characters = _URL_CHARACTERS(word[0])
+            places = list(accumulate(map(len, characters), initial=word.start()))
+            decoded = "".join(unquote(character)[0] for character in characters)
+            yield from ((places[start], places[end], kind) for start, end, kind in self._find_as_written(decoded))
+
+    def _find_as_written(self, text: str) -> Iterator[Found]:
         plain = _plain(text)
         for start, end, kind in (*find_personal(plain), *((*secret, "secret") for secret in find_secrets(plain))):
             value = text[start:end]
@@ -111,7 +124,7 @@ class RunMask:
         return self._masking.apply_function(masked)
 
     def _placeholder(self, kind: str, value: str) -> str:
-        value = _plain(value).replace("%40", "@")
+        value = _plain(unquote(value))
         if kind in ("card", "id", "phone"):
             value = digits_of(value)[-_PHONE_DIGITS if kind == "phone" else 0 :]
         elif kind == "email":
@@ -157,4 +170,5 @@ def _encodable(text: str) -> str:
 def _plain(text: str) -> str:
     """The text as the patterns see it. Each character keeps its place."""
     text = text if text.isascii() else text.translate(_TO_ASCII)
+    text = _WIDE_ESCAPE.sub(lambda escape: "%" * len(escape[0]), text)  # or its last digits would join the next word
     return _SPACE_ESCAPE.sub(lambda escape: "\n" * len(escape[0]), text) if "\\" in text else text

@@ -11,7 +11,7 @@ Found = tuple[int, int, str]  # the start, the end and the kind
 _LETTER = r"\w\u00c0-\u052f"  # Latin, Greek and Cyrillic
 _HAN = r"\u4e00-\u9fff"
 _EMAIL = re.compile(
-    rf"""(?: (?<![{_LETTER}.+-]) [{_LETTER}.+-]++ (?:(?<=\w)'[{_LETTER}.+-]++)? | [{_HAN}]{{1,4}}+ ) (?:@|%40)
+    rf"""(?: (?<![{_LETTER}.+-]) [{_LETTER}.+-]++ (?:(?<=\w)'[{_LETTER}.+-]++)? | [{_HAN}]{{1,4}}+ ) @
          (?: (?:[{_LETTER}-]{{1,63}}+\.){{1,8}} [A-Za-z\u0400-\u04ff]{{2,24}}
            | [{_HAN}]{{1,20}}+ \. (?:[A-Za-z]{{2,24}}|[{_HAN}]{{2}}) )""",
     re.VERBOSE | re.ASCII,
@@ -25,6 +25,11 @@ _IDENTITY = re.compile(
                     | \b[A-Z]{{1,2}}\d{{6}}\([\dA]\)             # Hong Kong
          ) (?!\d)""",
     re.VERBOSE | re.ASCII,
+)
+_NAMED_IDENTITY = re.compile(
+    r"""(?: 身份证 | 身份證 | 身分證 | 证件号 | 證件號 | 护照 | 護照 | passport | id[_\ ]?card )
+        [^\d\n,;]{0,16}? ([A-Z]{0,2} \d(?:\ ?\d){6,17} X?)""",
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
 _CARD = re.compile(
     rf"""{_APART} [2-6]\d{{3}} (?: \d{{9,15}}
@@ -45,7 +50,7 @@ _NAMED_PHONE = re.compile(
          [^\d\n,;]{{0,16}}? ([+(]{{0,2}}{_DIGITS})""",
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
-_MAYBE_PHONE = re.compile(rf"(?<![\w.-])(?:\(?(?:\+|%2B)|\(?(?=0)|(?=[2-9]\d\d \d{{3}} \d{{4}})){_DIGITS}", re.ASCII)
+_MAYBE_PHONE = re.compile(rf"(?<![\w.-])(?:\(?\+|\(?(?=0)|(?=[2-9]\d\d \d{{3}} \d{{4}})){_DIGITS}", re.ASCII)
 _DATE = re.compile(r"\d\d([./-])\d\d\1\d{2,4}(?!\d|\1)|\d{4}([./-])\d\d\2\d\d(?!\d)|0\.").match
 _GROUP = re.compile(r"\d+")
 _REGIONS = ("CN", "US", "TW", "JP", "KR", "GB", "FR", "DE", "IN", "AU")  # tried on a number with no country's code
@@ -53,9 +58,10 @@ _FEWEST_DIGITS = 8
 
 
 def find_personal(text: str) -> Iterator[Found]:
-    if "@" in text or "%40" in text:
+    if "@" in text:
         yield from ((*email.span(), "email") for email in _EMAIL.finditer(text))
     yield from ((*number.span(), "id") for number in _IDENTITY.finditer(text))
+    yield from ((*number.span(1), "id") for number in _NAMED_IDENTITY.finditer(text))
     yield from ((*card.span(), "card") for card in _CARD.finditer(text) if _is_card(card))
     yield from ((*phone.span(), "phone") for phone in _SURE_PHONE.finditer(text))
     yield from ((*phone.span(1), "phone") for phone in _NAMED_PHONE.finditer(text) if not _DATE(phone[1]))
@@ -84,7 +90,7 @@ def _phone_length(candidate: str) -> int:
     """Of the longest start of it that is a phone number, since another number may follow. 0 if there is none."""
     if not _DATE(candidate):
         for group in reversed(list(_GROUP.finditer(candidate))):
-            number = candidate[: group.end()].replace("%2B", "+")
+            number = candidate[: group.end()]
             if len(digits_of(number)) >= _FEWEST_DIGITS + ("+" not in number) and _is_phone(number):
                 return group.end()
     return 0

@@ -47,7 +47,8 @@ _FIELD = re.compile(
           {_QUOTE} \s*+,\s*+ {_QUOTE} value {_QUOTE} \s*+:\s*+     # a pair of a name and a value
         | (?:{_QUOTE}\]?|\*\*|`)? [\ \t]*+ (?P<sign>=>|:=|[:=]) (?![:=]) (?:\*\*)? (?:\s*+(?=[\[{{"'\\])|[\ \t]*+)
         | >(?=[^<]{{1,200}}+</)
-        | (?P<prose>\ is:?\ | \ ?[是为為]:?\ ? | \ | (?<=[^\x00-\x7f]))
+        | (?P<prose>\ is:?\ | \ (?:(?:is|was|has\ been)\ )?(?:(?:set|reset|changed)\ )?to[ ]
+            | \ ?(?:已?(?:[修更]?改|[设設重][置定]?)[成为為]了?|[是为為]):?\ ? | \ | (?<=[^\x00-\x7f]))
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
