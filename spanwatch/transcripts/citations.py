@@ -1,13 +1,15 @@
 """Traces each figure, id, date and address in an agent's answers to the message that it came from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 
 from msgspec import Struct
 
 from spanwatch.spans.answers.specifics import find_specifics
-from spanwatch.spans.answers.support import Standing, find_support
+from spanwatch.spans.answers.support import MAX_SPECIFICS, Standing, find_support, is_example
 from spanwatch.spans.mapping import Mapping
+from spanwatch.spans.recording.masking import PLACEHOLDER
 from spanwatch.spans.recording.transcript import RecordedMessage
 from spanwatch.spans.vocabulary import Vocabulary
 
@@ -66,18 +68,43 @@ def _sources(shown: Sequence[RecordedMessage]) -> list[int]:
 def _trace(messages: Sequence[RecordedMessage], answer: int, sources: list[int]) -> list[Citation]:
     @cache
     def ranges_in(place: int) -> dict[str, tuple[int, int]]:
-        return {one.value: (one.start, one.end) for one in reversed(find_specifics(messages[place].text or ""))}
+        return {
+            one.value: (one.start, one.end) for one in reversed(find_specifics(_without_placeholders(messages[place])))
+        }
 
     shown = messages[:answer]
     partial = not any(message.role == "user" for message in shown) or any(map(_is_incomplete, shown))
     found = []
-    for support in find_support(messages[answer].text or "", [messages[place].text for place in sources]):
+    words, *texts = (_without_placeholders(messages[place]) for place in (answer, *sources))
+    for support in find_support(words, texts):
         citation = Citation(answer, support.specific.start, support.specific.end, support.standing, partial=partial)
         if support.sources:
             citation.source = sources[support.sources[0]]
             citation.source_range = ranges_in(citation.source).get(support.specific.value)
         found.append(citation)
-    return found
+    found += _trace_masked(messages, answer, sources, partial)
+    return sorted(found, key=lambda citation: citation.start)[:MAX_SPECIFICS]
+
+
+def _trace_masked(
+    messages: Sequence[RecordedMessage], answer: int, sources: list[int], partial: bool
+) -> Iterator[Citation]:
+    """A placeholder is one detail, and its source is a message with the same placeholder."""
+    words = messages[answer].text or ""
+    for masked in islice(PLACEHOLDER.finditer(words), MAX_SPECIFICS):
+        standing: Standing = "example" if is_example(words, masked.start()) else "unsupported"
+        citation = Citation(answer, *masked.span(), standing, partial=partial)
+        for place in sources:
+            if (start := (messages[place].text or "").find(masked[0])) >= 0:
+                citation.standing, citation.source = "quoted", place
+                citation.source_range = start, start + len(masked[0])
+                break
+        yield citation
+
+
+def _without_placeholders(message: RecordedMessage) -> str:
+    """Their digits are a hash, and no figure. Each other character keeps its place."""
+    return PLACEHOLDER.sub(lambda masked: " " * len(masked[0]), message.text or "")
 
 
 def _is_incomplete(message: RecordedMessage) -> bool:

@@ -104,6 +104,17 @@ def test_what_the_model_said_or_learned_later_is_no_source() -> None:
     }
 
 
+def test_a_placeholder_is_one_detail_and_its_digits_are_no_figure() -> None:
+    answer = "Wait 45 days, then call [phone 45ab12], [phone 482913] or [phone abcdef], e.g. [email 0a1b2c]."
+    assert cited(converse([said(("user", "I am on [phone 45ab12]"), ("model", answer))])) == {
+        "45": "unsupported",
+        "[phone 45ab12]": "user",
+        "[phone 482913]": "unsupported",
+        "[phone abcdef]": "unsupported",
+        "[email 0a1b2c]": "example",
+    }
+
+
 def test_a_missing_source_is_only_not_recorded_where_the_recording_has_holes() -> None:
     transcript = said(("user", "Total?"), ("get", "bill", "the start of it"), ("model", "It is 4471."))
     assert "<small>no source" in page(converse([transcript]))

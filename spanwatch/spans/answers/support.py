@@ -68,7 +68,7 @@ def find_support(answer: str, sources: Sequence[object]) -> list[Support]:
         standing: Standing = "unsupported"
         if holders[one]:
             standing = "quoted"
-        elif _example_pattern().search(answer, max(one.start - _LONGEST_MARK, 0), one.start):
+        elif is_example(answer, one.start):
             standing = "example"
         elif _is_derived(one, answer, quoted, texts):
             standing = "derived"
@@ -76,6 +76,11 @@ def find_support(answer: str, sources: Sequence[object]) -> list[Support]:
                 quoted[one] = float(one.value)  # the next step of a sum may build on it
         found.append(Support(one, standing, holders[one]))
     return found
+
+
+def is_example(answer: str, start: int) -> bool:
+    """Whether what starts here follows words such as "for example"."""
+    return _example_pattern().search(answer, max(start - _LONGEST_MARK, 0), start) is not None
 
 
 class _SourceText:
