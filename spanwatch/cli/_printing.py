@@ -83,7 +83,7 @@ def print_text(results: Iterable[FindingRecord | Summary]) -> None:
 def _print_finding(finding: FindingRecord) -> None:
     action = "resolved" if finding.resolved else finding.action
     trace = f"  trace {finding.trace_id}" if finding.scope == "run" else ""
-    print(f"{moment(finding.time)}  {action.upper():8}{finding.detector}  {plain(finding.agent)}{trace}")
+    print(f"{moment(finding.time)}  {action.upper():7} {finding.detector}  {plain(finding.agent)}{trace}")
     print(*(f"    {plain(text)}" for text in (finding.summary, finding.advice) if text), sep="\n", end="\n\n")
 
 
