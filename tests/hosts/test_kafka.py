@@ -118,3 +118,35 @@ def test_topics_can_be_made_ahead_and_a_wrong_partition_count_is_explained(serve
     produce(kafka, f"{prefix}.steps", [b"\x02from the future"])
     assert server.process.wait(100) == 1
     assert "from a newer spanwatch" in server.log.read_text()
+
+
+STUMBLE = """
+from aiokafka.errors import NodeNotReadyError
+
+from spanwatch.detectors import Detector
+from spanwatch.streams.kafka.notices import Notices
+
+catch_up = Notices.catch_up
+
+
+async def fail_once(self, source):
+    Notices.catch_up = catch_up
+    print("the broker is not ready", flush=True)
+    raise NodeNotReadyError
+
+
+Notices.catch_up = fail_once
+
+
+class Stumble(Detector):
+    def on_close(self, run):
+        return None
+"""
+
+
+def test_a_worker_outlasts_a_broker_that_fails_during_its_start(serve, kafka, tmp_path):
+    (tmp_path / "stumble.py").write_text(STUMBLE)
+    server = serve("--kafka", kafka, "--detector", "stumble:Stumble")
+    server.send((trace := looping()).protobuf())
+    assert server.signal(trace.trace_id, 60, "kill")
+    assert "the broker is not ready" in server.log.read_text()

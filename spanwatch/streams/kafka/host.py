@@ -26,13 +26,15 @@ from spanwatch.streams.kafka.outbound import WRITE_SECONDS, Outbound
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.partitions.base import Owned, Wiring
 from spanwatch.streams.kafka.partitions.runs import RunPartition
-from spanwatch.streams.kafka.tail import tail
+from spanwatch.streams.kafka.tail import Tail, tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, PEOPLE, RECORDS, Topics
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.kafka.worker import Worker
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
 
 
 class KafkaHost(Host):
@@ -51,25 +53,36 @@ class KafkaHost(Host):
 
     async def run(self, started: Callable[[], None]) -> None:
         kafka = self.settings.kafka
-        async with AsyncExitStack() as stack:
-            try:
-                admin = await stack.enter_async_context(setup.connect(kafka, kafka.wait_seconds))
-                if created := await setup.ensure_topics(admin, kafka, self._topics.all, kafka.create_topics):
-                    log.info("created the topics %s", ", ".join(topic.name for topic in created))
-                await setup.start_at_latest(admin, kafka)
-                for out in (self.wiring.urgent, self.wiring.bulk):
-                    out.producer = await self._producer(stack)
-                await self.wiring.urgent.write([outgoing.tick(self._topics, 0, 0.0)])  # may we write?
-                source = await stack.enter_async_context(tail(self._options, *self.notices.topics))
-                await self.notices.catch_up(source)  # orders and thresholds are known before the first run is
-            except ClusterAuthorizationFailedError as error:  # what a producer gets that may write to no topic
-                raise setup.missing_right(error, "write to the topics", f"{kafka.prefix}.*") from None
-            except setup.REFUSALS as error:
-                raise setup.missing_right(error, "use") from None
-            except KafkaError as error:
-                raise UserError(f"Kafka at {kafka.bootstrap} failed while we were starting: {error!r}") from None
-            watermark = Watermark(admin, source.consumer, self._topics)
-            await self._worker.run(watermark, self.notices.follow(source), started)
+        deadline = time.monotonic() + kafka.wait_seconds
+        while True:
+            async with AsyncExitStack() as stack:
+                try:
+                    watermark, source = await self._connect(stack)
+                except KafkaError as error:
+                    if not error.retriable or time.monotonic() > deadline:
+                        cause = f"Kafka at {kafka.bootstrap} failed while we were starting: {error!r}"
+                        raise UserError(cause) from None
+                else:
+                    return await self._worker.run(watermark, self.notices.follow(source), started)
+            await asyncio.sleep(RETRY_SECONDS)  # a broker may be restarting just as we are
+
+    async def _connect(self, stack: AsyncExitStack) -> tuple[Watermark, Tail]:
+        kafka = self.settings.kafka
+        try:
+            admin = await stack.enter_async_context(setup.connect(kafka, kafka.wait_seconds))
+            if created := await setup.ensure_topics(admin, kafka, self._topics.all, kafka.create_topics):
+                log.info("created the topics %s", ", ".join(topic.name for topic in created))
+            await setup.start_at_latest(admin, kafka)
+            for out in (self.wiring.urgent, self.wiring.bulk):
+                out.producer = await self._producer(stack)
+            await self.wiring.urgent.write([outgoing.tick(self._topics, 0, 0.0)])  # may we write?
+            source = await stack.enter_async_context(tail(self._options, *self.notices.topics))
+            await self.notices.catch_up(source)  # orders and thresholds are known before the first run is
+        except ClusterAuthorizationFailedError as error:  # what a producer gets that may write to no topic
+            raise setup.missing_right(error, "write to the topics", f"{kafka.prefix}.*") from None
+        except setup.REFUSALS as error:
+            raise setup.missing_right(error, "use") from None
+        return Watermark(admin, source.consumer, self._topics), source
 
     async def _producer(self, stack: AsyncExitStack) -> Any:
         producer = AIOKafkaProducer(**self._options, enable_idempotence=True, max_batch_size=2**19)
