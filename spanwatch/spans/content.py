@@ -1,6 +1,7 @@
 """Reduces a tool's arguments and result to fingerprints and flags, so that the text itself can be dropped."""
 
 import re
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
@@ -20,8 +21,8 @@ from spanwatch.spans.step import Content
 
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _FINGERPRINTS = 2**63
-_MOST_ANSWERS = 4096
-_answers: dict[tuple[int, int, Phrases], Content] = {}  # the latest, by a hash, so that no text is kept
+_MOST_RESULTS = 4096
+_results: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
@@ -48,17 +49,21 @@ def reduce_result(
     value: object, failed: bool = False, arguments: object = None, phrases: Phrases = NO_PHRASES
 ) -> Content:
     """Reduce text or parsed JSON. `failed` says that the call is known to have failed, whatever its body says."""
-    if failed or type(value) is not str or len(value) > LARGE:  # hashing that much costs more than it saves
+    if type(value) is not str or len(value) > LARGE:  # hashing that much costs more than it saves
         return _reduce_result(value, failed, arguments, phrases)
     # Most results are seen twice: on the tool's span, and in the next prompt.
-    key = hash(value), len(value), phrases
-    content = _answers.get(key)
-    if content is None:
-        content = _reduce_result(value, failed, arguments, phrases)
-        if not (content.failed or content.empty):  # the gists of these depend on the arguments
-            if len(_answers) >= _MOST_ANSWERS:
-                _answers.clear()
-            _answers[key] = content
+    any_call = hash(value), len(value), failed, phrases
+    if content := _results.get(any_call):
+        return content
+    this_call = (any_call, hash(arguments)) if arguments is None or type(arguments) is str else None
+    if content := _results.get(this_call):
+        return content
+    content = _reduce_result(value, failed, arguments, phrases)
+    is_miss = failed or content.failed or content.empty  # its gist then depends on the arguments
+    if key := this_call if is_miss else any_call:
+        if len(_results) >= _MOST_RESULTS:
+            _results.clear()
+        _results[key] = content
     return content
 
 

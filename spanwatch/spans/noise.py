@@ -30,14 +30,18 @@ _LABELS = re.compile(
     ["':=\ ]{1,4}+ [\w-]{1,64}+""",
     re.VERBOSE,
 )
+_REFERENCE = r"""(?:["':=\#_\ ]|\uff1a){1,4}+ (?=[a-z-]{0,32}+\d) [\w-]{8,64}+"""  # after its label
 # What differs each time that one failure is reported: its reference, and the name of the code that was run.
 _OCCURRENCE = re.compile(
-    r"""(?: \b(?:req|rid|ref|reference|(?:error|log|ray|correlation|incident)[-_\ ]?id)
-          | (?:请求|請求|追踪|追蹤|跟踪|链路|日志)\ ?(?:id|编号|編號) | 流水号 | 流水號 )
-        (?:["':=\#_\ ]|\uff1a){1,4}+ (?=[a-z-]{0,32}+\d) [\w-]{8,64}+
-      | /tmp[0-9a-z_]{8}\b | \bcell\ in\ ?\[\d++\] | <ipython-input-[\w-]{1,32}+>""",
+    rf"""(?: \b(?:req|rid|ref|reference|(?:error|log|ray|correlation|incident)[-_\ ]?id)
+           | (?:请求|請求|追踪|追蹤|跟踪|链路|日志)\ ?(?:id|编号|編號) | 流水号 | 流水號 )
+        {_REFERENCE}
+      | /tmp[0-9a-z_]{{8}}\b | \bcell\ in\ ?\[\d++\] | <ipython-input-[\w-]{{1,32}}+>""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+# That pattern is slow, so it is tried only on a text whose lower case has one of these parts of it.
+_has_reference = re.compile(f"(?:id|req|ref|reference|号|號){_REFERENCE}", re.VERBOSE | re.ASCII).search
+_CODE_NAMES = ("/tmp", "cell in", "<ipython")
 _has_numbers, _has_labels = _NUMBERS.search, _LABELS.search
 _LETTERS = string.ascii_letters.encode()
 
@@ -58,7 +62,11 @@ def mask(text: bytes, keep_ids: bool = False) -> bytes:
 def mask_failure(text: bytes) -> bytes:
     """A failure without its noise. It keeps any id that could be a job's, since the next job may fail too."""
     if len(text) <= _MOST:
-        text = _OCCURRENCE.sub("", text.decode(errors="replace")).encode()
+        message = text.decode(errors="replace")
+        lower = message.lower()
+        if _has_reference(lower) or any(name in lower for name in _CODE_NAMES):
+            message = _OCCURRENCE.sub("", message)
+        text = message.encode()
     return mask(text, keep_ids=True)
 
 

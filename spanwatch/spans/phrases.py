@@ -28,7 +28,8 @@ _CLAUSES = re.compile(
         )++) (.?)""",
     re.VERBOSE | re.DOTALL,
 )
-_QUOTED = re.compile(r"""(?<![a-z])(?:"[^"\n]*+"|'[^'\n]*+'|“[^”\n]*+”|「[^」\n]*+」)""")
+# The look-behind comes after the opening mark, so that the regex engine can skip to that mark.
+_QUOTED = re.compile("|".join(rf"{start}(?<![a-z].)[^{end}\n]*+{end}" for start, end in ('""', "''", "“”", "「」")))
 _LABEL_MARKS = frozenset(":：!！-—]】>")
 _MEASURE = re.compile(r"\s*+(?:[-+±]?\d++[.,]\d++|\d++ ?%)(?:\s*+$|[%\s,;])").match
 _LIST_ITEM = re.compile(r"\n\s*+(?:[-*•]|\d++[.)、])").search

@@ -225,3 +225,27 @@ def test_huge_values_keep_their_differences() -> None:
     assert reduce_arguments(one).gist != reduce_arguments(other).gist
     assert reduce_result(one).gist != reduce_result(other).gist
     assert reduce_result(one, True).gist != reduce_result(other, True).gist
+
+
+@pytest.mark.parametrize(
+    "occurrence",
+    [
+        *(f"{label}: kq{{}}-zmwpx" for label in ("REQ", "rid", "Ref", "Reference", "Ray ID", "incident_id")),
+        *(f"{label}\uff1akq{{}}-zmwpx" for label in ("请求ID", "日志编号", "追蹤編號", "流水号", "流水號")),
+        *("/tmp/tmpkq{}zmwpx.py", "Cell In[{}]", "<ipython-input-{}-zmwpx>"),
+    ],
+)
+def test_a_failure_is_the_same_under_each_kind_of_reference(occurrence):
+    one, other = (reduce_result(f"It broke at {occurrence.format(n)}", failed=True) for n in (1, 2))
+    assert one.exact != other.exact
+    assert one.gist == other.gist
+
+
+@pytest.mark.parametrize("spell", [str, lambda name: {"table": name}])
+def test_a_result_that_comes_again_is_read_with_its_own_call(spell):
+    text = "The table cars is locked"
+    assert not reduce_result(text, False, spell("cars")).failed
+    quoted, unquoted, again = (reduce_result(text, True, spell(name)) for name in ("cars", "pets", "cars"))
+    assert quoted == again
+    assert quoted.gist != unquoted.gist
+    assert quoted.gist == reduce_result("The table pets is locked", True, spell("pets")).gist

@@ -2,10 +2,12 @@
 
 # ruff: noqa: RUF001 (full-width punctuation is meant)
 import re
+from collections.abc import Iterator
 from functools import cache
+from itertools import filterfalse
 
 from spanwatch.spans.languages.notation import LETTER
-from spanwatch.spans.languages.tables import Tables, ascii_words, tables_for
+from spanwatch.spans.languages.tables import Tables, ascii_clauses, tables_for
 from spanwatch.spans.own_phrases import Phrases
 
 _HEAD, _TAIL = 500, 300  # characters; an answer that admits it does so at its start or at its end
@@ -21,17 +23,15 @@ def admits(answer: str, phrases: Phrases) -> bool:
     if phrases.is_admission(ends):
         return True
     tables = tables_for(ends)
-    if not _denies(ends, tables):
-        return False
-    clauses = (clause for clause in _CLAUSES(ends) if _denies(clause, tables))
-    return any(tables.admissions.within(tables.words(clause)) == {"admits"} for clause in clauses)
+    return any(tables.admissions.within(words) == {"admits"} for words in _denying_clauses(ends, tables))
 
 
-def _denies(text: str, tables: Tables) -> bool:
-    """Every admission has a word such as "no", and looking for those is quick."""
+def _denying_clauses(text: str, tables: Tables) -> Iterator[list[str]]:
+    """The words of each clause with a word such as "no". Every admission has one, and looking for those is quick."""
     if tables.only_latin:
-        return not _denials(tables).isdisjoint(ascii_words(text.encode(errors="replace")))
-    return _denial_pattern(tables).search(text.lower()) is not None
+        return filterfalse(_denials(tables).isdisjoint, ascii_clauses(text.encode(errors="replace")))
+    denies = _denial_pattern(tables).search
+    return (tables.words(clause) for clause in _CLAUSES(text) if denies(clause.lower()))
 
 
 @cache

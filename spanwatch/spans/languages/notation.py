@@ -31,10 +31,10 @@ class Phrase:
         self.meaning = meaning
         rarity = self._rarity = partial(_rarity, common)
         self._tokens: list[str] = _TOKENS(notation)
-        self._needs = _needs(iter(self._tokens), rarity)  # no text matches without a word from each of these sets
-        if not self._needs:
+        needs = _needs(iter(self._tokens), rarity)  # no text matches without a word from each of these sets
+        if not needs:
             raise ValueError(f"the phrase {notation!r} needs a word that is not optional")
-        self.clues = max(self._needs, key=rarity)
+        self.clues, *self.other_needs = sorted(needs, key=rarity, reverse=True)
 
     @property
     def telling_clues(self) -> set[str]:
@@ -44,9 +44,6 @@ class Phrase:
         ['截断', '省略']
         """
         return max(_needs(iter(with_pairs(self._tokens)), self._rarity), key=self._rarity)
-
-    def could_match(self, words: set[str]) -> bool:
-        return not any(map(words.isdisjoint, self._needs))
 
     def is_whole(self, clause: str) -> bool:
         return self._whole.fullmatch(clause) is not None
@@ -88,9 +85,16 @@ class Index:
         return {phrase.meaning for phrase in self.candidates(words) if phrase.is_in(text)}
 
     def candidates(self, words: list[str]) -> set[Phrase]:
-        present = set(words)
-        clued = (phrase for clue in self.clues & present for phrase in self._by_clue[clue])
-        return {phrase for phrase in clued if phrase.could_match(present)}
+        """The phrases that lack none of the words that they need."""
+        present, found = set(words), set()
+        for clue in self.clues & present:
+            for phrase in self._by_clue[clue]:
+                for need in phrase.other_needs:
+                    if present.isdisjoint(need):
+                        break
+                else:
+                    found.add(phrase)
+        return found
 
 
 def with_pairs(words: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 import tomllib  # not on first use: a fork during an import on the sender's thread would hang the child's sender
 import unicodedata
+from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ FAILURES = frozenset(["errors", "failed", "refused", "temporary", "missing"])
 VERDICTS = FAILURES | {"empty"}
 
 _ASCII_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256)).lower()
+_ASCII_CLAUSES = bytes(ord(".") if byte in b".,;:!?\n" else _ASCII_WORDS[byte] for byte in range(256))
 # In UTF-8, accented and Cyrillic letters start with 0xC3 to 0xDF, symbols with 0xC2 or 0xE2, and emoji with 0xF0.
 _NO_OTHER_LETTER = bytes([*range(0xC3), 0xE2, 0xF0])
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -155,6 +157,14 @@ def all_tables() -> Tables:
 
 def ascii_words(text: bytes) -> list[str]:
     return text.translate(_ASCII_WORDS).decode().split()
+
+
+def ascii_clauses(text: bytes) -> Iterator[list[str]]:
+    """
+    >>> list(ascii_clauses(b"Sorry, I can't"))
+    [['sorry'], ['i', 'can', 't']]
+    """
+    return map(str.split, text.translate(_ASCII_CLAUSES).decode().split("."))
 
 
 @cache
