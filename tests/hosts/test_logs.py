@@ -41,15 +41,16 @@ JSON = {"Content-Type": "application/json"}
 
 def test_a_flagged_run_is_recorded_from_its_logs(serve):
     server = serve(config="[recording]\notlp = true\n[runs]\ngrace_seconds = 0.2")
-    trace, calls = conversation(["[]"], "It costs $12.95.")
-    records = [record for number, call in enumerate(calls) for record in logs.one_each(trace, number, *call)]
-    assert server.request("POST", "/v1/logs", logs.as_json(*records), JSON).status == 200
-    server.send(trace.protobuf())
-    path = f"/api/runs/{trace.trace_id}/transcript"
-    until(lambda: server.get(path).status == 200)
-    said = [(message["role"], message["text"]) for message in server.get(path).json()["messages"]]
-    assert [role for role, _ in said] == ["user", "call", "result", "model"]
-    assert said[-1] == ("model", "It costs $12.95.")
+    for _ in range(6):  # the order must not rest on the random ids of the spans
+        trace, calls = conversation(["[]"], "It costs $12.95.")
+        records = [record for number, call in enumerate(calls) for record in logs.one_each(trace, number, *call)]
+        assert server.request("POST", "/v1/logs", logs.as_json(*records), JSON).status == 200
+        server.send(trace.protobuf())
+        path = f"/api/runs/{trace.trace_id}/transcript"
+        until(lambda path=path: server.get(path).status == 200)
+        said = [(message["role"], message["text"]) for message in server.get(path).json()["messages"]]
+        assert [role for role, _ in said] == ["user", "call", "result", "model"]
+        assert said[-1] == ("model", "It costs $12.95.")
 
 
 def findings(server, trace):

@@ -32,7 +32,13 @@ def assemble(parts: Sequence[RecordingPart]) -> Transcript:
 def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
     """One for each span. A span that was sent again has less that is new, so the fuller account stays."""
     by_span = {excerpt.span_id: excerpt for excerpt in sorted(excerpts, key=lambda excerpt: len(excerpt.notes))}
-    return sorted(by_span.values(), key=lambda one: (one.start, one.kind == "tool", -one.end, one.span_id))
+    return sorted(by_span.values(), key=_rank)
+
+
+def _rank(excerpt: Excerpt) -> tuple[float, bool, float, int, str]:
+    """Log records may have no time of their own. Then the longer prompt is the later one."""
+    prompt_length = max((note.place or 0 for note in excerpt.notes), default=0)
+    return excerpt.start, excerpt.kind == "tool", -excerpt.end, prompt_length, excerpt.span_id
 
 
 def _without_twins(excerpts: list[Excerpt]) -> list[Excerpt]:
