@@ -120,7 +120,14 @@ def test_a_new_process_makes_no_call_for_a_tenant_with_nothing_left(project, ser
         assert stops == ["Stopped by budget: The run was refused: its monthly tenant budget is spent."] * 10
         assert not model.calls
         assert lines_of(start(project, model, server.url, *way, tasks[0], TENANT="globex")) == [ANSWER]
-    until(lambda: [kill["status"] for kill in server.get("/api/review").json()["kills"]] == ["stopped"] * 10)
+
+    def statuses() -> list[str]:
+        refused = server.get("/api/runs?only=killed").json()["runs"]
+        return [
+            kill["status"] for run in refused for kill in server.get(f"/api/runs/{run['trace_id']}").json()["kills"]
+        ]
+
+    until(lambda: statuses() == ["stopped"] * 10)
 
 
 def test_a_run_is_killed_by_its_own_budget_and_no_span_is_lost_to_broken_text(project, serve):
