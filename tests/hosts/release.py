@@ -133,7 +133,7 @@ def begin(server: Server, receiver: Receiver) -> dict[str, Any]:
 
     assert server.signal(runs.spared.trace_id, 60, "kill")
     assert server.post("/api/commands", WHO | {"verb": "spare", "trace_id": runs.spared.trace_id}).status == 201
-    until(lambda: len(workload.stored_runs(server)) == len(runs.finished))
+    until(lambda: server.get("/api/costs?since=all").json()["total"]["runs"] == len(runs.finished))
     incident = receiver.wait(agent="shop", detector="loop")[0]["incident_id"]
     time.sleep(3)  # for the updates of the incidents
     receiver.status = 500
