@@ -25,3 +25,8 @@ def call_fingerprint(arguments: Content | None, result: Content) -> int:
 def essence(arguments: Content) -> int:
     """Equal for the same arguments, whatever their description or attempt counter says."""
     return arguments.gist or arguments.exact
+
+
+def result_essence(result: Content) -> int:
+    """Equal for results that differ only in what is ignored. An agent library that sends no gist ignores less."""
+    return result.gist or result.masked

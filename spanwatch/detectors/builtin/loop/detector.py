@@ -17,6 +17,7 @@ from spanwatch.detectors.builtin.loop.track import TOOLS, Standards, Track
 from spanwatch.detectors.builtin.loop.wording import describe
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.run import Run
+from spanwatch.spans.repeats import result_essence
 from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
 
 WINDOW = 64  # a span is put in its place if no more than this many later ones came before it
@@ -108,7 +109,7 @@ class Loop(LoopSettings, Detector):
             return False
         if step.failed and result and result.gist != result.masked and self._comes_again(result.masked):
             return True  # a failure's gist keeps its ids
-        return self._comes_again((result.gist or result.masked) if result else 0) or bool(self.tools)
+        return self._comes_again(result_essence(result) if result else 0) or bool(self.tools)
 
     def _add_dialogue(self, event: CourseEvent, step: Step, dialogue: Dialogue) -> bool:
         """Whether the course must be worked out afresh."""

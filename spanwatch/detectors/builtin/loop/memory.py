@@ -4,7 +4,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_digest
 
 from spanwatch.detectors.builtin.loop.invocation import Invocation
-from spanwatch.spans.repeats import essence
+from spanwatch.spans.repeats import essence, result_essence
 from spanwatch.spans.step import Content
 
 CALLS = 48
@@ -48,7 +48,7 @@ class Memory(Struct, array_like=True, gc=False):
         exact = xxh3_64_digest(b"exact" + source, result.exact)
         # An identical result keeps the gist that it had, though other arguments or another library might give another.
         _, found, after = keys.rpartition(exact)
-        gist = bytes(after[:_KEY_BYTES]) if found else xxh3_64_digest(source, result.gist or result.masked)
+        gist = bytes(after[:_KEY_BYTES]) if found else xxh3_64_digest(source, result_essence(result))
         pair = xxh3_64_digest(request + gist)
         failure = xxh3_64_digest(request, result.masked) if call.failed else _NO_KEY
 

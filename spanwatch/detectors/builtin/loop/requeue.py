@@ -9,7 +9,7 @@ from spanwatch.detectors.builtin.loop.invocation import Invocation
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.wording import exemption
 from spanwatch.detectors.wording import count
-from spanwatch.spans.repeats import essence
+from spanwatch.spans.repeats import essence, result_essence
 
 RUNS = 5
 
@@ -39,9 +39,12 @@ def report_failure(run: Run, calls: list[Invocation], settings: LoopSettings) ->
     """Tell of the run's last failure that the same tool did not make good, or of its last call if the run failed."""
     last_of_each_tool = {call.tool: call for call in calls}.values()
     failed = [call for call in last_of_each_tool if call.failed]
-    for call in (failed or calls * run.failed)[-1:]:
-        if call.arguments and not call.arguments.cut and settings.treatment(call.tool) != "never":
-            result = call.result and (call.result.gist or call.result.masked)
-            job = run.dimensions["session"], call.tool, essence(call.arguments), result
-            # A digest, so that erasing the session leaves nothing of it here.
-            run.report(LoopRequeue, xxh3_64_hexdigest(repr(job).encode()), call.tool)
+    suspects = calls if run.failed and not failed else failed
+    if not suspects:
+        return
+    call = suspects[-1]
+    if call.arguments and not call.arguments.cut and settings.treatment(call.tool) != "never":
+        result = call.result and result_essence(call.result)
+        job = run.dimensions["session"], call.tool, essence(call.arguments), result
+        # A digest, so that erasing the session leaves nothing of it here.
+        run.report(LoopRequeue, xxh3_64_hexdigest(repr(job).encode()), call.tool)
