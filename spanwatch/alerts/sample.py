@@ -2,12 +2,12 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
+from spanwatch import clock
 from spanwatch.alerts.delivery.courier import attempt
 from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Undelivered
@@ -36,7 +36,7 @@ def sample(labels: Mapping[str, str]) -> FindingRecord:
             "id": secrets.token_hex(12),
             "trace_id": secrets.token_hex(16),
             "span_id": secrets.token_hex(8),
-            "time": time.time(),
+            "time": clock.now(),
             "summary": "search_orders was called 6 times with the same arguments and the same result.",
             "advice": "Nothing: this is only a sample.",
             "evidence": {"repeats": 6},

@@ -1,11 +1,11 @@
 """The one writer of the history file."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.history import erasure, histogram, recordings, runs
 from spanwatch.history import records as record_table
@@ -23,7 +23,7 @@ from spanwatch.spans.step import Step
 class History:
     """One thread at a time may write or prune. Any number may `read` meanwhile."""
 
-    def __init__(self, path: Path, settings: HistorySettings, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, path: Path, settings: HistorySettings, clock: Callable[[], float] = clock.now) -> None:
         self.path = Path(path)
         self.settings = settings  # may be replaced at any time
         self._clock = clock

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
 
+from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.history import judgements, recordings
 from spanwatch.history.database import Database
@@ -80,7 +81,7 @@ class Judge:
 
     async def _judge_next(self, settings: JudgeSettings) -> bool:
         """Whether there was a run to take."""
-        if self._terms != (terms := (time.time() // DAY, settings)):
+        if self._terms != (terms := (clock.now() // DAY, settings)):
             self._terms, self._done, self._out_of_budget = terms, set(), False
         OUT_OF_BUDGET.set(self._out_of_budget)
         if not settings.url or self._host.control_url():
@@ -100,7 +101,7 @@ class Judge:
 
     def _next_task(self, db: Database, settings: JudgeSettings) -> JudgeTask | None:
         """The latest run of the past day that has ended and has no scores. One that has failed waits for the others."""
-        now = time.time()
+        now = clock.now()
         grown = recordings.recorded_since(db, now - DAY)
         recent = [(one.trace_id, one.run_id) for one in grown if one.time < now - QUIET_SECONDS]
         self._done.intersection_update(recent)
@@ -133,7 +134,7 @@ class Judge:
             agent=run.agent,
             model=settings.model,
             status="asked",
-            time=time.time(),
+            time=clock.now(),
         )
         # No tokenizer makes more than one token of a byte.
         most = JudgeUsage(sum(len(message["content"].encode()) for message in task.prompt), settings.reply_tokens)
@@ -161,7 +162,7 @@ class Judge:
     async def _judge(self, task: JudgeTask, attempt: Judgement, settings: JudgeSettings) -> None:
         ids = {"trace_id": attempt.trace_id, "run_id": attempt.run_id}
         await self._host.send(
-            ContentRead(id=secrets.token_hex(8), author=f"the judge, {settings.model}", time=time.time(), **ids)
+            ContentRead(id=secrets.token_hex(8), author=f"the judge, {settings.model}", time=clock.now(), **ids)
         )
         try:
             reply = await ask(settings, task.prompt)
@@ -185,7 +186,7 @@ class Judge:
             await self._store(replace(judgement, status="failed", scores={}))  # it was erased while the model thought
             return
         # The reason may quote the run, so it goes where the run's content goes, and nowhere else.
-        part = RecordingPart(run.trace_id, run.run_id, run.agent, [], time=time.time(), judge_reason=assessment.reason)
+        part = RecordingPart(run.trace_id, run.run_id, run.agent, [], time=clock.now(), judge_reason=assessment.reason)
         await self._host.record(part)
         for finding in breaches(self._host.context, judgement, run.dimensions):
             await self._host.send(finding)
@@ -205,7 +206,7 @@ class Judge:
 
 
 def _is_within(db: Database, settings: JudgeSettings, more: Judgement | None = None) -> bool:
-    tokens, usd = judgements.spent_on_day(db, time.time())
+    tokens, usd = judgements.spent_on_day(db, clock.now())
     if more:
         tokens, usd = tokens + more.tokens, usd + more.cost_usd
     return tokens <= settings.daily_tokens and usd <= settings.daily_usd

@@ -1,7 +1,6 @@
 """What the two servers have in common, and all that the HTTP side knows of them."""
 
 import logging
-import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from spanwatch import clock
 from spanwatch.alerts.stage import Alerts
 from spanwatch.control.flags import Flags
 from spanwatch.control.signals import Signals
@@ -132,7 +132,7 @@ class Host(ABC):
         self.flags.expire()
 
     def set_aside(self, source: str, position: str, reason: str, count: int = 1) -> DeadLetter:
-        letter = DeadLetter(source, position, reason[:300], time.time())
+        letter = DeadLetter(source, position, reason[:300], clock.now())
         metrics.DEAD_LETTERS.labels(source).inc(count)
         if letter.time > self._logged + 10:
             self._logged = letter.time

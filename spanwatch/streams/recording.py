@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 
+from spanwatch import clock
 from spanwatch.engine.context import Context
 from spanwatch.records import Erasure
 from spanwatch.spans.recording.parts import RecordingPart
@@ -39,6 +39,6 @@ class ServerRecorder:
             self.recorder.expire()
             for due in self.recorder.take_due():
                 if part := await asyncio.to_thread(due.masked):
-                    part.time = time.time()
+                    part.time = clock.now()
                     while not await store(part):
                         await asyncio.sleep(PAUSE_SECONDS)

@@ -1,13 +1,13 @@
 """The API for silences, and for notifications that failed."""
 
 import secrets
-import time
 from typing import Annotated
 
 import msgspec
 from aiohttp import web
 from pydantic import Field, field_validator
 
+from spanwatch import clock
 from spanwatch.alerts.incidents.silences import MOST_SILENCES
 from spanwatch.alerts.matching import check_match
 from spanwatch.errors import UserError
@@ -47,7 +47,7 @@ class ResendRequest(Section):
 async def add_silence(host: Host, new: NewSilence) -> Silence:
     if len(host.alerts.silences.active) >= MOST_SILENCES:
         raise UserError(f"{MOST_SILENCES} silences are in force: end some first")
-    now = time.time()
+    now = clock.now()
     silence = Silence(
         id=secrets.token_hex(6),
         author=new.author,
@@ -63,7 +63,7 @@ async def add_silence(host: Host, new: NewSilence) -> Silence:
 async def end_silence(host: Host, silence_id: str, author: str = "") -> Silence:
     if (silence := host.alerts.silences.get(silence_id)) is None:
         raise web.HTTPNotFound(text="no silence with this id is in force")
-    now = time.time()
+    now = clock.now()
     # Later than its start even if that was on a clock ahead of this one.
     ended = msgspec.structs.replace(silence, time=max(now, silence.time + 0.001), until=now, ended_by=author)
     await host.send(ended)
@@ -119,7 +119,7 @@ async def post_resend(request: web.Request) -> web.Response:
         raise web.HTTPNotFound(text=f"no failed notification has the id {min(unknown)[:60]!r}")
     items = sorted((failed[key] for key in set(wanted.ids or failed)), key=lambda item: item.order)
     orders = [
-        Resend(id=secrets.token_hex(8), notification_id=item.message.id, time=max(time.time(), item.failed))
+        Resend(id=secrets.token_hex(8), notification_id=item.message.id, time=max(clock.now(), item.failed))
         for item in items
     ]
     for order in orders:

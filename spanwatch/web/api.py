@@ -11,6 +11,7 @@ from aiohttp import web
 from msgspec import Struct
 from pydantic import BaseModel, Field
 
+from spanwatch import clock
 from spanwatch.history import records
 from spanwatch.history.database import Database
 from spanwatch.history.schema import label
@@ -181,7 +182,7 @@ async def post_verdict(request: web.Request) -> web.Response:
     found = kills.of_type(FindingRecord, known)
     if not found:
         raise web.HTTPNotFound(text="no finding has this id")
-    verdict = found[-1].verdict(new.right, new.author, time.time())
+    verdict = found[-1].verdict(new.right, new.author, clock.now())
     await request.app[HOST].send(verdict)
     await _stored(request, verdict.finding_id, verdict.time)
     return as_json(verdict, 201)
@@ -199,7 +200,7 @@ async def post_erasure(request: web.Request) -> web.Response:
         dimension=new.dimension,
         digest=digest(new.dimension, value),
         author=new.author,
-        time=time.time(),
+        time=clock.now(),
     )
     await request.app[HOST].send(order)
     done = await _stored(request, order.id, order.time)

@@ -1,10 +1,9 @@
 """What budgets have left, for the API and the console."""
 
-import time
-
 from msgspec import Struct
 from pydantic import Field
 
+from spanwatch import clock
 from spanwatch.detectors.builtin.budget.balances import BudgetReport, shared_budgets
 from spanwatch.history.views.query import MOST_ROWS
 from spanwatch.section import Section
@@ -24,7 +23,7 @@ class BudgetList(Struct):
 
 def budgets_of(host: Host, query: BudgetQuery) -> BudgetList:
     plugin, published = budget_plugin(host.context), dict(host.published)
-    budgets = list(shared_budgets(plugin.cls, time.time())) if plugin else []
+    budgets = list(shared_budgets(plugin.cls, clock.now())) if plugin else []
     name = label(query.name) or None
     if name:  # one that has used nothing may be of any kind
         kinds = {budget.per for budget in budgets if any(budget.used(published, name))}

@@ -1,12 +1,12 @@
 """The API for operators' orders, and for input that was set aside."""
 
 import secrets
-import time
 from typing import Annotated, Literal, Self
 
 from aiohttp import web
 from pydantic import Field, StringConstraints, model_validator
 
+from spanwatch import clock
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.errors import UserError
 from spanwatch.records import Command
@@ -50,7 +50,7 @@ class Order(Section):
 @routes.post("/api/commands")
 async def post_command(request: web.Request) -> web.Response:
     """Kill or spare a run, a session or an agent; pause automatic kills; or lift an order (`resume`)."""
-    host, order, now = request.app[HOST], Order.model_validate_json(await request.read()), time.time()
+    host, order, now = request.app[HOST], Order.model_validate_json(await request.read()), clock.now()
     seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
     command = Command(id=secrets.token_hex(8), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
     if order.verb == "resume" and not host.orders.lifted_by(command):
@@ -64,7 +64,7 @@ async def post_command(request: web.Request) -> web.Response:
 @routes.get("/api/commands")
 async def list_commands(request: web.Request) -> web.Response:
     """The pauses, spares and kills that are in force."""
-    return as_json([command for command in request.app[HOST].orders.commands() if command.until > time.time()])
+    return as_json([command for command in request.app[HOST].orders.commands() if command.until > clock.now()])
 
 
 @routes.get("/api/dead-letters")

@@ -1,7 +1,6 @@
 """What OTLP over HTTP and over gRPC share."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +9,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from spanwatch import clock
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.intake.otlp.logs import LogIntake
 from spanwatch.spans.step import Step
@@ -49,7 +49,7 @@ class Receiver:
     async def traces(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
         host = self.host
         with self._counting(source, peer):
-            decoded = (host.context.intake.json if is_json else host.context.intake.protobuf)(data, time.time())
+            decoded = (host.context.intake.json if is_json else host.context.intake.protobuf)(data, clock.now())
             if decoded.steps:
                 await self._submit(source, decoded.steps)
         metrics.SPANS.labels(source).inc(len(decoded.steps))
@@ -64,10 +64,10 @@ class Receiver:
         """Records that are dropped are not reported as rejected, or exporters would log a warning for each request."""
         context = self.host.context
         with self._counting(source, peer):
-            decoded = self._logs.decode(context.intake, data, is_json, time.time())
+            decoded = self._logs.decode(context.intake, data, is_json, clock.now())
             if decoded.steps:
                 await self._submit(source, decoded.steps)
-        context.limits_hit["waiting_logs"] += self._logs.accept(decoded, time.time())
+        context.limits_hit["waiting_logs"] += self._logs.accept(decoded, clock.now())
         self._expire_prompts()
         metrics.LOG_RECORDS.labels("read").inc(decoded.read)
         metrics.LOG_RECORDS.labels("dropped").inc(decoded.dropped)
@@ -81,7 +81,7 @@ class Receiver:
         """On a timer too, so that content does not outstay its time when no more logs come."""
         if self._expiry:
             self._expiry.cancel()
-        if seconds := self._logs.expire(time.time()):
+        if seconds := self._logs.expire(clock.now()):
             self._expiry = asyncio.get_running_loop().call_later(seconds, self._expire_prompts)
 
     @contextmanager

@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-import time
 from contextlib import suppress
 
 import msgspec
 from aiohttp import web
 
+from spanwatch import clock
 from spanwatch.control.signals import Listener, read_receipt
 from spanwatch.errors import UserError
 from spanwatch.records import Signal
@@ -135,7 +135,7 @@ async def get_refusals(request: web.Request) -> web.Response:
 @routes.post("/v1/receipts")
 async def post_receipt(request: web.Request) -> web.Response:
     """An agent says that it has stopped."""
-    await request.app[HOST].send(read_receipt(await request.read(), time.time()))
+    await request.app[HOST].send(read_receipt(await request.read(), clock.now()))
     return web.Response(status=204)
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Sequence
 
 from aiohttp import web
 
+from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import all_recordings, latest_recorded, transcript_of
@@ -32,7 +32,7 @@ async def post_recording(request: web.Request) -> web.Response:
         part = decode_part(await request.read())
     except ValueError as error:
         raise UserError(str(error)) from None
-    part.time, part.judge_reason = time.time(), ""
+    part.time, part.judge_reason = clock.now(), ""
     await request.app[HOST].record(part)
     return web.Response(status=204)
 
@@ -77,7 +77,7 @@ async def read_transcripts(request: web.Request, runs: Sequence[tuple[str, str |
 
     transcripts = await read(request, view)
     entries = [
-        ContentRead(id=secrets.token_hex(8), trace_id=one.trace_id, run_id=one.run_id, author=author, time=time.time())
+        ContentRead(id=secrets.token_hex(8), trace_id=one.trace_id, run_id=one.run_id, author=author, time=clock.now())
         for one in transcripts
     ]
     await asyncio.gather(*map(request.app[HOST].send, entries))

@@ -1,9 +1,8 @@
 """The views that need more than history: the API and the console both serve them."""
 
-import time
-
 from msgspec import Struct
 
+from spanwatch import clock
 from spanwatch.doctor import Diagnosis, diagnose
 from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview
@@ -20,7 +19,7 @@ class Doctor(Struct):
 
 
 def overview_of(db: Database, host: Host, window: Window) -> overview.Overview:
-    return overview.overview(db, window, host.settings.history.assumed_calls, time.time())
+    return overview.overview(db, window, host.settings.history.assumed_calls, clock.now())
 
 
 def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.RunDetail | None:

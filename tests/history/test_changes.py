@@ -1,5 +1,4 @@
 import random
-import time
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -19,7 +18,7 @@ MIDNIGHT = NOW - NOW % DAY
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(time, "time", lambda: NOW)
+    monkeypatch.setattr("spanwatch.clock.now", lambda: NOW)
 
 
 def compared(history: History, **query: object) -> Changes:

@@ -17,7 +17,7 @@ START = 1.8e9
 
 
 class Clock:
-    """In place of time.time."""
+    """In place of the server's clock."""
 
     now = START
 

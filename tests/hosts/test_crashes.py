@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -29,7 +28,7 @@ Event = Callable[[Day], None]
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     """Records and segments are small too, so that a crash can fall between the parts of one."""
-    monkeypatch.setattr(time, "time", clock := Clock())
+    monkeypatch.setattr("spanwatch.clock.now", clock := Clock())
     monkeypatch.setattr(outgoing, "RECORD_BYTES", 1500)
     monkeypatch.setattr(checkpoint, "SEGMENT_BYTES", 3000)
     monkeypatch.setattr(checkpoint, "SWEEP_ITEMS", 3)

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-import time
 
+from spanwatch import clock
 from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Notification, Outbox
 from spanwatch.alerts.destinations.base import Destination, Gone, Refused, Retry, Transport, Undelivered
@@ -49,7 +49,7 @@ class Courier:
     async def run(self, transport: Transport) -> None:
         while True:
             self.wake.clear()
-            now = time.time()
+            now = clock.now()
             free = max(self._rest_until, self._rate.ready_at(now))
             turn = free if free > now else self._outbox.next(self.name, now)
             if not isinstance(turn, Notification):
@@ -61,7 +61,7 @@ class Courier:
             else:
                 self._rate.take(now)
                 turn.tries += 1
-                self._settle(turn, await attempt(self.destination, turn.message, transport), time.time())
+                self._settle(turn, await attempt(self.destination, turn.message, transport), clock.now())
             await asyncio.sleep(0)
 
     def _settle(self, item: Notification, error: Undelivered | None, now: float) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
+from spanwatch import clock
 from spanwatch.alerts import metrics
 from spanwatch.alerts.destinations.base import Transport, Undelivered
 from spanwatch.alerts.settings import Heartbeat
@@ -20,7 +20,7 @@ async def beat(settings: Heartbeat, healthy: Callable[[], bool], transport: Tran
         outcome = "skipped"
         if healthy():
             try:
-                await transport.post(settings.url, {"event": "heartbeat", "time": time.time()})
+                await transport.post(settings.url, {"event": "heartbeat", "time": clock.now()})
                 outcome = "delivered"
             except Undelivered as error:
                 outcome = "failed"

@@ -1,11 +1,11 @@
 """What changed in cost from one period to the next."""
 
-import time
 from datetime import UTC, datetime
 from math import ceil
 
 from msgspec import Struct
 
+from spanwatch import clock
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY, HOUR
 from spanwatch.history.schema import get_mark
@@ -61,7 +61,7 @@ def periods(db: Database, query: ChangeQuery, now: float) -> tuple[Bounds, Bound
 
 
 def changes(db: Database, query: ChangeQuery, now: float | None = None) -> Changes:
-    both = periods(db, query, time.time() if now is None else now)
+    both = periods(db, query, clock.now() if now is None else now)
     built_in = query.by in costs.BUILT_IN
     tables = [_table(db, query, bounds, query.by if built_in else "agent") for bounds in both]
     total = _change("total", _spend(tables[0].total), _spend(tables[1].total))

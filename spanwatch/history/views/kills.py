@@ -1,12 +1,12 @@
 """Kills: what became of them, what people made of them, and what they saved."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
 
+from spanwatch import clock
 from spanwatch.control.kills import Reason, Status, transition
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
@@ -115,7 +115,7 @@ def describe(db: Database, some: Iterable[AnyRecord]) -> list[KillLine]:
 
 
 def _sent(signal: Signal, receipts: dict[Reason, float]) -> KillLine:
-    status, why = transition("signalled" if signal.expires > time.time() else "lapsed", *receipts)
+    status, why = transition("signalled" if signal.expires > clock.now() else "lapsed", *receipts)
     facts = (signal.trace_id, signal.run_id, signal.agent, signal.detector, signal.author, signal.reason)
     kill = KillLine(signal.id, signal.time, *facts, status, why=why)
     if status == "stopped":

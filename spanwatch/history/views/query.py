@@ -1,12 +1,12 @@
 """What a view can be asked. The same models check the API's parameters and describe them."""
 
 import re
-import time
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from spanwatch import clock
 from spanwatch.section import Section
 
 MOST_ROWS = 1_000_000
@@ -20,9 +20,9 @@ def moment(text: str) -> float:
     if text == "all":
         return 0.0
     if text in _DAYS_AGO:
-        return (time.time() // _SECONDS["d"] - _DAYS_AGO[text]) * _SECONDS["d"]
+        return (clock.now() // _SECONDS["d"] - _DAYS_AGO[text]) * _SECONDS["d"]
     if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
-        return max(0.0, time.time() - float(age[1]) * _SECONDS[age[2]])
+        return max(0.0, clock.now() - float(age[1]) * _SECONDS[age[2]])
     try:
         parsed = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -73,7 +73,7 @@ class ChangeQuery(CostQuery):
 
     @model_validator(mode="after")
     def _has_a_period_before(self) -> Self:
-        if not 0 < self.bounds[0] < min(self.bounds[1], time.time() + 1):
+        if not 0 < self.bounds[0] < min(self.bounds[1], clock.now() + 1):
             raise ValueError("since must be a time in the past, and before until")
         return self
 

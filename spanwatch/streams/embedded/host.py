@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 
+from spanwatch import clock
 from spanwatch.alerts.stage import Alerts
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.stage import Output
@@ -39,7 +40,7 @@ NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 class Embedded(Host):
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
-        self.engine = Engine(settings, time.time, checkpoints=True)
+        self.engine = Engine(settings, clock.now, checkpoints=True)
         super().__init__(self.engine.context, watchdog)
         self._notices_changed = False
         self._erasing = False
@@ -172,12 +173,12 @@ class Embedded(Host):
         self.announce(output)
         self.flags.raise_for(output.records)
         if records := [*given, *output.records]:
-            self.alerts.apply(records, time.time())
+            self.alerts.apply(records, clock.now())
         self._output.findings += output.records
         self._output.summaries += output.summaries
 
     async def _tend_alerts(self) -> None:
-        self.alerts.advance(time.time())
+        self.alerts.advance(clock.now())
         await self._save_alerts()
 
     async def _save_alerts(self) -> None:
@@ -189,7 +190,7 @@ class Embedded(Host):
             self.alerts.saved()
 
     async def _tend_engine(self) -> None:
-        self.engine.advance(time.time())
+        self.engine.advance(clock.now())
         self.expire()
         self._route(self.engine.drain())
         await asyncio.sleep(0.005)  # closing runs and saving them each take a while: let spans in between
@@ -217,7 +218,7 @@ class Embedded(Host):
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         self._route(output := self.engine.drain(progress=True))
-        self.alerts.heard({summary.agent for summary in output.progress}, time.time())
+        self.alerts.heard({summary.agent for summary in output.progress}, clock.now())
         self._output.findings += self.alerts.drain()
         entry, self._output, self._unsaved_spans = self._output, JournalEntry(), 0
 

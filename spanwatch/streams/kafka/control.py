@@ -9,6 +9,7 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.history.recordings import folder_beside
 from spanwatch.records import AnyRecord
@@ -98,7 +99,7 @@ class Control:
                     else:
                         others += RECORDS.unpack(record.value or b"")
             await asyncio.sleep(0.05)  # history is in no hurry, and fewer fetches cost less
-        now = time.time()
+        now = clock.now()
         agents = {run.agent for run in summaries if run.last_arrival > now - 60}
         if any(step.arrival < now - 60 for step in steps[-1:]):
             agents |= self.partition.alerts.settings.expected_agents.keys()  # in a backlog, silence proves nothing
@@ -113,7 +114,7 @@ class Control:
         except ValueError as error:
             self.partition.host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", str(error))
             return []
-        part.time = min(record.timestamp / 1000, time.time())
+        part.time = min(record.timestamp / 1000, clock.now())
         return [part]
 
     async def _excuse_silence(self, archive: Archive) -> None:
@@ -122,4 +123,4 @@ class Control:
         while True:
             await asyncio.sleep(BATCH_SECONDS)
             if archive.problem:
-                alerts.heard(alerts.settings.expected_agents, time.time())
+                alerts.heard(alerts.settings.expected_agents, clock.now())

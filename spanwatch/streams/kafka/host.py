@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 
+from spanwatch import clock
 from spanwatch.engine.context import Context
 from spanwatch.engine.observation import observations_of
 from spanwatch.errors import UserError
@@ -41,7 +42,7 @@ class KafkaHost(Host):
     timer_lag = 5.0  # a tick waits for the watermark
 
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
-        super().__init__(Context(settings, time.time), watchdog)
+        super().__init__(Context(settings, clock.now), watchdog)
         self._topics = Topics(settings.kafka, settings.history)
         self._options = client_options(settings.kafka)
         self.owned = Owned()

@@ -9,6 +9,7 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import KafkaError
 
+from spanwatch import clock
 from spanwatch.control.signals import read_receipt
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.spans.step import Step
@@ -63,7 +64,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 await asyncio.wait_for(consumer.stop(), 3)
 
     async def _poll(self) -> None:
-        asked, self.polled = time.time(), time.monotonic()
+        asked, self.polled = clock.now(), time.monotonic()
         try:
             batches = await self._consumer.getmany(timeout_ms=500)
         except REFUSALS as error:
@@ -71,7 +72,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         except KafkaError:
             await asyncio.sleep(0.5)
             return
-        now, arrivals = time.time(), []
+        now, arrivals = clock.now(), []
         for partition, records in batches.items():
             # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
             floor = self._floors.get(partition, 0.0)
@@ -108,9 +109,9 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _pass_on(self, steps: list[Step]) -> None:
         metrics.SPANS.labels("kafka").inc(len(steps))
         try:
-            records = outgoing.steps(self._topics, steps, time.time())
+            records = outgoing.steps(self._topics, steps, clock.now())
         except UNSTORABLE:
-            records = outgoing.steps(self._topics, storable(self._host, "kafka", steps), time.time())
+            records = outgoing.steps(self._topics, storable(self._host, "kafka", steps), clock.now())
         self._out.put(*records)
         steps.clear()
         await self._out.flush()

@@ -1,12 +1,12 @@
 """The records that a worker writes: which topic and partition each thing goes to, and in what form."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
@@ -53,7 +53,7 @@ def steps(topics: Topics, batch: Iterable[Step], sent: float) -> list[OutgoingRe
 
 
 def tick(topics: Topics, partition: int, watermark: float) -> OutgoingRecord:
-    return OutgoingRecord(topics.steps, STEPS.pack(Steps([], time.time(), watermark)), None, partition)
+    return OutgoingRecord(topics.steps, STEPS.pack(Steps([], clock.now(), watermark)), None, partition)
 
 
 def said(topics: Topics, record: AnyRecord, commands_offset: int = -1) -> list[OutgoingRecord]:

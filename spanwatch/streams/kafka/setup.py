@@ -12,6 +12,7 @@ from aiokafka import errors as kafka_errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
+from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
@@ -132,7 +133,7 @@ async def start_at_latest(admin: Any, settings: KafkaSettings) -> None:
             if all([await consumer.committed(partition) is None for partition in partitions]):
                 # If another worker has joined meanwhile, this fails, and that worker has done it.
                 with suppress(kafka_errors.CommitFailedError, kafka_errors.UnknownMemberIdError):
-                    now, ends = repr(time.time()), await consumer.end_offsets(partitions)
+                    now, ends = repr(clock.now()), await consumer.end_offsets(partitions)
                     await consumer.commit({partition: (end, now) for partition, end in ends.items()})
         except (kafka_errors.TopicAuthorizationFailedError, kafka_errors.GroupAuthorizationFailedError) as error:
             raise missing_right(error, "read") from None

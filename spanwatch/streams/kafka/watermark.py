@@ -1,11 +1,11 @@
 """How far, in arrival time, all workers together have read the input."""
 
-import time
 from collections import deque
 from typing import Any
 
 from aiokafka import TopicPartition
 
+from spanwatch import clock
 from spanwatch.streams.kafka.topics import Topics
 
 
@@ -17,7 +17,7 @@ class Watermark:
 
     async def measure(self) -> float:
         """Every span that arrived before this is on the steps topic. Raises KafkaError if the cluster is away."""
-        now, topic = time.time(), self._topics.input
+        now, topic = clock.now(), self._topics.input
         (description,) = await self._admin.describe_topics([topic])
         partitions = [TopicPartition(topic, each["partition"]) for each in description["partitions"]]
         self._ends.appendleft((now, await self._consumer.end_offsets(partitions)))

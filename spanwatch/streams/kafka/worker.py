@@ -8,6 +8,7 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.kafka import outgoing, setup
@@ -138,7 +139,7 @@ class Worker:
             log.info("Kafka answers again")
         if not mark:
             return 0.0
-        metrics.LAG_SECONDS.set(lag := time.time() - mark)
+        metrics.LAG_SECONDS.set(lag := clock.now() - mark)
         return lag
 
     def _look_for_stalls(self, intake: KafkaIntake) -> None:

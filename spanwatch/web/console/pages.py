@@ -3,13 +3,13 @@
 What they take from the host, which the loop goes on changing, they copy in one step under the GIL.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import latest_recorded
@@ -104,7 +104,7 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
 
 
 def _frame(request: web.Request, section: str) -> Context:
-    host, now = request.app[HOST], time.time()
+    host, now = request.app[HOST], clock.now()
     orders = [*host.orders.holds.values(), *host.orders.kills.values()]
     return {
         "section": section,
@@ -216,7 +216,7 @@ def tools(db: Database, request: web.Request, query: Window) -> Context:
 
 @_page("/costs", "costs.html", "costs")
 def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
-    width, points = costs.series(db, query, time.time())
+    width, points = costs.series(db, query, clock.now())
     return {
         "view": costs.breakdown(db, query),
         "groupings": costs.groupings(db).by[:MOST_TABS],

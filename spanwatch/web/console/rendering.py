@@ -1,13 +1,12 @@
 """The templates, and the functions that they format with."""
 
-import time
 from math import ceil, floor, log10
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from spanwatch import figures
+from spanwatch import clock, figures
 from spanwatch.detectors.wording import amount
 from spanwatch.terminal import plain
 from spanwatch.web.console.links import counted_runs, link, run_link
@@ -16,7 +15,7 @@ STATIC = Path(__file__).parent / "static"
 
 
 def _relative(moment: float) -> str:
-    seconds = time.time() - moment
+    seconds = clock.now() - moment
     if abs(seconds) < 60:
         return "just now" if seconds > -5 else "in under a minute"
     unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("min", 60)) if abs(seconds) >= pair[1])

@@ -1,9 +1,9 @@
 """The one partition of the findings topic: the alerts stage."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 
+from spanwatch import clock
 from spanwatch.alerts.stage import Alerts
 from spanwatch.engine.stage import State
 from spanwatch.records import AnyRecord, Erasure
@@ -27,17 +27,17 @@ class AlertsPartition(Partition):
         return {"alerts": Items(self.alerts.changes, self.alerts.restore)}
 
     def _apply(self, value: bytes) -> None:
-        self.alerts.apply(RECORDS.unpack(value), time.time())
+        self.alerts.apply(RECORDS.unpack(value), clock.now())
 
     def send_output(self) -> None:
-        self.alerts.advance(time.time())
+        self.alerts.advance(clock.now())
         self.bulk.put(*outgoing.incidents(self.topics, self.alerts.drain()))
         self.busy = True  # time alone changes it, and a save with no change writes nothing
 
     def hear(self, record: AnyRecord) -> None:
         super().hear(record)
         if isinstance(record, Erasure):
-            self.alerts.apply([record], time.time())
+            self.alerts.apply([record], clock.now())
 
     def adopt_settings(self) -> None:
         self.alerts.configure(self.host.settings.alerts)

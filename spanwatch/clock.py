@@ -1,0 +1,7 @@
+"""The server's time of day."""
+
+import time
+
+
+def now() -> float:
+    return time.time()
