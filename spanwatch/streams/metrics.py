@@ -29,7 +29,6 @@ DOLLARS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 SPANS = Counter("spanwatch_spans", "Spans taken in.", ["source"])
 LOG_RECORDS = Counter("spanwatch_log_records", "OTLP log records, by whether they were read or dropped.", ["outcome"])
 DROPPED_METRICS = Counter("spanwatch_dropped_metric_requests", "OTLP requests with metrics, which are not read.")
-REQUESTS = Counter("spanwatch_requests", "OTLP requests, by how they ended.", ["source", "outcome"])
 DEAD_LETTERS = Counter("spanwatch_dead_letters", "Requests, records and spans that were set aside.", ["source"])
 FINDINGS = Counter("spanwatch_findings", "Findings.", ["agent", "detector", "action"])
 SIGNALS = Counter("spanwatch_signals", "Signals issued.", ["agent", "detector", "action"])
@@ -92,6 +91,7 @@ class PlainHistogram:
         return family
 
 
+REQUESTS = PlainCounter("spanwatch_requests", "OTLP requests, by how they ended.", "source", "outcome")
 RUNS = PlainCounter("spanwatch_runs", "Runs that closed: finished, failed, killed or idle.", "agent", "outcome")
 TOKENS = PlainCounter("spanwatch_tokens", "Tokens; input includes cached_input.", "agent", "model", "type")
 COST = PlainCounter("spanwatch_cost_usd", "Spend, by model or paid tool.", "agent", "name")
@@ -163,6 +163,7 @@ class _Engine(Collector):
 
     def collect(self) -> Iterator[Metric]:
         context = self._context
+        yield REQUESTS.family()
         for kept in (RUNS, TOKENS, COST, UNPRICED, MODEL_CALLS, TOOL_CALLS, CALL_TIME, FIRST_TOKEN, RUN_TIME, RUN_COST):
             yield kept.family()
         for name, help, value in self._gauges():

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from spanwatch.errors import UserError
 from spanwatch.problems import explain
 from spanwatch.streams.archive import Unreadable
-from spanwatch.streams.host import Overloaded, Unavailable
+from spanwatch.streams.host import Unavailable
 from spanwatch.web import alerts, api, commands, openapi, otlp, signals, transcripts
 from spanwatch.web.console import pages
 from spanwatch.web.forward import client, forward
@@ -55,7 +55,7 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     except (UnicodeError, RecursionError, web.RequestPayloadError):
         return web.Response(status=400, text="the body cannot be read as JSON")
     except (Unavailable, Unreadable) as error:
-        return web.Response(status=429 if isinstance(error, Overloaded) else 503, text=str(error), headers=otlp.RETRY)
+        return web.Response(status=503, text=str(error), headers=otlp.RETRY)
 
 
 async def _no_sniffing(_request: web.Request, response: web.StreamResponse) -> None:

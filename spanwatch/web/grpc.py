@@ -26,9 +26,7 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
                 code = grpc.StatusCode.PERMISSION_DENIED if role else grpc.StatusCode.UNAUTHENTICATED
                 await call.abort(code, "send an agent's token as `authorization: Bearer TOKEN`")
         try:
-            with receiver.holding() as hold:
-                hold(len(data))
-                return (await receive("grpc", call.peer(), data, False)).SerializeToString()
+            return (await receive("grpc", call.peer(), data, False)).SerializeToString()
         except Undecodable as error:
             await call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except Unavailable as error:

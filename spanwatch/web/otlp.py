@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
 from spanwatch.intake.otlp import Undecodable
-from spanwatch.streams.host import Overloaded, Unavailable
+from spanwatch.streams.host import Unavailable
 from spanwatch.web.receiver import Receive, Receiver
 
 RECEIVER = web.AppKey("receiver", Receiver)
@@ -65,7 +65,7 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
             if len(body := decompress(sent, limit + 1)) > limit:
                 raise _TooLarge
             hold(len(body) - len(sent))
-            answer = await receive("http", peer, body, request.content_type == JSON)
+        answer = await receive("http", peer, body, request.content_type == JSON)
     except _TooLarge:
         receiver.host.context.limits_hit["request_bytes"] += 1
         return _refusal(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
@@ -76,7 +76,7 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
     except Undecodable as error:
         return _refusal(request, 400, str(error))
     except Unavailable as error:
-        return _refusal(request, 429 if isinstance(error, Overloaded) else 503, str(error))
+        return _refusal(request, 503, str(error))
     return _reply(request, 200, answer)
 
 
@@ -93,7 +93,7 @@ async def _read(request: web.Request, limit: int, hold: Callable[[int], None]) -
 
 
 def _refusal(request: web.Request, status: int, reason: str) -> web.Response:
-    retry = status in (429, 503)
+    retry = status == 503
     code = code_pb2.UNAVAILABLE if retry else code_pb2.INVALID_ARGUMENT
     response = _reply(request, status, status_pb2.Status(code=code, message=reason))
     if retry:

@@ -1,8 +1,12 @@
-"""What OTLP over HTTP and over gRPC share."""
+"""What OTLP over HTTP, over gRPC and on agents' streams share. Requests that come close together are saved together."""
 
 import asyncio
+import logging
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
@@ -10,36 +14,162 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanwatch import clock
-from spanwatch.intake.otlp import Undecodable
+from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.intake.otlp.logs import LogIntake
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.storable import UNSTORABLE, storable
 
+log = logging.getLogger(__name__)
+
+GATHER_SECONDS = 0.02  # between two commits, unless one is hurried. A kill may wait this long
+GROUP_BYTES = 128 * 1024  # of requests in one commit, which holds up the event loop. One alone may be larger
+
 # Takes the source, the peer, the body and whether that is JSON. Raises Undecodable or Unavailable.
 Receive = Callable[[str, str, bytes, bool], Awaitable[Message]]
+# A response means that the request's spans would survive a kill -9, but for any that it names as rejected.
+Answer = ExportTraceServiceResponse | Undecodable | Unavailable
+ALL_TAKEN = ExportTraceServiceResponse()
+
+
+class Export(NamedTuple):
+    """One OTLP request of spans, not yet decoded."""
+
+    source: str
+    peer: str
+    data: bytes
+    is_json: bool
+    answer: Callable[[Answer], None]
 
 
 class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self._pending = 0
+        self._pending = 0  # bytes of requests in progress
+        self._waiting: deque[Export] = deque()
+        self._waiting_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None  # for the next commit
+        self._hurried = False
+        self._commit_task: asyncio.Task[None] | None = None
+        self._committed_at = 0.0
         self._logs = LogIntake()
         self._expiry: asyncio.TimerHandle | None = None
 
+    def take(self, export: Export, hurry: bool = False) -> None:
+        """Queue a request for the next commit, after which it gets its answer. Answers come in the order of taking.
+
+        `hurry` is for a sender that can do nothing until then. Raises Overloaded, and then there is no answer.
+        """
+        try:
+            self._hold(len(export.data))
+        except Overloaded:
+            metrics.REQUESTS[export.source, "overloaded"] += 1
+            raise
+        self._waiting.append(export)
+        self._waiting_bytes += len(export.data)
+        self._hurried |= hurry or self._waiting_bytes >= GROUP_BYTES
+        if not self._commit_task and (self._hurried or not self._timer):
+            self._plan_commit()
+
+    def _plan_commit(self) -> None:
+        wait = self._committed_at + GATHER_SECONDS - time.monotonic()
+        if self._hurried or wait <= 0:
+            self._start_commit()
+        else:
+            self._timer = asyncio.get_running_loop().call_later(wait, self._start_commit)
+
+    def _start_commit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._commit_task = asyncio.create_task(self._commit_group())
+
+    async def _commit_group(self) -> None:
+        self._committed_at = time.monotonic()
+        group, size = [], 0
+        while self._waiting and size < GROUP_BYTES:
+            group.append(self._waiting.popleft())
+            size += len(group[-1].data)
+        self._waiting_bytes -= size
+        self._hurried = bool(self._waiting)
+        try:
+            for export, answer in zip(group, await self._commit(group), strict=True):
+                metrics.REQUESTS[export.source, _outcome(answer)] += 1
+                try:
+                    export.answer(answer)
+                except Exception:  # the others of the group still need theirs
+                    log.exception("a fault in spanwatch itself")
+        finally:
+            self._pending -= size
+            self._commit_task = None
+        if self._waiting:
+            self._plan_commit()
+
+    async def _commit(self, group: list[Export]) -> list[Answer]:
+        try:
+            self._admit()
+            now = clock.now()
+            decoded = [self._decode(export, now) for export in group]
+            pairs = zip(group, decoded, strict=True)
+            await self._submit([(export.source, read.steps) for export, read in pairs if isinstance(read, Decoded)])
+        except Unavailable as error:
+            return [error] * len(group)
+        except Exception as error:
+            log.exception("a fault in spanwatch itself")
+            return [Unavailable(f"a fault in spanwatch itself: {type(error).__name__}")] * len(group)
+        return list(map(self._answer, group, decoded))
+
+    def _decode(self, export: Export, now: float) -> Decoded | Undecodable:
+        intake = self.host.context.intake
+        try:
+            return (intake.json if export.is_json else intake.protobuf)(export.data, now)
+        except Undecodable as error:
+            return error
+
+    def _answer(self, export: Export, decoded: Decoded | Undecodable) -> Answer:
+        if isinstance(decoded, Undecodable):
+            self.host.set_aside(export.source, export.peer, str(decoded))
+            return decoded
+        metrics.SPANS.labels(export.source).inc(len(decoded.steps))
+        if not decoded.rejected:
+            return ALL_TAKEN
+        self.host.set_aside(export.source, export.peer, decoded.reason, decoded.rejected)
+        response = ExportTraceServiceResponse()
+        response.partial_success.rejected_spans = decoded.rejected
+        response.partial_success.error_message = decoded.reason
+        return response
+
+    async def _submit(self, requests: list[tuple[str, list[Step]]]) -> None:
+        """Takes each request's source and steps."""
+        try:
+            if together := [step for _, steps in requests for step in steps]:
+                await self.host.submit(together)
+        except UNSTORABLE:
+            for source, steps in requests:
+                steps[:] = storable(self.host, source, steps)
+            await self.host.submit([step for _, steps in requests for step in steps])
+
+    def _admit(self) -> None:
+        if problem := self.host.problem():
+            raise Unavailable(problem)
+
+    def _hold(self, size: int, held: int = 0) -> None:
+        """Bounds the memory of the requests in progress. One alone always fits."""
+        if self._pending > held and self._pending + size > self.host.settings.limits.pending_bytes:
+            self.host.context.limits_hit["pending_bytes"] += 1
+            raise Overloaded("more requests are in progress than limits.pending_bytes allows")
+        self._pending += size
+
     @contextmanager
     def holding(self) -> Iterator[Callable[[int], None]]:
-        """Bounds the memory of the requests in progress: each says what it holds as that grows. One alone fits."""
+        """For a request that is still being read: it says what it holds as that grows."""
         held = 0
 
         def hold(size: int) -> None:
             nonlocal held
-            if self._pending > held and self._pending + size > self.host.settings.limits.pending_bytes:
-                self.host.context.limits_hit["pending_bytes"] += 1
-                raise Overloaded("more requests are in progress than limits.pending_bytes allows")
+            self._hold(size, held)
             held += size
-            self._pending += size
 
         try:
             yield hold
@@ -47,26 +177,29 @@ class Receiver:
             self._pending -= held
 
     async def traces(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
-        host = self.host
-        with self._counting(source, peer):
-            decoded = (host.context.intake.json if is_json else host.context.intake.protobuf)(data, clock.now())
-            if decoded.steps:
-                await self._submit(source, decoded.steps)
-        metrics.SPANS.labels(source).inc(len(decoded.steps))
-        response = ExportTraceServiceResponse()
-        if decoded.rejected:
-            host.set_aside(source, peer, decoded.reason, decoded.rejected)
-            response.partial_success.rejected_spans = decoded.rejected
-            response.partial_success.error_message = decoded.reason
-        return response
+        """`take`, for a caller that has a task of its own."""
+        answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self.take(Export(source, peer, data, is_json, answered.set_result), hurry=True)
+        answer = await asyncio.shield(answered)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     async def logs(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
         """Records that are dropped are not reported as rejected, or exporters would log a warning for each request."""
         context = self.host.context
-        with self._counting(source, peer):
-            decoded = self._logs.decode(context.intake, data, is_json, clock.now())
-            if decoded.steps:
-                await self._submit(source, decoded.steps)
+        try:
+            self._admit()
+            with self.holding() as hold:
+                hold(len(data))
+                decoded = self._logs.decode(context.intake, data, is_json, clock.now())
+                await self._submit([(source, decoded.steps)])
+        except (Undecodable, Unavailable) as error:
+            metrics.REQUESTS[source, _outcome(error)] += 1
+            if isinstance(error, Undecodable):
+                self.host.set_aside(source, peer, str(error))
+            raise
+        metrics.REQUESTS[source, "ok"] += 1
         context.limits_hit["waiting_logs"] += self._logs.accept(decoded, clock.now())
         self._expire_prompts()
         metrics.LOG_RECORDS.labels("read").inc(decoded.read)
@@ -84,27 +217,10 @@ class Receiver:
         if seconds := self._logs.expire(clock.now()):
             self._expiry = asyncio.get_running_loop().call_later(seconds, self._expire_prompts)
 
-    @contextmanager
-    def _counting(self, source: str, peer: str) -> Iterator[None]:
-        outcome = "unavailable"
-        try:
-            if problem := self.host.problem():
-                raise Unavailable(problem)
-            yield
-            outcome = "ok"
-        except Undecodable as error:
-            outcome = "undecodable"
-            self.host.set_aside(source, peer, str(error))
-            raise
-        except Overloaded:
-            outcome = "overloaded"
-            raise
-        finally:
-            metrics.REQUESTS.labels(source, outcome).inc()
 
-    async def _submit(self, source: str, steps: list[Step]) -> None:
-        try:
-            await self.host.submit(steps)
-        except UNSTORABLE:
-            steps[:] = storable(self.host, source, steps)
-            await self.host.submit(steps)
+def _outcome(answer: Answer) -> str:
+    if isinstance(answer, Undecodable):
+        return "undecodable"
+    if isinstance(answer, Overloaded):
+        return "overloaded"
+    return "unavailable" if isinstance(answer, Unavailable) else "ok"

@@ -110,17 +110,17 @@ def test_bombs_and_deep_nesting_are_refused_in_little_memory(server):
 def test_past_the_limit_of_listeners_the_next_is_asked_to_come_back(server):
     with urllib.request.urlopen(f"{server.url}/v1/signals"):
         answer = server.get(f"/v1/signals/{'a' * 32}")
-    assert (answer.status, answer.headers["Retry-After"]) == (429, "1")
+    assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
 
 
-def test_too_many_bytes_in_progress_get_429(serve):
+def test_too_many_bytes_in_progress_get_503(serve):
     server = serve(config="[limits]\npending_bytes = 1000")
     slow = http.client.HTTPConnection(server.http)
     slow.request("POST", "/v1/traces", bytes(998), headers=PROTOBUF | {"Content-Length": "999"})
     answer = until(
         lambda: (got := server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF)).status != 200 and got
     )
-    assert (answer.status, answer.headers["Retry-After"]) == (429, "1")
+    assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
     slow.close()
     until(lambda: server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF).status == 200)
 
@@ -156,6 +156,6 @@ def test_spans_that_cannot_be_saved_yet_are_refused_while_kills_go_on(serve):
         assert server.signal(trace.trace_id)["action"] == "kill"
         while (answer := server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF)).status == 200:
             pass
-        assert answer.status in (429, 503) and answer.headers["Retry-After"] == "1"
+        assert answer.status == 503 and answer.headers["Retry-After"] == "1"
         until(lambda: b"state.db: database is locked" in server.get("/readyz").body)
     until(lambda: server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF).status == 200)
