@@ -10,7 +10,7 @@ from spanwatch.errors import UserError
 from spanwatch.problems import explain
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Unavailable
-from spanwatch.web import alerts, api, commands, openapi, otlp, signals, transcripts
+from spanwatch.web import alerts, api, commands, openapi, otlp, prefix, signals, transcripts
 from spanwatch.web.console import pages
 from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
@@ -67,7 +67,7 @@ def create_app(receiver: Receiver) -> web.Application:
     app[HOST], app[otlp.RECEIVER] = receiver.host, receiver
     app.cleanup_ctx.append(client)
     app.on_response_prepare.append(_no_sniffing)
-    for table in (
+    tables = (
         otlp.routes,
         signals.routes,
         routes,
@@ -77,6 +77,6 @@ def create_app(receiver: Receiver) -> web.Application:
         transcripts.routes,
         openapi.routes,
         pages.routes,
-    ):
-        app.add_routes(table)
+    )
+    prefix.add_routes(app, [route for table in tables for route in table if isinstance(route, web.RouteDef)])
     return app

@@ -10,6 +10,7 @@ from yarl import URL
 
 from spanwatch.streams.host import Unavailable
 from spanwatch.web.keys import HOST
+from spanwatch.web.prefix import own_path
 
 CLIENT = web.AppKey("client", aiohttp.ClientSession)
 OWN_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/api/commands", "/api/dead-letters")
@@ -30,7 +31,7 @@ async def client(app: web.Application) -> AsyncIterator[None]:
 
 @web.middleware
 async def forward(request: web.Request, handler: Handler) -> web.StreamResponse:
-    control = None if request.path.startswith(OWN_PATHS) else request.app[HOST].control_url()
+    control = None if own_path(request).startswith(OWN_PATHS) else request.app[HOST].control_url()
     if control is None:
         return await handler(request)
     if FORWARDED in request.headers:

@@ -10,6 +10,7 @@ from yarl import URL
 from spanwatch.settings import ServerSettings, is_loopback
 from spanwatch.spans.values import label
 from spanwatch.web.keys import HOST
+from spanwatch.web.prefix import own_path
 
 PROBES = ("/healthz", "/readyz")
 
@@ -51,10 +52,11 @@ def _is_basic(authorization: str) -> bool:
 
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.path not in PROBES:
+    path = own_path(request)
+    if path not in PROBES:
         settings = request.app[HOST].settings.server
         reads = request.method in ("GET", "HEAD")
-        for_agents = request.path.startswith("/v1/")
+        for_agents = path.startswith("/v1/")
         if for_agents or not reads:
             _check_origin(request, settings)
         if tokens := settings.tokens.by_role():

@@ -18,6 +18,8 @@ from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.streams.host import DeadLetter
 from spanwatch.transcripts.conversation import ConversationView
 from spanwatch.web import alerts, api, commands
+from spanwatch.web.bodies import as_json
+from spanwatch.web.prefix import prefix_of
 
 Schema = dict[str, Any]
 
@@ -94,11 +96,11 @@ ENDPOINTS = {
 @routes.get("/api/openapi.json")
 async def get_description(request: web.Request) -> web.Response:
     """This description."""
-    return web.Response(body=_description(*request.app.router.routes()), content_type="application/json")
+    return as_json(_description(*request.app.router.routes()) | {"servers": [{"url": prefix_of(request) or "/"}]})
 
 
 @cache
-def _description(*served: web.AbstractRoute) -> bytes:
+def _description(*served: web.AbstractRoute) -> Schema:
     components: Schema = {}
     paths: dict[str, Schema] = {}
     for route in served:
@@ -107,15 +109,13 @@ def _description(*served: web.AbstractRoute) -> bytes:
             operation = _operation(route.method, path, route.handler.__doc__ or "", components)
             paths.setdefault(path, {})[route.method.lower()] = operation
     schemes = {"token": {"type": "http", "scheme": "bearer"}}
-    return msgspec.json.encode(
-        {
-            "openapi": "3.1.0",
-            "info": {"title": "spanwatch", "version": version("spanwatch"), "description": "Times are Unix seconds."},
-            "paths": paths,
-            "components": {"schemas": components, "securitySchemes": schemes},
-            "security": [{"token": []}, {}],
-        }
-    )
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "spanwatch", "version": version("spanwatch"), "description": "Times are Unix seconds."},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": schemes},
+        "security": [{"token": []}, {}],
+    }
 
 
 def _operation(method: str, path: str, summary: str, components: Schema) -> Schema:

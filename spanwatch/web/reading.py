@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from math import inf
 from typing import TypeVar, get_origin
 
@@ -69,7 +70,7 @@ async def read_history(host: Host, view: Callable[[Database], T]) -> T:
         with host.history.read() as db:
             return view(db)
 
-    return await asyncio.get_running_loop().run_in_executor(_thread, _pace.run, work)
+    return await asyncio.get_running_loop().run_in_executor(_thread, copy_context().run, _pace.run, work)
 
 
 def parameters(request: web.Request, model: type[M], strict: bool = True) -> M:

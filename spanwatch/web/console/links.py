@@ -1,10 +1,13 @@
 """The console's addresses."""
 
+from contextvars import ContextVar
 from typing import Any, Protocol
 from urllib.parse import quote, urlencode
 
 from spanwatch.history.views.changes import iso
 from spanwatch.history.views.costs import BUILT_IN, PREFIX
+
+ROOT = ContextVar("root", default="")  # the path prefix of the request that is being answered
 
 
 class NamedRow(Protocol):
@@ -13,8 +16,9 @@ class NamedRow(Protocol):
 
 
 def link(path: str, **query: Any) -> str:
+    """Every address in a page comes from here, so that it works behind a proxy's path prefix."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "", [])}, doseq=True)
-    return f"{path}?{given}" if given else path
+    return ROOT.get() + (f"{path}?{given}" if given else path)
 
 
 def run_link(trace_id: str, run_id: str | None = None, **query: Any) -> str:

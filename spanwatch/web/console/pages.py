@@ -5,6 +5,7 @@ What they take from the host, which the loop goes on changing, they copy in one 
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 from aiohttp import web
 from pydantic import BaseModel, Field
@@ -30,10 +31,11 @@ from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console import recorded
-from spanwatch.web.console.links import link
+from spanwatch.web.console.links import ROOT, link
 from spanwatch.web.console.rendering import STATIC, templates
 from spanwatch.web.guard import content_reader
 from spanwatch.web.keys import HOST
+from spanwatch.web.prefix import prefix_of
 from spanwatch.web.reading import parameters, read
 
 Context = dict[str, Any]
@@ -82,12 +84,15 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
             if (context := gather(db, request, query)) is None:
                 return 404, "problem.html", frame | {"problem": ""}
 
+            own_address = path.format_map({name: quote(value, safe="") for name, value in request.match_info.items()})
+
             def here(**changes: Any) -> str:
-                return link(request.rel_url.raw_path, **query.model_dump(exclude_defaults=True) | changes)
+                return link(own_address, **query.model_dump(exclude_defaults=True) | changes)
 
             return 200, template, frame | context | {"query": query, "here": here}
 
         async def handler(request: web.Request) -> web.Response:
+            ROOT.set(prefix_of(request))
             try:
                 status, name, context = await read(request, lambda db: prepare(db, request))
                 await recorded.fill(request, context.get("panels", {}).values())
@@ -131,7 +136,7 @@ def overview(db: Database, request: web.Request, query: Period) -> Context:
         "view": view,
         "empty": not (used or view.open_incidents or view.kills),
         "heard": health.known_agents(db),
-        "endpoint": host.settings.server.public_url or f"{request.scheme}://{request.host}",
+        "endpoint": host.settings.server.public_url or f"{request.scheme}://{request.host}{ROOT.get()}",
         "needs_token": bool(host.settings.server.tokens.by_role()),
     }
 

@@ -1,0 +1,70 @@
+"""The console behind a real reverse proxy, under a path prefix."""
+
+import re
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from spanwatch.web.console.rendering import STATIC
+from tests.console.test_browser import QUICK, looping, order
+from tests.support.programs import free_port
+from tests.support.proxy import nginx
+from tests.support.waiting import until
+
+PREFIX = "/ops/watch"
+PROXIES = {
+    "strips": "proxy_pass {server}/;",
+    "keeps": "proxy_pass {server};",
+    "announces": f"proxy_pass {{server}}/; proxy_set_header X-Forwarded-Prefix {PREFIX};",
+}
+ADDRESSES = """nodes => nodes.flatMap(node =>
+    ["href", "src", "action", "data-post"].map(name => node.getAttribute(name)).filter(Boolean))"""
+
+
+def test_no_template_writes_an_address_without_link():
+    for template in (STATIC.parent / "templates").iterdir():
+        assert not re.findall(r"""(?:href|src|action|data-post)=["']/.*""", template.read_text()), template.name
+
+
+@pytest.mark.parametrize("kind", PROXIES)
+def test_every_address_stays_under_the_prefix(kind, serve, receiver, page, tmp_path):
+    port = free_port()
+    root = f"http://127.0.0.1:{port}{PREFIX}"
+    public_url = "" if kind == "announces" else f'[server]\npublic_url = "{root}/"\n'
+    server = serve("--webhook", receiver.url, config=QUICK + public_url)
+    missing = []
+    page.on("response", lambda response: response.status >= 400 and missing.append(response.url))
+    with nginx(tmp_path / "nginx", port, f"location {PREFIX}/ {{ {PROXIES[kind].format(server=server.url)} }}"):
+        server.url = root
+        page.goto(root)
+        expect(page.get_by_text(f"{PREFIX}/v1/traces")).to_be_visible()
+        server.send((trace := looping(9, dimensions={"session": "s/1", "tenant": "acme"})).protobuf())
+        server.send(looping(1).answer().end().protobuf())
+        expect(page.get_by_role("heading", name="Live runs")).to_be_visible()  # with no reload
+        until(lambda: server.get("/api/costs").json()["rows"])
+        if public_url:
+            assert receiver.wait(detector="loop")[0]["links"]["run"].startswith(f"{root}/runs/{trace.trace_id}")
+        assert server.get("/api/openapi.json").json()["servers"] == [{"url": PREFIX}]
+
+        if kind == "keeps":
+            assert server.cli("orders").returncode == 0
+            assert {"runs", "incidents", "sessions", "costs", "audit"} <= crawl(page, f"http://127.0.0.1:{port}")
+        page.goto(f"{root}/review")
+        order(page, "Pause automatic kills", reason="Deploy", author="ann")
+        expect(page.get_by_text("paused automatic kills")).to_be_visible()
+    assert [url for url in missing if "favicon" not in url] == []
+
+
+def crawl(page, origin):
+    """Opens one page of each shape that the overview leads to, and returns the sections that it saw."""
+    waiting, seen = [f"{PREFIX}/"], set()
+    while waiting:
+        assert page.goto(origin + waiting.pop()).ok
+        for address in page.locator("*").evaluate_all(ADDRESSES):
+            assert address.startswith((f"{PREFIX}/", "#")), (page.url, address)
+            shape = re.sub(r"[0-9a-f]{12,}", "ID", urlsplit(address).path.removeprefix(PREFIX))
+            if shape and shape not in seen and not shape.startswith(("/api/", "/static/", "/sign-")):
+                seen.add(shape)
+                waiting.append(address)
+    return {shape.split("/")[1] for shape in seen}
