@@ -7,11 +7,11 @@ from spanwatch.history import judgements, records, runs, steps
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
 from spanwatch.history.views.growth import ContextGrowth, growth
-from spanwatch.history.views.kills import KillLine, describe, of_type
+from spanwatch.history.views.kills import KillLine, describe, of_type, verdicts_among
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
 from spanwatch.history.views.timeline import Price, Row, timeline
-from spanwatch.records import AnyRecord, Command, FindingRecord, Signal, Verdict
+from spanwatch.records import AnyRecord, Command, FindingRecord, Signal
 from spanwatch.spans.step import Step
 
 
@@ -92,7 +92,7 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
         run=line_of(run),
         other_runs=[line_of(each) for each in others[:50]],
         findings=findings,
-        verdicts={verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)},
+        verdicts=verdicts_among(related),
         kills=describe(db, related),
         steers=[signal for signal in of_type(Signal, related) if signal.action == "steer"],
         commands=of_type(Command, related),

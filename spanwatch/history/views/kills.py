@@ -10,13 +10,21 @@ from spanwatch import clock
 from spanwatch.control.kills import Reason, Status, transition
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
+from spanwatch.history.runs import decode_summary
 from spanwatch.history.views.query import Page
 from spanwatch.records import AnyRecord, FindingRecord, Receipt, Signal, Verdict
 
 R = TypeVar("R", bound=AnyRecord)
 
 FINDINGS = ("finding", "withheld kill", "withheld steer", "fleet finding")
-UNREVIEWED = "NOT EXISTS (SELECT 1 FROM records v WHERE v.id = records.id AND v.kind IN ('right', 'wrong'))"
+# The kind of verdict on a row of `records`, by the same rule as `verdicts_among`.
+_VERDICT = f"""(
+    SELECT v.kind FROM records v WHERE v.id = records.id AND v.kind IN {records.VERDICTS} AND (
+        records.kind != 'kill' OR v.time >= records.time
+        OR NOT EXISTS (SELECT 1 FROM records w WHERE w.id = records.id AND w.kind = 'withheld kill')
+    )
+)"""
+UNREVIEWED = f"{_VERDICT} IS NULL"
 _KILLS = "kind IN ('kill', 'withheld kill') AND trace IS NOT NULL"
 
 
@@ -92,6 +100,17 @@ def newest(
     return found, oldest
 
 
+def verdicts_among(related: Sequence[AnyRecord]) -> dict[str, bool]:
+    """By finding. A kill that goes out after it was withheld keeps its id, but not the verdict given until then."""
+    withheld = {found.id for found in of_type(FindingRecord, related) if found.withheld and found.action == "kill"}
+    sent = {signal.id: signal.time for signal in of_type(Signal, related) if signal.id in withheld}
+    return {
+        verdict.finding_id: verdict.right
+        for verdict in of_type(Verdict, related)
+        if verdict.time >= sent.get(verdict.finding_id, verdict.time)
+    }
+
+
 def describe(db: Database, some: Iterable[AnyRecord]) -> list[KillLine]:
     """The kills among these records, sent or withheld, each once."""
     ids = [
@@ -105,7 +124,7 @@ def describe(db: Database, some: Iterable[AnyRecord]) -> list[KillLine]:
     receipts: defaultdict[str, dict[Reason, float]] = defaultdict(dict)
     for receipt in of_type(Receipt, related):
         receipts[receipt.signal_id][receipt.status] = receipt.time
-    verdicts = {verdict.finding_id: verdict.right for verdict in of_type(Verdict, related)}
+    verdicts = verdicts_among(related)
     kills = [
         _sent(signals[id], receipts[id]) if id in signals else _withheld(findings[id]) for id in dict.fromkeys(ids)
     ]
@@ -147,15 +166,29 @@ def count_kills(db: Database, since: float) -> int:
 
 def savings(db: Database, since: float, assumed_calls: int) -> Savings:
     """Each run that confirmed its stop is taken to have gone on to `assumed_calls` model calls, at its mean cost."""
-    saved = "max(cost / llm_calls * max(? - llm_calls, 0))"
+    db.create_function("is_aimed_at", 2, _is_aimed_at, deterministic=True)
     runs, usd = db.execute(
-        f"SELECT count(*), total(usd) FROM (SELECT {saved} AS usd FROM records CROSS JOIN runs USING (trace) "
-        "WHERE kind = 'stopped' AND records.time >= ? AND llm_calls AND cost AND killed "
-        "AND NOT EXISTS (SELECT 1 FROM records v WHERE v.id = records.id AND v.kind = 'wrong') "
-        "GROUP BY runs.id)",
+        f"""SELECT count(*), total(usd) FROM (
+            SELECT max(cost / llm_calls * max(? - llm_calls, 0)) AS usd
+            FROM records receipt
+            CROSS JOIN records ON records.id = receipt.id AND records.kind IN ('kill', 'refusal')
+            CROSS JOIN runs ON runs.trace = receipt.trace
+            WHERE receipt.kind = 'stopped' AND receipt.time >= ? AND llm_calls AND cost AND killed
+            AND {_VERDICT} IS NOT 'wrong'
+            AND (
+                NOT EXISTS (SELECT 1 FROM runs other WHERE other.trace = runs.trace AND other.id != runs.id)
+                OR is_aimed_at(records.record, summary)
+            )
+            GROUP BY runs.id
+        )""",
         (assumed_calls, since),
     ).fetchone()
     return Savings(usd, runs, assumed_calls)
+
+
+def _is_aimed_at(signal: bytes, summary: bytes) -> bool:
+    """Only a trace with several runs needs to ask, which saves unpacking the rest."""
+    return records.decode_record(signal).run_id in ("", decode_summary(summary).run_id)
 
 
 def verdicts(db: Database) -> Verdicts:
