@@ -119,7 +119,7 @@ def file_source(files: Sequence[Path], replay: "Replay") -> Iterator[Source]:
 def all_runs(ask: Source, query: "RunQuery") -> Iterator["RunLine"]:
     from spanwatch.history.views.listing import find_runs
 
-    query = query.model_copy(update={"limit": 1000})
+    query = query.model_copy(update={"limit": 1000, "order": "stored"})
     while True:
         page = ask("/api/runs", find_runs, query)
         yield from page.runs

@@ -8,12 +8,14 @@ from msgspec import msgpack, structs
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
-from spanwatch.history import rollups
-from spanwatch.history.database import Database, among, execute_rows
+from spanwatch.history import catalog, rollups
+from spanwatch.history.database import Database, among, execute_rows, transaction
 from spanwatch.history.schema import get_mark, key_of, label
 
 decode_summary = msgpack.Decoder(Summary).decode
 _encode = msgpack.Encoder().encode
+
+_BATCH = 5000
 
 
 class Stored(NamedTuple):
@@ -98,6 +100,7 @@ def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
         "(excluded.open, excluded.time, excluded.cost, excluded.llm_calls, excluded.killed, excluded.summary)",
         rows,
     )
+    catalog.write(db, [(new.id, new.summary) for _, new in changes])
     _unlabel(db, removed)
     execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)
     execute_rows(
@@ -114,6 +117,16 @@ def delete(db: Database, runs: list[Stored]) -> None:
     """Forget the runs, but not what they added to the totals."""
     _unlabel(db, [(each, run.id) for run in runs for each in labels_of(run.summary)])
     db.execute(f"DELETE FROM runs WHERE id IN {among(run.id for run in runs)}")
+    catalog.delete(db, (run.id for run in runs))
+
+
+def complete_catalog(db: Database) -> None:
+    """Add the runs that were stored before there was a catalog. If it is cut short, the next call goes on."""
+    (last,) = db.execute("SELECT coalesce(max(id), 0) FROM catalog").fetchone()
+    while stored := load(db, f"id > {last} ORDER BY id LIMIT {_BATCH}"):
+        with transaction(db):
+            catalog.write(db, [(run.id, run.summary) for run in stored])
+        last = stored[-1].id
 
 
 def _is_newer(run: Summary, old: Summary) -> bool:

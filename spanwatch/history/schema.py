@@ -61,6 +61,13 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
     CREATE INDEX recordings_by_time ON recordings (time)
     """,
+    """
+    -- `id` is the run's. The runs that are there already get their rows from `runs.complete_catalog`.
+    CREATE TABLE catalog (
+        id INTEGER PRIMARY KEY, began INTEGER, cost INTEGER, duration INTEGER, steps INTEGER, open INTEGER, time REAL,
+        trace_id TEXT, traits BLOB
+    )
+    """,
 ]
 
 

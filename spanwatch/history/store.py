@@ -33,6 +33,7 @@ class History:
         )
         self._db.create_function("merge", 2, histogram.merge, deterministic=True)
         try:
+            runs.complete_catalog(self._db)
             self.orders = record_table.load(self._db, "kind = 'erasure'")  # to erase
         except Exception:
             self.close()

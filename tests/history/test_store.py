@@ -123,7 +123,7 @@ def test_runs_are_found_by_time_and_paged_without_gaps(new_history):
     assert len(listed(history, since="2027-01-15T03:00", until="2027-01-15T07:00Z")) == 4
     seen, before = [], None
     with history.read() as db:
-        while (page := find_runs(db, RunQuery(limit=5, before=before))).next:
+        while (page := find_runs(db, RunQuery(order="stored", limit=5, before=before))).next:
             seen, before = seen + page.runs, page.next
     assert [line.trace_id for line in seen + page.runs] == [trace(number) for number in reversed(range(20))]
 

@@ -12,6 +12,8 @@ from spanwatch.detectors.plugin import faults
 from spanwatch.engine.engine import Engine
 from spanwatch.formats import VERSION
 from spanwatch.history import History, records, runs
+from spanwatch.history.views.listing import find_runs
+from spanwatch.history.views.query import RunQuery
 from spanwatch.records import Command, FindingRecord, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import Checkpoint, Items
@@ -76,6 +78,7 @@ def test_the_embedded_servers_files(folder):
     assert sorted(SIGNAL.unpack(value).action for value in board.values()) == ["kill", "steer"]
     with closing(History(folder / "history.db", SETTINGS.history)) as history, history.read() as db:
         assert sorted(run.summary.totals.llm_calls for run in runs.load(db, "1")) == [2, 2, 3, 8]
+        assert [run.llm_calls for run in find_runs(db, RunQuery(order="most_steps")).runs] == [8, 3, 2, 2]
         assert {FindingRecord, Signal, Command} <= set(map(type, records.load(db, "1")))
 
 

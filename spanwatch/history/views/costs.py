@@ -62,7 +62,8 @@ def dimensions(db: Database) -> list[str]:
 
 def groupings(db: Database) -> Groupings:
     """Every value of `by` that has data."""
-    return Groupings([*BUILT_IN, *(PREFIX + name if name in BUILT_IN else name for name in dimensions(db))])
+    names = (PREFIX + name if name in BUILT_IN or "," in name else name for name in dimensions(db))
+    return Groupings([*BUILT_IN, *names])
 
 
 def open_spend(db: Database) -> tuple[int, float]:

@@ -1,17 +1,15 @@
 """Lists of runs."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.outcome import failed, succeeded
 from spanwatch.detectors.run import Status, Summary
-from spanwatch.history.database import Database
-from spanwatch.history.runs import decode_summary
-from spanwatch.history.schema import label
+from spanwatch.history import runs
+from spanwatch.history.database import Database, among
+from spanwatch.history.views.paging import page_of
 from spanwatch.history.views.query import RunQuery
+from spanwatch.history.views.selection import select
 
 
 class RunLine(Struct):
@@ -43,6 +41,10 @@ class RunLine(Struct):
 class RunList(Struct):
     runs: list[RunLine]
     next: int | None
+    previous: int | None = None
+    # In the order `stored`, only the first page is counted, so that reading all pages takes one pass.
+    total: int | None = None  # the runs that match, on all pages
+    offset: int | None = None  # how many of them precede this page
 
 
 def line_of(run: Summary) -> RunLine:
@@ -64,67 +66,13 @@ def line_of(run: Summary) -> RunLine:
 
 
 def find_runs(db: Database, query: RunQuery) -> RunList:
-    """The newest first, or the dearest."""
-    labels = [label(":is", word) for word in query.only if word not in ("open", "closed")]
-    labels += [label(*pair.split("=", 1)) for pair in query.where]
-    labels += [
-        label(f":{name}", value) for name in ("agent", "detector") if (value := getattr(query, name)) is not None
-    ]
-    labels.sort(key=lambda each: _rough_count(db, each))
-    source, order, conditions = "runs", "id", ["time >= ?", "time < ?"]
-    values: list[Any] = [*query.bounds]
-    if "open" in query.only:
-        source = "runs INDEXED BY open_runs"
-        conditions.append("open")
-    elif labels:
-        source, order = "labels CROSS JOIN runs ON id = labels.run", "labels.run"
-        conditions.append(f"label = {labels.pop(0)}")
-    conditions += [f"EXISTS (SELECT 1 FROM labels l WHERE l.label = {each} AND l.run = {order})" for each in labels]
-    conditions.append("trace NOT IN (SELECT trace FROM erased)")
-    for condition, given in _by_summary(query):
-        conditions.append(condition)
-        values += given
-    rank = [order] if query.order == "newest" else ["coalesce(cost, 0)", "id"]
-    if query.before is not None and query.order == "newest":
-        conditions.append(f"{order} < {query.before}")
-    elif query.before is not None:
-        conditions.append(f"({', '.join(rank)}) < (SELECT {', '.join(rank)} FROM runs WHERE id = {query.before})")
-    if values[0]:
-        # Nothing older than the first run in the window need be read.
-        (first,) = db.execute("SELECT min(first_run) FROM spend WHERE minute >= ?", (values[0] // 60,)).fetchone()
-        if first is None:
-            return RunList([], None)
-        conditions.append(f"{order} >= {first}")
-    if query.without is not None:
-        db.create_function("lacks_dimension", 2, _lacks_dimension, deterministic=True)
-    rows = db.execute(
-        f"SELECT id, summary FROM {source} WHERE {' AND '.join(conditions)} "
-        f"ORDER BY {' DESC, '.join(rank)} DESC LIMIT ?",
-        [*values, query.limit + 1],
-    ).fetchall()
-    lines = [line_of(decode_summary(packed)) for _, packed in rows[: query.limit]]
-    return RunList(lines, rows[-2][0] if len(rows) > query.limit else None)
-
-
-def _by_summary(query: RunQuery) -> Iterator[tuple[str, list[Any]]]:
-    """The conditions that no label answers, each with its values."""
-    if "closed" in query.only:
-        yield "NOT open", []
-    if query.without is not None:
-        yield "lacks_dimension(summary, ?)", [query.without]
-    for name, kinds in ((query.model, ("model", "embedding")), (query.tool, ("tool", "retrieval"))):
-        if name is not None:
-            # A packed call begins with its kind and its name, so a summary need not be unpacked to find one.
-            yield (
-                "(instr(summary, ?) OR instr(summary, ?))",
-                [msgpack.encode(kind) + msgpack.encode(name) for kind in kinds],
-            )
-
-
-def _lacks_dimension(packed: bytes, name: str) -> bool:
-    return name not in decode_summary(packed).dimensions
-
-
-def _rough_count(db: Database, key: int) -> int:
-    query = "SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT 50000)"
-    return int(db.execute(query, (key,)).fetchone()[0])
+    """Raises UserError if the run that the page starts from is gone."""
+    page = page_of(db, select(db, query), query)
+    stored = {run.id: run.summary for run in runs.load(db, f"id IN {among(page.ids)}")}
+    return RunList(
+        runs=[line_of(stored[id]) for id in page.ids],
+        next=page.ids[-1] if page.ids and page.more else None,
+        previous=page.ids[0] if page.ids and page.offset != 0 else None,
+        total=page.total,
+        offset=page.offset,
+    )

@@ -10,6 +10,8 @@ from spanwatch import clock
 from spanwatch.section import Section
 
 MOST_ROWS = 1_000_000
+MOST_RUNS = 5000
+NO_END = 1e18
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DAYS_AGO = {"today": 0, "yesterday": 1}  # each stands for the start of that UTC day
@@ -30,6 +32,10 @@ def moment(text: str) -> float:
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 
 
+def end_moment(text: str | None) -> float:
+    return moment(text) if text and text != "all" else NO_END
+
+
 def _check_moment(text: str) -> str:
     moment(text)
     return text
@@ -41,8 +47,18 @@ def _check_pair(text: str) -> str:
     return text
 
 
+def _check_grouping(text: str) -> str:
+    if "," in text and not text.startswith("dimension."):
+        raise ValueError("give one grouping, such as model or user: a table cannot be grouped by several")
+    return text
+
+
 Moment = Annotated[str, AfterValidator(_check_moment)]
-Cursor = Annotated[int | None, Field(ge=0, lt=2**63, description="The `next` of the page before.")]
+Cursor = Annotated[int | None, Field(ge=0, lt=2**63)]
+Grouping = Annotated[str, Field(min_length=1), AfterValidator(_check_grouping)]
+Order = Literal[
+    "newest", "oldest", "dearest", "cheapest", "longest", "shortest", "most_steps", "fewest_steps", "stored"
+]
 
 
 class Period(Section):
@@ -58,11 +74,11 @@ class Window(AgentQuery, Period):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return moment(self.since), moment(self.until) if self.until and self.until != "all" else 1e18
+        return moment(self.since), end_moment(self.until)
 
 
 class CostQuery(Window):
-    by: str = Field(default="agent", min_length=1, description="agent, model, tool, cause, step, or a dimension.")
+    by: Grouping = Field(default="agent", description="agent, model, tool, cause, step, or a dimension.")
     limit: int = Field(default=50, ge=1, le=MOST_ROWS, description="The most rows. The rest are summed in one more.")
 
 
@@ -79,7 +95,14 @@ class ChangeQuery(CostQuery):
 
 
 class RunQuery(Window):
-    since: Moment = Field(default="all", description=Window.model_fields["since"].description)
+    q: str | None = Field(
+        default=None,
+        max_length=2000,
+        description="A trace id or its first characters, an agent, a dimension's value, or DIMENSION=VALUE.",
+    )
+    since: Moment = Field(default="all", description="Only runs whose last span arrived since then, as costs count.")
+    began_since: Moment | None = Field(default=None, description='An age such as "24h", or an ISO date or time.')
+    began_until: Moment | None = Field(default=None, description="In the same forms as `began_since`.")
     only: list[Literal["flagged", "failed", "killed", "open", "closed"]] = Field(
         default=[], max_length=4, description="Repeatable."
     )
@@ -90,9 +113,19 @@ class RunQuery(Window):
     without: str | None = Field(default=None, description="Only runs that lack this dimension.")
     model: str | None = Field(default=None, description="Only closed runs that called this model.")
     tool: str | None = Field(default=None, description="Only closed runs that called this tool.")
-    order: Literal["newest", "dearest"] = "newest"
-    before: Cursor = None
-    limit: int = Field(default=50, ge=1, le=5000)
+    order: Order = Field(default="newest", description="`stored` is the last stored first, and the quickest to page.")
+    before: Cursor = Field(default=None, description="A page's `next`, for the page that follows it.")
+    after: Cursor = Field(default=None, description="A page's `previous`, for the page that precedes it.")
+    last: bool = Field(default=False, description="The last page.")
+    limit: int = Field(default=50, ge=1, le=MOST_RUNS)
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if (self.before is not None) + (self.after is not None) + self.last > 1:
+            raise ValueError("give only one of before, after and last")
+        if self.began_since and moment(self.began_since) >= end_moment(self.began_until):
+            raise ValueError("the time range must start before it ends")
+        return self
 
 
 class TranscriptQuery(Section):

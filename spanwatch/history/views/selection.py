@@ -1,0 +1,91 @@
+"""Turns a query's filters into SQL over the catalog.
+
+The SQL holds only numbers and hexadecimal digits that are made here, and none of the query's own text.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spanwatch.history.catalog import MICROSECONDS, trait
+from spanwatch.history.database import Database, among
+from spanwatch.history.schema import label
+from spanwatch.history.views import search
+from spanwatch.history.views.query import NO_END, RunQuery, end_moment, moment
+
+_MANY = 200_000  # runs with one label. Counting further costs more than the best order of labels saves
+
+
+class Selection(NamedTuple):
+    """Some rows of the catalog, which is called `run` here."""
+
+    tables: str
+    id: str  # the run's id in the first of the tables, which has its rows in that order
+    conditions: list[str]  # they may name the {low} and {high} of `sql`
+
+    def sql(self, low: int | str = "low", high: int | str = "high") -> str:
+        """What follows FROM, for the runs with ids between two numbers, or two columns."""
+        conditions = " AND ".join([f"{self.id} BETWEEN {{low}} AND {{high}}", *self.conditions])
+        return f"{self.tables} WHERE {conditions.format(low=low, high=high)}"
+
+
+def select(db: Database, query: RunQuery) -> Selection:
+    labels, conditions = _labels(query), list(_conditions(query))
+    if query.q and not search.is_blank(query.q):
+        found, prefixes = search.labels_for(db, query.q), search.trace_prefixes(query.q)
+        starts = [
+            f"trace_id BETWEEN '{prefix}' AND '{prefix}g'"
+            for prefix in prefixes
+            if len(prefix) >= search.SHORTEST_PREFIX or not found
+        ]
+        if len(found) == 1 and not starts:
+            labels += found
+        else:
+            conditions.append(_any_of(found, starts))
+    # The first table leads, so it should be the shortest.
+    labels.sort(key=lambda each: _rough_count(db, each))
+    tables = [(f"labels l{at}", f"l{at}.run") for at in range(len(labels))]
+    conditions += [f"l{at}.label = {each}" for at, each in enumerate(labels)]
+    if "open" in query.only:
+        tables.insert(0, ("runs live INDEXED BY open_runs", "live.id"))
+        conditions.append("live.open")
+    (first, id), *others = [*tables, ("catalog run", "run.id")]
+    return Selection(first + "".join(f" CROSS JOIN {table} ON {own} = {id}" for table, own in others), id, conditions)
+
+
+def _labels(query: RunQuery) -> list[int]:
+    pairs = [(":is", word) for word in query.only if word not in ("open", "closed")]
+    pairs += [(name, value) for name, _, value in (pair.partition("=") for pair in query.where)]
+    pairs += [(f":{name}", value) for name in ("agent", "detector") if (value := getattr(query, name)) is not None]
+    return list({label(*pair) for pair in pairs})
+
+
+def _conditions(query: RunQuery) -> Iterator[str]:
+    """Those that no label answers."""
+    began = moment(query.began_since or "all"), end_moment(query.began_until)
+    for column, unit, (since, until) in (("began", MICROSECONDS, began), ("time", 1, query.bounds)):
+        if since:
+            yield f"run.{column} >= {since * unit}"
+        if until < NO_END:
+            yield f"run.{column} < {until * unit}"
+    if "closed" in query.only:
+        yield "NOT run.open"
+    if query.without is not None:
+        yield f"NOT {_has(query.without, 'dimension')}"
+    if query.model is not None:
+        yield _has(query.model, "model", "embedding")
+    if query.tool is not None:
+        yield _has(query.tool, "tool", "retrieval")
+
+
+def _has(name: str, *kinds: str) -> str:
+    return "(" + " OR ".join(f"instr(traits, x'{trait(kind, name).hex()}')" for kind in kinds) + ")"
+
+
+def _any_of(labels: list[int], starts: list[str]) -> str:
+    labelled = f"run.id IN (SELECT run FROM labels WHERE label IN {among(labels)} AND run BETWEEN {{low}} AND {{high}})"
+    return f"({' OR '.join([*starts, labelled] if labels else starts) or 'false'})"
+
+
+def _rough_count(db: Database, key: int) -> int:
+    query = f"SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT {_MANY})"
+    return int(db.execute(query, (key,)).fetchone()[0])
