@@ -45,6 +45,9 @@ class FindingRecord(Record, tag="finding"):
     tokens: int = 0
     withheld: Withheld = ""  # why a steer or a kill sent no signal
     resolved: bool = False  # the end of a fleet finding's episode
+    capped: bool = False  # policy lets its detector kill no such run, however long this goes on
+    fleet: str = ""  # a digest that tells apart the fleets whose findings have the same subject
+    since: float = 0.0  # when a fleet's trouble began, if that is known
 
     def verdict(self, right: bool, author: str, time: float) -> Verdict:
         return Verdict(
@@ -60,6 +63,14 @@ class FindingRecord(Record, tag="finding"):
             tool=self.tool,
             evidence=self.evidence,
         )
+
+
+class Recurrence(Record):
+    """Tells alerts, now and then, that a run's finding still holds. History does not keep it."""
+
+    id: str  # of the finding
+    finding: FindingRecord
+    time: float
 
 
 class Signal(Record):
@@ -101,6 +112,7 @@ class Command(Record):
     run_id: str = ""
     session: str = ""
     agent: str = ""
+    order_id: str = ""  # the one order that a resume lifts, if not all with its target
 
 
 class Silence(Record):
@@ -111,8 +123,13 @@ class Silence(Record):
     reason: str
     time: float
     until: float
-    match: dict[str, str] = {}
+    match: dict[str, str | list[str]] = {}  # for each label a pattern, or several of which one must fit
     ended_by: str = ""  # who ended it early
+    end_reason: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.until <= self.time
 
 
 class Resend(Record):
@@ -121,6 +138,8 @@ class Resend(Record):
     id: str
     notification_id: str
     time: float
+    author: str = ""
+    destination: str = ""
 
 
 class Incident(Record):
@@ -139,6 +158,11 @@ class Incident(Record):
     time: float
     trace_ids: list[str] = []
     muted: str = ""  # why no message went out, if none did
+    outcomes: dict[str, int] = {}  # how many of its runs came to each end
+    headline: str = ""  # the most pressing of those, in the words of an alert's title, such as "kill ignored"
+    account: str = ""  # all of them, in a sentence
+    cost_usd: float | None = None
+    silenced_until: float = 0.0
 
 
 class Erasure(Record):
@@ -187,6 +211,7 @@ def digest(dimension: str, value: str) -> str:
 
 AnyRecord = (
     FindingRecord
+    | Recurrence
     | Signal
     | Receipt
     | Command

@@ -9,6 +9,7 @@ from spanwatch.records import FindingRecord
 from spanwatch.spans.patterns import fits
 
 Labels = dict[str, str]
+Match = Mapping[str, str | list[str]]  # for each label a pattern, or several of which one must fit
 
 LABELS = ("agent", "detector", "subject", "tool", "scope", "severity", "action")
 _CHOICES = {"scope": ("run", "fleet"), "severity": get_args(Severity), "action": ("notify", "steer", "kill")}
@@ -22,6 +23,14 @@ def labels_of(finding: FindingRecord) -> Labels:
     return {name: getattr(finding, name)[:_LONGEST] for name in LABELS} | {
         _DIMENSION + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions
     }
+
+
+def patterns_of(match: Match) -> dict[str, list[str]]:
+    return {label: [value] if isinstance(value, str) else value for label, value in match.items()}
+
+
+def spell(match: Match, separator: str = ", ") -> str:
+    return separator.join(f"{label}={each}" for label, patterns in patterns_of(match).items() for each in patterns)
 
 
 def check_match(match: Mapping[str, Sequence[str]]) -> None:

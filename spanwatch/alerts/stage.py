@@ -10,17 +10,18 @@ from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.courier import Courier
 from spanwatch.alerts.delivery.finding_spans import FindingExporter
 from spanwatch.alerts.delivery.heartbeat import beat
-from spanwatch.alerts.delivery.outbox import Outbox
+from spanwatch.alerts.delivery.outbox import Outbox, Setback
 from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Transport
 from spanwatch.alerts.incidents.admission import Admission
 from spanwatch.alerts.incidents.dispatch import Dispatch
 from spanwatch.alerts.incidents.expected import ExpectedAgents
-from spanwatch.alerts.incidents.incident import TROUBLE
+from spanwatch.alerts.incidents.incident import TROUBLE, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
 from spanwatch.alerts.kills import KillWatch, KillWatches
+from spanwatch.alerts.matching import Match
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
@@ -97,6 +98,15 @@ class Alerts:
         """Take an erased user's or tenant's dimensions out of the incidents and messages that are still held."""
         self._incidents.erase(erasure.covers)
         self.outbox.erase(erasure.covers)
+
+    def matched_by(self, match: Match) -> list[IncidentState]:
+        """The firing incidents that a silence would mute."""
+        firing = (incident for incident in self._incidents.by_key.values() if not incident.resolved)
+        return [each for each in firing if any(self.silences.matches(match, labels) for labels in each.labels())]
+
+    def setbacks(self) -> list[Setback]:
+        """The destinations that alerts are not reaching. Any thread may ask."""
+        return [setback for setback in self.outbox.setbacks() if setback.destination in self._couriers]
 
     def heard(self, agents: Iterable[str], now: float) -> None:
         names = set(agents)

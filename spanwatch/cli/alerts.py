@@ -1,14 +1,16 @@
 """`spanwatch alerts`."""
 
+import getpass
 from typing import Annotated, Any
 
 import typer
 
 from spanwatch.cli._labels import HELP, parse_labels
 from spanwatch.cli._listing import AsJson, print_list
-from spanwatch.cli._options import DEFAULT_SERVER, Config, Server, Slacks, Webhooks
+from spanwatch.cli._options import DEFAULT_SERVER, Author, Config, Server, Slacks, Webhooks
 from spanwatch.cli._values import moment
 from spanwatch.errors import UserError
+from spanwatch.terminal import plain
 
 app = typer.Typer(name="alerts", help="Try out destinations, and send failed alerts again.", no_args_is_help=True)
 
@@ -31,7 +33,6 @@ def test(
     from spanwatch.alerts.sample import sample, send_sample
     from spanwatch.problems import suggestion
     from spanwatch.settings import load_settings
-    from spanwatch.terminal import plain
 
     settings = load_settings(config)
     alerts = settings.alerts.with_urls(webhooks, slacks)
@@ -59,27 +60,34 @@ def test(
 
 @app.command()
 def failed(as_json: AsJson = False, server: Server = DEFAULT_SERVER) -> None:
-    """List the notifications that could not be delivered."""
+    """List the notifications that could not be delivered, and whether they are still being tried."""
+    print_list(server, "/api/alerts/failed", as_json, _undelivered, "No notification has failed.")
 
-    def line(item: dict[str, Any]) -> str:
-        return f"{item['id']}  {moment(item['time'])}  {item['destination']}: {item['error']}  {item['title']}"
 
-    print_list(server, "/api/alerts/failed", as_json, line, "No notification has failed.")
+def _undelivered(item: dict[str, Any]) -> str:
+    failure = f"{item['destination']}: {item['error']}"
+    return f"{item['id']}  {moment(item['time'])}  {failure}  {item['title']}  ({item['status']})"
 
 
 @app.command()
 def resend(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
     everything: Annotated[bool, typer.Option("--all", help="All that have failed, in their order.")] = False,
+    author: Author = None,
     server: Server = DEFAULT_SERVER,
 ) -> None:
-    """Send failed notifications again, under the same ids."""
+    """Send failed notifications again, under the same ids. Exits with 1 if one fails again at once."""
     from spanwatch.cli._client import call
 
     if bool(ids) == everything:
         raise UserError("give either ids from `spanwatch alerts failed`, or --all")
-    answer = call(server, "POST", "/api/alerts/resend", {"ids": ids or [], "all": everything})
+    body = {"ids": ids or [], "all": everything, "author": author or getpass.getuser()}
+    answer = call(server, "POST", "/api/alerts/resend", body)
     typer.echo(f"Queued again: {len(answer['ids'])}.")
+    for item in answer["undelivered"]:
+        typer.echo(plain(f"Not delivered: {_undelivered(item)}"), err=True)
+    if any(item["status"] != "queued" for item in answer["undelivered"]):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import getpass
 import re
-import shlex
 from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -70,7 +69,7 @@ def pause(
 ) -> None:
     """Pause all automatic kills, budgets' too. Alerts go on."""
     order = _send("pause", server, author, reason, duration, "", "", agent)
-    lift = "spanwatch resume" + (f" --agent {plain(shlex.quote(agent))}" if agent else "")
+    lift = f"spanwatch resume --id {order['id']}"
     print(f"Automatic kills of {_target(order)} are paused until {moment(order['until'])}, or `{lift}`.")
 
 
@@ -81,12 +80,16 @@ def resume(
     run: Run = "",
     session: Session = "",
     agent: Agent = "",
+    order_id: Annotated[str, typer.Option("--id", metavar="ID", help="Only this one of `spanwatch orders`.")] = "",
     author: Author = None,
     server: Server = DEFAULT_SERVER,
 ) -> None:
-    """Lift the pause, or the orders about a run, a session or an agent."""
-    order = _send("resume", server, author, reason, None, trace or run, session, agent)
-    print(f"Lifted the orders about {_target(order)}.")
+    """Lift one order, the pauses of all agents, or the orders about a run, a session or an agent."""
+    order = _send("resume", server, author, reason, None, trace or run, session, agent, order_id)
+    if order is None:
+        print(f"No order with the id {plain(order_id)} is in force.")
+    else:
+        print(f"Lifted {'one order' if order_id else 'the orders'} about {_target(order)}.")
 
 
 @app.command()
@@ -96,24 +99,34 @@ def orders(server: Server = DEFAULT_SERVER) -> None:
     from spanwatch.cli._tables import print_table
 
     rows = [
-        [order["verb"], _target(order), moment(order["until"]), order["author"], order["reason"]]
+        [order["verb"], _target(order), moment(order["until"]), order["author"], order["id"], order["reason"]]
         for order in call(server, "GET", "/api/commands")
     ]
     if rows:
-        print_table(["order", "for", "until", "by", "reason"], rows, left=range(5))
+        print_table(["order", "for", "until", "by", "id", "reason"], rows, left=range(6))
     else:
         print("No order is in force.")
 
 
 def _send(
-    verb: str, server: str, author: str | None, reason: str, duration: str | None, run: str, session: str, agent: str
+    verb: str,
+    server: str,
+    author: str | None,
+    reason: str,
+    duration: str | None,
+    run: str,
+    session: str,
+    agent: str,
+    order_id: str = "",
 ) -> Any:
     from spanwatch.cli._client import call
 
     if run and not re.fullmatch("[0-9a-f]{32}(/[0-9a-f]{16})?", run.strip().lower()):
         raise UserError(f"{run!r} is not a trace id, of 32 hex digits; for a name, use --agent or --session")
     trace_id, _, run_id = run.strip().partition("/")
-    order = {"verb": verb, "author": author or getpass.getuser(), "reason": reason}
+    order = {"verb": verb, "author": author or getpass.getuser(), "reason": reason} | (
+        {"order_id": order_id} if order_id else {}
+    )
     target = {"trace_id": trace_id, "run_id": run_id, "session": session, "agent": agent}
     sent = call(server, "POST", "/api/commands", order | target | {"seconds": seconds(duration) if duration else None})
     if verb != "resume" and (sent["agent"] or sent["session"]):

@@ -60,7 +60,7 @@ class Orders:
                 del self._by_name[_name(order)]
 
     def lifted_by(self, command: Command) -> list[Command]:
-        """A resume lifts every earlier order with the same target, and a spare the kills."""
+        """A resume lifts the order that it names, or else all earlier ones with its target. A spare lifts kills."""
         verbs = {"resume": ("kill", "spare", "pause"), "spare": ("kill",)}.get(command.verb)
         if verbs is None:
             return []
@@ -68,6 +68,7 @@ class Orders:
             order
             for order in self._by_name.get(_name(command), {}).values()
             if order.verb in verbs and _target(order) == _target(command) and order.time <= command.time
+            if command.order_id in ("", order.id)
         ]
 
     def expire(self) -> None:

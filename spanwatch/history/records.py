@@ -14,7 +14,7 @@ from spanwatch.records import (
     Incident,
     Judgement,
     Receipt,
-    Resend,
+    Recurrence,
     Signal,
     Silence,
     Verdict,
@@ -29,6 +29,7 @@ AUDITED = (
     "withheld steer",
     "command",
     "silence",
+    "resend",
     "erasure",
     "contentread",
 )
@@ -62,7 +63,10 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
         case Judgement():
             return f"judge {record.status}", record.id
         case Silence():
-            return "silence", f"{record.id} {record.until}"  # ending one early is an entry of its own
+            return (
+                "silence",
+                f"{record.id} {'ended' if record.ended else record.until}",
+            )  # its end is an entry of its own
         case _:
             return type(record).__name__.lower(), record.id
 
@@ -74,7 +78,7 @@ def trace_of(record: AnyRecord) -> str:
 def write(db: Database, records: Iterable[AnyRecord]) -> None:
     rows = []
     for record in records:
-        if isinstance(record, Resend):
+        if isinstance(record, Recurrence):
             continue
         kind, id = _kind_and_id(record)
         row = (kind, id, key_of(trace_of(record)) if trace_of(record) else None, record.time, encode_record(record))

@@ -1,73 +1,125 @@
 """The API for silences, and for notifications that failed."""
 
+import asyncio
+import json
 import secrets
-from typing import Annotated
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, TypeVar
 
-import msgspec
 from aiohttp import web
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import Field, field_validator
 
 from spanwatch import clock
+from spanwatch.alerts.delivery.outbox import Notification
+from spanwatch.alerts.incidents.expected import SILENT_AGENT
 from spanwatch.alerts.incidents.silences import MOST_SILENCES
-from spanwatch.alerts.matching import check_match
+from spanwatch.alerts.incidents.wording import name_of
+from spanwatch.alerts.matching import check_match, patterns_of
+from spanwatch.detectors.wording import count
 from spanwatch.errors import UserError
+from spanwatch.history.views import audit, health
+from spanwatch.problems import suggestion
 from spanwatch.records import Resend, Silence
 from spanwatch.section import Section
+from spanwatch.spans.patterns import fits
+from spanwatch.spans.refusals import OPERATOR
 from spanwatch.streams.host import Host
 from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.keys import HOST
+from spanwatch.web.reading import read
+
+MOST_VALUES = 20  # of one label
+NAMED_IN_PREVIEW = 5
+FIRST_TRY_SECONDS = 3  # for which a resend waits, so that it can say what became of it
 
 routes = web.RouteTableDef()
 
+Remark = Annotated[str, Field(max_length=500)]
 
-class NewSilence(Section):
-    author: Words
-    reason: Words
-    seconds: float = Field(gt=0, le=366 * 86400)
-    match: dict[Annotated[str, Field(max_length=200)], str] = Field(max_length=20)
+
+class Selection(Section):
+    match: dict[Annotated[str, Field(max_length=200)], str | list[str]] = Field(
+        max_length=20, description="For each label a pattern, or a list of patterns of which one must fit."
+    )
 
     @field_validator("match")
     @classmethod
-    def _check(cls, match: dict[str, str]) -> dict[str, str]:
+    def _check(cls, match: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
         if not match:
             raise ValueError("say what to silence; agent=* is everything")
-        check_match({label: [pattern] for label, pattern in match.items()})
-        return match
+        check_match(patterns := patterns_of(match))
+        if max(map(len, patterns.values())) > MOST_VALUES:
+            raise ValueError(f"a label takes at most {MOST_VALUES} values")
+        return {label: values[0] if len(values) == 1 else values for label, values in patterns.items()}
+
+
+class NewSilence(Selection):
+    author: Words
+    reason: Words
+    seconds: float = Field(gt=0, le=366 * 86400)
+
+
+class Preview(Struct):
+    summary: str
+    incidents: list[str]  # the ids of the firing ones that match
 
 
 class Ending(Section):
-    author: Annotated[str, Field(max_length=500)] = ""
+    author: Remark = ""
+    reason: Remark = ""
 
 
 class ResendRequest(Section):
     ids: list[str] = []
     all: bool = False
+    author: Remark = ""
 
 
-async def add_silence(host: Host, new: NewSilence) -> Silence:
-    if len(host.alerts.silences.active) >= MOST_SILENCES:
-        raise UserError(f"{MOST_SILENCES} silences are in force: end some first")
-    now = clock.now()
-    silence = Silence(
-        id=secrets.token_hex(6),
-        author=new.author,
-        reason=new.reason,
-        time=now,
-        until=now + new.seconds,
-        match=new.match,
-    )
-    await host.send(silence)
-    return silence
+class UndeliveredLine(Struct):
+    id: str
+    destination: str
+    incident_id: str
+    title: str
+    error: str  # of its latest try
+    tries: int
+    time: float  # when it was given up, or else queued
+    status: Literal["given up", "retrying", "queued"]  # queued: sent again, and not yet tried
 
 
-async def end_silence(host: Host, silence_id: str, author: str = "") -> Silence:
-    if (silence := host.alerts.silences.get(silence_id)) is None:
-        raise web.HTTPNotFound(text="no silence with this id is in force")
-    now = clock.now()
-    # Later than its start even if that was on a clock ahead of this one.
-    ended = msgspec.structs.replace(silence, time=max(now, silence.time + 0.001), until=now, ended_by=author)
-    await host.send(ended)
-    return ended
+class Resent(Struct):
+    ids: list[str]
+    undelivered: list[UndeliveredLine]  # those that had not arrived a moment later
+
+
+S = TypeVar("S", bound=Selection)
+
+
+async def _selection(request: web.Request, model: type[S]) -> S:
+    """Refuses a match that would not do what was meant."""
+    body = await request.read()
+    selection = model.model_validate_json(body)
+    json.loads(body, object_pairs_hook=_refuse_repeats)
+    context = request.app[HOST].context
+    detectors = {*(plugin.name for plugin in context.plugins), *context.settings.detectors, OPERATOR, SILENT_AGENT}
+    for pattern in _unmatched(selection, "detector", sorted(detectors)):
+        hint = suggestion(pattern, detectors) or f"; the detectors are {', '.join(sorted(detectors))}"
+        raise UserError(f"no detector is named {pattern!r}{hint}")
+    return selection
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    """A JSON parser keeps only the last value of a key."""
+    if len(dict(pairs)) < len(pairs):
+        raise UserError('a key is given twice; for several values write a list, as in "agent": ["a", "b"]')
+
+
+def _unmatched(selection: Selection, label: str, names: list[str]) -> Iterator[str]:
+    for pattern in patterns_of(selection.match).get(label, ()):
+        if not any(fits(name, pattern) for name in names):
+            yield pattern
 
 
 @routes.get("/api/silences")
@@ -76,52 +128,95 @@ async def list_silences(request: web.Request) -> web.Response:
     return as_json(sorted(request.app[HOST].alerts.silences.active, key=lambda silence: silence.until))
 
 
+@routes.post("/api/silences/preview")
+async def post_preview(request: web.Request) -> web.Response:
+    """What a silence would match. Nothing is saved."""
+    selection = await _selection(request, Selection)
+    incidents = request.app[HOST].alerts.matched_by(selection.match)
+    sentences = ["It matches no incident that is firing now."]
+    if incidents:
+        names = [name_of(incident) for incident in incidents[:NAMED_IN_PREVIEW]]
+        rest = f", and {len(incidents) - len(names):,} more" if len(incidents) > len(names) else ""
+        sentences = [f"It matches {count(len(incidents), 'firing incident')}: {'; '.join(names)}{rest}."]
+    # Not a mistake for certain: the agent may be about to start.
+    agents = [*await read(request, health.known_agents), *(incident.agent for incident in incidents)]
+    for pattern in _unmatched(selection, "agent", agents):
+        sentences.append(f"No agent named {pattern!r} has sent spans lately{suggestion(pattern, agents) or '.'}")
+    return as_json(Preview(" ".join(sentences), [incident.id for incident in incidents]))
+
+
 @routes.post("/api/silences")
 async def post_silence(request: web.Request) -> web.Response:
     """Mute the alerts that match, for a while. Kills go on."""
-    return as_json(await add_silence(request.app[HOST], NewSilence.model_validate_json(await request.read())), 201)
+    host, new, now = request.app[HOST], await _selection(request, NewSilence), clock.now()
+    if len(host.alerts.silences.active) >= MOST_SILENCES:
+        raise UserError(f"{MOST_SILENCES} silences are in force: end some first")
+    silence = Silence(id=secrets.token_hex(6), time=now, until=now + new.seconds, **new.model_dump(exclude={"seconds"}))
+    await host.send(silence)
+    return as_json(silence, 201)
 
 
 @routes.post("/api/silences/{id}/end")
 async def post_end(request: web.Request) -> web.Response:
-    """End a silence early."""
-    author = Ending.model_validate_json(await request.read() or b"{}").author
-    return as_json(await end_silence(request.app[HOST], request.match_info["id"], author))
+    """End a silence early. Ending it again changes nothing."""
+    host, ending, now = request.app[HOST], Ending.model_validate_json(await request.read() or b"{}"), clock.now()
+    if (silence := host.alerts.silences.last_known(request.match_info["id"])) is None:
+        raise web.HTTPNotFound(text="no silence with this id is in force")
+    if not silence.ended and silence.until > now:
+        # Later than its start even if that was on a clock ahead of this one.
+        later = max(now, silence.time + 0.001)
+        silence = replace(silence, time=later, until=now, ended_by=ending.author, end_reason=ending.reason)
+        await host.send(silence)
+    return as_json(silence)
+
+
+def undelivered(host: Host) -> list[UndeliveredLine]:
+    return [_line(item) for item in host.alerts.outbox.undelivered()]
+
+
+def _line(item: Notification) -> UndeliveredLine:
+    message = item.message
+    facts = (message.id, item.destination, message.incident_id, message.title, item.error, item.tries)
+    if item.failed:
+        return UndeliveredLine(*facts, item.failed, "given up")
+    return UndeliveredLine(*facts, item.created, "retrying" if item.next_try else "queued")
 
 
 @routes.get("/api/alerts/failed")
 async def list_failed(request: web.Request) -> web.Response:
-    """The notifications that were given up, the oldest first."""
-    return as_json(
-        [
-            {
-                "id": key,
-                "destination": item.destination,
-                "incident_id": item.message.incident_id,
-                "title": item.message.title,
-                "error": item.error,
-                "tries": item.tries,
-                "time": item.failed,
-            }
-            for key, item in request.app[HOST].alerts.outbox.failed.items()
-        ]
-    )
+    """The notifications that have failed, whether they were given up or are still tried, the oldest first."""
+    return as_json(undelivered(request.app[HOST]))
 
 
 @routes.post("/api/alerts/resend")
 async def post_resend(request: web.Request) -> web.Response:
-    """Send failed notifications again, under the same ids."""
+    """Send notifications that were given up again, under the same ids. One that is on its way is left alone."""
     host, wanted = request.app[HOST], ResendRequest.model_validate_json(await request.read())
-    failed = host.alerts.outbox.failed
     if bool(wanted.ids) == wanted.all:
         raise UserError("give either ids or all")
-    if unknown := set(wanted.ids) - failed.keys():
-        raise web.HTTPNotFound(text=f"no failed notification has the id {min(unknown)[:60]!r}")
-    items = sorted((failed[key] for key in set(wanted.ids or failed)), key=lambda item: item.order)
-    orders = [
-        Resend(id=secrets.token_hex(8), notification_id=item.message.id, time=max(clock.now(), item.failed))
-        for item in items
-    ]
-    for order in orders:
-        await host.send(order)
-    return as_json({"ids": [order.notification_id for order in orders]}, 202)
+    lines = {line.id: line for line in undelivered(host)}
+    ids = set(wanted.ids or lines)
+    if gone := ids - lines.keys():
+        for id in await read(request, lambda db: sorted(id for id in gone if not audit.was_resent(db, id))):
+            raise web.HTTPNotFound(text=f"no failed notification has the id {id[:60]!r}")
+    given_up = [line for line in lines.values() if line.id in ids and line.status == "given up"]
+    for line in given_up:
+        await host.send(
+            Resend(
+                id=f"{line.id} {line.time}",  # so that two requests about one failure are logged once
+                notification_id=line.id,
+                time=max(clock.now(), line.time),
+                author=wanted.author,
+                destination=line.destination,
+            )
+        )
+    return as_json(Resent([line.id for line in given_up], await _after_first_try(host, ids)), 202)
+
+
+async def _after_first_try(host: Host, ids: set[str]) -> list[UndeliveredLine]:
+    deadline = time.monotonic() + FIRST_TRY_SECONDS
+    while True:
+        left = [line for line in undelivered(host) if line.id in ids]
+        if time.monotonic() > deadline or all(line.status != "queued" for line in left):
+            return left
+        await asyncio.sleep(0.05)

@@ -4,6 +4,7 @@ import secrets
 from typing import Annotated, Literal, Self
 
 from aiohttp import web
+from msgspec.structs import replace
 from pydantic import Field, StringConstraints, model_validator
 
 from spanwatch import clock
@@ -27,15 +28,20 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500)]
 class Order(Section):
     verb: Literal["kill", "spare", "pause", "resume"]
     author: Words
-    reason: Words
+    reason: Name = Field("", description="Only a resume may leave it out.")
     seconds: float | None = Field(None, ge=0, description="At most 30 days.")
     trace_id: Annotated[str, StringConstraints(to_lower=True, pattern="^([0-9a-fA-F]{32})?$")] = ""
     run_id: Annotated[str, StringConstraints(to_lower=True, pattern="^([0-9a-fA-F]{16})?$")] = ""
     session: Name = ""
     agent: Name = ""
+    order_id: Name = Field("", description="The one order that a resume lifts. If it has ended, the answer is 204.")
 
     @model_validator(mode="after")
     def _aimed(self) -> Self:
+        if not self.reason and self.verb != "resume":
+            raise ValueError(f"give a reason to {self.verb}")
+        if self.order_id and (self.verb != "resume" or self.trace_id or self.session or self.agent):
+            raise ValueError("order_id goes with resume, and needs no other target")
         if self.verb in ("kill", "spare") and not (self.trace_id or self.session or self.agent):
             raise ValueError(f"say which run, session or agent to {self.verb}")
         if (self.seconds or 0) > LONGEST_SECONDS:
@@ -53,12 +59,25 @@ async def post_command(request: web.Request) -> web.Response:
     host, order, now = request.app[HOST], Order.model_validate_json(await request.read()), clock.now()
     seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
     command = Command(id=secrets.token_hex(8), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
+    if order.order_id:
+        lifted = host.orders.holds.get(order.order_id) or host.orders.kills.get(order.order_id)
+        if lifted is None:
+            return web.Response(status=204)
+        command = _lifting(lifted, command)
     if order.verb == "resume" and not host.orders.lifted_by(command):
         raise UserError("no order with exactly that target is in force; `spanwatch orders` lists them")
     if order.verb != "resume" and len(host.orders.holds) + len(host.orders.kills) >= MOST_ORDERS:
         raise UserError(f"{MOST_ORDERS:,} orders are in force: lift some first")
     await host.send(command)
     return as_json(command, 201)
+
+
+def _lifting(order: Command, resume: Command) -> Command:
+    """It has the order's target, and an id made from the order's, so that two requests at once are logged once."""
+    time = max(resume.time, order.time)  # even if the order was given on a clock ahead of this one
+    reason = resume.reason or f"Lifted the {order.verb} that {order.author} gave."
+    own = {"verb": "resume", "author": resume.author, "reason": reason, "order_id": order.id}
+    return replace(order, id=f"{order.id}-lifted", time=time, until=time, **own)
 
 
 @routes.get("/api/commands")

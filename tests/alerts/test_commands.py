@@ -100,7 +100,7 @@ def test_the_examples_for_a_running_server(shell, serve, monkeypatch):
         ("alerts test --slack $CHAT_URL --to slak", "did you mean 'slack'?"),
         ("alerts test --slack $CHAT_URL 'action=k*'", "action"),
         ("silence add shop --reason x", "should be LABEL=VALUE"),
-        ("silence add agent=a agent=b --reason x", "given twice"),
+        ("alerts test --slack $CHAT_URL agent=a agent=b", "given twice"),
     ],
 )
 def test_a_mistake_gets_one_line(shell, arguments, words):

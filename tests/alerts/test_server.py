@@ -113,7 +113,7 @@ def test_a_silence_mutes_alerts_through_a_restart_but_stops_no_kill(serve, sink)
     assert server.cli("silence", "end", silence_id).returncode == 0
     until(lambda: len(loops(sink)) == 2)
     assert loops(sink)[1]["trace_ids"] == [muted.trace_id]
-    assert "no silence with this id" in server.cli("silence", "end", silence_id).stderr
+    assert "no silence with this id" in server.cli("silence", "end", "unknown").stderr
 
     good = {"author": "ann", "reason": "why", "seconds": 60, "match": {"agent": "a"}}
     for change, words in [

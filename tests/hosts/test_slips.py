@@ -45,7 +45,7 @@ def test_an_order_about_an_unknown_name_stands_with_a_warning(server):
     assert server.cli("spare", "--agent", "shop", "--session", "s1", "--reason", "r").stderr == ""
     done = server.cli("pause", "--agent", "sho*", "--reason", "r")
     assert "none of the runs of agent sho* has been seen" in done.stderr
-    assert "`spanwatch resume --agent 'sho*'`" in done.stdout
+    assert "`spanwatch resume --id " in done.stdout
     assert server.cli("resume", "--agent", "sho*").returncode == 0
 
 

@@ -71,6 +71,7 @@ class Courier:
                 log.info("Alerts reach %s again.", self.name)
             self._failures = 0
             self._outbox.done(item)
+            self._outbox.reached(self.name)
             metrics.DELIVERIES.labels(self.name, "delivered").inc()
             metrics.DELIVERY_SECONDS.labels(self.name).observe(max(now - item.created, 0))
             return

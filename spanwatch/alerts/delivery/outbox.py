@@ -29,6 +29,16 @@ class Notification(Struct):
     next_try: float = 0.0
     error: str = ""
     failed: float = 0.0  # when it was given up
+    overtaken: bool = False  # its destination has taken another since this one last failed
+
+
+class Setback(Struct):
+    """A destination that has taken nothing since a notification to it last failed."""
+
+    destination: str
+    error: str
+    since: float
+    undelivered: int
 
 
 class Outbox:
@@ -53,6 +63,26 @@ class Outbox:
 
     def holds(self, destination: str, incident_id: str) -> bool:
         return any(item.message.incident_id == incident_id for item in self.waiting[destination].values())
+
+    def undelivered(self) -> list[Notification]:
+        """Those that have failed, whether they are given up or still tried, the oldest first. Any thread may ask."""
+        return sorted((item for item in list(self._items.values()) if item.error), key=lambda item: item.order)
+
+    def setbacks(self) -> list[Setback]:
+        undelivered: defaultdict[str, list[Notification]] = defaultdict(list)
+        for item in self.undelivered():
+            undelivered[item.destination].append(item)
+        return [
+            Setback(name, failing[-1].error, min(item.created for item in failing), len(items))
+            for name, items in undelivered.items()
+            if (failing := [item for item in items if not item.overtaken])
+        ]
+
+    def reached(self, destination: str) -> None:
+        for key, item in self._items.items():
+            if item.error and not item.overtaken and item.destination == destination:
+                item.overtaken = True
+                self._items.touch(key)
 
     def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
         for key, item in self._items.items():
@@ -94,7 +124,7 @@ class Outbox:
 
     def postpone(self, item: Notification, error: str, at_least: float, now: float) -> None:
         backoff = min(2.0 ** min(item.tries - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
-        item.error, item.next_try = error, now + max(backoff, at_least)
+        item.error, item.overtaken, item.next_try = error, False, now + max(backoff, at_least)
         self._items.touch(item.message.id)
         metrics.DELIVERIES.labels(item.destination, "retried").inc()
 
@@ -107,7 +137,7 @@ class Outbox:
             self._items.drop(key)
             return
         log.error("Gave up on %s to %s: %s. `spanwatch alerts resend` tries again.", key, item.destination, error)
-        item.error, item.failed = error, now
+        item.error, item.overtaken, item.failed = error, False, now
         self.failed[key] = self._items.put(key, item)
         if len(self.failed) > MOST_FAILED:
             metrics.LIMITS.labels("failed_notifications").inc()

@@ -6,6 +6,8 @@ from spanwatch.alerts.incidents.wording import duration
 from spanwatch.alerts.store import Store, digest
 from spanwatch.records import FindingRecord
 
+SILENT_AGENT = "silent_agent"  # the detector that its findings name
+
 _GRACE_SECONDS = 120  # after a start, for spans that agents or Kafka kept while we were away
 _SAVE_SECONDS = 10
 
@@ -47,8 +49,8 @@ class ExpectedAgents:
 
 def _finding(agent: str, since: float, now: float, resolved: bool) -> FindingRecord:
     return FindingRecord(
-        id=digest("silent_agent", agent, since),
-        detector="silent_agent",
+        id=digest(SILENT_AGENT, agent, since),
+        detector=SILENT_AGENT,
         scope="fleet",
         action="notify",
         agent=agent,

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from spanwatch.alerts.matching import Labels, labels_of
 from spanwatch.alerts.message import Fuse, Outcome
 from spanwatch.detectors.finding import STRENGTH, Action, Severity
 from spanwatch.records import FindingRecord
@@ -128,3 +129,7 @@ class IncidentState(Struct, kw_only=True):
     all_clear: str = ""
     resolved: float = 0.0
     time: float = 0.0  # of its latest snapshot
+
+    def labels(self) -> list[Labels]:
+        """Those of each finding that stands for it somewhere."""
+        return [labels_of(tally.latest) for tally in (self.total, *self.briefings.values())]

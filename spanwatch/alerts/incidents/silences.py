@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from spanwatch.alerts.incidents.incident import Briefing
-from spanwatch.alerts.matching import Labels, labels_of
+from spanwatch.alerts.matching import Labels, Match, labels_of, patterns_of
 from spanwatch.alerts.store import Store
 from spanwatch.records import Silence
 from spanwatch.spans.patterns import fits
@@ -32,15 +32,22 @@ class Silences:
     def get(self, silence_id: str) -> Silence | None:
         return next((silence for silence in self.active if silence.id == silence_id), None)
 
+    def last_known(self, silence_id: str) -> Silence | None:
+        """In force, or lately ended."""
+        return self._all.get(silence_id)
+
     def over(self, briefing: Briefing) -> Silence | None:
         """A briefing keeps only masked text, so it also remembers the silence that matched the original."""
         return (self.get(briefing.silence) or self.covering(labels_of(briefing.latest))) if self.active else None
 
     def covering(self, labels: Labels) -> Silence | None:
-        for silence in self.active:
-            if all(label in labels and self._fits(labels[label], value) for label, value in silence.match.items()):
-                return silence
-        return None
+        return next((silence for silence in self.active if self.matches(silence.match, labels)), None)
+
+    def matches(self, match: Match, labels: Labels) -> bool:
+        return all(
+            label in labels and any(self._fits(labels[label], pattern) for pattern in patterns)
+            for label, patterns in patterns_of(match).items()
+        )
 
     def _fits(self, value: str, pattern: str) -> bool:
         # People copy names from alerts, where they may be masked or clipped.

@@ -150,10 +150,13 @@ def _fuse_news(incident: IncidentState, briefing: Briefing) -> Fuse:
     return "" if fuse == "resumed" and briefing.told and briefing.told.fuse == fuse else fuse
 
 
+def name_of(incident: IncidentState) -> str:
+    name = incident.detector + (f" in {clip(incident.agent, 60)}" if incident.agent else "")
+    return f"{name} ({clip(incident.subject, 40)})" if incident.subject else name
+
+
 def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
-    title = incident.detector + (f" in {clip(incident.agent, 60)}" if incident.agent else "")
-    if incident.subject:
-        title += f" ({clip(incident.subject, 40)})"
+    title = name_of(incident)
     if event == "resolved":
         return f"Resolved: {title}"
     parts = [_runs(briefing.count)] if briefing.latest.scope == "run" and briefing.count > 1 else []

@@ -2,13 +2,16 @@
 
 from msgspec import Struct
 
+from spanwatch.alerts.matching import spell
 from spanwatch.history import records, runs
 from spanwatch.history.database import Database, among
 from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, describe, newest, of_type
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import Page
-from spanwatch.records import AnyRecord, Command, ContentRead, Erasure, FindingRecord, Incident, Signal, Silence
+from spanwatch.records import AnyRecord, Command, ContentRead, Erasure, FindingRecord, Incident, Resend, Signal, Silence
+
+UNNAMED = "someone who gave no name"
 
 
 class AuditEntry(Struct):
@@ -59,10 +62,14 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
             targets = [f"{name} {value}" for name in ("agent", "session") if (value := getattr(record, name))]
             target = ", ".join(targets) or ("one run" if record.trace_id else "all agents")
             entry = AuditEntry(record.time, f"order to {record.verb}", record.author, target, record.reason)
+        case Silence() if record.ended:
+            target = f"{spell(record.match)}, silenced by {record.author}"
+            entry = AuditEntry(record.time, "end of silence", record.ended_by or UNNAMED, target, record.end_reason)
         case Silence():
-            event = "silence" if record.until > record.time else "end of silence"
-            target = ", ".join(f"{name}={value}" for name, value in record.match.items())
-            entry = AuditEntry(record.time, event, record.ended_by or record.author, target, record.reason)
+            entry = AuditEntry(record.time, "silence", record.author, spell(record.match), record.reason)
+        case Resend():
+            target = record.notification_id + (record.destination and f" to {record.destination}")
+            entry = AuditEntry(record.time, "resend", record.author or UNNAMED, target, "")
         case Erasure():
             entry = AuditEntry(record.time, "erasure", record.author, f"one {record.dimension}", "")
         case ContentRead():
@@ -73,6 +80,11 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
     if getattr(record, "until", 0) > record.time:
         entry.until = getattr(record, "until", None)
     return entry
+
+
+def was_resent(db: Database, notification_id: str) -> bool:
+    """A resend's id is that of its notification, a space and a time."""
+    return bool(records.load(db, "id > ?1 || ' ' AND id < ?1 || '!' AND +kind = 'resend' LIMIT 1", (notification_id,)))
 
 
 def firing(db: Database, limit: int = 200) -> list[Incident]:

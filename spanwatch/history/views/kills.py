@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from spanwatch import clock
 from spanwatch.control.kills import Reason, Status, transition
@@ -188,7 +188,7 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
 
 def _is_aimed_at(signal: bytes, summary: bytes) -> bool:
     """Only a trace with several runs needs to ask, which saves unpacking the rest."""
-    return records.decode_record(signal).run_id in ("", decode_summary(summary).run_id)
+    return msgpack.decode(signal, type=Signal).run_id in ("", decode_summary(summary).run_id)
 
 
 def verdicts(db: Database) -> Verdicts:
