@@ -13,6 +13,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from spanwatch import clock
 from spanwatch.control.safeguards import blown_fuses
 from spanwatch.errors import UserError
 from spanwatch.judge.worker import Judge
@@ -32,6 +33,8 @@ else:
 log = logging.getLogger(__name__)
 
 LOOP = "the event loop"
+CLOCK_FILE = "clock.json"
+CLOCK_SECONDS = 5
 
 
 def serve(load: Callable[[], Settings], config: Path | None) -> None:
@@ -57,6 +60,7 @@ def _host(settings: Settings, watchdog: Watchdog) -> Host:
         return KafkaHost(settings, watchdog)
     from spanwatch.streams.embedded.host import Embedded
 
+    clock.steady.resume(settings.server.data_dir / CLOCK_FILE)
     return Embedded(settings, watchdog)
 
 
@@ -68,11 +72,11 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
     metrics.expose(host.context, lambda: _gauges(host))
     async with AsyncExitStack() as ports, asyncio.TaskGroup() as tasks:
         where = await _listen(host, ports)
-        work = tasks.create_task(host.run(lambda: _announce(host, f"ready: {where}")))
+        work = tasks.create_task(host.run(lambda: _started(host, where)))
         refusals = host.refusals.run(healthy=lambda: host.problem() is None)
         recording = host.recording.run(host.try_to_record)
         chores = [tasks.create_task(chore) for chore in (_beat(host), _reload(host, load, config), refusals, recording)]
-        chores.append(tasks.create_task(Judge(host).run()))
+        chores += [tasks.create_task(chore) for chore in (Judge(host).run(), _review_clock(host))]
         await stop.wait()
         log.info("stopping")
         host.signals.close()
@@ -120,6 +124,25 @@ def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
     except OSError as error:
         raise UserError(f"server.tls_cert and tls_key are not a PEM certificate and its key: {error}") from None
     return context
+
+
+def _started(host: Host, where: str) -> None:
+    _save_clock(host)
+    _announce(host, f"ready: {where}")
+
+
+def _save_clock(host: Host) -> None:
+    if not host.settings.kafka.bootstrap:
+        clock.steady.save(host.settings.server.data_dir / CLOCK_FILE)
+
+
+async def _review_clock(host: Host) -> None:
+    assert host.context.safeguards
+    while True:
+        if clock.steady.review():
+            host.context.safeguards.clock_set_at = clock.now()
+            _save_clock(host)
+        await asyncio.sleep(CLOCK_SECONDS)
 
 
 def _announce(host: Host, news: str) -> None:

@@ -140,6 +140,10 @@ class Run(Protocol):
         """Its root span has come."""
 
     @property
+    def seconds(self) -> float:
+        """How long it has taken up to its latest span: `end - start`, unless the agent's clock has jumped."""
+
+    @property
     def killed(self) -> bool:
         """A kill signal has gone out, and has been neither withdrawn nor too late."""
 

@@ -1,6 +1,7 @@
 """The run stage and the fleet stage in one process."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import inf
 from operator import attrgetter
 
 from spanwatch.detectors.base import BaseDetector
@@ -32,6 +33,7 @@ class Engine(Stage[Step]):
         """
         self.context = Context(settings, clock, detectors)
         self._checkpoints = checkpoints
+        self._clock, self._last_reading = clock, inf  # what is restored may be from a clock that was ahead
         output = Output()
         self.fleets = Fleets(self.context, output=output, publish=self.context.publish)
         self.runs = Runs(self.context, output=output, observe=self.fleets.observe, with_calls=with_calls)
@@ -48,6 +50,10 @@ class Engine(Stage[Step]):
             self.fleets.take(observations_of(record, self.context))
 
     def advance(self, now: float) -> None:
+        if self._clock:
+            if (reading := self._clock()) < self._last_reading:
+                self.runs.set_back(reading)
+            self._last_reading = reading
         self.runs.advance(now)
         self.fleets.advance(now)
 

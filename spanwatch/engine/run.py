@@ -24,6 +24,7 @@ from spanwatch.spans.step import Allowance, Step
 REAL_KINDS = frozenset({"model", "tool", "agent"})
 AFTER_ANY_CALL = 1e11  # seconds
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
+JUMP_SECONDS = 600.0  # spans that claim this much more time than we saw pass are from a clock that has jumped
 DIMENSIONS = 32
 EMPTY_WEIGHT = 5
 SAVED_WHOLE_SPANS = 4  # of a longer run, a checkpoint saves only the new spans
@@ -92,6 +93,12 @@ class RunState(SavedRun, eq=False):
         return self.root_end is not None and self.end <= self.root_end + CLOCK_SLACK
 
     @property
+    def seconds(self) -> float:
+        claimed, watched = self.end - self.start, self.last_arrival - self.began
+        jumped = claimed > watched + JUMP_SECONDS and self.last_arrival > self.first_arrival and self.context.live
+        return watched if jumped else claimed
+
+    @property
     def killed(self) -> bool:
         return self.kill is not None and any(kill.holds for kill in self.kills)
 
@@ -107,6 +114,15 @@ class RunState(SavedRun, eq=False):
         """Each detector that had called for a kill gets a new signal if it calls for one again."""
         asked = [key for key, action in (self.reported or {}).items() if action == "kill"]
         self.withheld = list(dict.fromkeys([*(self.withheld or ()), *asked]))
+
+    def set_back(self, seconds: float) -> None:
+        """Our clock was that far ahead when the run's times were taken."""
+        self.first_arrival -= seconds
+        self.last_arrival -= seconds
+        self.began -= seconds
+        self.now = self.last_arrival
+        if self.wake:
+            self.wake = {detector: when - seconds for detector, when in self.wake.items()}
 
     def firm_totals(self) -> Totals:
         return self.ledger.firm_totals()

@@ -226,6 +226,14 @@ class Runs(Stage[Step]):
             self._logs.expire(now - self.context.settings.runs.idle_seconds)
             self._packing.make_room()
 
+    def set_back(self, now: float) -> None:
+        """The clock has been set back to `now`. Runs must not wait until it has made up for that."""
+        for run in self.open.values():
+            if run.last_arrival > now:
+                run.set_back(run.last_arrival - now)
+                self._touched[run.key] = run
+                self._schedule(run)
+
     def _close(self, run: RunState) -> None:
         key = run.key
         del self.open[key]

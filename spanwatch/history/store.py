@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spanwatch import clock
 from spanwatch.detectors.run import Summary
-from spanwatch.history import erasure, histogram, recordings, runs
+from spanwatch.history import erasure, histogram, leaps, recordings, runs
 from spanwatch.history import records as record_table
 from spanwatch.history import steps as step_table
 from spanwatch.history.database import Database, execute_rows, open_database, snapshot, transaction
@@ -91,6 +91,11 @@ class History:
         """How far each source had been read, as last written."""
         with self.read() as db:
             return dict(db.execute("SELECT name, position FROM positions"))
+
+    def believed_time(self, running_seconds: float) -> float:
+        """The time to prune by, given how long the server has run since it last asked."""
+        with transaction(self._db):
+            return leaps.believed_time(self._db, self._clock(), running_seconds)
 
     def prune(self, now: float) -> None:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""

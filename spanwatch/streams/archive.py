@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.formats import NewerFormat
 from spanwatch.history import History
@@ -51,7 +51,7 @@ class Archive:
         self._suspect: History | None = None  # a reader has found damage in its file
         self._erasures: list[AnyRecord] = []  # from a file that was set aside, for the next
         self._thread = ThreadPoolExecutor(1, "history")
-        self._pruned = clock.now()
+        self._pruned = time.monotonic()
         for _ in range(2):  # a file that is set aside needs a successor
             with suppress(SetAside, CannotSave):
                 self._attempt(lambda _: None)
@@ -74,9 +74,9 @@ class Archive:
         if steps or summaries or records or positions or self._erasures:
             await self._insist(lambda history: history.write(steps, summaries, [*self._erasures, *records], positions))
             self._erasures = []
-        if self._suspect or not self._history or clock.now() > self._pruned + PRUNE_SECONDS:
-            self._pruned = clock.now()
-            await self._insist(lambda history: history.prune(clock.now()))
+        if self._suspect or not self._history or time.monotonic() > self._pruned + PRUNE_SECONDS:
+            running, self._pruned = time.monotonic() - self._pruned, time.monotonic()
+            await self._insist(lambda history: history.prune(history.believed_time(running)))
 
     async def record(self, parts: Sequence[RecordingPart]) -> None:
         """Waits and raises as `write` does."""

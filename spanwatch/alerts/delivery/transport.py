@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
@@ -12,6 +11,7 @@ import msgspec
 from pydantic import SecretStr
 from yarl import URL
 
+from spanwatch import clock
 from spanwatch.alerts.destinations.base import Gone, Refused, Retry
 
 Produce = Callable[[str, bytes, bytes], Awaitable[None]]
@@ -79,7 +79,7 @@ async def _failure(response: aiohttp.ClientResponse) -> Exception:
 def retry_after(header: str) -> float:
     """Seconds to wait, from a number or a date."""
     try:
-        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
+        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - clock.now()
     except (ValueError, OverflowError):
         return 0.0
     return min(max(seconds, 0.0), _LONGEST_WAIT)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from spanwatch import clock
 from spanwatch.alerts.destinations.base import Destination, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Headers, SecretUrl, reveal
@@ -20,7 +21,7 @@ class Alertmanager(Destination):
     refresh_seconds: ClassVar[float | None] = 60
 
     async def send(self, message: Message, transport: Transport) -> None:
-        now = datetime.now(UTC)
+        now = datetime.fromtimestamp(clock.now(), UTC)
         alerts = [self._alert(message, message.severity, now + _LIFETIME if message.status == "firing" else now)]
         if message.previous_severity:
             # Labels are an alert's identity, so a new severity is a new alert, and the old one has to end.

@@ -8,6 +8,7 @@ import msgspec
 from pydantic import AfterValidator, SecretStr
 from standardwebhooks import Webhook as Signer
 
+from spanwatch import clock
 from spanwatch.alerts.destinations.base import Destination, Refused, Retry, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Headers, Secret, SecretUrl, reveal
@@ -35,7 +36,7 @@ class Webhook(Destination):
 
     async def send(self, message: Message, transport: Transport) -> None:
         body = msgspec.json.encode(message)
-        now = datetime.now(UTC)
+        now = datetime.fromtimestamp(clock.now(), UTC)
         headers = reveal(self.headers) | {"webhook-id": message.id, "webhook-timestamp": str(int(now.timestamp()))}
         if self.secret:
             keys = self.secret.get_secret_value().split()

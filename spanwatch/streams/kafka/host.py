@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 
 from spanwatch import clock
@@ -27,6 +26,7 @@ from spanwatch.streams.kafka.outbound import WRITE_SECONDS, Outbound
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.partitions.base import Owned, Wiring
 from spanwatch.streams.kafka.partitions.runs import RunPartition
+from spanwatch.streams.kafka.producer import TimedProducer
 from spanwatch.streams.kafka.tail import Tail, tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, PEOPLE, RECORDS, Topics
 from spanwatch.streams.kafka.watermark import Watermark
@@ -86,7 +86,7 @@ class KafkaHost(Host):
         return Watermark(admin, source.consumer, self._topics), source
 
     async def _producer(self, stack: AsyncExitStack) -> Any:
-        producer = AIOKafkaProducer(**self._options, enable_idempotence=True, max_batch_size=2**19)
+        producer = TimedProducer(**self._options, enable_idempotence=True, max_batch_size=2**19)
         stack.push_async_callback(lambda: asyncio.wait([asyncio.create_task(producer.stop())], timeout=2))
         await producer.start()
         return producer

@@ -75,7 +75,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         now, arrivals = clock.now(), []
         for partition, records in batches.items():
             # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
-            floor = self._floors.get(partition, 0.0)
+            floor = min(self._floors.get(partition, 0.0), now)
             for record in records:
                 floor = max(floor, min(record.timestamp / 1000, now))
                 arrivals.append((floor, record))

@@ -23,7 +23,8 @@ class Watermark:
         self._ends.appendleft((now, await self._consumer.end_offsets(partitions)))
         committed = await self._admin.list_consumer_group_offsets(self._topics.intake_group, partitions=partitions)
         marks = [self._mark_of(partition, *committed.get(partition, (0, ""))) for partition in partitions]
-        self._mark = max(self._mark, min(marks, default=0.0))
+        # Never past now: a note may be from a clock that was ahead, and would fire every timer.
+        self._mark = min(max(self._mark, min(marks, default=0.0)), now)
         return self._mark
 
     def _mark_of(self, partition: TopicPartition, offset: int, note: str) -> float:

@@ -43,14 +43,14 @@ class Budget(BudgetSettings, Detector):
         if step.end >= run.end:
             self.resting = explains_silence(run, step)
         # A run that has done its work is not to blame for what others have spent since.
-        return self._check(run, run.end - run.start, shared=step.kind not in ("agent", "workflow") or not run.rooted)
+        return self._check(run, run.seconds, shared=step.kind not in ("agent", "workflow") or not run.rooted)
 
     on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
         if not (self._any_set or run.allowance):
             return None
-        return self._check(run, run.end - run.start, shared=False)
+        return self._check(run, run.seconds, shared=False)
 
     def timer(self, run: Run) -> float | None:
         if not (self._any_set or run.allowance) or run.killed:
@@ -75,7 +75,7 @@ class Budget(BudgetSettings, Detector):
     def _check(self, run: Run, seconds: float, *, shared: bool) -> Finding | None:
         firm = run.firm_totals()
         usage = [firm.cost_usd or 0.0, firm.tokens, firm.steps, max(seconds, 0.0)]
-        self._charge(run, [*usage[:3], max(run.end - run.start, 0.0)])
+        self._charge(run, [*usage[:3], max(run.seconds, 0.0)])
         said, findings = self.said or {}, list(self._findings(run, usage, shared))
         # A hook returns one finding, so each waits its turn.
         news = [finding for finding in findings if STRENGTH[finding.action] > said.get(finding.subject, -1)]
@@ -145,4 +145,4 @@ class Budget(BudgetSettings, Detector):
 
 def _elapsed(run: Run) -> float:
     """The agent's clock up to its latest span, and ours since."""
-    return run.end - run.start + run.now - run.last_arrival
+    return run.seconds + run.now - run.last_arrival
