@@ -13,7 +13,7 @@ from spanwatch.agent import langgraph
 from spanwatch.agent.decorator import decorate
 from spanwatch.agent.flight import running_task
 from spanwatch.agent.hooks import await_hook, call_hook
-from spanwatch.agent.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, run_in
+from spanwatch.agent.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, run_in
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import KILL_REASON, Stamps, inherited
 from spanwatch.spans.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
@@ -27,6 +27,12 @@ R = TypeVar("R")
 
 ON_KILL = "the on_kill hook"
 REPAIR = "closing a killed run's stream"
+
+
+def _callers_run(ended: Run | None) -> Stamps:
+    """The stamps that came in baggage, unless this is a task that has outlived the run which made it."""
+    joined = inherited()
+    return {} if ended and ended.run_id == joined.get(RUN_ID) else joined
 
 
 class Block:
@@ -57,12 +63,7 @@ class Block:
         langgraph.keep_threads_whole()
         outer = run_in()
         self._nested = bool(outer and outer.open)
-        if outer and outer.open:
-            joined = outer.stamps
-        else:
-            joined = inherited()
-            if outer and outer.run_id == joined.get(RUN_ID):  # a task that has outlived the run which made it
-                joined = {}
+        joined = outer.stamps if outer and outer.open else _callers_run(outer)
         self._root = not joined
         if self._root:
             self._watch.link.wait_informed()
@@ -78,6 +79,8 @@ class Block:
         self._entered = True
         if self._root:
             run.link.admit(run)
+        elif not self._nested:
+            run.link.follow(run.trace_id, joined)
         if not self._nested:
             run.link.join(run)
         if run.killed:
@@ -97,6 +100,9 @@ class Block:
     async def __aenter__(self) -> Run:
         if not self._handed_over:
             await self._watch.link.informed()
+            if not current_run() and (joined := _callers_run(run_in())):
+                trace_id = trace.get_current_span().get_span_context().trace_id
+                await self._watch.link.followed(trace.format_trace_id(trace_id), joined)
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -3,17 +3,19 @@
 import http.client
 import socket
 import ssl
+from base64 import b64encode
 from contextlib import closing, suppress
-from urllib.parse import SplitResult, urlencode
+from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
 from spanwatch.spans.recording import flag
-from spanwatch.spans.refusals import EVENT, HEADER, VERSION
+from spanwatch.spans.refusals import EVENT, HEADER
 from spanwatch.spans.values import number
 
 SILENCE = 30.0  # the server writes at least every 10 s
 LONGEST_LINE = 1 << 20
+LONGEST_EXPLANATION = 200
 
 
 class HttpTransport:
@@ -23,16 +25,40 @@ class HttpTransport:
         self._url = url
         self._tls = tls
         self._path = url.path.rstrip("/").removesuffix("/v1/traces")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._requests: http.client.HTTPConnection | None = None
         self._stream: socket.socket | None = None
         self._refreshed = False
         self._closed = False
 
     def _connection(self) -> http.client.HTTPConnection:
-        if self._url.scheme == "https":
+        if self._url.scheme != "https":
+            return http.client.HTTPConnection(self._url.netloc, timeout=TIMEOUT)
+        if not (proxy := _proxy_for(self._url)):
             return http.client.HTTPSConnection(self._url.netloc, timeout=TIMEOUT, context=self._tls)
-        return http.client.HTTPConnection(self._url.netloc, timeout=TIMEOUT)
+        tunnel = http.client.HTTPSConnection(proxy.hostname or "", proxy.port or 80, timeout=TIMEOUT, context=self._tls)
+        login = b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
+        tunnel.set_tunnel(self._url.netloc, headers={"Proxy-Authorization": f"Basic {login}"} if proxy.username else {})
+        return tunnel
+
+    def connect(self) -> socket.socket:
+        """A new connection to the server, through any proxy, and with TLS if the URL asks for it."""
+        connection = self._connection()
+        try:
+            connection.connect()
+        except Exception:
+            connection.close()
+            raise
+        connected: socket.socket = connection.sock
+        return connected
+
+    def websocket_url(self, path: str) -> str:
+        return f"{'wss' if self._url.scheme == 'https' else 'ws'}://{self._url.netloc}{self._path}{path}"
+
+    def rest(self) -> None:
+        """Give up the connection for requests until the next one, since it takes one of the server's files."""
+        if self._requests:
+            self._requests.close()
 
     def send_spans(self, request: bytes) -> None:
         self.request("POST", "/v1/traces", request, "application/x-protobuf")
@@ -51,7 +77,7 @@ class HttpTransport:
         self, method: str, path: str, body: bytes | None = None, content_type: str = ""
     ) -> tuple[bytes, http.client.HTTPMessage]:
         """Returns the answer's body and headers."""
-        headers = self._headers | ({"Content-Type": content_type} if content_type else {})
+        headers = self.headers | ({"Content-Type": content_type} if content_type else {})
         connection = self._requests = self._requests or self._connection()
         reused = connection.sock is not None
         try:
@@ -65,7 +91,7 @@ class HttpTransport:
             raise
         if response.status in (400, 413, 415, 422):
             raise Rejected(f"it answered {response.status} {response.reason}")
-        _check(response)
+        _check(response, answer)
         return answer, response.headers
 
     def listen(self, listener: Listener) -> None:
@@ -75,13 +101,12 @@ class HttpTransport:
             if self._closed:
                 return
             try:
-                flags = {"flags": flag.VERSION} if listener.flags else {}
-                query = urlencode({"service": listener.services(), "refusals": VERSION, **flags}, doseq=True)
-                headers = self._headers | {"Accept": "text/event-stream"}
+                query = urlencode({"service": listener.services(), **listener.extras()}, doseq=True)
+                headers = self.headers | {"Accept": "text/event-stream"}
                 connection.request("GET", f"{self._path}/v1/signals?{query}", headers=headers)
                 self._stream.settimeout(SILENCE)
                 with connection.getresponse() as response:
-                    _check(response)
+                    _check(response, response.read(LONGEST_EXPLANATION) if response.status == 503 else b"")
                     if response.headers.get_content_type() != "text/event-stream":
                         raise Unavailable("it does not answer as a spanwatch server does")
                     listener.ready()
@@ -115,9 +140,7 @@ def _read_events(response: http.client.HTTPResponse, listener: Listener) -> None
         if field == b"event":
             event = value.strip()
         elif field == b"data" and event == EVENT:
-            refusals.update(value)
-            if refusals.leased_until:  # the lease comes last
-                listener.adopt(refusals)
+            listener.update(refusals, value)
         elif field == b"data" and event == flag.EVENT and listener.flags:
             listener.flags.hear(value)
         elif field == b"data":
@@ -126,10 +149,28 @@ def _read_events(response: http.client.HTTPResponse, listener: Listener) -> None
             event = b""
 
 
-def _check(response: http.client.HTTPResponse) -> None:
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    """By HTTPS_PROXY and NO_PROXY. The system's own settings are not read, since on macOS that can crash a fork."""
+    from urllib import request  # slow to load, for a hook
+
+    proxies = request.getproxies_environment()
+    if "https" not in proxies or request.proxy_bypass_environment(url.netloc, proxies):  # type: ignore[attr-defined]
+        return None
+    proxy = urlsplit(proxies["https"] if "://" in proxies["https"] else f"http://{proxies['https']}")
+    if proxy.scheme != "http":
+        raise Unavailable(f"HTTPS_PROXY must begin with http://, not {proxy.scheme}://; or name the server in NO_PROXY")
+    return proxy
+
+
+def _check(response: http.client.HTTPResponse, body: bytes) -> None:
     if response.status >= 300:
-        wait = response.getheader("Retry-After", "")
-        advice = "; check the token" if response.status in (401, 403) else ""
-        raise Unavailable(
-            f"it answered {response.status} {response.reason}{advice}", float(wait) if wait.isdecimal() else 0.0
-        )
+        raise unavailable(response.status, response.reason, response.getheader("Retry-After", ""), body)
+
+
+def unavailable(status: int, reason: str, retry_after: str, body: bytes) -> Unavailable:
+    """A spanwatch server that is busy says why, in a line of text."""
+    advice = "; check the token" if status in (401, 403) else ""
+    explanation = body[:LONGEST_EXPLANATION].decode(errors="replace")
+    if status == 503 and retry_after and explanation and explanation.isprintable():
+        advice = f": {explanation}"
+    return Unavailable(f"it answered {status} {reason}{advice}", float(retry_after) if retry_after.isdecimal() else 0.0)

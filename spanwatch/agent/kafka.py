@@ -219,6 +219,9 @@ class KafkaTransport:
         finally:
             await _stop(consumer, consumer._client)
 
+    def rest(self) -> None:
+        """The producer is the only way out."""
+
     def refresh(self) -> None:
         """The topic has every service's signals."""
 

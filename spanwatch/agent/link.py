@@ -12,7 +12,9 @@ import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 
 from spanwatch.agent.encoding import Encoder
+from spanwatch.agent.flight import running_task
 from spanwatch.agent.forks import after_fork
+from spanwatch.agent.holdings import CONFIRM_SECONDS, ids_of
 from spanwatch.agent.kinds import Kinds
 from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.refusals import Refusal
@@ -23,7 +25,7 @@ from spanwatch.agent.signals import RecentSignals, Signal
 from spanwatch.agent.stamps import Stamps
 from spanwatch.agent.wires import Wires
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.stamps import AGENT, DIMENSION_PREFIX
+from spanwatch.spans.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
 
 log = logging.getLogger("spanwatch")
 
@@ -79,13 +81,19 @@ class Link:
         with self._changing:
             if not self._wires:
                 self._wires = Wires(self._route, Encoder(self._redactor, self.kinds), self.stats, self.record)
+                if holdings := self._wires.holdings:
+                    holdings.enter(self.held_already())
                 self._wires.start(self.agents, self._hear)
                 if util := sys.modules.get("multiprocessing.util"):  # its children leave without running atexit
                     util.Finalize(None, self.close, exitpriority=0)
         return self._wires
 
+    def held_already(self) -> tuple[str, ...]:
+        """The ids to hold from the start: in a forked child, those of the blocks that it was forked in."""
+        return tuple(id for run in self._runs.copy() for id in ids_of(run.trace_id, run.run_id))
+
     def agents(self) -> list[str]:
-        """Whose signals to listen for. An empty list means everyone's."""
+        """Whose signals to listen for where there is no stream. An empty list means everyone's."""
         return [self._service, *self._callers]
 
     def send(self, span: ReadableSpan, stamps: Stamps) -> None:
@@ -125,21 +133,43 @@ class Link:
 
     def join(self, run: Run) -> None:
         """Pass signals to this run, beginning with a kill that has come already."""
-        self.follow(str(run.stamps[AGENT]))
+        wires = self.start()
         self._runs.add(run)
+        if wires and wires.holdings:
+            wires.holdings.enter(ids_of(run.trace_id, run.run_id))
         if kill := self.kills.find(run.trace_id, run.run_id):
             run.hear(kill)
 
     def leave(self, run: Run) -> None:
         self._runs.discard(run)
+        if (wires := self._wires) and wires.holdings:
+            wires.holdings.leave(ids_of(run.trace_id, run.run_id))
 
-    def follow(self, agent: str) -> None:
-        """Listen for another agent's signals too, since one of its runs goes on here."""
-        wires = self.start()
-        if wires and agent != self._service and agent not in self._callers and len(agent) <= LONGEST_NAME:
+    def follow(self, trace_id: str, stamps: Stamps) -> None:
+        """Listen for the signals of a caller's run, which goes on here.
+
+        It may have been killed already, so we wait a moment to hear, unless that would hold up an event loop.
+        """
+        if (answered := self._follow(trace_id, stamps)) and not running_task():
+            answered.wait(CONFIRM_SECONDS)
+
+    async def followed(self, trace_id: str, stamps: Stamps) -> None:
+        """`follow` for an event loop."""
+        answered, deadline = self._follow(trace_id, stamps), time.monotonic() + CONFIRM_SECONDS
+        while answered and not answered.is_set() and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _follow(self, trace_id: str, stamps: Stamps) -> threading.Event | None:
+        if not (wires := self.start()):
+            return None
+        agent = str(stamps[AGENT])
+        if agent != self._service and agent not in self._callers and len(agent) <= LONGEST_NAME:
             with self._changing:
                 self._callers = (*self._callers, agent)[-MOST_CALLERS:]
             wires.signals.refresh()
+        if wires.holdings and wires.streaming and wires.holdings.linger(ids_of(trace_id, str(stamps[RUN_ID]))):
+            return wires.streaming.ask()
+        return None
 
     def _hear(self, message: bytes) -> None:
         try:

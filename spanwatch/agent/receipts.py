@@ -5,18 +5,26 @@ import threading
 import time
 from collections import deque
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.signals import Signal
 from spanwatch.agent.transport import Rejected, ServerTransport
 
+if TYPE_CHECKING:
+    from spanwatch.agent.streaming import Streaming
+
 log = logging.getLogger("spanwatch")
 
 MOST_WAITING = 10_000
+AT_ONCE = 100
 
 
 class Receipts:
-    def __init__(self, transport: ServerTransport, outage: Outage, closing: threading.Event) -> None:
+    def __init__(
+        self, transport: ServerTransport, streaming: "Streaming | None", outage: Outage, closing: threading.Event
+    ) -> None:
+        self._streaming = streaming
         self._transport = transport
         self._outage = outage
         self._closing = closing
@@ -40,17 +48,29 @@ class Receipts:
     def serve(self) -> None:
         while not self._closing.is_set():
             if not self._waiting:
+                self._transport.rest()
                 self._wake.get()
                 continue
-            kill = self._waiting[0]
             try:
-                self._transport.send_receipt(kill.trace_id, kill.receipt())
-            except Rejected as error:
-                log.warning("spanwatch refused a receipt: %s", error)
+                sent = self._send()
             except Exception as error:
                 self._failing = True
                 self._closing.wait(0 if self._closing.is_set() else self._outage.failed("receipts", error))
                 continue
-            self._waiting.popleft()
+            for _ in range(sent):
+                self._waiting.popleft()
             self._failing = False
             self._outage.worked("receipts")
+
+    def _send(self) -> int:
+        """Returns how many are dealt with. After a failure they go as requests, which cannot cost us the stream."""
+        if self._streaming and not self._failing and (stream := self._streaming.current()):
+            receipts = [self._waiting[at].receipt() for at in range(min(AT_ONCE, len(self._waiting)))]
+            stream.wait(stream.send(receipts=receipts, ack=True))
+            return len(receipts)
+        kill = self._waiting[0]
+        try:
+            self._transport.send_receipt(kill.trace_id, kill.receipt())
+        except Rejected as error:
+            log.warning("spanwatch refused a receipt: %s", error)
+        return 1

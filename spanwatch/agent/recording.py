@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import format_span_id, format_trace_id
 
 from spanwatch.agent.encoding import CallSpan
+from spanwatch.agent.holdings import Holdings, ids_of
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.stamps import Stamps
@@ -34,7 +35,10 @@ _decode_flag = msgspec.json.Decoder(Flag).decode
 
 
 class AgentRecorder:
-    def __init__(self, options: RecordOptions, transport: ServerTransport, outage: Outage) -> None:
+    def __init__(
+        self, options: RecordOptions, transport: ServerTransport, outage: Outage, holdings: Holdings | None
+    ) -> None:
+        self._holdings = holdings
         self._wake: SimpleQueue[threading.Event | None] = SimpleQueue()  # an event is set once all is sent
         self.recorder = Recorder(options.masking(), options.megabytes * 2**20, lambda: self._wake.put(None))
         self._transport, self._outage = transport, outage
@@ -50,6 +54,8 @@ class AgentRecorder:
         step.start, step.end = (span.start_time or 0) / 1e9, (span.end_time or 0) / 1e9
         step.run_id, step.agent = str(stamps.get(RUN_ID, step.run_id)), str(stamps.get(AGENT, step.agent))
         if step.kind != "other":
+            if self._holdings:  # a flag may come long after the run's block has ended
+                self._holdings.linger(ids_of(step.trace_id, step.run_id))
             named = ((key, value) for key, value in stamps.items() if key.startswith(DIMENSION_PREFIX))
             step.dimensions = (step.dimensions or {}) | {key.removeprefix(DIMENSION_PREFIX): str(v) for key, v in named}
         if isinstance(span, CallSpan):
@@ -80,6 +86,7 @@ class AgentRecorder:
             for part in filter(None, (one.masked() for one in due)):
                 for piece in encode_in_pieces(part):
                     self._send(part.trace_id, piece)
+            self._transport.rest()
             if waiting:
                 waiting.set()
             elif due:

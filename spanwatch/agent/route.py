@@ -21,6 +21,7 @@ class ServerRoute(NamedTuple):
     spans: Callable[[], ServerTransport]
     signals: Callable[[], ServerTransport]
     wait: float  # how long after connecting a run may wait for the refusal list
+    direct: bool  # spans go to the address that signals come from
 
 
 def plan_route(
@@ -55,7 +56,7 @@ def plan_route(
             return partial(KafkaTransport, client_options(url, tls, sasl), topic, topic_prefix)
         return partial(HttpTransport, _split(url), token, tls if isinstance(tls, ssl.SSLContext) else None)
 
-    return ServerRoute(" or ".join(dict.fromkeys(urls)), opener(urls[0]), opener(urls[1]), wait)
+    return ServerRoute(" or ".join(dict.fromkeys(urls)), opener(urls[0]), opener(urls[1]), wait, urls[0] == urls[1])
 
 
 def _split(url: str) -> SplitResult:

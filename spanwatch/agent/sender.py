@@ -4,18 +4,27 @@ import logging
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from spanwatch.agent.encoding import LARGEST_REQUEST, Batch, Encoder, Ended
 from spanwatch.agent.outage import Outage
-from spanwatch.agent.transport import Rejected, ServerTransport
+from spanwatch.agent.transport import Rejected, ServerTransport, Unavailable
+
+if TYPE_CHECKING:
+    from spanwatch.agent.stream import Stream
+    from spanwatch.agent.streaming import Streaming
 
 log = logging.getLogger("spanwatch")
 
 MOST_WAITING_SPANS = 16_384  # not yet reduced
 MOST_HELD_BYTES = 16 << 20  # reduced, and waiting for the server
+MOST_UNACKNOWLEDGED_BYTES = 2 << 20  # sent on the stream, and kept in case they must be sent again
 SPANS_AT_ONCE = 256
+OPENING_SECONDS = 1.0  # how long the first spans wait for the stream
 
 
 @dataclass
@@ -27,7 +36,15 @@ class Stats:
 
 
 class Sender:
-    def __init__(self, transport: ServerTransport, encoder: Encoder, outage: Outage, stats: Stats) -> None:
+    """Spans go on the stream while there is one. What it fails to acknowledge goes again, as plain requests.
+
+    So a server that cannot take spans says why and for how long, and the next stream stays open for signals.
+    """
+
+    def __init__(
+        self, transport: ServerTransport, streaming: "Streaming | None", encoder: Encoder, outage: Outage, stats: Stats
+    ) -> None:
+        self._streaming = streaming
         self._transport = transport
         self._encoder = encoder
         self._outage = outage
@@ -39,6 +56,10 @@ class Sender:
         self._idle = False
         self._held: deque[Batch] = deque()
         self._held_bytes = 0
+        self._stream: Stream | None = None  # the one that these went on, each with its message's number:
+        self._unacknowledged: deque[tuple[int, Batch]] = deque()
+        self._unacknowledged_bytes = 0
+        self._resending = False
         self._counting = threading.RLock()
         self._closed = False
 
@@ -61,14 +82,20 @@ class Sender:
         except Empty:
             return False
 
+    def wake(self) -> None:
+        self._wake.put(None)
+
     def close(self) -> None:
         self._closed = True
         self._wake.put(None)
-        if unsent := len(self._ended) + sum(batch.spans for batch in self._held.copy()):
+        batches = [*self._held.copy(), *(batch for _, batch in self._unacknowledged.copy())]
+        if unsent := len(self._ended) + sum(batch.spans for batch in batches):
             self._drop(unsent, "the connection was closed before the server took them")
 
     def serve(self) -> None:
         next_try = 0.0
+        if self._streaming:
+            self._streaming.tried.wait(OPENING_SECONDS)
         while not self._closed:
             flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
             started = time.monotonic()
@@ -76,7 +103,8 @@ class Sender:
             # During an outage spans are still reduced as they come, which frees their content.
             for left in range(len(self._ended), 0, -SPANS_AT_ONCE):
                 self._reduce(min(left, SPANS_AT_ONCE))
-            if due and (wait := self._send()):
+            self._settle()
+            if due and (wait := self._send(bool(flushes))):
                 next_try = time.monotonic() + wait
             for answer in flushes:
                 answer.put(not self._held)
@@ -100,38 +128,73 @@ class Sender:
         if self._encoder.unreadable > unreadable:
             self._drop(self._encoder.unreadable - unreadable, "they could not be reduced")
         while self._held_bytes > MOST_HELD_BYTES:
-            self._drop(self._take(1), "the server has been away too long")
+            self._drop(self._take(1).spans, "the server has been away too long")
 
-    def _send(self) -> float:
+    def _send(self, flushing: bool) -> float:
         """Send all that is held. Returns the seconds to wait if that failed, else 0."""
         try:
-            while self._held:
-                self._send_spans()
-                self._outage.worked("spans")
+            while self._held or (flushing and self._unacknowledged):
+                if not self._unacknowledged:
+                    self._stream = self._streaming.current() if self._streaming and not self._resending else None
+                if self._stream:
+                    self._send_on(self._stream, flushing)
+                else:
+                    self._post()
+                    self._outage.worked("spans")
         except Exception as error:
+            self._resending = True
             return 0.0 if self._closed else self._outage.failed("spans", error)
+        self._resending = False
+        if self._streaming and self._streaming.current():
+            self._transport.rest()
         return 0.0
 
-    def _send_spans(self) -> None:
-        requests: list[bytes] = []
-        size = 0
-        for batch in self._held:
-            size += len(batch.request)
-            if requests and size > LARGEST_REQUEST:
-                break
-            requests.append(batch.request)
-        try:
-            self._transport.send_spans(b"".join(requests))  # protobuf messages merge when they are joined
-        except Rejected as error:
-            self._drop(self._take(len(requests)), f"the server refused them: {error}")
-        else:
-            self._stats.sent += self._take(len(requests))
+    def _send_on(self, stream: "Stream", flushing: bool) -> None:
+        """It waits for the server only to flush, or when much is unacknowledged."""
+        batch = self._take(self._fitting())
+        self._unacknowledged_bytes += len(batch.request)
+        waits = self._unacknowledged_bytes > MOST_UNACKNOWLEDGED_BYTES or (flushing and not self._held)
+        number = stream.send(batch.request, ack=waits)
+        self._unacknowledged.append((number, batch))
+        if waits:
+            with suppress(Unavailable):
+                stream.wait(number)
+        self._settle()
 
-    def _take(self, batches: int) -> int:
-        """Forget the oldest batches, and count their spans."""
-        taken = [self._held.popleft() for _ in range(batches)]
-        self._held_bytes -= sum(len(batch.request) for batch in taken)
-        return sum(batch.spans for batch in taken)
+    def _settle(self) -> None:
+        """Count what the stream has acknowledged. If it has ended, hold the rest again."""
+        if not (stream := self._stream):
+            return
+        ended = stream.failure is not None
+        while self._unacknowledged and self._unacknowledged[0][0] <= stream.acknowledged:
+            _, batch = self._unacknowledged.popleft()
+            self._unacknowledged_bytes -= len(batch.request)
+            self._stats.sent += batch.spans
+        if ended and self._unacknowledged:
+            self._held.extendleft(batch for _, batch in reversed(self._unacknowledged) if batch.spans)
+            self._held_bytes += self._unacknowledged_bytes
+            self._unacknowledged.clear()
+            self._unacknowledged_bytes, self._resending = 0, True
+
+    def _fitting(self) -> int:
+        """How many of the oldest batches make one request."""
+        sizes = accumulate(len(batch.request) for batch in self._held)
+        return next((max(count, 1) for count, size in enumerate(sizes) if size > LARGEST_REQUEST), len(self._held))
+
+    def _post(self) -> None:
+        count = self._fitting()
+        try:
+            self._transport.send_spans(_joined(list(islice(self._held, count))).request)
+        except Rejected as error:
+            self._drop(self._take(count).spans, f"the server refused them: {error}")
+        else:
+            self._stats.sent += self._take(count).spans
+
+    def _take(self, batches: int) -> Batch:
+        """Stop holding the oldest batches."""
+        taken = _joined([self._held.popleft() for _ in range(batches)])
+        self._held_bytes -= len(taken.request)
+        return taken
 
     def _drop(self, spans: int, why: str) -> None:
         with self._counting:
@@ -139,3 +202,8 @@ class Sender:
             self._stats.dropped += spans
         if first:
             log.warning("dropping spans, as %s; watch.stats counts them", why)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    """Protobuf messages merge when they are joined."""
+    return Batch(b"".join(batch.request for batch in batches), sum(batch.spans for batch in batches))

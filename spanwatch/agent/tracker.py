@@ -58,9 +58,10 @@ class Tracker(SpanProcessor):
         """A span may still belong to a run in the process that called us."""
         if self.links and (stamps := inherited(parent_context)):
             link = self.links[-1]
-            link.follow(str(stamps[AGENT]))
+            trace_id = trace.format_trace_id(span.context.trace_id)
+            link.follow(trace_id, stamps)
             span.set_attributes(stamps)
-            kill = link.kills.find(trace.format_trace_id(span.context.trace_id), str(stamps[RUN_ID]))
+            kill = link.kills.find(trace_id, str(stamps[RUN_ID]))
             if kill and link.kinds.of(span) in ("model", "tool", "unknown"):
                 _refuse(span, kill)
         elif self.links and self._late.suspected():

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from spanwatch.agent.refusals import RefusalList
+from spanwatch.spans import refusals as refusals_wire
+from spanwatch.spans.recording import flag
 
 TIMEOUT = 10.0
 
@@ -30,11 +32,20 @@ class FlagListener(Protocol):
 class Listener(NamedTuple):
     """Whom a transport tells what it hears."""
 
-    services: Callable[[], Sequence[str]]  # whose signals are wanted
+    services: Callable[[], Sequence[str]]  # whose signals are wanted, where the server cannot be told of runs
     ready: Callable[[], None]
     hear: Callable[[bytes], None]
     adopt: Callable[[RefusalList], None]  # once the list is whole; the transport goes on changing it
     flags: FlagListener | None = None  # if this process records
+
+    def extras(self) -> dict[str, str]:
+        """The query that asks the server for more than signals."""
+        return {"refusals": refusals_wire.VERSION} | ({"flags": flag.VERSION} if self.flags else {})
+
+    def update(self, refusals: RefusalList, changes: bytes) -> None:
+        refusals.update(changes)
+        if refusals.leased_until:  # the lease comes last
+            self.adopt(refusals)
 
 
 class ServerTransport(Protocol):
@@ -50,6 +61,9 @@ class ServerTransport(Protocol):
 
     def listen(self, listener: Listener) -> None:
         """Pass on missed signals, then new ones. It returns after `refresh` or `close`, and raises on a failure."""
+
+    def rest(self) -> None:
+        """No requests are expected for a while."""
 
     def refresh(self) -> None:
         """The services to listen for have changed."""

@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from spanwatch.agent.encoding import Encoder
+from spanwatch.agent.holdings import Holdings
+from spanwatch.agent.http import HttpTransport
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.receipts import Receipts
 from spanwatch.agent.record_options import RecordOptions
@@ -17,6 +19,7 @@ from spanwatch.agent.transport import Listener
 
 if TYPE_CHECKING:
     from spanwatch.agent.recording import AgentRecorder
+    from spanwatch.agent.streaming import Streaming
 
 
 class Wires:
@@ -28,13 +31,20 @@ class Wires:
         self._closing = threading.Event()
         self._outage = Outage(route.address)
         self._spans, self.signals = route.spans(), route.signals()
-        self.sender = Sender(self._spans, encoder, self._outage, stats)
-        self.receipts = Receipts(self.signals, self._outage, self._closing)
+        self.streaming: Streaming | None = None
+        self.holdings: Holdings | None = None  # a topic of signals cannot be told what we hold
+        if isinstance(self.signals, HttpTransport):
+            from spanwatch.agent import streaming  # code that only catches RunKilled has no use for WebSockets
+
+            self.holdings = Holdings()
+            self.streaming = streaming.Streaming(self.signals, self.holdings)
+        self.sender = Sender(self._spans, self.streaming if route.direct else None, encoder, self._outage, stats)
+        self.receipts = Receipts(self.signals, self.streaming, self._outage, self._closing)
         self.recorder: AgentRecorder | None = None
         if record:
             from spanwatch.agent import recording  # an agent that does not record never loads it
 
-            self.recorder = recording.AgentRecorder(record, route.signals(), self._outage)
+            self.recorder = recording.AgentRecorder(record, route.signals(), self._outage, self.holdings)
             encoder.tap = self.recorder.take
 
     def start(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
@@ -43,6 +53,9 @@ class Wires:
             "receipts": self.receipts.serve,
             "signals": partial(self._listen, services, hear),
         }
+        if self.streaming:
+            self.streaming.on_progress = self.sender.wake
+            jobs["holdings"] = self.streaming.announce
         if self.recorder:
             jobs["recordings"] = self.recorder.serve
         for name, work in jobs.items():
@@ -59,7 +72,7 @@ class Wires:
 
         while not self._closing.is_set():
             try:
-                self.signals.listen(Listener(services, ready, hear, adopt, self.recorder))
+                (self.streaming or self.signals).listen(Listener(services, ready, hear, adopt, self.recorder))
             except Exception as error:
                 self.listening.clear()
                 self.informed.set()
@@ -85,6 +98,6 @@ class Wires:
 
     def close(self) -> None:
         self._closing.set()
-        for part in (self.sender, self.receipts, self._spans, self.signals, self.recorder):
+        for part in (self.sender, self.receipts, self.streaming, self._spans, self.signals, self.recorder):
             if part:
                 part.close()

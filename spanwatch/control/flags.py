@@ -1,18 +1,14 @@
 """Flags the runs that have drawn a finding, and tells whoever may hold their content."""
 
-import asyncio
 import secrets
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable
 
 from spanwatch.control.kills import SIGNAL_SECONDS
-from spanwatch.control.signals import BACKLOG, MOST_SIGNALS
+from spanwatch.control.listeners import Audience, address
+from spanwatch.control.signals import MOST_SIGNALS
 from spanwatch.records import AnyRecord, FindingRecord
 from spanwatch.spans.recording.flag import Flag
-
-FlagQueue = asyncio.Queue[Flag | None]
-_EVERYONE = ""
 
 
 class Flags:
@@ -21,8 +17,9 @@ class Flags:
     def __init__(self, clock: Callable[[], float], on_flag: Callable[[Flag], None]) -> None:
         self.by_trace: OrderedDict[str, list[Flag]] = OrderedDict()
         self.touched: set[str] = set()  # the traces whose flags have changed since a host last saved them
+        self.audience = Audience()
         self._clock, self._on_flag = clock, on_flag
-        self._queues: defaultdict[str, set[FlagQueue]] = defaultdict(set)  # by a service's name or a trace's id
+        self._by_address: dict[str, list[Flag]] = {}
 
     def raise_for(self, records: Iterable[AnyRecord]) -> list[Flag]:
         """Flag the runs that these findings are about. Returns the flags that are new."""
@@ -48,19 +45,29 @@ class Flags:
             return False
         self.by_trace[flag.trace_id] = [*self.by_trace.pop(flag.trace_id, ()), flag]
         self.touched.add(flag.trace_id)
+        self._by_address.setdefault(address(flag), []).append(flag)
         if len(self.by_trace) > MOST_SIGNALS:
-            self.touched.add(self.by_trace.popitem(last=False)[0])
+            self._forget_oldest()
         self._on_flag(flag)
-        names = (_EVERYONE, flag.agent, flag.trace_id) if flag.agent else self._queues
-        for queue in {queue for name in names for queue in self._queues.get(name, ())}:
-            if queue.qsize() <= BACKLOG:
-                queue.put_nowait(flag if queue.qsize() < BACKLOG else None)
+        self.audience.tell(flag)
         return True
 
     def expire(self) -> None:
         now = self._clock()
         while self.by_trace and next(iter(self.by_trace.values()))[-1].expires <= now:
-            self.touched.add(self.by_trace.popitem(last=False)[0])
+            self._forget_oldest()
+
+    def _forget_oldest(self) -> None:
+        trace_id, flags = self.by_trace.popitem(last=False)
+        self.touched.add(trace_id)
+        for flag in flags:
+            self._by_address[address(flag)].remove(flag)
+            if not self._by_address[address(flag)]:
+                del self._by_address[address(flag)]
+
+    def addressed_to(self, id: str) -> list[Flag]:
+        """Those for one run, or for a whole trace."""
+        return self._by_address.get(id, [])
 
     def matching(self, services: Collection[str], traces: Collection[str]) -> list[Flag]:
         """With no filter, all. A flag that names no agent may be for any service."""
@@ -68,18 +75,3 @@ class Flags:
             return [flag for trace_id in traces for flag in self.by_trace.get(trace_id, ())]
         flags = (flag for flags in self.by_trace.values() for flag in flags)
         return [flag for flag in flags if not services or flag.agent in ("", *services) or flag.trace_id in traces]
-
-    @contextmanager
-    def listen(self, services: Collection[str], traces: Collection[str]) -> Iterator[FlagQueue]:
-        """A queue of the new flags that may match. None ends it."""
-        names = {*services, *traces} or {_EVERYONE}
-        queue: FlagQueue = asyncio.Queue()
-        for name in names:
-            self._queues[name].add(queue)
-        try:
-            yield queue
-        finally:
-            for name in names:
-                self._queues[name].remove(queue)
-                if not self._queues[name]:
-                    del self._queues[name]

@@ -1,7 +1,6 @@
 """Holds the signals in force, and hands each to whoever is waiting for it."""
 
-import asyncio
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal
@@ -9,13 +8,11 @@ from typing import Annotated, Literal
 import msgspec
 
 from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
+from spanwatch.control.listeners import Audience, Listener, address
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.records import AnyRecord, Command, Receipt, Signal
 
 MOST_SIGNALS = 200_000
-BACKLOG = 10_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
-
-Listener = asyncio.Queue[Signal | None]
 
 
 class Acknowledgement(msgspec.Struct):
@@ -52,10 +49,11 @@ class Signals:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.by_id: OrderedDict[str, Signal] = OrderedDict()
         self.touched: set[str] = set()  # since a host last saved them
-        self.listening = 0
+        self.audience = Audience()
+        self.listeners: set[Listener] = set()  # of flags too
         self._clock = clock
         self._by_trace: dict[str, dict[str, Signal]] = {}
-        self._listeners: defaultdict[tuple[str, str], set[Listener]] = defaultdict(set)
+        self._by_address: dict[str, dict[str, Signal]] = {}
         # Both are kept for as long as a signal lasts, even if the spare is lifted.
         self._spares: OrderedDict[str, list[Command]] = OrderedDict()  # by their target's name, the latest last
         self._withdrawn: OrderedDict[str, float] = OrderedDict()  # the ids of signals, and when they expire
@@ -81,18 +79,18 @@ class Signals:
             self._withdrawn[signal.id] = signal.expires
             return
         self.by_id[signal.id] = self._by_trace.setdefault(signal.trace_id, {})[signal.id] = signal
+        self._by_address.setdefault(address(signal), {})[signal.id] = signal
         self.touched.add(signal.id)
         if len(self.by_id) > MOST_SIGNALS:
             self._remove(next(iter(self.by_id.values())))
-        filters = [("all", ""), ("trace", signal.trace_id), ("service", signal.agent)]
-        for listener in {listener for key in filters for listener in self._listeners.get(key, ())}:
-            if listener.qsize() <= BACKLOG:
-                listener.put_nowait(signal if listener.qsize() < BACKLOG else None)
+        self.audience.tell(signal)
 
     def _remove(self, signal: Signal) -> None:
-        del self.by_id[signal.id], self._by_trace[signal.trace_id][signal.id]
-        if not self._by_trace[signal.trace_id]:
-            del self._by_trace[signal.trace_id]
+        del self.by_id[signal.id]
+        for index, key in ((self._by_trace, signal.trace_id), (self._by_address, address(signal))):
+            del index[key][signal.id]
+            if not index[key]:
+                del index[key]
         self.touched.add(signal.id)
 
     def expire(self) -> None:
@@ -130,24 +128,23 @@ class Signals:
         now = self._clock()
         return [signal for signal in signals if signal.expires > now]
 
+    def addressed_to(self, id: str) -> list[Signal]:
+        """Those for one run, or for a whole trace."""
+        return [signal for signal in self._by_address.get(id, {}).values() if signal.expires > self._clock()]
+
     @contextmanager
-    def listen(self, services: Collection[str], traces: Collection[str]) -> Iterator[Listener]:
-        """A queue of the new signals that match. None ends it."""
-        keys = {("service", name) for name in (*services, "") if services} | {("trace", trace) for trace in traces}
-        keys = keys or {("all", "")}
-        listener: Listener = asyncio.Queue()
-        for key in keys:
-            self._listeners[key].add(listener)
-        self.listening += 1
+    def listener(self) -> Iterator[Listener]:
+        """One that is counted, and that `close` ends."""
+        self.listeners.add(listener := Listener())
         try:
             yield listener
         finally:
-            self.listening -= 1
-            for key in keys:
-                self._listeners[key].remove(listener)
-                if not self._listeners[key]:
-                    del self._listeners[key]
+            self.listeners.remove(listener)
 
     def close(self) -> None:
-        for listener in set().union(*self._listeners.values()):
-            listener.put_nowait(None)
+        for listener in self.listeners:
+            listener.close()
+
+    @property
+    def listening(self) -> int:
+        return len(self.listeners)

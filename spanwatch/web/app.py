@@ -10,11 +10,12 @@ from spanwatch.errors import UserError
 from spanwatch.problems import explain
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Unavailable
-from spanwatch.web import alerts, api, commands, openapi, otlp, prefix, signals, transcripts
+from spanwatch.web import alerts, api, commands, openapi, otlp, prefix, signals, stream, transcripts
 from spanwatch.web.console import pages
 from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
 from spanwatch.web.keys import HOST
+from spanwatch.web.open_files import close_if_crowded
 from spanwatch.web.receiver import Receiver
 
 BODY_BYTES = 2**20  # of any request but spans
@@ -65,11 +66,12 @@ async def _no_sniffing(_request: web.Request, response: web.StreamResponse) -> N
 def create_app(receiver: Receiver) -> web.Application:
     app = web.Application(middlewares=[errors, guard, forward], client_max_size=BODY_BYTES)
     app[HOST], app[otlp.RECEIVER] = receiver.host, receiver
-    app.cleanup_ctx.append(client)
-    app.on_response_prepare.append(_no_sniffing)
+    app.cleanup_ctx.extend([client, stream.heartbeats])
+    app.on_response_prepare.extend([_no_sniffing, close_if_crowded])
     tables = (
         otlp.routes,
         signals.routes,
+        stream.routes,
         routes,
         commands.routes,
         alerts.routes,

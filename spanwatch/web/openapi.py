@@ -60,6 +60,9 @@ ENDPOINTS = {
         },
         media="text/event-stream",
     ),
+    "GET /v1/stream": Endpoint(
+        status=101, parameters={"refusals": {"enum": [refusals.VERSION]}, "flags": {"enum": [flag.VERSION]}}
+    ),
     "GET /v1/refusals": Endpoint(dict[str, refusals.Entry], parameters={"digest": _TEXTS}),
     "POST /v1/receipts": Endpoint(status=204, body=Acknowledgement),
     "GET /v1/flags/{trace_id}": Endpoint(

@@ -1,28 +1,36 @@
 """Signals by long poll and as server-sent events, the refusal list, flags, and agents' receipts."""
 
 import asyncio
+import logging
 import re
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from spanwatch import clock
-from spanwatch.control.signals import Listener, read_receipt
+from spanwatch.control.flags import Flags
+from spanwatch.control.listeners import Audience, Listener, News, as_news, interests
+from spanwatch.control.signals import Signals, read_receipt
 from spanwatch.errors import UserError
-from spanwatch.records import Signal
 from spanwatch.spans.recording import flag as flag_wire
-from spanwatch.spans.recording.flag import Flag
 from spanwatch.spans.refusals import EVENT, HEADER, VERSION
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.refusals import Refusals
 from spanwatch.web.bodies import as_json
 from spanwatch.web.keys import HOST
+from spanwatch.web.open_files import crowded
 
 LONGEST_WAIT = 300.0
 KEEP_ALIVE_SECONDS = 10.0
+PAUSE_SECONDS = 0.02  # after a write to an event stream, so that a burst of signals goes in a few writes
 NO_CACHE = {"Cache-Control": "no-store"}
 
+_SIGNAL_EVENT = b"data: %s\n\n"
+_FLAG_EVENT = b"event: " + flag_wire.EVENT + b"\n" + _SIGNAL_EVENT
+
+log = logging.getLogger(__name__)
 routes = web.RouteTableDef()
 
 
@@ -35,18 +43,17 @@ def trace_id(text: str) -> str:
 @routes.get("/v1/signals/{trace_id}", allow_head=False)
 async def poll_signal(request: web.Request) -> web.Response:
     """The strongest signal for a trace. With `wait`, it waits that many seconds for one; then 204."""
-    host, trace = _admit(request), trace_id(request.match_info["trace_id"])
+    host, trace = admit_listener(request), trace_id(request.match_info["trace_id"])
     wait = _wait(request)
     # A client that has its steer asks again with `action=kill`, so that it is not answered at once.
     kills_only = request.query.get("action") == "kill"
-    with host.signals.listen((), [trace]) as listener, suppress(TimeoutError):
+    with _listening(host, host.signals.audience, trace) as listener:
         async with asyncio.timeout(wait):
-            while True:
+            while not listener.closed:
                 signal = host.signals.strongest(trace, request.query.get("run"))
                 if signal and (signal.action == "kill" or not kills_only):
                     return as_json(signal)
-                if await listener.get() is None:
-                    break
+                await listener.wait()
     return web.Response(status=204, headers=NO_CACHE)
 
 
@@ -57,71 +64,75 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
     With `refusals=1`, events named `refusals` also carry the refusal list, and then its changes.
     With `flags=1`, events named `flag` say which runs have drawn a finding, so that a recorder sends their content.
     """
-    host = _admit(request)
+    host = admit_listener(request)
     services = set(request.query.getall("service", ()))
     traces = {trace_id(text) for name in ("trace", "trace_id") for text in request.query.getall(name, ())}
     response = web.StreamResponse(headers=NO_CACHE | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     if wants_refusals := request.query.get("refusals") == VERSION:
         response.headers[HEADER] = VERSION
     if wants_flags := request.query.get("flags") == flag_wire.VERSION:
-        response.headers.update(_settle(host))
-    with host.signals.listen(services, traces) as listener, suppress(ConnectionError):
-        in_force = host.signals.matching(services, traces)
+        response.headers.update(settle_header(host))
+    with host.signals.listener() as listener, ExitStack() as audiences, suppress(ConnectionError):
+        in_force: list[News] = []
+        for board in boards(host, wants_flags):
+            in_force += map(as_news, board.matching(services, traces))
+            audiences.enter_context(board.audience.including(listener, interests(services, traces)))
         await response.prepare(request)
-        await response.write(b"".join(map(_event, in_force)) + b": ready\n\n")
-        writers = [asyncio.create_task(_write_signals(response, listener))]
+        await response.write(_events(in_force) + b": ready\n\n")
+
+        async def write_refusals(changes: bytes) -> None:
+            await response.write(b"event: %s\ndata: %s\n\n" % (EVENT, changes))
+
+        writers = [_write_news(response, listener)]
         if wants_refusals:
-            writers.append(asyncio.create_task(_write_refusals(response, host.refusals)))
-        if wants_flags:
-            writers.append(asyncio.create_task(_write_flags(response, host, services, traces)))
-        try:
-            for writer in (await asyncio.wait(writers, return_when=asyncio.FIRST_COMPLETED))[0]:
-                with suppress(ConnectionError):
-                    writer.result()
-        finally:
-            for writer in writers:
-                writer.cancel()
+            writers.append(follow_refusals(host.refusals, write_refusals))
+        await until_one_ends(writers)
     return response
 
 
-async def _write_signals(response: web.StreamResponse, listener: Listener) -> None:
-    while True:
+async def _write_news(response: web.StreamResponse, listener: Listener) -> None:
+    while not listener.closed:
         try:
-            signal = await asyncio.wait_for(listener.get(), KEEP_ALIVE_SECONDS)
+            async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                news = await listener.wait()
         except TimeoutError:
             await response.write(b": alive\n\n")
-            continue
-        if signal is None:
-            return
-        await response.write(_event(signal))
+        else:
+            await response.write(_events(news))
+            await asyncio.sleep(PAUSE_SECONDS)
 
 
-async def _write_refusals(response: web.StreamResponse, refusals: Refusals) -> None:
+async def follow_refusals(refusals: Refusals, write: Callable[[bytes], Awaitable[None]]) -> None:
     with refusals.follow() as follower:
         async for ids in follower.batches():
-            await response.write(b"event: %s\ndata: %s\n\n" % (EVENT, refusals.encode(ids)))
+            await write(refusals.encode(ids))
 
 
-async def _write_flags(response: web.StreamResponse, host: Host, services: set[str], traces: set[str]) -> None:
-    with host.flags.listen(services, traces) as queue:
-        await response.write(b"".join(map(_flag_event, host.flags.matching(services, traces))))
-        while flag := await queue.get():
-            await response.write(_flag_event(flag))
+async def until_one_ends(jobs: list[Coroutine[Any, Any, None]]) -> None:
+    """Run the readers and writers of one connection."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            with suppress(ConnectionError):
+                task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+    await asyncio.wait(tasks)
 
 
 @routes.get("/v1/flags/{trace_id}", allow_head=False)
 async def poll_flag(request: web.Request) -> web.Response:
     """The flag of a run that has drawn a finding. With `wait`, it waits that many seconds for one; then 204."""
-    host, trace, wait = _admit(request), trace_id(request.match_info["trace_id"]), _wait(request)
-    # It counts as a listener for signals, which bounds the number of those who wait.
-    with host.signals.listen((), [trace]), host.flags.listen((), [trace]) as queue, suppress(TimeoutError):
+    host, trace, wait = admit_listener(request), trace_id(request.match_info["trace_id"]), _wait(request)
+    with _listening(host, host.flags.audience, trace) as listener:
         async with asyncio.timeout(wait):
-            while True:
+            while not listener.closed:
                 for flag in host.flags.matching((), [trace]):
                     if flag.run_id in (None, request.query.get("run", "")):
                         return as_json(flag)
-                await queue.get()
-    return web.Response(status=204, headers=NO_CACHE | _settle(host))
+                await listener.wait()
+    return web.Response(status=204, headers=NO_CACHE | settle_header(host))
 
 
 @routes.get("/v1/refusals", allow_head=False)
@@ -139,6 +150,13 @@ async def post_receipt(request: web.Request) -> web.Response:
     return web.Response(status=204)
 
 
+@contextmanager
+def _listening(host: Host, audience: Audience, trace: str) -> Iterator[Listener]:
+    """For a long poll, which a timeout ends."""
+    with host.signals.listener() as listener, audience.including(listener, {("trace", trace)}), suppress(TimeoutError):
+        yield listener
+
+
 def _wait(request: web.Request) -> float:
     wait = request.query.get("wait") or "0"
     if not re.fullmatch(r"\d*\.?\d+", wait):
@@ -146,8 +164,12 @@ def _wait(request: web.Request) -> float:
     return min(float(wait), LONGEST_WAIT)
 
 
-def _settle(host: Host) -> dict[str, str]:
+def settle_header(host: Host) -> dict[str, str]:
     return {flag_wire.SETTLE_HEADER: str(host.settings.runs.grace_seconds + host.timer_lag)}
+
+
+def boards(host: Host, with_flags: bool) -> list[Signals | Flags]:
+    return [host.signals, host.flags] if with_flags else [host.signals]
 
 
 def _started(request: web.Request) -> Host:
@@ -157,17 +179,19 @@ def _started(request: web.Request) -> Host:
     return host
 
 
-def _admit(request: web.Request) -> Host:
+def admit_listener(request: web.Request) -> Host:
     host = _started(request)
-    if host.signals.listening >= host.settings.limits.listeners:
-        host.context.limits_hit["listeners"] += 1
-        raise Overloaded("more clients are waiting for signals than limits.listeners allows")
-    return host
+    if host.signals.listening >= (most := host.settings.limits.listeners):
+        cause = f"{most:,} clients are waiting for signals, which is all that limits.listeners allows"
+    elif crowded(request.transport):
+        cause = "the server is near its limit on open files: raise the hard limit (ulimit -Hn), or add servers"
+    else:
+        return host
+    if not host.context.limits_hit["listeners"]:
+        log.warning("refusing agents that want signals, so their runs cannot be stopped: %s", cause)
+    host.context.limits_hit["listeners"] += 1
+    raise Overloaded(cause)
 
 
-def _event(signal: Signal) -> bytes:
-    return b"data: %s\n\n" % msgspec.json.encode(signal)
-
-
-def _flag_event(flag: Flag) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (flag_wire.EVENT, msgspec.json.encode(flag))
+def _events(news: Iterable[News]) -> bytes:
+    return b"".join([(_FLAG_EVENT if is_flag else _SIGNAL_EVENT) % json for is_flag, json in news])

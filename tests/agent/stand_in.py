@@ -1,4 +1,7 @@
-"""A stand-in for the server's side of the protocol, which keeps what it is sent and misbehaves on demand."""
+"""A stand-in for the server's side of the protocol, which keeps what it is sent and misbehaves on demand.
+
+It has no stream, so the library speaks plain OTLP to it and hears server-sent events.
+"""
 
 import json
 import queue
@@ -107,6 +110,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.server.tokens.add(self.headers["Authorization"])
+        if self.path.startswith("/v1/stream"):
+            self._head(404, {"Content-Length": "0"})
+            return
         services = parse_qs(urlsplit(self.path).query).get("service")
         stream: queue.SimpleQueue = queue.SimpleQueue()
         self.server.streams.append(stream)

@@ -30,7 +30,8 @@ def test_it_imports_only_its_own_parts_and_what_it_declares(stand_in):
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", USE, stand_in.url]))
     assert {name.split(".")[1] for name in loaded if name.startswith("spanwatch.")} == {"agent", "spans"}
     outside = {name.partition(".")[0] for name in loaded} & packages_distributions().keys()
-    assert outside - {"spanwatch", "typing_extensions"} == {"google", "msgspec", "opentelemetry", "xxhash"}
+    declared = {"google", "msgspec", "opentelemetry", "websockets", "xxhash"}
+    assert outside - {"spanwatch", "typing_extensions"} == declared
 
 
 def test_it_keeps_in_step_with_the_whole():

@@ -22,6 +22,7 @@ from spanwatch.spans.messages.formats import Prompt, read_request
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
 from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
+from spanwatch.spans.stream import EVERY_RUN
 
 SCOPE = InstrumentationScope("spanwatch.gateway")
 # Workers cannot tell each other that a hint has been given. Each gives it once, and none after this long.
@@ -30,8 +31,13 @@ REMEMBERED_HINTS = 1000
 
 
 class GatewayLink(Link):
+    """Any agent's run may pass through any of a gateway's workers, so each hears every signal."""
+
+    def held_already(self) -> tuple[str, ...]:
+        return (EVERY_RUN,)
+
     def agents(self) -> list[str]:
-        return []  # any agent's run may pass through
+        return []
 
 
 class HeldPrompt:
