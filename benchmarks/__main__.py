@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import loads, offline, online
+from benchmarks import fleet, loads, offline, online
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     "json": offline.json,
     "scale": offline.scale,
     "otlp": online.otlp,
+    "fleet": fleet.fleet,
     "crowd": online.crowd,
     "kafka": online.kafka,
     "collector": online.collector,

@@ -135,7 +135,7 @@ def intake_while_reading(server: Server, pages: list[str], spans: int) -> None:
         start, before = time.perf_counter(), cpu_seconds(server)
         reader.start()
         for body in bodies:
-            while server.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf"}).status == 429:
+            while server.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf"}).status == 503:
                 time.sleep(0.02)
         seconds[reading] += time.perf_counter() - start
         cpu[reading] += cpu_seconds(server) - before

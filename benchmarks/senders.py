@@ -21,7 +21,7 @@ def by_http(url: str, bodies: Iterable[bytes]) -> None:
             connection.request("POST", "/v1/traces", body, {"Content-Type": kind})
             answer = connection.getresponse()
             text = answer.read()
-            if answer.status not in (200, 429, 503):
+            if answer.status not in (200, 503):
                 raise RuntimeError(f"the server answered {answer.status}: {text!r}")
             return answer.status == 200
 

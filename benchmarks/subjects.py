@@ -17,9 +17,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import loads, senders
 from benchmarks.bench import ROOT, Bench
-from tests.support.collector import running_collector
+from tests.support.collector import Collector, listening, running_collector
 from tests.support.programs import free_port
 from tests.support.server import Server
+from tests.support.waiting import until
 
 # Runs whose root never comes would otherwise be waited for for ten minutes.
 CONFIG = "[runs]\nidle_seconds = 10"
@@ -75,7 +76,11 @@ class Subject:
         raise RuntimeError(f"not finished after {WAIT_SECONDS} s")
 
     def _used(self) -> float:
-        return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in self.pids)
+        return sum(map(cpu_seconds, self.pids))
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(psutil.Process(pid).cpu_times()[:2])
 
 
 @contextmanager
@@ -131,14 +136,32 @@ def plain_faust(kafka: str) -> Iterator[Subject]:
 
 
 @contextmanager
-def tail_sampler() -> Iterator[Subject]:
+def empty_handler() -> Iterator[tuple[int, str]]:
+    """Its process id and its URL."""
     port = free_port()
+    with subprocess.Popen([sys.executable, "-m", "benchmarks.empty", str(port)], cwd=ROOT) as process:
+        try:
+            until(lambda: listening(port), 60, "the empty handler to listen")
+            yield process.pid, f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
 
+
+@contextmanager
+def sampling_collector() -> Iterator[tuple[Collector, str]]:
+    """It comes with the URL of its metrics."""
+    port = free_port()
+    with running_collector(ROOT / "benchmarks" / "tail_sampling.yaml", COLLECTOR_METRICS_PORT=str(port)) as collector:
+        yield collector, f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def tail_sampler() -> Iterator[Subject]:
     def finished(sent: Sent) -> bool:
         decided = "otelcol_processor_tail_sampling_global_count_traces_sampled_total"
-        return _scrape(f"http://127.0.0.1:{port}")(decided) >= sent.traces
+        return _scrape(metrics_url)(decided) >= sent.traces
 
-    with running_collector(ROOT / "benchmarks" / "tail_sampling.yaml", COLLECTOR_METRICS_PORT=str(port)) as collector:
+    with sampling_collector() as (collector, metrics_url):
         yield Subject([collector.pid], {"http": partial(senders.by_http, collector.url)}, finished, Sent())
 
 

@@ -58,6 +58,7 @@ def test_a_target_can_be_missed():
     ("section", "programs"),
     [
         ("collector", ["go"]),
+        pytest.param("fleet", ["go", "java", "mvn"], marks=pytest.mark.slow),
         *(
             pytest.param(section, [], marks=pytest.mark.slow)
             for section in ("replay", "json", "scale", "otlp", "crowd", "agent", "backtest", "startup")

@@ -35,7 +35,7 @@ def running_collector(*configs: str | Path, **variables: str) -> Iterator[Collec
     with subprocess.Popen(command, env=environment) as process:
         try:
             deadline = time.monotonic() + 60
-            while not _listening(port):
+            while not listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError("the Collector did not start")
                 time.sleep(0.05)
@@ -44,6 +44,6 @@ def running_collector(*configs: str | Path, **variables: str) -> Iterator[Collec
             process.kill()
 
 
-def _listening(port: int) -> bool:
+def listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
