@@ -219,7 +219,8 @@ def test_the_description_has_every_route_and_the_answers_fit_it(server):
     for name, operation in described.items():
         assert operation["summary"], name
         assert ("requestBody" in operation) == name.startswith("POST"), name
-        if name.startswith("GET") and (media := operation["responses"]["200"]["content"].get("application/json")):
+        content = operation["responses"].get("200", {}).get("content", {})
+        if name.startswith("GET") and (media := content.get("application/json")):
             answer = server.get(name[4:].format(**ids)).json()
             jsonschema.validate(answer, media["schema"] | {"components": description["components"]})
 
