@@ -6,7 +6,7 @@ from spanwatch import clock
 from spanwatch.doctor import Diagnosis, diagnose
 from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview
-from spanwatch.history.views.query import StepQuery, Window
+from spanwatch.history.views.query import HealthQuery, StepQuery, Window
 from spanwatch.streams.host import Host
 
 
@@ -26,8 +26,8 @@ def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.
     return detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost)
 
 
-def agents_of(db: Database, host: Host, window: Window) -> AgentList:
-    return AgentList(health.agents(db, window, dict(host.published)))
+def agents_of(db: Database, host: Host, query: HealthQuery) -> AgentList:
+    return AgentList(health.agents(db, query, dict(host.published), query.limit))
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:

@@ -96,7 +96,7 @@ def _before(db: Database, window: Window) -> tuple[str, list[Any]]:
     return between(start - USUAL_DAYS * DAY, start, window.agent)
 
 
-def agents(db: Database, window: Window, published: Published) -> list[AgentHealth]:
+def agents(db: Database, window: Window, published: Published, limit: int = MOST_ROWS) -> list[AgentHealth]:
     runs = usage(db, window, "run", "agent")
     models, tools, lookups = (usage(db, window, facet, "agent") for facet in ("model", "tool", "retrieval"))
     loops = usage(db, window, "detector", "iif(name = 'loop', agent, NULL)")
@@ -107,7 +107,7 @@ def agents(db: Database, window: Window, published: Published) -> list[AgentHeal
         if detector.endswith("cost_baseline") and value:
             baselines[agent].append(Baseline(task_type, value["usd"], value["tokens"]))
     healths = []
-    for agent, sums in sorted(runs.items(), key=lambda item: -item[1].runs)[:MOST_ROWS]:
+    for agent, sums in sorted(runs.items(), key=lambda item: -item[1].runs)[:limit]:
         model, tool = models.get(agent, Sums()), total([tools.get(agent, Sums()), lookups.get(agent, Sums())])
         healths.append(
             AgentHealth(
@@ -130,17 +130,18 @@ def agents(db: Database, window: Window, published: Published) -> list[AgentHeal
     return healths
 
 
-def calls(db: Database, window: Window) -> list[CallHealth]:
+def calls(db: Database, window: Window, limit: int = MOST_ROWS) -> list[CallHealth]:
     """Tools first, then models."""
-    return [each for kind in ("tool", "retrieval", "model", "embedding") for each in _calls(db, window, kind)]
+    kinds = ("tool", "retrieval", "model", "embedding")
+    return [each for kind in kinds for each in _calls(db, window, kind, limit)]
 
 
-def _calls(db: Database, window: Window, kind: str) -> Iterator[CallHealth]:
+def _calls(db: Database, window: Window, kind: str, limit: int) -> Iterator[CallHealth]:
     spreads = _Spreads(db, window, kind, "name", "seconds", "first_token")
     condition, values = _before(db, window)
     query = f"SELECT name, total(failed) / total(calls) FROM usage WHERE facet = ? AND {condition} GROUP BY 1"
     usual = dict(db.execute(query, [kind, *values]))
-    for name, sums in sorted(usage(db, window, kind).items(), key=lambda item: -item[1].calls)[:MOST_ROWS]:
+    for name, sums in sorted(usage(db, window, kind).items(), key=lambda item: -item[1].calls)[:limit]:
         yield CallHealth(
             kind=kind,
             name=name,

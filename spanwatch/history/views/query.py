@@ -77,6 +77,10 @@ class Window(AgentQuery, Period):
         return moment(self.since), end_moment(self.until)
 
 
+class HealthQuery(Window):
+    limit: int = Field(default=200, ge=1, le=MOST_ROWS, description="The most rows of each kind, the busiest first.")
+
+
 class CostQuery(Window):
     by: Grouping = Field(default="agent", description="agent, model, tool, cause, step, or a dimension.")
     limit: int = Field(default=50, ge=1, le=MOST_ROWS, description="The most rows. The rest are summed in one more.")

@@ -4,6 +4,8 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 from urllib.parse import quote, urlencode
 
+from pydantic import BaseModel
+
 from spanwatch.history.views.changes import iso
 from spanwatch.history.views.costs import BUILT_IN, PREFIX
 
@@ -19,6 +21,11 @@ def link(path: str, **query: Any) -> str:
     """Every address in a page comes from here, so that it works behind a proxy's path prefix."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "", [])}, doseq=True)
     return ROOT.get() + (f"{path}?{given}" if given else path)
+
+
+def unpaged(query: BaseModel) -> dict[str, Any]:
+    """What a link from a page carries along. Another filter or order starts at its first page."""
+    return query.model_dump(exclude_defaults=True, exclude={"before", "after", "last"})
 
 
 def run_link(trace_id: str, run_id: str | None = None, **query: Any) -> str:

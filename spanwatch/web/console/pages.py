@@ -14,10 +14,11 @@ from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import latest_recorded
-from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing
+from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, paging
 from spanwatch.history.views.query import (
     ChangeQuery,
     CostQuery,
+    HealthQuery,
     Page,
     Period,
     RunQuery,
@@ -31,7 +32,7 @@ from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console import recorded
-from spanwatch.web.console.links import ROOT, link
+from spanwatch.web.console.links import ROOT, link, unpaged
 from spanwatch.web.console.rendering import STATIC, templates
 from spanwatch.web.guard import content_reader
 from spanwatch.web.keys import HOST
@@ -52,6 +53,7 @@ ASSETS = {
     "console.css": "text/css",
     "conversation.css": "text/css",
     "console.js": "text/javascript",
+    "times.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
 SESSION_RUNS = 200
@@ -79,15 +81,16 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
             frame = _frame(request, section) | {"counts": counts}
             try:
                 query = parameters(request, model, strict=False)  # mail and chat add their own to links
+                context = gather(db, request, query)
             except UserError as error:
                 return 400, "problem.html", frame | {"problem": str(error)}
-            if (context := gather(db, request, query)) is None:
+            if context is None:
                 return 404, "problem.html", frame | {"problem": ""}
 
             own_address = path.format_map({name: quote(value, safe="") for name, value in request.match_info.items()})
 
             def here(**changes: Any) -> str:
-                return link(own_address, **query.model_dump(exclude_defaults=True) | changes)
+                return link(own_address, **unpaged(query) | changes)
 
             return 200, template, frame | context | {"query": query, "here": here}
 
@@ -143,7 +146,7 @@ def overview(db: Database, request: web.Request, query: Period) -> Context:
 
 @_page("/runs", "runs.html", "runs")
 def runs(db: Database, request: web.Request, query: RunQuery) -> Context:
-    return {"view": listing.find_runs(db, query), "agents": health.known_agents(db)}
+    return {"view": listing.find_runs(db, query), "orders_of_runs": paging.ORDERS, "agents": health.known_agents(db)}
 
 
 @_page("/runs/{trace_id}", "run.html", "runs")
@@ -205,7 +208,7 @@ def audit_log(db: Database, request: web.Request, query: Page) -> Context:
 
 
 @_page("/agents", "agents.html", "agents")
-def agents(db: Database, request: web.Request, query: Window) -> Context:
+def agents(db: Database, request: web.Request, query: HealthQuery) -> Context:
     host = request.app[HOST]
     return {
         "view": views.agents_of(db, host, query),
@@ -215,8 +218,8 @@ def agents(db: Database, request: web.Request, query: Window) -> Context:
 
 
 @_page("/tools", "tools.html", "tools")
-def tools(db: Database, request: web.Request, query: Window) -> Context:
-    return {"calls": health.calls(db, query), "agents": health.known_agents(db)}
+def tools(db: Database, request: web.Request, query: HealthQuery) -> Context:
+    return {"calls": health.calls(db, query, query.limit), "agents": health.known_agents(db)}
 
 
 @_page("/costs", "costs.html", "costs")

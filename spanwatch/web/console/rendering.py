@@ -8,8 +8,9 @@ from markupsafe import Markup
 
 from spanwatch import clock, figures
 from spanwatch.detectors.wording import amount
+from spanwatch.history.views.query import moment
 from spanwatch.terminal import plain
-from spanwatch.web.console.links import counted_runs, link, run_link
+from spanwatch.web.console.links import counted_runs, link, run_link, unpaged
 
 STATIC = Path(__file__).parent / "static"
 
@@ -50,7 +51,8 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals |= {"link": link, "run_link": run_link, "counted_runs": counted_runs, "part": _part}
-templates.filters |= {"relative": _relative, "ceiling": _ceiling, "amount": amount}
+templates.globals |= {"unpaged": unpaged}
+templates.filters |= {"moment": moment, "relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {
     name: getattr(figures, name)
     for name in ("money", "money_change", "cost", "number", "short", "percent", "duration", "utc")

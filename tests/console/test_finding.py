@@ -1,0 +1,140 @@
+"""Finding a run, and reading long tables, in a real browser."""
+
+import re
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.sync_api import Page, expect
+
+from spanwatch.testing import Trace
+from tests.support.server import Server
+from tests.support.waiting import until
+
+RUNS = 230
+FIRST = (time.time() - 86400) // 60 * 60  # when the first run began; one began each minute from then on
+ZONE = "Asia/Shanghai"
+LONG_NAME = "mcp__company_internal_knowledge_base__search_documents_by_"
+DEAREST, LONGEST, MOST_STEPS = 17, 101, 150
+
+
+def make(number: int) -> Trace:
+    dimensions = {"user": f"user-{number}", "tenant": "北京分公司" if number % 10 == 0 else "acme", "plan": "free"}
+    trace = Trace("shop", seed=number, start=FIRST + 60 * number, dimensions=dimensions)
+    for turn in range(4 if number == MOST_STEPS else 1):
+        trace.turn(f"{LONG_NAME}{number}", {"page": turn}, f"hit {turn}", seconds=50 if number == LONGEST else 1)
+    return trace.answer(input_tokens=90_000 if number == DEAREST else 1000).end()
+
+
+TRACES = [make(number) for number in range(RUNS)]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory) -> Iterator[Server]:
+    server = Server(tmp_path_factory.mktemp("finding"), config="[runs]\ngrace_seconds = 0.2\n")
+    try:
+        server.start().send(b"".join(trace.protobuf() for trace in TRACES))
+        until(lambda: server.get("/api/runs?only=closed").json()["total"] == RUNS)
+        yield server
+    finally:
+        server.stop()
+
+
+def rows(page: Page):
+    return page.locator("main tbody tr")
+
+
+def short_id(number: int) -> str:
+    return TRACES[number].trace_id[:8]
+
+
+def click(page: Page, name: str) -> None:
+    page.get_by_role("main").get_by_role("link", name=name).first.click()
+
+
+def test_the_search_box_on_any_page_finds_a_run(server, page):
+    trace_id = TRACES[7].trace_id
+    pasted = [f" {trace_id[:6].upper()} ", f"00-{trace_id}-00f067aa0ba902b7-01", "user-7", "user=user-7"]
+    for path, text in zip(("/", "/audit", "/runs/unknown", "/runs?only=killed"), pasted, strict=True):
+        page.goto(server.url + path)
+        page.get_by_role("searchbox").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.locator(".count")).to_have_text("1 run")
+        expect(rows(page)).to_contain_text(short_id(7))
+    page.get_by_role("searchbox").fill("北京分公司")
+    page.keyboard.press("Enter")
+    expect(page.locator(".count")).to_have_text("23 runs")
+    click(page, "user-220")
+    expect(rows(page)).to_contain_text([short_id(220)])
+    click(page, "free")
+    expect(page.locator(".count")).to_have_text("1 to 50 of 230 runs")
+
+
+def test_runs_are_paged_both_ways_and_sorted(server, page):
+    page.goto(f"{server.url}/runs")
+    for link, count, first in [
+        *(("Last", "181 to 230", 49), ("Previous", "131 to 180", 99), ("Next", "181 to 230", 49)),
+        *(("Cost", "1 to 50", DEAREST), ("Took", "1 to 50", LONGEST), ("Steps", "1 to 50", MOST_STEPS)),
+        *(("Began", "1 to 50", 229), ("Began", "1 to 50", 0), ("Next", "51 to 100", 50), ("First", "1 to 50", 0)),
+    ]:
+        click(page, link)
+        expect(page.locator(".count")).to_have_text(f"{count} of 230 runs")
+        expect(rows(page).first).to_contain_text(short_id(first))
+    page.get_by_label("Order").select_option("dearest")
+    expect(rows(page).first).to_contain_text(short_id(DEAREST))
+    page.get_by_label("Rows").get_by_text("1,000").click()
+    expect(rows(page)).to_have_count(RUNS)
+
+
+def test_times_are_shown_and_typed_in_the_readers_zone(server, browser):
+    def local(number: int, form: str = "%Y-%m-%dT%H:%M") -> str:
+        return datetime.fromtimestamp(FIRST + 60 * number, ZoneInfo(ZONE)).strftime(form)
+
+    with browser.new_context(timezone_id=ZONE) as context:
+        page = context.new_page()
+        page.goto(f"{server.url}/runs?order=oldest")
+        page.get_by_label("Began from").fill(local(20))
+        page.get_by_label("until").fill(local(30))
+        page.get_by_role("button", name="Apply").click()
+        expect(page.locator(".count")).to_have_text("10 runs")
+        expect(page.get_by_label("Began from")).to_have_value(local(20))
+        expect(page.get_by_text(f"Times are in {ZONE}")).to_be_visible()
+        expect(rows(page).first.locator("time")).to_have_text(local(20, "%Y-%m-%d %H:%M:%S"))
+
+
+def test_tables_show_more_rows_on_request_and_long_names_whole(server, page):
+    for path, before in (("/costs?by=user", 51), ("/costs/changes?by=user&since=7d", 51), ("/tools", 201)):
+        page.goto(server.url + path)
+        expect(rows(page)).to_have_count(before)
+        click(page, "Show up to")
+        expect(page.locator("main tbody .name", has_text=re.compile("^(user-|mcp__)"))).to_have_count(RUNS)
+    for path in ("/tools", "/costs?by=tool", f"/runs/{TRACES[0].trace_id}"):
+        page.goto(server.url + path)
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            names = page.locator("main .name", has_text=LONG_NAME)
+            assert names.count()
+            assert not names.evaluate_all("names => names.some(name => name.scrollWidth > name.clientWidth)")
+
+
+def test_the_whole_navigation_fits_a_phone(server, page):
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(f"{server.url}/runs?order=longest")
+    for control in [*page.locator("aside").get_by_role("link").all(), page.get_by_role("searchbox")]:
+        expect(control).to_be_in_viewport(ratio=1)
+    expect(rows(page).first.get_by_text("52")).to_be_visible()  # the figure that the list is sorted by
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def test_grouping_by_two_names_is_refused(server, page):
+    assert server.get("/api/costs/changes?by=model,user").status == 400
+    page.goto(f"{server.url}/costs/changes?by=model,user")
+    expect(page.get_by_role("main")).to_contain_text("give one grouping")
+
+
+def test_a_page_whose_cursor_is_gone_says_so(server):
+    for path in ("/runs", "/api/runs"):
+        answer = server.get(f"{path}?before=999999")
+        assert (answer.status, b"no longer stored" in answer.body) == (400, True)
