@@ -26,8 +26,9 @@ def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.
     return detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost)
 
 
-def agents_of(db: Database, host: Host, query: HealthQuery) -> AgentList:
-    return AgentList(health.agents(db, query, dict(host.published), query.limit))
+def agents_of(db: Database, host: Host, window: Window) -> AgentList:
+    limit = window.limit if isinstance(window, HealthQuery) else health.MOST_ROWS
+    return AgentList(health.agents(db, window, dict(host.published), limit))
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:
