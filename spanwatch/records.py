@@ -7,10 +7,11 @@ Times are Unix seconds on our clock.
 import hashlib
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from spanwatch.detectors.finding import Action, Evidence, Severity
 from spanwatch.detectors.finding import Verdict as Verdict
+from spanwatch.detectors.finding import Whose as Whose
 
 Withheld = Literal["", "shadow", "fuse", "paused", "spared", "stale"]
 Verb = Literal["kill", "spare", "pause", "resume"]
@@ -45,6 +46,7 @@ class FindingRecord(Record, tag="finding"):
     tokens: int = 0
     withheld: Withheld = ""  # why a steer or a kill sent no signal
     resolved: bool = False  # the end of a fleet finding's episode
+    whose: Whose = {}
     capped: bool = False  # policy lets its detector kill no such run, however long this goes on
     fleet: str = ""  # a digest that tells apart the fleets whose findings have the same subject
     since: float = 0.0  # when a fleet's trouble began, if that is known
@@ -62,6 +64,7 @@ class FindingRecord(Record, tag="finding"):
             subject=self.subject,
             tool=self.tool,
             evidence=self.evidence,
+            whose=self.whose,
         )
 
 
@@ -88,6 +91,7 @@ class Signal(Record):
     hint: str = ""
     author: str = ""
     session_digest: str = ""  # so that every worker can tell whether the spare of a session withdraws it
+    whose: Whose | UnsetType = UNSET  # only in history, since agents hear each other's signals
 
 
 class Receipt(Record):
@@ -158,6 +162,8 @@ class Incident(Record):
     time: float
     trace_ids: list[str] = []
     muted: str = ""  # why no message went out, if none did
+    tool: str = ""  # these two are of the finding that `summary` comes from
+    whose: Whose = {}
     outcomes: dict[str, int] = {}  # how many of its runs came to each end
     headline: str = ""  # the most pressing of those, in the words of an alert's title, such as "kill ignored"
     account: str = ""  # all of them, in a sentence
@@ -173,10 +179,7 @@ class Erasure(Record):
     digest: str  # of the value, so that the order itself does not keep it
     author: str
     time: float
-
-    def covers(self, dimensions: dict[str, str], time: float) -> bool:
-        value = dimensions.get(self.dimension)
-        return value is not None and time <= self.time and digest(self.dimension, value) == self.digest
+    linked: list[str] = []  # the digests of its own sessions and traces, where orders, signals or budgets name them
 
 
 class ContentRead(Record, tag="read"):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
+from spanwatch.control.erasures import DIMENSION_LABEL
 from spanwatch.detectors.finding import Severity
 from spanwatch.problems import suggestion
 from spanwatch.records import FindingRecord
@@ -13,7 +14,6 @@ Match = Mapping[str, str | list[str]]  # for each label a pattern, or several of
 
 LABELS = ("agent", "detector", "subject", "tool", "scope", "severity", "action")
 _CHOICES = {"scope": ("run", "fleet"), "severity": get_args(Severity), "action": ("notify", "steer", "kill")}
-_DIMENSION = "dimension."
 _LONGEST = 300
 _MOST_DIMENSIONS = 32
 
@@ -21,7 +21,7 @@ _MOST_DIMENSIONS = 32
 def labels_of(finding: FindingRecord) -> Labels:
     dimensions = list(finding.dimensions.items())[:_MOST_DIMENSIONS]
     return {name: getattr(finding, name)[:_LONGEST] for name in LABELS} | {
-        _DIMENSION + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions
+        DIMENSION_LABEL + name[:_LONGEST]: value[:_LONGEST] for name, value in dimensions
     }
 
 
@@ -36,7 +36,7 @@ def spell(match: Match, separator: str = ", ") -> str:
 def check_match(match: Mapping[str, Sequence[str]]) -> None:
     """Raise ValueError for a condition that nothing could ever meet."""
     for label, patterns in match.items():
-        if label not in LABELS and not (label.startswith(_DIMENSION) and label != _DIMENSION):
+        if label not in LABELS and not (label.startswith(DIMENSION_LABEL) and label != DIMENSION_LABEL):
             hint = suggestion(label, LABELS) or f"; use {', '.join(LABELS)} or dimension.NAME"
             raise ValueError(f"cannot match on {label[:60]!r}{hint}")
         if not patterns:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any
 
-from spanwatch.alerts import metrics
+from spanwatch.alerts import erasure, metrics
 from spanwatch.alerts.delivery.courier import Courier
 from spanwatch.alerts.delivery.finding_spans import FindingExporter
 from spanwatch.alerts.delivery.heartbeat import beat
@@ -25,6 +25,7 @@ from spanwatch.alerts.matching import Match
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
+from spanwatch.control.erasures import Erasures, whose_finding
 from spanwatch.records import AnyRecord, Erasure, FindingRecord, Receipt, Resend, Signal, Silence
 
 _REVIEW_SECONDS = 0.5
@@ -35,7 +36,15 @@ Job = Callable[[Transport], Coroutine[Any, Any, None]]
 
 
 class Alerts:
-    def __init__(self, settings: AlertSettings, console_url: str, produce: Produce | None = None) -> None:
+    def __init__(
+        self,
+        settings: AlertSettings,
+        console_url: str,
+        produce: Produce | None = None,
+        erasures: Erasures | None = None,
+    ) -> None:
+        """`erasures` are those that its host knows of, and may be added to."""
+        self._erasures = Erasures() if erasures is None else erasures
         self._produce = produce
         self._store = Store()
         self.outbox = Outbox(self._store)
@@ -77,7 +86,9 @@ class Alerts:
 
     def apply(self, records: Iterable[AnyRecord], now: float) -> None:
         self._start(now)
+        erasing = False
         for record in sorted(records, key=_can_wait):
+            erasing = erasing or self._calls_for_erasing(record)
             match record:
                 case FindingRecord():
                     self._found(record, now)
@@ -90,14 +101,23 @@ class Alerts:
                 case Resend():
                     self._resend(record, now)
                 case Erasure():
-                    self._erase(record)
+                    self._erasures.add(record)
+        if erasing:
+            self._erase(now)
         # Only now, so that a first message knows all that came with its finding.
         self._dispatch.review_changed(now)
 
-    def _erase(self, erasure: Erasure) -> None:
-        """Take an erased user's or tenant's dimensions out of the incidents and messages that are still held."""
-        self._incidents.erase(erasure.covers)
-        self.outbox.erase(erasure.covers)
+    def _calls_for_erasing(self, record: AnyRecord) -> bool:
+        """An order does, and so does a record that comes after the order that covers it."""
+        if not self._erasures:
+            return isinstance(record, Erasure)
+        if isinstance(finding := getattr(record, "finding", record), FindingRecord):
+            return self._erasures.cover_any(whose_finding(finding))
+        return isinstance(record, Erasure | Silence)
+
+    def _erase(self, now: float) -> None:
+        erasure.erase(self._store, self._erasures)
+        self.silences.advance(now)
 
     def matched_by(self, match: Match) -> list[IncidentState]:
         """The firing incidents that a silence would mute."""
@@ -179,7 +199,7 @@ class Alerts:
             return
         self._started = True
         self.outbox.start()
-        self.silences.advance(now)
+        self._erase(now)  # the state may be older than an order
         self._incidents.start()
         self._kills.start(now)
         self._expected.start(now)

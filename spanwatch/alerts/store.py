@@ -43,6 +43,9 @@ class Store:
     def table(self, name: str, kind: type[T]) -> Table[T]:
         return self._tables.setdefault(name, Table(kind))
 
+    def tables(self) -> list[Table[Any]]:
+        return list(self._tables.values())
+
     def restore(self, key: str, value: bytes) -> None:
         name, _, rest = key.partition("/")
         try:

@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from spanwatch.records import Fate, Withheld, digest
+from spanwatch.control.erasures import digest_of
+from spanwatch.records import Fate, Withheld
 
 SIGNAL_SECONDS = 3600.0  # how long a signal is on offer
 
@@ -51,7 +52,7 @@ def came_to_nothing(reason: str) -> bool:
 
 def session_digest(session: str) -> str:
     """Agents hear each other's signals, so a signal does not name its session."""
-    return session and digest("session", session)[:16]
+    return session and digest_of("session", session)[:16]
 
 
 class Kill(Struct, array_like=True, gc=False):

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 
+from spanwatch.control.erasures import Erasures, digest_of, same
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.detectors import Run
-from spanwatch.records import AnyRecord, Command
+from spanwatch.records import AnyRecord, Command, Erasure
 
 STALE_SECONDS = 300.0  # a run that we hear of this late may be long over
 
@@ -15,17 +16,22 @@ def covers(order: Command, run: Run) -> bool:
         order.trace_id in ("", run.trace_id)
         and order.run_id in ("", run.run_id)
         and order.agent in ("", run.agent)
-        and order.session in ("", run.dimensions.get("session"))
+        and (not order.session or same("session", order.session, run.dimensions.get("session", "")))
     )
 
 
+def _session(session: str) -> str:
+    """The same before and after the session is erased."""
+    return session and digest_of("session", session)
+
+
 def _target(order: Command) -> tuple[str, str, str, str]:
-    return order.trace_id, order.run_id, order.agent, order.session
+    return order.trace_id, order.run_id, order.agent, _session(order.session)
 
 
 def _name(order: Command) -> str:
     """The narrowest part of its target, or "" for a pause of all agents."""
-    return order.trace_id or order.session or order.agent
+    return order.trace_id or _session(order.session) or order.agent
 
 
 class Orders:
@@ -33,12 +39,15 @@ class Orders:
         self.clock = clock
         self.holds: dict[str, Command] = {}  # pauses and spares, by id
         self.kills: dict[str, Command] = {}
+        self.erasures = Erasures()
         self.just_lifted: list[Command] = []  # by the latest order
         self.on_change: Callable[[], None] = lambda: None
         self._by_name: dict[str, dict[str, Command]] = {}  # each step asks
         self._ends: list[tuple[float, str]] = []  # a heap
 
     def hear(self, record: AnyRecord) -> None:
+        if isinstance(record, Erasure):
+            self._erase(record)
         if not isinstance(record, Command):
             return
         self.just_lifted = self.lifted_by(record)
@@ -46,11 +55,22 @@ class Orders:
             self._remove(order.id)
         if record.verb != "resume":
             is_kill = record.verb == "kill"
-            (self.kills if is_kill else self.holds)[record.id] = record
-            self._by_name.setdefault(_name(record), {})[record.id] = record
+            self._keep(record)
             # A run that had begun by a kill's `until` may not have sent a span yet.
             heappush(self._ends, (record.until + SIGNAL_SECONDS if is_kill else record.until, record.id))
         self.on_change()
+
+    def _keep(self, order: Command) -> None:
+        order = self.erasures.command(order) if self.erasures else order
+        (self.kills if order.verb == "kill" else self.holds)[order.id] = order
+        self._by_name.setdefault(_name(order), {})[order.id] = order
+
+    def _erase(self, erasure: Erasure) -> None:
+        if erasure.id not in self.erasures.orders:
+            self.erasures.add(erasure)
+            for order in list(self.commands()):
+                self._keep(order)
+            self.on_change()
 
     def _remove(self, order_id: str) -> None:
         if order := self.kills.pop(order_id, None) or self.holds.pop(order_id, None):
@@ -95,6 +115,6 @@ class Orders:
         return (order for order in self._on(run) if order.verb != "kill" and order.until > self.clock())
 
     def _on(self, run: Run) -> Iterator[Command]:
-        for name in dict.fromkeys((run.trace_id, run.dimensions.get("session", ""), run.agent, "")):
+        for name in dict.fromkeys((run.trace_id, _session(run.dimensions.get("session", "")), run.agent, "")):
             if named := self._by_name.get(name):
                 yield from (order for order in named.values() if covers(order, run))

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from spanwatch.control.erasures import has_wildcard, is_stand_in, may_fit
 from spanwatch.detectors.finding import STRENGTH, Action, Finding, Severity
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.section import Section
@@ -36,20 +37,29 @@ class Rule(Section):
             fits(agent, self.agent)
             and fits(detector, self.detector)
             and fits(tool, self.tool)
-            and all(key in dimensions and fits(dimensions[key], want) for key, want in self.dimensions.items())
+            and all(key in dimensions and may_fit(key, dimensions[key], want) for key, want in self.dimensions.items())
         )
+
+    def apply(self, plugin: Plugin, action: Action) -> Action:
+        if self.raise_to:
+            return action if action == "record" else max(action, self.raise_to, key=STRENGTH.__getitem__)
+        ceiling = self.max_action or plugin.max_action
+        # Only a rule that names a detector can lift its ceiling: a broad one must not arm custom detectors.
+        return _weakest(action, ceiling if self.detector == plugin.name else _weakest(ceiling, plugin.max_action))
 
 
 def decide(
     rules: Sequence[Rule], plugin: Plugin, finding: Finding, agent: str, dimensions: Mapping[str, str]
 ) -> Action:
-    action, ceiling = finding.action, plugin.max_action
-    for rule in rules:
+    for number, rule in enumerate(rules, 1):
         if rule.matches(agent, plugin.name, finding.tool, dimensions):
-            if rule.raise_to:
-                return action if action == "record" else max(action, rule.raise_to, key=STRENGTH.__getitem__)
-            # Only a rule that names a detector can lift its ceiling: a broad one must not arm custom detectors.
-            if rule.max_action and (rule.detector == plugin.name or STRENGTH[rule.max_action] < STRENGTH[ceiling]):
-                ceiling = rule.max_action
-            break
-    return action if STRENGTH[action] <= STRENGTH[ceiling] else ceiling
+            action = rule.apply(plugin, finding.action)
+            # Whether an erased value fits a wildcard cannot be told, so its run gets the benefit of the doubt.
+            if any(is_stand_in(dimensions[key]) and has_wildcard(want) for key, want in rule.dimensions.items()):
+                return _weakest(action, decide(rules[number:], plugin, finding, agent, dimensions))
+            return action
+    return _weakest(finding.action, plugin.max_action)
+
+
+def _weakest(one: Action, other: Action) -> Action:
+    return one if STRENGTH[one] <= STRENGTH[other] else other

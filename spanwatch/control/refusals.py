@@ -6,6 +6,7 @@ An agent must never refuse a run that the server would let live. So what digests
 import re
 from collections.abc import Sequence
 
+from spanwatch.control.erasures import digest_of
 from spanwatch.control.policy import Rule, decide
 from spanwatch.detectors.builtin.budget.balances import SharedBudget
 from spanwatch.detectors.finding import Finding
@@ -29,7 +30,7 @@ def order_entry(order: Command) -> KillOrder | Hold | None:
     if order.run_id or (order.verb == "kill" and order.trace_id):
         return None
     targets = (("session", order.session), (wire.AGENT, order.agent), (wire.TRACE, order.trace_id))
-    match = tuple(Condition.equal(dimension, value) for dimension, value in targets if value)
+    match = tuple(Condition(dimension, digest_of(dimension, value)) for dimension, value in targets if value)
     if order.verb == "kill":
         return KillOrder(match, order.time, _without(order.session, order.reason), order.until)
     return Hold(match, order.time, "spare" if order.verb == "spare" else "pause")

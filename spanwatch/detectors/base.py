@@ -102,6 +102,7 @@ class FleetDetector(BaseDetector):
     """Watches many runs: each agent and subject gets its own instance. Override any of the hooks."""
 
     per_agent: ClassVar[bool] = True  # False makes all agents share the instance of a subject
+    dimension: ClassVar[str] = ""  # if its subjects are a dimension's values: erasing one then drops its instance
     timer_seconds: ClassVar[float] = 60.0
     resolve_after: ClassVar[float] = 900.0  # a finding that is not repeated for this long is resolved
     forget_after: ClassVar[float] = 35 * 86400.0  # an instance that hears nothing for this long is dropped
@@ -115,9 +116,13 @@ class FleetDetector(BaseDetector):
     def _published_at_restore(self, saved: Any) -> Any:
         return saved
 
-    def _is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
-        """Whether this instance is about the user or tenant that an erasure covers, and must be dropped."""
-        return False
+    @classmethod
+    def _owner(cls, subject: str) -> dict[str, str]:
+        """The dimension and the value that the instance for this subject is about, if any."""
+        return {cls.dimension: subject} if cls.dimension and subject else {}
+
+    def _dropped(self, fleet: Fleet) -> None:
+        """The instance is erased or forgotten."""
 
     @classmethod
     def step_subject(cls, run: Run, step: Step) -> str | None:

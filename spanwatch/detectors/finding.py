@@ -7,6 +7,7 @@ from msgspec import Struct
 Action = Literal["record", "notify", "steer", "kill"]
 Severity = Literal["info", "warning", "critical"]
 Evidence = dict[str, bool | int | float | str | None]
+Whose = dict[str, float]  # for erasure: the digest of each dimension's value, and when its run or account began
 
 STRENGTH: dict[Action, int] = {"record": 0, "notify": 1, "steer": 2, "kill": 3}
 
@@ -41,3 +42,4 @@ class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):
     subject: str = ""
     tool: str = ""
     evidence: Evidence = {}
+    whose: Whose = {}

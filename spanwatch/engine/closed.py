@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from math import inf
 
 from spanwatch.engine.run import RunState
-from spanwatch.records import Erasure
 
 KEPT_SECONDS = 86400.0
 
@@ -17,7 +17,7 @@ class Closed:
         self._retire = retire
         self._touched = touched
         self._weight = 0
-        self._most_gone = 0.0
+        self._most_gone = inf  # until the first run closes
         # Runs that fell silent may well go on, so those that finished make room first.
         self._finished: OrderedDict[str, None] = OrderedDict()
 
@@ -39,23 +39,23 @@ class Closed:
     def shed(self, down_to: float) -> None:
         while self._weight > down_to:
             plenty_finished = 2 * len(self._finished) >= len(self.runs)
-            self._let_go(next(iter(self._finished if plenty_finished else self.runs)))
+            self.let_go(next(iter(self._finished if plenty_finished else self.runs)))
 
     def expire(self, now: float) -> None:
         """On a quiet server they go by age."""
         while self.runs and (oldest := next(iter(self.runs.values()))).last_arrival < now - KEPT_SECONDS:
-            self._let_go(oldest.key)
+            self.let_go(oldest.key)
 
-    def erase(self, erasure: Erasure) -> None:
-        for run in [run for run in self.runs.values() if erasure.covers(run.dimensions, run.began)]:
-            self._let_go(run.key)
-
-    def _let_go(self, key: str) -> None:
+    def let_go(self, key: str) -> None:
         run = self.take(key)
         self._retire(run)
         # An idle run's key is not kept: better to watch its next steps afresh than not at all.
         if run.status == "finished":
-            self.gone[key] = None
-            if len(self.gone) > self._most_gone:
-                self._touched.setdefault(self.gone.popitem(last=False)[0], None)
+            self.remember(key)
         self._touched.setdefault(key, None)
+
+    def remember(self, key: str) -> None:
+        self.gone[key] = None
+        self._touched.setdefault(key, None)
+        if len(self.gone) > self._most_gone:
+            self._touched.setdefault(self.gone.popitem(last=False)[0], None)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
+from spanwatch.control.erasures import Erasures
 from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.loading import extractors_of, load_detectors
@@ -28,6 +29,8 @@ class Context:
         self.live = clock is not None
         self.safeguards = Safeguards(clock) if clock else None
         self.orders = self.safeguards.orders if self.safeguards else None
+        self.erasures = self.orders.erasures if self.orders else Erasures()
+        self.erased_steps = 0  # that came after their erasure
         self.published: dict[FleetKey, Any] = {}
         self.on_publish: Callable[[FleetKey], None] = lambda key: None
         self.limits_hit: Counter[str] = Counter()

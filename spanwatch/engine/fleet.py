@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from spanwatch.control.erasures import is_stand_in, whose
 from spanwatch.control.policy import decide
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Hook, Plugin, SavedState
@@ -15,7 +16,7 @@ from spanwatch.engine.observation import Observation, Origin
 from spanwatch.engine.reports import SUBJECTS_A_RUN, finding_id, record_of
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.engine.timers import Timers
-from spanwatch.records import AnyRecord, Erasure
+from spanwatch.records import AnyRecord, Erasure, FindingRecord
 
 Publish = Callable[[FleetKey, Any], None]
 
@@ -36,6 +37,7 @@ class SavedInstance(Struct, array_like=True, gc=False):
     last_heard: float
     episodes: dict[str, Episode]
     value: Any
+    since: float = 0.0
 
 
 class Instance:
@@ -43,13 +45,15 @@ class Instance:
 
     __slots__ = (
         *("agent", "subject", "now", "trace_id", "key", "plugin", "hooks", "detector"),
-        *("heard", "last_heard", "episodes", "value", "slot", "_publish"),
+        *("heard", "last_heard", "episodes", "value", "slot", "owner", "since", "_publish"),
     )
 
     def __init__(self, key: FleetKey, plugin: Plugin, detector: Any, now: float, publish: Publish) -> None:
         self.key, self.plugin, self.detector, self._publish = key, plugin, detector, publish
         _, self.agent, self.subject = key
         self.now = self.last_heard = now
+        self.owner: dict[str, str] = plugin.cls._owner(self.subject)
+        self.since = now  # with an owner, when the earliest of its runs began
         self.trace_id = ""
         self.heard = self.slot = 0
         self.episodes: dict[str, Episode] = {}
@@ -93,7 +97,8 @@ class Fleets(Stage[Observation]):
     def hear(self, record: AnyRecord) -> None:
         """Only an erasure is for every fleet stage. A verdict comes to its own, as an observation."""
         if isinstance(record, Erasure):
-            for instance in [it for it in self.instances.values() if it.detector._is_erased(it, record.covers)]:
+            cover = self.context.erasures.cover
+            for instance in [it for it in self.instances.values() if cover(it.owner, it.since)]:
                 self._drop(instance)
 
     def drain(self, progress: bool = False) -> Output:
@@ -104,9 +109,13 @@ class Fleets(Stage[Observation]):
 
     def observe(self, name: str, agent: str, subject: str, hook: str, value: Any, origin: Origin) -> None:
         key = name, agent, subject
-        instance = self.instances.get(key) or self._create(key, origin.now)
+        instance = self.instances.get(key) or self._create(key, origin)
         if instance is None:
             return
+        if instance.owner:
+            if self._is_erased(instance, origin):
+                return
+            instance.since = min(instance.since, origin.since)
         self._touched.add(key)
         instance.now = instance.last_heard = origin.now
         instance.trace_id = origin.trace_id
@@ -123,14 +132,20 @@ class Fleets(Stage[Observation]):
             if finding is not None:
                 self._report(instance, finding, origin.span_id)
 
-    def _create(self, key: FleetKey, now: float) -> Instance | None:
+    def _create(self, key: FleetKey, origin: Origin) -> Instance | None:
         plugin = self.context.fleet_plugins.get(key[0])
         if plugin is None:
             return None
         if not isinstance(key[2], str) or len(key[2]) > 1000:
             plugin.fault("error", "a subject must be text of at most 1,000 characters")
             return None
-        return self._admit(Instance(key, plugin, plugin.new(), now, self._publish))
+        instance = Instance(key, plugin, plugin.new(), origin.now, self._publish)
+        return None if self._is_erased(instance, origin) else self._admit(instance)
+
+    def _is_erased(self, instance: Instance, origin: Origin) -> bool:
+        """An erased run adds nothing to what is kept under one of its values."""
+        hidden = any(map(is_stand_in, instance.owner.values()))
+        return hidden or self.context.erasures.cover(instance.owner, origin.since)
 
     def _admit(self, instance: Instance) -> Instance:
         self.instances[instance.key] = instance
@@ -150,6 +165,7 @@ class Fleets(Stage[Observation]):
     def _drop(self, instance: Instance) -> None:
         for subject in list(instance.episodes):
             self._resolve(instance, subject, Finding("No longer watched."))
+        instance.detector._dropped(instance)
         key = instance.key
         del self.instances[key]
         for established in (False, True):
@@ -217,7 +233,7 @@ class Fleets(Stage[Observation]):
             episode = instance.episodes[subject] = Episode(began, action, instance.now, finding.tool)
             self._schedule(instance)
         identity = finding_id(*instance.key, subject, episode.began, action)
-        record = record_of(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
+        record = _record(identity, instance, finding, action)
         record.trace_id, record.span_id = instance.trace_id or None, span_id
         self._output.records.append(record)
 
@@ -226,9 +242,7 @@ class Fleets(Stage[Observation]):
         self._touched.add(instance.key)
         finding.subject, finding.resolved, finding.tool = subject, True, episode.tool
         identity = finding_id(*instance.key, subject, episode.began, "resolved")
-        self._output.records.append(
-            record_of(identity, instance.plugin, finding, "record", instance.agent, instance.now, None)
-        )
+        self._output.records.append(_record(identity, instance, finding, "record"))
 
     def adopt_settings(self) -> None:
         plugins = self.context.fleet_plugins
@@ -259,15 +273,23 @@ class Fleets(Stage[Observation]):
     def dump(self, key: FleetKey) -> bytes | None:
         if (it := self.instances.get(key)) is None:
             return None
-        return _encode(SavedInstance(it.plugin.dump(it.detector), it.heard, it.last_heard, it.episodes, it.value))
+        state = it.plugin.dump(it.detector)
+        return _encode(SavedInstance(state, it.heard, it.last_heard, it.episodes, it.value, it.since))
 
     def restore(self, key: FleetKey, value: bytes) -> None:
         if plugin := self.context.fleet_plugins.get(key[0]):
             saved = _decode(value)
             instance = Instance(key, plugin, plugin.restore(saved.state), saved.last_heard, self._publish)
-            instance.heard, instance.episodes = saved.heard, saved.episodes
+            instance.heard, instance.episodes, instance.since = saved.heard, saved.episodes, saved.since
             published = saved.value if saved.state[0] == plugin.cls.version else None
             instance.value = instance.detector._published_at_restore(published)
-            if instance.value not in (None, self.context.published.get(key)):  # on Kafka most are known already
+            known = instance.value in (None, self.context.published.get(key))  # on Kafka most are
+            if not (known or self.context.erasures.cover(instance.owner, instance.since)):
                 self._publish(key, instance.value)
             self._admit(instance)
+
+
+def _record(identity: str, instance: Instance, finding: Finding, action: Action) -> FindingRecord:
+    record = record_of(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
+    record.dimensions, record.whose = instance.owner, whose(instance.owner, instance.since)
+    return record

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 from msgspec.structs import replace
 
+from spanwatch.control.erasures import Erasures
 from spanwatch.engine.ledger.merge import Entry
 from spanwatch.engine.run import RunState
 from spanwatch.spans.stamps import LOG_SOURCE
@@ -76,6 +77,11 @@ class LogJoiner:
     def expire(self, before: float) -> None:
         while self._waiting and _decode(self._waiting[oldest := next(iter(self._waiting))])[-1].arrival < before:
             self._pop(oldest)
+
+    def erase(self, erasures: Erasures) -> None:
+        for key, encoded in list(self._waiting.items()):
+            if any(erasures.cover(log.dimensions, log.since) for log in _decode(encoded)):
+                self._pop(key)
 
     def _pop(self, key: str) -> bytes:
         encoded = self._waiting.pop(key)

@@ -31,6 +31,10 @@ class Origin(Protocol):
     span_id: str | None
     now: float
 
+    @property
+    def since(self) -> float:
+        """When the run began."""
+
 
 # Fleet detector, agent, subject, the hook to call, and its argument.
 Observe = Callable[[str, str, str, str, Any, Origin], None]
@@ -49,13 +53,19 @@ class Observation(Struct, array_like=True, gc=False):
     now: float
     value: Raw
     nth: int = 0  # its place among those of them with the same trace, detector and subject
+    began: float | None = None  # of its run. 0.1.0 did not say
+
+    @property
+    def since(self) -> float:
+        return self.now if self.began is None else self.began
 
     @classmethod
     def of(cls, detector: str, agent: str, subject: str, hook: str, value: Any, origin: Origin) -> "Observation":
         data = _encode(value)
         if len(data) + len(subject) > REPORT_BYTES:
             raise ValueError(f"a report may take {REPORT_BYTES // 1024} KiB at most")
-        return cls(0, 0, detector, agent, subject, hook, origin.trace_id, origin.span_id, origin.now, Raw(data))
+        moment = origin.trace_id, origin.span_id, origin.now
+        return cls(0, 0, detector, agent, subject, hook, *moment, Raw(data), began=origin.since)
 
     def argument(self) -> Any:
         return _DECODERS[self.hook](self.value)

@@ -5,9 +5,9 @@ from collections import OrderedDict
 import msgspec
 from msgspec import Struct
 
+from spanwatch.control.erasures import Erasures
 from spanwatch.engine.closed import KEPT_SECONDS
 from spanwatch.engine.run import RunState
-from spanwatch.records import Erasure
 from spanwatch.spans.step import Allowance
 
 BYTES_A_SPAN = 200  # a longer prelude counts as several spans
@@ -58,11 +58,14 @@ class Preludes:
             while kept and _decode(kept[oldest := next(iter(kept))]).last_arrival < now - KEPT_SECONDS:
                 self._pop(oldest)
 
-    def erase(self, erasure: Erasure) -> None:
+    def erase(self, erasures: Erasures) -> None:
         for key, encoded in list(self._with_dimensions.items()):
             prelude = _decode(encoded)
-            if erasure.covers(prelude.dimensions, prelude.last_arrival):
-                self._pop(key)
+            if erasures.cover(prelude.dimensions, prelude.last_arrival):
+                prelude.dimensions, prelude.name = erasures.hide(prelude.dimensions), ""
+                self._weight -= _weight(encoded)
+                self._put(key, _encode(prelude), prelude)
+                self._touched[key] = None
 
     def _put(self, key: str, encoded: bytes, prelude: Prelude) -> None:
         (self._with_dimensions if prelude.dimensions else self._bare)[key] = encoded

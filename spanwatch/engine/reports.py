@@ -2,6 +2,7 @@
 
 from xxhash import xxh3_128_hexdigest
 
+from spanwatch.control.erasures import whose
 from spanwatch.control.policy import SEVERITY
 from spanwatch.detectors.finding import Action, Finding
 from spanwatch.detectors.plugin import Plugin
@@ -46,4 +47,6 @@ def record_of(
 def about(record: FindingRecord, run: RunState) -> FindingRecord:
     record.trace_id, record.run_id, record.span_id = run.trace_id, run.run_id, run.span_id
     record.dimensions, record.cost_usd, record.tokens = run.dimensions, run.totals.cost_usd, run.totals.tokens
+    if run.context.live:
+        record.whose = whose(run.dimensions, run.since)
     return record

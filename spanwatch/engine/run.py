@@ -99,6 +99,11 @@ class RunState(SavedRun, eq=False):
         return watched if jumped else claimed
 
     @property
+    def since(self) -> float:
+        """As a step's."""
+        return min(self.began, self.start)
+
+    @property
     def killed(self) -> bool:
         return self.kill is not None and any(kill.holds for kill in self.kills)
 

@@ -7,6 +7,7 @@ from typing import Any
 from spanwatch.engine.closed import Closed
 from spanwatch.engine.context import Context
 from spanwatch.engine.detection import Detection
+from spanwatch.engine.erasing import Erasing
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.ledger.ledger import WINDOW, Ledger
@@ -51,6 +52,7 @@ class Runs(Stage[Step]):
         self._signalling = Signalling(context.safeguards, self._output, share) if context.safeguards else None
         self._detection = Detection(context, RunFindings(context, self._output, self._signalling))
         self._hearing = Hearing(self.open, self.closed, self._signalling) if self._signalling else None
+        self._erasing = Erasing(context, self.closed, self._hearing, self._touched) if self._hearing else None
         self._share = share
         self._with_calls = with_calls
         self._packing = Packing(share)
@@ -67,6 +69,8 @@ class Runs(Stage[Step]):
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
         orders, signalling = self.context.orders, self._signalling
+        if self._erasing and self.context.erasures:
+            batch = self._erasing.screen(batch)
         for step in self._logs.join(batch) if self._hearing else batch:  # only a server takes logs
             if step.arrival >= self._timers.due and advance:
                 advance(step.arrival)
@@ -255,6 +259,8 @@ class Runs(Stage[Step]):
                 self._tell_closed(run)
         self._touched[key] = run
         self.closed.keep(run, self._closed_spans)
+        if self._erasing and self.context.erasures:
+            self._erasing.review([run])
 
     def _tell_closed(self, run: RunState) -> None:
         self._output.closed.append(ClosedRun(run.summary(self._with_calls), run.reported_until))
@@ -272,9 +278,10 @@ class Runs(Stage[Step]):
 
     def hear(self, record: AnyRecord) -> None:
         """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
-        if isinstance(record, Erasure):
-            self.closed.erase(record)
-            self._preludes.erase(record)
+        if isinstance(record, Erasure) and self._erasing:
+            self._erasing.review([*self.open.values(), *self.closed.runs.values()])
+            self._preludes.erase(self.context.erasures)
+            self._logs.erase(self.context.erasures)
         for run in self._hearing.hear(record) if self._hearing else ():
             self._touched[run.key] = run
             if run.real and run.status != "open":

@@ -4,13 +4,20 @@ An order holds only a digest of the value. It covers every trace with a run that
 stays in the totals, under no name.
 """
 
-import re
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Collection, Iterable
 
-from msgspec import structs
+from msgspec import UNSET
+from msgspec.structs import replace
 
+from spanwatch.control.erasures import (
+    ERASED,
+    Erasures,
+    digest_of,
+    is_stand_in,
+    silenced_values,
+    whose_finding,
+    without_run,
+)
 from spanwatch.detectors.run import Summary
 from spanwatch.history import recordings, records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows
@@ -25,105 +32,89 @@ from spanwatch.records import (
     Judgement,
     Receipt,
     Signal,
+    Silence,
     Verdict,
-    digest,
 )
+from spanwatch.spans.refusals import TRACE
 from spanwatch.spans.step import Step
 
-ERASED = "[erased]"
-_PIECE = re.compile(r"[^\W_]+|\S")
-_LONGEST_MENTION = 12  # pieces: a UUID has 9
-_FREE_TEXT = ("summary", "subject", "advice", "reason", "session", "evidence", "dimensions", "match")
+MOST_LINKED = 10_000  # an order must fit in a Kafka record
+
 _BATCH = 2000
+_ABOUT_MANY_RUNS = ("fleet finding", "all clear", *records.INCIDENTS, "command", "silence")
 
 
-class Erasures:
-    """The orders in force."""
+def covered_traces(
+    erasures: Erasures, some_steps: Iterable[Step], summaries: Iterable[Summary], some_records: Iterable[AnyRecord]
+) -> set[str]:
+    """The ids of the traces that these show to be covered."""
+    return {
+        *(step.trace_id for step in some_steps if step.dimensions and erasures.cover(step.dimensions, step.since)),
+        *(run.trace_id for run in summaries if erasures.cover(run.dimensions, _began(run))),
+        *(records.trace_of(record) for record in some_records if _covers_its_run(erasures, record)),
+    } - {""}
 
-    def __init__(self, orders: Iterable[AnyRecord]) -> None:
-        self._times: dict[str, dict[int, float]] = {}
-        for order in orders:
-            if isinstance(order, Erasure):
-                times, key = self._times.setdefault(order.dimension, {}), label_of_digest(order.digest)
-                times[key] = max(order.time, times.get(key, 0))
-        self._latest = max((max(times.values()) for times in self._times.values()), default=-1.0)
-        self._mentions = lru_cache(1024)(self._find_mentions)
 
-    def __bool__(self) -> bool:
-        return bool(self._times)
-
-    def cover(self, dimensions: dict[str, str] | None, time: float) -> bool:
-        if dimensions:
-            for dimension, times in self._times.items():
-                if dimension in dimensions and time <= times.get(label(dimension, dimensions[dimension]), -1):
-                    return True
-        return False
-
-    def traces(
-        self, some_steps: Iterable[Step], summaries: Iterable[Summary], records: Iterable[AnyRecord]
-    ) -> set[str]:
-        """The ids of the traces that these show to be covered."""
-        return {
-            *(step.trace_id for step in some_steps if step.dimensions and self.cover(step.dimensions, step.arrival)),
-            *(run.trace_id for run in summaries if self.cover(run.dimensions, _began(run))),
-            *(
-                each.trace_id
-                for each in records
-                if isinstance(each, FindingRecord) and each.trace_id and self.cover(each.dimensions, each.time)
-            ),
-        }
-
-    def redact(self, record: AnyRecord) -> AnyRecord:
-        """Blank the erased values wherever a record that is not about one run names them."""
-        if isinstance(record, FindingRecord) and record.scope == "run":
-            return record
-        time = record.opened if isinstance(record, Incident) else record.time
-        fields = {name: self._redact(getattr(record, name), time) for name in _FREE_TEXT if hasattr(record, name)}
-        return structs.replace(record, **fields)
-
-    def _redact(self, value: Any, time: float) -> Any:
-        if isinstance(value, dict):
-            return {key: self._redact(each, time) for key, each in value.items()}
-        if isinstance(value, str) and time <= self._latest:
-            for mention, until in self._mentions(value):
-                if time <= until:
-                    value = re.sub(rf"(?<![^\W_]){re.escape(mention)}(?![^\W_])", ERASED, value)
-        return value
-
-    def _find_mentions(self, text: str) -> list[tuple[str, float]]:
-        pieces = [piece.span() for piece in _PIECE.finditer(text)]
-        candidates = {text, text.partition("=")[2]} | {
-            text[start:end] for at, (start, _) in enumerate(pieces) for _, end in pieces[at : at + _LONGEST_MENTION]
-        }
-        return [
-            (candidate, until)
-            for candidate in sorted(candidates - {""}, key=len, reverse=True)
-            for dimension, times in self._times.items()
-            if (until := times.get(label_of_digest(digest(dimension, candidate))))
-        ]
+def _covers_its_run(erasures: Erasures, record: AnyRecord) -> bool:
+    match record:
+        case FindingRecord(scope="run"):
+            return erasures.cover_any(whose_finding(record))
+        case Signal() | Verdict():
+            return erasures.cover_any(record.whose or {})
+    return False
 
 
 def _began(run: Summary) -> float:
-    """On our clock, which the order's time is on too."""
-    return run.last_arrival - (run.end - run.start)
+    """As a step's `since`."""
+    return min(run.last_arrival - (run.end - run.start), run.first_arrival or run.start, run.start)
 
 
-def without_trace(record: AnyRecord) -> AnyRecord | None:
+def what_stays(erasures: Erasures, record: AnyRecord, erased: Collection[str]) -> AnyRecord | None:
+    """`erased` has the ids of the erased traces, at least of those that the record names."""
+    if isinstance(record, FindingRecord) and erasures.cover_any(whose_finding(record)) and record.scope == "fleet":
+        return None
+    if records.trace_of(record) in erased:
+        return _without_trace(record)
+    match record:
+        case Incident():
+            return _incident(erasures, replace(record, trace_ids=[id for id in record.trace_ids if id not in erased]))
+        case Command() if is_stand_in(erasures.command(record).session):
+            return replace(record, session=ERASED, reason=ERASED)
+        case Silence():
+            return erasures.silence(record, lambda dimension, value: ERASED)
+    return record
+
+
+def traces_named(some_records: Iterable[AnyRecord]) -> set[str]:
+    return {id for record in some_records for id in (records.trace_of(record), *getattr(record, "trace_ids", ()))}
+
+
+def _incident(erasures: Erasures, incident: Incident) -> Incident:
+    if not erasures.cover_any(owners := whose_finding(incident)):
+        return incident
+    subject = erasures.subject(incident.subject, incident.tool, owners)
+    return replace(incident, subject=subject, summary=ERASED, muted=incident.muted and ERASED, whose={})
+
+
+def _without_trace(record: AnyRecord) -> AnyRecord | None:
     """What may stay of a record about an erased trace: the audit log keeps who did what, and when."""
     match record:
         case Signal():
-            return structs.replace(record, trace_id="", run_id="", reason=ERASED, hint="", session_digest="")
+            return replace(record, trace_id="", run_id="", reason=ERASED, hint="", session_digest="", whose=UNSET)
         case Command():
-            return structs.replace(record, trace_id=ERASED, run_id="", session="", reason=ERASED)
+            return replace(record, trace_id=ERASED, run_id="", session="", reason=ERASED)
         case ContentRead():
-            return structs.replace(record, trace_id="", run_id="")
+            return replace(record, trace_id="", run_id="")
         case Judgement():  # what it cost still counts towards the day's budget
-            return structs.replace(record, trace_id="", run_id="", scores={})
-        case Receipt() | Verdict():
-            return structs.replace(record, trace_id="")
+            return replace(record, trace_id="", run_id="", scores={})
+        case Receipt():
+            return replace(record, trace_id="")
+        case Verdict():
+            return replace(record, trace_id="", subject="", evidence={}, whose={})
+        case FindingRecord(scope="fleet"):  # the run only set it off
+            return replace(record, trace_id=None, span_id=None, span_ids=[])
         case FindingRecord(withheld=withheld) if withheld:
-            blank: dict[str, Any] = {"evidence": {}, "dimensions": {}, "span_ids": [], "subject": "", "advice": ""}
-            return structs.replace(record, trace_id=None, span_id=None, run_id="", summary=ERASED, **blank)
+            return replace(without_run(record), subject="", whose={})
     return None
 
 
@@ -143,12 +134,16 @@ def erase_traces(db: Database, trace_ids: Iterable[str], now: float) -> None:
         stored = runs.load(db, chosen)
         runs.replace(db, [(run.summary, run._replace(summary=runs.nameless(run.summary))) for run in stored])
         for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {chosen}").fetchall():
-            if kept := without_trace(records.decode_record(packed)):
-                db.execute(
-                    "UPDATE records SET trace = NULL, record = ? WHERE seq = ?", (records.encode_record(kept), seq)
-                )
-            else:
-                db.execute("DELETE FROM records WHERE seq = ?", (seq,))
+            _rewrite(db, seq, _without_trace(records.decode_record(packed)))
+
+
+def _rewrite(db: Database, seq: int, record: AnyRecord | None) -> None:
+    if record is None:
+        db.execute("DELETE FROM records WHERE seq = ?", (seq,))
+    else:
+        trace = records.trace_of(record)
+        values = key_of(trace) if trace not in ("", ERASED) else None, records.encode_record(record), seq
+        db.execute("UPDATE records SET trace = ?, record = ? WHERE seq = ?", values)
 
 
 def carry_out(db: Database, order: Erasure, now: float) -> None:
@@ -158,11 +153,12 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
     later: list[Summary] = []
     for (packed,) in db.execute("SELECT summary FROM labels JOIN runs ON id = labels.run WHERE label = ?", (key,)):
         run = runs.decode_summary(packed)
-        if _began(run) <= order.time:
+        if erasures.cover(run.dimensions, _began(run)):
             trace_ids.add(run.trace_id)
         else:
             later.append(run)
     trace_ids |= _unsettled_traces(db, erasures) | recordings.covered(db, order)
+    _attribute_incidents(db, trace_ids)
     erase_traces(db, trace_ids, now)
 
     # What is left under the name comes from pruned runs, and from runs since the order, which go back in.
@@ -170,7 +166,7 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
     rollups.count(db, later, -1.0)
     names = db.execute("SELECT DISTINCT name FROM shares WHERE dimension = ?", (order.dimension,)).fetchall()
     for (name,) in names:
-        if digest(order.dimension, name) == order.digest:
+        if label(order.dimension, name) == key:
             db.execute(
                 "DELETE FROM shares WHERE dimension = ? AND name = ? AND period <= ?",
                 (order.dimension, name, order.time),
@@ -186,25 +182,69 @@ def _unsettled_traces(db: Database, erasures: Erasures) -> set[str]:
     still_open = "SELECT trace FROM runs INDEXED BY open_runs WHERE open"
     unsettled = f"trace IN ({still_open}) OR NOT EXISTS (SELECT 1 FROM runs WHERE runs.trace = {{}}.trace)"
     findings = records.load(db, f"trace IS NOT NULL AND ({unsettled.format('records')})")
-    trace_ids = erasures.traces((), (), findings)
+    trace_ids = covered_traces(erasures, (), (), findings)
     rows = f"SELECT id FROM steps INDEXED BY steps_by_trace WHERE {unsettled.format('steps')}"
     for (packed,) in db.execute(f"SELECT steps FROM steps WHERE id IN ({rows})"):
-        trace_ids |= erasures.traces(steps.decode_steps(packed), (), ())
+        trace_ids |= covered_traces(erasures, steps.decode_steps(packed), (), ())
     open_traces = {trace for (trace,) in db.execute(still_open)}
     for id, keys in db.execute("SELECT id, traces FROM batches").fetchall():
         traces = set(steps.unpack_keys(keys))
         known = {trace for (trace,) in db.execute(f"SELECT trace FROM runs WHERE trace IN {among(traces)}")}
         if ahead := traces - (known - open_traces):
             batch = steps.read_batch(db, id)
-            trace_ids |= erasures.traces((step for key in ahead for step in steps.decode_steps(batch[key])), (), ())
+            early = (step for key in ahead for step in steps.decode_steps(batch[key]))
+            trace_ids |= covered_traces(erasures, early, (), ())
     return trace_ids
 
 
+def _stored(db: Database, kinds: tuple[str, ...]) -> list[tuple[int, AnyRecord]]:
+    rows = db.execute(f"SELECT seq, record FROM records WHERE kind IN {kinds}")
+    return [(seq, records.decode_record(packed)) for seq, packed in rows]
+
+
+def _attribute_incidents(db: Database, trace_ids: set[str]) -> None:
+    """An incident of 0.1.0 does not say whose finding it shows, but its first trace is that of its latest."""
+    for seq, incident in _stored(db, records.INCIDENTS):
+        if isinstance(incident, Incident) and not incident.whose and trace_ids.intersection(incident.trace_ids[:1]):
+            for found in records.load(db, "trace = ?", (key_of(incident.trace_ids[0]),)):
+                if isinstance(found, FindingRecord) and found.detector == incident.detector:
+                    _rewrite(db, seq, replace(incident, whose=whose_finding(found), tool=found.tool))
+
+
 def _redact_stored(db: Database, erasures: Erasures) -> None:
-    naming = "kind IN ('fleet finding', 'all clear', 'firing', 'resolved', 'command', 'silence', 'kill', 'refusal')"
-    for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {naming}").fetchall():
-        record = records.decode_record(packed)
-        if isinstance(record, Signal) and not record.author:
-            continue  # a detector's reason speaks only of its own run
-        if (redacted := erasures.redact(record)) != record:
-            db.execute("UPDATE records SET record = ? WHERE seq = ?", (records.encode_record(redacted), seq))
+    stored = _stored(db, _ABOUT_MANY_RUNS)
+    erased = already_erased(db, traces_named(record for _, record in stored))
+    for seq, record in stored:
+        if (kept := what_stays(erasures, record, erased)) != record:
+            _rewrite(db, seq, kept)
+
+
+def linked(db: Database, dimension: str, value: str, traces: Collection[str], sessions: Collection[str]) -> list[str]:
+    """The digests of what goes with a value: those of these traces that had it, and of these sessions that always did.
+
+    The sessions that the audit log names are looked at too.
+    """
+    own = label(dimension, value)
+    named = set(sessions)
+    for _, order in _stored(db, ("command", "silence")):
+        if isinstance(order, Command):
+            named.add(order.session)
+        elif isinstance(order, Silence):
+            named.update(each for name, each in silenced_values(order) if name == "session")
+    its_traces = {
+        key for (key,) in db.execute("SELECT trace FROM labels JOIN runs ON id = labels.run WHERE label = ?", (own,))
+    }
+    digests = [digest_of(TRACE, trace_id) for trace_id in traces if key_of(trace_id) in its_traces]
+    # The totals outlast the runs, and the labels know of open runs and of every dimension.
+    in_totals = (
+        "SELECT name FROM shares WHERE dimension = 'session' GROUP BY name HAVING min(ifnull(? IN (user, tenant), 0))"
+    )
+    always = {name for (name,) in db.execute(in_totals, (own,))}
+    has_it = "EXISTS (SELECT 1 FROM labels own WHERE own.label = ? AND own.run = labels.run)"
+    for session in sorted(named - {""}):
+        (in_runs,) = db.execute(
+            f"SELECT min({has_it}) FROM labels WHERE label = ?", (own, label("session", session))
+        ).fetchone()
+        if in_runs or (in_runs is None and session in always):
+            digests.append(digest_of("session", session))
+    return digests[:MOST_LINKED]

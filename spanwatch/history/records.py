@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from spanwatch.history.database import Database, execute_rows
 from spanwatch.history.schema import key_of
@@ -18,6 +19,7 @@ from spanwatch.records import (
     Signal,
     Silence,
     Verdict,
+    Whose,
 )
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
@@ -77,7 +79,13 @@ def trace_of(record: AnyRecord) -> str:
 
 def write(db: Database, records: Iterable[AnyRecord]) -> None:
     rows = []
+    owners: dict[str, Whose] = {}
     for record in records:
+        # A signal outlasts its finding, which comes just before it, and an erasure must still find it then.
+        if isinstance(record, FindingRecord):
+            owners[record.id] = record.whose
+        elif isinstance(record, Signal) and owners.get(record.id):
+            record = replace(record, whose=owners[record.id])
         if isinstance(record, Recurrence):
             continue
         kind, id = _kind_and_id(record)

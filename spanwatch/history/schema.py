@@ -4,8 +4,8 @@ from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest
 
+from spanwatch.control.erasures import digest_of
 from spanwatch.history.database import Database
-from spanwatch.records import digest
 
 # Sums are REAL, which is exact up to 2^53 and cannot overflow. Ranking reads `cost` alone, sooner if it is first.
 _SUMS = """cost REAL, input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, priced REAL, unpriced REAL,
@@ -83,7 +83,7 @@ def label_of_digest(hexadecimal: str) -> int:
 @lru_cache(4096)
 def label(dimension: str, value: str) -> int:
     """Stands for a dimension's value in indexes. Our own labels start with a colon, such as ":agent"."""
-    return label_of_digest(digest(dimension, value))
+    return label_of_digest(digest_of(dimension, value))
 
 
 def get_mark(db: Database, name: str) -> float:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from spanwatch import clock
+from spanwatch.control.erasures import Erasures
 from spanwatch.detectors.run import Summary
 from spanwatch.history import erasure, histogram, leaps, recordings, runs
 from spanwatch.history import records as record_table
@@ -38,7 +39,7 @@ class History:
         except Exception:
             self.close()
             raise
-        self._erasures = erasure.Erasures(self.orders)
+        self._erasures = Erasures(self.orders)
         self._log_holds_erased = bool(self.orders)
 
     def write(
@@ -51,22 +52,21 @@ class History:
         """Store all of it or none. Anything may come twice, and in any order."""
         db, now = self._db, self._clock()
         orders = [record for record in records if isinstance(record, Erasure) and record not in self.orders]
-        erasures = erasure.Erasures([*self.orders, *orders]) if orders else self._erasures
+        erasures = Erasures([*self.orders, *orders]) if orders else self._erasures
         traces = step_table.by_trace(steps)
         with transaction(db):
             for order in orders:
                 erasure.carry_out(db, order, now)
             erased: set[str] = set()
             if erasures:
-                named = {*traces, *(run.trace_id for run in summaries), *map(record_table.trace_of, records)}
+                named = {*traces, *(run.trace_id for run in summaries), *erasure.traces_named(records)}
                 erased = erasure.already_erased(db, named)
-                covered = erasures.traces(steps, summaries, records) - erased
+                covered = erasure.covered_traces(erasures, steps, summaries, records) - erased
                 erasure.erase_traces(db, covered, now)
                 erased |= covered
                 self._log_holds_erased |= bool(covered)
                 traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
-                kept = (erasure.without_trace(r) if record_table.trace_of(r) in erased else r for r in records)
-                records = [erasures.redact(record) for record in kept if record]
+                records = [kept for record in records if (kept := erasure.what_stays(erasures, record, erased))]
             step_table.write(db, traces, now)
             runs.write(db, summaries, erased)
             record_table.write(db, records)

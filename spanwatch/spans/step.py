@@ -151,3 +151,8 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     cache_write_1h_tokens: int = 0  # those of `cache_write_tokens` that are kept for an hour
     running_sum: bool = False  # its tokens are its tool loop's so far; detectors are shown the call's own
     whole_turn: bool = False  # a tool's span that also holds the model call which asked for it
+
+    @property
+    def since(self) -> float:
+        """When it began, by our clock or by the agent's, whichever is earlier: a span may be held up on its way."""
+        return min(self.arrival - (self.end - self.start), self.start)

@@ -126,6 +126,14 @@ class Host(ABC):
             self.signals.hear(record)
         metrics.count(output)
 
+    def erase(self) -> None:
+        """Apply the erasures to what the host holds beside its stages and orders."""
+        for signal in self.signals.by_id.values():
+            if (reason := self.context.erasures.signal(signal).reason) != signal.reason:
+                signal.reason = reason
+                self.signals.touched.add(signal.id)
+        self.recording.erase()
+
     def expire(self) -> None:
         self.orders.expire()
         self.signals.expire()

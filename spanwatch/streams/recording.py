@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 
 from spanwatch import clock
 from spanwatch.engine.context import Context
-from spanwatch.records import Erasure
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.recording.recorder import Recorder
 
@@ -29,8 +28,8 @@ class ServerRecorder:
         else:
             recorder.forget(lambda run: True)
 
-    def erase(self, order: Erasure) -> None:
-        self.recorder.forget(lambda run: order.covers(run.dimensions, run.arrival))
+    def erase(self) -> None:
+        self.recorder.forget(lambda run: self._context.erasures.cover(run.dimensions, run.arrival))
 
     async def run(self, store: Callable[[RecordingPart], Awaitable[bool]]) -> None:
         """`store` returns False if it should be tried again later. Meanwhile the recorder's own bounds hold."""

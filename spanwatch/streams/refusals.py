@@ -17,6 +17,7 @@ from spanwatch.control.refusals import order_entry, policy_entry, spent_entry, s
 from spanwatch.detectors.builtin.budget.balances import SharedBudget, shared_budgets
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context, FleetKey
+from spanwatch.records import Command
 from spanwatch.settings import Settings
 from spanwatch.spans.refusals import BUDGET, LEASE_ID, LEASE_SECONDS, POLICY_ID, Entry, Lease
 
@@ -79,7 +80,7 @@ class Refusals:
         self._next_period = inf
         self._charged: set[FleetKey] = set()
         self._spent: set[Owner] = set()
-        self._order_ids: set[str] = set()
+        self._listed: dict[str, Command] = {}
         self._orders_due = 0.0
         self._renewed = 0.0
         context.on_publish = self._note_charge
@@ -119,11 +120,12 @@ class Refusals:
 
     def _review_orders(self, now: float) -> None:
         in_force = {order.id: order for order in self._orders.commands() if order.until > now}
-        for id in in_force.keys() - self._order_ids:
-            self._put(id, order_entry(in_force[id]))
-        for id in self._order_ids - in_force.keys():
+        for id in in_force:
+            if in_force[id] != self._listed.get(id):  # an erasure changes an order
+                self._put(id, order_entry(in_force[id]))
+        for id in self._listed.keys() - in_force.keys():
             self._put(id, None)
-        self._order_ids = set(in_force)
+        self._listed = in_force
         self._orders_due = min((order.until for order in in_force.values()), default=inf)
 
     async def _rebuild(self, now: float) -> None:
@@ -183,7 +185,7 @@ class Refusals:
             self._followers.remove(follower)
 
     def concerning(self, digests: Iterable[str]) -> list[str]:
-        return [id for id in (*self._order_ids, *digests, POLICY_ID, LEASE_ID) if id in self.entries]
+        return [id for id in (*self._listed, *digests, POLICY_ID, LEASE_ID) if id in self.entries]
 
     def encode(self, ids: Iterable[str]) -> bytes:
         """A JSON object of these ids and their entries, with null for those that are gone."""

@@ -12,7 +12,8 @@ from msgspec import Struct
 from pydantic import BaseModel, Field
 
 from spanwatch import clock
-from spanwatch.history import records
+from spanwatch.detectors.builtin.budget.accounts import SessionAccount
+from spanwatch.history import erasure, records
 from spanwatch.history.database import Database
 from spanwatch.history.schema import label
 from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing
@@ -22,6 +23,7 @@ from spanwatch.history.views.query import AgentQuery, ChangeQuery, CostQuery, Pa
 from spanwatch.records import Erasure, FindingRecord, digest
 from spanwatch.section import Section
 from spanwatch.spans import values
+from spanwatch.streams.host import Host
 from spanwatch.web import views
 from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.budgets import BudgetList, BudgetQuery, budgets_of
@@ -195,16 +197,27 @@ async def post_erasure(request: web.Request) -> web.Response:
     value = values.label(new.value)  # as intake stored it
     count = "SELECT count(*) FROM labels WHERE label = ?"
     (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, value),)).fetchone())
+    traces, sessions = _in_use(request.app[HOST])
+    linked = await read(request, lambda db: erasure.linked(db, new.dimension, value, traces, sessions))
     order = Erasure(
         id=secrets.token_hex(8),
         dimension=new.dimension,
         digest=digest(new.dimension, value),
         author=new.author,
         time=clock.now(),
+        linked=linked,
     )
     await request.app[HOST].send(order)
     done = await _stored(request, order.id, order.time)
     return as_json(Erased(order.id, runs, done), 200 if done else 202)
+
+
+def _in_use(host: Host) -> tuple[set[str], set[str]]:
+    """The traces and the sessions that orders, signals and budgets name without saying whose they are."""
+    orders = list(host.orders.commands())
+    traces = {each.trace_id for each in orders} | {signal.trace_id for signal in host.signals.by_id.values()}
+    accounts = {subject for detector, _, subject in host.published if detector == SessionAccount.name}
+    return traces, accounts | {order.session for order in orders}
 
 
 async def _stored(request: web.Request, id: str, sent: float) -> bool:

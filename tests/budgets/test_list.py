@@ -186,6 +186,7 @@ def test_an_erasure_ends_a_refusal_and_leaves_no_name(per):
     world.server.engine.hear(erasure)
     assert world.refusal(**{per: "acme inc"}) is None and world.refusal(**{per: "globex"})
     assert "acme" not in str([world.server.engine.fleets.keys(), world.server.engine.context.published])
+    world.server.wait(1)
     world.use(3, **{per: "acme inc"})
     world.server.engine.hear(erasure)  # as after a replay
     assert world.refusal(**{per: "acme inc"})

@@ -60,13 +60,13 @@ def test_ordinary_traffic_is_bounded_and_pushes_out_neither_a_tenant_nor_a_close
     assert len(preludes.keys()) == 10
 
 
-def test_a_prelude_goes_with_an_erasure_and_after_a_day():
+def test_a_prelude_loses_an_erased_value_and_goes_after_a_day():
     simulation, erased, other = Simulation(live=True), accepted(TENANT), accepted({"tenant.id": "other"})
     simulation.play(erased, other)
     simulation.wait(10)
     order = Erasure(id="e", dimension="tenant", digest=digest("tenant", "acme"), author="ops", time=simulation.now)
     simulation.engine.hear(order)
     preludes = simulation.engine.state()["preludes"]
-    assert preludes.keys() == [other.trace_id]
+    assert b"acme" not in preludes.dump(erased.trace_id) and b"other" in preludes.dump(other.trace_id)
     simulation.wait(86400)
     assert not preludes.keys()

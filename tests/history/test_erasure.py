@@ -2,7 +2,9 @@ import random
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
+from spanwatch.control.erasures import digest_of
 from spanwatch.detectors.run import Summary
 from spanwatch.history import History, steps
 from spanwatch.history.schema import key_of
@@ -28,16 +30,16 @@ def story():
     killed, bystander = run(1, killed=True, dimensions=HERS), run(3, dimensions={"user": "bob", "tenant": "acme"})
     unnamed_yet = run(2, status="open", calls=[])
     named = run(2, turns=2, dimensions=HERS)
-    over = f"{ALICE} has spent $9.00 today."
-    about = {"agent": "shop", "detector": "budget", "subject": f"user={ALICE}", "summary": over, "time": NOW}
+    over = f"The user {ALICE} has used $9.00 of a budget of $10.00 for the day."
+    about = {"agent": "shop", "detector": "budget", "subject": "daily user warning", "summary": over, "time": NOW}
     by_ann = {"author": "ann", "time": NOW, "until": NOW + 60}
     return [
         *(killed, *steps_of(killed), found(killed), signal(killed, reason=over)),
         *(unnamed_yet, *steps_of(run(2)), named, found(named, withheld="fuse")),
         *(bystander, *steps_of(bystander), found(bystander)),
-        found(bystander, id="fleet", scope="fleet", trace_id=None, dimensions={}, evidence={"user": ALICE}, **about),
+        found(bystander, id="fleet", scope="fleet", trace_id=None, dimensions={}, **about),
         Incident(id="i", status="firing", action="notify", severity="info", count=1, opened=NOW, **about),
-        Command(id="c1", verb="spare", reason=f"asked by {ALICE}.", agent="shop", **by_ann),
+        Command(id="c1", verb="spare", reason=f"asked by {ALICE}.", session="her-session", **by_ann),
         Command(id="c2", verb="kill", reason="her run", trace_id=trace(1), **by_ann),
         Silence(id="s", reason="known", match={"dimension.user": ALICE}, **by_ann),
     ]
@@ -50,7 +52,10 @@ def write(history, items):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_erasure_holds_in_any_order(new_history, seed):
-    history, items = new_history(), [*story(), erasure("user", ALICE)]
+    history, items = (
+        new_history(),
+        [*story(), replace(erasure("user", ALICE), linked=[digest_of("session", "her-session")])],
+    )
     if seed:
         items *= 2
         random.Random(seed).shuffle(items)

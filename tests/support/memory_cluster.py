@@ -40,6 +40,7 @@ class MemoryWorker:
             self.spawn(out.run())
         for topic in (*notices, *self.host.notices.topics):
             self.read_notices(topic)
+        self.host.notices.caught_up()
         generation = next(cluster.generations)
         for topic, number in places:
             partition = self.host.owned[topic, number] = cluster.kinds[topic](self.host.wiring, topic, number)

@@ -3,14 +3,15 @@
 import logging
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.store import Store
+from spanwatch.control.erasures import whose_finding
+from spanwatch.records import FindingRecord, Whose
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,8 @@ class Notification(Struct):
     next_try: float = 0.0
     error: str = ""
     failed: float = 0.0  # when it was given up
+    tool: str = ""  # these two are of the findings that its message shows
+    whose: Whose = {}
     overtaken: bool = False  # its destination has taken another since this one last failed
 
 
@@ -57,9 +60,17 @@ class Outbox:
             (self.failed if item.failed else self.waiting[item.destination])[key] = item
             self._order = max(self._order, item.order)
 
-    def add(self, destination: str, message: Message, now: float, crowd: bool = False) -> None:
+    def add(
+        self, destination: str, message: Message, now: float, crowd: bool = False, shown: Sequence[FindingRecord] = ()
+    ) -> None:
         self._order += 1
-        self._enqueue(Notification(destination, message, now, self._order, crowd), now)
+        item = Notification(destination, message, now, self._order, crowd)
+        for finding in shown:
+            item.tool = finding.tool
+            item.whose |= {
+                each: min(began, item.whose.get(each, began)) for each, began in whose_finding(finding).items()
+            }
+        self._enqueue(item, now)
 
     def holds(self, destination: str, incident_id: str) -> bool:
         return any(item.message.incident_id == incident_id for item in self.waiting[destination].values())
@@ -82,12 +93,6 @@ class Outbox:
         for key, item in self._items.items():
             if item.error and not item.overtaken and item.destination == destination:
                 item.overtaken = True
-                self._items.touch(key)
-
-    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
-        for key, item in self._items.items():
-            if covers(item.message.dimensions, item.created):
-                item.message = replace(item.message, dimensions={})
                 self._items.touch(key)
 
     def saving(self) -> None:

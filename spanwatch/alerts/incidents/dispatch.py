@@ -11,6 +11,7 @@ from spanwatch.alerts.incidents.wording import Wording
 from spanwatch.alerts.message import Event
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
+from spanwatch.control.erasures import whose_finding
 from spanwatch.records import Incident
 
 _FLAP_MEMORY = 6  # times `resolve_seconds`, and more for an incident that has flapped
@@ -122,7 +123,8 @@ class Dispatch:
         for name, incidents in late.items():
             together = len(incidents) > _BACKLOG_ALONE
             if together and name in self._destinations:
-                self._outbox.add(name, self._wording.backlog(list(incidents.values()), name, now), now)
+                shown = [incident.briefings[name].latest for incident in incidents.values()]
+                self._outbox.add(name, self._wording.backlog(list(incidents.values()), name, now), now, shown=shown)
             for key, incident in incidents.items():
                 briefing = incident.briefings[name]
                 if together:
@@ -136,7 +138,8 @@ class Dispatch:
     def _send(self, key: str, incident: IncidentState, name: str, event: Event, now: float) -> None:
         briefing = incident.briefings[name]
         if name in self._destinations:
-            self._outbox.add(name, self._wording.message(incident, name, event, now), now, incident.crowd)
+            message = self._wording.message(incident, name, event, now)
+            self._outbox.add(name, message, now, incident.crowd, [briefing.latest])
         briefing.sequence += 1
         briefing.refreshed_at = now
         if event != "refreshed":
@@ -165,4 +168,6 @@ class Dispatch:
             time=incident.time,
             trace_ids=incident.total.trace_ids,
             muted=incident.muted,
+            tool=incident.total.latest.tool,
+            whose=whose_finding(incident.total.latest),
         )

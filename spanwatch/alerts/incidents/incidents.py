@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -122,13 +121,6 @@ class Incidents:
         self.by_key.drop(key)
         for name in self._cases_of.pop(key, ()):
             self._cases.drop(name)
-
-    def erase(self, covers: Callable[[dict[str, str], float], bool]) -> None:
-        for key, incident in self.by_key.items():
-            for tally in (incident.total, *incident.briefings.values()):
-                if covers(tally.latest.dimensions, tally.latest.time):
-                    tally.latest = replace(tally.latest, dimensions={})
-                    self.by_key.touch(key)
 
     def touch(self, key: str) -> None:
         self.by_key.touch(key)

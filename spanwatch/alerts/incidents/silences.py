@@ -5,6 +5,7 @@ from collections.abc import Callable
 from spanwatch.alerts.incidents.incident import Briefing
 from spanwatch.alerts.matching import Labels, Match, labels_of, patterns_of
 from spanwatch.alerts.store import Store
+from spanwatch.control.erasures import DIMENSION_LABEL, is_stand_in, same
 from spanwatch.records import Silence
 from spanwatch.spans.patterns import fits
 
@@ -45,10 +46,12 @@ class Silences:
 
     def matches(self, match: Match, labels: Labels) -> bool:
         return all(
-            label in labels and any(self._fits(labels[label], pattern) for pattern in patterns)
+            label in labels and any(self._fits(label, labels[label], pattern) for pattern in patterns)
             for label, patterns in patterns_of(match).items()
         )
 
-    def _fits(self, value: str, pattern: str) -> bool:
+    def _fits(self, label: str, value: str, pattern: str) -> bool:
+        if is_stand_in(value) or is_stand_in(pattern):
+            return pattern == "*" or same(label.removeprefix(DIMENSION_LABEL), value, pattern)
         # People copy names from alerts, where they may be masked or clipped.
         return fits(value, pattern) or (("[" in pattern or "…" in pattern) and fits(self._as_shown(value), pattern))

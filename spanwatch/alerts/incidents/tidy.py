@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
+from spanwatch.control.erasures import whose_finding
 from spanwatch.records import FindingRecord
 
 _MOST_DETAILS = 12
@@ -28,6 +29,7 @@ def tidy(finding: FindingRecord, settings: AlertSettings) -> FindingRecord:
         advice=text(finding.advice, 600),
         run_id=clean(finding.run_id, 100),
         span_ids=[],
+        whose=whose_finding(finding),  # while its values are still whole
         evidence={text(name, 60): detail(value) for name, value in islice(finding.evidence.items(), _MOST_DETAILS)},
         dimensions={text(name, 60): text(value) for name, value in islice(finding.dimensions.items(), _MOST_DETAILS)},
         cost_usd=finding.cost_usd if finding.cost_usd is not None and 0 <= finding.cost_usd < 1e12 else None,

@@ -30,10 +30,12 @@ log = logging.getLogger(__name__)
 ALERTS_SECONDS = 0.1
 CHECKPOINT_SECONDS = 0.1  # often, because a kill waits while the changed runs are encoded
 PATIENCE_SECONDS = 2
+SCRUB_SECONDS = 5  # the journal is rewritten this often while an erased run goes on sending spans
 STOP_SECONDS = 10
 
 Notices = tuple[list[Command], list[DeadLetter]]
 SIGNAL: Format[Signal] = Format("a signal", Signal)
+ERASURE: Format[Erasure] = Format("an erasure", Erasure)
 FLAGS: Format[list[Flag]] = Format("a trace's flags", list[Flag])
 NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
@@ -44,6 +46,8 @@ class Embedded(Host):
         super().__init__(self.engine.context, watchdog)
         self._notices_changed = False
         self._erasing = False
+        self._unsaved_erasures: list[Erasure] = []
+        self._scrubbed = (0, 0.0)  # how many erased steps had come when the journal was last scrubbed, and when
         self._output = JournalEntry()  # since the last checkpoint
         self._unsaved_spans = 0
         self._awaited = (-1, 0.0)  # the position after an operator's latest order, and until when readers wait for it
@@ -75,10 +79,13 @@ class Embedded(Host):
         check_unused(folder)
         used = (folder / "state.db").exists()
         state = self._state = files.enter_context(closing(StateFile(folder)))
-        self.alerts = Alerts(self.settings.alerts, self.console_url)
+        self.alerts = Alerts(self.settings.alerts, self.console_url, erasures=self.context.erasures)
         board = Items(self._changes, self._restore)
         flags = Items(self._changed_flags, self._restore_flags)
-        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), "board": board, "flags": flags})
+        erasures = Items(self._changed_erasures, lambda _, value: self.context.erasures.add(ERASURE.unpack(value)))
+        own = {"board": board, "flags": flags, "erasures": erasures}
+        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), **own})
+        self._erasing = bool(self.context.erasures)  # the last process may have ended before it had scrubbed
         self._alerts_checkpoint = state.checkpoint(
             "alerts", {"alerts": Items(self.alerts.changes, self.alerts.restore)}
         )
@@ -157,9 +164,11 @@ class Embedded(Host):
             if isinstance(record, Command):
                 self._notices_changed = True
             elif isinstance(record, Erasure):
+                self._unsaved_erasures.append(record)
+                self._notices_changed = True
+                self.erase()
                 self._checkpoint.sweep()
                 self._alerts_checkpoint.sweep()
-                self.recording.erase(record)
                 self._erasing = True
         if steps:
             try:
@@ -201,6 +210,10 @@ class Embedded(Host):
             self._erasing = False
             self._journal.scrub()
             await self._state.scrub()
+        steps, scrubbed = self._scrubbed
+        if self.context.erased_steps > steps and time.monotonic() > scrubbed + SCRUB_SECONDS:
+            self._scrubbed = self.context.erased_steps, time.monotonic()
+            self._journal.scrub()
 
     async def _save(self) -> None:
         with metrics.CHECKPOINTS.time():
@@ -247,6 +260,10 @@ class Embedded(Host):
         else:
             self.signals.hear(SIGNAL.unpack(value))
             self.signals.touched.add(key)  # if it has expired meanwhile, it is deleted
+
+    def _changed_erasures(self) -> dict[str, bytes]:
+        orders, self._unsaved_erasures = self._unsaved_erasures, []
+        return {order.id: ERASURE.pack(order) for order in orders}
 
     def _changed_flags(self) -> dict[str, bytes | None]:
         touched, self.flags.touched = self.flags.touched, set()

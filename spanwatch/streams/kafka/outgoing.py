@@ -29,6 +29,7 @@ from spanwatch.streams.kafka.topics import (
 T = TypeVar("T")
 
 RECORD_BYTES = 900_000
+ROLL = b"roll"
 
 
 class OutgoingRecord(NamedTuple):
@@ -66,7 +67,7 @@ def observations(topics: Topics, source: int, batch: list[Observation], tick: fl
     """A tick goes on to the fleet partition that has the number of its source."""
     by_partition: defaultdict[int, list[Observation]] = defaultdict(list)
     for observation in batch:
-        by_partition[topics.fleet_partition_of(observation)].append(observation)
+        by_partition[topics.fleet_partition_of(observation.agent, observation.subject)].append(observation)
     records = _spread(topics.observations, by_partition, lambda some: OBSERVATIONS.pack(Observations(source, some)))
     if tick:
         value = OBSERVATIONS.pack(Observations(source, [], tick))
@@ -111,6 +112,12 @@ def changelog(topic: str, partition: int, items: Mapping[str, bytes | None]) -> 
     return [
         OutgoingRecord(state_of(topic), value, f"{partition}/{key}".encode(), partition) for key, value in items.items()
     ]
+
+
+def rolls(topics: Topics) -> list[OutgoingRecord]:
+    """A broker compacts only closed segments, and closes one only when a record comes. These delete nothing."""
+    compacted = (topic for topic in topics.all if "compact" in topic.config.get("cleanup.policy", ""))
+    return [OutgoingRecord(topic.name, None, ROLL, number) for topic in compacted for number in range(topic.partitions)]
 
 
 def _spread(topic: str, by_partition: Mapping[Any, list[T]], pack: Callable[[list[T]], bytes]) -> list[OutgoingRecord]:

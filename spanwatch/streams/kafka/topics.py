@@ -63,8 +63,7 @@ class Topics:
             Topic(self.summaries, 1, usual, exact=False),
             Topic(self.signals, 1, kept(2), exact=False),
             Topic(self.receipts, 1, usual, exact=False),
-            # Orders last up to 30 days, and an erasure must outlast what it erases.
-            Topic(self.commands, 1, kept(max(31 * 24, 2 * settings.retention_hours, 2 * recordings_hours))),
+            Topic(self.commands, 1, usual),
             Topic(self.thresholds, 1, compact),
             Topic(self.refusals, 1, compact),
             Topic(self.dead_letters, 1, usual),
@@ -80,8 +79,8 @@ class Topics:
         trace_id = getattr(record, "trace_id", "")
         return [self.partition_of(trace_id)] if trace_id else range(self.partitions)
 
-    def fleet_partition_of(self, observation: Observation) -> int:
-        return xxh32_intdigest(f"{observation.agent}\0{observation.subject}".encode()) % self.partitions
+    def fleet_partition_of(self, agent: str, subject: str) -> int:
+        return xxh32_intdigest(f"{agent}\0{subject}".encode()) % self.partitions
 
 
 def state_of(topic: str) -> str:

@@ -1,6 +1,6 @@
 """What a budget allows, and the accounts that runs on all workers share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -107,37 +107,25 @@ class Account(BudgetSettings, FleetDetector):
     per_agent = False
 
     used: list[float] = state([0.0] * len(UNITS))
-    opened: float | None = state(None)  # an erasure from before that is not about this account
 
     def charge(self, fleet: Fleet, usage: Usage) -> None:
-        if not any(self.used):
-            self.opened = fleet.now
         self.used = [before + more for before, more in zip(self.used, usage, strict=True)]
         fleet.publish(self.used)
 
     def _published_at_restore(self, saved: Any) -> Any:
         return self.used  # 0.1.0 saved the usage only as it passed the warning and the limit
 
-    def _is_erased(self, fleet: Fleet, covers: Callable[[dict[str, str], float], bool]) -> bool:
-        return covers(self.owner(fleet.subject), self.opened or 0.0)
-
-    def owner(self, subject: str) -> dict[str, str]:
-        """The dimension and the value whose account this is."""
-        raise NotImplementedError
-
 
 class SessionAccount(Account):
     """One instance a session."""
 
     name = "session_ledger"  # the key of its saved state
+    dimension = "session"
     forget_after = 7 * DAY_SECONDS
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         self.charge(fleet, value)
         return None
-
-    def owner(self, subject: str) -> dict[str, str]:
-        return {"session": subject}
 
 
 class PeriodAccount(Account):
@@ -152,12 +140,13 @@ class PeriodAccount(Account):
         is_daily = subject.partition(" ")[0].count("-") == 2
         return DAY_SECONDS + SPARE_SECONDS if is_daily else cls.forget_after
 
-    def owner(self, subject: str) -> dict[str, str]:
+    @classmethod
+    def _owner(cls, subject: str) -> dict[str, str]:
         rest = subject.partition(" ")[2]
         # A dimension's name may have a space in it, and its budget may have been removed since.
-        pers = [cap.per for cap in self.periods if rest.startswith(f"{cap.per} ")]
+        pers = [cap.per for cap in cls.periods if rest.startswith(f"{cap.per} ")]
         per = max(pers, key=len, default=rest.partition(" ")[0])
-        return {per: rest.removeprefix(f"{per} ")}
+        return {} if per in ("", "agent") else {per: rest.removeprefix(f"{per} ")}
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         period, per, whose, usage = value

@@ -52,6 +52,7 @@ class CostBaseline(CostSettings, FleetDetector):
 
     __slots__ = ("_quantiles",)  # not state: river's is opaque, so estimators are rebuilt from the saved values
 
+    dimension = "task_type"
     resolve_after = FleetDetector.forget_after
 
     usd: RecentCosts = state(RecentCosts())
@@ -89,6 +90,11 @@ class CostBaseline(CostSettings, FleetDetector):
             evidence={"runs": runs, "warm_up": self.warm_up},
             resolved=self._warm(),
         )
+
+    def _dropped(self, fleet: Fleet) -> None:
+        if (labels := (fleet.agent, fleet.subject)) in _series:
+            _series.remove(labels)
+            WARMTH.remove(*labels)
 
     def _warm(self) -> bool:
         return self.tokens.p99 is not None or self.usd.p99 is not None

@@ -1,6 +1,7 @@
 """The one partition of the findings topic: the alerts stage."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 
 from spanwatch import clock
@@ -12,11 +13,17 @@ from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import Partition, Wiring
 from spanwatch.streams.kafka.topics import RECORDS
 
+ROLL_SECONDS = 60.0
+ROLLS_IN_A_RETENTION = 10  # at least
+
 
 class AlertsPartition(Partition):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
         super().__init__(wiring, topic, number)
-        self.alerts = Alerts(self.host.settings.alerts, self.host.console_url, self._produce)
+        self.alerts = Alerts(
+            self.host.settings.alerts, self.host.console_url, self._produce, self.host.context.erasures
+        )
+        self._next_roll = 0.0
         self._saving = asyncio.Lock()
 
     async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
@@ -32,6 +39,10 @@ class AlertsPartition(Partition):
     def send_output(self) -> None:
         self.alerts.advance(clock.now())
         self.bulk.put(*outgoing.incidents(self.topics, self.alerts.drain()))
+        if time.monotonic() >= self._next_roll:
+            retention = self.host.settings.kafka.retention_hours * 3600
+            self._next_roll = time.monotonic() + min(ROLL_SECONDS, retention / ROLLS_IN_A_RETENTION)
+            self.bulk.put(*outgoing.rolls(self.topics))
         self.busy = True  # time alone changes it, and a save with no change writes nothing
 
     def hear(self, record: AnyRecord) -> None:

@@ -37,6 +37,9 @@ class Partition(ABC):
     def restore(self, saved: Mapping[str, bytes], generation: int) -> None:
         self.checkpoint = Checkpoint(self.state(), saved, self._write, generation, LINGER_SAVES)
         self.position = self.checkpoint.position
+        # The state may be older than an erasure, if nobody owned it then. To hear one is to apply them all.
+        if erasure := next(iter(self.host.context.erasures.orders.values()), None):
+            self.hear(erasure)
 
     def take(self, offset: int, value: bytes) -> None:
         """Apply the next record, or set it aside. Raises UserError if a newer spanwatch wrote it."""

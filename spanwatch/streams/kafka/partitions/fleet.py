@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.fleet import Fleets
 from spanwatch.engine.stage import State
+from spanwatch.records import AnyRecord, Erasure
 from spanwatch.streams.checkpoint import Items
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
@@ -31,12 +32,28 @@ class FleetPartition(EnginePartition):
                 self._overwritten.discard(key)
             else:
                 self._overwritten.add(key)
+        elif packed and self._is_stray(key):
+            self._overwritten.add(key)
+
+    def hear(self, record: AnyRecord) -> None:
+        super().hear(record)
+        if isinstance(record, Erasure):
+            self._overwritten.update(filter(self._is_stray, self.host.published))
+
+    def _is_stray(self, key: FleetKey) -> bool:
+        """A former owner published it under an erased value, and did not live to save the instance behind it."""
+        detector, agent, subject = key
+        context = self.host.context
+        if key in self.stage.instances or not context.erasures or detector not in context.fleet_plugins:
+            return False
+        ours = self.topics.fleet_partition_of(agent, subject) == self.number
+        return ours and context.erasures.cover(context.fleet_plugins[detector].cls._owner(subject), 0.0)
 
     def send_output(self) -> None:
         super().send_output()
         while self._overwritten:
-            if instance := self.stage.instances.get(key := self._overwritten.pop()):
-                self.bulk.put(outgoing.threshold(self.topics, key, instance.value))
+            instance = self.stage.instances.get(key := self._overwritten.pop())
+            self.bulk.put(outgoing.threshold(self.topics, key, instance and instance.value))
 
     def _apply(self, value: bytes) -> None:
         record = OBSERVATIONS.unpack(value)
