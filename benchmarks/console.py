@@ -45,6 +45,8 @@ def make_run(rng: random.Random, number: int, runs: int, end: float) -> Summary:
         "user": f"u-{user}",
         "tenant": f"t-{user % TENANTS}",
         "prompt_version": f"v{10 * number // runs}",
+        "region": "eu",
+        "plan": "free" if user % 10 else "paid",
     }
     killed = number % 100 == 0
     return Summary(
@@ -98,10 +100,33 @@ def addresses(server: Server) -> list[str]:
     run = server.get("/api/runs?only=killed&limit=1").json()["runs"][0]["trace_id"]
     groupings = ("agent", "model", "tool", "step", "prompt_version", "tenant", "user", "session")
     return [
-        *("/", "/?since=all", "/runs", "/runs?only=failed&agent=agent-3", "/runs?where=user=u-7&since=30d"),
-        *(f"/runs/{run}", "/sessions?id=s-5", "/incidents", f"/incidents/i{run}", "/silences", "/review", "/audit"),
+        *("/", "/?since=all", "/runs", f"/runs/{run}", "/sessions?id=s-5", "/incidents", f"/incidents/i{run}"),
+        *("/silences", "/review", "/audit", "/budgets"),
         *(f"/{page}?since={since}" for page in ("agents", "tools") for since in ("24h", "all")),
         *(f"/costs?by={by}&since={since}" for by in groupings for since in ("24h", "all")),
+        *(f"/costs/changes?by={by}&since={since}" for by in groupings for since in ("today", "30d")),
+    ]
+
+
+def searches(server: Server) -> list[str]:
+    """Each of these pages also counts its runs. Every run is in the region "eu", and nine in ten on the plan "free"."""
+    trace_id = server.get("/api/runs?order=longest&limit=1").json()["runs"][0]["trace_id"]
+    middle = server.get("/api/runs?began_until=14d&limit=1").json()["next"] or 1
+    texts = (trace_id, trace_id[:8], trace_id[0], "u-7", "tenant=t-7", "s-5", "v3", "free", "nobody")
+    filters = (
+        *("", "q=u-7", "q=eu", "agent=agent-3", "only=failed&agent=agent-3", "tool=tool-7", "without=user"),
+        *("began_since=1h", "began_since=27d&began_until=1d", "q=free&began_since=27d&began_until=1d"),
+        *("where=plan=free&where=region=eu", "where=region=eu&model=model-1&only=closed&since=27d"),
+    )
+    return [
+        *(f"/runs?q={text}" for text in texts),
+        *(
+            f"/runs?order={order}&{each}"
+            for each in filters
+            for order in ("oldest", "dearest", "longest", "most_steps")
+        ),
+        *(f"/runs?order=dearest&{page}" for page in ("last=true", f"before={middle}", f"q=eu&after={middle}")),
+        "/runs?limit=1000",
     ]
 
 
@@ -115,7 +140,7 @@ def time_pages(server: Server, pages: list[str]) -> None:
             assert server.get(page).status == 200, page
             took.append(1000 * (time.perf_counter() - start))
         median, cpu = statistics.median(took), 1000 * (cpu_seconds(server) - before) / TRIES
-        table.row(page[:40], f"{median:.0f}", f"{cpu:.0f}", at_most(median, 300))
+        table.row(page[:72], f"{median:.0f}", f"{cpu:.0f}", at_most(median, 300))
 
 
 def intake_while_reading(server: Server, pages: list[str], spans: int) -> None:
@@ -162,7 +187,7 @@ def main() -> None:
             fill(server.data_dir / "history.db", options.runs, options.days)
         try:
             pages = addresses(server.start())
-            time_pages(server, pages)
+            time_pages(server, [*pages, *searches(server)])
             if options.spans:
                 intake_while_reading(server, pages, options.spans)
         finally:

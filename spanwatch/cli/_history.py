@@ -1,5 +1,6 @@
 """Gives commands the same views of files as of a running server."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,11 @@ Files = Annotated[
 Since = Annotated[str, typer.Option(metavar="WHEN", help='An age such as 24h or 7d, an ISO date or time, or "all".')]
 Until = Annotated[str | None, typer.Option(metavar="WHEN", help="In the same forms as --since.")]
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")]
+Flagged = Annotated[bool, typer.Option("--flagged", help="Only runs with a finding.")]
+Failed = Annotated[bool, typer.Option("--failed", help="Only runs that failed.")]
+Killed = Annotated[bool, typer.Option("--killed", help="Only runs that were killed.")]
+Finding = Annotated[str | None, typer.Option(metavar="DETECTOR", help="Only runs that it flagged.")]
+Where = Annotated[list[str] | None, typer.Option(metavar="DIMENSION=VALUE", help="Repeatable.")]
 
 
 class Source(Protocol):
@@ -46,7 +52,10 @@ def checked(model: type[M], /, **values: Any) -> M:
     try:
         query = model.model_validate(values)
     except ValidationError as error:
-        raise UserError(f"--{explain(error, model)}") from None
+        problem = explain(error, model)
+        for name in model.model_fields:
+            problem = re.sub(rf"(^|; ){name}(?=[:\[])", rf"\1--{name.replace('_', '-')}", problem)
+        raise UserError(problem) from None
     if isinstance(query, Window) and query.bounds[0] >= query.bounds[1]:
         raise UserError("--since must be before --until")
     return query

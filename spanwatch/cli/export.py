@@ -7,7 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwatch.cli._history import Agent, Files, Since, Source, Until, all_runs, check_dimension, checked, source
+from spanwatch.cli._history import (
+    Agent,
+    Failed,
+    Files,
+    Finding,
+    Flagged,
+    Killed,
+    Since,
+    Source,
+    Until,
+    Where,
+    all_runs,
+    check_dimension,
+    checked,
+    source,
+)
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
 from spanwatch.cli._tables import print_csv, print_json
 
@@ -28,11 +43,11 @@ class ExportFormat(StrEnum):
 @app.command()
 def export(
     files: Files = None,
-    flagged: Annotated[bool, typer.Option("--flagged", help="Only runs with a finding.")] = False,
-    failed: Annotated[bool, typer.Option("--failed", help="Only runs that failed.")] = False,
-    killed: Annotated[bool, typer.Option("--killed", help="Only runs that were killed.")] = False,
-    finding: Annotated[str | None, typer.Option(metavar="DETECTOR", help="Only runs that it flagged.")] = None,
-    where: Annotated[list[str] | None, typer.Option(metavar="DIMENSION=VALUE", help="Repeatable.")] = None,
+    flagged: Flagged = False,
+    failed: Failed = False,
+    killed: Killed = False,
+    finding: Finding = None,
+    where: Where = None,
     agent: Agent = None,
     since: Since = "all",
     until: Until = None,

@@ -7,13 +7,15 @@ from statistics import quantiles
 from msgspec import Struct
 
 from spanwatch.doctor import cures
-from spanwatch.doctor.survey import Survey
+from spanwatch.doctor.survey import Shown, Survey, Tree
 
 _TOOL_DETECTORS = ("loop", "empty_result", "tool_failure_rate")
+_REPEAT_DETECTORS = ("loop", "struggle")
 _USAGE_DETECTORS = ("cost_spike", "budget")
 _SLOW_EXPORT = 1.5  # seconds
 _WRONG_CLOCK = 30.0
 _CHANCE = 1e-4  # that an agent which samples nothing is said to
+_FEW = 0.1  # of traces: so many may lack something by chance
 
 
 class Problem(Struct):
@@ -59,7 +61,35 @@ def content_off(agent: Survey) -> Problem | None:
         f"The {missing} of {_some(tools)} are {'redacted' if agent.redacted else 'not on the spans'}.",
         f"{cure} {cures.PRIVACY}",
         blinds=("empty_result",) if all_results else (),
-        limits=limits if tools <= agent.told_in_full else ("loop", *limits),
+        limits=limits if tools <= agent.told_in_full else (*_REPEAT_DETECTORS, *limits),
+    )
+
+
+def _lacking(trees: list[Tree], wanted: Shown) -> str | None:
+    """Says how many of the traces lack something, if some have it and more than a few do not."""
+    without = sum(wanted not in tree.shown for tree in trees)
+    return f"{without:,} of {len(trees):,} traces" if len(trees) * _FEW < without < len(trees) else None
+
+
+def content_in_part(agent: Survey) -> Problem | None:
+    """Content is switched on in each process, so one replica can make an agent's spans look whole."""
+    trees = agent.trees.values()
+    lacking = {
+        "tool arguments": _lacking([tree for tree in trees if tree.tools & agent.with_arguments], "arguments"),
+        "tool results": _lacking([tree for tree in trees if tree.tools & agent.with_results], "results"),
+    }
+    limits = (*_REPEAT_DETECTORS, "empty_result") if lacking["tool results"] else _REPEAT_DETECTORS
+    if agent.kinds["tool"] == agent.final_calls:  # then all that is known of tools comes from messages
+        lacking = {"messages": _lacking([tree for tree in trees if tree.answered], "messages")}
+        limits = (*_TOOL_DETECTORS, "struggle")
+    signs = [f"{count} lack {what}" for what, count in lacking.items() if count]
+    if not signs:
+        return None
+    return Problem(
+        "content_in_part",
+        f"{', and '.join(signs)}.",
+        f"Switch on the capture of content in every process of this agent. {cures.PRIVACY}",
+        limits=limits,
     )
 
 
@@ -80,11 +110,13 @@ def no_usage(agent: Survey) -> Problem | None:
 
 
 def no_finish(agent: Survey) -> Problem | None:
-    if agent.with_finish or not agent.answered:
+    some = _lacking([tree for tree in agent.trees.values() if tree.answered], "finish")
+    if not agent.answered or (agent.with_finish and not some):
         return None
+    which = f"In {some}, no" if some else "No"
     return Problem(
         "no_finish_reason",
-        "No model span has a finish reason or a token limit, so a cut output goes unseen.",
+        f"{which} model span has a finish reason or a token limit, so a cut output goes unseen.",
         "Set max_tokens on each request, or gen_ai.response.finish_reasons on its span."
         " Your own attribute goes under [mapping] as `finish`.",
         limits=("truncation",),
@@ -188,7 +220,7 @@ def calls_after_block(agent: Survey) -> Problem | None:
 
 def lost_spans(agent: Survey) -> Problem | None:
     torn = sum(tree.rooted and not tree.parents <= tree.spans for tree in agent.trees.values())
-    if torn <= len(agent.trees) / 10:
+    if torn <= len(agent.trees) * _FEW:
         return None
     return Problem(
         "lost_spans",
@@ -199,6 +231,6 @@ def lost_spans(agent: Survey) -> Problem | None:
 
 
 CHECKS: tuple[Callable[[Survey], Problem | None], ...] = (
-    *(no_tools, content_off, dropped_attributes, no_usage, no_finish, unpriced),
+    *(no_tools, content_off, content_in_part, dropped_attributes, no_usage, no_finish, unpriced),
     *(late_spans, sampling, broken_context, calls_after_block, lost_spans),
 )

@@ -111,5 +111,10 @@ def _sight(plugin: Plugin, agent: Survey, problems: list[Problem]) -> Sight:
         return Sight(name, "blind", f"There are no spans of its kinds ({', '.join(sorted(kinds))}).")
     if name == "quality" and not agent.scored:
         return Sight(name, "blind", "No span has an evaluation score, such as spanwatch.score.NAME.")
-    reasons = [problem.summary for problem in problems if name in problem.limits]
+    reasons = [problem.summary for problem in problems if _limits(problem, plugin)]
     return Sight(name, "limited", reasons[0]) if reasons else Sight(name, "works")
+
+
+def _limits(problem: Problem, plugin: Plugin) -> bool:
+    # Extractors read content, so a detector that has them misses the runs that lack it.
+    return plugin.name in problem.limits or (problem.code == "content_in_part" and bool(plugin.cls.extractors))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from spanwatch.agent.stamps import SCOPE
 from spanwatch.prices import Prices
@@ -11,6 +12,8 @@ from spanwatch.spans.step import Dialogue, Step
 SAMPLE_SPANS = 200_000  # the trees of the first traces stand for all
 SAMPLE_DELAYS = 10_000
 MAX_NAMES = 1000
+
+Shown = Literal["arguments", "results", "messages", "finish"]
 
 
 @dataclass
@@ -25,6 +28,23 @@ class Tree:
     wrapped: bool = False  # it has an agent's or a workflow's span
     blocks_end: float = 0.0  # when its last `watch.run()` block ended
     last_call: float = 0.0  # when the last call that is stamped with a run started
+    tools: set[str] = field(default_factory=set)  # those that succeeded
+    answered: bool = False  # a model call did not fail
+    shown: set[Shown] = field(default_factory=set)  # by any of its spans
+
+    def note_content(self, step: Step) -> None:
+        if not (step.failed or step.paused or step.final):
+            self.answered = self.answered or step.kind == "model"
+            if step.kind == "tool":
+                self.tools.add(step.name)
+        if step.kind == "tool" and step.arguments is not None:
+            self.shown.add("arguments")
+        if step.kind == "tool" and (step.result is not None or step.empty):
+            self.shown.add("results")
+        if step.dialogue and (step.dialogue.reply is not None or step.dialogue.exchanges):
+            self.shown.add("messages")
+        if step.finish or step.max_tokens:
+            self.shown.add("finish")
 
 
 @dataclass
@@ -114,6 +134,7 @@ def survey(steps: Iterable[Step], prices: Prices) -> dict[str, Survey]:
             trees[step.trace_id] = Tree()
         if tree := trees.get(step.trace_id):
             tree.spans.add(step.span_id)
+            tree.note_content(step)
             if step.parent_id and step.span_id != step.run_id:
                 tree.parents.add(step.parent_id)
             else:

@@ -1,5 +1,6 @@
 """Finding a run, and reading long tables, in a real browser."""
 
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -138,3 +139,25 @@ def test_a_page_whose_cursor_is_gone_says_so(server):
     for path in ("/runs", "/api/runs"):
         answer = server.get(f"{path}?before=999999")
         assert (answer.status, b"no longer stored" in answer.body) == (400, True)
+
+
+def test_the_command_searches_sorts_and_pages(server):
+    first = server.cli("runs", "北京分公司", "--order", "oldest", "--limit", "20", "--began-since", "2d")
+    assert TRACES[0].trace_id in first.stdout.splitlines()[1]
+    assert first.stderr.startswith("Runs 1 to 20 of 23. Next page: --before ")
+    cursor = first.stderr.split()[-1].rstrip(".")
+    rest = json.loads(
+        server.cli("runs", "北京分公司", "--order", "oldest", "--before", cursor, "--format", "json").stdout
+    )
+    assert [run["trace_id"] for run in rest["runs"]] == [TRACES[number].trace_id for number in (200, 210, 220)]
+
+
+def test_why_a_detector_is_limited_or_blind_needs_no_hover(serve, page):
+    server = serve()
+    for number in range(10):
+        content = ({"q": 1}, "a hit") if number == 0 else ()
+        server.send(Trace("sparse", seed=f"sparse {number}").turn("search", *content).answer().end().protobuf())
+    page.goto(f"{server.url}/agents?agent=sparse")
+    expect(page.locator(".sight", has_text="loop: limited")).to_contain_text("9 of 10 traces lack tool arguments")
+    expect(page.locator(".sight", has_text="quality: blind")).to_contain_text("No span has an evaluation score")
+    assert "limited  loop, struggle, empty_result: 9 of 10 traces" in server.cli("doctor").stdout

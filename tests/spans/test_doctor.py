@@ -151,3 +151,36 @@ def test_the_command_on_a_server(serve):
     until(lambda: server.get("/api/doctor").json()["diagnoses"])
     (agent,) = json.loads(server.cli("doctor", "--format", "json").stdout)["diagnoses"]
     assert [problem["code"] for problem in agent["problems"]] == ["export_delay"]
+
+
+@pytest.mark.parametrize(
+    ("bare", "arguments", "result", "limited"),
+    [
+        (9, None, None, {"loop", "struggle", "empty_result"}),
+        (5, {"q": "x"}, None, {"loop", "struggle", "empty_result"}),
+        (9, None, "one hit", {"loop", "struggle"}),
+        (1, None, None, set()),
+    ],
+)
+def test_detectors_are_limited_when_many_runs_lack_content(bare, arguments, result, limited):
+    traces = [Trace(seed=seed).turn("search", arguments, result).answer().end() for seed in range(bare)]
+    traces += [healthy(seed) for seed in range(bare, 10)]
+    problems, states = examine(steps(*(trace.protobuf() for trace in traces)))
+    assert {name for name, state in states.items() if state == "limited"} == limited
+    assert [each.summary[:14] for each in problems.values()] == [f"{bare} of 10 traces"] * bool(limited)
+
+
+def test_runs_of_a_tool_without_arguments_do_not_lack_content():
+    traces = [healthy(), *(Trace(seed=seed).turn("clock", None, "noon").answer().end() for seed in range(1, 10))]
+    assert examine(steps(*(trace.protobuf() for trace in traces)))[0] == {}
+
+
+def test_messages_and_finish_reasons_that_most_runs_lack_are_missed():
+    reply = {
+        "gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [{"type": "text", "content": "Hi"}]}])
+    }
+    traces = [Trace(seed=0).answer(prompt="Hello", attributes=reply).end()]
+    traces += [Trace(seed=seed).model(finish=None).end() for seed in range(1, 10)]
+    problems, states = examine(steps(*(trace.protobuf() for trace in traces)))
+    assert problems["content_in_part"].summary == "9 of 10 traces lack messages."
+    assert (states["loop"], states["truncation"]) == ("limited", "limited")
