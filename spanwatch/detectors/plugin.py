@@ -22,6 +22,7 @@ SavedState = tuple[int, Raw]
 
 CALL_SECONDS = 0.005
 DEBT_SECONDS = 2.0
+HUNG_SECONDS, HUNG_AGAIN_SECONDS = 5, 1
 STATE_BYTES = 256 * 1024
 
 faults: Counter[tuple[str, str]] = Counter()  # by detector and kind, for the metrics
@@ -34,13 +35,13 @@ class Hung(BaseException):
     """Raised into a hook that does not return."""
 
 
-def running(frame: FrameType | None) -> tuple[FrameType | None, str]:
-    """The call of a user's hook that this stack is in, and the detector's name."""
+def running(frame: FrameType | None) -> "tuple[FrameType, Plugin] | tuple[None, None]":
+    """The call of a user's hook that this stack is in, and its detector."""
     while frame:
         if frame.f_code.co_name == "timed" and frame.f_globals is globals():
-            return frame, frame.f_locals["self"].name
+            return frame, frame.f_locals["self"]
         frame = frame.f_back
-    return None, ""
+    return None, None
 
 
 def annotations(cls: type[BaseDetector]) -> dict[str, Any]:
@@ -77,6 +78,11 @@ class Plugin:
     def dormant(self) -> bool:
         """Never of a user's detector, which may extend one of ours and want every step."""
         return not self._timed and bool(self.cls._dormant)
+
+    @property
+    def hung_seconds(self) -> int:
+        """How long a call may last. The first long one may be loading something, but all else waits for each."""
+        return HUNG_AGAIN_SECONDS if self._debt > DEBT_SECONDS / 8 else HUNG_SECONDS
 
     def hook(self, name: str) -> Hook | None:
         """The class's own version of a hook, or None if it has only the base's."""

@@ -8,11 +8,10 @@ import threading
 import time
 from types import FrameType
 
-from spanwatch.detectors.plugin import Hung, running
+from spanwatch.detectors.plugin import HUNG_SECONDS, Hung, running
 
 log = logging.getLogger(__name__)
 
-HUNG_SECONDS = 5
 EXIT_WEDGED = 70
 
 
@@ -41,21 +40,22 @@ class Watchdog(threading.Thread):
         in_hook = 0
         while True:
             time.sleep(1)
-            hook, name = running(sys._current_frames().get(self._main))
+            hook, plugin = running(sys._current_frames().get(self._main))
             in_hook = in_hook + 1 if hook and hook is self._hook else 0
             self._hook = hook
-            if in_hook == HUNG_SECONDS and hasattr(signal, "SIGUSR2"):
+            if plugin and in_hook == plugin.hung_seconds and hasattr(signal, "SIGUSR2"):
                 signal.pthread_kill(self._main, signal.SIGUSR2)
-            if in_hook > max(self.limit, 2 * HUNG_SECONDS):
-                self._exit(f"detector {name} hangs and cannot be interrupted")
+            if plugin and in_hook > max(self.limit, 2 * HUNG_SECONDS):
+                self._exit(f"detector {plugin.name} hangs and cannot be interrupted")
             for part in list(self._silent):
                 seconds = self._silent[part] = self._silent.get(part, 0) + 1
                 if seconds > self.limit and not hook:
                     self._exit(f"{part} has made no progress for {seconds} s")
 
     def _interrupt(self, _number: int, frame: FrameType | None) -> None:
-        if self._hook and running(frame)[0] is self._hook:
-            raise Hung(f"watchdog: it has hung for {HUNG_SECONDS} s")
+        hook, plugin = running(frame)
+        if plugin and hook is self._hook:
+            raise Hung(f"watchdog: it has hung for {plugin.hung_seconds} s")
 
     def _exit(self, cause: str) -> None:
         log.critical("watchdog: %s; exiting", cause)

@@ -108,3 +108,16 @@ def test_new_settings_apply_to_open_runs_and_keep_their_state():
     assert not play(engine, trace, slice(3))
     engine.configure(Settings(detectors={"counter": {"limit": 3}, "loop": {"enabled": False}}))
     assert play(engine, trace, slice(3, None)) == [("counter", "notify")]
+
+
+@pytest.mark.slow
+def test_a_detector_that_sleeps_for_seconds_finishes_only_its_first_call(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import sys, time\nfrom spanwatch.detectors import Detector\nclass Sleepy(Detector):\n"
+        " def on_step(*_):\n  time.sleep(4)\n  print('awake', file=sys.stderr)"
+    )
+    command = [*SPANWATCH, "replay", "-", "--detector", "mine:Sleepy"]
+    done = subprocess.run(command, input=looping().json(), cwd=tmp_path, capture_output=True, timeout=100)
+    assert done.stderr.count(b"awake") == 1
+    assert b"detector sleepy is SWITCHED OFF" in done.stderr
+    assert b"KILL" in done.stdout
