@@ -174,7 +174,7 @@ async def _beat(host: Host) -> None:
         host.watchdog.limit = host.settings.limits.watchdog_seconds
         if host.started:  # restoring a large state takes as long as it takes
             host.watchdog.beat(LOOP)
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(1)
 
 
 async def _reload(host: Host, load: Callable[[], Settings], config: Path | None) -> None:

@@ -10,6 +10,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from math import inf
 from typing import Any
 
 import cramjam
@@ -28,7 +29,9 @@ SWEEP_AFTER_SEGMENTS = 2000
 SWEEP_AFTER_SECONDS = 3600  # so that on a quiet server too, what was deleted is gone
 GENERATIONS = 1_000_000
 
-Gathered = dict[tuple[str, Any], list[bytes]]  # by stage and key: a value and its additions
+Name = tuple[str, Any]  # an item's stage and key
+Wanted = deque[tuple[Name, bool]]  # items to save, and whether each must be saved whole
+Gathered = dict[Name, list[bytes]]  # a value and its additions
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
 
 
@@ -58,18 +61,21 @@ class Checkpoint:
         generation: int = 0,
         linger: int = 0,
         additions: bool = False,
+        slice_seconds: float = inf,
     ) -> None:
         """Restores the stages from `saved`. What is obsolete is deleted `linger` saves later.
 
         `generation` sets apart two owners that began from the same state: the later one has the higher.
         With `additions` it saves only what is new in a long run. Kafka workers do without, because during an upgrade
         a worker that reads only version 1 may be the next owner.
+        With `slice_seconds` a save lets other work in that often while it encodes, and saves that work too.
         """
         self._stages = stages
         self._growing = {name: stage for name, stage in stages.items() if additions and isinstance(stage, GrowingState)}
         self._format = _ITEMS if additions else _WHOLE_ITEMS
         self._write = write
         self._linger = linger
+        self._slice_seconds = slice_seconds
         self._lock = asyncio.Lock()
         self._failure: Exception | None = None
         # Each owner writes under an epoch of its own, so one that wakes from a pause cannot mix with its successor.
@@ -84,7 +90,7 @@ class Checkpoint:
         self._older = list(saved)
         self._obsolete: deque[tuple[int, list[str]]] = deque()
         self._saves = self._bytes = self._swept_bytes = 0
-        self._sweep: list[tuple[str, Any]] | None = None
+        self._sweep: list[Name] | None = None
         self._sweep_from = 0
         self._swept_at = time.monotonic()
         self._sweep_wanted = bool(saved)
@@ -137,11 +143,21 @@ class Checkpoint:
 
     async def _save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
         # 1. With no await in between, so that the three agree.
-        at, deliver, items = position(), flush(), self._collect()
+        at, deliveries, wanted = position(), [flush()], self._choose()
+        items = self._encode(wanted, self._slice_seconds)
+        if wanted:
+            # Too much for one go. Input goes on meanwhile, so a second instant counts, with what has changed by then.
+            while wanted:
+                await asyncio.sleep(0)
+                items += self._encode(wanted, self._slice_seconds)
+            at = position()
+            deliveries.append(flush())
+            items += self._encode(deque(self._changed().items()), inf)
         segments = dict(self._segments(items))
         swept = self._sweep == []
         # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
-        await self._insist(deliver)
+        for deliver in deliveries:
+            await self._insist(deliver)
         if not items and not swept and not self._obsolete and at == self.position:
             return
         # 3. Segments count for nothing until 4. the head names them.
@@ -158,8 +174,12 @@ class Checkpoint:
             keys = self._obsolete.popleft()[1]
             await self._insist(lambda: self._write(dict.fromkeys(keys)))
 
-    def _collect(self) -> list[SavedItem]:
-        names = dict.fromkeys((name, key) for name, stage in self._stages.items() for key in stage.changed())
+    def _changed(self) -> dict[Name, bool]:
+        return {(name, key): False for name, stage in self._stages.items() for key in stage.changed()}
+
+    def _choose(self) -> Wanted:
+        """What has changed, and the sweep's next items."""
+        names = self._changed()
         if self._sweep is None and (
             self._sweep_wanted
             or time.monotonic() > self._swept_at + SWEEP_AFTER_SECONDS
@@ -168,12 +188,21 @@ class Checkpoint:
         ):
             self._sweep = [(name, key) for name, stage in self._stages.items() for key in stage.keys()][::-1]  # noqa: SIM118
             self._sweep_from, self._sweep_wanted, self._bytes = self._next, False, 0
-        swept = {}
         if self._sweep:
             step = SWEEP_ITEMS + len(names)
-            swept = dict.fromkeys(reversed(self._sweep[-step:]))
+            names |= dict.fromkeys(reversed(self._sweep[-step:]), True)
             del self._sweep[-step:]
-        return [self._item(name, key, whole=(name, key) in swept) for name, key in names | swept]
+        return deque(names.items())
+
+    def _encode(self, wanted: Wanted, seconds: float) -> list[SavedItem]:
+        """Takes items out of `wanted` until the time is up."""
+        items, deadline = [], time.monotonic() + seconds
+        while wanted:
+            name, whole = wanted.popleft()
+            items.append(self._item(*name, whole))
+            if time.monotonic() > deadline:
+                break
+        return items
 
     def _item(self, name: str, key: Any, whole: bool) -> SavedItem:
         addition = self._growing[name].addition(key) if name in self._growing else None

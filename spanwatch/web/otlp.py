@@ -53,7 +53,7 @@ async def post_metrics(request: web.Request) -> web.Response:
 
 async def _export(request: web.Request, receive: Receive) -> web.Response:
     receiver = request.app[RECEIVER]
-    limit, peer = receiver.host.settings.limits.request_bytes, request.remote or ""
+    limit, peer = receiver.host.settings.limits.request_bytes, _peer(request)
     decompress = _DECOMPRESS.get(request.headers.get("Content-Encoding", "").lower() or "identity")
     if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
         return _refusal(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}")
@@ -78,6 +78,11 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
     except Unavailable as error:
         return _refusal(request, 503, str(error))
     return _reply(request, 200, answer)
+
+
+def _peer(request: web.Request) -> str:
+    address, port, *_ = request.protocol.peername or ("", 0)
+    return f"{address}:{port}"
 
 
 async def _read(request: web.Request, limit: int, hold: Callable[[int], None]) -> bytes:

@@ -24,9 +24,11 @@ from spanwatch.streams.storable import UNSTORABLE, storable
 log = logging.getLogger(__name__)
 
 GATHER_SECONDS = 0.02  # between two commits, unless one is hurried. A kill may wait this long
+BACK_TO_BACK_SECONDS = 0.1  # a connection whose requests come this close would be held back by waiting
+MOST_PEERS = 50_000
 GROUP_BYTES = 128 * 1024  # of requests in one commit, which holds up the event loop. One alone may be larger
 
-# Takes the source, the peer, the body and whether that is JSON. Raises Undecodable or Unavailable.
+# Takes the source, the peer's address and port, the body and whether that is JSON. Raises Undecodable or Unavailable.
 Receive = Callable[[str, str, bytes, bool], Awaitable[Message]]
 # A response means that the request's spans would survive a kill -9, but for any that it names as rejected.
 Answer = ExportTraceServiceResponse | Undecodable | Unavailable
@@ -53,6 +55,7 @@ class Receiver:
         self._hurried = False
         self._commit_task: asyncio.Task[None] | None = None
         self._committed_at = 0.0
+        self._latest_request: dict[str, float] = {}  # by peer
         self._logs = LogIntake()
         self._expiry: asyncio.TimerHandle | None = None
 
@@ -179,11 +182,24 @@ class Receiver:
     async def traces(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
         """`take`, for a caller that has a task of its own."""
         answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self.take(Export(source, peer, data, is_json, answered.set_result), hurry=True)
-        answer = await asyncio.shield(answered)
+
+        def set_answer(answer: Answer) -> None:
+            if not answered.cancelled():
+                answered.set_result(answer)
+
+        self.take(Export(source, peer, data, is_json, set_answer), self._is_pressed(peer))
+        answer = await answered
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def _is_pressed(self, peer: str) -> bool:
+        """Whether a sender may have more to send once it has its answer. Only one that is known to pause can wait."""
+        now, latest = time.monotonic(), self._latest_request.get(peer)
+        if len(self._latest_request) >= MOST_PEERS:
+            self._latest_request.clear()
+        self._latest_request[peer] = now
+        return latest is None or now - latest < BACK_TO_BACK_SECONDS
 
     async def logs(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
         """Records that are dropped are not reported as rejected, or exporters would log a warning for each request."""

@@ -1,6 +1,7 @@
 """A crash at any write leaves the state of one whole checkpoint."""
 
 import asyncio
+from math import inf
 
 import pytest
 from hypothesis import given, settings
@@ -18,11 +19,11 @@ class Crash(Exception):
 class Owner:
     """Its input at position n sets or deletes a few keys, so the right state at any position is known."""
 
-    def __init__(self, disk: dict[str, bytes], generation: int = 0) -> None:
+    def __init__(self, disk: dict[str, bytes], generation: int = 0, slice_seconds: float = inf) -> None:
         self.disk, self.state, self.changes, self.delivered = disk, {}, {}, -1
         self.writes_left = 10**9
         items = Items(self._take_changes, self.state.__setitem__)
-        self.checkpoint = Checkpoint({"items": items}, dict(disk), self._write, generation)
+        self.checkpoint = Checkpoint({"items": items}, dict(disk), self._write, generation, slice_seconds=slice_seconds)
         self.position = self.checkpoint.position
 
     def _take_changes(self):
@@ -82,6 +83,46 @@ def test_a_crash_at_any_write_leaves_a_whole_checkpoint(lives):
                 owner.work()
         saved = owner.checkpoint.position
     assert (last := Owner(disk)).state == state_at(last.position)
+
+
+class BusyOwner(Owner):
+    """It encodes one item at a time, and its input goes on in between."""
+
+    def __init__(self, disk: dict[str, bytes]) -> None:
+        super().__init__(disk, slice_seconds=-1)
+
+    def step(self) -> None:
+        self.position += 1
+        self.changes |= changes_at(self.position)
+
+    def flush(self):
+        position = self.position
+
+        async def deliver():
+            self.delivered = position
+
+        return deliver
+
+    async def _work(self) -> None:
+        self.step()
+        asyncio.get_running_loop().call_soon(self.step)
+        await self.checkpoint.save(lambda: self.position, self.flush)
+        assert self.checkpoint.position == self.position
+
+    def work(self) -> None:
+        asyncio.run(self._work())
+
+
+@pytest.mark.parametrize("writes", range(0, 200, 7))
+def test_input_that_comes_while_a_checkpoint_is_encoded_is_saved_with_it(writes):
+    owner = BusyOwner({})
+    owner.writes_left = writes
+    with pytest.raises(Crash):
+        while True:
+            owner.work()
+    last = Owner(owner.disk)
+    assert last.position >= owner.checkpoint.position
+    assert last.state == state_at(last.position)
 
 
 @pytest.mark.parametrize("writes", range(12))

@@ -8,7 +8,6 @@ from spanwatch.streams.archive import Archive, SetAside
 from spanwatch.streams.checkpoint import CannotSave
 from spanwatch.streams.embedded.journal import Journal, JournalEntry
 
-PAUSE_SECONDS = 0.1
 READ_ITEMS = 1000  # steps, summaries and records that are decoded while the event loop waits
 WRITE_ITEMS = 30_000
 HELD_ITEMS = 100_000
@@ -23,6 +22,7 @@ class HistoryFollower:
         # The journal's latest entries, by position. While history keeps up, they need not be read back.
         self._held: dict[int, JournalEntry] = {}
         self._held_items = 0
+        self._wanted = asyncio.Event()
 
     def hold(self, entry: JournalEntry) -> None:
         """Take the entry that was just appended to the journal."""
@@ -32,8 +32,13 @@ class HistoryFollower:
 
     async def run(self) -> None:
         while True:
+            self._wanted.clear()
             await self.catch_up()
-            await asyncio.sleep(PAUSE_SECONDS)
+            await self._wanted.wait()
+
+    def wake(self) -> None:
+        """Call it every few seconds at least, even if the journal has nothing new."""
+        self._wanted.set()
 
     async def catch_up(self) -> None:
         """Store all that the journal holds now."""

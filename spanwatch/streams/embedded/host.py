@@ -27,8 +27,14 @@ from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-ALERTS_SECONDS = 0.1
-CHECKPOINT_SECONDS = 0.1  # often, because a kill waits while the changed runs are encoded
+TICK_SECONDS = 0.25  # the engine's timers are no finer
+# The journal makes spans durable, so while they keep coming, history and checkpoints can take them in bulk.
+REPORT_SECONDS = 5
+CHECKPOINT_SECONDS = 30
+CHECKPOINT_SPANS = 4000
+READER_LAG_SECONDS = 1  # history is brought up to date for a reader, but no more often
+READER_PATIENCE_SECONDS = 0.2
+SLICE_SECONDS = 0.001  # of encoding runs for a checkpoint, while a kill may be waiting
 PATIENCE_SECONDS = 2
 SCRUB_SECONDS = 5  # the journal is rewritten this often while an erased run goes on sending spans
 STOP_SECONDS = 10
@@ -48,10 +54,14 @@ class Embedded(Host):
         self._erasing = False
         self._unsaved_erasures: list[Erasure] = []
         self._scrubbed = (0, 0.0)  # how many erased steps had come when the journal was last scrubbed, and when
-        self._output = JournalEntry()  # since the last checkpoint
+        self._output = JournalEntry()  # not yet in the journal
         self._unsaved_spans = 0
-        self._awaited = (-1, 0.0)  # the position after an operator's latest order, and until when readers wait for it
-        self._hurry = asyncio.Event()  # a sender waits for the next checkpoint
+        self._spans_came = False  # since the last tick
+        self._must_save = False  # at the next tick
+        self._saved_at = self._reported_at = time.monotonic()
+        self._reported_arrival = 0.0  # history has been told of the runs whose latest span came before this
+        self._awaited = (-1, 0.0)  # the position that readers want history to have, and until when they wait for it
+        self._wake = asyncio.Event()  # it is time for the next tick
 
     async def run(self, started: Callable[[], None]) -> None:
         with ExitStack() as files:
@@ -63,8 +73,7 @@ class Embedded(Host):
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self.alerts.deliver())
                     tasks.create_task(self._follower.run())
-                    tasks.create_task(_every(ALERTS_SECONDS, self._tend_alerts, asyncio.Event()))
-                    tasks.create_task(_every(CHECKPOINT_SECONDS, self._tend_engine, self._hurry))
+                    tasks.create_task(self._tick())
             finally:
                 self.started = False
                 # The journal makes up for what cannot be finished now.
@@ -84,7 +93,7 @@ class Embedded(Host):
         flags = Items(self._changed_flags, self._restore_flags)
         erasures = Items(self._changed_erasures, lambda _, value: self.context.erasures.add(ERASURE.unpack(value)))
         own = {"board": board, "flags": flags, "erasures": erasures}
-        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), **own})
+        self._checkpoint = state.checkpoint("engine", {**self.engine.state(), **own}, SLICE_SECONDS)
         self._erasing = bool(self.context.erasures)  # the last process may have ended before it had scrubbed
         self._alerts_checkpoint = state.checkpoint(
             "alerts", {"alerts": Items(self.alerts.changes, self.alerts.restore)}
@@ -112,12 +121,12 @@ class Embedded(Host):
 
     async def submit(self, steps: list[Step]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._unsaved_spans > self.settings.limits.pending_spans or self.engine.needs_saving():
+        while self._crowded():
             self._admit()
             if time.monotonic() > deadline:
                 self.context.limits_hit["pending_spans"] += 1
                 raise Overloaded("more spans are waiting for a checkpoint than limits.pending_spans allows")
-            self._hurry.set()
+            self._wake.set()
             await asyncio.sleep(0.005)
         self._accept(JournalEntry(steps))
 
@@ -126,6 +135,7 @@ class Embedded(Host):
         if not isinstance(record, Receipt):
             await asyncio.wait([asyncio.ensure_future(self._save())], timeout=5)
             self._awaited = self._journal.position, time.monotonic() + PATIENCE_SECONDS
+            self._follower.wake()
 
     async def record(self, part: RecordingPart) -> None:
         """Straight to history, so that no content is in the journal."""
@@ -137,6 +147,10 @@ class Embedded(Host):
             raise Unavailable(self.history.problem or "history cannot be written just now") from None
 
     async def history_current(self) -> None:
+        now = time.monotonic()
+        if self.started and self._unsaved_spans and now > self._reported_at + READER_LAG_SECONDS:
+            self._report()
+            self._awaited = self._journal.position, max(self._awaited[1], now + READER_PATIENCE_SECONDS)
         position, deadline = self._awaited
         while self._follower.position < position and time.monotonic() < deadline and not self.history.problem:
             await asyncio.sleep(0.01)
@@ -176,9 +190,16 @@ class Embedded(Host):
             except Exception as error:
                 self.set_aside_fault("journal", str(self._journal.position), error)
             self._unsaved_spans += len(steps)
+            self._spans_came = True
+            if self._unsaved_spans >= CHECKPOINT_SPANS:
+                self._wake.set()
         self._route(self.engine.drain(), records)
 
     def _route(self, output: Output, given: Sequence[AnyRecord] = ()) -> None:
+        if not (given or output.records or output.closed or output.progress):
+            return
+        # A replay could not make a signal again once its spans are stale.
+        self._must_save |= any(isinstance(record, Signal) for record in output.records)
         self.announce(output)
         self.flags.raise_for(output.records)
         if records := [*given, *output.records]:
@@ -186,9 +207,72 @@ class Embedded(Host):
         self._output.findings += output.records
         self._output.summaries += output.summaries
 
-    async def _tend_alerts(self) -> None:
-        self.alerts.advance(clock.now())
-        await self._save_alerts()
+    async def _tick(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._wake.clear()
+            self._advance()
+            quiet, self._spans_came = not self._spans_came, False
+            if self._checkpoint_due() or (quiet and self._has_unsaved()):
+                # Shielded: a checkpoint that has taken its changes must not be abandoned half way.
+                await asyncio.shield(self._save())
+            elif self.alerts.urgent:
+                await asyncio.shield(self._save_alerts())
+            if self._report_due():
+                self._report()
+            await self._finish_erasing()
+            self._release()
+            next_tick = loop.call_later(TICK_SECONDS, self._wake.set)
+            await self._wake.wait()
+            next_tick.cancel()
+
+    def _advance(self) -> None:
+        now = clock.now()
+        self.engine.advance(now)
+        self.expire()
+        self._route(self.engine.drain())
+        self.alerts.advance(now)
+        self._output.findings += self.alerts.drain()
+
+    def _checkpoint_due(self) -> bool:
+        if self._must_save or self._erasing or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
+            return True
+        return self._unsaved_spans >= CHECKPOINT_SPANS or self._crowded()
+
+    def _has_unsaved(self) -> bool:
+        unsaved = self._journal.position != self._checkpoint.position or self._notices_changed
+        return bool(unsaved or self._output.summaries or self._output.findings or self._checkpoint.sweeping)
+
+    def _crowded(self) -> bool:
+        """Whether input must wait for a checkpoint."""
+        return self._unsaved_spans > self.settings.limits.pending_spans or self.engine.needs_saving()
+
+    def _report_due(self) -> bool:
+        """Alerts too hear of an agent's spans from reports, and must not take it for silent between two."""
+        silences = self.settings.alerts.expected_agents.values()
+        seconds = min([REPORT_SECONDS, *(silence / 4 for silence in silences)])
+        return time.monotonic() > self._reported_at + seconds
+
+    def _report(self) -> None:
+        """Hand history the output so far, ahead of the next checkpoint."""
+        output = self.engine.drain(progress=True)
+        output.progress = [run for run in output.progress if run.last_arrival >= self._reported_arrival or run.actions]
+        self._gather(output)
+        with suppress(CannotSave):  # it is kept for the next report or checkpoint
+            self._store(self._output)
+            self._output = JournalEntry()
+
+    def _gather(self, output: Output) -> None:
+        self._route(output)
+        heard = {run.agent for run in self._output.summaries if run.last_arrival >= self._reported_arrival}
+        self._reported_at, self._reported_arrival = time.monotonic(), clock.now()
+        self.alerts.heard(heard, self._reported_arrival)
+        self._output.findings += self.alerts.drain()
+
+    def _store(self, output: JournalEntry) -> None:
+        if output.summaries or output.findings:
+            self._append(output)
+        self._follower.wake()
 
     async def _save_alerts(self) -> None:
         async def nothing() -> None:
@@ -198,21 +282,15 @@ class Embedded(Host):
             await self._alerts_checkpoint.save(lambda: 0, lambda: nothing)
             self.alerts.saved()
 
-    async def _tend_engine(self) -> None:
-        self.engine.advance(clock.now())
-        self.expire()
-        self._route(self.engine.drain())
-        await asyncio.sleep(0.005)  # closing runs and saving them each take a while: let spans in between
-        if not self.started:
-            return  # the last save is under way, and the files may be closed
-        await self._save()
+    async def _finish_erasing(self) -> None:
         if self._erasing and not (self._checkpoint.sweeping or self._alerts_checkpoint.sweeping):
-            self._erasing = False
+            self._erasing, self._must_save = False, True
             self._journal.scrub()
             await self._state.scrub()
         steps, scrubbed = self._scrubbed
         if self.context.erased_steps > steps and time.monotonic() > scrubbed + SCRUB_SECONDS:
             self._scrubbed = self.context.erased_steps, time.monotonic()
+            self._must_save = True
             self._journal.scrub()
 
     async def _save(self) -> None:
@@ -230,15 +308,13 @@ class Embedded(Host):
             self.context.limits_hit["journal_bytes"] += dropped
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
-        self._route(output := self.engine.drain(progress=True))
-        self.alerts.heard({summary.agent for summary in output.progress}, clock.now())
-        self._output.findings += self.alerts.drain()
+        self._gather(self.engine.drain(progress=True))
         entry, self._output, self._unsaved_spans = self._output, JournalEntry(), 0
+        self._saved_at, self._must_save = time.monotonic(), False
 
         async def deliver() -> None:
             await self._save_alerts()
-            if entry.summaries or entry.findings:
-                self._append(entry)
+            self._store(entry)
 
         return deliver
 
@@ -291,13 +367,3 @@ class Embedded(Host):
 
     def open_runs(self) -> int:
         return self.engine.open_runs
-
-
-async def _every(seconds: float, work: Callable[[], Awaitable[None]], hurry: asyncio.Event) -> None:
-    while True:
-        hurry.clear()
-        # Shielded: a checkpoint that has taken its changes must not be abandoned half way.
-        await asyncio.shield(work())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await hurry.wait()

@@ -59,7 +59,8 @@ class Journal:
         # The position of the latest checkpoint that it was told of, and that of its latest entry.
         self.saved: int = self._number("SELECT position FROM checkpoint")
         self.position: int = max(self.saved, self._number("SELECT coalesce(max(position), -1) FROM journal"))
-        self._released = self._dropped = -1
+        self._released = self._dropped = self._kept_within = -1
+        self._shrinking = True  # it may have free pages to give back
         self._damage: UserError | None = None
         # What a former process left for history may include an order to erase.
         self._scrub_after: int | None = self.position
@@ -105,17 +106,21 @@ class Journal:
                 with transaction(self._db):
                     self._db.execute("UPDATE checkpoint SET position = ?", (saved,))
                     self._db.execute("DELETE FROM journal WHERE position <= ?", (released,))
-                self.saved, self._released = saved, released
+                self.saved, self._released, self._shrinking = saved, released, True
             if self._scrub_after is not None and released >= self._scrub_after and self._bytes() < SMALL_BYTES:
                 self._scrub_after = None
                 scrub(self._db)
-            if self._number("PRAGMA freelist_count") * self._number("PRAGMA page_size") > SMALL_BYTES:
+            self._shrinking = self._shrinking and self._bytes_of("freelist_count") > SMALL_BYTES
+            if self._shrinking:
                 self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
         if self._damage:
             raise self._damage
 
     def keep_within(self, most_bytes: int) -> int:
         """Drop the oldest entries that only history still needs, though no operator's. Returns how many."""
+        if self._kept_within == self.saved:  # only a checkpoint makes more entries free to go
+            return 0
+        self._kept_within = self.saved
         oldest = (
             "SELECT position FROM journal WHERE position > ? AND position <= ? AND NOT by_operator ORDER BY 1 LIMIT ?"
         )
@@ -136,8 +141,10 @@ class Journal:
         self._scrub_after = self.position
 
     def _bytes(self) -> int:
-        pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
-        return pages * self._number("PRAGMA page_size")
+        return self._bytes_of("page_count") - self._bytes_of("freelist_count")
+
+    def _bytes_of(self, pages: str) -> int:
+        return self._number(f"PRAGMA {pages}") * self._number("PRAGMA page_size")
 
     def _number(self, query: str) -> int:
         return int(self._db.execute(query).fetchone()[0])

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from math import inf
 from pathlib import Path
 
 import msgspec
@@ -48,10 +49,11 @@ class StateFile:
             "standing orders, silences and unsent alerts are lost"
         )
 
-    def checkpoint(self, log: str, states: Mapping[str, State]) -> Checkpoint:
+    def checkpoint(self, log: str, states: Mapping[str, State], slice_seconds: float = inf) -> Checkpoint:
         """Restores `states` from that log."""
         try:
-            return Checkpoint(states, self.read(log), partial(self._write, log), additions=True)
+            write = partial(self._write, log)
+            return Checkpoint(states, self.read(log), write, additions=True, slice_seconds=slice_seconds)
         except (Damaged, ValueError, msgspec.DecodeError, sqlite3.DatabaseError) as error:
             raise self.lost(f"is damaged ({error})") from None
 
