@@ -21,12 +21,13 @@ from spanwatch.alerts.incidents.incidents import Incidents
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
 from spanwatch.alerts.kills import KillWatch, KillWatches
-from spanwatch.alerts.matching import Match
+from spanwatch.alerts.matching import LABELS, Match
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
 from spanwatch.control.erasures import Erasures, whose_finding
-from spanwatch.records import AnyRecord, Erasure, FindingRecord, Receipt, Resend, Signal, Silence
+from spanwatch.control.orders import Orders
+from spanwatch.records import AnyRecord, Erasure, FindingRecord, Incident, Receipt, Recurrence, Resend, Signal, Silence
 
 _REVIEW_SECONDS = 0.5
 _STALLED_SECONDS = 30  # without a call of advance(), the heartbeat stops
@@ -42,16 +43,19 @@ class Alerts:
         console_url: str,
         produce: Produce | None = None,
         erasures: Erasures | None = None,
+        orders: Orders | None = None,
     ) -> None:
-        """`erasures` are those that its host knows of, and may be added to."""
+        """`erasures` are those that its host knows of, and may be added to. `orders` tell when a pause ends."""
         self._erasures = Erasures() if erasures is None else erasures
+        self._orders = orders
+        self._paused = {""}  # the agents whose kills are paused, as alerts name them. "" is all of them
         self._produce = produce
         self._store = Store()
         self.outbox = Outbox(self._store)
         self.silences = Silences(self._store, self.clean)
         self._admission = Admission()
         self._incidents = Incidents(self._store, settings, self._admission, self.silences)
-        self._dispatch = Dispatch(self._incidents, self.silences, self.outbox, settings, console_url)
+        self._dispatch = Dispatch(self._incidents, self.silences, self.outbox, settings, console_url, self._is_paused)
         self._kills = KillWatches(self._store)
         self._expected = ExpectedAgents(self._store, settings.expected_agents)
         self._exporter = FindingExporter()
@@ -92,6 +96,8 @@ class Alerts:
             match record:
                 case FindingRecord():
                     self._found(record, now)
+                case Recurrence():
+                    self._incidents.recur(record.finding, now)
                 case Signal(action="kill"):
                     self._settle(self._kills.signal(record, now), now)
                 case Receipt():
@@ -124,6 +130,17 @@ class Alerts:
         firing = (incident for incident in self._incidents.by_key.values() if not incident.resolved)
         return [each for each in firing if any(self.silences.matches(match, labels) for labels in each.labels())]
 
+    def silences_over(self, shown: Incident) -> list[Silence]:
+        """Those in force that mute an incident, or would if it came back. Any thread may ask."""
+        for incident in list(self._incidents.by_key.values()):
+            if incident.id == shown.id:
+                return self.silences.over_incident(incident)
+        labels = {label: getattr(shown, label) for label in LABELS if hasattr(shown, label)}
+        return [silence for silence in self.silences.active if self.silences.matches(silence.match, labels)]
+
+    def _is_paused(self, incident: IncidentState) -> bool:
+        return bool(self._paused) and (incident.merged or not self._paused.isdisjoint(("", incident.agent)))
+
     def setbacks(self) -> list[Setback]:
         """The destinations that alerts are not reaching. Any thread may ask."""
         return [setback for setback in self.outbox.setbacks() if setback.destination in self._couriers]
@@ -140,6 +157,9 @@ class Alerts:
             return
         self._reviewed = now
         self.silences.advance(now)
+        if self._orders:
+            pauses = (order for order in self._orders.holds.values() if order.verb == "pause" and order.until > now)
+            self._paused = {self.clean(pause.agent) for pause in pauses}
         unheard = list(self._kills.overdue(self.settings.unheard_seconds, now))
         self._receipts += unheard
         self.apply([*unheard, *self._expected.review(now)], now)

@@ -6,13 +6,15 @@ from typing import Any
 
 import jsonschema
 import msgspec
+from msgspec.structs import replace
 
 from spanwatch.alerts.delivery.outbox import Notification
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.orders import Orders
 from spanwatch.control.policy import SEVERITY
-from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Signal, Silence
+from spanwatch.records import AnyRecord, Command, FindingRecord, Incident, Receipt, Recurrence, Signal, Silence
 
 START = 1_800_000_000.0
 CONSOLE = "http://console.test"
@@ -68,10 +70,11 @@ class Bench:
         self.disk: dict[str, bytes] = {}
         self.sent: list[tuple[float, str, Message]] = []
         self.history: list[AnyRecord] = []
+        self.orders = Orders(lambda: self.now)
         self.restart()
 
     def restart(self) -> None:
-        self.alerts = Alerts(self.settings, CONSOLE)
+        self.alerts = Alerts(self.settings, CONSOLE, orders=self.orders)
         for key, value in sorted(self.disk.items()):
             self.alerts.restore(key, value)
         self.alerts.advance(self.now)
@@ -93,6 +96,19 @@ class Bench:
         silence = Silence(id="s", author="ops", reason="deploy", time=self.now, until=self.now + seconds, match=match)
         self.apply(silence)
         return silence
+
+    def end(self, silence: Silence) -> None:
+        self.apply(replace(silence, time=self.now, until=self.now))
+
+    def order(self, verb: str, seconds: float = 86400, **target: str) -> None:
+        by_ops = {"author": "ops", "reason": "deploy", "time": self.now, "until": self.now + seconds}
+        self.orders.hear(Command(id=f"{verb} {target}", verb=verb, **by_ops | target))
+
+    def go_on(self, found: FindingRecord, seconds: float, **changes: Any) -> None:
+        """The finding holds for this long, and the engine says so twice a minute."""
+        for _ in range(round(seconds / 30)):
+            self.wait(30, step=10)
+            self.apply(Recurrence(id=found.id, finding=replace(found, time=self.now, **changes), time=self.now))
 
     def apply(self, *records: AnyRecord) -> None:
         self.alerts.apply(records, self.now)

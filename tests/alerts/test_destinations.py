@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 import urllib.request
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given, settings
@@ -98,8 +99,8 @@ def test_slack_shows_what_a_person_needs():
     bench.kill(summary="db.query ran 6 times <!channel>", advice="Fix it.", cost_usd=12.5, evidence={"same_calls": 6})
     shown = [node["text"] for node in texts(slack.payload(bench.messages[0])["blocks"])]
     assert shown[:5] == [
-        "🚨 loop in shop, killed",
-        "db.query ran 6 times &lt;!channel&gt;\nThe run was killed; its agent has yet to confirm.",
+        "🚨 loop in shop, kill sent",
+        "db.query ran 6 times &lt;!channel&gt;\nA kill was sent; the agent has yet to confirm it.",
         "Cost so far: $12.50",
         "same calls: 6",
         "What to do: Fix it.",
@@ -134,7 +135,13 @@ def alertmanager(sink, tmp_path):
         process.terminate()
 
 
-def test_a_real_alertmanager_shows_the_alert_firing_then_escalated_then_resolved(alertmanager, sink):
+def test_a_real_alertmanager_whose_clock_is_behind_shows_an_alert_firing_escalated_and_resolved(
+    alertmanager, sink, monkeypatch
+):
+    monkeypatch.setattr(
+        "spanwatch.alerts.destinations.alertmanager.clock", SimpleNamespace(now=lambda: time.time() + 20)
+    )
+
     def active():
         with urllib.request.urlopen(f"{alertmanager}/api/v2/alerts") as response:
             return json.load(response)
@@ -175,7 +182,7 @@ def test_apprise_carries_it_to_other_services(sink):
     with live(destinations={"x": {"type": "apprise", "url": sink.url.replace("http", "json") + "/chat"}}) as host:
         host.apply(finding(0, "kill", time=time.time(), summary="<!channel> @everyone"))
         (post,) = until(lambda: sink.at("/chat", 200))
-    assert (post.json["title"], post.json["type"]) == ("loop in shop, killed", "failure")
+    assert (post.json["title"], post.json["type"]) == ("loop in shop, kill sent", "failure")
     assert not re.search("<|@everyone", post.json["message"])
     assert f"{CONSOLE}/runs/" in post.json["message"]
 

@@ -23,9 +23,9 @@ def test_the_first_message_goes_at_once_and_says_all_that_is_known():
 
     (message,) = bench.messages
     assert (message.status, message.action, message.severity, message.count) == ("firing", "kill", "critical", 1)
-    assert message.title == "loop in shop, killed"
+    assert message.title == "loop in shop, kill sent"
     assert (message.cost_usd, message.tokens, message.trace_ids) == (0.25, 900, [trace_id(0)])
-    for part in ("The run was killed", "repeats: 6", "Cost so far: $0.25", "What to do: Fix it."):
+    for part in ("A kill was sent", "repeats: 6", "Cost so far: $0.25", "What to do: Fix it."):
         assert part in message.text()
     assert message.links == {
         "incident": f"{CONSOLE}/incidents/{bench.incidents[0].id}",
@@ -71,18 +71,18 @@ def test_a_thousand_loops_in_a_minute_give_at_most_five_messages_whatever_become
         bench.wait(0.06, step=0.06)
     bench.wait(3600, step=5)
     assert len(bench.messages) <= 5
-    assert all(later[0] - earlier[0] >= 30 for earlier, later in pairwise(bench.timeline))
+    assert all(later[0] - earlier[0] >= 30 for earlier, later in pairwise(bench.timeline[1:]))
     last = bench.messages[-1]
     assert (last.status, last.count, last.outcomes["fuse"]) == ("resolved", 1000, 500)
 
 
-def test_an_escalation_and_its_receipt_merge_into_one_update():
+def test_an_escalation_and_its_receipt_merge_into_one_update_that_does_not_wait():
     bench = Bench()
     bench.apply(bench.found(cost_usd=0.1))
     bench.wait(2)
     bench.apply(receipt(bench.kill(cost_usd=0.3)))
     bench.wait(100)
-    assert bench.timeline == [(0, "opened"), (30, "updated")]
+    assert bench.timeline == [(0, "opened"), (2, "updated")]
     update = bench.messages[1]
     assert (update.count, update.outcomes, update.cost_usd) == (1, {"stopped": 1}, 0.3)
     assert (update.previous_severity, update.severity) == ("warning", "critical")
@@ -94,11 +94,12 @@ def test_an_escalation_and_its_receipt_merge_into_one_update():
 )
 def test_a_withheld_kill_says_why_and_is_never_unheard(withheld, words):
     bench = Bench()
+    bench.order("pause")
     bench.kill(withheld=withheld)
     bench.wait(100)
     (message,) = bench.messages
     assert words in message.text()
-    assert "was killed" not in message.text()
+    assert "kill was sent" not in message.text()
 
 
 def test_the_fuse_is_announced_soon_even_in_an_old_incident_and_so_is_its_end():
@@ -352,6 +353,14 @@ def test_the_largest_incident_pays_when_memory_is_full(monkeypatch):
     bench.apply(small)
     assert [incident.count for incident in bench.incidents] == [1, 1000]
     assert len(bench.disk) <= 102
+
+
+def test_an_incident_ends_on_time_after_the_clock_is_set_back():
+    bench = Bench()
+    bench.apply(bench.found())
+    bench.now -= 40 * 86400
+    bench.wait(bench.settings.resolve_seconds + 10, step=5)
+    assert [message.event for _, _, message in bench.sent] == ["opened", "resolved"]
 
 
 def test_all_is_forgotten_in_the_end():

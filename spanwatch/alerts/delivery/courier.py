@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 
 from spanwatch import clock
 from spanwatch.alerts import metrics
@@ -50,7 +51,7 @@ class Courier:
         while True:
             self.wake.clear()
             now = clock.now()
-            free = max(self._rest_until, self._rate.ready_at(now))
+            free = max(now + self._rest_until - time.monotonic(), self._rate.ready_at(now))
             turn = free if free > now else self._outbox.next(self.name, now)
             if not isinstance(turn, Notification):
                 with contextlib.suppress(TimeoutError):
@@ -85,7 +86,8 @@ class Courier:
             log.warning("Cannot send alerts to %s (%s). They are kept and tried again.", self.name, reason)
         self._failures += 1
         # The whole destination rests too, or a long queue would hammer a service that is already in trouble.
-        self._rest_until = now + max(error.after, 1.0 if error.status == 429 else min(self._failures / 20, 2.0))
+        rest = max(error.after, 1.0 if error.status == 429 else min(self._failures / 20, 2.0))
+        self._rest_until = time.monotonic() + rest
         if now - item.created >= self.retry_seconds:
             self._outbox.fail(item, f"{reason}, after {item.tries} tries", now)
         else:

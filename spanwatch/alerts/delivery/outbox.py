@@ -113,6 +113,8 @@ class Outbox:
             incidents.add(item.message.incident_id)
             if key in self.unsaved or key in self._saving:
                 continue
+            if item.created > now:  # the clock has been set back
+                item.created = item.next_try = now
             if item.next_try <= now:
                 ready.append(item)
             else:

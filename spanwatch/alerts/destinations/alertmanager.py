@@ -12,6 +12,7 @@ from spanwatch.alerts.text import inert, no_tags
 
 _PATH = "/api/v2/alerts"
 _LIFETIME = timedelta(minutes=10)  # so that an alert outlasts a restart of ours, but not our end
+_BACKDATED = timedelta(minutes=1)  # an end that is in the future by its clock ends nothing
 
 
 class Alertmanager(Destination):
@@ -22,10 +23,11 @@ class Alertmanager(Destination):
 
     async def send(self, message: Message, transport: Transport) -> None:
         now = datetime.fromtimestamp(clock.now(), UTC)
-        alerts = [self._alert(message, message.severity, now + _LIFETIME if message.status == "firing" else now)]
+        ended = now - _BACKDATED
+        alerts = [self._alert(message, message.severity, now + _LIFETIME if message.status == "firing" else ended)]
         if message.previous_severity:
             # Labels are an alert's identity, so a new severity is a new alert, and the old one has to end.
-            alerts.append(self._alert(message, message.previous_severity, now))
+            alerts.append(self._alert(message, message.previous_severity, ended))
         url = urlsplit(self.url.get_secret_value())
         path = url.path.rstrip("/").removesuffix(_PATH) + _PATH
         await transport.post(url._replace(path=path).geturl(), alerts, reveal(self.headers))

@@ -1,35 +1,45 @@
 """Decides when an incident speaks: at once, in ever rarer updates, and at its end."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Outbox
-from spanwatch.alerts.incidents.incident import Briefing, IncidentState
+from spanwatch.alerts.incidents.incident import RESUME_SECONDS, Briefing, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
 from spanwatch.alerts.incidents.silences import Silences
-from spanwatch.alerts.incidents.wording import Wording
+from spanwatch.alerts.incidents.wording import Wording, account, headline
 from spanwatch.alerts.message import Event
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
 from spanwatch.control.erasures import whose_finding
-from spanwatch.records import Incident
+from spanwatch.records import Incident, Silence
 
 _FLAP_MEMORY = 6  # times `resolve_seconds`, and more for an incident that has flapped
 _MOST_DOUBLINGS = 5
 _LONGEST_EPISODE = 35 * 86400  # ends a fleet incident whose all-clear never comes
 _BACKLOG_LULL, _BACKLOG_PATIENCE = 5, 300
 _BACKLOG_ALONE = 3  # this many late incidents still get a message each
+_ORDER_LAG = 1  # seconds: on Kafka a withheld kill may get here before the pause that withheld it
 
 
 class Dispatch:
     def __init__(
-        self, incidents: Incidents, silences: Silences, outbox: Outbox, settings: AlertSettings, console_url: str
+        self,
+        incidents: Incidents,
+        silences: Silences,
+        outbox: Outbox,
+        settings: AlertSettings,
+        console_url: str,
+        is_paused: Callable[[IncidentState], bool],
     ) -> None:
         self._incidents = incidents
         self._by_key = incidents.by_key
         self._silences = silences
         self._outbox = outbox
         self._console_url = console_url
+        self._is_paused = is_paused
+        self._silences_shown: list[Silence] = []
         self._backlog: tuple[float, float] | None = None  # when its first and its latest news came
         self.snapshots: dict[str, Incident] = {}
         self.configure(settings)
@@ -46,6 +56,11 @@ class Dispatch:
             self._snapshot(incident)
 
     def review_changed(self, now: float) -> None:
+        if self._silences_shown != self._silences.active:
+            self._silences_shown = self._silences.active
+            for key, incident in self._by_key.items():
+                if not incident.resolved and self._silenced_until(incident) != incident.silenced_until:
+                    self._incidents.touch(key)
         changed, self._incidents.changed = self._incidents.changed, {}
         for key in filter(self._by_key.__contains__, changed):
             incident = self._by_key[key]
@@ -60,11 +75,12 @@ class Dispatch:
             self._catch_up(now)
         firing = 0
         for key, incident in list(self._by_key.items()):
+            incident.set_back(now)
             if not incident.resolved:
-                muted = incident.muted
+                before = incident.muted, incident.resumed
                 self._review(key, incident, now)
                 firing += not incident.resolved
-                if incident.resolved or incident.muted != muted:
+                if incident.resolved or (incident.muted, incident.resumed) != before:
                     self._publish(key, incident, now)
             elif now - incident.resolved > max(
                 _FLAP_MEMORY * self._settings.resolve_seconds, 2 * self._quiet(incident)
@@ -74,11 +90,14 @@ class Dispatch:
 
     def _review(self, key: str, incident: IncidentState, now: float) -> None:
         muted = "" if incident.briefings else "no destination takes it"
+        if (incident.paused_at or "paused" in incident.total.outcomes) and now >= incident.paused_at + _ORDER_LAG:
+            incident.resumed = not self._is_paused(incident)
         for name, briefing in incident.briefings.items():
+            self._release(incident, briefing, now)
             if briefing.news and not briefing.late:
-                reason = self._silenced(briefing)
-                muted = reason or muted
-                if not reason and now >= briefing.due(incident.fuse, self._settings.update_seconds):
+                if silence := self._silences.over(briefing):
+                    briefing.held_by, muted = silence.id, clean(f"silenced by {silence.author}: {silence.reason}")
+                elif now >= briefing.due(incident, self._settings.update_seconds):
                     self._send(key, incident, name, "updated" if briefing.told else "opened", now)
             refresh = name in self._destinations and self._destinations[name].refresh_seconds
             if refresh and briefing.told and now >= briefing.refreshed_at + refresh:
@@ -96,14 +115,21 @@ class Dispatch:
                 self._send(key, incident, name, "resolved", now)
             self._incidents.resolve(key, now)
 
+    def _release(self, incident: IncidentState, briefing: Briefing, now: float) -> None:
+        """What follows from the end of a silence or a pause does not wait for the next update."""
+        if briefing.held_by and not self._silences.get(briefing.held_by):
+            briefing.prompt(now)
+        if briefing.told and briefing.told.paused and not briefing.state(incident).paused:
+            briefing.prompt(now + min(RESUME_SECONDS, self._settings.update_seconds))
+
     def _quiet(self, incident: IncidentState) -> float:
         """How long an incident must be quiet to end. It doubles each time that the incident comes back."""
         doublings = min(incident.flaps, _MOST_DOUBLINGS) - (incident.total.latest.scope == "fleet")
         return 0.0 if doublings < 0 else self._settings.resolve_seconds * 2.0**doublings
 
-    def _silenced(self, briefing: Briefing) -> str:
-        silence = self._silences.over(briefing)
-        return clean(f"silenced by {silence.author}: {silence.reason}") if silence else ""
+    def _silenced_until(self, incident: IncidentState) -> float:
+        silences = [] if incident.resolved else self._silences.over_incident(incident)
+        return max((silence.until for silence in silences), default=0.0)
 
     def _note_backlog(self, incident: IncidentState, now: float) -> None:
         if any(briefing.late for briefing in incident.briefings.values()):
@@ -115,7 +141,7 @@ class Dispatch:
             for name, briefing in incident.briefings.items():
                 if briefing.late:
                     # A fleet finding that still holds is today's news, however old.
-                    if incident.episodes or self._silenced(briefing):
+                    if incident.episodes or self._silences.over(briefing):
                         briefing.late = False
                     else:
                         late[name][key] = incident
@@ -143,13 +169,13 @@ class Dispatch:
         briefing.sequence += 1
         briefing.refreshed_at = now
         if event != "refreshed":
-            briefing.news, briefing.told, briefing.sent_at = False, briefing.state(incident.fuse), now
-            briefing.messages += 1
+            briefing.sent(incident, now)
         self._by_key.touch(key)
 
     def _publish(self, key: str, incident: IncidentState, now: float) -> None:
         # History keeps the latest by time, so no two snapshots may share one.
         incident.time = max(now, incident.time + 1e-6)
+        incident.silenced_until = self._silenced_until(incident)
         self._by_key.touch(key)
         self._snapshot(incident)
 
@@ -170,4 +196,9 @@ class Dispatch:
             muted=incident.muted,
             tool=incident.total.latest.tool,
             whose=whose_finding(incident.total.latest),
+            outcomes=dict(incident.total.outcomes.items()),
+            headline=headline(incident, incident.total),
+            account=account(incident, incident.total, bool(incident.resolved)),
+            cost_usd=incident.total.spent,
+            silenced_until=incident.silenced_until,
         )

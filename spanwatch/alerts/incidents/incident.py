@@ -9,6 +9,10 @@ from spanwatch.records import FindingRecord
 
 SEVERITY: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 TROUBLE = ("unheard", "ignored")
+_UNDECIDED = ("reported", "steered", "signalled")
+_KILL_WENT_OUT = ("signalled", "stopped", "finished", "withdrawn", *TROUBLE)
+
+RESUME_SECONDS = 5  # for which news of a resume waits, so that the kills that it sets off share its message
 
 _LATEST_TRACES = 5
 _RAREST_UPDATE = 4 * 3600
@@ -45,6 +49,14 @@ class Tally(Struct, kw_only=True):
     def count(self) -> int:
         return sum(self.outcomes.values())
 
+    @property
+    def spent(self) -> float | None:
+        """Its cost, without the error that adding and taking away leaves."""
+        return None if self.cost_usd is None else max(round(self.cost_usd, 6), 0.0)
+
+    def has(self, outcomes: tuple[str, ...]) -> bool:
+        return any(outcome in self.outcomes for outcome in outcomes)
+
     def add(self, case: Case, sign: int = 1) -> None:
         self.outcomes[case.outcome] = self.outcomes.get(case.outcome, 0) + sign
         if self.outcomes[case.outcome] <= 0:
@@ -71,6 +83,8 @@ class Told(Struct, frozen=True):
     severity: Severity
     fuse: Fuse
     trouble: bool
+    paused: bool = False
+    killing: bool = False
 
 
 class Briefing(Tally):
@@ -84,6 +98,8 @@ class Briefing(Tally):
     sent_at: float = 0.0
     refreshed_at: float = 0.0
     sequence: int = 0  # of notifications, refreshes included
+    held_by: str = ""  # the id of a silence that keeps news from it
+    prompt_at: float = 0.0  # when its news goes out whatever the gaps, because an operator's act has released it
 
     def tell(self, late: bool) -> None:
         self.late = late and self.told is None and (self.late or not self.news)
@@ -95,15 +111,29 @@ class Briefing(Tally):
         if self.told is None:
             self.action, self.severity = finding.action, finding.severity
 
-    def state(self, fuse: Fuse) -> Told:
-        trouble = any(outcome in self.outcomes for outcome in TROUBLE)
-        return Told(self.action, self.severity, fuse if self.action == "kill" else "", trouble)
+    def prompt(self, at: float) -> None:
+        self.news, self.prompt_at = True, self.prompt_at or at
 
-    def due(self, fuse: Fuse, gap: float) -> float:
+    def sent(self, incident: "IncidentState", now: float) -> None:
+        self.told, self.sent_at = self.state(incident), now
+        self.news, self.held_by, self.prompt_at = False, "", 0.0
+        self.messages += 1
+
+    def state(self, incident: "IncidentState") -> Told:
+        fuse = incident.fuse if self.action == "kill" else ""
+        paused = "paused" in self.outcomes and not incident.resumed
+        return Told(self.action, self.severity, fuse, self.has(TROUBLE), paused, self.has(_KILL_WENT_OUT))
+
+    def due(self, incident: "IncidentState", gap: float) -> float:
         """When its news may go out. Gaps grow fourfold, or twofold for news that is more than a count."""
         if self.told is None:
             return 0.0
-        factor, rarest = (4, _RAREST_UPDATE) if self.told == self.state(fuse) else (2, _RAREST_PRESSING_UPDATE)
+        if self.prompt_at:
+            return self.prompt_at
+        # The first message came before any kill, and now all of its runs have met their end: waiting adds nothing.
+        if self.messages == 1 and self.told.action != "kill" and not self.has(_UNDECIDED):
+            return 0.0
+        factor, rarest = (4, _RAREST_UPDATE) if self.told == self.state(incident) else (2, _RAREST_PRESSING_UPDATE)
         return self.sent_at + max(gap, min(gap * float(factor) ** min(self.messages - 1, 20), rarest))
 
 
@@ -115,7 +145,7 @@ class IncidentState(Struct, kw_only=True):
     detector: str
     subject: str
     opened: float
-    active: float  # when its last finding came
+    active: float  # when a finding last came, or was said to hold still
     total: Tally
     briefings: dict[str, Briefing] = field(default_factory=dict, name="threads")  # by destination
     episodes: dict[str, float] = {}  # the fleet findings that still hold, and their times
@@ -129,7 +159,18 @@ class IncidentState(Struct, kw_only=True):
     all_clear: str = ""
     resolved: float = 0.0
     time: float = 0.0  # of its latest snapshot
+    paused_at: float = 0.0  # when a pause last withheld one of its kills
+    resumed: bool = False  # that pause is over
+    silenced_until: float = 0.0
 
     def labels(self) -> list[Labels]:
         """Those of each finding that stands for it somewhere."""
-        return [labels_of(tally.latest) for tally in (self.total, *self.briefings.values())]
+        return [labels_of(tally.latest) for tally in [self.total, *self.briefings.values()]]
+
+    def set_back(self, now: float) -> None:
+        """If the clock has been set back, its next message and its end must not wait for the old time."""
+        self.active, self.resolved = min(self.active, now), min(self.resolved, now)
+        self.paused_at = min(self.paused_at, now)
+        for briefing in self.briefings.values():
+            briefing.sent_at, briefing.refreshed_at = min(briefing.sent_at, now), min(briefing.refreshed_at, now)
+            briefing.prompt_at = min(briefing.prompt_at, now + RESUME_SECONDS)

@@ -27,6 +27,7 @@ MOST_CASES = 50_000
 MANY_AGENTS, MANY_SUBJECTS = "(many agents)", "(many subjects)"
 
 _MOST_EPISODES = 1000
+_GOES_ON = "The run has gone on making calls since its kill."
 
 
 class Incidents:
@@ -44,7 +45,7 @@ class Incidents:
     def start(self) -> None:
         """Index what was restored."""
         for name in sorted(self._cases, key=lambda name: self._cases[name].order):
-            if (key := name.partition("/")[0]) in self.by_key:
+            if (key := _incident_key(name)) in self.by_key:
                 self._cases_of[key][name] = None
             else:
                 self._cases.drop(name)
@@ -55,58 +56,48 @@ class Incidents:
 
     def add(self, finding: FindingRecord, now: float, new_kill: bool = False) -> str:
         """Count a finding, and return the name of its case. `new_kill` says that it has a signal not seen before."""
-        keys = _keys(finding)
-        run = (
-            digest(finding.trace_id, finding.run_id)
-            if finding.scope == "run" and finding.trace_id
-            else digest(finding.id)
-        )
-        known = next((key for key in keys if f"{key}/{run}" in self._cases), None)
-        old = self._cases[f"{known}/{run}"] if known else None
+        name, old = self._find(finding)
         if old and not (_overrules(finding, old) or (new_kill and came_to_nothing(old.outcome))):
-            return f"{known}/{run}"
+            return name
+        return self._count(finding, outcome_of(finding), now)
 
-        shown = tidy(finding, self.settings)
-        key, crowd = (known, False) if known else self._place(finding, shown, keys, now)
-        incident = self.by_key.get(key)
-        if incident is None or incident.resolved:
-            incident = self._open(key, keys.index(key), shown, crowd, now)
-        if old and old.incident_id != incident.id:
-            old = None
-        case = self._case(incident, old, finding, shown, now)
-        self._recount(incident, old, case)
-        self._remember(key, f"{key}/{run}", case)
-        self._show(incident, case, shown)
-        if finding.scope == "fleet" and (len(incident.episodes) < _MOST_EPISODES or keys[0] in incident.episodes):
-            incident.episodes[keys[0]] = finding.time
-            self._outages.note(key, incident)
-        incident.active = now
-        self.touch(key)
-        return f"{key}/{run}"
+    def recur(self, finding: FindingRecord, now: float) -> None:
+        """A run's finding still holds. That is no news, unless its incident has been called resolved."""
+        name, old = self._find(finding)
+        incident = self.by_key.get(_incident_key(name))
+        if old and incident and incident.id == old.incident_id and not incident.resolved:
+            self._prolong(name, old, tidy(finding, self.settings), now)
+        elif not (incident and finding.time <= incident.resolved):
+            finding = replace(finding, summary=finding.summary or _GOES_ON)
+            if old:
+                self._count(replace(finding, action=old.action), old.outcome, now)
+            else:
+                self._count(finding, "ignored" if outcome_of(finding) == "signalled" else outcome_of(finding), now)
 
     def settle(self, name: str, outcome: Reason) -> None:
         """Note what became of a case's kill."""
-        key = name.partition("/")[0]
         if (old := self._cases.get(name)) is None or not _moves_on(old.outcome, outcome):
             return
+        key = _incident_key(name)
         case, incident = self._cases.put(name, replace(old, outcome=outcome)), self.by_key[key]
         if incident.id == case.incident_id and not incident.resolved:
             self._recount(incident, old, case)
             # No outage explains why a run goes on after its kill.
-            if not self._silences.get(case.silence) and (not case.held or outcome in TROUBLE):
-                for destination in case.to:
-                    incident.briefings[destination].tell(case.late)
+            if not case.held or outcome in TROUBLE:
+                self._tell(incident, case)
             self.touch(key)
 
     def clear(self, finding: FindingRecord, now: float) -> None:
         """A fleet finding no longer holds."""
-        keys = _keys(finding)
-        for key in keys:
-            if (incident := self.by_key.get(key)) and incident.episodes.get(keys[0], math.inf) <= finding.time:
-                del incident.episodes[keys[0]]
-                incident.active, incident.all_clear = now, clean(finding.summary, 600, self.settings.mask)
-                self._outages.note(key, incident)
-                self.touch(key)
+        # Episodes that 0.1.0 opened are known by no fleet.
+        for each in (finding, replace(finding, fleet="")):
+            episode = _episode(each)
+            for key in _keys(each):
+                if (incident := self.by_key.get(key)) and incident.episodes.get(episode, math.inf) <= finding.time:
+                    del incident.episodes[episode]
+                    incident.active, incident.all_clear = now, clean(finding.summary, 600, self.settings.mask)
+                    self._outages.note(key, incident)
+                    self.touch(key)
 
     def resolve(self, key: str, now: float) -> None:
         incident = self.by_key[key]
@@ -125,6 +116,57 @@ class Incidents:
     def touch(self, key: str) -> None:
         self.by_key.touch(key)
         self.changed[key] = None
+
+    def _find(self, finding: FindingRecord) -> tuple[str, Case | None]:
+        """The case that a finding belongs to and its name, if there is one yet."""
+        run = _run_key(finding)
+        name = next((name for key in _keys(finding) if (name := f"{key}/{run}") in self._cases), "")
+        return name, self._cases.get(name)
+
+    def _count(self, finding: FindingRecord, outcome: Outcome, now: float) -> str:
+        keys, shown = _keys(finding), tidy(finding, self.settings)
+        name, old = self._find(finding)
+        key, crowd = (_incident_key(name), False) if old else self._place(finding, shown, keys, now)
+        incident = self.by_key.get(key)
+        if incident is None or incident.resolved:
+            incident = self._open(key, keys.index(key), shown, crowd, now)
+        if old and old.incident_id != incident.id:
+            old = None
+        name, case = f"{key}/{_run_key(finding)}", self._case(incident, old, finding, shown, outcome, now)
+        self._recount(incident, old, case)
+        self._remember(key, name, case)
+        self._show(incident, case, shown)
+        if finding.scope == "fleet" and (
+            len(incident.episodes) < _MOST_EPISODES or _episode(finding) in incident.episodes
+        ):
+            incident.episodes[_episode(finding)] = finding.time
+            self._outages.note(key, incident)
+        if outcome == "paused":
+            incident.paused_at, incident.resumed = now, False
+        incident.active = now
+        self.touch(key)
+        return name
+
+    def _prolong(self, name: str, old: Case, shown: FindingRecord, now: float) -> None:
+        key = _incident_key(name)
+        incident = self.by_key[key]
+        held = old.held and self._outages.behind(shown, now) is not None
+        case = self._cases.put(name, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held))
+        self._recount(incident, old, case)
+        for tally in _tallies(incident, case):
+            if shown.summary and _run_key(tally.latest) == _run_key(shown):
+                tally.latest = replace(tally.latest, summary=shown.summary, evidence=shown.evidence)
+        if old.held and not held:  # the run has outlasted the outage that explained it
+            self._tell(incident, case)
+        incident.active = now
+        self.touch(key)
+
+    def _tell(self, incident: IncidentState, case: Case) -> None:
+        for briefing in map(incident.briefings.__getitem__, case.to):
+            if self._silences.get(case.silence):
+                briefing.held_by = case.silence
+            else:
+                briefing.tell(case.late)
 
     def _place(self, finding: FindingRecord, shown: FindingRecord, keys: list[str], now: float) -> tuple[str, bool]:
         """The incident for a new case: its own if there is room, else one that it shares. Also whether in a crowd."""
@@ -162,10 +204,16 @@ class Incidents:
         return self.by_key.put(key, incident)
 
     def _case(
-        self, incident: IncidentState, old: Case | None, finding: FindingRecord, shown: FindingRecord, now: float
+        self,
+        incident: IncidentState,
+        old: Case | None,
+        finding: FindingRecord,
+        shown: FindingRecord,
+        outcome: Outcome,
+        now: float,
     ) -> Case:
         labels = labels_of(finding)
-        case = Case(incident.id, finding.action, outcome_of(finding), now, shown.cost_usd, shown.tokens)
+        case = Case(incident.id, finding.action, outcome, now, shown.cost_usd, shown.tokens)
         case.late = now - finding.time > self.settings.late_seconds
         case.to = list(dict.fromkeys([*(old.to if old else ()), *self.settings.route(labels)]))
         if silence := self._silences.covering(labels):
@@ -189,6 +237,7 @@ class Incidents:
             # A silenced finding must neither hide one that is not, nor bring about an update of it.
             if bool(case.silence) != bool(self._silences.over(briefing)):
                 if case.silence:
+                    briefing.held_by = case.silence
                     continue
                 briefing.start_over(shown)
             briefing.show(shown)
@@ -199,7 +248,7 @@ class Incidents:
     def _recount(self, incident: IncidentState, old: Case | None, new: Case) -> None:
         for case, sign in ((old, -1), (new, 1)):
             if case:
-                for tally in (incident.total, *map(incident.briefings.__getitem__, case.to)):
+                for tally in _tallies(incident, case):
                     tally.add(case, sign)
 
     def _remember(self, key: str, name: str, case: Case) -> None:
@@ -217,7 +266,27 @@ class Incidents:
 def _keys(finding: FindingRecord) -> list[str]:
     """A finding's own incident, the one for its agent's surplus subjects, and the one for surplus agents."""
     kind = (finding.detector, finding.scope)
-    return [digest(*kind, finding.agent, finding.subject), digest(*kind, finding.agent), digest(*kind)]
+    # A fleet that belongs to someone, as a tenant's account does, is nobody else's trouble.
+    owner = [finding.fleet] if finding.fleet and finding.dimensions else []
+    return [digest(*kind, finding.agent, finding.subject, *owner), digest(*kind, finding.agent), digest(*kind)]
+
+
+def _episode(finding: FindingRecord) -> str:
+    """Several fleets may share an incident, and the all-clear of one ends only its own episode."""
+    return digest(finding.detector, finding.scope, finding.agent, finding.subject, *filter(None, [finding.fleet]))
+
+
+def _run_key(finding: FindingRecord) -> str:
+    is_of_a_run = finding.scope == "run" and finding.trace_id
+    return digest(finding.trace_id, finding.run_id) if is_of_a_run else digest(finding.id)
+
+
+def _incident_key(case_name: str) -> str:
+    return case_name.partition("/")[0]
+
+
+def _tallies(incident: IncidentState, case: Case) -> list[Tally]:
+    return [incident.total, *(incident.briefings[destination] for destination in case.to)]
 
 
 def outcome_of(finding: FindingRecord) -> Outcome:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from spanwatch.alerts.incidents.incident import Briefing
+from spanwatch.alerts.incidents.incident import Briefing, IncidentState
 from spanwatch.alerts.matching import Labels, Match, labels_of, patterns_of
 from spanwatch.alerts.store import Store
 from spanwatch.control.erasures import DIMENSION_LABEL, is_stand_in, same
@@ -40,6 +40,12 @@ class Silences:
     def over(self, briefing: Briefing) -> Silence | None:
         """A briefing keeps only masked text, so it also remembers the silence that matched the original."""
         return (self.get(briefing.silence) or self.covering(labels_of(briefing.latest))) if self.active else None
+
+    def over_incident(self, incident: IncidentState) -> list[Silence]:
+        if not self.active:
+            return []
+        labels, known = incident.labels(), {briefing.silence for briefing in list(incident.briefings.values())}
+        return [s for s in self.active if s.id in known or any(self.matches(s.match, each) for each in labels)]
 
     def covering(self, labels: Labels) -> Silence | None:
         return next((silence for silence in self.active if self.matches(silence.match, labels)), None)

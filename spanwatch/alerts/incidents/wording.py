@@ -2,34 +2,70 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 from urllib.parse import quote
 
-from spanwatch.alerts.incidents.incident import Briefing, IncidentState
+from spanwatch.alerts.incidents.incident import Briefing, IncidentState, Tally
 from spanwatch.alerts.message import Event, Fuse, Message, Outcome
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
 from spanwatch.records import FindingRecord
 
-# For each outcome, the most pressing first: a title's ending, a sentence for one run, and words for a count of many.
-_OUTCOMES: dict[Outcome, tuple[str, str, str]] = {
-    "ignored": ("kill ignored", "The kill was ignored: the run is still sending spans.", "ignored the kill"),
-    "unheard": ("kill unheard", "The kill went unheard: the run may still be going.", "left the kill unheard"),
-    "fuse": ("kill withheld", "The run was not stopped: the fuse withheld its kill.", "held by the fuse, not stopped"),
-    "paused": ("kills paused", "The run was not stopped: kills are paused.", "not stopped as kills are paused"),
-    "stale": ("not stopped", "The run was not stopped: its spans came too late.", "seen too late to stop"),
-    "shadow": (
+
+class OutcomeWords(NamedTuple):
+    title: str  # its ending
+    one: str  # a sentence for one run
+    many: str  # after a count
+
+
+# The most pressing first.
+_OUTCOMES: dict[Outcome, OutcomeWords] = {
+    "ignored": OutcomeWords("kill ignored", "The kill was ignored: the run went on making calls.", "ignored the kill"),
+    "unheard": OutcomeWords(
+        "kill unheard", "The kill went unheard: the run may still be going.", "left the kill unheard"
+    ),
+    "fuse": OutcomeWords(
+        "kill withheld", "The run was not stopped: the fuse withheld its kill.", "held by the fuse, not stopped"
+    ),
+    "paused": OutcomeWords(
+        "kills paused", "The run was not stopped: kills are paused.", "not stopped as kills are paused"
+    ),
+    "stale": OutcomeWords("not stopped", "The run was not stopped: its spans came too late.", "seen too late to stop"),
+    "shadow": OutcomeWords(
         "would be killed",
         "Shadow mode: this run would have been stopped.",
         "would have been stopped (shadow mode)",
     ),
-    "signalled": ("killed", "The run was killed; its agent has yet to confirm.", "killed and yet to confirm"),
-    "stopped": ("stopped", "The run was killed, and its agent confirmed that it stopped.", "killed and stopped"),
-    "finished": ("finished", "The run had ended by itself before its kill could stop it.", "ended before the kill"),
-    "withdrawn": ("kill withdrawn", "An operator spared the run after its kill was sent.", "spared after the kill"),
-    "spared": ("spared", "The run was not stopped: an operator spared it.", "spared by an operator"),
-    "steered": ("steered", "The run was not stopped for this; its agent was offered a hint.", "offered a hint"),
-    "reported": ("", "The run was not stopped for this.", "not stopped for this"),
+    "signalled": OutcomeWords(
+        "kill sent", "A kill was sent; the agent has yet to confirm it.", "sent a kill, yet to confirm"
+    ),
+    "stopped": OutcomeWords(
+        "stopped", "The run was killed, and its agent confirmed that it stopped.", "killed and stopped"
+    ),
+    "finished": OutcomeWords(
+        "finished", "The run had ended by itself before its kill could stop it.", "ended before the kill"
+    ),
+    "withdrawn": OutcomeWords(
+        "kill withdrawn", "An operator spared the run after its kill was sent.", "spared after the kill"
+    ),
+    "spared": OutcomeWords("spared", "The run was not stopped: an operator spared it.", "spared by an operator"),
+    "steered": OutcomeWords(
+        "steered", "The run was not stopped for this; its agent was offered a hint.", "offered a hint"
+    ),
+    "reported": OutcomeWords("", "The run was not stopped for this.", "not stopped for this"),
 }
+_BEFORE_A_KILL: dict[Outcome, OutcomeWords] = {
+    "steered": OutcomeWords(
+        "steered", "Not stopped yet: its agent was offered a hint, and a kill may follow.", "offered a hint"
+    ),
+    "reported": OutcomeWords(
+        "not stopped yet", "Not stopped yet: a kill may follow if this goes on.", "not stopped yet"
+    ),
+}
+_AFTER_A_PAUSE = OutcomeWords(
+    "not stopped during a pause", "The run was not stopped during a pause of kills.", "not stopped during a pause"
+)
+_RESUMED = "Kills have resumed: the pause is over."
 _FUSE = {
     "withholding": "The fuse is withholding kills: so many of this agent's runs drew one that the cause is likely a "
     "deployment, an outage or a wrong threshold. Its runs are NOT being stopped until that share falls. "
@@ -49,7 +85,7 @@ class Wording:
 
     def message(self, incident: IncidentState, destination: str, event: Event, now: float) -> Message:
         briefing = incident.briefings[destination]
-        finding, state = briefing.latest, briefing.state(incident.fuse)
+        finding, state = briefing.latest, briefing.state(incident)
         was = briefing.told.severity if briefing.told else briefing.severity
         return Message(
             id="msg_" + digest(incident.id, destination, briefing.sequence),
@@ -73,7 +109,7 @@ class Wording:
             trace_ids=briefing.trace_ids,
             evidence=finding.evidence,
             dimensions=finding.dimensions,
-            cost_usd=None if briefing.cost_usd is None else max(round(briefing.cost_usd, 6), 0.0),
+            cost_usd=briefing.spent,
             tokens=briefing.tokens,
             links=self._links(finding, None if event == "test" else incident.id),
             opened_at=_moment(incident.opened),
@@ -146,13 +182,45 @@ def _runs(count: int) -> str:
 
 def _fuse_news(incident: IncidentState, briefing: Briefing) -> Fuse:
     """That kills are withheld is said in every message; that they have resumed, once."""
-    fuse = briefing.state(incident.fuse).fuse
+    fuse = briefing.state(incident).fuse
     return "" if fuse == "resumed" and briefing.told and briefing.told.fuse == fuse else fuse
 
 
 def name_of(incident: IncidentState) -> str:
     name = incident.detector + (f" in {clip(incident.agent, 60)}" if incident.agent else "")
     return f"{name} ({clip(incident.subject, 40)})" if incident.subject else name
+
+
+def _outcomes(incident: IncidentState, tally: Tally, over: bool) -> list[tuple[int, OutcomeWords]]:
+    """How many runs came to each end, in the words that are true now, the most pressing first."""
+    if tally.latest.scope == "fleet":
+        return []
+    words = _OUTCOMES.copy() if over or tally.latest.capped else _OUTCOMES | _BEFORE_A_KILL
+    if over or incident.resumed:
+        del words["paused"]  # so that it comes last
+        words["paused"] = _AFTER_A_PAUSE
+    return [(tally.outcomes[outcome], each) for outcome, each in words.items() if outcome in tally.outcomes]
+
+
+def headline(incident: IncidentState, tally: Tally) -> str:
+    for runs, words in _outcomes(incident, tally, bool(incident.resolved)):
+        if words.title:
+            return words.title if runs == tally.count else f"{words.title}: {runs:,}"
+    return ""
+
+
+def account(incident: IncidentState, tally: Tally, over: bool) -> str:
+    """What became of the runs."""
+    if not (outcomes := _outcomes(incident, tally, over)):
+        return ""
+    if tally.count == 1:
+        return outcomes[0][1].one
+    return f"{_runs(tally.count)}: " + "; ".join(f"{runs:,} {words.many}" for runs, words in outcomes) + "."
+
+
+def _pause_has_ended(incident: IncidentState, briefing: Briefing) -> bool:
+    """It is said once, to those who were told of the pause."""
+    return bool(briefing.told and briefing.told.paused and incident.resumed)
 
 
 def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
@@ -162,38 +230,33 @@ def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
     parts = [_runs(briefing.count)] if briefing.latest.scope == "run" and briefing.count > 1 else []
     if fuse := _fuse_news(incident, briefing):
         parts.append("the fuse is withholding kills" if fuse == "withholding" else "kills have resumed")
-    else:
-        outcome = next(outcome for outcome in _OUTCOMES if outcome in briefing.outcomes)
-        if ending := _OUTCOMES[outcome][0]:
-            some = briefing.outcomes[outcome]
-            parts.append(ending if some == briefing.count else f"{ending}: {some:,}")
+    elif _pause_has_ended(incident, briefing) and briefing.outcomes.keys() == {"paused"}:
+        parts.append("kills have resumed")
+    elif ending := headline(incident, briefing):
+        parts.append(ending)
     return {"updated": "Update: ", "test": "Test: "}.get(event, "") + ", ".join([title, *parts])
 
 
 def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float) -> Iterator[str]:
-    finding, state, resolved = briefing.latest, briefing.state(incident.fuse), event == "resolved"
-    present = [
-        (briefing.outcomes[outcome], words) for outcome, words in _OUTCOMES.items() if outcome in briefing.outcomes
-    ]
+    finding, state, resolved = briefing.latest, briefing.state(incident), event == "resolved"
     if event == "test":
         yield "This is a test from `spanwatch alerts test`. Nothing is wrong."
     if resolved and finding.scope == "run":
         yield f"It has not happened again for {duration(now - incident.active)}."
     elif resolved:
         yield f"{incident.all_clear} It lasted {duration(incident.active - incident.opened)}.".lstrip()
-    if finding.scope == "fleet":
-        if briefing.count > 1 and not incident.merged:
-            yield f"It has happened {briefing.count:,} times in this incident."
-    elif briefing.count == 1:
-        yield present[0][1][1]
-    else:
-        yield f"{_runs(briefing.count)}: " + "; ".join(f"{count:,} {words[2]}" for count, words in present) + "."
+    if finding.scope == "run":
+        yield account(incident, briefing, resolved)
+    elif briefing.count > 1 and not incident.merged:
+        yield f"It has happened {briefing.count:,} times in this incident."
     if incident.held_back:
         yield f"Alerts about {_runs(incident.held_back)} that this affected were held back."
     if resolved:
         return
     if fuse := _fuse_news(incident, briefing):
         yield _FUSE[fuse]
+    if _pause_has_ended(incident, briefing):
+        yield _RESUMED
     if state.trouble:
         yield _NOT_LISTENING
     if incident.merged:
