@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import fleet, loads, offline, online
+from benchmarks import fleet, loads, mass_kill, offline, online
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -21,6 +21,7 @@ SECTIONS = {
     "agent": online.agent_library,
     "refusals": online.refusal_check,
     "kills": online.kills,
+    "mass-kill": mass_kill.mass_kill,
     "backtest": offline.backtest,
     "startup": offline.startup,
 }

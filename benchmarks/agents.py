@@ -25,6 +25,7 @@ TURNS = 4  # a model call and a tool call each. With the answer and the root, a 
 Counts = MutableSequence[int]  # the spans that each agent has ended
 Runs = Callable[[], AbstractContextManager[object]]  # each call begins a run
 Way = Callable[[str, TracerProvider], Runs]  # sets a provider up to send to an address
+Agent = Callable[[Counts, int, int], None]  # one process's work, given its parent's id and its own number
 
 
 def with_library(url: str, provider: TracerProvider) -> Runs:
@@ -47,11 +48,15 @@ def _plain(exporter: SpanExporter, provider: TracerProvider) -> Runs:
     return partial(provider.get_tracer("bench").start_as_current_span, "invoke_agent support", attributes=root)
 
 
+def running(way: Way, address: str, agents: int) -> AbstractContextManager[Counts]:
+    return forked(partial(_agent, way, address), agents)
+
+
 @contextmanager
-def running(way: Way, address: str, agents: int) -> Iterator[Counts]:
+def forked(agent: Agent, agents: int) -> Iterator[Counts]:
     spawn = multiprocessing.get_context("spawn")
     counts = spawn.RawArray("q", agents)
-    parent = spawn.Process(target=_fork_agents, args=(way, address, counts))
+    parent = spawn.Process(target=_fork_agents, args=(agent, counts))
     parent.start()
     try:
         yield counts
@@ -60,11 +65,11 @@ def running(way: Way, address: str, agents: int) -> Iterator[Counts]:
         parent.join()
 
 
-def _fork_agents(way: Way, address: str, counts: Counts) -> None:
+def _fork_agents(agent: Agent, counts: Counts) -> None:
     """Forked from one parent, they share most of their memory."""
     gc.freeze()
-    fork, agent = multiprocessing.get_context("fork"), partial(_agent, way, address, counts, os.getpid())
-    children = [fork.Process(target=agent, args=[number]) for number in range(len(counts))]
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=agent, args=[counts, os.getpid(), number]) for number in range(len(counts))]
     for child in children:
         child.start()
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
