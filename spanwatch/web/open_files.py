@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from contextlib import suppress
 from functools import cache
 
 from aiohttp import web
@@ -11,19 +10,6 @@ if sys.platform != "win32":
     import resource
 
 RESERVE = 256  # files, or a quarter of the limit if that is less
-MOST_FILES = 2**20  # what is asked for where the hard limit says "unlimited"
-MOST_FILES_ON_MACOS = 10_240
-
-
-def raise_file_limit() -> None:
-    """The usual soft limit of 1,024 is there for programs that use select(). Any program may raise it."""
-    if sys.platform == "win32":
-        return
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (MOST_FILES, MOST_FILES_ON_MACOS) if hard == resource.RLIM_INFINITY else (hard,):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-            return
 
 
 @cache
