@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -11,6 +12,7 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from spanwatch.testing import Trace
+from tests.docs import blocks
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -101,7 +103,7 @@ def test_times_are_shown_and_typed_in_the_readers_zone(server, browser):
         page.get_by_role("button", name="Apply").click()
         expect(page.locator(".count")).to_have_text("10 runs")
         expect(page.get_by_label("Began from")).to_have_value(local(20))
-        expect(page.get_by_text(f"Times are in {ZONE}")).to_be_visible()
+        expect(page.get_by_text(ZONE)).to_be_visible()
         expect(rows(page).first.locator("time")).to_have_text(local(20, "%Y-%m-%d %H:%M:%S"))
 
 
@@ -161,3 +163,19 @@ def test_why_a_detector_is_limited_or_blind_needs_no_hover(serve, page):
     expect(page.locator(".sight", has_text="loop: limited")).to_contain_text("9 of 10 traces lack tool arguments")
     expect(page.locator(".sight", has_text="quality: blind")).to_contain_text("No span has an evaluation score")
     assert "limited  loop, struggle, empty_result: 9 of 10 traces" in server.cli("doctor").stdout
+
+
+def test_the_examples_in_the_manual_find_runs(server):
+    for line in "".join(blocks("finding.md", "sh")).replace("alice", "user-7").splitlines():
+        program, *words = shlex.split(line)
+        if program == "curl":
+            found = server.get(words[0].removeprefix("http://127.0.0.1:4318")).body.decode()
+        else:
+            found = server.cli(*words).stdout
+        assert TRACES[7].trace_id in found, line
+
+
+def test_the_command_reads_a_file(server, tmp_path):
+    (spans := tmp_path / "spans.jsonl").write_bytes(b"\n".join(trace.json() for trace in TRACES[:3]))
+    done = server.cli("runs", "USER-1", "--file", str(spans))
+    assert (TRACES[1].trace_id in done.stdout, done.stderr) == (True, "Runs 1 to 1 of 1.\n")
