@@ -1,6 +1,6 @@
 """Turns a validation error into one line that names the key."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, get_args
 
@@ -17,13 +17,17 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
-def explain(error: ValidationError, model: type[BaseModel] | None = None, prefix: Location = ()) -> str:
-    """Values stay out of it, because some are secrets."""
+def explain(
+    error: ValidationError, model: type[BaseModel] | None = None, prefix: Location = (), words: Mapping[str, str] = {}
+) -> str:
+    """Values stay out of it, because some are secrets. `words` replaces pydantic's, by the type of the error."""
     problems = []
     for problem in error.errors()[:5]:
         location = problem["loc"]
         message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        if problem["type"] in words:
+            message = words[problem["type"]].format_map(problem.get("ctx", {}))
+        elif problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             message = "unknown key" + _advice(str(location[-1]), _keys(model, location[:-1]), problem["input"])
         elif model and problem["type"] == "list_type" and isinstance(problem["input"], dict):
             message = "must be a list; a list of tables has [[double brackets]]"

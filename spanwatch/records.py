@@ -51,11 +51,13 @@ class FindingRecord(Record, tag="finding"):
     fleet: str = ""  # a digest that tells apart the fleets whose findings have the same subject
     since: float = 0.0  # when a fleet's trouble began, if that is known
 
-    def verdict(self, right: bool, author: str, time: float) -> Verdict:
+    def verdict(self, right: bool | None, author: str, time: float) -> Verdict:
+        """None takes a verdict back."""
         return Verdict(
             finding_id=self.id,
             trace_id=self.trace_id or "",
-            right=right,
+            right=right is not False,
+            withdrawn=right is None,
             author=author,
             time=time,
             detector=self.detector,

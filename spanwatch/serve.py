@@ -209,7 +209,7 @@ def _contents(config: Path) -> bytes | None:
 
 def _keeping_ports(new: Settings, old: Settings) -> Settings:
     """Tokens and allowed hosts may change. What is already open may not."""
-    if old.server.tokens.by_role() and not new.server.tokens.by_role():
+    if old.server.tokens.holders and not new.server.tokens.holders:
         raise UserError("removing all tokens needs a restart")
     server = old.server.model_copy(update={"tokens": new.server.tokens, "allowed_hosts": new.server.allowed_hosts})
     if (server, old.kafka) != (new.server, new.kafka):

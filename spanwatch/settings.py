@@ -31,6 +31,7 @@ from spanwatch.recording_settings import RecordingSettings
 from spanwatch.section import Section
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import as_phrases
+from spanwatch.token_settings import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -58,40 +59,17 @@ def _brokers(brokers: str) -> str:
     return ",".join(_address(one.strip()) for one in brokers.removeprefix("kafka://").split(","))
 
 
-def _token(token: Secret) -> Secret:
-    if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
-        raise ValueError("must be printable ASCII with no spaces")
-    return token
-
-
 _HOME = BeforeValidator(lambda path: os.path.expanduser(path) if isinstance(path, str | Path) else path)  # noqa: PTH111
 File = Annotated[FilePath, _HOME]
 Url = Annotated[str, AfterValidator(lambda url: check_url(url).rstrip("/"))]
-Token = Annotated[Secret, AfterValidator(_token)]
 TopicName = Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")]
-
-
-class Tokens(Section):
-    agent: Token | None = None
-    reader: Token | None = None
-    content: Token | None = None
-    operator: Token | None = None
-
-    def by_role(self) -> dict[str, str]:
-        return {role: token.get_secret_value() for role, token in self if token}
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        if len(set(self.by_role().values())) < len(self.by_role()):
-            raise ValueError("each role needs a token of its own")
-        return self
 
 
 class ServerSettings(Section):
     http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:4318"
     grpc: Annotated[str, AfterValidator(lambda value: value if value == "off" else _address(value))] = "127.0.0.1:4317"
     data_dir: Annotated[Path, _HOME] = Path("spanwatch-data")
-    public_url: Url | None = None  # for links in alerts
+    public_url: Url | None = None  # where people reach the console, with any path prefix
     advertise: Url | None = None  # how other workers reach this one
     allowed_hosts: Names = []
     tokens: Tokens = Tokens()
@@ -104,7 +82,7 @@ class ServerSettings(Section):
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("set both tls_cert and tls_key")
         for address in (self.http, self.grpc):
-            if address != "off" and not is_loopback(split_address(address)[0]) and not self.tokens.by_role():
+            if address != "off" and not is_loopback(split_address(address)[0]) and not self.tokens.holders:
                 raise ValueError(
                     f"listening on {address} needs tokens: set SPANWATCH_SERVER__TOKENS__AGENT, __READER and __OPERATOR"
                 )

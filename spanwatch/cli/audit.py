@@ -1,6 +1,7 @@
 """`spanwatch audit` and `spanwatch review`."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,8 @@ from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_tabl
 from spanwatch.errors import UserError
 
 app = typer.Typer()
+
+_DONE = {True: "Marked {} right.", False: "Marked {} wrong.", None: "Took back the verdict on {}."}
 
 Limit = Annotated[int, typer.Option(min=1, help="The most lines.")]
 
@@ -29,6 +32,7 @@ def audit(limit: Limit = 50, format: TableFormat = TableFormat.TEXT, server: Ser
 def review(
     right: Annotated[list[str] | None, typer.Option(metavar="ID", help="Mark this kill or finding right.")] = None,
     wrong: Annotated[list[str] | None, typer.Option(metavar="ID", help="Mark this kill or finding wrong.")] = None,
+    undo: Annotated[list[str] | None, typer.Option(metavar="ID", help="Take back the verdict on this one.")] = None,
     limit: Limit = 50,
     format: TableFormat = TableFormat.TEXT,
     author: Author = None,
@@ -40,14 +44,14 @@ def review(
     from spanwatch.cli._client import call
     from spanwatch.history.views.kills import KillLine, recent_kills
 
-    if set(right or ()) & set(wrong or ()):
-        raise UserError("a finding cannot be both --right and --wrong")
-    for word, ids in (("right", right), ("wrong", wrong)):
-        for id in ids or ():
-            body = {"finding_id": id, "right": word == "right", "author": author or getuser()}
-            call(server, "POST", "/api/verdicts", body)
-            print(f"Marked {id} {word}.")
-    if not (right or wrong):
+    marks = {True: set(right or ()), False: set(wrong or ()), None: set(undo or ())}
+    if any(one & other for one, other in combinations(marks.values(), 2)):
+        raise UserError("a finding cannot be both --right and --wrong, or marked and undone at once")
+    for mark, ids in marks.items():
+        for id in sorted(ids):
+            call(server, "POST", "/api/verdicts", {"finding_id": id, "right": mark, "author": author or getuser()})
+            print(_DONE[mark].format(id))
+    if not any(marks.values()):
         kills = _newest(server, "/api/review", recent_kills, "kills", limit)
         text = ("time", "id", "agent", "detector", "status", "trace_id", "reason")
         _print(kills, format, KillLine.__struct_fields__, text, "Nothing to review.")

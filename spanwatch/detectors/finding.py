@@ -35,11 +35,12 @@ class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):
     right: bool
     author: str
     time: float
-    # The rest is the finding's.
+    # These six are the finding's.
     detector: str = ""
     agent: str = ""
     action: Action = "record"  # after policy
     subject: str = ""
     tool: str = ""
     evidence: Evidence = {}
+    withdrawn: bool = False  # the verdict was taken back; `right` is then true, as if nobody had objected
     whose: Whose = {}

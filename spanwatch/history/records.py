@@ -37,6 +37,7 @@ AUDITED = (
 )
 RECEIPTS = get_args(Fate)
 VERDICTS = ("right", "wrong")
+VERDICTS_AND_WITHDRAWALS = (*VERDICTS, "withdrawn")
 JUDGEMENTS = ("judge asked", "judge scored", "judge failed")
 INCIDENTS = ("firing", "resolved")
 
@@ -58,6 +59,8 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
             return record.action, record.id
         case Receipt():
             return record.status, record.signal_id
+        case Verdict(withdrawn=True):
+            return "withdrawn", record.finding_id
         case Verdict():
             return "right" if record.right else "wrong", record.finding_id
         case Incident():
@@ -91,13 +94,13 @@ def write(db: Database, records: Iterable[AnyRecord]) -> None:
         kind, id = _kind_and_id(record)
         row = (kind, id, key_of(trace_of(record)) if trace_of(record) else None, record.time, encode_record(record))
         if isinstance(record, Incident | Verdict):
-            _keep_newest(db, INCIDENTS if isinstance(record, Incident) else VERDICTS, row)
+            _keep_newest(db, INCIDENTS if isinstance(record, Incident) else VERDICTS_AND_WITHDRAWALS, row)
         else:
             rows.append(row)
     execute_rows(db, _INSERT, rows)
 
 
-def _keep_newest(db: Database, kinds: tuple[str, str], row: tuple[str, str, int | None, float, bytes]) -> None:
+def _keep_newest(db: Database, kinds: tuple[str, ...], row: tuple[str, str, int | None, float, bytes]) -> None:
     kind, id, _, time, _ = row
     same = f"id = ? AND +kind IN {kinds}"
     db.execute(f"DELETE FROM records WHERE {same} AND (time, kind) < (?, ?)", (id, time, kind))

@@ -18,7 +18,7 @@ EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under
 
 _BATCH = 1000
 _SHARE_BYTES = 100
-_LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, *records.VERDICTS, *records.JUDGEMENTS)
+_LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, *records.VERDICTS_AND_WITHDRAWALS, *records.JUDGEMENTS)
 _SHORT_KEPT = ("finding", "fleet finding", "all clear", *records.INCIDENTS)
 
 

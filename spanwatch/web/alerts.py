@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import secrets
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
@@ -27,7 +26,8 @@ from spanwatch.section import Section
 from spanwatch.spans.patterns import fits
 from spanwatch.spans.refusals import OPERATOR
 from spanwatch.streams.host import Host
-from spanwatch.web.bodies import Words, as_json
+from spanwatch.web.access import authored
+from spanwatch.web.bodies import Words, as_json, new_id
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import read
 
@@ -100,7 +100,7 @@ S = TypeVar("S", bound=Selection)
 async def _selection(request: web.Request, model: type[S]) -> S:
     """Refuses a match that would not do what was meant."""
     body = await request.read()
-    selection = model.model_validate_json(body)
+    selection = await authored(request, model) if "author" in model.model_fields else model.model_validate_json(body)
     json.loads(body, object_pairs_hook=_refuse_repeats)
     context = request.app[HOST].context
     detectors = {*(plugin.name for plugin in context.plugins), *context.settings.detectors, OPERATOR, SILENT_AGENT}
@@ -149,9 +149,12 @@ async def post_preview(request: web.Request) -> web.Response:
 async def post_silence(request: web.Request) -> web.Response:
     """Mute the alerts that match, for a while. Kills go on."""
     host, new, now = request.app[HOST], await _selection(request, NewSilence), clock.now()
+    silence_id = new_id(request, 12)
+    if given := host.alerts.silences.last_known(silence_id):
+        return as_json(given, 201)
     if len(host.alerts.silences.active) >= MOST_SILENCES:
         raise UserError(f"{MOST_SILENCES} silences are in force: end some first")
-    silence = Silence(id=secrets.token_hex(6), time=now, until=now + new.seconds, **new.model_dump(exclude={"seconds"}))
+    silence = Silence(id=silence_id, time=now, until=now + new.seconds, **new.model_dump(exclude={"seconds"}))
     await host.send(silence)
     return as_json(silence, 201)
 
@@ -159,7 +162,7 @@ async def post_silence(request: web.Request) -> web.Response:
 @routes.post("/api/silences/{id}/end")
 async def post_end(request: web.Request) -> web.Response:
     """End a silence early. Ending it again changes nothing."""
-    host, ending, now = request.app[HOST], Ending.model_validate_json(await request.read() or b"{}"), clock.now()
+    host, ending, now = request.app[HOST], await authored(request, Ending), clock.now()
     if (silence := host.alerts.silences.last_known(request.match_info["id"])) is None:
         raise web.HTTPNotFound(text="no silence with this id is in force")
     if not silence.ended and silence.until > now:
@@ -191,7 +194,7 @@ async def list_failed(request: web.Request) -> web.Response:
 @routes.post("/api/alerts/resend")
 async def post_resend(request: web.Request) -> web.Response:
     """Send notifications that were given up again, under the same ids. One that is on its way is left alone."""
-    host, wanted = request.app[HOST], ResendRequest.model_validate_json(await request.read())
+    host, wanted = request.app[HOST], await authored(request, ResendRequest)
     if bool(wanted.ids) == wanted.all:
         raise UserError("give either ids or all")
     lines = {line.id: line for line in undelivered(host)}

@@ -20,11 +20,12 @@ from spanwatch.history.views import advice, audit, changes, costs, health, kills
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.overview import Overview
 from spanwatch.history.views.query import AgentQuery, ChangeQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
-from spanwatch.records import Erasure, FindingRecord, digest
+from spanwatch.records import Erasure, FindingRecord, Verdict, digest
 from spanwatch.section import Section
 from spanwatch.spans import values
 from spanwatch.streams.host import Host
 from spanwatch.web import views
+from spanwatch.web.access import authored
 from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.budgets import BudgetList, BudgetQuery, budgets_of
 from spanwatch.web.keys import HOST
@@ -41,7 +42,7 @@ VIEWS: dict[str, View[Any]] = {}  # by path: their annotations describe the API
 
 class NewVerdict(Section):
     finding_id: Words
-    right: bool
+    right: bool | None = Field(description="null takes the verdict back.")
     author: Words
 
 
@@ -178,13 +179,18 @@ def get_verdicts(db: Database, request: web.Request, query: Section) -> kills.Ve
 
 @routes.post("/api/verdicts")
 async def post_verdict(request: web.Request) -> web.Response:
-    """Mark a finding or a kill right or wrong."""
-    new = NewVerdict.model_validate_json(await request.read())
+    """Mark a finding or a kill right or wrong, or take that back. Saying the same again changes nothing."""
+    new = await authored(request, NewVerdict)
     known = await read(request, lambda db: kills.with_ids(db, [new.finding_id]))
     found = kills.of_type(FindingRecord, known)
     if not found:
         raise web.HTTPNotFound(text="no finding has this id")
-    verdict = found[-1].verdict(new.right, new.author, clock.now())
+    earlier = kills.of_type(Verdict, known)
+    if earlier and kills.verdicts_among(known).get(new.finding_id) == new.right:
+        return as_json(earlier[-1], 201)
+    # Later than the one that it replaces, even if that was given on a clock ahead of this one.
+    now = max([clock.now(), *(one.time + 0.001 for one in earlier)])
+    verdict = found[-1].verdict(new.right, new.author, now)
     await request.app[HOST].send(verdict)
     await _stored(request, verdict.finding_id, verdict.time)
     return as_json(verdict, 201)
@@ -193,7 +199,7 @@ async def post_verdict(request: web.Request) -> web.Response:
 @routes.post("/api/erasures")
 async def post_erasure(request: web.Request) -> web.Response:
     """Erase what is stored of the runs that have had a value of a dimension until now."""
-    new = NewErasure.model_validate_json(await request.read())
+    new = await authored(request, NewErasure)
     value = values.label(new.value)  # as intake stored it
     count = "SELECT count(*) FROM labels WHERE label = ?"
     (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, value),)).fetchone())

@@ -1,22 +1,17 @@
 """Puts the HTTP application together."""
 
-import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
-from pydantic import ValidationError
 
-from spanwatch.errors import UserError
-from spanwatch.problems import explain
-from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Unavailable
 from spanwatch.web import alerts, api, commands, openapi, otlp, prefix, signals, stream, transcripts
-from spanwatch.web.console import pages
+from spanwatch.web.console import pages, sign_in
 from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
 from spanwatch.web.keys import HOST
 from spanwatch.web.open_files import close_if_crowded
 from spanwatch.web.receiver import Receiver
+from spanwatch.web.refusals import errors
 
 BODY_BYTES = 2**20  # of any request but spans
 
@@ -45,20 +40,6 @@ async def metrics(_request: web.Request) -> web.Response:
     return web.Response(body=generate_latest(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 
-@web.middleware
-async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except (UserError, msgspec.DecodeError) as error:
-        return web.Response(status=400, text=str(error))
-    except ValidationError as error:
-        return web.Response(status=400, text=explain(error))
-    except (UnicodeError, RecursionError, web.RequestPayloadError):
-        return web.Response(status=400, text="the body cannot be read as JSON")
-    except (Unavailable, Unreadable) as error:
-        return web.Response(status=503, text=str(error), headers=otlp.RETRY)
-
-
 async def _no_sniffing(_request: web.Request, response: web.StreamResponse) -> None:
     response.headers["X-Content-Type-Options"] = "nosniff"
 
@@ -79,6 +60,7 @@ def create_app(receiver: Receiver) -> web.Application:
         transcripts.routes,
         openapi.routes,
         pages.routes,
+        sign_in.routes,
     )
     prefix.add_routes(app, [route for table in tables for route in table if isinstance(route, web.RouteDef)])
     return app

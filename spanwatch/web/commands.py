@@ -1,6 +1,5 @@
 """The API for operators' orders, and for input that was set aside."""
 
-import secrets
 from typing import Annotated, Literal, Self
 
 from aiohttp import web
@@ -12,7 +11,8 @@ from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.errors import UserError
 from spanwatch.records import Command
 from spanwatch.section import Section
-from spanwatch.web.bodies import Words, as_json
+from spanwatch.web.access import authored
+from spanwatch.web.bodies import Words, as_json, new_id
 from spanwatch.web.keys import HOST
 
 LONGEST_SECONDS = 30 * 86400
@@ -56,9 +56,11 @@ class Order(Section):
 @routes.post("/api/commands")
 async def post_command(request: web.Request) -> web.Response:
     """Kill or spare a run, a session or an agent; pause automatic kills; or lift an order (`resume`)."""
-    host, order, now = request.app[HOST], Order.model_validate_json(await request.read()), clock.now()
+    host, order, now = request.app[HOST], await authored(request, Order), clock.now()
     seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
-    command = Command(id=secrets.token_hex(8), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
+    command = Command(id=new_id(request, 16), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
+    if given := host.orders.holds.get(command.id) or host.orders.kills.get(command.id):
+        return as_json(given, 201)
     if order.order_id:
         lifted = host.orders.holds.get(order.order_id) or host.orders.kills.get(order.order_id)
         if lifted is None:

@@ -13,7 +13,7 @@ from spanwatch.web.keys import HOST
 from spanwatch.web.prefix import own_path
 
 CLIENT = web.AppKey("client", aiohttp.ClientSession)
-OWN_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/api/commands", "/api/dead-letters")
+OWN_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/api/commands", "/api/dead-letters", "/sign-", "/static/")
 FORWARDED = "Spanwatch-Forwarded"
 HOP_HEADERS = {"connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding", "upgrade"}
 

@@ -8,7 +8,7 @@ import grpc
 from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
-from spanwatch.web.guard import allows, role_of
+from spanwatch.web.access import bearer
 from spanwatch.web.receiver import Receive, Receiver
 
 _PACKAGE = "opentelemetry.proto.collector"
@@ -19,11 +19,11 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
     host = receiver.host
 
     async def export(receive: Receive, data: bytes, call: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
-        if tokens := host.settings.server.tokens.by_role():
+        if (tokens := host.settings.server.tokens).holders:
             metadata: dict[str, Any] = dict(call.invocation_metadata() or ())
-            role = role_of(metadata.get("authorization", ""), tokens)
-            if not allows(role, "agent"):
-                code = grpc.StatusCode.PERMISSION_DENIED if role else grpc.StatusCode.UNAUTHENTICATED
+            holder = bearer(metadata.get("authorization", ""), tokens)
+            if not (holder and holder.may("agent")):
+                code = grpc.StatusCode.PERMISSION_DENIED if holder else grpc.StatusCode.UNAUTHENTICATED
                 await call.abort(code, "send an agent's token as `authorization: Bearer TOKEN`")
         try:
             return (await receive("grpc", call.peer(), data, False)).SerializeToString()

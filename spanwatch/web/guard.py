@@ -1,103 +1,63 @@
-"""Who may ask for what: tokens, and the checks that keep web pages out."""
+"""What each path needs: a token, and the checks that keep other web pages out."""
 
-from base64 import b64decode
-from hmac import compare_digest
+from functools import lru_cache
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
 from spanwatch.settings import ServerSettings, is_loopback
-from spanwatch.spans.values import label
+from spanwatch.web.access import bearer, holder_of, require
 from spanwatch.web.keys import HOST
 from spanwatch.web.prefix import own_path
 
 PROBES = ("/healthz", "/readyz")
-
-
-def role_of(authorization: str, tokens: dict[str, str]) -> str | None:
-    """A token comes as `Bearer TOKEN`, or from a browser as the password of Basic."""
-    scheme, _, given = authorization.strip().partition(" ")
-    try:
-        secret = b64decode(given).partition(b":")[2] if scheme.lower() == "basic" else given.strip().encode()
-    except ValueError:
-        return None
-    return next((role for role, token in tokens.items() if compare_digest(secret, token.encode())), None)
-
-
-def allows(role: str | None, needed: str) -> bool:
-    return role in (needed, "operator") or (role, needed) == ("content", "reader")
-
-
-def may_read_content(request: web.Request) -> bool:
-    tokens = request.app[HOST].settings.server.tokens.by_role()
-    return not tokens or allows(role_of(request.headers.get("Authorization", ""), tokens), "content")
-
-
-def content_reader(request: web.Request) -> str:
-    """Who is asking for content, in words for the audit log. Raises 401 or 403 if they may not have it."""
-    tokens = request.app[HOST].settings.server.tokens.by_role()
-    if not tokens:
-        return "anyone (no tokens are set)"
-    _check_token(request, tokens, "content")
-    header = request.headers["Authorization"].strip()
-    token = f"the {role_of(header, tokens)} token"
-    name = label(b64decode(header[6:]).partition(b":")[0].decode(errors="replace")) if _is_basic(header) else ""
-    return f"{name}, with {token}" if name and name not in tokens.values() else token
-
-
-def _is_basic(authorization: str) -> bool:
-    return authorization.lower().startswith("basic ")
+BEFORE_SIGN_IN = ("/sign-in", "/sign-out", "/static/")
+READING_POSTS = ("/api/silences/preview",)  # they change nothing
 
 
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    path = own_path(request)
-    if path not in PROBES:
-        settings = request.app[HOST].settings.server
-        reads = request.method in ("GET", "HEAD")
-        for_agents = path.startswith("/v1/")
-        if for_agents or not reads:
-            _check_origin(request, settings)
-        if tokens := settings.tokens.by_role():
-            _check_token(request, tokens, "agent" if for_agents else "reader" if reads else "operator")
-        else:
-            _check_host(request, settings)
+    path, settings = own_path(request), request.app[HOST].settings.server
+    if path in PROBES:
+        return await handler(request)
+    for_agents = path.startswith("/v1/")
+    reads = not for_agents and request.method in ("GET", "HEAD")
+    if not reads:
+        _check_origin(request, settings)
+    if not settings.tokens.holders:
+        _check_host(request, settings)
+    elif for_agents:
+        require(bearer(request.headers.get("Authorization", ""), settings.tokens), "agent")
+    elif not path.startswith(BEFORE_SIGN_IN):
+        require(holder_of(request), "reader" if reads or path in READING_POSTS else "operator")
     return await handler(request)
-
-
-def _check_token(request: web.Request, tokens: dict[str, str], needed: str) -> None:
-    header = request.headers.get("Authorization", "")
-    role = role_of(header, tokens)
-    # After a 403 a browser would keep a token that cannot read, and never ask for another.
-    if role is None or (needed in ("reader", "content") and not allows(role, needed) and _is_basic(header)):
-        raise web.HTTPUnauthorized(
-            text=f"this needs the {needed} token, as `Authorization: Bearer TOKEN`; commands take SPANWATCH_TOKEN",
-            headers={"WWW-Authenticate": 'Basic realm="spanwatch: any name, and a token as the password"'},
-        )
-    if not allows(role, needed):
-        raise web.HTTPForbidden(text=f"this needs the {needed} token, not the {role} token")
 
 
 def _check_host(request: web.Request, settings: ServerSettings) -> None:
     """With no tokens, a page could reach us by pointing its own domain at 127.0.0.1."""
-    name = _url(f"http://{request.host}").host or ""
-    known = {*map(str.lower, settings.allowed_hosts), *(_url(url).host for url in _own_urls(settings))}
-    if not is_loopback(name) and name not in known:
+    if not _is_ours(request.host, settings.public_url, settings.advertise, *settings.allowed_hosts):
         raise web.HTTPForbidden(text="unknown Host header: add the name to server.allowed_hosts")
 
 
+@lru_cache(maxsize=64)  # every request for spans asks
+def _is_ours(host: str, public_url: str | None, advertise: str | None, *allowed: str) -> bool:
+    name = _url(f"http://{host}").host or ""
+    known = {*map(str.lower, allowed), *(_url(url).host for url in (public_url, advertise) if url)}
+    return is_loopback(name) or name in known
+
+
 def _check_origin(request: web.Request, settings: ServerSettings) -> None:
+    """A browser adds the session cookie by itself, so this is what stops another page from giving orders."""
     site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
     if site in ("same-origin", "none") or (site is None and origin is None):
         return
-    ours = {request.host.lower(), *(_url(url).raw_authority for url in _own_urls(settings))}
-    if site or _url(origin or "").raw_authority not in ours:
-        raise web.HTTPForbidden(text="requests from other web pages are refused")
-
-
-def _own_urls(settings: ServerSettings) -> list[str]:
-    return [url for url in (settings.public_url, settings.advertise) if url]
+    ours = {_url(url).raw_authority for url in (settings.public_url, settings.advertise) if url}
+    ours |= {request.headers.get("X-Forwarded-Host", request.host).lower(), request.host.lower()}
+    if site or not (theirs := _url(origin or "").raw_authority) or theirs not in ours:
+        raise web.HTTPForbidden(
+            text="requests from other web pages are refused; behind a proxy, set server.public_url to its address"
+        )
 
 
 def _url(text: str) -> URL:

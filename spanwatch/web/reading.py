@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
-from spanwatch.problems import explain
 from spanwatch.streams.host import Host
+from spanwatch.web.bodies import in_plain_words
 from spanwatch.web.keys import HOST
 
 T = TypeVar("T")
@@ -85,4 +85,4 @@ def parameters(request: web.Request, model: type[M], strict: bool = True) -> M:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        raise UserError(explain(error, model)) from None
+        raise UserError(in_plain_words(error, model)) from None

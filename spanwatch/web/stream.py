@@ -26,7 +26,7 @@ from spanwatch.spans.stream import (
     is_id,
 )
 from spanwatch.streams.host import Unavailable
-from spanwatch.web.guard import allows, role_of
+from spanwatch.web.access import admits_agent
 from spanwatch.web.otlp import RECEIVER
 from spanwatch.web.receiver import Answer, Export, Receiver
 from spanwatch.web.signals import admit_listener, boards, follow_refusals, settle_header, until_one_ends
@@ -75,8 +75,8 @@ class AgentStream:
     def beat(self) -> None:
         """Acknowledge what is saved, which also shows that we are alive. A token that is withdrawn ends the stream."""
         if (settings := self._host.settings) is not self._checked_against:
-            self._checked_against, tokens = settings, settings.server.tokens.by_role()
-            if tokens and not allows(role_of(self._authorization, tokens), "agent"):
+            self._checked_against = settings
+            if not admits_agent(self._authorization, settings.server.tokens):
                 self._end(WSCloseCode.POLICY_VIOLATION, "the token is no longer valid")
         self._listener.wake()
 

@@ -16,8 +16,8 @@ from spanwatch.spans.recording.parts import decode_part
 from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.transcripts.conversation import converse
 from spanwatch.transcripts.otlp import as_otlp
+from spanwatch.web.access import content_reader
 from spanwatch.web.bodies import as_json
-from spanwatch.web.guard import content_reader
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
 from spanwatch.web.signals import trace_id

@@ -9,27 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from spanwatch.testing import Trace
+from tests.console.steps import QUICK, looping, order
 from tests.support.server import SPANWATCH
 from tests.support.waiting import until
 
-QUICK = "[runs]\ngrace_seconds = 0.2\n"
 MARKUP = "</title><img src=x onerror=alert(1)>\"'{{7*7}}"
-
-
-def looping(turns, agent="shop", tool="search", **options):
-    trace = Trace(agent, start=time.time() - 2 * turns, **options)
-    for _ in range(turns):
-        trace.turn(tool, {"order": 7}, ["Order 17", "Order 70"])
-    return trace
-
-
-def order(page, button, **fields):
-    page.get_by_role("main").get_by_role("button", name=button, exact=True).first.click()
-    dialog = page.get_by_role("dialog")
-    for name, value in fields.items():
-        dialog.locator(f"[name={name}]").fill(value)
-    dialog.get_by_role("button", name=button, exact=True).click()
-    return dialog
 
 
 def test_from_an_alert_to_the_run_then_a_kill_a_verdict_and_a_silence(serve, receiver, page):
@@ -65,7 +49,9 @@ def test_from_an_alert_to_the_run_then_a_kill_a_verdict_and_a_silence(serve, rec
     [silence] = until(lambda: server.get("/api/silences").json())
     assert silence["match"].items() >= {"agent": "shop", "detector": "loop"}.items()
     page.get_by_role("link", name="Silences").click()
-    expect(order(page, "Add a silence", match="agnet=x", reason="Typo")).to_contain_text("did you mean 'agent'")
+    expect(order(page, "Add a silence", match="agnet=x", reason="Typo").get_by_role("alert")).to_contain_text(
+        "did you mean 'agent'"
+    )
     page.get_by_role("button", name="Cancel").click()
     page.get_by_role("button", name="End").click()
     expect(page.get_by_text("No alert is silenced.")).to_be_visible()
@@ -75,26 +61,6 @@ def test_from_an_alert_to_the_run_then_a_kill_a_verdict_and_a_silence(serve, rec
 
     server.kill()
     expect(page.get_by_text("Offline")).to_be_visible()
-
-
-def test_a_reader_looks_and_needs_the_operators_token_to_spare_or_pause(serve, browser):
-    server = serve(config='[server.tokens]\nreader = "looker"\noperator = "doer"\n')
-    server.token = "doer"
-    server.send((trace := looping(1)).protobuf())
-    with browser.new_context(http_credentials={"username": "ann", "password": "looker"}) as context:
-        page = context.new_page()
-        page.goto(f"{server.url}/runs/{trace.trace_id}?utm_source=mail")
-        dialog = order(page, "Spare", reason="It polls", author="ann")
-        dialog.get_by_label("Operator token").fill("doer")
-        dialog.get_by_role("button", name="Spare").click()
-        expect(page.get_by_text("ann spared this run")).to_be_visible()
-        page.goto(f"{server.url}/review")
-        dialog = order(page, "Pause automatic kills", reason="Deploy")
-        dialog.get_by_label("Operator token").fill("doer")
-        dialog.get_by_role("button", name="Pause").click()
-        expect(order(page, "Resume", reason="Done")).to_be_hidden()
-        expect(page.get_by_text("paused automatic kills")).to_be_hidden()
-    assert [command["verb"] for command in server.get("/api/commands").json()] == ["spare"]
 
 
 def test_span_text_stays_text_and_every_page_fits_a_phone(serve, page, tmp_path):

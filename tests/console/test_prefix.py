@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from spanwatch.web.console.rendering import STATIC
-from tests.console.test_browser import QUICK, looping, order
+from tests.console.steps import QUICK, looping, order
 from tests.support.programs import free_port
 from tests.support.proxy import nginx
 from tests.support.waiting import until

@@ -78,7 +78,7 @@ def test_compose_needs_secrets_and_publishes_on_loopback_only(tmp_path, settings
     mounts = [volume for service in services.values() for volume in service["volumes"] if volume["type"] == "bind"]
     assert mounts and all(Path(mount["source"]).exists() for mount in mounts)
     settings = settings_in_container(services["spanwatch"]["environment"])
-    assert set(settings.server.tokens.by_role()) == {"agent", "reader", "operator"}
+    assert {holder.role for holder in settings.server.tokens.holders} == {"agent", "reader", "operator"}
     assert len(settings.alerts.all_destinations()) == 1
 
 

@@ -60,6 +60,17 @@ def test_a_finding_that_is_marked_wrong_raises_the_record() -> None:
     assert simulation.play(run(*failing(12))) == []
 
 
+def test_a_verdict_that_is_taken_back_or_changed_teaches_nothing() -> None:
+    for right in (None, True):
+        simulation = after(*successes(), config=MAY_KILL)
+        (kill,) = simulation.play(run(*failing(12)))
+        simulation.review(kill, right=False)
+        simulation.review(kill, right=False)
+        simulation.review(kill, right=right)
+        (again,) = simulation.play(run(*failing(12)))
+        assert again.evidence == kill.evidence
+
+
 def test_waiting_is_not_fruitless_and_a_fan_out_is_one_turn() -> None:
     trace = run(*[("job", {}, {"status": "running"})] * 40).model()
     for name, arguments, result in failing(20):

@@ -31,7 +31,7 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
     assert (settings.runs.grace_seconds, settings.runs.idle_seconds, settings.server.http) == (1, 2, "127.0.0.1:3")
     assert (settings.kafka.bootstrap, settings.kafka.prefix) == ("broker:9092", "ours")
     assert (settings.load, float(settings.detectors["loop"]["kill_at"])) == (["a:A", "b:B"], 9)
-    assert settings.server.tokens.by_role() == {"agent": "12345"}
+    assert settings.server.tokens.holder_of("12345").role == "agent"
 
 
 def test_a_wrong_variable_is_named(load, monkeypatch, caplog):

@@ -45,7 +45,7 @@ def test_each_token_opens_its_own_doors(serve):
 
     assert statuses("") == statuses("Bearer wrong") == statuses("Basic é") == [401, 401, 401, 401, 401, 200]
     assert statuses("Bearer for-agents") == [200, 204, 403, 403, 403, 200]
-    assert statuses(f"Basic {base64.b64encode(b'me:for-agents').decode()}") == [200, 204, 401, 401, 403, 200]
+    assert statuses(f"Basic {base64.b64encode(b'me:for-agents').decode()}") == [200, 204, 403, 403, 403, 200]
     assert statuses(f"Basic {base64.b64encode(b'me:for-readers').decode()}") == [403, 403, 200, 200, 403, 200]
     assert statuses("Bearer for-operators") == [200, 204, 200, 200, 201, 200]
     export(server.grpc, b"", "for-agents")

@@ -80,7 +80,7 @@ def test_a_part_of_ones_own_is_taken_and_read_back(serve) -> None:
 def test_the_settings_load_and_every_key_is_described(monkeypatch) -> None:
     monkeypatch.setenv("CONTENT_TOKEN", "hush")
     settings = Settings.model_validate(tomllib.loads("".join(blocks("recording.md", "toml"))))
-    assert settings.recording.otlp and settings.server.tokens.by_role() == {"content": "hush"}
+    assert settings.recording.otlp and settings.server.tokens.holder_of("hush").role == "content"
     keys = [*RecordingSettings.model_fields, *RecordOptions.__dataclass_fields__, *RecordedMessage.__struct_fields__]
     assert [key for key in keys if f"`{key}`" not in PAGE] == []
 

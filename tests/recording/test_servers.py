@@ -111,7 +111,7 @@ def check_access(server: Server, trace: Trace) -> None:
 
     before = len(reads())
     assert [status(token) for token in (None, "a-token", "r-token")] == [401, 403, 403]
-    assert status("r-token", "Ann") == 401  # so that a browser asks again
+    assert status("r-token", "Ann") == 403
     assert (status("o-token"), status("c-token", "Ann")) == (200, 200)
     until(lambda: len(reads()) == before + 2, 30, "the audit log")
     assert reads()[:2] == ["Ann, with the content token", "the operator token"]

@@ -9,12 +9,13 @@ from xxhash import xxh3_64_digest
 from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Verdict, state
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.builtin.loop.invocation import Invocation
-from spanwatch.detectors.builtin.peak import Peak
+from spanwatch.detectors.builtin.peak import BLOCK_RUNS, Peak
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.wording import count
 from spanwatch.spans.repeats import essence
 
 REMEMBERED_BYTES = 128 * 8  # the latest 128 calls
+VERDICTS = 50
 
 
 class StruggleSettings(BaseDetector):
@@ -32,17 +33,27 @@ class StruggleRecord(StruggleSettings, FleetDetector):
 
     peak: Peak = state(Peak())
     announced: int | None = state(None)
+    wrong: dict[str, tuple[int, int]] = state({})  # by finding: its fruitless turns, and the successes until then
 
     def on_report(self, fleet: Fleet, value: Any) -> None:
         self.peak.add(value)
-        if self.peak.runs >= self.successes and self.peak.highest != self.announced:
-            self.announced = self.peak.highest
-            fleet.publish(self.announced)
+        self._announce(fleet)
 
     def on_verdict(self, fleet: Fleet, verdict: Verdict) -> None:
-        """A run that was flagged wrongly counts as a success."""
+        """A run that was flagged wrongly counts as a success, for as long as that verdict stands."""
+        self.wrong.pop(verdict.finding_id, None)
         if not verdict.right and isinstance(turns := verdict.evidence.get("fruitless_turns"), int):
-            self.on_report(fleet, turns)
+            self.wrong[verdict.finding_id] = turns, self.peak.runs
+            if len(self.wrong) > VERDICTS:
+                del self.wrong[next(iter(self.wrong))]
+        self._announce(fleet)
+
+    def _announce(self, fleet: Fleet) -> None:
+        excused = [turns for turns, runs in self.wrong.values() if self.peak.runs - runs < 2 * BLOCK_RUNS]
+        most = max([self.peak.highest, *excused])
+        if self.peak.runs >= self.successes and most != self.announced:
+            self.announced = most
+            fleet.publish(most)
 
     @classmethod
     def explain(cls, subject: str, published: Any) -> str:

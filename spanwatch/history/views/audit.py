@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from spanwatch.alerts.matching import spell
+from spanwatch.authors import name_and_proof
 from spanwatch.history import records, runs
 from spanwatch.history.database import Database, among
 from spanwatch.history.schema import key_of
@@ -25,6 +26,7 @@ class AuditEntry(Struct):
     run_id: str = ""
     until: float | None = None
     id: str = ""
+    verified: bool | None = None  # whether a named token vouches for the person; None for a detector
 
 
 class Audit(Struct):
@@ -76,6 +78,8 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
             entry = AuditEntry(record.time, "read of a recording", record.author, "one run", "")
         case _:
             raise TypeError(f"{type(record).__name__} is not audited")
+    if not isinstance(record, FindingRecord) and (record.author or not isinstance(record, Signal)):
+        entry.by, entry.verified = name_and_proof(entry.by)
     entry.id, entry.trace_id, entry.run_id = record.id, records.trace_of(record), getattr(record, "run_id", "")
     if getattr(record, "until", 0) > record.time:
         entry.until = getattr(record, "until", None)

@@ -107,7 +107,7 @@ def verdicts_among(related: Sequence[AnyRecord]) -> dict[str, bool]:
     return {
         verdict.finding_id: verdict.right
         for verdict in of_type(Verdict, related)
-        if verdict.time >= sent.get(verdict.finding_id, verdict.time)
+        if not verdict.withdrawn and verdict.time >= sent.get(verdict.finding_id, verdict.time)
     }
 
 

@@ -30,32 +30,22 @@ from spanwatch.history.views.sums import end_of
 from spanwatch.section import Section
 from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
+from spanwatch.web.access import content_reader, holder_of, may
 from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console import recorded
 from spanwatch.web.console.links import ROOT, link, unpaged
 from spanwatch.web.console.rendering import STATIC, templates
-from spanwatch.web.guard import content_reader
+from spanwatch.web.console.responses import html_response
 from spanwatch.web.keys import HOST
 from spanwatch.web.prefix import prefix_of
 from spanwatch.web.reading import parameters, read
+from spanwatch.web.sessions import COOKIE
 
 Context = dict[str, Any]
 Gather = Callable[[Database, web.Request, Any], Context | None]
 
-HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-ASSETS = {
-    "console.css": "text/css",
-    "conversation.css": "text/css",
-    "console.js": "text/javascript",
-    "times.js": "text/javascript",
-    "icon.svg": "image/svg+xml",
-}
+ASSET_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+ASSETS = {file.name: ASSET_TYPES[file.suffix] for file in STATIC.iterdir() if file.suffix in ASSET_TYPES}
 SESSION_RUNS = 200
 MOST_TABS = 40
 
@@ -103,7 +93,7 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
             except Unreadable as error:
                 page = templates.get_template("unreadable.html")
                 status, text = 503, page.render(_frame(request, section), counts={}, problem=str(error))
-            return web.Response(text=text, status=status, content_type="text/html", headers=HEADERS)
+            return html_response(text, status)
 
         routes.get(path)(handler)
         return gather
@@ -116,6 +106,9 @@ def _frame(request: web.Request, section: str) -> Context:
     orders = [*host.orders.holds.values(), *host.orders.kills.values()]
     return {
         "section": section,
+        "holder": holder_of(request),
+        "may_order": may(request, "operator"),
+        "signed_in": COOKIE in request.cookies,
         "history_problem": host.history.problem,
         "damaged_files": host.history.damaged_files(),
         "shadow": host.settings.shadow,
@@ -140,7 +133,7 @@ def overview(db: Database, request: web.Request, query: Period) -> Context:
         "empty": not (used or view.open_incidents or view.kills),
         "heard": health.known_agents(db),
         "endpoint": host.settings.server.public_url or f"{request.scheme}://{request.host}{ROOT.get()}",
-        "needs_token": bool(host.settings.server.tokens.by_role()),
+        "needs_token": bool(host.settings.server.tokens.holders),
     }
 
 
@@ -165,7 +158,7 @@ def run(db: Database, request: web.Request, query: StepQuery) -> Context | None:
 
 @_page("/runs/{trace_id}/conversation", "whole.html", "runs")
 def whole_conversation(db: Database, request: web.Request, query: TranscriptQuery) -> Context | None:
-    content_reader(request)  # a browser that has the reader's token is asked for another
+    content_reader(request)  # a browser that has the reader's token is led to the sign-in page
     trace_id = request.match_info["trace_id"].lower()
     run_id = latest_recorded(db, trace_id) if query.run is None else query.run
     panel = recorded.panel_of(db, [(trace_id, run_id)], "whole")

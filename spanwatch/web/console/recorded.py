@@ -20,8 +20,8 @@ from spanwatch.history.views.listing import RunLine
 from spanwatch.records import FindingRecord
 from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.transcripts.conversation import converse
+from spanwatch.web.access import may
 from spanwatch.web.console.conversation import Extent, render_conversation
-from spanwatch.web.guard import may_read_content
 from spanwatch.web.transcripts import read_transcripts
 
 HELD_HEADER = "Spanwatch-Panels-Held"
@@ -86,7 +86,7 @@ def review_panels(db: Database, kills: Iterable[KillLine]) -> dict[str, Panel]:
 
 async def fill(request: web.Request, panels: Iterable[Panel | None]) -> None:
     """Reads the content of each panel that the page does not hold yet, if the request may have it."""
-    if not may_read_content(request):
+    if not may(request, "content"):
         return
     held = request.headers.get(HELD_HEADER, "").split()
     wanted = []

@@ -1,0 +1,83 @@
+// Sends the orders of the page's buttons, each of them once.
+
+import { answers, askWho, dialog, form, prepare, showProblem } from "./dialog.js";
+import { refresh } from "./live.js";
+import { noteOutcome } from "./outcomes.js";
+import { Refusal, post, serverNow, signIn } from "./requests.js";
+
+const SECOND_LOOK_MS = 600; // history takes a moment to show an order
+
+let order; // the button that was pressed, and a key by which the server knows a repeat of that press
+let sending = Promise.resolve();
+let lastClickOrdered = false;
+
+function fieldsOf(button) {
+  const { until, ...fields } = JSON.parse(button.dataset.body);
+  if (until) fields.seconds = until - serverNow();
+  if (until && fields.seconds <= 0) throw new Refusal("It would have ended by now anyway, so there is nothing to undo.");
+  return { ...fields, ...answers() };
+}
+
+// Returns whether the order has all that it needs now.
+async function signInAsOperator() {
+  const account = (await signIn(form.dataset.signIn, form.token.value)).querySelector(".account");
+  document.querySelector(".account").replaceWith(account);
+  askWho(account);
+  showProblem("");
+  return form.reportValidity();
+}
+
+async function send({ button, key }) {
+  button.ariaBusy = true;
+  try {
+    if (form.token.willValidate && !(await signInAsOperator())) return;
+    noteOutcome(button, await post(button.dataset.post, fieldsOf(button), { "Idempotency-Key": key }));
+    dialog.close();
+    getSelection().removeAllRanges();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    if (error.status === 401 || /operator token/.test(error.message)) askWho(document.querySelector(".account"), true);
+    return showProblem(error.message);
+  } finally {
+    button.ariaBusy = null;
+  }
+  refresh();
+  setTimeout(refresh, SECOND_LOOK_MS);
+}
+
+function hasNothingToDo(button) {
+  if (button.matches(".undo")) return !button.parentNode.querySelector("[aria-pressed=true]");
+  return button.ariaPressed === "true";
+}
+
+async function press(button) {
+  if (dialog.open || hasNothingToDo(button)) return;
+  order = { button, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  prepare(button);
+  if (form.checkValidity()) await send(order);
+  else dialog.showModal();
+}
+
+// One at a time, so that a second press finds the first one done.
+const inTurn = (step) => (sending = sending.then(step).catch(reportError));
+
+// By the second click of a double click, something else may lie under the pointer.
+const isSecondClick = (event) => event.detail > 1 && lastClickOrdered;
+
+function onClick(event) {
+  if (isSecondClick(event)) {
+    event.preventDefault();
+    return event.stopPropagation();
+  }
+  lastClickOrdered = Boolean(event.target.closest("button[data-post], dialog button"));
+  const button = event.target.closest("button[data-post]");
+  if (button && !button.ariaBusy) inTurn(() => press(button));
+}
+
+document.addEventListener("click", onClick, { capture: true });
+document.addEventListener("mousedown", (event) => isSecondClick(event) && event.preventDefault()); // it would select text
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (!order.button.ariaBusy) inTurn(() => dialog.open && send(order));
+});
