@@ -17,6 +17,7 @@ from spanwatch import clock
 from spanwatch.control.safeguards import blown_fuses
 from spanwatch.errors import UserError
 from spanwatch.judge.worker import Judge
+from spanwatch.reloading import LOOK_SECONDS, SettingsFile
 from spanwatch.runtime import prepare
 from spanwatch.settings import ServerSettings, Settings, split_address
 from spanwatch.streams import metrics
@@ -180,31 +181,22 @@ async def _beat(host: Host) -> None:
 async def _reload(host: Host, load: Callable[[], Settings], config: Path | None) -> None:
     if config is None:
         return
-    applied = seen = _contents(config)
+    file = SettingsFile(config)
     while True:
-        await asyncio.sleep(0.5)
-        before, seen = seen, _contents(config)
-        # Twice the same, so that a file which an editor is still writing is not taken for the new settings.
-        if seen == applied or seen != before or not host.started:
+        await asyncio.sleep(LOOK_SECONDS)
+        if not (host.started and file.changed()):
             continue
-        applied = seen
         try:
-            if seen == b"":  # more likely a failed write than a wish to drop shadow mode and every policy
+            if file.contents == b"":  # more likely a failed write than a wish to drop shadow mode and every policy
                 raise UserError(f"{config} is empty; to go back to the defaults, leave a comment in it")
             host.configure(_keeping_ports(load(), host.settings))
         except UserError as error:
             metrics.RELOADS.labels("failed").inc()
             log.error("the last good settings stay in force: %s", error)
         else:
+            file.adopted()
             metrics.RELOADS.labels("ok").inc()
             _announce(host, f"reloaded {config}")
-
-
-def _contents(config: Path) -> bytes | None:
-    try:
-        return config.read_bytes()
-    except OSError:
-        return None
 
 
 def _keeping_ports(new: Settings, old: Settings) -> Settings:
