@@ -59,9 +59,29 @@ def _brokers(brokers: str) -> str:
     return ",".join(_address(one.strip()) for one in brokers.removeprefix("kafka://").split(","))
 
 
+def _dotted(table: object) -> object:
+    """Kafka's names and values are text. In TOML, `segment.ms = 5` is a table with a number in it."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, object] = {}
+    for key, value in table.items():
+        if isinstance(inner := _dotted(value), dict):
+            flat |= {f"{key}.{rest}": each for rest, each in inner.items()}
+        else:
+            flat[key] = str(value).lower() if isinstance(value, int | float) else value
+    return flat
+
+
+def _keeping_policy(config: dict[str, str]) -> dict[str, str]:
+    if "cleanup.policy" in config:
+        raise ValueError("cleanup.policy cannot be changed: Kafka would delete what we keep")
+    return config
+
+
 _HOME = BeforeValidator(lambda path: os.path.expanduser(path) if isinstance(path, str | Path) else path)  # noqa: PTH111
 File = Annotated[FilePath, _HOME]
 Url = Annotated[str, AfterValidator(lambda url: check_url(url).rstrip("/"))]
+TopicConfig = Annotated[dict[str, str], BeforeValidator(_dotted), AfterValidator(_keeping_policy)]
 TopicName = Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")]
 
 
@@ -103,18 +123,30 @@ class KafkaSettings(Section):
     tls_ca: File | None = None
     tls_cert: File | None = None
     tls_key: File | None = None
-    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None = None
     username: str | None = None  # for OAUTHBEARER, the client id
     password: Secret | None = None  # for OAUTHBEARER, the client secret
     token_file: File | None = None  # read again for each connection
     token_url: Url | None = None  # an OAuth endpoint that takes client credentials
     token_scope: str | None = None
+    sasl_extensions: dict[str, str] = {}  # sent with an OAuth token
+    aws_region: str | None = None
+    topic_config: TopicConfig = {}
+    compacted_topic_config: TopicConfig = {}
+
+    @property
+    def by_token(self) -> bool:
+        return self.sasl in ("OAUTHBEARER", "AWS_MSK_IAM")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if self.sasl_extensions and self.sasl != "OAUTHBEARER":
+            raise ValueError("sasl_extensions are for OAUTHBEARER")
+        if (self.sasl == "AWS_MSK_IAM") != bool(self.aws_region):
+            raise ValueError("AWS_MSK_IAM and aws_region need each other")
         if self.sasl == "OAUTHBEARER" and not (self.token_file or self.token_url):
             raise ValueError("OAUTHBEARER needs token_file or token_url")
-        if self.sasl and not self.token_file and not (self.username and self.password):
+        if self.sasl and not (self.token_file or self.aws_region) and not (self.username and self.password):
             raise ValueError(f"{self.sasl} needs a username and a password")
         if not self.sasl and (self.username or self.password):
             raise ValueError("a username and a password need `sasl`, the mechanism")
