@@ -23,6 +23,7 @@ from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
 from spanwatch.spans.recording.flag import KAFKA_SETTLE_SECONDS
+from spanwatch.spans.recording.parts import key_of_part
 
 log = logging.getLogger("spanwatch")
 
@@ -109,7 +110,7 @@ class KafkaTransport:
         self._call(self._produce(f"{self._prefix}.receipts", trace_id.encode(), receipt))
 
     def send_recording(self, trace_id: str, part: bytes) -> None:
-        self._call(self._produce(f"{self._prefix}.recordings", trace_id.encode(), part))
+        self._call(self._produce(f"{self._prefix}.recordings", key_of_part(trace_id), part))
 
     async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
         from aiokafka import AIOKafkaProducer

@@ -25,8 +25,8 @@ def topics(
     from spanwatch.streams.kafka import setup
     from spanwatch.streams.kafka.topics import Topics
 
-    loaded = load_settings(config, kafka={"bootstrap": kafka})
-    settings, needed = loaded.kafka, Topics(loaded.kafka, loaded.history)
+    settings = load_settings(config, kafka={"bootstrap": kafka}).kafka
+    needed = Topics(settings)
 
     async def create_missing() -> None:
         async with setup.connect(settings, min(settings.wait_seconds, 10)) as admin:
@@ -49,3 +49,4 @@ def topics(
     print("\n# On a cluster with access control:")
     print(f"{allow} --topic {needed.input} --group {needed.intake_group} --group {needed.stages_group}")
     print(f"{allow} --operation Write --topic {settings.prefix}. --resource-pattern-type prefixed")
+    print(f"{allow.removesuffix('Read')}Write --transactional-id {needed.history_writer}")

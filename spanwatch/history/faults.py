@@ -13,6 +13,7 @@ import msgspec
 # SQLite does not look inside a value, so damage there shows only when the value is decoded.
 UNDECODABLE = (msgspec.DecodeError, cramjam.DecompressionError, json.JSONDecodeError, struct.error, UnicodeDecodeError)
 
+_SIDES = ("-shm", "-wal", "")
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 _PASSING = {
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL),
@@ -47,9 +48,19 @@ def check_whole(db: sqlite3.Connection) -> None:
 
 
 def set_aside(path: Path) -> Path:
-    """Rename a file that is closed, together with its log, so that the two can still be opened."""
-    kept = path.with_suffix(f".damaged-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.db")
-    for side in ("-shm", "-wal", ""):
-        with suppress(FileNotFoundError):
-            Path(f"{path}{side}").rename(f"{kept}{side}")
+    name = path.name.partition(".")[0]
+    kept = path.with_name(f"{name}.damaged-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.db")
+    move(path, kept)
     return kept
+
+
+def move(path: Path, target: Path) -> None:
+    """Rename a file that is closed, together with its log, so that the two can still be opened."""
+    for side in _SIDES:
+        with suppress(FileNotFoundError):
+            Path(f"{path}{side}").rename(f"{target}{side}")
+
+
+def remove(path: Path) -> None:
+    for side in _SIDES:
+        Path(f"{path}{side}").unlink(missing_ok=True)

@@ -87,7 +87,7 @@ def write(db: Database, parts: Iterable[RecordingPart]) -> None:
         labels = {label(*dimension) for part in new for dimension in part.dimensions.items()}
         labels.update(msgspec.json.decode(row[0]) if row else ())
         whole = _joined([*filter(None, [row and _load(db, trace, run_id)]), *new])
-        size = _save(_folder(db) / _name(trace, run_id), whole)
+        size = save(path_of(db, trace, run_id), encode_part(whole))
         db.execute(
             "INSERT OR REPLACE INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?)",
             (trace, run_id, trace_id, began(whole), whole.time, size, msgspec.json.encode(sorted(labels)).decode()),
@@ -132,23 +132,33 @@ def prune(db: Database, settings: HistorySettings, now: float) -> None:
 
 def _delete(db: Database, condition: str, *values: float) -> None:
     for row in db.execute(f"SELECT trace, run_id FROM recordings WHERE {condition}", values).fetchall():
-        (_folder(db) / _name(*row)).unlink(missing_ok=True)
+        path_of(db, *row).unlink(missing_ok=True)
     db.execute(f"DELETE FROM recordings WHERE {condition}", values)
 
 
 def _load(db: Database, trace: int, run_id: str) -> RecordingPart | None:
     with suppress(FileNotFoundError, ValueError):  # a damaged recording costs only itself
-        return decode_part((_folder(db) / _name(trace, run_id)).read_bytes())
+        return decode_part(path_of(db, trace, run_id).read_bytes())
     return None
 
 
-def _save(path: Path, part: RecordingPart) -> int:
+def save(path: Path, content: bytes) -> int:
     path.parent.mkdir(mode=0o700, exist_ok=True)
     draft = path.with_name("draft")
     draft.touch(0o600)
-    size = draft.write_bytes(encode_part(part))
+    size = draft.write_bytes(content)
     draft.replace(path)
     return size
+
+
+def path_of(db: Database, trace: int, run_id: str) -> Path:
+    return _folder(db) / _name(trace, run_id)
+
+
+def all_present(db: Database) -> bool:
+    sizes = {path.name: path.stat().st_size for path in _folder(db).glob("*")}
+    listed = db.execute("SELECT trace, run_id, bytes FROM recordings")
+    return all(sizes.get(_name(trace, run_id)) == size for trace, run_id, size in listed)
 
 
 def _folder(db: Database) -> Path:

@@ -60,6 +60,11 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
         key = key_of(run.trace_id), key_of(f"{run.run_id} {run.first_arrival:f}")
         if key not in newest or _is_newer(run, newest[key]):
             newest[key] = run
+    store(db, {key: nameless(run) if run.trace_id in erased else run for key, run in newest.items()})
+
+
+def store(db: Database, newest: dict[tuple[int, int], Summary]) -> None:
+    """The same, for summaries under the keys of their traces and runs."""
     if not newest:
         return
     known = {(old.trace, old.run): old for old in load(db, f"trace IN {among(trace for trace, _ in newest)}")}
@@ -67,8 +72,6 @@ def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -
     pruned = get_mark(db, "pruned")
     changes: list[tuple[Summary | None, Stored]] = []
     for key, run in newest.items():
-        if run.trace_id in erased:
-            run = nameless(run)
         if old := known.get(key):
             if _is_newer(run, old.summary):
                 changes.append((old.summary, Stored(old.id, *key, run)))
@@ -101,8 +104,7 @@ def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
         rows,
     )
     catalog.write(db, [(new.id, new.summary) for _, new in changes])
-    _unlabel(db, removed)
-    execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)
+    relabel(db, removed, added)
     execute_rows(
         db,
         "INSERT INTO spend VALUES {} ON CONFLICT DO UPDATE "
@@ -115,7 +117,7 @@ def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
 
 def delete(db: Database, runs: list[Stored]) -> None:
     """Forget the runs, but not what they added to the totals."""
-    _unlabel(db, [(each, run.id) for run in runs for each in labels_of(run.summary)])
+    relabel(db, [(each, run.id) for run in runs for each in labels_of(run.summary)], [])
     db.execute(f"DELETE FROM runs WHERE id IN {among(run.id for run in runs)}")
     catalog.delete(db, (run.id for run in runs))
 
@@ -142,5 +144,7 @@ def _labelled_by(run: Summary) -> tuple[object, ...]:
     return run.trace_id, run.agent, run.dimensions, run.actions, run.killed, run.failed
 
 
-def _unlabel(db: Database, pairs: list[tuple[int, int]]) -> None:
-    execute_rows(db, "DELETE FROM labels WHERE (label, run) IN (SELECT column1, column2 FROM (VALUES {}))", pairs)
+def relabel(db: Database, removed: list[tuple[int, int]], added: list[tuple[int, int]]) -> None:
+    """Each pair is a label and a run's id."""
+    execute_rows(db, "DELETE FROM labels WHERE (label, run) IN (SELECT column1, column2 FROM (VALUES {}))", removed)
+    execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)

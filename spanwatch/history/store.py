@@ -20,6 +20,13 @@ from spanwatch.records import AnyRecord, Erasure
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 
+BOOKS = ("published", "unpublished", "shelves")  # the tables that a replica adds
+
+
+def marker_beside(history: Path) -> Path:
+    """It exists while that file is a copy of a Kafka topic, which a damaged file could not tell."""
+    return history.with_suffix(".is-a-copy")
+
 
 class History:
     """One thread at a time may write or prune. Any number may `read` meanwhile."""
@@ -34,6 +41,7 @@ class History:
         )
         self._db.create_function("merge", 2, histogram.merge, deterministic=True)
         try:
+            self._prepare()
             runs.complete_catalog(self._db)
             self.orders = record_table.load(self._db, "kind = 'erasure'")  # to erase
         except Exception:
@@ -41,6 +49,16 @@ class History:
             raise
         self._erasures = Erasures(self.orders)
         self._log_holds_erased = bool(self.orders)
+
+    def _prepare(self) -> None:
+        """A Kafka worker's file that is opened this way will no longer be a copy of its topic."""
+        for table in BOOKS:
+            self._db.execute(f"DROP TABLE IF EXISTS {table}")
+        marker_beside(self.path).unlink(missing_ok=True)
+
+    @property
+    def db(self) -> Database:
+        return self._db
 
     def write(
         self,

@@ -15,6 +15,7 @@ from spanwatch.formats import NewerFormat
 from spanwatch.history import History
 from spanwatch.history.database import Database, snapshot
 from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
+from spanwatch.history.replica.replica import OutOfStep
 from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.recording.parts import RecordingPart
@@ -33,6 +34,10 @@ class SetAside(Exception):
     """The file was damaged, and an empty one takes its place. The write was not made."""
 
 
+class WriteSkipped(Exception):
+    """It met a fault in spanwatch itself, which has been logged."""
+
+
 class Unreadable(Exception):
     """History cannot be read just now. The message names the file."""
 
@@ -42,23 +47,32 @@ def history_path(settings: Settings) -> Path:
 
 
 class Archive:
+    kind = History
+
     def __init__(self, settings: Settings) -> None:
         """Raises only for a file from a newer spanwatch."""
         self.path = history_path(settings)
         self.settings = settings.history  # may be replaced at any time
-        self.problem: str | None = None  # why the latest write failed
+        self.behind: str | None = None  # on Kafka: that it is catching up, and how far it is
+        self.unsaved: str | None = None  # on Kafka: why the topic does not get it
+        self._failure: str | None = None  # why the latest write failed
         self._history: History | None = None
         self._suspect: History | None = None  # a reader has found damage in its file
         self._erasures: list[AnyRecord] = []  # from a file that was set aside, for the next
         self._thread = ThreadPoolExecutor(1, "history")
         self._pruned = time.monotonic()
         for _ in range(2):  # a file that is set aside needs a successor
-            with suppress(SetAside, CannotSave):
+            with suppress(SetAside, CannotSave, WriteSkipped):
                 self._attempt(lambda _: None)
+
+    @property
+    def problem(self) -> str | None:
+        """Why history is out of date, if it is."""
+        return self._failure or self.behind
 
     async def positions(self) -> dict[str, int]:
         """How far each source has been stored. Waits until the file can be opened. Raises SetAside."""
-        return await self._insist(History.positions) or {}
+        return await self._insist(History.positions)
 
     async def write(
         self,
@@ -72,28 +86,35 @@ class Archive:
         Call it often, even with nothing to write: it also prunes the file, and acts on damage that a reader found.
         """
         if steps or summaries or records or positions or self._erasures:
-            await self._insist(lambda history: history.write(steps, summaries, [*self._erasures, *records], positions))
+            await self._store(lambda history: history.write(steps, summaries, [*self._erasures, *records], positions))
             self._erasures = []
         if self._suspect or not self._history or time.monotonic() > self._pruned + PRUNE_SECONDS:
             running, self._pruned = time.monotonic() - self._pruned, time.monotonic()
-            await self._insist(lambda history: history.prune(history.believed_time(running)))
+            await self._store(lambda history: history.prune(history.believed_time(running)))
 
     async def record(self, parts: Sequence[RecordingPart]) -> None:
         """Waits and raises as `write` does."""
         if parts:
-            await self._insist(lambda history: history.record(parts))
+            await self._store(lambda history: history.record(parts))
 
-    async def _insist(self, work: Callable[[History], T]) -> T | None:
+    async def _store(self, work: Callable[[History], None]) -> None:
+        with suppress(WriteSkipped):  # input that trips a bug of ours would hold history up for ever
+            await self._insist(work)
+
+    async def _insist(self, work: Callable[[History], T]) -> T:
         while True:
             try:
-                return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
+                return await self._try(work)
             except CannotSave:
                 await asyncio.sleep(RETRY_SECONDS)
 
-    def _attempt(self, work: Callable[[History], T]) -> T | None:
+    async def _try(self, work: Callable[[History], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
+
+    def _attempt(self, work: Callable[[History], T]) -> T:
         try:
             result = work(self._open())
-        except NewerFormat:
+        except (NewerFormat, OutOfStep):
             raise
         except Exception as error:
             if may_pass(error):
@@ -102,17 +123,16 @@ class Archive:
             if self._is_damaged(error):
                 self._set_aside(error)
                 raise SetAside from None
-            # Input that trips a bug of ours would hold history up for ever.
             log.exception("a fault in spanwatch itself: a write to %s is skipped", self.path)
-            return None
-        if self.problem:
+            raise WriteSkipped from None
+        if self._failure:
             log.info("%s can be written again", self.path)
-        self.problem = None
+        self._failure = None
         return result
 
     def _open(self) -> History:
         suspect, self._suspect = self._suspect, None
-        history = self._history = self._history or History(self.path, self.settings)
+        history = self._history = self._history or self.kind(self.path, self.settings)
         if history is suspect:
             raise DamagedFile("a query found damage in it")
         if not (self.path.exists() and self.path.stat().st_size):
@@ -129,10 +149,13 @@ class Archive:
             self._history.close()
             self._history = None
         try:
-            kept = set_aside(self.path)
+            self._dispose(cause)
         except OSError as error:
             self._report(f"{self.path} is damaged ({cause}), and cannot be renamed: {error.strerror}")
             raise CannotSave from None
+
+    def _dispose(self, cause: Exception) -> None:
+        kept = set_aside(self.path)
         log.error(
             "%s is damaged (%s). It is set aside as %s, and history starts again in a new file; "
             "detection and kills go on",
@@ -140,9 +163,9 @@ class Archive:
         )
 
     def _report(self, problem: str) -> None:
-        if self.problem is None:
+        if self._failure is None:
             log.error("%s; detection and kills go on, and history will catch up", problem)
-        self.problem = problem
+        self._failure = problem
 
     def damaged_files(self) -> list[str]:
         """Those that were set aside, and that nobody has removed yet."""
@@ -151,14 +174,25 @@ class Archive:
     @contextmanager
     def read(self) -> Iterator[Database]:
         """From any thread. Raises Unreadable."""
-        history = self._history
+        history, behind = self._history, self.behind
         try:
             with snapshot(self.path) as db:
+                if behind:
+                    db.set_authorizer(self._authorize)
                 yield db
         except (sqlite3.Error, *UNDECODABLE) as error:
+            if behind and not is_damage(error):
+                raise Unreadable(f"{behind}. Detection and kills go on") from None
             if is_damage(error) or not (self.path.exists() and self.path.stat().st_size):
                 self._suspect = history
             raise Unreadable(f"history cannot be read from {self.path}: {error}. Detection and kills go on") from error
+
+    def _authorize(self, action: int, table: str | None, *_: str | None) -> int:
+        refused = action == sqlite3.SQLITE_READ and not self._is_loaded(table or "")
+        return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
+
+    def _is_loaded(self, table: str) -> bool:
+        return True
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -105,7 +105,7 @@ def grant_printed_rights(broker, printed, user, keep=lambda operation, resource,
         star = "*" if ("--resource-pattern-type", "prefixed") in pairs else ""
         for operation in [value for flag, value in pairs if flag == "--operation"]:
             for flag, name in pairs:
-                if flag in ("--topic", "--group") and keep(operation, flag[2:], name):
+                if flag in ("--topic", "--group", "--transactional-id") and keep(operation, flag[2:], name):
                     broker.allow(user, [operation], flag[2:], name + star)
 
 

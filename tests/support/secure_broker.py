@@ -15,7 +15,7 @@ from tests.support.programs import free_port, require
 
 PASSWORD = "s3cret-of-the-tests"
 # The codes of Kafka's protocol.
-RESOURCES = {"topic": 2, "group": 3, "cluster": 4}
+RESOURCES = {"topic": 2, "group": 3, "cluster": 4, "transactional-id": 5}
 OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
 LITERAL, PREFIXED, ALLOW = 3, 4, 3
 

@@ -1,5 +1,6 @@
 """A recording as it travels and is stored: what each span told, in parts that may come twice and in any order."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from sys import getsizeof
 from typing import Annotated, Literal
@@ -69,6 +70,11 @@ class RecordingPart(Struct):
 
 def judge_reason(parts: Iterable[RecordingPart]) -> str:
     return next((part.judge_reason for part in parts if part.judge_reason), "")
+
+
+def key_of_part(trace_id: str) -> bytes:
+    """For Kafka. Each part has its own, so that compaction takes none before its tombstone."""
+    return f"{trace_id}/{secrets.token_hex(8)}".encode()
 
 
 _decode = msgspec.json.Decoder(RecordingPart).decode

@@ -43,7 +43,7 @@ class KafkaHost(Host):
 
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         super().__init__(Context(settings, clock.now), watchdog)
-        self._topics = Topics(settings.kafka, settings.history)
+        self._topics = Topics(settings.kafka)
         self._options = client_options(settings.kafka)
         self.owned = Owned()
         self.notices = Notices(self, self._topics, self.owned)
@@ -113,6 +113,10 @@ class KafkaHost(Host):
     async def record(self, part: RecordingPart) -> None:
         await self._write(outgoing.recording(self._topics, part))
 
+    async def history_current(self) -> None:
+        if (control := self._worker.control) and control.keeper:
+            await control.keeper.freshen()
+
     def expire(self) -> None:
         super().expire()
         self.flags.touched.clear()  # their topic keeps them
@@ -120,7 +124,7 @@ class KafkaHost(Host):
     def _shows(self, topic: str, offset: int) -> bool:
         """Whether the page that is loaded next would show that record."""
         control = self._worker.control
-        if control and control.positions.get(f"{topic}/0", 0) <= offset:
+        if control and control.keeper and not (self.history.behind or control.keeper.has(topic, offset)):
             return False
         if topic == self._topics.commands:
             return self.notices.commands_read >= offset
@@ -156,7 +160,7 @@ class KafkaHost(Host):
         return sum(partition.stage.open_runs for partition in self.owned.of(RunPartition))
 
     def _in_control(self) -> bool:
-        return bool(self._worker.control and self._worker.control.open)
+        return bool(self._worker.control and self._worker.control.keeper)
 
     def control_url(self) -> str | None:
         if self._in_control():

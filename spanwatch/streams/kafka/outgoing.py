@@ -12,7 +12,7 @@ from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
 from spanwatch.records import AnyRecord, Receipt, Signal
 from spanwatch.spans.recording.flag import Flag
-from spanwatch.spans.recording.parts import RecordingPart, encode_in_pieces
+from spanwatch.spans.recording.parts import RecordingPart, encode_in_pieces, key_of_part
 from spanwatch.spans.step import Step
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,
@@ -84,7 +84,7 @@ def flag(topics: Topics, flag: Flag) -> OutgoingRecord:
 
 
 def recording(topics: Topics, part: RecordingPart) -> list[OutgoingRecord]:
-    return [OutgoingRecord(topics.recordings, piece, part.trace_id.encode()) for piece in encode_in_pieces(part)]
+    return [OutgoingRecord(topics.recordings, piece, key_of_part(part.trace_id)) for piece in encode_in_pieces(part)]
 
 
 def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:

@@ -9,7 +9,7 @@ from xxhash import xxh32_intdigest
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.formats import Format
-from spanwatch.history.settings import HistorySettings
+from spanwatch.history.replica.tables import SHELVES
 from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
 from spanwatch.spans.step import Step
@@ -27,7 +27,7 @@ class Topic(NamedTuple):
 
 
 class Topics:
-    def __init__(self, settings: KafkaSettings, history: HistorySettings | None = None) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         prefix, group, count = settings.prefix, settings.group or settings.prefix, settings.partitions
         self.partitions = count
         self.intake_group, self.stages_group = f"{group}.intake", f"{group}.stages"
@@ -38,7 +38,8 @@ class Topics:
         self.commands, self.thresholds = f"{prefix}.commands", f"{prefix}.thresholds"
         self.refusals, self.dead_letters = f"{prefix}.refusals", f"{prefix}.dead_letters"
         self.flags, self.recordings = f"{prefix}.flags", f"{prefix}.recordings"
-        recordings_hours = 24 * (history or HistorySettings()).recordings_days
+        self.history, self.carried = f"{prefix}.history", f"{prefix}.history.carried"
+        self.history_writer = f"{group}.history"  # a transactional id
 
         def kept(hours: float) -> dict[str, str]:
             # The broker's clock stamps the records, so that an agent's wrong clock is of no account.
@@ -68,7 +69,9 @@ class Topics:
             Topic(self.refusals, 1, compact),
             Topic(self.dead_letters, 1, usual),
             Topic(self.flags, 1, kept(2), exact=False),
-            Topic(self.recordings, 1, kept(recordings_hours), exact=False),
+            Topic(self.recordings, 1, compact | {"message.timestamp.type": "LogAppendTime"}, exact=False),
+            Topic(self.history, len(SHELVES), compact),
+            Topic(self.carried, 1, usual),
         ]
 
     def partition_of(self, trace_id: str) -> int:

@@ -12,7 +12,8 @@ from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.kafka import outgoing, setup
-from spanwatch.streams.kafka.control import CONTROL, Control, drop_recordings
+from spanwatch.streams.kafka.control import CONTROL, Control
+from spanwatch.streams.kafka.history.standby import Standby
 from spanwatch.streams.kafka.intake import KafkaIntake
 from spanwatch.streams.kafka.outbound import WRITE_SECONDS
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
@@ -68,6 +69,8 @@ class Worker:
         await intake.joined.wait()
         while not (self._stages and self._stages.settled.is_set() and CONTROL in self._host.published):
             await asyncio.sleep(0.05)
+        while self._owned.of(AlertsPartition) and not (self.control and self.control.keeper):
+            await asyncio.sleep(0.05)
         self._host.started = True
         started()
 
@@ -88,9 +91,9 @@ class Worker:
 
     async def _keep_control(self) -> None:
         while True:
-            await asyncio.sleep(0.05)
+            await self._stand_by()
             for partition in self._owned.of(AlertsPartition):
-                self.control = Control(partition, self._options)
+                self.control = Control(partition, self._wiring, self._options)
                 refusals = RefusalsTopic(self._host.refusals, self._wiring.topics.refusals, self._wiring.bulk)
                 jobs = [asyncio.create_task(job) for job in (self.control.run(), refusals.run(self._options))]
                 try:
@@ -105,19 +108,24 @@ class Worker:
                     if not job.cancelled():
                         job.result()
 
+    async def _stand_by(self) -> None:
+        """Returns when this worker owns the findings partition."""
+        following = asyncio.create_task(Standby(self._wiring, self._options).run())
+        try:
+            while not (self._owned.of(AlertsPartition) or following.done()):
+                await asyncio.wait([following], timeout=0.1)
+        finally:
+            following.cancel()
+            await asyncio.wait([following])
+        if not following.cancelled():
+            following.result()
+
     async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
         while True:
             self._host.expire()
-            if self._control_is_elsewhere():
-                drop_recordings(self._host)
             lag = await self._tick(watermark)
             self._look_for_stalls(intake)
             await asyncio.sleep(BACKLOG_TICK_SECONDS if lag > BEHIND_SECONDS else TICK_SECONDS)
-
-    def _control_is_elsewhere(self) -> bool:
-        host = self._host
-        here = self.control or self._owned.of(AlertsPartition) or host.published.get(CONTROL) == host.url
-        return host.started and not here
 
     async def _tick(self, watermark: Watermark) -> float:
         """Moves the clocks of our partitions, and so learns whether the cluster is there. Returns the input's lag."""

@@ -1,0 +1,106 @@
+"""A worker's copy of the history topic: how it is brought up to date, and what happens when it cannot be."""
+
+import logging
+import secrets
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from spanwatch.history import History
+from spanwatch.history.faults import move, remove
+from spanwatch.history.recordings import folder_beside
+from spanwatch.history.replica.replica import NotACopy, OutOfStep, Replica
+from spanwatch.history.replica.tables import RUNS, shelf_of
+from spanwatch.history.store import marker_beside
+from spanwatch.streams.archive import Archive, SetAside
+from spanwatch.streams.kafka.history.puller import Puller
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+CATCHING_UP = "history is catching up"
+
+
+def earlier_files(history: Path) -> list[Path]:
+    """Those that wait to be carried over."""
+    return sorted(history.parent.glob("history.earlier-*.db"))
+
+
+class HistoryCopy(Archive):
+    kind = Replica
+    _shelves_loaded = 0
+
+    async def call(self, work: Callable[[Replica], T], patient: bool = True) -> T:
+        """Raises SetAside and WriteSkipped, and CannotSave unless it is `patient`."""
+        return await (self._insist if patient else self._try)(cast(Callable[[History], T], work))
+
+    def fall_behind(self, shelves_loaded: int = 0, progress: str = "") -> None:
+        """Readers are told so, and kept from the other shelves."""
+        self._shelves_loaded, self.behind = shelves_loaded, f"{CATCHING_UP}{progress}"
+
+    def _is_loaded(self, table: str) -> bool:
+        return shelf_of(table) < self._shelves_loaded
+
+    async def load(self, source: Puller, check_files: bool) -> None:
+        """Apply all that the topic has. The caller clears `behind`, once it has done what else is needed."""
+        while True:
+            try:
+                if check_files:
+                    await self.call(Replica.check_recordings)
+                return await self._load(source)
+            except SetAside:
+                pass
+            except OutOfStep as reason:
+                self.fall_behind()
+                await self._start_again(reason)
+
+    async def _load(self, source: Puller) -> None:
+        ends, offsets = await source.ends(), await self.call(Replica.offsets)
+        if any(offsets[partition.partition] > end for partition, end in ends.items()):
+            raise NotACopy("the history topic has been emptied or replaced")
+        to_read = sum(end - offsets[partition.partition] for partition, end in ends.items())
+        read = 0
+        for partition in sorted(ends):
+            shelf, unfinished = partition.partition, cast(Sequence[Any], [])
+            async for records, reached in source.batches({partition: offsets[shelf]}, ends):
+                if any(record.value for record in records):
+                    self.fall_behind(shelf, f" ({min(99, 100 * read // to_read)}% loaded from Kafka)")
+                unfinished = await self._apply(shelf, [*unfinished, *records], reached[partition])
+                read += reached[partition] - offsets[shelf]
+                offsets[shelf] = reached[partition]
+            await self.call(partial(Replica.check_tally, shelf=shelf))
+        if self.behind and await self.call(Replica.lineage):
+            self.fall_behind(RUNS)  # runs wait for those that were not published
+        await self.call(Replica.adopt_orders)
+
+    async def _apply(self, shelf: int, records: list[Any], position: int) -> Sequence[Any]:
+        return await self.call(lambda replica: replica.apply(shelf, records, position))
+
+    async def _start_again(self, reason: OutOfStep) -> None:
+        def discard(replica: Replica) -> None:
+            replica.close()
+            self._history = None
+            if isinstance(reason, NotACopy):
+                move(self.path, kept := self.path.with_suffix(f".earlier-{secrets.token_hex(8)}.db"))
+                log.info("%s will be carried over from %s: %s", self.path, kept.name, reason)
+            else:
+                log.info("%s is loaded again from Kafka: %s", self.path, reason)
+            self._remove_copy()
+
+        await self.call(discard)
+
+    def _dispose(self, cause: Exception) -> None:
+        self.fall_behind()
+        if marker_beside(self.path).exists():  # set aside, it would be out of erasure's reach
+            log.error("%s is damaged (%s). It is deleted, and loaded again from Kafka", self.path, cause)
+            self._remove_copy()
+        else:
+            super()._dispose(cause)
+
+    def _remove_copy(self) -> None:
+        shutil.rmtree(folder_beside(self.path), ignore_errors=True)
+        remove(self.path)
+        marker_beside(self.path).unlink(missing_ok=True)

@@ -1,0 +1,199 @@
+"""The control process's work on history: load it, feed it from the other topics, and publish what changes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from math import inf
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from spanwatch.history.faults import remove
+from spanwatch.history.replica.replica import Replica
+from spanwatch.records import Erasure
+from spanwatch.streams import metrics
+from spanwatch.streams.archive import SetAside, WriteSkipped
+from spanwatch.streams.checkpoint import CannotSave
+from spanwatch.streams.kafka.history import carrying
+from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
+from spanwatch.streams.kafka.history.publisher import Publisher
+from spanwatch.streams.kafka.history.puller import Offsets, Puller, puller
+from spanwatch.streams.kafka.history.sources import HistoryInput, source_topics
+from spanwatch.streams.kafka.outgoing import OutgoingRecord
+from spanwatch.streams.kafka.partitions.base import Wiring
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 2  # unless someone waits
+FRESH_SECONDS = 0.2  # a reader does not ask for another round so soon after one
+READER_SECONDS, TAKEOVER_SECONDS = 1, 5  # how long a reader waits for a round, and for the first
+PUBLISH_SECONDS = 10
+CONNECT_SECONDS = 10  # then history goes on unpublished, and says so
+RETRY_SECONDS = 1
+
+
+def _name(partition: TopicPartition) -> str:
+    return f"{partition.topic}/{partition.partition}"
+
+
+class Keeper:
+    def __init__(
+        self, wiring: Wiring, options: dict[str, Any], copy: HistoryCopy, heard: Callable[[HistoryInput], None]
+    ) -> None:
+        self._wiring, self._options, self._copy, self._heard = wiring, options, copy, heard
+        self._positions: dict[str, int] = {}  # the next offset of each TOPIC/PARTITION, as far as history has it
+        self._publisher: Publisher | None = None  # while it is connected
+        self._stored_parts: set[tuple[int, bytes]] = set()  # partitions and keys on the recordings topic
+        self._erased = self._stopping = False
+        self._began, self._fresh, self._published = time.monotonic(), -inf, -inf
+        self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
+        copy.fall_behind()
+
+    def has(self, topic: str, offset: int) -> bool:
+        """Whether history has that record. If not, it hurries."""
+        if missing := self._positions.get(f"{topic}/0", 0) <= offset:
+            self._wanted.set()
+        return not missing
+
+    async def freshen(self) -> None:
+        """Waits a moment for history to have all that the topics have now."""
+        now = time.monotonic()
+        patience = self._began + TAKEOVER_SECONDS - now if self._copy.problem else READER_SECONDS
+        if now > self._fresh + FRESH_SECONDS and patience > 0:
+            self._wanted.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._next_round.wait(), patience)
+
+    def stop(self) -> None:
+        """`run` returns once all is published, which spares this worker loading its copy again."""
+        self._stopping = True
+        self._wanted.set()
+
+    async def run(self) -> None:
+        try:
+            while not self._stopping:
+                try:
+                    await self._lead()
+                except (KafkaError, SetAside, WriteSkipped, CannotSave, OSError) as error:
+                    log.info("history goes on from what the topics hold, after %r", error)
+                    await asyncio.sleep(0 if self._stopping else RETRY_SECONDS)
+                    with suppress(SetAside):
+                        await self._copy.call(Replica.abandon_publication)
+        finally:
+            carrying.drop_arrivals(self._copy.path)
+
+    async def _lead(self) -> None:
+        topics, publisher = self._wiring.topics, Publisher(self._options, self._wiring.topics)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(publisher.close)
+            stack.callback((connecting := asyncio.create_task(publisher.connect())).cancel)
+            sources = await stack.enter_async_context(puller(self._options, *source_topics(topics)))
+            await asyncio.wait([connecting], timeout=CONNECT_SECONDS)
+            if not connecting.done():
+                self._publisher = None
+                await self._load()
+                self._copy.unsaved = publisher.obstacle
+                log.error("history is kept only in this worker's folder: %s", publisher.obstacle)
+                await self._follow(sources, connecting.done)
+            if not self._stopping or connecting.done():
+                await connecting
+                self._publisher, self._copy.unsaved = publisher, None
+                await self._load()
+                await self._follow(sources, lambda: False)
+                await self._publish()
+
+    async def _load(self) -> None:
+        async with puller(self._options, self._wiring.topics.history) as source:
+            await self._copy.load(source, check_files=True)
+        if earlier_files(self._copy.path):
+            self._copy.fall_behind()
+        # Parts that still have no tombstone may not have been published.
+        stored = await self._copy.positions()
+        self._positions = {
+            name: at for name, at in stored.items() if not name.startswith(self._wiring.topics.recordings)
+        }
+
+    async def _follow(self, sources: Puller, until: Callable[[], bool]) -> None:
+        while not (until() or self._stopping):
+            this_round, self._next_round = self._next_round, asyncio.Event()
+            self._wanted.clear()
+            try:
+                await self._round(sources)
+                await self._carry_over()
+                if self._copy.behind:
+                    log.info("history has caught up")
+                self._copy.behind, self._fresh = None, time.monotonic()
+            finally:
+                this_round.set()
+            await self._publish_if_due()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), ROUND_SECONDS)
+
+    async def _round(self, sources: Puller) -> None:
+        ends = await sources.ends()
+        starts = {partition: self._positions.get(_name(partition), 0) for partition in ends}
+        starts = {
+            partition: at if at <= ends[partition] else 0 for partition, at in starts.items()
+        }  # it is a new topic
+        metrics.LAG.labels("history").set(sum(ends.values()) - sum(starts.values()))
+        async for records, reached in sources.batches(starts, ends):
+            self._report_gaps(records, starts)
+            await self._store(records, reached)
+            starts |= reached
+            metrics.LAG.labels("history").set(lag := sum(max(0, end - starts[each]) for each, end in ends.items()))
+            if self._stopping:
+                return
+            if lag:
+                await self._publish_if_due()
+        await self._copy.write([], [], [])  # which prunes
+
+    def _report_gaps(self, records: list[Any], starts: Offsets) -> None:
+        topics = self._wiring.topics
+        for topic in (topics.summaries, topics.findings):
+            first = next((record.offset for record in records if (record.topic, record.partition) == (topic, 0)), 0)
+            if 0 < (start := starts[TopicPartition(topic, 0)]) < first:
+                reason = f"{first - start:,} records passed the topic's retention before history could read them"
+                self._wiring.host.set_aside("kafka", f"{topic}[0]@{start}", reason, first - start)
+
+    async def _store(self, records: list[Any], reached: Offsets) -> None:
+        topics = self._wiring.topics
+        self._heard(batch := HistoryInput(records, topics, self._wiring.host))
+        positions = self._positions | {_name(partition): at for partition, at in reached.items()}
+        if batch:  # ticks alone are not worth a write
+            for piece in batch.pieces:
+                carrying.receive(piece, self._copy.path)
+            await self._copy.record(batch.parts)
+            await self._copy.write(batch.steps, batch.summaries, batch.records, positions)
+            self._erased |= any(isinstance(record, Erasure) for record in batch.records)
+        self._positions = positions
+        for record in records:
+            if record.topic == topics.recordings:
+                (self._stored_parts.add if record.value else self._stored_parts.discard)((record.partition, record.key))
+
+    async def _carry_over(self) -> None:
+        for file in earlier_files(self._copy.path) if not self._stopping else ():
+            if not await carrying.is_carried(file, self._copy):
+                self._copy.fall_behind(progress=" (an earlier file is being carried over)")
+                await carrying.merge_in(file, self._copy)
+            if self._publisher:
+                await self._publish()
+                remove(file)
+
+    async def _publish_if_due(self) -> None:
+        # What is not published must still be in the other topics, should this worker die.
+        pause = min(PUBLISH_SECONDS, self._wiring.host.settings.kafka.retention_hours * 3600 / 10)
+        if self._erased or time.monotonic() > self._published + pause:
+            await self._publish()
+
+    async def _publish(self) -> None:
+        if not self._publisher:
+            return
+        if await self._copy.call(Replica.has_unpublished):
+            await self._publisher.publish(self._copy, self._erased)
+        self._erased, self._published = False, time.monotonic()
+        topic = self._wiring.topics.recordings
+        self._wiring.bulk.put(*(OutgoingRecord(topic, None, key, partition) for partition, key in self._stored_parts))
+        self._stored_parts.clear()

@@ -1,0 +1,67 @@
+"""Writes history's changes to its topic, in Kafka transactions.
+
+So a publication is there whole or not at all, also after compaction. And all control processes share one
+transactional id, so the broker refuses a former one as soon as its successor has connected.
+"""
+
+import asyncio
+import logging
+from typing import Any
+
+from aiokafka.errors import KafkaError, TransactionalIdAuthorizationFailed
+
+from spanwatch.history.replica.replica import Replica
+from spanwatch.streams.kafka.history.copy import HistoryCopy
+from spanwatch.streams.kafka.producer import TimedProducer
+from spanwatch.streams.kafka.topics import Topics
+
+log = logging.getLogger(__name__)
+
+TRANSACTION_SECONDS = 600  # the first publication of a carried file may be gigabytes. Brokers allow 900
+RETRY_SECONDS = 5
+
+
+class Publisher:
+    def __init__(self, options: dict[str, Any], topics: Topics) -> None:
+        self._options, self._topics = options, topics
+        self._producer: Any = None
+        self.obstacle = (  # why `connect` has not returned
+            "Kafka has no transaction coordinator. With fewer than three brokers, "
+            "lower their transaction.state.log.replication.factor and transaction.state.log.min.isr"
+        )
+
+    async def connect(self) -> None:
+        """Once this returns, the topic gets no more from any predecessor."""
+        while True:
+            self._producer = TimedProducer(
+                **self._options,
+                transactional_id=self._topics.history_writer,
+                transaction_timeout_ms=1000 * TRANSACTION_SECONDS,
+                compression_type="lz4",
+                max_batch_size=2**19,
+            )
+            try:
+                await self._producer.start()
+                return
+            except TransactionalIdAuthorizationFailed:
+                self.obstacle = f"we lack the right to write as the transactional id {self._topics.history_writer}"
+            except KafkaError as error:
+                self.obstacle = f"Kafka refuses to start a transaction ({error!r})"
+            await self.close()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def publish(self, copy: HistoryCopy, erased: bool) -> None:
+        """After a KafkaError, only a new publisher can go on."""
+        producer = self._producer
+        offsets: dict[int, int] = {}
+        pages = await copy.call(Replica.begin_publication)
+        await producer.begin_transaction()
+        while (page := await copy.call(lambda _: next(pages, None), patient=False)) is not None:
+            sent = [await producer.send(self._topics.history, value, key, shelf) for shelf, key, value in page]
+            offsets |= {each.partition: each.offset + 1 for each in await asyncio.gather(*sent)}
+        await producer.commit_transaction()
+        await copy.call(lambda replica: replica.end_publication(offsets, erased), patient=False)
+
+    async def close(self) -> None:
+        if self._producer:
+            await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=2)

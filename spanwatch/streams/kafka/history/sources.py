@@ -1,0 +1,57 @@
+"""Turns the records of the topics that feed history into what it stores."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from spanwatch import clock
+from spanwatch.detectors.run import Summary
+from spanwatch.records import AnyRecord
+from spanwatch.spans.recording.parts import RecordingPart, decode_part
+from spanwatch.spans.step import Step
+from spanwatch.streams.host import Host
+from spanwatch.streams.kafka.history.carrying import FILE_PIECE, FilePiece
+from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES, Topics
+
+
+def source_topics(topics: Topics) -> tuple[str, ...]:
+    return topics.steps, topics.summaries, topics.findings, topics.commands, topics.recordings, topics.carried
+
+
+class HistoryInput:
+    def __init__(self, records: Iterable[Any], topics: Topics, host: Host) -> None:
+        self.steps: list[Step] = []
+        self.summaries: list[Summary] = []
+        self.records: list[AnyRecord] = []
+        self.parts: list[RecordingPart] = []
+        self.pieces: list[FilePiece] = []
+        for record in records:
+            if record.value and record.topic == topics.recordings:
+                self._add_part(record, host)
+            elif record.value:
+                with suppress(ValueError):  # its own stage has set it aside
+                    self._add(record.topic, record.value, topics)
+
+    def __bool__(self) -> bool:
+        return bool(self.steps or self.summaries or self.records or self.parts or self.pieces)
+
+    def _add(self, topic: str, value: bytes, topics: Topics) -> None:
+        if topic == topics.steps:
+            self.steps += STEPS.unpack(value).steps
+        elif topic == topics.summaries:
+            runs, incidents = SUMMARIES.unpack(value)
+            self.summaries += runs
+            self.records += incidents
+        elif topic == topics.carried:
+            self.pieces.append(FILE_PIECE.unpack(value))
+        else:
+            self.records += RECORDS.unpack(value)
+
+    def _add_part(self, record: Any, host: Host) -> None:
+        try:
+            part = decode_part(record.value)
+        except ValueError as error:
+            host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", str(error))
+        else:
+            part.time = min(record.timestamp / 1000, clock.now())
+            self.parts.append(part)

@@ -1,0 +1,65 @@
+"""What the other workers do: keep their copy of history fresh, for a quick takeover and so that erasures reach it."""
+
+import asyncio
+import logging
+import time
+from contextlib import closing
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from aiokafka.errors import KafkaError
+
+from spanwatch.formats import NewerFormat
+from spanwatch.history.faults import remove
+from spanwatch.history.replica.replica import Replica
+from spanwatch.streams.archive import SetAside, WriteSkipped, history_path
+from spanwatch.streams.kafka.history import carrying
+from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
+from spanwatch.streams.kafka.history.puller import Offsets, puller
+from spanwatch.streams.kafka.partitions.base import Wiring
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 5
+RESEND_SECONDS = 300  # the control process may have changed while a file was on its way
+
+
+class Standby:
+    def __init__(self, wiring: Wiring, options: dict[str, Any]) -> None:
+        self._wiring, self._options = wiring, options
+        self._path = history_path(wiring.host.settings)
+        self._resend: dict[Path, float] = {}
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._follow()
+            except (KafkaError, SetAside, WriteSkipped, OSError) as error:
+                log.debug("cannot follow history just now: %r", error)
+            except NewerFormat as error:  # in a rolling upgrade, this worker's turn will come
+                log.warning("this worker's copy of history is no longer kept fresh: %s", error)
+                await asyncio.Future()
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _follow(self) -> None:
+        seen: Offsets = {}
+        async with puller(self._options, self._wiring.topics.history) as source:
+            while True:
+                ends = await source.ends()
+                if any(ends.values()) and (ends != seen or earlier_files(self._path)):
+                    with closing(HistoryCopy(self._wiring.host.settings)) as copy:
+                        await copy.load(source, check_files=not seen)
+                        await self._hand_over(copy)
+                    seen = ends
+                await asyncio.sleep(LOOK_SECONDS)
+
+    async def _hand_over(self, copy: HistoryCopy) -> None:
+        if not await copy.call(Replica.lineage):
+            return  # the control process is still one of 0.1.0, or has yet to publish
+        for file in earlier_files(self._path):
+            if await carrying.is_carried(file, copy):
+                remove(file)
+            elif time.monotonic() > self._resend.get(file, -inf) and await carrying.prepare(file, copy):
+                await carrying.send(file, self._wiring.topics.carried, self._wiring.bulk)
+                self._resend[file] = time.monotonic() + RESEND_SECONDS

@@ -1,0 +1,297 @@
+"""On a real broker, history outlives any worker."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import pytest
+from aiokafka import AIOKafkaConsumer
+from aiokafka.admin import RecordsToDelete
+
+from spanwatch.settings import KafkaSettings
+from spanwatch.streams.kafka.setup import connect
+from tests.hosts.test_upgrade import source_of
+from tests.recording.making import Chat, topic_bytes
+from tests.support.broker import Broker
+from tests.support.samples import consume, healthy, looping
+from tests.support.server import Server
+from tests.support.waiting import until
+
+CONFIG = "[runs]\ngrace_seconds = 0.1\n[alerts]\nunheard_seconds = 3000\n[recording]\notlp = true\n"
+WHO = {"author": "ops", "reason": "a test"}
+SOURCES = ("steps", "summaries", "findings", "commands")
+PAGES = (
+    *(f"/api/costs?since=all&by={by}" for by in ("agent", "model", "tool", "user")),
+    *("/api/tools?since=all", "/api/verdicts"),
+    *("/api/runs?limit=1000", "/api/runs?where=user=bob", "/api/incidents", "/api/audit", "/api/review"),
+)
+# Each server reads its own clock, and draws its own ids.
+UNEQUAL = {
+    "seconds_to_stop",
+    "time",
+    "opened",
+    "until",
+    "since",
+    "id",
+    "expires",
+    "first_arrival",
+    "last_arrival",
+    "first",
+    "last",
+}
+
+
+@pytest.fixture(scope="module")
+def hasty_kafka(tmp_path_factory) -> Iterator[str]:
+    """A broker that applies retention and compaction within seconds."""
+    waits = ("log.retention.check.interval.ms", "log.cleaner.backoff.ms", "log.initial.task.delay.ms")
+    with Broker(tmp_path_factory.mktemp("hasty"), dict.fromkeys(waits, "500")) as broker:
+        yield broker.address
+
+
+def settings(prefix: str, more: str = "") -> str:
+    return f"{CONFIG}[kafka]\nprefix = '{prefix}'\ninput_topic = '{prefix}.in'\npartitions = 3\n{more}"
+
+
+def answer(server: Server, path: str) -> Any:
+    """The first that does not say that history is catching up."""
+
+    def whole() -> Any:
+        got = server.get(path)
+        assert got.status in (200, 503), got
+        return got if got.status == 200 and "Spanwatch-History" not in got.headers else None
+
+    return until(whole, 90, path).json()
+
+
+def runs(server: Server) -> int:
+    return answer(server, "/api/costs?since=all")["total"]["runs"]
+
+
+def comparable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: comparable(each) for key, each in value.items() if key not in UNEQUAL}
+    if isinstance(value, list):
+        return sorted(map(comparable, value), key=repr)
+    return round(value, 9) if isinstance(value, float) else value
+
+
+def answers(server: Server, *traces: str) -> list[str]:
+    """As lines, so that a difference is easy to see."""
+    paths = (*PAGES, *(f"/api/runs/{id}" for id in traces))
+    return json.dumps({path: comparable(answer(server, path)) for path in paths}, indent=1).splitlines()
+
+
+def customers(count: int, *users: str) -> bytes:
+    return b"".join(healthy(dimensions={"user": users[n % len(users)]}).protobuf() for n in range(count))
+
+
+def work(servers: list[Server], name: str) -> str:
+    """The same runs, kill, receipt, verdict, order and silence for each. Returns the id of the killed trace."""
+    ordinary, stuck = customers(20, "alice", "bob"), looping(name)
+    for server in servers:
+        before = runs(server)
+        server.send(ordinary + stuck.protobuf())
+        kill = server.signal(stuck.trace_id, 60, "kill")
+        assert server.post("/v1/receipts", {"signal_id": kill["id"], "trace_id": stuck.trace_id}).status == 204
+        until(lambda server=server: b'"stopped"' in server.get(f"/api/runs/{stuck.trace_id}").body)
+        assert server.post("/api/verdicts", {"finding_id": kill["id"], "right": True, "author": "ops"}).status == 201
+        assert server.post("/api/commands", WHO | {"verb": "spare", "agent": f"vip-{name}"}).status == 201
+        assert server.post("/api/silences", WHO | {"seconds": 3600, "match": {"agent": "noisy"}}).status == 201
+        until(lambda server=server, before=before: runs(server) == before + 20)
+    return stuck.trace_id
+
+
+def age(kafka: str, prefix: str) -> None:
+    """Deletes what the topics that feed history hold, as their retention would."""
+
+    async def delete() -> None:
+        async with AIOKafkaConsumer(*(f"{prefix}.{name}" for name in SOURCES), bootstrap_servers=kafka) as consumer:
+            ends = await consumer.end_offsets(list(consumer.assignment()))
+        async with connect(KafkaSettings(bootstrap=kafka), 30) as admin:
+            await admin.delete_records({partition: RecordsToDelete(end) for partition, end in ends.items()})
+
+    asyncio.run(delete())
+
+
+def files_with(text: bytes, *servers: Server) -> list[str]:
+    found = []
+    for path in (path for server in servers for path in server.data_dir.rglob("*")):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            found += [str(path)] if text in path.read_bytes() else []
+    return found
+
+
+def copied_runs(server: Server) -> int:
+    try:
+        with closing(sqlite3.connect(f"file:{server.data_dir}/history.db?mode=ro", uri=True)) as db:
+            return db.execute("SELECT count(*) FROM runs").fetchone()[0]
+    except sqlite3.Error:
+        return 0
+
+
+def has_no_faults(*servers: Server) -> bool:
+    return not any("Traceback" in server.log.read_text() for server in servers)
+
+
+def test_a_worker_with_an_empty_or_damaged_folder_answers_as_the_embedded_server_does(serve, kafka, prefix):
+    embedded, worker = serve(config=CONFIG, wait=False), serve("--kafka", kafka, config=settings(prefix))
+    killed = work([embedded.wait_ready(), worker], "stuck")
+    wanted = answers(embedded, killed)
+    assert worker.stop() == 0
+    age(kafka, prefix)
+    history = worker.data_dir / "history.db"
+    history.write_bytes(history.read_bytes()[:20_000])
+    assert answers(worker.start(), killed) == wanted
+    assert not list(worker.data_dir.glob("*damaged*")) and has_no_faults(worker)
+
+
+@pytest.mark.slow
+def test_three_workers_are_replaced_by_empty_ones_while_the_topics_keep_20_seconds(serve, hasty_kafka, prefix):
+    def worker() -> Server:
+        return serve("--kafka", hasty_kafka, config=settings(prefix, f"retention_hours = {20 / 3600}"))
+
+    embedded, workers, killed = serve(config=CONFIG), [worker() for _ in range(3)], []
+    for number, ending in enumerate((Server.stop, Server.kill, Server.stop)):
+        killed.append(work([embedded, workers[-1]], f"stuck-{number}"))
+        until(lambda: killed[-1].encode() not in topic_bytes(hasty_kafka, f"{prefix}.findings"), 90)
+        ending(workers.pop(0))
+        workers.append(worker())
+    for each in workers:
+        assert answers(each, *killed) == answers(embedded, *killed)
+    assert runs(workers[0]) == 60 and has_no_faults(*workers)
+
+
+@pytest.mark.slow
+def test_a_paused_control_process_and_a_killed_one_count_nothing_twice(serve, kafka, prefix):
+    first = serve("--kafka", kafka, config=settings(prefix))
+    first.send(customers(30, "alice"))
+    until(lambda: runs(first) == 30)  # which it has yet to publish
+    os.kill(first.process.pid, signal.SIGSTOP)
+    second = serve("--kafka", kafka, config=settings(prefix))
+    second.send(customers(20, "bob"))
+    until(lambda: runs(second) == 50)
+    os.kill(first.process.pid, signal.SIGCONT)
+    second.send(customers(10, "bob"))
+    until(lambda: runs(first) == runs(second) == 60)
+    wanted = answers(second)
+    first.kill()
+    second.kill()
+    third = serve("--kafka", kafka, config=settings(prefix))
+    assert answers(third) == wanted
+    third.kill()
+    assert answers(first.start()) == wanted
+
+
+@pytest.mark.slow
+def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_through_it(serve, hasty_kafka, prefix):
+    hasty = "'segment.ms' = '1000'\n'max.compaction.lag.ms' = '1000'\n'delete.retention.ms' = '1000'"
+    config = settings(prefix, f"retention_hours = 0.01\n[kafka.compacted_topic_config]\n{hasty}")
+    secret, topics = b"alice-secret", [f"{prefix}.history", f"{prefix}.recordings"]
+    workers = [serve("--kafka", hasty_kafka, config=config) for _ in range(3)]
+    chat = Chat("I am alice-secret", dimensions={"user": "alice-secret"})
+    for _ in range(8):
+        chat.turn("search", {"q": "refund"}, "Refunds within 30 days.")
+    workers[0].send(chat.answer("Sorry.").trace.protobuf() + customers(20, "alice-secret", "bob"))
+    until(lambda: all(copied_runs(each) == 21 and list(each.data_dir.glob("*.recordings/*")) for each in workers))
+    asleep, *awake = workers
+    asleep.stop()
+    assert secret in topic_bytes(hasty_kafka, topics[0]) and files_with(secret, asleep)
+
+    order = {"dimension": "user", "value": secret.decode(), "author": "dpo"}
+    until(lambda: awake[0].post("/api/erasures", order).status == 200)
+    until(lambda: not files_with(secret, *awake))
+
+    def forgotten() -> bool:
+        awake[0].send(customers(1, "bob"))  # the cleaner passes over a segment until a later one has begun
+        records = consume(hasty_kafka, topics[0])
+        return all(each.value for each in records if b"/" in each.key and each.partition == 1)
+
+    until(lambda: not any(secret in topic_bytes(hasty_kafka, topic) for topic in topics), 150)
+    until(forgotten, 90)
+    until(lambda: not answer(awake[0], "/api/overview")["open_runs"])
+    wanted = answers(awake[0])
+    for each in awake:
+        each.stop()
+    age(hasty_kafka, prefix)
+    assert answers(asleep.start()) == wanted
+    assert not files_with(secret, *workers)
+    assert "missed deletions" in asleep.log.read_text() and has_no_faults(*workers)
+
+
+@pytest.mark.slow
+def test_while_it_catches_up_a_worker_says_so(serve, kafka, prefix):
+    worker = serve("--kafka", kafka, config=settings(prefix))
+    worker.send(customers(20, "bob"))
+    until(lambda: runs(worker) == 20)
+    worker.stop()
+    shutil.copytree(worker.data_dir, stale := worker.directory / "stale")
+    worker.start().send(customers(10, "bob"))
+    until(lambda: runs(worker) == 30)
+    worker.stop()
+    shutil.rmtree(worker.data_dir)
+    stale.rename(worker.data_dir)
+    with closing(sqlite3.connect(worker.data_dir / "history.db")) as db:
+        db.execute("BEGIN IMMEDIATE")  # which holds the loading up
+        worker.start()
+        for path in ("/api/runs", "/api/costs", "/", "/runs", "/audit"):
+            got = until(
+                lambda path=path: (got := worker.get(path)).status == 503 and b"catching up" in got.body and got
+            )
+            assert b"Detection and kills go on" in got.body
+    assert runs(worker) == 30
+
+
+@pytest.mark.slow
+def test_without_transactions_history_goes_on_and_says_that_it_is_not_safe(serve, prefix, tmp_path):
+    with Broker(tmp_path / "kafka", {"transaction.state.log.replication.factor": "3"}) as broker:
+        worker = serve("--kafka", broker.address, config=settings(prefix))
+        worker.send(customers(20, "bob"))
+        until(lambda: runs(worker) == 20)
+        assert b"transaction.state.log.replication.factor" in worker.get("/").body
+        broker.stop()
+        broker.properties.clear()
+        broker.start()
+        until(lambda: b"bob" in topic_bytes(broker.address, f"{prefix}.history"), 90)
+        assert b"transaction.state.log" not in worker.get("/").body and runs(worker) == 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turn", ["first", "last", "last, beside the control process"])
+def test_the_file_of_0_1_0_is_carried_over_whenever_its_worker_is_upgraded(turn, serve, kafka, prefix, tmp_path):
+    config = settings(prefix).replace("[recording]\notlp = true\n", "")
+    old = serve("--kafka", kafka, config=config, env={"PYTHONPATH": str(source_of("0.1.0", tmp_path))})
+    old.send(customers(30, "alice-secret", "bob"))
+    assert old.post("/api/silences", WHO | {"seconds": 3600, "match": {"agent": "noisy"}}).status == 201
+    until(lambda: runs(old) == 30)
+    time.sleep(2)  # for the checkpoint
+    age(kafka, prefix)
+    old.send(customers(10, "bob"))  # the topics have these too
+    until(lambda: runs(old) == 40)
+    assert old.stop() == 0
+    old.env.pop("PYTHONPATH")
+
+    first = old.start() if turn == "first" else serve("--kafka", kafka, config=config)
+    first.send(customers(5, "bob"))
+    until(lambda: runs(first) == (45 if turn == "first" else 15))
+    assert first.post("/api/erasures", {"dimension": "user", "value": "alice-secret", "author": "dpo"}).status == 200
+    if turn == "last":
+        first.stop()
+    if turn != "first":
+        old.start()
+    until(lambda: runs(old) == 45 and not list(old.data_dir.glob("*earlier*")), 90)
+    assert not files_with(b"alice-secret", old, first)
+    assert b"alice-secret" not in topic_bytes(kafka, f"{prefix}.history.carried")
+    for each in (old, first):
+        each.stop()
+    age(kafka, prefix)
+    empty = serve("--kafka", kafka, config=config)
+    assert (runs(empty), len(answer(empty, "/api/runs?limit=100")["runs"])) == (45, 30)
+    assert b"noisy" in empty.get("/api/audit").body and has_no_faults(old, first, empty)
