@@ -25,6 +25,7 @@ class Finding(Struct):
     hint: str = ""  # for the agent's next prompt, so never text from a span
     severity: Severity | None = None  # by default it follows the action
     resolved: bool = False  # a fleet detector's all-clear
+    since: float = 0.0  # when a fleet's trouble began, as `fleet.now` had it, if that was before it was noticed
 
 
 class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):

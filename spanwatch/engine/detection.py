@@ -22,6 +22,8 @@ class Detection:
         """`first_account` is False if the step's call was known from another span."""
         context, detectors = self._context, run.detectors
         assert detectors is not None
+        if step.failed or step.empty:
+            run.add_fault(step)
         if not first_account:
             hooks = context.on_update
         elif step.scores or run.allowance:

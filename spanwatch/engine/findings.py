@@ -1,8 +1,11 @@
 """Takes a run detector's finding through policy, drops repeats, and asks for its signal."""
 
+from msgspec.structs import replace
+
 from spanwatch.control.policy import decide
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Plugin
+from spanwatch.engine import recurrences
 from spanwatch.engine.context import Context
 from spanwatch.engine.reports import SUBJECTS_A_RUN, TEXT, finding_id, record_of
 from spanwatch.engine.run import RunState
@@ -33,13 +36,20 @@ class RunFindings:
                 skipped = list(STRENGTH)[STRENGTH[before or "record"] + 1 : STRENGTH[action]]
                 self._output.records += [_record(run, key, plugin, finding, each) for each in skipped]
             self._report_new(run, key, plugin, finding, action)
-        elif action == before and run.withheld and key in run.withheld:
-            self._try_again(run, key, plugin, finding, action)
+        elif self._signalling and action != "record":
+            if action == before and run.withheld and key in run.withheld:
+                self._try_again(run, key, plugin, finding, action)
+            if run.span_id and recurrences.is_due(run, key):  # a timer or the run's close shows no new trouble
+                self._report_again(run, key, plugin, finding, action, self._signalling)
 
     def _report_new(self, run: RunState, key: str, plugin: Plugin, finding: Finding, action: Action) -> None:
         signalling, record = self._signalling, _record(run, key, plugin, finding, action)
         self._output.records.append(record)
-        if signalling is None or action not in ("steer", "kill"):
+        if signalling is None or action == "record":
+            return
+        recurrences.note_said(run, key)
+        record.capped = not self._may_kill(run, plugin, finding)
+        if action == "notify":
             return
         if not run.killed:
             record.withheld = signalling.safeguards.withheld(run, plugin, record.id)
@@ -51,6 +61,22 @@ class RunFindings:
                 signalling.send(record, run, finding.hint[:TEXT])
         if action == "kill":
             signalling.drew_kill(run, plugin)
+
+    def _report_again(
+        self, run: RunState, key: str, plugin: Plugin, finding: Finding, action: Action, signalling: Signalling
+    ) -> None:
+        record = _record(run, key, plugin, finding, action)
+        record.capped = not self._may_kill(run, plugin, finding)
+        if key in (run.withheld or ()):
+            record.withheld = signalling.safeguards.withheld(run, plugin, record.id)
+        self._output.records.append(recurrences.recurrence(run, key, record))
+
+    def _may_kill(self, run: RunState, plugin: Plugin, finding: Finding) -> bool:
+        """Whether the run would be killed if what the finding says went on."""
+        settings, worst = self._context.settings, replace(finding, action="kill")
+        warns_first = plugin.cls.escalates or plugin.cls._warns_of_kills
+        allowed = decide(settings.policy, plugin, worst, run.agent, run.dimensions) == "kill"
+        return warns_first and allowed and not settings.shadow
 
     def _try_again(self, run: RunState, key: str, plugin: Plugin, finding: Finding, action: Action) -> None:
         signalling = self._signalling

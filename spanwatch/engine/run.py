@@ -12,7 +12,7 @@ from spanwatch.control.kills import Kill
 from spanwatch.detectors.base import FleetDetector
 from spanwatch.detectors.finding import STRENGTH, Action
 from spanwatch.detectors.plugin import SavedState, dump_states
-from spanwatch.detectors.run import Call, Status, Summary, Totals
+from spanwatch.detectors.run import Call, Status, Summary, Totals, fault
 from spanwatch.engine.context import Context
 from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
 from spanwatch.engine.ledger.merge import CALL_KINDS
@@ -26,6 +26,7 @@ AFTER_ANY_CALL = 1e11  # seconds
 CLOCK_SLACK = 1.0  # a child may seem to end this long after its root
 JUMP_SECONDS = 600.0  # spans that claim this much more time than we saw pass are from a clock that has jumped
 DIMENSIONS = 32
+FAULTS = 32
 EMPTY_WEIGHT = 5
 SAVED_WHOLE_SPANS = 4  # of a longer run, a checkpoint saves only the new spans
 
@@ -60,6 +61,7 @@ class SavedRun(Struct, array_like=True, gc=False):
     wake: dict[str, float] | None = None  # each detector's next timer
     earlier_kills: tuple[Kill, ...] = ()
     kill_revision: int = 0  # counts the changes of its kills
+    faults: tuple[str, ...] = ()  # as a summary's
 
 
 SavedDetectors = dict[str, SavedState]
@@ -86,6 +88,7 @@ class RunState(SavedRun, eq=False):
     going_as: str | None = None  # the agent among whose runs in progress it is counted
     unsaved: dict[str, Link] | None = None  # the ledger's new spans; None if the run is to be saved whole
     counted: int = 0  # its weight, as the stage last reckoned it
+    said_at: dict[str, float] | None = None  # by detector and subject, when alerts last heard of its finding
 
     @property
     def rooted(self) -> bool:
@@ -162,6 +165,12 @@ class RunState(SavedRun, eq=False):
         if is_root and (self.root_end is None or step.end >= self.root_end):
             self.root_end, self.name, self.failed = step.end, step.name, step.failed
 
+    def add_fault(self, step: Step) -> None:
+        """The step failed, or came back empty."""
+        name = fault("failed" if step.failed else "empty", step.name)
+        if step.kind in CALL_KINDS and not (step.killed or name in self.faults or len(self.faults) >= FAULTS):
+            self.faults = tuple(sorted((*self.faults, name)))
+
     def _add_early(self, step: Step) -> None:
         """The earliest call names the run, whichever arrives first: the spans around it may be a gateway's."""
         if step.start < self.start:
@@ -207,6 +216,8 @@ class RunState(SavedRun, eq=False):
             self.first_arrival,
             kill_revision=self.kill_revision,
             price_ratios=self._price_ratios() if with_calls else None,
+            kill_state=self.kill.reason if self.kill else "",
+            faults=self.faults,
         )
 
     def _price_ratios(self) -> dict[str, PriceRatios]:

@@ -5,6 +5,7 @@ from collections import Counter
 from spanwatch.control.kills import SIGNAL_SECONDS, Kill, Reason, session_digest, transition
 from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.plugin import Plugin
+from spanwatch.engine import recurrences
 from spanwatch.engine.reports import about, finding_id
 from spanwatch.engine.run import RunState
 from spanwatch.engine.stage import Output
@@ -129,6 +130,9 @@ class Signalling:
                 # Said even of a kill that was confirmed, because the console shows that it was ignored at first.
                 _move(run, kill, "ignored")
                 self._receipt(kill.signal_id, run.trace_id, "ignored", step.arrival)
+            is_overdue = step.arrival > kill.sent + run.context.settings.alerts.unheard_seconds
+            if kill.reason == "ignored" or (kill.reason == "signalled" and is_overdue):
+                self._output.records += recurrences.of_unheeded_kills(run)
 
     def _settle(self, run: RunState, kill: Kill, fate: Fate, time: float = 0.0) -> None:
         if _move(run, kill, fate):

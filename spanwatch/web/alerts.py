@@ -40,7 +40,7 @@ routes = web.RouteTableDef()
 Remark = Annotated[str, Field(max_length=500)]
 
 
-class Selection(Section):
+class SilenceMatch(Section):
     match: dict[Annotated[str, Field(max_length=200)], str | list[str]] = Field(
         max_length=20, description="For each label a pattern, or a list of patterns of which one must fit."
     )
@@ -56,7 +56,7 @@ class Selection(Section):
         return {label: values[0] if len(values) == 1 else values for label, values in patterns.items()}
 
 
-class NewSilence(Selection):
+class NewSilence(SilenceMatch):
     author: Words
     reason: Words
     seconds: float = Field(gt=0, le=366 * 86400)
@@ -94,7 +94,7 @@ class Resent(Struct):
     undelivered: list[UndeliveredLine]  # those that had not arrived a moment later
 
 
-S = TypeVar("S", bound=Selection)
+S = TypeVar("S", bound=SilenceMatch)
 
 
 async def _selection(request: web.Request, model: type[S]) -> S:
@@ -116,7 +116,7 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
         raise UserError('a key is given twice; for several values write a list, as in "agent": ["a", "b"]')
 
 
-def _unmatched(selection: Selection, label: str, names: list[str]) -> Iterator[str]:
+def _unmatched(selection: SilenceMatch, label: str, names: list[str]) -> Iterator[str]:
     for pattern in patterns_of(selection.match).get(label, ()):
         if not any(fits(name, pattern) for name in names):
             yield pattern
@@ -131,7 +131,7 @@ async def list_silences(request: web.Request) -> web.Response:
 @routes.post("/api/silences/preview")
 async def post_preview(request: web.Request) -> web.Response:
     """What a silence would match. Nothing is saved."""
-    selection = await _selection(request, Selection)
+    selection = await _selection(request, SilenceMatch)
     incidents = request.app[HOST].alerts.matched_by(selection.match)
     sentences = ["It matches no incident that is firing now."]
     if incidents:

@@ -80,7 +80,7 @@ ENDPOINTS = {
     "GET /api/dead-letters": Endpoint(list[DeadLetter]),
     "GET /api/silences": Endpoint(list[Silence]),
     "POST /api/silences": Endpoint(Silence, 201, alerts.NewSilence),
-    "POST /api/silences/preview": Endpoint(alerts.Preview, body=alerts.Selection),
+    "POST /api/silences/preview": Endpoint(alerts.Preview, body=alerts.SilenceMatch),
     "POST /api/silences/{id}/end": Endpoint(Silence, body=alerts.Ending),
     "GET /api/alerts/failed": Endpoint(list[alerts.UndeliveredLine]),
     "POST /api/alerts/resend": Endpoint(alerts.Resent, 202, alerts.ResendRequest),

@@ -49,12 +49,15 @@ class EmptyRate(FleetDetector):
 
     rate: Proportion = state(Proportion(Alarm()))
     silent_runs: int | None = state(0)  # None once the tool has returned something
+    since: float = state(0.0)  # when the evidence began to gather
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         if self.silent_runs is not None:
             self._learn_silence(fleet, value)
         alarm, name = self.rate.alarm, fleet.subject
         was_firing = alarm.firing
+        if value and not alarm.level:
+            self.since = fleet.now
         self.rate.add(value)
         if was_firing and not alarm.firing:
             return Finding(f"{name} is no longer empty more often than usual.", subject=name, tool=name, resolved=True)
@@ -67,6 +70,7 @@ class EmptyRate(FleetDetector):
             tool=name,
             advice="Check its index or data source, its permissions, and whether its arguments have changed.",
             evidence={"empty": int(alarm.total), "runs": alarm.samples, "usual_rate": round(self.rate.usual, 4)},
+            since=self.since,
         )
 
     def _learn_silence(self, fleet: Fleet, empty: bool) -> None:

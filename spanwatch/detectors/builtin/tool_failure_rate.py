@@ -25,6 +25,7 @@ class FailureRate(FleetDetector):
     rate: Proportion = state(Proportion(Alarm()))
     excess: Alarm = state(Alarm())
     last_failure: float = state(0.0)
+    since: float = state(0.0)  # when the evidence began to gather
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         rate, rise, excess = self.rate, self.rate.alarm, self.excess
@@ -36,6 +37,8 @@ class FailureRate(FleetDetector):
         if was_firing and fleet.now - self.last_failure > self.resolve_after:
             rise.clear()
             excess.clear()
+        if not (rise.level or excess.level):
+            self.since = fleet.now
         span_id, error_type, repeat = value or ("", "", False)
         rate.add(failed, repeat)
         if not repeat:
@@ -69,6 +72,7 @@ class FailureRate(FleetDetector):
                 "last_error_type": error_type or None,
             },
             span_ids=[span_id],
+            since=self.since,
         )
 
 

@@ -36,6 +36,7 @@ class RunLine(Struct):
     uncounted_calls: int
     findings: dict[str, Action]  # each detector's strongest
     dimensions: dict[str, str]
+    kill_state: str = ""  # "stopped" once the agent has confirmed a kill, and until then "signalled" or "ignored"
 
 
 class RunList(Struct):
@@ -59,6 +60,7 @@ def line_of(run: Summary) -> RunLine:
         succeeded=None if run.status == "open" else succeeded(run),
         failed=failed(run),
         killed=run.killed,
+        kill_state=run.kill_state,
         findings=run.actions,
         dimensions=run.dimensions,
         **{name: getattr(run.totals, name) for name in run.totals.__struct_fields__},

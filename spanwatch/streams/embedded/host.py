@@ -88,7 +88,7 @@ class Embedded(Host):
         check_unused(folder)
         used = (folder / "state.db").exists()
         state = self._state = files.enter_context(closing(StateFile(folder)))
-        self.alerts = Alerts(self.settings.alerts, self.console_url, erasures=self.context.erasures)
+        self.alerts = Alerts(self.settings.alerts, self.console_url, erasures=self.context.erasures, orders=self.orders)
         board = Items(self._changes, self._restore)
         flags = Items(self._changed_flags, self._restore_flags)
         erasures = Items(self._changed_erasures, lambda _, value: self.context.erasures.add(ERASURE.unpack(value)))

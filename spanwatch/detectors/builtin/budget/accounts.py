@@ -135,6 +135,8 @@ class PeriodAccount(Account):
     resolve_after = DAY_SECONDS
     _room = 6  # by default, for 100,000 tenants' accounts of today, of yesterday and of the month
 
+    warning: str = state("")  # the subject of the warning that stands
+
     @classmethod
     def _forget_after(cls, subject: str) -> float:
         is_daily = subject.partition(" ")[0].count("-") == 2
@@ -155,12 +157,16 @@ class PeriodAccount(Account):
         for cap in budgets:
             share = fullest(cap, self.used)
             if share.fraction > self.warn_at:
+                self.warning = f"{cap.label} warning"
                 return Finding(
                     f"{f'The {per} {whose} has' if per else 'All runs together have'} used {share} for the {period}.",
-                    subject=f"{cap.label} warning",
+                    subject=self.warning,
                     advice=f"Raise the budget or cut the use: once it is spent, the action is {self.action}.",
                     evidence=share.evidence,
                 )
+        if self.warning:
+            subject, self.warning = self.warning, ""
+            return Finding("The budget has been raised or removed.", subject=subject, resolved=True)
         return None
 
 

@@ -36,6 +36,7 @@ class Budget(BudgetSettings, Detector):
     def check_settings(cls) -> None:
         super().check_settings()
         cls._dormant = not cls._any_set
+        cls._warns_of_kills = cls.action == "kill"
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if not (self._any_set or run.allowance):

@@ -1,0 +1,46 @@
+"""Tells alerts, now and then, that a run's finding still holds, so that its incident is not called resolved."""
+
+from collections.abc import Iterator
+
+from spanwatch.engine.reports import about, finding_id
+from spanwatch.engine.run import RunState
+from spanwatch.records import FindingRecord, Recurrence
+
+TIMES_IN_A_QUIET = 20  # in `alerts.resolve_seconds`: by default twice a minute
+
+
+def note_said(run: RunState, key: str) -> None:
+    """Alerts are about to hear of the finding with this key."""
+    run.said_at = (run.said_at or {}) | {key: run.now}
+
+
+def is_due(run: RunState, key: str, gaps: int = 1) -> bool:
+    gap = run.context.settings.alerts.resolve_seconds / TIMES_IN_A_QUIET
+    said = (run.said_at or {}).get(key)
+    return said is None or not 0 <= run.now - said < gaps * gap
+
+
+def recurrence(run: RunState, key: str, finding: FindingRecord) -> Recurrence:
+    note_said(run, key)
+    return Recurrence(id=finding.id, finding=finding, time=finding.time)
+
+
+def of_unheeded_kills(run: RunState) -> Iterator[Recurrence]:
+    """A killed run goes on. Its detector says so better, and goes first, but it need not repeat a kill."""
+    for key, action in (run.reported or {}).items():
+        if action == "kill" and is_due(run, key, gaps=2):
+            detector, _, subject = key.partition("/")
+            finding = FindingRecord(
+                id=finding_id(run.key, key, action),
+                detector=detector,
+                subject=subject,
+                scope="run",
+                action=action,
+                severity="critical",
+                agent=run.agent,
+                trace_id=run.trace_id,
+                span_id=None,
+                summary="",  # alerts keep the one that they have
+                time=run.now,
+            )
+            yield recurrence(run, key, about(finding, run))

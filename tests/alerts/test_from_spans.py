@@ -1,0 +1,86 @@
+"""Timelines from spans to messages: the real engine and the alerts stage, on one simulated clock."""
+
+import pytest
+
+from spanwatch.testing import Simulation, Trace
+from tests.alerts.bench import Bench
+
+ONLY_NOTIFY = '[[policy]]\ndetector = "loop"\nmax_action = "notify"\n'
+DAILY = '[[detectors.budget.periods]]\nperiod = "day"\nper = "tenant"\nsteps = {}\nonly = ["{}"]\n'
+
+
+class Scene:
+    def __init__(self, config=""):
+        self.simulation, self.bench = Simulation(config=config, live=True), Bench()
+        self.bench.orders = self.simulation.engine.context.orders
+        self.bench.restart()
+        self.passed_on = 0
+
+    def play(self, trace):
+        self.simulation.play(trace)
+        self.wait(0)
+
+    def wait(self, seconds):
+        self.simulation.wait(seconds)
+        bench, records = self.bench, self.simulation.records
+        bench.now = self.simulation.now
+        bench.apply(*records[self.passed_on :])
+        self.passed_on = len(records)
+        bench.alerts.advance(bench.now)
+        bench.flush()
+
+    def loop(self, trace, turns):
+        for _ in range(turns):
+            self.play(trace.model().tool("search", {"order": 7}, ["Order 17", "Order 70"], seconds=20))
+
+    def work(self, trace, turns):
+        for _ in range(turns):
+            number = len(trace.spans)
+            self.play(trace.model().tool("fetch", {"page": number}, f"page {number} " * 40, seconds=20))
+
+    def titles(self, detector):
+        return [message.title for message in self.bench.messages if message.detector == detector]
+
+    def incidents(self, detector):
+        return [incident for incident in self.bench.incidents if incident.detector == detector]
+
+
+@pytest.mark.parametrize(
+    ("config", "order", "headline"),
+    [
+        ("", None, "kill ignored"),
+        ("", "pause", "kills paused"),
+        ("shadow = true", None, "would be killed"),
+        (ONLY_NOTIFY, None, ""),
+    ],
+)
+def test_a_loop_that_nothing_stops_fires_until_it_ends(config, order, headline):
+    scene, trace = Scene(config), Trace("shop")
+    if order:
+        scene.simulation.order(order)
+    scene.loop(trace, 20)
+    (before,) = scene.incidents("loop")
+    scene.loop(trace, 100)
+    (incident,) = scene.incidents("loop")
+    assert (incident.status, incident.headline) == ("firing", headline)
+    assert incident.cost_usd > 3 * before.cost_usd
+    assert len(scene.titles("loop")) <= 3
+    assert ("not stopped yet" in scene.titles("loop")[0]) == (config == "")
+    scene.wait(601)
+    assert scene.titles("loop")[-1] == "Resolved: loop in shop"
+
+
+def test_a_run_that_ignores_a_budgets_kill_fires_although_the_budget_says_it_only_once():
+    scene, trace = Scene("[detectors.budget]\nrun.steps = 10"), Trace("shop")
+    scene.work(trace, 100)
+    (incident,) = scene.incidents("budget")
+    assert (incident.status, incident.headline) == ("firing", "kill ignored")
+    assert "of a budget of 10 steps" in incident.summary
+    assert scene.titles("budget")[0] == "budget in shop (run), not stopped yet"
+
+
+def test_a_run_that_gets_out_of_its_loop_lets_the_incident_end_while_it_works_on():
+    scene, trace = Scene(ONLY_NOTIFY), Trace("shop")
+    scene.loop(trace, 8)
+    scene.work(trace, 40)
+    assert scene.titles("loop") == ["loop in shop", "Resolved: loop in shop"]
