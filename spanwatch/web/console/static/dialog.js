@@ -65,7 +65,7 @@ function match() {
 
 async function showPreview() {
   const typed = form.match.value;
-  let [text, tone] = ["", "soft"];
+  let [text, tone] = ["", "info"];
   try {
     if (asks.includes("match") && typed.trim()) text = (await post(form.dataset.preview, { match: match() })).summary;
   } catch (error) {

@@ -7,6 +7,7 @@ import { hidesTop, keepingInPlace, rowsAndListsOf, targets } from "./stillness.j
 import { localise } from "./times.js";
 
 const REFRESH_MS = 2000;
+const STALE_MS = 15_000; // without an answer by then, the page says that it is out of date
 const REST_FACTOR = 20; // a slow page waits this many times as long as it took
 const PARTS = ["main", "nav.sections", ".account"];
 
@@ -30,7 +31,7 @@ const panels = (page) => new Map([...page.querySelectorAll("[data-panel]")].map(
 async function freshPage() {
   const held = panels(document);
   const headers = { "Spanwatch-Panels-Held": [...held.keys()].join(" ") };
-  const response = await request(location.pathname + location.search, { headers }).catch(() => null);
+  const response = await request(location.pathname + location.search, { headers }, STALE_MS).catch(() => null);
   const page = new DOMParser().parseFromString(response?.text ?? "", "text/html");
   if (!page.querySelector("body.console")) {
     trouble = [401, 403].includes(response?.status) ? "signed-out" : "offline";
@@ -51,12 +52,15 @@ function show(page, aimedAt) {
   document.title = page.title;
 }
 
-export async function refresh(aimedAt = targets) {
+async function load(aimedAt) {
   const ticket = ++asked;
   const page = await freshPage();
   if (page && ticket === asked && !selecting() && !ordering()) show(page, aimedAt());
   showState();
 }
+
+export const refresh = () => load(targets);
+export const showLatest = () => load(() => []);
 
 async function stayLive() {
   const began = performance.now();
@@ -70,7 +74,7 @@ document.addEventListener("visibilitychange", () => document.hidden || refresh()
 for (const button of document.querySelectorAll("[data-show-latest]")) {
   button.addEventListener("click", () => {
     getSelection().removeAllRanges();
-    refresh(() => []);
+    showLatest();
   });
 }
 setTimeout(stayLive, REFRESH_MS);

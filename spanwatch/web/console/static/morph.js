@@ -34,6 +34,14 @@ function childrenByKey(parent) {
   return children;
 }
 
+// Each fresh child, after the old one that it continues, if any. A card whose heading has changed is the same card.
+function pairs(old, fresh) {
+  const [olds, freshes] = [childrenByKey(old), childrenByKey(fresh)];
+  const isCard = (node) => node.matches?.(".card");
+  const spareCards = [...olds].filter(([key, node]) => isCard(node) && !freshes.has(key)).map(([, node]) => node);
+  return [...freshes].map(([key, node]) => [olds.get(key) ?? (isCard(node) ? spareCards.shift() : null), node]);
+}
+
 function copyAttributes(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (OURS.includes(name)) continue;
@@ -56,17 +64,16 @@ export function morph(old, fresh, still) {
     return false;
   }
   copyAttributes(old, fresh);
-  const olds = childrenByKey(old);
+  const olds = [...old.childNodes];
   let heldBack = false;
-  const wanted = [...childrenByKey(fresh)].map(([key, node]) => {
-    if (!olds.has(key)) return node;
-    heldBack = morph(olds.get(key), node, still) || heldBack;
-    return olds.get(key);
+  const wanted = pairs(old, fresh).map(([twin, node]) => {
+    if (twin && morph(twin, node, still)) heldBack = true;
+    return twin ?? node;
   });
 
   const frozen = old.matches(LIST) && still.includes(old);
   const kept = new Set(wanted);
-  for (const node of olds.values()) {
+  for (const node of olds) {
     if (kept.has(node)) continue;
     if ((frozen && isRow(node)) || still.some((element) => node.contains(element))) markGone(node);
     else node.remove();

@@ -1,7 +1,7 @@
 // Sends the orders of the page's buttons, each of them once.
 
 import { answers, askWho, dialog, form, prepare, showProblem } from "./dialog.js";
-import { refresh } from "./live.js";
+import { refresh, showLatest } from "./live.js";
 import { noteOutcome } from "./outcomes.js";
 import { Refusal, post, serverNow, signIn } from "./requests.js";
 
@@ -41,8 +41,10 @@ async function send({ button, key }) {
   } finally {
     button.ariaBusy = null;
   }
-  refresh();
-  setTimeout(refresh, SECOND_LOOK_MS);
+  // What an order for the whole page makes, such as a new silence, is what the user wants to see next.
+  const update = button.closest("[data-key]") ? refresh : showLatest;
+  update();
+  setTimeout(update, SECOND_LOOK_MS);
 }
 
 function hasNothingToDo(button) {
@@ -76,6 +78,8 @@ function onClick(event) {
 
 document.addEventListener("click", onClick, { capture: true });
 document.addEventListener("mousedown", (event) => isSecondClick(event) && event.preventDefault()); // it would select text
+
+document.body.classList.add("listening");
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -15,10 +15,10 @@ let clockAhead = 0;
 // In seconds, by the server's clock, which this computer's may not agree with.
 export const serverNow = () => (Date.now() - clockAhead) / 1000;
 
-export async function request(path, options) {
+export async function request(path, options, patience = PATIENCE_MS) {
   try {
     // fetch refuses a URL with a password in it, which a relative one inherits.
-    const response = await fetch(location.origin + path, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(location.origin + path, { ...options, signal: AbortSignal.timeout(patience) });
     clockAhead = Date.now() - Date.parse(response.headers.get("Date")) || 0;
     const type = response.headers.get("Content-Type") ?? "";
     return { ok: response.ok, status: response.status, type, text: await response.text() };

@@ -11,7 +11,7 @@ let touchedAt = 0;
 let gapAbove = 0; // stands in for what has vanished above, when there is nothing left to scroll
 let scrolledTo = null; // where we have scrolled a page that was at its top
 
-for (const kind of ["pointermove", "pointerdown"]) {
+for (const kind of ["pointerover", "pointermove", "pointerdown"]) {
   addEventListener(kind, ({ pointerType, clientX, clientY }) => {
     byTouch = pointerType === "touch";
     mouse = byTouch ? null : [clientX, clientY];
