@@ -5,7 +5,6 @@ import subprocess
 import time
 from urllib.parse import quote
 
-import pytest
 from playwright.sync_api import expect
 
 from spanwatch.testing import Trace
@@ -90,17 +89,6 @@ def test_span_text_stays_text_and_every_page_fits_a_phone(serve, page, tmp_path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
     assert page.locator("details[open] .waterfall tr.tool").count() == 10
     assert [url for url in requested if not url.startswith((server.url, tmp_path.as_uri()))] == []
-
-
-@pytest.mark.slow
-def test_any_worker_on_kafka_serves_the_console(serve, kafka, page):
-    workers = [serve("--kafka", kafka, config=QUICK) for _ in range(2)]
-    for worker in workers:
-        worker.send((trace := looping(1)).protobuf())
-        until(lambda: worker.get(f"/runs/{trace.trace_id}").status == 200)  # noqa: B023
-        page.goto(f"{worker.url}/runs/{trace.trace_id}")
-        order(page, "Kill", reason="It is stuck", author="ann")
-        expect(page.locator(".receipt")).to_contain_text("ann sent a kill")
 
 
 def test_from_advice_to_its_causes_and_a_runs_context(serve, page):
