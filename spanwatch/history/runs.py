@@ -36,6 +36,7 @@ def labels_of(run: Summary) -> list[int]:
     labels = [label(":agent", run.agent), *map(label, run.dimensions, run.dimensions.values())]
     if run.actions:
         labels += [label(":is", "flagged"), *(label(":detector", name) for name in run.actions)]
+    labels += [label(":fault", name) for name in run.faults]
     if run.killed:
         labels.append(label(":is", "killed"))
     if failed(run):
@@ -141,7 +142,7 @@ def _trouble(run: Summary) -> tuple[int, bool, int]:
 
 
 def _labelled_by(run: Summary) -> tuple[object, ...]:
-    return run.trace_id, run.agent, run.dimensions, run.actions, run.killed, run.failed
+    return run.trace_id, run.agent, run.dimensions, run.actions, run.killed, run.failed, run.faults
 
 
 def relabel(db: Database, removed: list[tuple[int, int]], added: list[tuple[int, int]]) -> None:

@@ -18,6 +18,7 @@ from spanwatch.history.database import Database
 from spanwatch.history.schema import label
 from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing
 from spanwatch.history.views.detail import RunDetail
+from spanwatch.history.views.incident import IncidentDetail
 from spanwatch.history.views.overview import Overview
 from spanwatch.history.views.query import AgentQuery, ChangeQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
 from spanwatch.records import Erasure, FindingRecord, Verdict, digest
@@ -154,9 +155,9 @@ def get_incidents(db: Database, request: web.Request, query: Page) -> audit.Inci
 
 
 @_view("/api/incidents/{id}")
-def get_incident(db: Database, request: web.Request, query: Section) -> audit.IncidentDetail | None:
-    """One incident, with its latest runs and findings."""
-    return audit.incident_detail(db, request.match_info["id"])
+def get_incident(db: Database, request: web.Request, query: Section) -> IncidentDetail | None:
+    """One incident, with its latest runs and findings, and the silences that match it."""
+    return views.incident_of(db, request.app[HOST], request.match_info["id"])
 
 
 @_view("/api/audit")

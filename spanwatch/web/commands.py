@@ -14,6 +14,7 @@ from spanwatch.section import Section
 from spanwatch.web.access import authored
 from spanwatch.web.bodies import Words, as_json, new_id
 from spanwatch.web.keys import HOST
+from spanwatch.web.views import orders_in_force
 
 LONGEST_SECONDS = 30 * 86400
 MOST_ORDERS = 10_000
@@ -85,7 +86,7 @@ def _lifting(order: Command, resume: Command) -> Command:
 @routes.get("/api/commands")
 async def list_commands(request: web.Request) -> web.Response:
     """The pauses, spares and kills that are in force."""
-    return as_json([command for command in request.app[HOST].orders.commands() if command.until > clock.now()])
+    return as_json(orders_in_force(request.app[HOST]))
 
 
 @routes.get("/api/dead-letters")

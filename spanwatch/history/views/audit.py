@@ -4,11 +4,9 @@ from msgspec import Struct
 
 from spanwatch.alerts.matching import spell
 from spanwatch.authors import name_and_proof
-from spanwatch.history import records, runs
-from spanwatch.history.database import Database, among
-from spanwatch.history.schema import key_of
-from spanwatch.history.views.kills import FINDINGS, describe, newest, of_type
-from spanwatch.history.views.listing import RunLine, line_of
+from spanwatch.history import records
+from spanwatch.history.database import Database
+from spanwatch.history.views.kills import describe, newest, of_type
 from spanwatch.history.views.query import Page
 from spanwatch.records import AnyRecord, Command, ContentRead, Erasure, FindingRecord, Incident, Resend, Signal, Silence
 
@@ -38,12 +36,6 @@ class IncidentList(Struct):
     firing: list[Incident]
     resolved: list[Incident]
     next: float | None  # of the resolved ones
-
-
-class IncidentDetail(Struct):
-    incident: Incident
-    runs: list[RunLine]  # the latest few
-    findings: list[FindingRecord]
 
 
 def audit(db: Database, page: Page) -> Audit:
@@ -102,14 +94,3 @@ def count_firing(db: Database) -> int:
 def incidents(db: Database, page: Page) -> IncidentList:
     resolved, next = newest(db, ["resolved"], page)
     return IncidentList(firing(db) if page.before is None else [], of_type(Incident, resolved), next)
-
-
-def incident_detail(db: Database, id: str) -> IncidentDetail | None:
-    for incident in of_type(Incident, records.load(db, "id = ?", (id,))):
-        traces = f"trace IN {among(map(key_of, incident.trace_ids))}"
-        lines = [line_of(run.summary) for run in runs.load(db, f"{traces} ORDER BY id DESC") if run.summary.trace_id]
-        findings = of_type(FindingRecord, records.load(db, f"{traces} AND +kind IN {FINDINGS} ORDER BY time DESC"))
-        return IncidentDetail(
-            incident, lines, [finding for finding in findings if finding.detector == incident.detector]
-        )
-    return None

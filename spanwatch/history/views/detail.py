@@ -29,6 +29,7 @@ class RunDetail(Struct):
     steps_kept: bool  # if not, `steps` are made from the summary's calls, and have no span ids
     judge_scores: dict[str, float] = {}
     context: ContextGrowth | None = None  # None while the run is open
+    orders: list[Command] = []  # those in force that cover it
 
 
 def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:

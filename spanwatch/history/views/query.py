@@ -117,6 +117,9 @@ class RunQuery(Window):
     without: str | None = Field(default=None, description="Only runs that lack this dimension.")
     model: str | None = Field(default=None, description="Only closed runs that called this model.")
     tool: str | None = Field(default=None, description="Only closed runs that called this tool.")
+    fault: str | None = Field(
+        default=None, description='Only runs in which a tool or model went wrong: "failed NAME" or "empty NAME".'
+    )
     order: Order = Field(default="newest", description="`stored` is the last stored first, and the quickest to page.")
     before: Cursor = Field(default=None, description="A page's `next`, for the page that follows it.")
     after: Cursor = Field(default=None, description="A page's `previous`, for the page that precedes it.")

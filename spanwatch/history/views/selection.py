@@ -55,7 +55,9 @@ def select(db: Database, query: RunQuery) -> Selection:
 def _labels(query: RunQuery) -> list[int]:
     pairs: list[tuple[str, str]] = [(":is", word) for word in query.only if word not in ("open", "closed")]
     pairs += [(name, value) for name, _, value in (pair.partition("=") for pair in query.where)]
-    pairs += [(f":{name}", value) for name in ("agent", "detector") if (value := getattr(query, name)) is not None]
+    pairs += [
+        (f":{name}", value) for name in ("agent", "detector", "fault") if (value := getattr(query, name)) is not None
+    ]
     return list({label(*pair) for pair in pairs})
 
 

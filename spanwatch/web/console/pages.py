@@ -31,6 +31,7 @@ from spanwatch.section import Section
 from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.access import content_reader, holder_of, may
+from spanwatch.web.alerts import undelivered
 from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console import recorded
 from spanwatch.web.console.links import ROOT, link, unpaged
@@ -102,8 +103,7 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
 
 
 def _frame(request: web.Request, section: str) -> Context:
-    host, now = request.app[HOST], clock.now()
-    orders = [*host.orders.holds.values(), *host.orders.kills.values()]
+    host = request.app[HOST]
     return {
         "section": section,
         "holder": holder_of(request),
@@ -112,7 +112,8 @@ def _frame(request: web.Request, section: str) -> Context:
         "history_problem": host.history.problem,
         "damaged_files": host.history.damaged_files(),
         "shadow": host.settings.shadow,
-        "orders": [order for order in orders if order.until > now],
+        "orders": views.orders_in_force(host),
+        "setbacks": host.alerts.setbacks(),
     }
 
 
@@ -179,14 +180,14 @@ def incidents(db: Database, request: web.Request, query: Page) -> Context:
 
 @_page("/incidents/{id}", "incident.html", "incidents")
 def incident(db: Database, request: web.Request, query: Section) -> Context | None:
-    view = audit.incident_detail(db, request.match_info["id"])
+    view = views.incident_of(db, request.app[HOST], request.match_info["id"])
     return {"view": view} if view else None
 
 
 @_page("/silences", "silences.html", "silences")
 def silences(db: Database, request: web.Request, query: Section) -> Context:
-    alerts = request.app[HOST].alerts
-    return {"silences": list(alerts.silences.active), "failed": list(alerts.outbox.failed.values())}
+    host = request.app[HOST]
+    return {"silences": list(host.alerts.silences.active), "failed": undelivered(host)}
 
 
 @_page("/review", "review.html", "review")
