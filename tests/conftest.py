@@ -20,8 +20,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
-    """The address of a broker that all tests share."""
-    with Broker(tmp_path_factory.mktemp("kafka")) as broker:
+    """The address of a broker that all tests share. It applies retention and compaction as soon as they are due."""
+    waits = ("log.retention.check.interval.ms", "log.cleaner.backoff.ms", "log.initial.task.delay.ms")
+    with Broker(tmp_path_factory.mktemp("kafka"), dict.fromkeys(waits, "500")) as broker:
         yield broker.address
 
 

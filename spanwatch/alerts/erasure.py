@@ -6,7 +6,7 @@ from spanwatch.alerts.delivery.outbox import Notification
 from spanwatch.alerts.incidents.incident import IncidentState
 from spanwatch.alerts.kills import TraceKills
 from spanwatch.alerts.store import Store
-from spanwatch.control.erasures import ERASED, Erasures, whose, whose_finding
+from spanwatch.control.erasures import ERASED, NAMING_NOBODY, Erasures, whose, whose_finding, without_quotation
 from spanwatch.records import Silence
 
 
@@ -38,29 +38,27 @@ def _erase_incident(incident: IncidentState, erasures: Erasures) -> bool:
         before, tally.latest = tally.latest, erasures.finding(tally.latest)
         changed |= tally.latest != before
     latest = incident.total.latest
-    if changed and erasures.cover_any(owners := whose_finding(latest)):
-        incident.subject = erasures.subject(incident.subject, latest.tool, owners)
-        incident.muted, incident.all_clear = incident.muted and ERASED, ""  # the first may quote a silence
+    if erasures.cover_any(owners := whose_finding(latest)):
+        words = incident.subject, incident.muted, incident.all_clear
+        incident.muted = without_quotation(incident.muted)
+        if latest.detector not in NAMING_NOBODY:
+            incident.subject, incident.all_clear = erasures.subject(incident.subject, latest.tool, owners), ""
+        changed |= words != (incident.subject, incident.muted, incident.all_clear)
     return changed
 
 
 def _erase_notification(item: Notification, erasures: Erasures) -> bool:
-    message = item.message
-    owners = item.whose or whose(message.dimensions, item.created)
-    if not erasures.cover_any(owners) or message.summary == ERASED:
+    before = item.message
+    # A notification of 0.1.0 has only the dimensions that it shows.
+    if not erasures.cover_any(owners := item.whose or whose(before.dimensions, item.created)):
         return False
-    subject = erasures.subject(message.subject, item.tool, owners)
-    item.message = replace(
-        message,
-        title=message.title if subject == message.subject else f"{message.detector} in {message.agent or 'any agent'}",
-        subject=subject,
-        summary=ERASED,
-        notes=[],
-        advice="",
-        evidence={},
-        dimensions={},
-    )
-    return True
+    message = item.message = replace(before, dimensions={})
+    if message.detector not in NAMING_NOBODY:
+        message.summary, message.notes, message.advice, message.evidence = ERASED, [], "", {}
+        message.subject = erasures.subject(message.subject, item.tool, owners)
+        if message.subject != before.subject or message.scope == "fleet":  # its title may say whose fleet it is
+            message.title = message.detector + (f" in {message.agent}" if message.agent else "")
+    return message != before
 
 
 def _erase_kills(trace: TraceKills, erasures: Erasures) -> bool:

@@ -17,6 +17,9 @@ from spanwatch.spans.refusals import BUDGET, TRACE, digest
 ERASED = "[erased]"
 DIMENSION_LABEL = "dimension."  # begins the name of a dimension in a silence's match
 PERSONAL = ("session", "user")  # an erased run loses these too, whichever dimension the order names
+# Their findings quote no dimension, so an incident that other runs share can keep its words.
+NAMING_NOBODY = frozenset({"loop", "struggle", "truncation", "empty_result", "stall", "quality"})
+SILENCED = "silenced"  # begins the reason for which an incident is muted, if that quotes a silence
 
 _DIGITS = 32
 _STAND_IN = re.compile(rf"\[erased ([0-9a-f]{{{_DIGITS}}})\]")
@@ -68,8 +71,15 @@ def whose_finding(record: FindingRecord | Incident) -> Whose:
 
 
 def without_run(finding: FindingRecord) -> FindingRecord:
-    nameless = replace(finding, trace_id=None, span_id=None, span_ids=[], run_id="", dimensions={})
-    return replace(nameless, summary=ERASED, advice="", evidence={})
+    return replace(finding, trace_id=None, span_id=None, span_ids=[], run_id="", dimensions={})
+
+
+def without_words(finding: FindingRecord) -> FindingRecord:
+    return replace(finding, summary=ERASED, advice="", evidence={})
+
+
+def without_quotation(muted: str) -> str:
+    return SILENCED if muted.startswith(SILENCED) else muted
 
 
 class Erasures:
@@ -86,7 +96,7 @@ class Erasures:
 
     def add(self, order: Erasure) -> None:
         self.orders[order.id] = order
-        self._dimensions.add(order.dimension)
+        self._dimensions |= {order.dimension, "session"} if order.linked else {order.dimension}
         for each in (order.digest[:_DIGITS], *order.linked):
             self._times[each] = max(order.time, self._times.get(each, 0.0))
 
@@ -101,6 +111,10 @@ class Erasures:
 
     def cover_any(self, owners: Whose) -> bool:
         return any(began <= self._times.get(each, -1.0) for each, began in owners.items())
+
+    def _name(self, values: Mapping[str, str], since: float) -> bool:
+        """Whether an order, signal or silence from then is about an erased value, or one that goes with it."""
+        return bool(self.orders) and self.cover_any(whose(values, since))
 
     def hide(self, dimensions: Mapping[str, str]) -> dict[str, str]:
         """The dimensions that an erased run goes on with."""
@@ -117,19 +131,22 @@ class Erasures:
         return ERASED if is_value else subject
 
     def finding(self, finding: FindingRecord) -> FindingRecord:
-        """Without its words and its run, if it is covered. What it counts for stays."""
+        """If it is covered: without its run, and any words that may name it. What it counts for stays."""
         if not self.cover_any(owners := whose_finding(finding)):
             return finding
-        return replace(without_run(finding), subject=self.subject(finding.subject, finding.tool, owners), whose=owners)
+        finding = replace(without_run(finding), whose=owners)
+        if finding.detector in NAMING_NOBODY:
+            return finding
+        return replace(without_words(finding), subject=self.subject(finding.subject, finding.tool, owners))
 
     def command(self, order: Command) -> Command:
         """Without its reason, if it is aimed at an erased session or run. It stays in force."""
-        if not self.cover_any(whose({"session": order.session, TRACE: order.trace_id}, order.time)):
+        if not self._name({"session": order.session, TRACE: order.trace_id}, order.time):
             return order
         return replace(order, session=order.session and stand_in("session", order.session), reason=ERASED)
 
     def signal(self, signal: Signal) -> Signal:
-        covered = self.cover_any(whose({TRACE: signal.trace_id}, signal.time))
+        covered = self._name({TRACE: signal.trace_id}, signal.time)
         return replace(signal, reason=ERASED) if covered else signal
 
     def silence(self, silence: Silence, hide: Callable[[str, str], str] = stand_in) -> Silence:
@@ -137,7 +154,7 @@ class Erasures:
 
         def pattern(label: str, value: str) -> str:
             name = label.removeprefix(DIMENSION_LABEL)
-            return hide(name, value) if name != label and self.cover_any(whose({name: value}, silence.time)) else value
+            return hide(name, value) if name != label and self._name({name: value}, silence.time) else value
 
         match = {
             label: pattern(label, values) if isinstance(values, str) else [pattern(label, each) for each in values]

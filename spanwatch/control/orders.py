@@ -61,7 +61,7 @@ class Orders:
         self.on_change()
 
     def _keep(self, order: Command) -> None:
-        order = self.erasures.command(order) if self.erasures else order
+        order = self.erasures.command(order)
         (self.kills if order.verb == "kill" else self.holds)[order.id] = order
         self._by_name.setdefault(_name(order), {})[order.id] = order
 

@@ -11,12 +11,15 @@ from msgspec.structs import replace
 
 from spanwatch.control.erasures import (
     ERASED,
+    NAMING_NOBODY,
     Erasures,
     digest_of,
     is_stand_in,
     silenced_values,
     whose_finding,
+    without_quotation,
     without_run,
+    without_words,
 )
 from spanwatch.detectors.run import Summary
 from spanwatch.history import recordings, records, rollups, runs, steps
@@ -50,7 +53,7 @@ def covered_traces(
     """The ids of the traces that these show to be covered."""
     return {
         *(step.trace_id for step in some_steps if step.dimensions and erasures.cover(step.dimensions, step.since)),
-        *(run.trace_id for run in summaries if erasures.cover(run.dimensions, _began(run))),
+        *(run.trace_id for run in summaries if erasures.cover(run.dimensions, began(run))),
         *(records.trace_of(record) for record in some_records if _covers_its_run(erasures, record)),
     } - {""}
 
@@ -64,7 +67,7 @@ def _covers_its_run(erasures: Erasures, record: AnyRecord) -> bool:
     return False
 
 
-def _began(run: Summary) -> float:
+def began(run: Summary) -> float:
     """As a step's `since`."""
     return min(run.last_arrival - (run.end - run.start), run.first_arrival or run.start, run.start)
 
@@ -92,8 +95,10 @@ def traces_named(some_records: Iterable[AnyRecord]) -> set[str]:
 def _incident(erasures: Erasures, incident: Incident) -> Incident:
     if not erasures.cover_any(owners := whose_finding(incident)):
         return incident
-    subject = erasures.subject(incident.subject, incident.tool, owners)
-    return replace(incident, subject=subject, summary=ERASED, muted=incident.muted and ERASED, whose={})
+    incident = replace(incident, muted=without_quotation(incident.muted), whose={})
+    if incident.detector in NAMING_NOBODY:
+        return incident
+    return replace(incident, subject=erasures.subject(incident.subject, incident.tool, owners), summary=ERASED)
 
 
 def _without_trace(record: AnyRecord) -> AnyRecord | None:
@@ -114,7 +119,7 @@ def _without_trace(record: AnyRecord) -> AnyRecord | None:
         case FindingRecord(scope="fleet"):  # the run only set it off
             return replace(record, trace_id=None, span_id=None, span_ids=[])
         case FindingRecord(withheld=withheld) if withheld:
-            return replace(without_run(record), subject="", whose={})
+            return replace(without_words(without_run(record)), subject="", whose={})
     return None
 
 
@@ -153,7 +158,7 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
     later: list[Summary] = []
     for (packed,) in db.execute("SELECT summary FROM labels JOIN runs ON id = labels.run WHERE label = ?", (key,)):
         run = runs.decode_summary(packed)
-        if erasures.cover(run.dimensions, _began(run)):
+        if erasures.cover(run.dimensions, began(run)):
             trace_ids.add(run.trace_id)
         else:
             later.append(run)
@@ -207,7 +212,7 @@ def _attribute_incidents(db: Database, trace_ids: set[str]) -> None:
     for seq, incident in _stored(db, records.INCIDENTS):
         if isinstance(incident, Incident) and not incident.whose and trace_ids.intersection(incident.trace_ids[:1]):
             for found in records.load(db, "trace = ?", (key_of(incident.trace_ids[0]),)):
-                if isinstance(found, FindingRecord) and found.detector == incident.detector:
+                if isinstance(found, FindingRecord) and (found.detector, found.scope) == (incident.detector, "run"):
                     _rewrite(db, seq, replace(incident, whose=whose_finding(found), tool=found.tool))
 
 

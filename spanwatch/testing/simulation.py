@@ -144,6 +144,8 @@ class Simulation:
     def restart(self) -> None:
         """Keep only what a checkpoint holds, as after a crash."""
         before, self.engine = self.engine, self._start(self.engine.context.settings)
+        for erasure in before.context.erasures.orders.values():
+            self.engine.context.hear(erasure)
         if before.context.orders:
             for command in sorted(before.context.orders.commands(), key=attrgetter("time")):
                 self.engine.context.hear(command)

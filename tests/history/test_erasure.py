@@ -4,13 +4,15 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from spanwatch.control.erasures import digest_of
+from spanwatch.control.erasures import ERASED, digest_of, whose
 from spanwatch.detectors.run import Summary
-from spanwatch.history import History, steps
+from spanwatch.history import History, records, steps
+from spanwatch.history.erasure import linked
 from spanwatch.history.schema import key_of
 from spanwatch.history.views import audit
 from spanwatch.history.views.query import Page
 from spanwatch.records import Command, Incident, Silence
+from spanwatch.spans.refusals import TRACE
 from spanwatch.spans.step import Step
 from tests.history.making import DAY, NOW, detail, erasure, found, listed, run, signal, steps_of, table, trace
 
@@ -107,3 +109,84 @@ def test_erasing_a_tenant_reaches_totals_whose_runs_are_long_gone(new_history):
     write(history, [erasure("tenant", "acme", NOW + 41 * DAY)])
     assert traces_in(history) == []
     assert table(history, "user") == {"bob": 0.25, "(none)": 0.25}
+
+
+def stored(history):
+    with history.read() as db:
+        return records.load(db, "kind != 'erasure' ORDER BY seq")
+
+
+def incident(id, **fields):
+    usual = {"agent": "shop", "detector": "loop", "subject": "search", "status": "firing", "action": "kill"}
+    return Incident(id=id, severity="info", count=1, opened=NOW, time=NOW, **usual | fields)
+
+
+@pytest.mark.parametrize("value", ["5", "the", "search", "shop", "张伟"])
+@pytest.mark.parametrize("first", [True, False])
+def test_a_value_that_is_also_a_word_is_erased_from_nothing_else(new_history, value, first):
+    text = "5 of the agent's 6 turns called search in shop for 张伟."
+    own, other = run(1, dimensions={"user": value}), run(2, dimensions={"user": "bob", "tenant": value})
+    by_ann = {"author": "ann", "reason": text, "time": NOW, "until": NOW + 60}
+    others = [
+        found(other, summary=text, subject=value, evidence={"user": value}),
+        signal(other, reason=text),
+        found(other, id="fleet", scope="fleet", summary=text, subject=value, dimensions={}),
+        incident("new", summary=text, whose=whose(other.dimensions, NOW), trace_ids=[other.trace_id]),
+        incident("old", summary=text, trace_ids=[other.trace_id]),
+        incident(
+            "tenant", detector="budget", summary=f"The tenant {value} has used $9 of a budget of $10 for the day."
+        ),
+        Command(id="c1", verb="pause", agent=value, **by_ann),
+        Command(id="c2", verb="spare", session=value, **by_ann),
+        Silence(id="s", match={"subject": value, "dimension.tenant": [value], "dimension.user": "bob"}, **by_ann),
+    ]
+    history, batches = new_history(), [[own, other, *others], [erasure("user", value)]]
+    for batch in reversed(batches) if first else batches:
+        write(history, batch)
+    assert listed(history) == [other.trace_id]
+    assert sorted(map(repr, stored(history))) == sorted(map(repr, others))
+
+
+@pytest.mark.parametrize("from_0_1_0", [True, False])
+def test_an_incident_loses_the_words_of_an_erased_run_and_keeps_what_others_share(new_history, from_0_1_0):
+    history, hers = new_history(), run(1, dimensions={"user": "search"})
+    said = {"summary": "Her words.", "trace_ids": [trace(1), trace(3)]}
+    shared, own = incident("shared", detector="slow_tool", **said), incident("own", detector="refunds", **said)
+    if not from_0_1_0:
+        owners = whose(hers.dimensions, NOW)
+        shared, own = replace(shared, tool="search", whose=owners), replace(own, whose=owners)
+    loop = incident("loop", whose=own.whose, **said)
+    outage = found(hers, id="outage", scope="fleet", detector="tool_failure_rate", dimensions={})
+    findings = [found(hers, detector="slow_tool", tool="search"), found(hers, id="r", detector="refunds"), outage]
+    write(history, [hers, *findings, shared, own, loop, incident("outage", detector=outage.detector, **said)])
+    write(history, [erasure("user", "search")])
+    kept = stored(history)
+    assert replace(outage, trace_id=None) in kept
+    assert {each.id: (each.subject, each.summary, each.trace_ids) for each in kept if isinstance(each, Incident)} == {
+        "shared": ("search", ERASED, [trace(3)]),
+        "loop": ("search", "Her words.", [trace(3)]),
+        "own": (ERASED, ERASED, [trace(3)]),
+        "outage": ("search", "Her words.", [trace(3)]),
+    }
+
+
+def test_a_kill_and_its_verdict_are_erased_after_their_run_has_expired(new_history):
+    history, hers = new_history(), run(1, killed=True, dimensions=HERS)
+    finding = found(hers, evidence={"user": ALICE}, whose=whose(HERS, NOW))
+    order = Command(id="c", verb="spare", author="ann", reason=ALICE, time=NOW, until=NOW, trace_id=trace(1))
+    write(history, [hers, finding, signal(hers, reason=ALICE), finding.verdict(True, "ann", NOW), order])
+    history.prune(NOW + 40 * DAY)
+    assert listed(history) == [] and "alice" in repr(stored(history))
+    write(history, [erasure("user", ALICE, NOW + 41 * DAY)])
+    assert len(stored(history)) == 3 and traces_in(history) == []
+
+
+@pytest.mark.parametrize("days", [0, 40])
+def test_only_sessions_that_were_always_hers_go_with_a_user(new_history, days):
+    history = new_history()
+    sessions = [(ALICE, "hers"), (ALICE, "shared"), ("bob", "shared"), ("bob", "his"), (ALICE, "named nowhere")]
+    write(history, [run(at, dimensions={"user": user, "session": name}) for at, (user, name) in enumerate(sessions)])
+    history.prune(NOW + days * DAY)
+    with history.read() as db:
+        digests = linked(db, "user", ALICE, [trace(0), trace(3)], ["hers", "shared", "his", "unknown"])
+    assert digests == [digest_of(TRACE, trace(0))] * (not days) + [digest_of("session", "hers")]

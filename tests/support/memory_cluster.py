@@ -60,7 +60,8 @@ class MemoryWorker:
 
     def read_notices(self, topic: str) -> int:
         records = self._log.read(topic, 0, self._notices_read[topic])
-        self._notices_read[topic] += len(records)
+        if records:
+            self._notices_read[topic] = records[-1].offset + 1
         self.host.notices.take(records)
         return len(records)
 

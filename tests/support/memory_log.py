@@ -28,6 +28,11 @@ class MemoryLog:
         self._topics: dict[str, list[list[StoredRecord]]] = {
             topic.name: [[] for _ in range(topic.partitions)] for topic in topics
         }
+        self._first: dict[str, int] = {}  # the oldest offset, where retention has moved it
+
+    def expire(self, topic: str) -> None:
+        """Retention takes all that a topic of one partition has now."""
+        self._first[topic] = len(self._topics[topic][0])
 
     def place(self, record: OutgoingRecord) -> int:
         """The record's partition. Raises what aiokafka does if it has none."""
@@ -47,7 +52,7 @@ class MemoryLog:
 
     def read(self, topic: str, partition: int | None = None, start: int = 0) -> list[StoredRecord]:
         chosen = self._topics[topic] if partition is None else [self._topics[topic][partition]]
-        return [record for records in chosen for record in records[start:]]
+        return [record for records in chosen for record in records[max(start, self._first.get(topic, 0)) :]]
 
     def table(self, topic: str, partition: int) -> dict[bytes, bytes]:
         """What compaction leaves: the last value of each key, unless that is a tombstone."""
