@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.agent.transport import TIMEOUT, FlagListener, Listener, Rejected, Unavailable
+from spanwatch.agent.transport import TIMEOUT, FlagListener, Listener, Rejected, Sasl, Unavailable
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
@@ -33,10 +33,8 @@ FLAGS_RETRY_SECONDS = 2.0
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
-def client_options(
-    bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: tuple[str, str, str] | None
-) -> dict[str, Any]:
-    """aiokafka's arguments. `sasl` is a mechanism, a user name and a password."""
+def client_options(bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: Sasl | None) -> dict[str, Any]:
+    """aiokafka's arguments."""
     try:
         import aiokafka  # noqa: F401 (here, so that it is missed at once, and HTTP users never load it)
     except ImportError:
@@ -52,11 +50,22 @@ def client_options(
     options["security_protocol"] = ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT")
     if tls:
         options["ssl_context"] = ssl.create_default_context() if tls is True else tls
-    if sasl:
-        if len(sasl) != 3 or sasl[0].upper() not in SASL_MECHANISMS:
-            raise ValueError(f"sasl is (mechanism, username, password), with one of {', '.join(SASL_MECHANISMS)}")
-        options |= {"sasl_mechanism": sasl[0].upper(), "sasl_plain_username": sasl[1], "sasl_plain_password": sasl[2]}
-    return options
+    return options | (_login(sasl) if sasl else {})
+
+
+def _login(sasl: Sasl) -> dict[str, Any]:
+    from spanwatch.agent.oauth import OAuthLogin
+
+    mechanism, first, second, *_ = (*sasl, None, None)
+    mechanism = str(mechanism).upper()
+    if mechanism == "OAUTHBEARER" and callable(first) and not isinstance(second, str):
+        return {"sasl_mechanism": mechanism, "sasl_oauth_token_provider": OAuthLogin(first, second)}
+    if mechanism in SASL_MECHANISMS and len(sasl) == 3:
+        return {"sasl_mechanism": mechanism, "sasl_plain_username": first, "sasl_plain_password": second}
+    raise ValueError(
+        f"sasl is (mechanism, username, password), with one of {', '.join(SASL_MECHANISMS)}, "
+        'or ("OAUTHBEARER", a function that returns a token), with a dict of extensions after it if need be'
+    )
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -257,7 +266,7 @@ class KafkaSpanExporter(SpanExporter):
         *,
         topic: str = "otlp_spans",
         tls: ssl.SSLContext | bool | None = None,
-        sasl: tuple[str, str, str] | None = None,
+        sasl: Sasl | None = None,
         content: bool = False,
         mapping: Mapping | None = None,
         extractors: Iterable[Extractor] = (),

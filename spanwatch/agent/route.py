@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from spanwatch.agent.http import HttpTransport
-from spanwatch.agent.transport import ServerTransport
+from spanwatch.agent.transport import Sasl, ServerTransport
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 DEFAULT_WAIT = 1.0
@@ -30,7 +30,7 @@ def plan_route(
     *,
     token: str | None = None,
     tls: ssl.SSLContext | bool | None = None,
-    sasl: tuple[str, str, str] | None = None,
+    sasl: Sasl | None = None,
     topic: str = "otlp_spans",
     topic_prefix: str = "spanwatch",
     wait: float = DEFAULT_WAIT,

@@ -1,11 +1,14 @@
 """What the library needs of a way to the server."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.spans import refusals as refusals_wire
 from spanwatch.spans.recording import flag
+
+# A mechanism with a user name and a password; or OAUTHBEARER with a function that gives a token, and SASL extensions.
+Sasl = tuple[str, str, str] | tuple[str, Callable[[], Any]] | tuple[str, Callable[[], Any], dict[str, str]]
 
 TIMEOUT = 10.0
 

@@ -16,6 +16,7 @@ from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import SCOPE, Stamps
 from spanwatch.agent.tracker import Tracker
+from spanwatch.agent.transport import Sasl
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
@@ -94,7 +95,7 @@ def connect(
     signals: str | None = None,
     token: str | None = None,
     tls: ssl.SSLContext | bool | None = None,
-    sasl: tuple[str, str, str] | None = None,
+    sasl: Sasl | None = None,
     topic: str = "otlp_spans",
     topic_prefix: str = "spanwatch",
     on_kill: Callable[[RunKilled], object] | None = None,

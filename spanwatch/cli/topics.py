@@ -23,6 +23,7 @@ def topics(
 
     from spanwatch.settings import load_settings
     from spanwatch.streams.kafka import setup
+    from spanwatch.streams.kafka.topic_config import configs
     from spanwatch.streams.kafka.topics import Topics
 
     settings = load_settings(config, kafka={"bootstrap": kafka}).kafka
@@ -41,10 +42,15 @@ def topics(
         return
     server = f"--bootstrap-server {settings.bootstrap or 'HOST:PORT'}"
     replication = f" --replication-factor {settings.replication}" if settings.replication else ""
+    advisable = []
     for topic in needed.all:
-        configs = " ".join(f"--config {key}={value}" for key, value in topic.config.items())
+        choices = configs(topic, settings)
+        least = " ".join(f"--config {key}={value}" for key, value in choices[-1].items())
         create_it = f"--create --if-not-exists --topic {topic.name} --partitions {topic.partitions}{replication}"
-        print(f"kafka-topics.sh {server} {create_it} {configs}")
+        print(f"kafka-topics.sh {server} {create_it} {least}")
+        if more := ",".join(f"{key}={value}" for key, value in choices[0].items() if key not in choices[-1]):
+            advisable.append(f"kafka-configs.sh {server} --alter --topic {topic.name} --add-config {more}")
+    print("\n# Where the cluster allows it, so that old and erased data goes on time:", *advisable, sep="\n")
     allow = f"kafka-acls.sh {server} --add --allow-principal User:{settings.username or 'spanwatch'} --operation Read"
     print("\n# On a cluster with access control:")
     print(f"{allow} --topic {needed.input} --group {needed.intake_group} --group {needed.stages_group}")

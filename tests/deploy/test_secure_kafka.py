@@ -81,6 +81,7 @@ def assert_works(serve, receiver, broker, prefix, config):
     assert server.signal(trace.trace_id, wait=60, action="kill")["action"] == "kill"
     receiver.wait(detector="loop")
     assert PASSWORD not in server.log.read_text()
+    return server
 
 
 def refusal(serve, config):

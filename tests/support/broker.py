@@ -1,6 +1,7 @@
 """A real Apache Kafka, run by deploy/kafka/broker."""
 
 import asyncio
+import os
 import subprocess
 import time
 from collections.abc import Mapping
@@ -17,6 +18,12 @@ SCRIPT = Path(__file__).parents[2] / "deploy" / "kafka" / "broker"
 START_SECONDS = 300
 
 
+def class_path() -> str:
+    """Kafka's jars, where the script keeps them once a broker has run."""
+    checksum = subprocess.check_output(["cksum", SCRIPT.with_name("pom.xml")], text=True).split()[0]
+    return f"{os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache'}/spanwatch/kafka/{checksum}/*"
+
+
 class Broker:
     """One node, which keeps its address and data across restarts.
 
@@ -29,6 +36,7 @@ class Broker:
         self.directory = Path(directory)
         self.properties = dict(properties or {})
         self.arguments: list[str] = []  # more for the script
+        self.env: dict[str, str] = {}
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.log = self.directory / "broker.log"
@@ -45,7 +53,9 @@ class Broker:
         self.directory.mkdir(parents=True, exist_ok=True)
         extras = [f"{name}={value}" for name, value in self.properties.items()] + self.arguments
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen([SCRIPT, str(self.port), self.directory, *extras], stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                [SCRIPT, str(self.port), self.directory, *extras], env=os.environ | self.env, stdout=log, stderr=log
+            )
         deadline = time.monotonic() + START_SECONDS
         # In a thread, so that a test with a running event loop can restart its broker.
         with ThreadPoolExecutor(1) as thread:

@@ -3,11 +3,11 @@
 import ssl
 from typing import Any
 
-import aiohttp
-from aiokafka.abc import AbstractTokenProvider
-
+from spanwatch.agent.oauth import OAuthLogin
 from spanwatch.errors import UserError
 from spanwatch.settings import KafkaSettings
+from spanwatch.streams.kafka.sessions import renew_sessions
+from spanwatch.streams.kafka.tokens import token_source
 
 SESSION_SECONDS = 7  # how long a dead worker's share waits; brokers allow 6 at least
 # A consumer's quiet partitions hold up its busy ones for this long at worst.
@@ -22,30 +22,8 @@ GROUP_OPTIONS = {
 }
 
 
-class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
-
-    async def token(self) -> str:
-        settings = self._settings
-        if settings.token_file:
-            return settings.token_file.read_text("utf-8-sig").strip()
-        assert settings.token_url and settings.username and settings.password
-        form = {"grant_type": "client_credentials"} | ({"scope": settings.token_scope} if settings.token_scope else {})
-        login = {"Authorization": aiohttp.encode_basic_auth(settings.username, settings.password.get_secret_value())}
-        try:
-            async with aiohttp.request(
-                "POST", settings.token_url, data=form, headers=login, timeout=aiohttp.ClientTimeout(10)
-            ) as response:
-                if response.status != 200:
-                    raise OSError(f"kafka.token_url answered {response.status}")
-                return str((await response.json(content_type=None))["access_token"])
-        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
-            raise OSError(f"kafka.token_url gave no token: {type(error).__name__}") from None
-
-
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
-    tls = bool(settings.tls or settings.tls_ca or settings.tls_cert)
+    tls = bool(settings.tls or settings.tls_ca or settings.tls_cert or settings.sasl == "AWS_MSK_IAM")
     options: dict[str, Any] = {
         "bootstrap_servers": (settings.bootstrap or "").split(","),
         "client_id": "spanwatch",
@@ -59,8 +37,11 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
                 context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
         except OSError as error:
             raise UserError(f"kafka.tls_ca, tls_cert and tls_key must be PEM files: {error}") from None
-    if settings.sasl == "OAUTHBEARER":
-        options |= {"sasl_mechanism": settings.sasl, "sasl_oauth_token_provider": _Tokens(settings)}
+    if settings.sasl:
+        renew_sessions()
+    if settings.by_token:
+        options["sasl_mechanism"] = "OAUTHBEARER"
+        options["sasl_oauth_token_provider"] = OAuthLogin(token_source(settings), settings.sasl_extensions)
     elif settings.sasl and settings.password:
         options["sasl_mechanism"] = settings.sasl
         options["sasl_plain_username"] = settings.username

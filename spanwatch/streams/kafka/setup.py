@@ -16,11 +16,18 @@ from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
+from spanwatch.streams.kafka.topic_config import COMPACTION_LAG, configs, is_compacted
 from spanwatch.streams.kafka.topics import Topic, Topics
 
 log = logging.getLogger(__name__)
 
 _ASK_ADMIN = "`spanwatch topics` prints the topics and rights that an administrator should set up"
+_CONFIG_REFUSED = (
+    kafka_errors.PolicyViolationError,
+    kafka_errors.InvalidConfigurationError,
+    kafka_errors.InvalidRequestError,
+)
+_NO_LIMIT = str(2**63 - 1)
 
 
 class _LastError(logging.Handler):
@@ -34,7 +41,7 @@ class _LastError(logging.Handler):
 
 def _why_closed(settings: KafkaSettings) -> str:
     """A broker hangs up without a word on a client that speaks the wrong protocol, and so does one that is starting."""
-    token = ", or it may refuse the OAuth token" if settings.sasl == "OAUTHBEARER" else ""
+    token = ", or it may refuse the OAuth token" if settings.by_token else ""
     return f"it closes the connection. kafka.tls and kafka.sasl may not match this port{token}"
 
 
@@ -54,7 +61,7 @@ async def connect(settings: KafkaSettings, wait_seconds: float) -> AsyncIterator
         except (kafka_errors.KafkaError, OSError, ValueError) as error:
             await admin.close()
             cause = last.cause or str(error) or "no answer"
-        if any(word in cause for word in ("Authentication", "Sasl", "SSL", "token_url answered 4")):
+        if any(word in cause for word in ("Authentication", "Sasl", "SSL", "token_url answered 4", "AWS gave no")):
             raise UserError(f"Kafka at {settings.bootstrap} refuses the connection: {cause}")
         if cause.endswith("closed") or "NodeNotReady" in cause or "Broker id None" in cause:
             cause = _why_closed(settings)
@@ -80,17 +87,50 @@ async def ensure_topics(admin: Any, settings: KafkaSettings, wanted: list[Topic]
         raise UserError(f"these topics are missing, or we lack the right to describe them: {names}. {_ASK_ADMIN}")
     await _check(admin, [topic for topic in wanted if topic.name in existing])
     if missing:
-        replication = settings.replication or min(3, len((await admin.describe_cluster())["brokers"]))
-        new = [NewTopic(topic.name, topic.partitions, replication, topic_configs=topic.config) for topic in missing]
-        for name, code, message, *_ in (await admin.create_topics(new)).topic_errors:
-            if code and code != kafka_errors.TopicAlreadyExistsError.errno:
-                cause = message or kafka_errors.for_code(code).__name__
-                raise UserError(f"cannot create the topic {name}: {cause.rstrip('.')}. {_ASK_ADMIN}")
+        await _create(admin, settings, missing)
         for _ in range(300):
             if {topic.name for topic in missing} <= set(await admin.list_topics()):
                 break
             await asyncio.sleep(0.1)
+    await _check_compaction(admin, [topic for topic in wanted if is_compacted(topic)])
     return missing
+
+
+async def _create(admin: Any, settings: KafkaSettings, topics: list[Topic]) -> None:
+    replication = settings.replication or min(3, len((await admin.describe_cluster())["brokers"]))
+    choices = {topic.name: configs(topic, settings) for topic in topics}
+    while topics:
+        new = [
+            NewTopic(topic.name, topic.partitions, replication, topic_configs=choices[topic.name].pop(0))
+            for topic in topics
+        ]
+        refused = set()
+        for name, code, message, *_ in (await admin.create_topics(new)).topic_errors:
+            error = kafka_errors.for_code(code)
+            if error in _CONFIG_REFUSED and choices[name]:
+                refused.add(name)
+            elif code and error is not kafka_errors.TopicAlreadyExistsError:
+                cause = (message or error.__name__).rstrip(".")
+                raise UserError(f"cannot create the topic {name}: {cause}. {_ASK_ADMIN}")
+        topics = [topic for topic in topics if topic.name in refused]
+
+
+async def _check_compaction(admin: Any, topics: list[Topic]) -> None:
+    asked = dict.fromkeys(("cleanup.policy", COMPACTION_LAG))
+    unbounded = []
+    resources = [ConfigResource(ConfigResourceType.TOPIC, topic.name, asked) for topic in topics]
+    for response in await admin.describe_configs(resources):
+        for _, _, _, name, entries in response.resources:
+            config = {key: value for key, value, *_ in entries}  # empty if we may not ask
+            if config.get("cleanup.policy", "compact") != "compact":
+                raise UserError(f"the topic {name} needs cleanup.policy=compact, or Kafka will delete our state")
+            if config.get(COMPACTION_LAG) == _NO_LIMIT:
+                unbounded.append(name)
+    if unbounded:
+        log.warning(
+            "these topics have no %s, so erased data stays in them until the broker chooses to compact them: %s. %s",
+            *(COMPACTION_LAG, ", ".join(sorted(unbounded)), _ASK_ADMIN),
+        )
 
 
 async def _check(admin: Any, topics: list[Topic]) -> None:
@@ -103,15 +143,6 @@ async def _check(admin: Any, topics: list[Topic]) -> None:
                 f"the topic {topic.name} has {counts[topic.name]} partitions and needs {topic.partitions}. "
                 "State is kept by partition: set kafka.partitions to what it was, or start afresh under a new prefix"
             )
-    compacted = [
-        ConfigResource(ConfigResourceType.TOPIC, topic.name, {"cleanup.policy": None})
-        for topic in topics
-        if "cleanup.policy" in topic.config
-    ]
-    for response in await admin.describe_configs(compacted) if compacted else ():
-        for code, _, _, name, entries in response.resources:
-            if not code and entries[0][1] != "compact":
-                raise UserError(f"the topic {name} needs cleanup.policy=compact, or Kafka will delete our state")
 
 
 async def start_at_latest(admin: Any, settings: KafkaSettings) -> None:

@@ -22,7 +22,7 @@ PEOPLE = -1  # the source of the observations that verdicts make
 class Topic(NamedTuple):
     name: str
     partitions: int
-    config: dict[str, str]
+    config: dict[str, str]  # what it needs; topic_config.py adds what only helps
     exact: bool = True  # another number of partitions would be wrong
 
 
@@ -43,16 +43,10 @@ class Topics:
 
         def kept(hours: float) -> dict[str, str]:
             # The broker's clock stamps the records, so that an agent's wrong clock is of no account.
-            ms = int(hours * HOUR_MS)
-            return {"retention.ms": str(ms), "segment.ms": str(ms // 4), "message.timestamp.type": "LogAppendTime"}
+            return {"retention.ms": str(int(hours * HOUR_MS)), "message.timestamp.type": "LogAppendTime"}
 
         usual = kept(settings.retention_hours)
-        compact = {
-            "cleanup.policy": "compact",
-            "segment.bytes": str(16 * 2**20),
-            "segment.ms": str(HOUR_MS),
-            "min.cleanable.dirty.ratio": "0.1",
-        }
+        compact = {"cleanup.policy": "compact"}
         self.all = [
             Topic(self.input, count, usual, exact=False),
             Topic(self.steps, count, usual),
