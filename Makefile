@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow frameworks lint bench
+.PHONY: demo test test-slow test-lowest frameworks lint bench
 
 demo: .venv/installed
 	$(BIN)/spanwatch demo
@@ -12,6 +12,13 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -m slow --ignore tests/frameworks
+
+# The default tests, on the oldest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra apprise --extra msk pyproject.toml -o .venv-lowest/pins
+	$(BIN)/uv pip install --quiet --python .venv-lowest --constraints .venv-lowest/pins --editable ".[dev]"
+	.venv-lowest/bin/pytest -q -n 3 --dist loadfile
 
 frameworks: .venv/installed-dev
 	$(BIN)/pytest -q -m slow tests/frameworks
