@@ -16,12 +16,13 @@ from spanwatch.history.database import Database, among, execute_rows
 MICROSECONDS, NANODOLLARS = 1e6, 1e9
 _LARGEST = 2.0**62
 _TRAIT_BYTES = 5
+_LISTED_WITH = {"embedding": "model", "retrieval": "tool"}
 
 
 @lru_cache(4096)
 def trait(kind: str, name: str) -> bytes:
     """Stands for the name of a model, a tool or a dimension among a run's `traits`."""
-    return xxh3_64_digest(f"{kind} {name}".encode())[:_TRAIT_BYTES]
+    return xxh3_64_digest(f"{_LISTED_WITH.get(kind, kind)} {name}".encode())[:_TRAIT_BYTES]
 
 
 def write(db: Database, runs: Iterable[tuple[int, Summary]]) -> None:

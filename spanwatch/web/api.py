@@ -20,7 +20,17 @@ from spanwatch.history.views import advice, audit, changes, costs, health, kills
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.incident import IncidentDetail
 from spanwatch.history.views.overview import Overview
-from spanwatch.history.views.query import AgentQuery, ChangeQuery, CostQuery, Page, Period, RunQuery, StepQuery, Window
+from spanwatch.history.views.query import (
+    AgentQuery,
+    ChangeQuery,
+    CostQuery,
+    HealthQuery,
+    Page,
+    Period,
+    RunQuery,
+    StepQuery,
+    Window,
+)
 from spanwatch.records import Erasure, FindingRecord, Verdict, digest
 from spanwatch.section import Section
 from spanwatch.spans import values
@@ -90,7 +100,7 @@ def get_overview(db: Database, request: web.Request, query: Period) -> Overview:
 
 @_view("/api/runs")
 def get_runs(db: Database, request: web.Request, query: RunQuery) -> listing.RunList:
-    """Runs, the newest or the dearest first. For a session's, ask `where=session=ID`."""
+    """Runs by search or filter, sorted, counted and in pages. For a session's, ask `where=session=ID`."""
     return listing.find_runs(db, query)
 
 
@@ -131,15 +141,15 @@ def get_budgets(db: Database, request: web.Request, query: BudgetQuery) -> Budge
 
 
 @_view("/api/agents")
-def get_agents(db: Database, request: web.Request, query: Window) -> views.AgentList:
+def get_agents(db: Database, request: web.Request, query: HealthQuery) -> views.AgentList:
     """Each agent's rates and percentiles, beside its baselines."""
     return views.agents_of(db, request.app[HOST], query)
 
 
 @_view("/api/tools")
-def get_tools(db: Database, request: web.Request, query: Window) -> CallList:
+def get_tools(db: Database, request: web.Request, query: HealthQuery) -> CallList:
     """Each tool's and model's rates and percentiles, beside the week before."""
-    return CallList(health.calls(db, query))
+    return CallList(health.calls(db, query, query.limit))
 
 
 @_view("/api/doctor")

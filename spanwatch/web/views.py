@@ -46,9 +46,8 @@ def incident_of(db: Database, host: Host, incident_id: str) -> IncidentDetail | 
     return view
 
 
-def agents_of(db: Database, host: Host, window: Window) -> AgentList:
-    limit = window.limit if isinstance(window, HealthQuery) else health.MOST_ROWS
-    return AgentList(health.agents(db, window, dict(host.published), limit))
+def agents_of(db: Database, host: Host, query: HealthQuery) -> AgentList:
+    return AgentList(health.agents(db, query, dict(host.published), query.limit))
 
 
 def doctor_of(db: Database, host: Host, agent: str | None) -> Doctor:

@@ -104,6 +104,9 @@ def test_times_are_shown_and_typed_in_the_readers_zone(server, browser):
         expect(page.locator(".count")).to_have_text("10 runs")
         expect(page.get_by_label("Began from")).to_have_value(local(20))
         expect(page.get_by_text(ZONE)).to_be_visible()
+        with page.expect_response(lambda response: response.request.resource_type == "fetch") as refreshed:
+            pass
+        refreshed.value.finished()
         expect(rows(page).first.locator("time")).to_have_text(local(20, "%Y-%m-%d %H:%M:%S"))
 
 
@@ -129,6 +132,12 @@ def test_the_whole_navigation_fits_a_phone(server, page):
         expect(control).to_be_in_viewport(ratio=1)
     expect(rows(page).first.get_by_text("52")).to_be_visible()  # the figure that the list is sorted by
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def test_the_api_gives_more_tools_on_request(server):
+    counts = [len(server.get(f"/api/tools{limit}").json()["calls"]) for limit in ("", "?limit=1000")]
+    assert counts == [200 + 1, RUNS + 1]  # and the one model
+    assert len(server.get("/api/agents?limit=1").json()["agents"]) == 1
 
 
 def test_grouping_by_two_names_is_refused(server, page):

@@ -102,10 +102,16 @@ def _of_dimension(db: Database, query: ChangeQuery, before: Bounds, after: Bound
     condition, values = between(before.since, after.until, query.agent)
     sides = f"period < {before.until}", f"period >= {after.since}"
     sums = (f"total({column}) FILTER (WHERE {side})" for side in sides for column in ("cost", "runs", "unpriced"))
+    if before.until < after.since:
+        condition += f" AND ({' OR '.join(sides)})"
+    rows_of, values = f"FROM shares WHERE dimension = ? AND {condition}", [query.by.removeprefix(costs.PREFIX), *values]
+    # Ranking reads one column of every row. Only the winners' rows are read in full.
+    winners = (
+        f"SELECT name {rows_of} GROUP BY name ORDER BY abs(total(iif({sides[0]}, -cost, cost))) DESC, name LIMIT ?"
+    )
     rows = db.execute(
-        f"SELECT name, {', '.join(sums)} FROM shares WHERE dimension = ? AND {condition} AND ({' OR '.join(sides)}) "
-        f"GROUP BY name ORDER BY abs(total(iif({sides[0]}, -cost, cost))) DESC, name LIMIT ?",
-        [query.by.removeprefix(costs.PREFIX), *values, query.limit + 1],
+        f"SELECT name, {', '.join(sums)} {rows_of} AND name IN ({winners}) GROUP BY name",
+        [*values, *values, query.limit + 1],
     )
     return [_change(name, _summed(*columns[:3]), _summed(*columns[3:])) for name, *columns in rows]
 

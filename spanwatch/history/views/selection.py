@@ -72,15 +72,15 @@ def _conditions(query: RunQuery) -> Iterator[str]:
     if "closed" in query.only:
         yield "NOT run.open"
     if query.without is not None:
-        yield f"NOT {_has(query.without, 'dimension')}"
+        yield f"NOT {_has('dimension', query.without)}"
     if query.model is not None:
-        yield _has(query.model, "model", "embedding")
+        yield _has("model", query.model)
     if query.tool is not None:
-        yield _has(query.tool, "tool", "retrieval")
+        yield _has("tool", query.tool)
 
 
-def _has(name: str, *kinds: str) -> str:
-    return "(" + " OR ".join(f"instr(traits, x'{trait(kind, name).hex()}')" for kind in kinds) + ")"
+def _has(kind: str, name: str) -> str:
+    return f"instr(traits, x'{trait(kind, name).hex()}')"
 
 
 def _any_of(labels: list[int], starts: list[str]) -> str:
