@@ -100,12 +100,12 @@ class Signalling:
             self._receipt(_signal_id(order, None), order.trace_id, "withdrawn", spare.time)
 
     def confirm(self, run: RunState, receipt: Receipt) -> bool:
-        """Returns whether that makes the run a killed one, which it had not seemed to be."""
-        before = run.killed
+        """Returns whether that is news."""
+        before = run.kill_revision
         for kill in run.kills:
             if kill.signal_id == receipt.signal_id:
                 _move(run, kill, "stopped")
-        return run.killed != before
+        return run.kill_revision != before
 
     def follow(self, run: RunState, step: Step, is_call: bool, is_root: bool) -> None:
         """See what a step says of the run's kills."""
