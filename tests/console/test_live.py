@@ -86,6 +86,8 @@ def test_a_verdict_is_given_once_and_its_row_stays_with_an_undo(server, page):
     next_refresh(page)
     expect(button(page, "beta", "Right")).to_be_focused()
     assert verdicts(server) == {"beta": True}
+    assert server.cli("review", "--undo", row(page, "beta").get_attribute("data-key")).returncode == 0
+    assert verdicts(server) == {}
 
 
 def test_ending_a_silence_or_a_pause_acts_on_one_and_can_be_undone(server, page):
@@ -111,6 +113,19 @@ def test_ending_a_silence_or_a_pause_acts_on_one_and_can_be_undone(server, page)
     assert [one["agent"] for one in server.get("/api/commands").json()] == ["delta"]
     button(page, "gamma", "Undo").click()
     until(lambda: {one["agent"] for one in server.get("/api/commands").json()} == {"gamma", "delta"})
+
+
+def test_a_double_click_resends_one_notification_once(serve, receiver, page):
+    server, receiver.status = serve("--webhook", receiver.url), 400
+    for agent in ("alpha", "beta"):
+        server.send(looping(9, agent).protobuf())
+    until(lambda: [one["status"] for one in server.get("/api/alerts/failed").json()].count("given up") >= 2)
+    receiver.status = 200
+    visit(page, server, "/silences")
+    press_again_and_again(page, page.get_by_role("button", name="Resend", exact=True).first)
+    expect(page.get_by_role("button", name="Resent")).to_have_count(1)
+    resends = [one for one in server.get("/api/audit").json()["entries"] if one["event"] == "resend"]
+    assert [one["by"] for one in resends] == ["bob"]
 
 
 @pytest.mark.parametrize("device", ["mouse", "keyboard", "touch"])
