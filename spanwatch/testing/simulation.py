@@ -136,8 +136,8 @@ class Simulation:
         """The steers and kills that have gone out."""
         return [record for record in self.records if isinstance(record, Signal)]
 
-    def review(self, finding: FindingRecord, *, right: bool) -> list[FindingRecord]:
-        """A person says whether the finding was right, as with `spanwatch review`."""
+    def review(self, finding: FindingRecord, *, right: bool | None) -> list[FindingRecord]:
+        """A person says whether the finding was right, as with `spanwatch review`. None takes that back."""
         self._hear(finding.verdict(right, "tester", self.now))
         return self._collect()
 

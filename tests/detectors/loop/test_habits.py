@@ -121,14 +121,15 @@ def test_a_kill_that_is_marked_wrong_is_not_repeated(turns: list[Turn], history:
     assert strongest(attempt(simulation, turns)) != "kill"
 
 
-def test_a_verdict_can_be_taken_back_and_excuses_nothing_else() -> None:
+@pytest.mark.parametrize("later", [True, None])
+def test_a_verdict_can_be_taken_back_and_excuses_nothing_else(later: bool | None) -> None:
     simulation = taught([])
     kill = attempt(simulation, [SEARCH] * 20)[-1]
     simulation.review(kill, right=False)
     assert strongest(attempt(simulation, [("search", {}, "No index.", True)] * 20)) == "kill"
     assert strongest(attempt(simulation, [SEARCH] * 20, agent="another")) == "kill"
     assert attempt(simulation, [SEARCH] * 300)[-1].evidence["ground"] == "patience"
-    simulation.review(kill, right=True)
+    simulation.review(kill, right=later)
     assert attempt(simulation, [SEARCH] * 20)[-1].evidence["ground"] == "proof"
 
 
