@@ -30,6 +30,11 @@ import time
 
 real_time = time.time
 time.time = lambda: real_time() - {behind}
+
+from spanwatch.clock import steady
+
+hear_broker = steady.hear_broker
+steady.hear_broker = lambda stamp, asked: hear_broker(stamp - {behind}, asked)
 """
 
 
