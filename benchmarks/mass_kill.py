@@ -6,14 +6,18 @@ import multiprocessing
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.synchronize import Semaphore
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from opentelemetry.sdk.trace import TracerProvider
 
 import spanwatch.agent.streaming  # noqa: F401 (before the fork, so that the agents share it)
@@ -31,7 +35,10 @@ SIZES = (200, 1000, 2000)
 AGENT = "shop"
 MODEL_CALL = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
 PATIENCE = 600.0
+WAVE = 50  # agents that connect, or begin their runs, at once
 SETTLE_SECONDS = 5.0  # until the killed runs are closed and stored
+KILL_BYTES = 250  # a signal has more, and a heartbeat with a lease has less
+SWITCH_SECONDS = 5.0
 WORKING = -1  # an agent's count is this while its run goes on, and then the time at which it stopped
 
 
@@ -46,68 +53,112 @@ def mass_kill(bench: Bench) -> None:
         _, empty = fleet.measure(bench, handler, "OTLP/HTTP")
     table = Table(
         f"One order stops every agent's run. An empty request costs {empty * 1e6:,.0f} µs",
-        *("Server", "Agents", "Seconds until all have stopped", "µs a kill", "Empty requests a kill"),
+        *("Server", "Agents", "Seconds until delivered", "Seconds until stopped", "µs a kill", "Empty requests a kill"),
         *("Bytes a kill", "Bytes a reconnection"),
     )
 
     def rows(name: str, kafka: str | None) -> None:
         for size in dict.fromkeys(map(bench.size, SIZES)):
-            (seconds, cpu, sent), again = measure(size, kafka, 0 if bench.quick else SETTLE_SECONDS)
-            cells = f"{seconds:.2f}", f"{cpu * 1e6:,.0f}", f"{cpu / empty:.1f}", f"{sent:,.0f}", f"{again:,.0f}"
-            table.row(name, f"{size:,}", *cells)
+            delivered, (stopped, cpu, sent), again = measure(size, kafka, 0 if bench.quick else SETTLE_SECONDS)
+            costs = f"{cpu * 1e6:,.0f}", f"{cpu / empty:.1f}", f"{sent:,.0f}", f"{again:,.0f}"
+            table.row(name, f"{size:,}", f"{delivered:.2f}", f"{stopped:.2f}", *costs)
 
     rows("spanwatch", None)
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
         rows("spanwatch on Kafka", broker.address)
 
 
-def measure(size: int, kafka: str | None, settle: float) -> tuple[Cost, float]:
-    """The cost of a second order, since the first warms the processes up, and the bytes of each reconnection."""
-    begin = multiprocessing.get_context("spawn").Semaphore(0)
+def measure(size: int, kafka: str | None, settle: float) -> tuple[float, Cost, float]:
+    """The seconds to deliver one order's kills, the whole cost of a second order, and the bytes of a reconnection."""
+    start, begin = (multiprocessing.get_context("spawn").Semaphore(0) for _ in range(2))
     with (
         subjects.spanwatch_servers("", kafka) as [server],
-        agents.forked(partial(_agent, server.url, begin), size) as counts,
+        agents.forked(partial(_agent, server.url, start, begin), size) as counts,
     ):
 
+        def in_waves(gate: Semaphore, done: Callable[[], float]) -> None:
+            for first in range(0, size, WAVE):
+                last = min(size, first + WAVE)
+                for _ in range(first, last):
+                    gate.release()
+                until(lambda last=last: done() >= last, PATIENCE, "a wave of agents")
+
         def begin_runs() -> None:
-            until(lambda: server.metric("spanwatch_signal_listeners") == size, PATIENCE, "the agents to connect")
-            for _ in range(size):
-                begin.release()
-            until(lambda: max(counts) == WORKING, PATIENCE, "the runs to begin")
-            until(lambda: server.metric("spanwatch_open_runs") == size, PATIENCE, "the server to see them")
+            in_waves(begin, lambda: list(counts).count(WORKING))
+            until(lambda: server.metric("spanwatch_open_runs") == size, PATIENCE, "the server to see the runs")
             time.sleep(settle)
 
-        for _ in range(2):
-            begin_runs()
-            cost = _kill_all(server, counts, settle)
-            until(lambda: not server.metric("spanwatch_open_runs"), PATIENCE, "the runs to close")
+        in_waves(start, partial(server.metric, "spanwatch_signal_listeners"))
+
+        def end_runs() -> None:
+            until(lambda: not server.metric("spanwatch_open_runs"), PATIENCE, "the runs to stop and close")
             for run in server.get("/api/runs?only=killed").json()["runs"]:  # the latest page of them
                 stopped_kill(server, run)
+
+        begin_runs()
+        delivered = _deliver(server, size)
+        end_runs()
+        begin_runs()
+        cost = _kill_all(server, counts, settle)
+        end_runs()
         begin_runs()
         server.stop()
         server.start()
         until(lambda: server.metric("spanwatch_signal_listeners") == size, PATIENCE, "the agents to come back")
         time.sleep(settle / 5)
-        return cost, _bytes_sent(server) / size
+        return delivered, cost, sum(_bytes_sent(server).values()) / size
+
+
+def _order(server: Server) -> None:
+    answer = server.post("/api/commands", {"verb": "kill", "agent": AGENT, "author": "bench", "reason": "All stop."})
+    assert answer.status == 201, answer
+
+
+def _deliver(server: Server, size: int) -> float:
+    """Until every agent's socket has its kill. The agents are frozen, or they would take the server's cores."""
+    forked = [agent for child in psutil.Process().children() for agent in child.children()]
+    try:
+        for agent in forked:
+            agent.suspend()
+        before, ordered = _bytes_sent(server), time.monotonic()
+
+        def reached() -> int:
+            return sum(sent - before.get(peer, sent) >= KILL_BYTES for peer, sent in _bytes_sent(server).items())
+
+        with ThreadPoolExecutor() as operator:  # the answer waits until the order is saved, and the kills do not
+            answer = operator.submit(_order, server)
+            until(lambda: reached() >= size, PATIENCE, "the kills to be delivered")
+            seconds = time.monotonic() - ordered
+        answer.result()
+        return seconds
+    finally:
+        for agent in forked:
+            agent.resume()
 
 
 def _kill_all(server: Server, counts: agents.Counts, settle: float) -> Cost:
-    sent, used, ordered = _bytes_sent(server), subjects.cpu_seconds(server.process.pid), time.monotonic_ns()
-    answer = server.post("/api/commands", {"verb": "kill", "agent": AGENT, "author": "bench", "reason": "All stop."})
-    assert answer.status == 201, answer
+    sent, used = sum(_bytes_sent(server).values()), subjects.cpu_seconds(server.process.pid)
+    ordered = time.monotonic_ns()
+    _order(server)
     until(lambda: min(counts) > 0, PATIENCE, "the runs to stop")
     time.sleep(settle)
-    used, sent = subjects.cpu_seconds(server.process.pid) - used, _bytes_sent(server) - sent
+    used, sent = subjects.cpu_seconds(server.process.pid) - used, sum(_bytes_sent(server).values()) - sent
     return Cost((max(counts) - ordered) / 1e9, max(subjects.TICK, used) / len(counts), sent / len(counts))
 
 
-def _bytes_sent(server: Server) -> int:
-    """On the connections that are open, by the kernel's count."""
-    command = [require("ss"), "-Htin", "state", "established", "src", server.http]
-    return sum(map(int, re.findall(r"bytes_acked:(\d+)", subprocess.check_output(command, text=True))))
+def _bytes_sent(server: Server) -> dict[str, int]:
+    """By the kernel's count, for each peer whose connection is open."""
+    listed = subprocess.check_output([require("ss"), "-HtinO", "state", "established", "src", server.http], text=True)
+    return {peer: int(sent) for peer, sent in re.findall(r"\S+:\d+ +(\S+:\d+) .*bytes_acked:(\d+)", listed)}
 
 
-def _agent(url: str, begin: Semaphore, counts: agents.Counts, parent: int, number: int) -> None:
+def _agent(url: str, start: Semaphore, begin: Semaphore, counts: agents.Counts, parent: int, number: int) -> None:
+    # Real agents do not share a few cores with the server and with thousands of others. Here each thread that waits
+    # for its process's GIL would wake every 5 ms, and those wake-ups alone would take all the CPU.
+    os.nice(19)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    if not start.acquire(timeout=PATIENCE):
+        return
     logging.getLogger("spanwatch").setLevel(logging.ERROR)  # the server's restart is no news
     provider = TracerProvider()
     watch, tracer = connect(url, service=AGENT, provider=provider), provider.get_tracer("bench")

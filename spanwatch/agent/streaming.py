@@ -21,7 +21,9 @@ log = logging.getLogger("spanwatch")
 
 FIRST_RETRY_SECONDS = 5.0
 LONGEST_RETRY_SECONDS = 300.0
-MOST_FALSE_STARTS = 3  # streams in a row that open, and end before they have acknowledged anything
+# Attempts in a row that connect and get no acknowledgement. A server that is only slow gets a second chance, since the
+# event stream would cost it more.
+MOST_FALSE_STARTS = 2
 
 
 class NoStream(Exception):
@@ -60,7 +62,7 @@ class Streaming:
 
     def _open_unless_hopeless(self, listener: Listener) -> None:
         if self._false_starts >= MOST_FALSE_STARTS:
-            raise NoStream("each stream ends as soon as it is open")
+            raise NoStream("requests for a stream get no answer, or the stream ends at once")
         self._stream = self._open(listener)
 
     def _follow(self, stream: Stream, listener: Listener) -> None:
@@ -117,8 +119,9 @@ class Streaming:
     def _shake_hands(self, socket: WebSocket) -> float | None:
         try:
             answer = socket.shake_hands(self._http.headers)
-        except (Unavailable, OSError) as error:
-            raise NoStream(f"the request for a stream failed: {error}") from None
+        except (Unavailable, OSError):
+            self._false_starts += 1
+            raise
         if answer.status_code == 503 and "Retry-After" in answer.headers:  # it is busy, and has no other room either
             raise unavailable(503, answer.reason_phrase, answer.headers["Retry-After"], bytes(answer.body or b""))
         if not socket.agreed:

@@ -68,7 +68,7 @@ class AgentStream:
         finally:
             self._release(list(self._held))
         code, reason = self._ending
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(CLOSE_SECONDS):
                 await self._socket.close(code=code, message=reason.encode("ascii", "replace")[:LONGEST_REASON])
 
@@ -199,9 +199,12 @@ async def open_stream(request: web.Request) -> web.StreamResponse:
     if PROTOCOL not in offered or not socket.can_prepare(request):
         raise UserError(f"this is a WebSocket, and it needs the subprotocol {PROTOCOL}")
     socket.headers.update(settle_header(host))
-    with host.signals.listener() as listener, suppress(ConnectionError):
+    with host.signals.listener() as listener:
         stream = AgentStream(request, socket, listener)
-        await socket.prepare(request)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:  # the agent gave up while it waited
+            return web.Response()
         request.app[STREAMS].add(stream)
         try:
             await stream.serve()
