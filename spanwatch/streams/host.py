@@ -49,6 +49,7 @@ class DeadLetter(Struct, frozen=True):
 class Host(ABC):
     history: Archive  # these two exist while this is the control process
     alerts: Alerts
+    may_nap = False  # its event loop may sleep while spans gather, since a kill waits for no other socket
     timer_lag = 1.0  # the seconds by which a timer may be late, while the server keeps up
 
     def __init__(self, context: Context, watchdog: Watchdog) -> None:

@@ -12,6 +12,7 @@ from spanwatch.spans.recording.recorder import Recorder
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.25  # so that a flagged run's later turns are stored together
+OFF_SECONDS = 2.0  # between looks at the settings, while recording is off
 
 
 class ServerRecorder:
@@ -34,7 +35,7 @@ class ServerRecorder:
     async def run(self, store: Callable[[RecordingPart], Awaitable[bool]]) -> None:
         """`store` returns False if it should be tried again later. Meanwhile the recorder's own bounds hold."""
         while True:
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS if self._context.settings.recording.otlp else OFF_SECONDS)
             self.recorder.expire()
             for due in self.recorder.take_due():
                 if part := await asyncio.to_thread(due.masked):

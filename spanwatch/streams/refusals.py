@@ -24,7 +24,7 @@ from spanwatch.spans.refusals import BUDGET, LEASE_ID, LEASE_SECONDS, POLICY_ID,
 T = TypeVar("T")
 Owner = tuple[str, str]  # a budget's `per`, and the name that an account is for
 
-TICK_SECONDS = 0.25
+TICK_SECONDS = 0.25  # while the server is not healthy
 RENEW_SECONDS = 10.0
 AT_ONCE = 250  # ids in one message, and accounts in one turn of the event loop
 BACKLOG = 500_000  # a follower that falls this many ids behind is dropped, and starts over
@@ -99,10 +99,12 @@ class Refusals:
     async def run(self, healthy: Callable[[], bool]) -> None:
         while True:
             self._wake.clear()
+            seconds = TICK_SECONDS
             if healthy():  # else the lease runs out, and agents refuse nothing
                 await self.refresh()
+                seconds = min(self._orders_due, self._next_period, self._renewed + RENEW_SECONDS) - self._orders.clock()
             with suppress(TimeoutError):
-                async with asyncio.timeout(TICK_SECONDS):
+                async with asyncio.timeout(seconds):
                     await self._wake.wait()
 
     async def refresh(self) -> None:

@@ -55,17 +55,16 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
     receiver = request.app[RECEIVER]
     limit, peer = receiver.host.settings.limits.request_bytes, _peer(request)
     decompress = _DECOMPRESS.get(request.headers.get("Content-Encoding", "").lower() or "identity")
-    if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
+    content_type = request.content_type
+    if content_type not in (JSON, PROTOBUF, "application/protobuf"):
         return _refusal(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}")
     if decompress is None:
         return _refusal(request, 415, "Content-Encoding must be gzip or deflate, or left out")
     try:
-        with receiver.holding() as hold:
-            sent = await _read(request, limit, hold)
-            if len(body := decompress(sent, limit + 1)) > limit:
-                raise _TooLarge
-            hold(len(body) - len(sent))
-        answer = await receive("http", peer, body, request.content_type == JSON)
+        sent = request.content.read_nowait() if request.content.is_eof() else await _read(request, limit, receiver)
+        if len(sent) > limit or len(body := decompress(sent, limit + 1)) > limit:
+            raise _TooLarge
+        answer = await receive("http", peer, body, content_type == JSON)
     except _TooLarge:
         receiver.host.context.limits_hit["request_bytes"] += 1
         return _refusal(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
@@ -85,15 +84,16 @@ def _peer(request: web.Request) -> str:
     return f"{address}:{port}"
 
 
-async def _read(request: web.Request, limit: int, hold: Callable[[int], None]) -> bytes:
+async def _read(request: web.Request, limit: int, receiver: Receiver) -> bytes:
     pieces: list[bytes] = []
     size = 0
-    while max(size, request.content_length or 0) <= limit:
-        if not (piece := await request.content.readany()):
-            return b"".join(pieces)
-        hold(len(piece))
-        size += len(piece)
-        pieces.append(piece)
+    with receiver.holding() as hold:
+        while max(size, request.content_length or 0) <= limit:
+            if not (piece := await request.content.readany()):
+                return b"".join(pieces)
+            hold(len(piece))
+            size += len(piece)
+            pieces.append(piece)
     raise _TooLarge
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -20,13 +19,12 @@ from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.storable import UNSTORABLE, storable
+from spanwatch.web.gathering import Gathering
 
 log = logging.getLogger(__name__)
 
-GATHER_SECONDS = 0.02  # between two commits, unless one is hurried. A kill may wait this long
-BACK_TO_BACK_SECONDS = 0.1  # a connection whose requests come this close would be held back by waiting
+BACK_TO_BACK_SECONDS = 0.25  # a connection whose requests come this close would be held back by waiting for others
 MOST_PEERS = 50_000
-GROUP_BYTES = 128 * 1024  # of requests in one commit, which holds up the event loop. One alone may be larger
 
 # Takes the source, the peer's address and port, the body and whether that is JSON. Raises Undecodable or Unavailable.
 Receive = Callable[[str, str, bytes, bool], Awaitable[Message]]
@@ -49,12 +47,7 @@ class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._pending = 0  # bytes of requests in progress
-        self._waiting: deque[Export] = deque()
-        self._waiting_bytes = 0
-        self._timer: asyncio.TimerHandle | None = None  # for the next commit
-        self._hurried = False
-        self._commit_task: asyncio.Task[None] | None = None
-        self._committed_at = 0.0
+        self._gathering = Gathering(self._answer_group, host.may_nap)
         self._latest_request: dict[str, float] = {}  # by peer
         self._logs = LogIntake()
         self._expiry: asyncio.TimerHandle | None = None
@@ -69,45 +62,16 @@ class Receiver:
         except Overloaded:
             metrics.REQUESTS[export.source, "overloaded"] += 1
             raise
-        self._waiting.append(export)
-        self._waiting_bytes += len(export.data)
-        self._hurried |= hurry or self._waiting_bytes >= GROUP_BYTES
-        if not self._commit_task and (self._hurried or not self._timer):
-            self._plan_commit()
+        self._gathering.add(export, len(export.data), hurry)
 
-    def _plan_commit(self) -> None:
-        wait = self._committed_at + GATHER_SECONDS - time.monotonic()
-        if self._hurried or wait <= 0:
-            self._start_commit()
-        else:
-            self._timer = asyncio.get_running_loop().call_later(wait, self._start_commit)
-
-    def _start_commit(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-        self._commit_task = asyncio.create_task(self._commit_group())
-
-    async def _commit_group(self) -> None:
-        self._committed_at = time.monotonic()
-        group, size = [], 0
-        while self._waiting and size < GROUP_BYTES:
-            group.append(self._waiting.popleft())
-            size += len(group[-1].data)
-        self._waiting_bytes -= size
-        self._hurried = bool(self._waiting)
-        try:
-            for export, answer in zip(group, await self._commit(group), strict=True):
-                metrics.REQUESTS[export.source, _outcome(answer)] += 1
-                try:
-                    export.answer(answer)
-                except Exception:  # the others of the group still need theirs
-                    log.exception("a fault in spanwatch itself")
-        finally:
-            self._pending -= size
-            self._commit_task = None
-        if self._waiting:
-            self._plan_commit()
+    async def _answer_group(self, group: list[Export]) -> None:
+        for export, answer in zip(group, await self._commit(group), strict=True):
+            self._pending -= len(export.data)
+            metrics.REQUESTS[export.source, _outcome(answer)] += 1
+            try:
+                export.answer(answer)
+            except Exception:  # the others of the group still need theirs
+                log.exception("a fault in spanwatch itself")
 
     async def _commit(self, group: list[Export]) -> list[Answer]:
         try:
@@ -134,7 +98,7 @@ class Receiver:
         if isinstance(decoded, Undecodable):
             self.host.set_aside(export.source, export.peer, str(decoded))
             return decoded
-        metrics.SPANS.labels(export.source).inc(len(decoded.steps))
+        metrics.SPANS[export.source,] += len(decoded.steps)
         if not decoded.rejected:
             return ALL_TAKEN
         self.host.set_aside(export.source, export.peer, decoded.reason, decoded.rejected)
@@ -235,8 +199,8 @@ class Receiver:
 
 
 def _outcome(answer: Answer) -> str:
+    if not isinstance(answer, Exception):
+        return "ok"
     if isinstance(answer, Undecodable):
         return "undecodable"
-    if isinstance(answer, Overloaded):
-        return "overloaded"
-    return "unavailable" if isinstance(answer, Unavailable) else "ok"
+    return "overloaded" if isinstance(answer, Overloaded) else "unavailable"

@@ -92,10 +92,11 @@ class Journal:
     def append(self, entry: JournalEntry) -> None:
         """Raises CannotSave."""
         by_operator = any(not isinstance(record, Receipt) for record in entry.records)
-        with self._naming_faults():
-            self._db.execute(
-                "INSERT INTO journal VALUES (?, ?, ?)", (self.position + 1, _ENTRY.pack(entry), by_operator)
-            )
+        row = self.position + 1, _ENTRY.pack(entry), int(by_operator)
+        try:
+            self._db.execute("INSERT INTO journal VALUES (?, ?, ?)", row)
+        except sqlite3.DatabaseError as error:
+            raise self._named(error) from None
         self.position += 1
 
     def release(self, saved: int, stored: int) -> None:
@@ -154,9 +155,12 @@ class Journal:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            if not may_pass(error):
-                self._damage = UserError(f"{self.path} is damaged ({error}). Start the server again to set it aside")
-            raise CannotSave(f"cannot use {self.path}: {error}") from None
+            raise self._named(error) from None
+
+    def _named(self, error: sqlite3.DatabaseError) -> CannotSave:
+        if not may_pass(error):
+            self._damage = UserError(f"{self.path} is damaged ({error}). Start the server again to set it aside")
+        return CannotSave(f"cannot use {self.path}: {error}")
 
     def close(self) -> None:
         self._db.close()
