@@ -86,6 +86,13 @@ class Host(ABC):
     async def submit(self, steps: list[Step]) -> None:
         """Returns once the steps would survive a kill -9. Raises Unavailable."""
 
+    async def submit_unflushed(self, steps: list[Step]) -> None:
+        """As `submit`, but the steps need not survive until the next `flush`."""
+        await self.submit(steps)
+
+    def flush(self) -> None:  # noqa: B027
+        """Raises Unavailable."""
+
     @abstractmethod
     async def send(self, record: AnyRecord) -> None:
         """Durably pass an operator's or an agent's record to all that it concerns. Raises Unavailable."""

@@ -26,6 +26,7 @@ SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
 QUICK_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 DOLLARS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
+SPANS = Counter("spanwatch_spans", "Spans taken in.", ["source"])
 LOG_RECORDS = Counter("spanwatch_log_records", "OTLP log records, by whether they were read or dropped.", ["outcome"])
 DROPPED_METRICS = Counter("spanwatch_dropped_metric_requests", "OTLP requests with metrics, which are not read.")
 DEAD_LETTERS = Counter("spanwatch_dead_letters", "Requests, records and spans that were set aside.", ["source"])
@@ -90,7 +91,6 @@ class PlainHistogram:
         return family
 
 
-SPANS = PlainCounter("spanwatch_spans", "Spans taken in.", "source")
 REQUESTS = PlainCounter("spanwatch_requests", "OTLP requests, by how they ended.", "source", "outcome")
 RUNS = PlainCounter("spanwatch_runs", "Runs that closed: finished, failed, killed or idle.", "agent", "outcome")
 TOKENS = PlainCounter("spanwatch_tokens", "Tokens; input includes cached_input.", "agent", "model", "type")
@@ -163,7 +163,7 @@ class _Engine(Collector):
 
     def collect(self) -> Iterator[Metric]:
         context = self._context
-        yield from (SPANS.family(), REQUESTS.family())
+        yield REQUESTS.family()
         for kept in (RUNS, TOKENS, COST, UNPRICED, MODEL_CALLS, TOOL_CALLS, CALL_TIME, FIRST_TOKEN, RUN_TIME, RUN_COST):
             yield kept.family()
         for name, help, value in self._gauges():
@@ -189,5 +189,5 @@ def expose(context: Context, gauges: Callable[[], Iterable[tuple[str, str, float
     for outcome in ("ok", "failed"):
         RELOADS.labels(outcome)
     for source in ("stream", "http", "grpc", "kafka"):
-        SPANS[source,] = 0
+        SPANS.labels(source)
         DEAD_LETTERS.labels(source)

@@ -33,6 +33,10 @@ class Gathering(Generic[T]):
         self._due = asyncio.Event()
         self._hurried_at = -inf
 
+    @property
+    def waiting(self) -> bool:
+        return bool(self._waiting)
+
     def add(self, request: T, size: int, hurry: bool) -> None:
         self._waiting.append((request, size))
         self._bytes += size

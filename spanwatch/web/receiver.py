@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -24,13 +25,17 @@ from spanwatch.web.gathering import Gathering
 log = logging.getLogger(__name__)
 
 BACK_TO_BACK_SECONDS = 0.25  # a connection whose requests come this close would be held back by waiting for others
+FLUSH_SECONDS = 1.0  # how long the spans of patient senders may stay unsaved
 MOST_PEERS = 50_000
 
 # Takes the source, the peer's address and port, the body and whether that is JSON. Raises Undecodable or Unavailable.
 Receive = Callable[[str, str, bytes, bool], Awaitable[Message]]
+Submit = Callable[[list[Step]], Awaitable[None]]
 # A response means that the request's spans would survive a kill -9, but for any that it names as rejected.
 Answer = ExportTraceServiceResponse | Undecodable | Unavailable
 ALL_TAKEN = ExportTraceServiceResponse()
+
+_span_counter = cache(metrics.SPANS.labels)
 
 
 class Export(NamedTuple):
@@ -41,21 +46,26 @@ class Export(NamedTuple):
     data: bytes
     is_json: bool
     answer: Callable[[Answer], None]
+    patient: bool = False  # its sender goes on without the answer, so many groups may be saved at once
 
 
 class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._pending = 0  # bytes of requests in progress
-        self._gathering = Gathering(self._answer_group, host.may_nap)
+        self._gathering = Gathering(self._take_group, host.may_nap)
+        self._unflushed: list[tuple[str, Callable[[Answer], None], Answer]] = []  # each with its source and answer
+        self._flush_timer: asyncio.TimerHandle | None = None
+        self._flush_wanted = False  # for the requests that are still gathering
         self._latest_request: dict[str, float] = {}  # by peer
         self._logs = LogIntake()
         self._expiry: asyncio.TimerHandle | None = None
 
     def take(self, export: Export, hurry: bool = False) -> None:
-        """Queue a request for the next commit, after which it gets its answer. Answers come in the order of taking.
+        """Queue a request for the next group. It gets its answer once it is saved.
 
-        `hurry` is for a sender that can do nothing until then. Raises Overloaded, and then there is no answer.
+        Answers come in the order of taking. `hurry` is for a sender that can do nothing until then.
+        Raises Overloaded, and then there is no answer.
         """
         try:
             self._hold(len(export.data))
@@ -64,22 +74,47 @@ class Receiver:
             raise
         self._gathering.add(export, len(export.data), hurry)
 
-    async def _answer_group(self, group: list[Export]) -> None:
-        for export, answer in zip(group, await self._commit(group), strict=True):
+    def answer_soon(self) -> None:
+        """A patient sender now waits for the answers to all that it has sent."""
+        self._flush_wanted = True
+        self._flush()
+
+    async def _take_group(self, group: list[Export]) -> None:
+        patient = all(export.patient for export in group)
+        for export, answer in zip(group, await self._commit(group, patient), strict=True):
             self._pending -= len(export.data)
-            metrics.REQUESTS[export.source, _outcome(answer)] += 1
+            self._unflushed.append((export.source, export.answer, answer))
+            patient = patient and not isinstance(answer, Unavailable)
+        if not patient or self._flush_wanted:
+            self._flush_wanted = self._flush_wanted and self._gathering.waiting
+            self._flush()
+        elif not self._flush_timer:
+            self._flush_timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        """Save all that the host has been given, and answer for it."""
+        if self._flush_timer:
+            self._flush_timer.cancel()
+        requests, self._unflushed, self._flush_timer = self._unflushed, [], None
+        try:
+            self.host.flush()
+        except Unavailable as error:
+            requests = [(source, give, error) for source, give, _ in requests]
+        for source, give, answer in requests:
+            metrics.REQUESTS[source, _outcome(answer)] += 1
             try:
-                export.answer(answer)
-            except Exception:  # the others of the group still need theirs
+                give(answer)
+            except Exception:  # the others still need theirs
                 log.exception("a fault in spanwatch itself")
 
-    async def _commit(self, group: list[Export]) -> list[Answer]:
+    async def _commit(self, group: list[Export], patient: bool) -> list[Answer]:
         try:
             self._admit()
             now = clock.now()
             decoded = [self._decode(export, now) for export in group]
             pairs = zip(group, decoded, strict=True)
-            await self._submit([(export.source, read.steps) for export, read in pairs if isinstance(read, Decoded)])
+            requests = [(export.source, read.steps) for export, read in pairs if isinstance(read, Decoded)]
+            await self._submit(requests, self.host.submit_unflushed if patient else self.host.submit)
         except Unavailable as error:
             return [error] * len(group)
         except Exception as error:
@@ -98,7 +133,7 @@ class Receiver:
         if isinstance(decoded, Undecodable):
             self.host.set_aside(export.source, export.peer, str(decoded))
             return decoded
-        metrics.SPANS[export.source,] += len(decoded.steps)
+        _span_counter(export.source).inc(len(decoded.steps))
         if not decoded.rejected:
             return ALL_TAKEN
         self.host.set_aside(export.source, export.peer, decoded.reason, decoded.rejected)
@@ -107,15 +142,15 @@ class Receiver:
         response.partial_success.error_message = decoded.reason
         return response
 
-    async def _submit(self, requests: list[tuple[str, list[Step]]]) -> None:
+    async def _submit(self, requests: list[tuple[str, list[Step]]], submit: Submit) -> None:
         """Takes each request's source and steps."""
         try:
             if together := [step for _, steps in requests for step in steps]:
-                await self.host.submit(together)
+                await submit(together)
         except UNSTORABLE:
             for source, steps in requests:
                 steps[:] = storable(self.host, source, steps)
-            await self.host.submit([step for _, steps in requests for step in steps])
+            await submit([step for _, steps in requests for step in steps])
 
     def _admit(self) -> None:
         if problem := self.host.problem():
@@ -173,7 +208,7 @@ class Receiver:
             with self.holding() as hold:
                 hold(len(data))
                 decoded = self._logs.decode(context.intake, data, is_json, clock.now())
-                await self._submit([(source, decoded.steps)])
+                await self._submit([(source, decoded.steps)], self.host.submit)
         except (Undecodable, Unavailable) as error:
             metrics.REQUESTS[source, _outcome(error)] += 1
             if isinstance(error, Undecodable):

@@ -91,7 +91,7 @@ class AgentStream:
             while True:
                 kind, data, _ = await receive()
                 if kind is WSMsgType.BINARY:
-                    take(Export(SOURCE, self._peer, data, data.startswith(b"{"), on_answer))
+                    take(Export(SOURCE, self._peer, data, data.startswith(b"{"), on_answer, patient=True))
                     self._received += 1
                     self._unsaved.append(self._received)
                 elif kind is WSMsgType.TEXT:
@@ -112,6 +112,8 @@ class AgentStream:
         self._received += 1
         if message.ack:
             self._asked.append(self._received)
+            if self._unsaved:
+                self._receiver.answer_soon()
             self._answer_if_asked()
 
     def _hold(self, id: str) -> None:

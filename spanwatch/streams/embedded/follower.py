@@ -25,7 +25,7 @@ class HistoryFollower:
         self._wanted = asyncio.Event()
 
     def hold(self, entry: JournalEntry) -> None:
-        """Take the entry that was just appended to the journal."""
+        """Take the entry that was just added to the journal."""
         if self._held_items < HELD_ITEMS:
             self._held[self._journal.position] = entry
             self._held_items += _items(entry)
@@ -42,7 +42,7 @@ class HistoryFollower:
 
     async def catch_up(self) -> None:
         """Store all that the journal holds now."""
-        end = self._journal.position
+        end = self._journal.flushed
         with suppress(SetAside, CannotSave):  # the next turn reads the same entries again
             while True:
                 batch, position = JournalEntry(), self.position
@@ -66,10 +66,10 @@ class HistoryFollower:
             batch.findings += entry.findings
             if _items(batch) >= enough:
                 return position
-        return self._journal.position
+        return self._journal.flushed
 
     def _entries(self, position: int) -> Iterator[tuple[int, JournalEntry]]:
-        while position + 1 in self._held:
+        while position < self._journal.flushed and position + 1 in self._held:
             position += 1
             yield position, self._held[position]
         yield from self._journal.after(position)

@@ -122,6 +122,25 @@ class Embedded(Host):
             self._apply(entry.steps, entry.records)
 
     async def submit(self, steps: list[Step]) -> None:
+        await self._make_room()
+        self._accept(JournalEntry(steps))
+
+    async def submit_unflushed(self, steps: list[Step]) -> None:
+        await self._make_room()
+        self._admit()
+        self._journal.add(entry := JournalEntry(steps))
+        self._follower.hold(entry)
+        self._apply(steps, [])
+
+    def flush(self) -> None:
+        if not self.started:  # the files may be closed
+            raise Unavailable(self.problem())
+        try:
+            self._journal.flush()
+        except CannotSave as error:
+            raise Unavailable(str(error)) from None
+
+    async def _make_room(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._crowded():
             self._admit()
@@ -130,7 +149,6 @@ class Embedded(Host):
                 raise Overloaded("more spans are waiting for a checkpoint than limits.pending_spans allows")
             self._wake.set()
             await asyncio.sleep(0.005)
-        self._accept(JournalEntry(steps))
 
     async def send(self, record: AnyRecord) -> None:
         self._accept(JournalEntry(records=[record]))
@@ -274,6 +292,8 @@ class Embedded(Host):
     def _store(self, output: JournalEntry) -> None:
         if output.summaries or output.findings:
             self._append(output)
+        else:
+            self._journal.flush()
         self._follower.wake()
 
     async def _save_alerts(self) -> None:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.formats import Format
-from spanwatch.history.database import Database, open_database, scrub, snapshot, transaction
+from spanwatch.history.database import Database, execute_rows, open_database, scrub, snapshot, transaction
 from spanwatch.history.faults import check_whole, is_damage, may_pass, set_aside
 from spanwatch.records import AnyRecord, Receipt
 from spanwatch.spans.step import Step
@@ -48,7 +48,7 @@ _ENTRY: Format[JournalEntry] = Format("a journal entry", JournalEntry)
 
 
 class Journal:
-    """It is used on the event loop: a commit is one write, and no fsync."""
+    """It is used on the event loop: a flush is a few writes, and no fsync."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "journal.db"
@@ -60,6 +60,7 @@ class Journal:
         self.saved: int = self._number("SELECT position FROM checkpoint")
         self.position: int = max(self.saved, self._number("SELECT coalesce(max(position), -1) FROM journal"))
         self._released = self._dropped = self._kept_within = -1
+        self._unflushed: list[tuple[int, bytes, int]] = []
         self._shrinking = True  # it may have free pages to give back
         self._damage: UserError | None = None
         # What a former process left for history may include an order to erase.
@@ -89,15 +90,35 @@ class Journal:
                     log.error("%s is damaged at entry %d, which is skipped: %s", self.path, at, error)
                     yield at, JournalEntry()
 
-    def append(self, entry: JournalEntry) -> None:
-        """Raises CannotSave."""
+    def add(self, entry: JournalEntry) -> None:
+        """It is in the file after the next `flush` or `append`."""
         by_operator = any(not isinstance(record, Receipt) for record in entry.records)
-        row = self.position + 1, _ENTRY.pack(entry), int(by_operator)
+        self._unflushed.append((self.position + 1, _ENTRY.pack(entry), int(by_operator)))
+        self.position += 1
+
+    def append(self, entry: JournalEntry) -> None:
+        """Raises CannotSave, and then the entry is not in the journal."""
+        self.add(entry)
         try:
-            self._db.execute("INSERT INTO journal VALUES (?, ?, ?)", row)
+            self.flush()
+        except CannotSave:
+            self._unflushed.pop()
+            self.position -= 1
+            raise
+
+    def flush(self) -> None:
+        """Raises CannotSave, and then the next one tries again."""
+        try:
+            # An entry may be there already, from a flush that failed half way.
+            execute_rows(self._db, "INSERT OR REPLACE INTO journal VALUES {}", self._unflushed)
         except sqlite3.DatabaseError as error:
             raise self._named(error) from None
-        self.position += 1
+        self._unflushed = []
+
+    @property
+    def flushed(self) -> int:
+        """The position of the latest entry in the file."""
+        return self.position - len(self._unflushed)
 
     def release(self, saved: int, stored: int) -> None:
         """Delete what both a checkpoint and history have. Raises UserError once the file has proved damaged."""

@@ -107,7 +107,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         metrics.LAG.labels("intake").set(lag)
 
     async def _pass_on(self, steps: list[Step]) -> None:
-        metrics.SPANS["kafka",] += len(steps)
+        metrics.SPANS.labels("kafka").inc(len(steps))
         try:
             records = outgoing.steps(self._topics, steps, clock.now())
         except UNSTORABLE:
