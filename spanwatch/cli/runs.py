@@ -86,7 +86,7 @@ def runs(
 def _cells(run: "RunLine") -> list[str]:
     from spanwatch.figures import cost, duration, number, utc
 
-    troubles = [word for word in ("killed", "failed") if getattr(run, word)]
+    troubles = [words for words in (run.kill_words, run.failed and "failed") if words]
     return [
         *(utc(run.start), run.trace_id, run.agent, [*troubles, run.status][0]),
         *(duration(run.seconds), number(run.llm_calls + run.tool_calls)),

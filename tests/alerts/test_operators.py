@@ -59,8 +59,8 @@ def test_a_silence_says_what_it_matches_and_its_end_is_logged_once_as_its_enders
     assert [(answer.status, answer.json()["ended_by"]) for answer in answers] == [(200, "bob")] * 3
     server.post(f"/api/silences/{other['id']}/end", {})
     assert logged(server, "end of silence") == [
-        ("someone who gave no name", "agent=crm, silenced by ann", ""),
-        ("bob", "agent=shop, agent=mail, silenced by ann", "Done"),
+        ("someone who gave no name", "agent=crm", ""),
+        ("bob", "agent=shop, agent=mail", "Done"),
     ]
 
 

@@ -57,8 +57,8 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
             target = ", ".join(targets) or ("one run" if record.trace_id else "all agents")
             entry = AuditEntry(record.time, f"order to {record.verb}", record.author, target, record.reason)
         case Silence() if record.ended:
-            target = f"{spell(record.match)}, silenced by {record.author}"
-            entry = AuditEntry(record.time, "end of silence", record.ended_by or UNNAMED, target, record.end_reason)
+            by = record.ended_by or UNNAMED
+            entry = AuditEntry(record.time, "end of silence", by, spell(record.match), record.end_reason)
         case Silence():
             entry = AuditEntry(record.time, "silence", record.author, spell(record.match), record.reason)
         case Resend():

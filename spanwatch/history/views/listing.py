@@ -38,6 +38,12 @@ class RunLine(Struct):
     dimensions: dict[str, str]
     kill_state: str = ""  # "stopped" once the agent has confirmed a kill, and until then "signalled" or "ignored"
 
+    @property
+    def kill_words(self) -> str:
+        """Empty unless it counts as killed."""
+        words = {"ignored": "kill ignored", "signalled": "kill unconfirmed"}.get(self.kill_state, "killed")
+        return words if self.killed else ""
+
 
 class RunList(Struct):
     runs: list[RunLine]
