@@ -46,7 +46,7 @@ def make_run(rng: random.Random, number: int, runs: int, end: float) -> Summary:
         "tenant": f"t-{user % TENANTS}",
         "prompt_version": f"v{10 * number // runs}",
         "region": "eu",
-        "plan": "free" if user % 10 else "paid",
+        "plan": "free" if user % 10 else "1001",
     }
     killed = number % 100 == 0
     return Summary(
@@ -109,14 +109,21 @@ def addresses(server: Server) -> list[str]:
 
 
 def searches(server: Server) -> list[str]:
-    """Each of these pages also counts its runs. Every run is in the region "eu", and nine in ten on the plan "free"."""
+    """Each of these pages also counts its runs.
+
+    Every run is in the region "eu". Nine in ten are on the plan "free", and the rest on "1001", as some ids begin.
+    """
     trace_id = server.get("/api/runs?order=longest&limit=1").json()["runs"][0]["trace_id"]
     middle = server.get("/api/runs?began_until=14d&limit=1").json()["next"] or 1
-    texts = (trace_id, trace_id[:8], trace_id[0], "u-7", "tenant=t-7", "s-5", "v3", "free", "nobody")
+    texts = (trace_id, trace_id[:8], trace_id[0], "u-7", "tenant=t-7", "s-5", "v3", "free", "1001", "nobody")
     filters = (
         *("", "q=u-7", "q=eu", "agent=agent-3", "only=failed&agent=agent-3", "tool=tool-7", "without=user"),
         *("began_since=1h", "began_since=27d&began_until=1d", "q=free&began_since=27d&began_until=1d"),
-        *("where=plan=free&where=region=eu", "where=region=eu&model=model-1&only=closed&since=27d"),
+        *(
+            "q=1001&agent=agent-3",
+            "where=plan=free&where=region=eu",
+            "where=region=eu&model=model-1&only=closed&since=27d",
+        ),
     )
     return [
         *(f"/runs?q={text}" for text in texts),

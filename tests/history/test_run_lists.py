@@ -11,7 +11,7 @@ from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
-from spanwatch.history.views import paging
+from spanwatch.history.views import paging, selection
 from spanwatch.history.views.changes import iso
 from spanwatch.history.views.listing import RunList, find_runs
 from spanwatch.history.views.query import ChangeQuery, CostQuery, RunQuery
@@ -56,6 +56,7 @@ def any_run(rng: random.Random, number: int) -> Summary:
 def test_every_order_and_filter_pages_both_ways_as_a_plain_sort_would(new_history, monkeypatch, seed):
     rng, history = random.Random(seed), new_history()
     monkeypatch.setattr(paging, "BLOCK", 3 + seed)
+    monkeypatch.setattr(selection, "_MANY", 100 if seed else 5)
     made = [any_run(rng, number) for number in range(90)]
     history.write([], made)
     for (falling, rising), key in SORTED_BY.items():
@@ -114,6 +115,13 @@ def test_search_finds_only_what_was_asked_for(searched):
     assert listed(searched, q=trace(2)[16:]) == [trace(2)]
     assert listed(searched, q="alice", agent="shop") == []
     assert len(listed(searched, q="  ")) == 3
+
+
+def test_text_that_is_a_value_and_the_start_of_an_id_finds_both(new_history):
+    history = new_history()
+    history.write([], [run(1, trace_id=TRACE), run(2, dimensions={"user": "4bf9", "tenant": "4bf9"}), run(3)])
+    assert listed(history, q="4bf9") == [trace(2), TRACE]
+    assert listed(history, q="4bf9", agent="shop", order="stored", before=2) == [TRACE]
 
 
 def test_a_run_is_in_the_range_in_which_it_began(new_history):

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from spanwatch.history.catalog import MICROSECONDS, trait
-from spanwatch.history.database import Database, among
+from spanwatch.history.database import Database
 from spanwatch.history.schema import label
 from spanwatch.history.views import search
 from spanwatch.history.views.query import NO_END, RunQuery, end_moment, moment
 
 _MANY = 200_000  # runs with one label. Counting further costs more than the best order of labels saves
+_IN_RANGE = "BETWEEN {low} AND {high}"
 
 
 class Selection(NamedTuple):
@@ -24,31 +25,47 @@ class Selection(NamedTuple):
 
     def sql(self, low: int | str = "low", high: int | str = "high") -> str:
         """What follows FROM, for the runs with ids between two numbers, or two columns."""
-        conditions = " AND ".join([f"{self.id} BETWEEN {{low}} AND {{high}}", *self.conditions])
+        conditions = " AND ".join([f"{self.id} {_IN_RANGE}", *self.conditions])
         return f"{self.tables} WHERE {conditions.format(low=low, high=high)}"
 
 
 def select(db: Database, query: RunQuery) -> Selection:
     labels, conditions = _labels(query), list(_conditions(query))
+    leading = ""  # a query of ids, which the other tables are joined to
     if query.q and not search.is_blank(query.q):
-        found, prefixes = search.labels_for(db, query.q), search.trace_prefixes(query.q)
-        starts = [
-            f"trace_id BETWEEN '{prefix}' AND '{prefix}g'"
-            for prefix in prefixes
-            if len(prefix) >= search.SHORTEST_PREFIX or not found
-        ]
-        if len(found) == 1 and not starts:
+        found = search.labels_for(db, query.q)
+        prefixes = [each for each in search.trace_prefixes(query.q) if len(each) >= search.SHORTEST_PREFIX or not found]
+        starts = " OR ".join(f"trace_id BETWEEN '{prefix}' AND '{prefix}g'" for prefix in prefixes)
+        if not found:
+            conditions.append(f"({starts or 'false'})")
+        elif len(found) == 1 and not starts:
             labels += found
         else:
-            conditions.append(_any_of(found, starts))
-    # The first table leads, so it should be the shortest.
-    labels.sort(key=lambda each: _rough_count(db, each))
+            by_id = [f"SELECT id FROM catalog WHERE id {_IN_RANGE} AND ({starts})"] if starts else []
+            leading = " UNION ALL ".join([*map(_labelled, found), *by_id])
+    sizes = {each: _rough_count(db, each) for each in labels}
+    labels = sorted(sizes, key=sizes.__getitem__)
+    live = "open" in query.only
+    if len(labels) > 1 and sizes[labels[0]] == _MANY and not (leading or live):
+        # Reading long lists side by side is quicker than looking each run up. ORDER BY with LIMIT asks for that.
+        leading, labels = " INTERSECT ".join(map(_labelled, labels)) + " ORDER BY 1 LIMIT -1", []
+    return _joined(leading, live, labels, conditions)
+
+
+def _joined(leading: str, live: bool, labels: list[int], conditions: list[str]) -> Selection:
+    """CROSS JOIN keeps the tables in this order, which has the shortest first."""
     tables = [(f"labels l{at}", f"l{at}.run") for at in range(len(labels))]
-    conditions += [f"l{at}.label = {each}" for at, each in enumerate(labels)]
-    if "open" in query.only:
+    conditions = [*conditions, *(f"l{at}.label = {each}" for at, each in enumerate(labels))]
+    if live:
         tables.insert(0, ("runs live INDEXED BY open_runs", "live.id"))
         conditions.append("live.open")
-    (first, id), *others = [*tables, ("catalog run", "run.id")]
+    if leading:
+        # The plus leaves SQLite no other way to the rows. It would otherwise run `leading` again for each of them.
+        tables.insert(0, ("catalog run", "+run.id"))
+        conditions.append(f"run.id IN ({leading})")
+    else:
+        tables.append(("catalog run", "run.id"))
+    (first, id), *others = tables
     return Selection(first + "".join(f" CROSS JOIN {table} ON {own} = {id}" for table, own in others), id, conditions)
 
 
@@ -83,9 +100,8 @@ def _has(kind: str, name: str) -> str:
     return f"instr(traits, x'{trait(kind, name).hex()}')"
 
 
-def _any_of(labels: list[int], starts: list[str]) -> str:
-    labelled = f"run.id IN (SELECT run FROM labels WHERE label IN {among(labels)} AND run BETWEEN {{low}} AND {{high}})"
-    return f"({' OR '.join([*starts, labelled] if labels else starts) or 'false'})"
+def _labelled(key: int) -> str:
+    return f"SELECT run FROM labels WHERE label = {key} AND run {_IN_RANGE}"
 
 
 def _rough_count(db: Database, key: int) -> int:
