@@ -88,6 +88,18 @@ def test_the_first_alert_is_corrected_once_and_as_soon_as_the_kills_fate_is_know
     assert titles(bench) == ["loop in shop, not stopped yet", f"Update: loop in shop, {ending}"]
 
 
+@pytest.mark.parametrize(("later", "fate", "updates"), [(10, "stopped", 1), (40, "stopped", 2), (10, "ignored", 2)])
+def test_an_early_correction_costs_no_message_for_the_counts_that_it_would_have_carried(later, fate, updates):
+    bench = Bench()
+    bench.apply(bench.found())
+    bench.apply(receipt(bench.kill()))
+    bench.wait(later)
+    bench.apply(receipt(bench.kill(1), fate))
+    bench.wait(700, step=10)
+    assert [event for _, event in bench.timeline] == ["opened", *["updated"] * updates, "resolved"]
+    assert bench.messages[-1].count == 2
+
+
 def test_a_resume_is_told_soon_in_one_message_with_the_kill_that_follows_it():
     bench = Bench()
     bench.order("pause")

@@ -39,7 +39,7 @@ class Dispatch:
         self._outbox = outbox
         self._console_url = console_url
         self._is_paused = is_paused
-        self._silences_shown: list[Silence] = []
+        self._silences_noted: list[Silence] = []
         self._backlog: tuple[float, float] | None = None  # when its first and its latest news came
         self.snapshots: dict[str, Incident] = {}
         self.configure(settings)
@@ -51,16 +51,15 @@ class Dispatch:
 
     def start(self, now: float) -> None:
         """Pick up what was restored. Snapshots go out again, as history may have missed the last ones."""
-        for incident in self._by_key.values():
+        self._silences_noted = self._silences.active
+        for key, incident in self._by_key.items():
+            if incident.silenced_until and incident.silenced_until <= now:
+                self._incidents.touch(key)
             self._note_backlog(incident, now)
             self._snapshot(incident)
 
     def review_changed(self, now: float) -> None:
-        if self._silences_shown != self._silences.active:
-            self._silences_shown = self._silences.active
-            for key, incident in self._by_key.items():
-                if not incident.resolved and self._silenced_until(incident) != incident.silenced_until:
-                    self._incidents.touch(key)
+        self._note_silences()
         changed, self._incidents.changed = self._incidents.changed, {}
         for key in filter(self._by_key.__contains__, changed):
             incident = self._by_key[key]
@@ -94,6 +93,7 @@ class Dispatch:
             incident.resumed = not self._is_paused(incident)
         for name, briefing in incident.briefings.items():
             self._release(incident, briefing, now)
+            briefing.hold_counts(incident, now)
             if briefing.news and not briefing.late:
                 if silence := self._silences.over(briefing):
                     briefing.held_by, muted = silence.id, clean(f"silenced by {silence.author}: {silence.reason}")
@@ -127,8 +127,19 @@ class Dispatch:
         doublings = min(incident.flaps, _MOST_DOUBLINGS) - (incident.total.latest.scope == "fleet")
         return 0.0 if doublings < 0 else self._settings.resolve_seconds * 2.0**doublings
 
+    def _note_silences(self) -> None:
+        """A silence that begins or ends changes the snapshots of the incidents that it covers."""
+        before, active = self._silences_noted, self._silences.active
+        if before != active:
+            self._silences_noted = active
+            lasting = {silence.id for silence in before} & {silence.id for silence in active}
+            changed = [silence for silence in (*before, *active) if silence.id not in lasting]
+            for key, incident in self._by_key.items():
+                if not incident.resolved and self._silences.over_incident(incident, changed):
+                    self._incidents.touch(key)
+
     def _silenced_until(self, incident: IncidentState) -> float:
-        silences = [] if incident.resolved else self._silences.over_incident(incident)
+        silences = [] if incident.resolved else self._silences.over_incident(incident, self._silences.active)
         return max((silence.until for silence in silences), default=0.0)
 
     def _note_backlog(self, incident: IncidentState, now: float) -> None:
@@ -169,7 +180,7 @@ class Dispatch:
         briefing.sequence += 1
         briefing.refreshed_at = now
         if event != "refreshed":
-            briefing.sent(incident, now)
+            briefing.sent(incident, now, self._settings.update_seconds)
         self._by_key.touch(key)
 
     def _publish(self, key: str, incident: IncidentState, now: float) -> None:

@@ -100,6 +100,7 @@ class Briefing(Tally):
     sequence: int = 0  # of notifications, refreshes included
     held_by: str = ""  # the id of a silence that keeps news from it
     prompt_at: float = 0.0  # when its news goes out whatever the gaps, because an operator's act has released it
+    early_until: float = 0.0  # when its latest message would have gone, had it not gone early
 
     def tell(self, late: bool) -> None:
         self.late = late and self.told is None and (self.late or not self.news)
@@ -114,10 +115,22 @@ class Briefing(Tally):
     def prompt(self, at: float) -> None:
         self.news, self.prompt_at = True, self.prompt_at or at
 
-    def sent(self, incident: "IncidentState", now: float) -> None:
+    def sent(self, incident: "IncidentState", now: float, gap: float) -> None:
+        if self._corrects_first_message():
+            self.early_until = self.sent_at + gap
         self.told, self.sent_at = self.state(incident), now
         self.news, self.held_by, self.prompt_at = False, "", 0.0
         self.messages += 1
+
+    def hold_counts(self, incident: "IncidentState", now: float) -> None:
+        """Counts that an early message would otherwise have carried wait for the next, and cause none."""
+        if now < self.early_until and not self.prompt_at and self.told == self.state(incident):
+            self.news = False
+
+    def _corrects_first_message(self) -> bool:
+        """That came before any kill, and now all of its runs have met their end, so waiting adds nothing."""
+        before_any_kill = self.told is not None and self.told.action != "kill"
+        return self.messages == 1 and before_any_kill and not self.has(_UNDECIDED)
 
     def state(self, incident: "IncidentState") -> Told:
         fuse = incident.fuse if self.action == "kill" else ""
@@ -130,8 +143,7 @@ class Briefing(Tally):
             return 0.0
         if self.prompt_at:
             return self.prompt_at
-        # The first message came before any kill, and now all of its runs have met their end: waiting adds nothing.
-        if self.messages == 1 and self.told.action != "kill" and not self.has(_UNDECIDED):
+        if self._corrects_first_message():
             return 0.0
         factor, rarest = (4, _RAREST_UPDATE) if self.told == self.state(incident) else (2, _RAREST_PRESSING_UPDATE)
         return self.sent_at + max(gap, min(gap * float(factor) ** min(self.messages - 1, 20), rarest))
@@ -172,5 +184,6 @@ class IncidentState(Struct, kw_only=True):
         self.active, self.resolved = min(self.active, now), min(self.resolved, now)
         self.paused_at = min(self.paused_at, now)
         for briefing in self.briefings.values():
+            briefing.early_until -= max(briefing.sent_at - now, 0.0)
             briefing.sent_at, briefing.refreshed_at = min(briefing.sent_at, now), min(briefing.refreshed_at, now)
             briefing.prompt_at = min(briefing.prompt_at, now + RESUME_SECONDS)

@@ -41,11 +41,11 @@ class Silences:
         """A briefing keeps only masked text, so it also remembers the silence that matched the original."""
         return (self.get(briefing.silence) or self.covering(labels_of(briefing.latest))) if self.active else None
 
-    def over_incident(self, incident: IncidentState) -> list[Silence]:
-        if not self.active:
+    def over_incident(self, incident: IncidentState, among: list[Silence]) -> list[Silence]:
+        if not among:
             return []
         labels, known = incident.labels(), {briefing.silence for briefing in list(incident.briefings.values())}
-        return [s for s in self.active if s.id in known or any(self.matches(s.match, each) for each in labels)]
+        return [s for s in among if s.id in known or any(self.matches(s.match, each) for each in labels)]
 
     def covering(self, labels: Labels) -> Silence | None:
         return next((silence for silence in self.active if self.matches(silence.match, labels)), None)
