@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import sys
 import urllib.error
 import urllib.request
 from typing import Any
@@ -25,6 +26,8 @@ def call(server: str, method: str, path: str, body: object = None) -> Any:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
         with urllib.request.urlopen(request, timeout=60) as response:
+            if "Spanwatch-History" in response.headers:
+                print(f"History on {server} is catching up, so this lacks the latest runs.", file=sys.stderr)
             return json.loads(response.read() or "null")
     except urllib.error.HTTPError as error:
         # Ours are a line of text. A proxy's, or another program's, may be a whole page.

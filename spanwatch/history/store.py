@@ -13,6 +13,7 @@ from spanwatch.history import records as record_table
 from spanwatch.history import steps as step_table
 from spanwatch.history.database import Database, execute_rows, open_database, snapshot, transaction
 from spanwatch.history.faults import check_whole, is_damage
+from spanwatch.history.purging import Purge
 from spanwatch.history.retention import Retention
 from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
@@ -48,7 +49,7 @@ class History:
             self.close()
             raise
         self._erasures = Erasures(self.orders)
-        self._log_holds_erased = bool(self.orders)
+        self.purge = Purge(self.path)
 
     def _prepare(self) -> None:
         """A Kafka worker's file that is opened this way will no longer be a copy of its topic."""
@@ -74,6 +75,7 @@ class History:
         traces = step_table.by_trace(steps)
         with transaction(db):
             for order in orders:
+                self.purge.ask()
                 erasure.carry_out(db, order, now)
             erased: set[str] = set()
             if erasures:
@@ -82,7 +84,8 @@ class History:
                 covered = erasure.covered_traces(erasures, steps, summaries, records) - erased
                 erasure.erase_traces(db, covered, now)
                 erased |= covered
-                self._log_holds_erased |= bool(covered)
+                if covered:
+                    self.purge.ask()
                 traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
                 records = [kept for record in records if (kept := erasure.what_stays(erasures, record, erased))]
             step_table.write(db, traces, now)
@@ -91,7 +94,7 @@ class History:
             execute_rows(db, "INSERT OR REPLACE INTO positions VALUES {}", list((positions or {}).items()))
         if orders:
             self.orders, self._erasures = [*self.orders, *orders], erasures
-            self._empty_log()
+            self.purge.carry_on(db)
 
     def record(self, parts: Sequence[RecordingPart]) -> None:
         """Store parts of recordings, unless they are erased or expired. They too may come twice, in any order."""
@@ -100,7 +103,8 @@ class History:
             erased = erasure.already_erased(db, {part.trace_id for part in parts})
             covered = {part.trace_id for part in parts if self._erasures.cover(part.dimensions, recordings.began(part))}
             erasure.erase_traces(db, covered - erased, now)
-            self._log_holds_erased |= bool(covered - erased)
+            if covered - erased:
+                self.purge.ask()
             erased |= covered
             oldest = recordings.oldest_kept(self.settings, now)
             recordings.write(db, [part for part in parts if part.trace_id not in erased and part.time >= oldest])
@@ -119,13 +123,7 @@ class History:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""
         recordings.prune(self._db, self.settings, now)
         Retention(self._db, self.settings, now).apply()
-        if self._log_holds_erased:
-            self._empty_log()
-
-    def _empty_log(self) -> None:
-        """SQLite's log keeps old pages until it is reused."""
-        blocked, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        self._log_holds_erased = bool(blocked)
+        self.purge.carry_on(self._db)
 
     def is_whole(self) -> bool:
         """Reads the whole file to find out."""

@@ -61,6 +61,9 @@ class Archive:
         self._erasures: list[AnyRecord] = []  # from a file that was set aside, for the next
         self._thread = ThreadPoolExecutor(1, "history")
         self._pruned = time.monotonic()
+        self._open_first()
+
+    def _open_first(self) -> None:
         for _ in range(2):  # a file that is set aside needs a successor
             with suppress(SetAside, CannotSave, WriteSkipped):
                 self._attempt(lambda _: None)
@@ -195,6 +198,8 @@ class Archive:
         return True
 
     def close(self) -> None:
+        if history := self._history:
+            history.purge.cancelled = True
         self._thread.shutdown()
         if self._history:
             self._history.close()

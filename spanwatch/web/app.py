@@ -10,6 +10,7 @@ from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
 from spanwatch.web.keys import HOST
 from spanwatch.web.open_files import close_if_crowded
+from spanwatch.web.reading import say_if_out_of_date
 from spanwatch.web.receiver import Receiver
 from spanwatch.web.refusals import errors
 
@@ -48,7 +49,7 @@ def create_app(receiver: Receiver) -> web.Application:
     app = web.Application(middlewares=[errors, guard, forward], client_max_size=BODY_BYTES)
     app[HOST], app[otlp.RECEIVER] = receiver.host, receiver
     app.cleanup_ctx.extend([client, stream.heartbeats])
-    app.on_response_prepare.extend([_no_sniffing, close_if_crowded])
+    app.on_response_prepare.extend([_no_sniffing, close_if_crowded, say_if_out_of_date])
     tables = (
         otlp.routes,
         signals.routes,

@@ -25,6 +25,7 @@ SHARE = 0.04  # of a core, for reading, while the rest of the process is busy
 BURST_SECONDS = 0.4
 BUSY = 0.2  # of a core
 _LOOK_BACK_SECONDS = 2.0  # intake pauses whenever it waits for the disk, which is not the same as being idle
+_OUT_OF_DATE = "history is out of date"
 
 
 class Pace:
@@ -59,7 +60,19 @@ _pace = Pace()
 
 
 async def read(request: web.Request, view: Callable[[Database], T]) -> T:
-    return await read_history(request.app[HOST], view)
+    host = request.app[HOST]
+
+    def noting(db: Database) -> T:
+        if host.history.problem:
+            request[_OUT_OF_DATE] = True
+        return view(db)
+
+    return await read_history(host, noting)
+
+
+async def say_if_out_of_date(request: web.Request, response: web.StreamResponse) -> None:
+    if request.get(_OUT_OF_DATE):
+        response.headers["Spanwatch-History"] = "catching up"
 
 
 async def read_history(host: Host, view: Callable[[Database], T]) -> T:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from spanwatch.history import History, recordings
+from spanwatch.history import History, purging, recordings
 from spanwatch.history.replica import entries
 from spanwatch.history.replica.merging import merge
 from spanwatch.history.replica.replica import NotACopy, OutOfStep, Replica
@@ -52,7 +52,7 @@ class Log:
                 some = new[at : at + at_once]
                 unfinished = replica.apply(shelf, [*unfinished, *some], some[-1].offset + 1)
             replica.check_tally(shelf)
-        replica.adopt_orders()
+        replica.finish_loading()
         return replica
 
     def bytes(self) -> bytes:
@@ -250,3 +250,19 @@ def test_runs_that_one_file_dropped_in_the_hour_of_the_upgrade_are_counted_once(
     earlier.prune(NOW)
     list(merge(earlier, present, NOW))
     assert everything(present)[0] == everything(whole)[0]
+
+
+def test_an_erasure_reaches_the_copies_of_rows_that_sqlite_has_left_in_its_pages(new_history, monkeypatch):
+    history = new_history()
+    history.write(summaries=[run(0, dimensions={"user": "alice-secret"})])
+    history.db.execute("PRAGMA secure_delete = OFF")  # leaves such a copy for sure
+    history.db.execute("CREATE TABLE moved AS SELECT ? AS name", ("alice-secret " * 5000,))
+    history.db.executescript("DROP TABLE moved; PRAGMA secure_delete = ON")
+    monkeypatch.setattr(purging, "SMALL_BYTES", 0)
+    history.write(records=[erasure("user", "alice-secret")])
+    assert b"alice-secret" in history.path.read_bytes()  # a large file waits for more erasures
+    history.close()
+    monkeypatch.setattr(purging, "GATHER_SECONDS", 0)
+    with closing(History(history.path, HistorySettings(), lambda: NOW)) as restarted:
+        restarted.prune(NOW)
+        assert b"alice-secret" not in history.path.read_bytes()

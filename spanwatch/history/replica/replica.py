@@ -11,7 +11,7 @@ from spanwatch.history import recordings, records
 from spanwatch.history.database import execute_rows, transaction
 from spanwatch.history.replica import entries
 from spanwatch.history.replica.entries import TALLY, LogEntry, LoggedEntry, RowChange
-from spanwatch.history.replica.tables import SHELVES, CopiedTable, RowGroup, copied_tables
+from spanwatch.history.replica.tables import SHELVES, CopiedTable, RowGroup, copied_tables, shelf_of
 from spanwatch.history.store import History, marker_beside
 
 _BOOKS = """
@@ -71,6 +71,8 @@ class Replica(History):
             self._db.execute("UPDATE shelves SET surplus = ? WHERE shelf = ?", (surplus, shelf))
             self._db.execute("DELETE FROM unpublished")
             self._move({shelf: unfinished[0].offset if unfinished else position})
+            if shelf == shelf_of("records"):
+                self._adopt_orders()
         return unfinished
 
     def check_tally(self, shelf: int) -> None:
@@ -78,12 +80,14 @@ class Replica(History):
         if self._db.execute("SELECT 1 FROM shelves WHERE shelf = ? AND surplus > 0", (shelf,)).fetchone():
             raise OutOfStep("it has missed deletions that Kafka no longer remembers")
 
-    def adopt_orders(self) -> None:
-        """Once all shelves are loaded, which may have brought erasures."""
+    def finish_loading(self) -> None:
+        self.purge.carry_on(self._db)
+
+    def _adopt_orders(self) -> None:
         orders = records.load(self._db, "kind = 'erasure'")
         if len(orders) != len(self.orders):
             self.orders, self._erasures = orders, Erasures(orders)
-            self._empty_log()
+            self.purge.ask()
 
     def _check_in_step(self, lineage: str) -> None:
         ours = self.lineage()
@@ -184,7 +188,8 @@ class Replica(History):
         self._move(offsets)
         self._db.execute("COMMIT")
         if erased:
-            self._empty_log()
+            self.purge.ask()
+            self.purge.carry_on(self._db)
 
     def abandon_publication(self) -> None:
         self._db.rollback()

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import closing
+from contextlib import aclosing
 from typing import Any
 
 from spanwatch import clock
@@ -28,7 +28,7 @@ class Control:
     async def run(self) -> None:
         partition, host = self.partition, self._wiring.host
         log.info("this is the control process")
-        with closing(HistoryCopy(host.settings)) as copy:
+        async with aclosing(HistoryCopy(host.settings)) as copy:
             keeper = Keeper(self._wiring, self._options, copy, self._hear)
             host.alerts, host.history, self.keeper = partition.alerts, copy, keeper
             partition.bulk.put(outgoing.threshold(partition.topics, CONTROL, host.url))

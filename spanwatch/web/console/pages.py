@@ -110,6 +110,7 @@ def _frame(request: web.Request, section: str) -> Context:
         "may_order": may(request, "operator"),
         "signed_in": COOKIE in request.cookies,
         "history_problem": host.history.problem,
+        "history_unsaved": host.history.unsaved,
         "damaged_files": host.history.damaged_files(),
         "shadow": host.settings.shadow,
         "orders": views.orders_in_force(host),

@@ -58,6 +58,7 @@ async def prepare(file: Path, copy: HistoryCopy) -> bool:
             with closing(History(file, replica.settings)) as earlier:
                 check_whole(earlier.db)
                 earlier.write(records=replica.orders)
+                earlier.purge.carry_on(earlier.db, at_once=True)
         except (sqlite3.Error, *UNDECODABLE) as error:
             if isinstance(error, sqlite3.Error) and not is_damage(error):
                 raise

@@ -1,5 +1,6 @@
 """A worker's copy of the history topic: how it is brought up to date, and what happens when it cannot be."""
 
+import asyncio
 import logging
 import secrets
 import shutil
@@ -32,6 +33,12 @@ def earlier_files(history: Path) -> list[Path]:
 class HistoryCopy(Archive):
     kind = Replica
     _shelves_loaded = 0
+
+    def _open_first(self) -> None:
+        """The first `call` does, because a migration would hold up detection."""
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
 
     async def call(self, work: Callable[[Replica], T], patient: bool = True) -> T:
         """Raises SetAside and WriteSkipped, and CannotSave unless it is `patient`."""
@@ -74,7 +81,7 @@ class HistoryCopy(Archive):
             await self.call(partial(Replica.check_tally, shelf=shelf))
         if self.behind and await self.call(Replica.lineage):
             self.fall_behind(RUNS)  # runs wait for those that were not published
-        await self.call(Replica.adopt_orders)
+        await self.call(Replica.finish_loading)
 
     async def _apply(self, shelf: int, records: list[Any], position: int) -> Sequence[Any]:
         return await self.call(lambda replica: replica.apply(shelf, records, position))

@@ -47,7 +47,7 @@ class Keeper:
         self._positions: dict[str, int] = {}  # the next offset of each TOPIC/PARTITION, as far as history has it
         self._publisher: Publisher | None = None  # while it is connected
         self._stored_parts: set[tuple[int, bytes]] = set()  # partitions and keys on the recordings topic
-        self._erased = self._stopping = False
+        self._stopping = False
         self._began, self._fresh, self._published = time.monotonic(), -inf, -inf
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
         copy.fall_behind()
@@ -167,7 +167,8 @@ class Keeper:
                 carrying.receive(piece, self._copy.path)
             await self._copy.record(batch.parts)
             await self._copy.write(batch.steps, batch.summaries, batch.records, positions)
-            self._erased |= any(isinstance(record, Erasure) for record in batch.records)
+        if any(isinstance(record, Erasure) for record in batch.records):
+            await self._publish(erased=True)
         self._positions = positions
         for record in records:
             if record.topic == topics.recordings:
@@ -179,21 +180,21 @@ class Keeper:
                 self._copy.fall_behind(progress=" (an earlier file is being carried over)")
                 await carrying.merge_in(file, self._copy)
             if self._publisher:
-                await self._publish()
+                await self._publish(erased=True)  # it may have brought erasures
                 remove(file)
 
     async def _publish_if_due(self) -> None:
         # What is not published must still be in the other topics, should this worker die.
         pause = min(PUBLISH_SECONDS, self._wiring.host.settings.kafka.retention_hours * 3600 / 10)
-        if self._erased or time.monotonic() > self._published + pause:
+        if time.monotonic() > self._published + pause:
             await self._publish()
 
-    async def _publish(self) -> None:
+    async def _publish(self, erased: bool = False) -> None:
         if not self._publisher:
             return
         if await self._copy.call(Replica.has_unpublished):
-            await self._publisher.publish(self._copy, self._erased)
-        self._erased, self._published = False, time.monotonic()
+            await self._publisher.publish(self._copy, erased)
+        self._published = time.monotonic()
         topic = self._wiring.topics.recordings
         self._wiring.bulk.put(*(OutgoingRecord(topic, None, key, partition) for partition, key in self._stored_parts))
         self._stored_parts.clear()

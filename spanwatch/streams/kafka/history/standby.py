@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from contextlib import closing
+from contextlib import aclosing
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 
 from spanwatch.formats import NewerFormat
 from spanwatch.history.faults import remove
+from spanwatch.history.purging import Purge
 from spanwatch.history.replica.replica import Replica
 from spanwatch.streams.archive import SetAside, WriteSkipped, history_path
 from spanwatch.streams.kafka.history import carrying
@@ -47,8 +48,8 @@ class Standby:
         async with puller(self._options, self._wiring.topics.history) as source:
             while True:
                 ends = await source.ends()
-                if any(ends.values()) and (ends != seen or earlier_files(self._path)):
-                    with closing(HistoryCopy(self._wiring.host.settings)) as copy:
+                if any(ends.values()) and (ends != seen or earlier_files(self._path) or Purge(self._path).is_pending()):
+                    async with aclosing(HistoryCopy(self._wiring.host.settings)) as copy:
                         await copy.load(source, check_files=not seen)
                         await self._hand_over(copy)
                     seen = ends
