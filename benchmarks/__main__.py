@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import fleet, loads, mass_kill, offline, online
+from benchmarks import fleet, kafka_soak, loads, mass_kill, offline, online
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -17,6 +17,7 @@ SECTIONS = {
     "fleet": fleet.fleet,
     "crowd": online.crowd,
     "kafka": online.kafka,
+    "soak": kafka_soak.soak,
     "collector": online.collector,
     "agent": online.agent_library,
     "refusals": online.refusal_check,

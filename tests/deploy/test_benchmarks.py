@@ -63,7 +63,7 @@ def test_a_target_can_be_missed():
             pytest.param(section, [], marks=pytest.mark.slow)
             for section in ("replay", "json", "scale", "otlp", "crowd", "agent", "backtest", "startup")
         ),
-        *(pytest.param(section, ["java", "mvn"], marks=pytest.mark.slow) for section in ("kafka", "kills")),
+        *(pytest.param(section, ["java", "mvn"], marks=pytest.mark.slow) for section in ("kafka", "soak", "kills")),
     ],
 )
 def test_a_section_prints_figures(section, programs):

@@ -120,14 +120,14 @@ def test_a_locked_history_holds_nothing_up_and_loses_nothing_even_through_a_cras
     until(lambda: stored_runs(server) == RUNS + 100 and not server.metric("spanwatch_lag_records"))
     events = [entry["event"] for entry in server.get("/api/audit").json()["entries"]]
     assert (events.count("order to kill"), events.count("kill")) == (2, 4)
-    assert b"out of date" not in server.get("/").body
+    assert b"These pages are out of date" not in server.get("/").body
 
 
 def test_a_backlog_for_history_is_bounded_and_keeps_operators_orders(server):
     server.config.write_text(CONFIG + "[limits]\njournal_bytes = 100_000")
     with locked(server.start().data_dir / "history.db"):
         send_runs(server, 10)
-        until(lambda: b"out of date" in server.get("/").body)
+        until(lambda: b"These pages are out of date" in server.get("/").body)
         server.post("/api/commands", WHO | {"verb": "spare", "agent": "kept"})
         send_runs(server, 1000)
         until(lambda: server.metric("spanwatch_limit_hits_total", limit="journal_bytes"))
@@ -156,7 +156,7 @@ def test_a_history_that_cannot_grow_holds_nothing_up(server):
         size = (server.data_dir / "history.db-wal").stat().st_size  # far more than the other files need
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
         send_runs(server, 50)
-        until(lambda: b"out of date" in server.get("/").body)
+        until(lambda: b"These pages are out of date" in server.get("/").body)
         check_kills(server)
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     until(lambda: stored_runs(server) == RUNS + 50)
@@ -250,13 +250,13 @@ def test_any_damaged_page_is_harmless_or_named(server, file, seed):
 
 
 @pytest.mark.slow
-def test_on_kafka_a_damaged_history_is_set_aside_and_rebuilt_and_a_locked_one_catches_up(serve, kafka):
+def test_on_kafka_a_damaged_history_is_loaded_again_and_a_locked_one_catches_up(serve, kafka):
     server = serve("--kafka", kafka, config=CONFIG)
     send_runs(server, 20)
     until(lambda: stored_runs(server) == 20)
     with locked(history := server.data_dir / "history.db"):
         send_runs(server, 10)
-        until(lambda: b"out of date" in server.get("/").body)
+        until(lambda: b"These pages are out of date" in server.get("/").body)
         check_kills(server)
     until(lambda: stored_runs(server) == 30)
     assert server.stop() == 0
