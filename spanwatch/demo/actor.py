@@ -38,6 +38,7 @@ class Conversation:
     chance: random.Random
     pace: float  # about how many seconds a model call takes
     context: int = 1400  # tokens
+    question: str = ""  # the user's, which the first prompt shows
     calls: list[Billed] = field(default_factory=list)  # a cancelled one counts too, since it may be billed
 
     async def think(self, finish: str = "tool_calls", output_tokens: int = 0) -> None:
@@ -49,6 +50,9 @@ class Conversation:
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": MAX_TOKENS,
         }
+        if self.question and not self.calls:
+            asked = {"role": "user", "parts": [{"type": "text", "content": self.question}]}
+            request["gen_ai.input.messages"] = json.dumps([asked])
         with self.tracer.start_as_current_span(f"chat {model}", attributes=request) as span:
             cached = self.calls[-1].input_tokens // CACHE_BLOCK * CACHE_BLOCK if self.calls else 0
             usage = Billed(self.context, cached, output_tokens or self.chance.randint(40, 90))

@@ -11,6 +11,7 @@ Script = Callable[[Cast], Awaitable[None]]
 
 SUPPORT, RESEARCH, BILLING = "support-agent", "research-agent", "billing-agent"
 TURN_LIMIT = 25  # the looping agent's own
+POLLS = 20
 BASELINE_RUNS = 110
 POLICY = "Parcels that are more than three days late are sent again free of charge. " * 20
 ORDERS = [{"order": 1000 + number, "item": "kettle", "total": 39.5} for number in range(40)]
@@ -23,6 +24,16 @@ async def track_order(cast: Cast) -> None:
         await chat.use("get_parcel", {"order": order}, {"depot": "Leeds", "due": "Tuesday"})
         if cast.chance.random() < 0.5:
             await chat.use("read_policy", {"topic": "late delivery"}, POLICY)
+        await chat.answer()
+
+
+async def wait_for_a_report(cast: Cast) -> None:
+    """Good work that repeats itself far more than the looping agent gets to."""
+    async with cast.run(BILLING, "monthly_report") as chat:
+        chat.pace /= 3
+        for _ in range(POLLS):
+            await chat.use("get_report", {"month": "May"}, {"status": "processing"})
+        await chat.use("get_report", {"month": "May"}, {"status": "done", "total": 52_000})
         await chat.answer()
 
 
@@ -104,6 +115,7 @@ async def keep_busy(cast: Cast) -> None:
         track_order: 45,
         summarise: 20,
         refund: 22,
+        wait_for_a_report: 2,
         lambda cast: refund(cast, outage=True): 1,
         loop: 3,
         cut_off: 2,

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
+import msgspec
 
 from spanwatch.errors import UserError
 from spanwatch.settings import split_address
+from spanwatch.transcripts.conversation import ConversationView
 
 TOKENS = "SPANWATCH_SERVER__TOKENS__"
 START_SECONDS = 60
@@ -37,12 +39,19 @@ action = "notify"
 class Server:
     url: str
     token: str | None
+    content_token: str | None
     config: Path
     process: asyncio.subprocess.Process
 
     def slow_down(self) -> None:
         """Go back to the usual stall, for real agents that someone may point here. The server reloads the file."""
         self.config.write_text(SETTINGS)
+
+    async def conversation(self, trace_id: str) -> ConversationView | None:
+        """What is recorded of a run so far."""
+        headers = {"Authorization": f"Bearer {self.content_token}"} if self.content_token else {}
+        async with aiohttp.request("GET", f"{self.url}/api/runs/{trace_id}/transcript", headers=headers) as response:
+            return msgspec.json.decode(await response.read(), type=ConversationView) if response.ok else None
 
 
 @asynccontextmanager
@@ -57,7 +66,7 @@ async def serving(http: str | None, webhook: str) -> AsyncIterator[Server]:
     }
     with tempfile.TemporaryDirectory(prefix="spanwatch-demo-") as folder:
         config, log = Path(folder, "demo.toml"), Path(folder, "server.log")
-        config.write_text(SETTINGS + QUICK_STALL)
+        config.write_text(QUICK_STALL + SETTINGS)
         options = ["--config", str(config), "--http", http, "--grpc", _free_address(), "--webhook", webhook]
         with log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
@@ -70,7 +79,8 @@ async def serving(http: str | None, webhook: str) -> AsyncIterator[Server]:
             if not await _becomes_ready(url, process):
                 last = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("spanwatch: ")
                 raise UserError(f"the demo's server did not start: {last or 'it gave no reason'}")
-            yield Server(url, environment.get(TOKENS + "AGENT"), config, process)
+            content_token = environment.get(TOKENS + "CONTENT") or environment.get(TOKENS + "OPERATOR")
+            yield Server(url, environment.get(TOKENS + "AGENT"), content_token, config, process)
         finally:
             with suppress(ProcessLookupError):
                 process.kill()  # its data is about to be deleted

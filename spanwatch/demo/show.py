@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import asdict
+from textwrap import shorten
 from typing import NamedTuple
 
 from opentelemetry.sdk.resources import Resource
@@ -31,6 +32,8 @@ from spanwatch.prices import Prices, PriceSettings
 from spanwatch.spans.step import Step
 
 PACE = 0.15  # seconds a model call: quicker than life, so that the demo is short
+RECORDING_SECONDS = 10
+LINE = 90  # characters
 BEAT = 0.5  # between scenes, for the reader
 BASELINE_SECONDS = 3.0  # for the usual runs to close, so that their P99 is known
 
@@ -75,7 +78,7 @@ async def _present(stay: bool, http: str | None) -> None:
     async with listening() as inbox, serving(http, inbox.url) as server:
         console.print(f"[dim]The server is at {server.url}. Its alerts go to a local webhook.[/]")
         with _casting(server) as cast:
-            show = Show(console, cast, inbox)
+            show = Show(console, server, cast, inbox)
             await show.play()
             if not stay:
                 console.print("\nTo see these runs in the console, keep the demo up: [bold]spanwatch demo --stay[/]\n")
@@ -96,7 +99,10 @@ async def _present(stay: bool, http: str | None) -> None:
 def _casting(server: Server) -> Iterator[Cast]:
     logging.getLogger("spanwatch").setLevel(logging.ERROR)  # Ctrl-C reaches the server too, and that is no outage
     provider = TracerProvider(resource=Resource({"deployment.environment.name": "demo"}), shutdown_on_exit=False)
-    watches = {agent: connect(server.url, service=agent, token=server.token, provider=provider) for agent in MODELS}
+    watches = {
+        agent: connect(server.url, service=agent, token=server.token, provider=provider, record=True)
+        for agent in MODELS
+    }
     try:
         yield Cast(watches, provider.get_tracer("spanwatch.demo"), random.Random(7), PACE)
     finally:
@@ -104,8 +110,9 @@ def _casting(server: Server) -> Iterator[Cast]:
 
 
 class Show:
-    def __init__(self, console: Console, cast: Cast, inbox: Inbox) -> None:
+    def __init__(self, console: Console, server: Server, cast: Cast, inbox: Inbox) -> None:
         self._console = console
+        self._server = server
         self._cast = cast
         self._inbox = inbox
 
@@ -122,6 +129,7 @@ class Show:
                 elif scene.script is scripts.overspend and (stop := await task):
                     self._stopped(stop)
                 await asyncio.sleep(BEAT)
+            await self._spared()
             await self._loop()
         finally:
             for task in tasks:
@@ -133,6 +141,14 @@ class Show:
         await scripts.track_order(self._cast)
         await asyncio.sleep(1.5)  # until the run has closed
         self._say("healthy", "green", f"It finished, and drew {len(self._inbox.alerts) or 'no'} alerts.")
+
+    async def _spared(self) -> None:
+        self._tell(BILLING, f"asks {scripts.POLLS} times for a report that is still being made")
+        if await scripts.attempt(scripts.wait_for_a_report, self._cast):
+            raise UserError("the waiting agent was stopped")
+        if (BILLING, "loop") in self._inbox.alerts:
+            raise UserError("the waiting agent drew an alert")
+        self._say("spared", "green", "Its tool said that the job was going on. It got its report, and drew no alert.")
 
     async def _loop(self) -> None:
         self._tell(SUPPORT, f"repeats one search, and would go on to its limit of {scripts.TURN_LIMIT} turns")
@@ -146,14 +162,34 @@ class Show:
         try:
             async with self._cast.run(SUPPORT, "find_order") as chat:
                 chat.pace = 2 * PACE
+                chat.question = "Where is my blue kettle? Write to ann@example.com."
                 twin = Conversation(SUPPORT, NoOpTracer(), deepcopy(chat.chance), 0, chat.context)
                 await scripts.repeat_a_search(chat, after_turn)
             raise UserError("the looping agent was not stopped")
         except RunKilled as stop:
             self._stopped(stop)
-        await alert
+            await alert
+            await self._transcript(stop.trace_id, len(chat.calls) - 1)
         await scripts.repeat_a_search(twin)
         self._compare(chat, twin)
+
+    async def _transcript(self, trace_id: str, turns: int) -> None:
+        self._console.print("\n[bold]The killed run's transcript[/] [dim]as the server recorded it, masked[/]")
+        recorded = None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RECORDING_SECONDS):
+                while not recorded or sum(message.role == "result" for message in recorded.messages) < turns:
+                    await asyncio.sleep(0.1)
+                    recorded = await self._server.conversation(trace_id)
+        if not recorded:
+            self._say("none", "dim", "The server gave no transcript. With tokens, it takes the operator's to read one.")
+            return
+        for passage in recorded.passages:
+            first, *repeats = passage.rounds
+            for message in (recorded.messages[place] for place in first.messages):
+                self._say(message.role, "dim", shorten(f"{message.tool} {message.text or ''}", LINE, placeholder=" …"))
+            if repeats:
+                self._say("folded", "dim", f"That came {len(repeats)} more times.")
 
     def _compare(self, stopped: Conversation, unwatched: Conversation) -> None:
         prices = Prices(PriceSettings())

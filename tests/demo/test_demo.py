@@ -20,6 +20,10 @@ DETECTORS = {"loop", "truncation", "empty_result", "cost_spike", "tool_failure_r
 def check_story(output: str) -> None:
     assert set(re.findall(r"^ +alert +(\w+): ", output, re.MULTILINE)) == DETECTORS
     assert "drew no alerts" in output
+    assert re.search(r"asks 20 times.*\n +spared ", output)
+    transcript = output.partition("The killed run's transcript")[2].partition("What the kill saved")[0]
+    assert re.search(r"user +Where is my blue kettle\? Write to \[email \w+\]", transcript)
+    assert re.search(r"call +search_orders .*blue kettle.* result .* folded +That came \d+ more", transcript, re.DOTALL)
     assert output.count("RunKilled: ") == 2
     whole, spent, saved = (
         [float(cell.replace(",", "")) for cell in row]
