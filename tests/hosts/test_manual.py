@@ -11,7 +11,8 @@ from spanwatch.engine.context import Context
 from spanwatch.settings import FuseSettings, KafkaSettings, Limits, RunSettings, ServerSettings, Settings
 from tests.docs import ROOT, blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+READMES = ["README.md", "README.zh-CN.md"]
+PAGES = [*(ROOT / name for name in READMES), *sorted((ROOT / "docs").glob("*.md"))]
 
 AGENT = """
 import time
@@ -30,15 +31,17 @@ agent = Agent(FunctionModel(model), tools=[search])
 """
 
 
-def test_the_agent_in_the_readme_is_stopped(serve):
-    (example,) = blocks("README.md", "python")
+@pytest.mark.parametrize("readme", READMES)
+def test_the_agent_in_the_readme_is_stopped(readme, serve):
+    (example,) = blocks(readme, "python")
+    assert blocks(readme, "yaml") == blocks("litellm.md", "yaml")[:1]  # which a real proxy is tested with
     program = AGENT + example.replace("http://127.0.0.1:4318", serve().url)
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert "search" in done.stdout
 
 
-@pytest.mark.parametrize("example", blocks("settings.md", "toml"))
+@pytest.mark.parametrize("example", blocks("settings.md", "toml") + blocks("managed-kafka.md", "toml"))
 def test_the_settings_examples_load(example, monkeypatch):
     monkeypatch.setenv("KAFKA_PASSWORD", "hush")
     settings = Settings.model_validate(tomllib.loads(example))
