@@ -167,17 +167,19 @@ def count_kills(db: Database, since: float) -> int:
 def savings(db: Database, since: float, assumed_calls: int) -> Savings:
     """Each run that confirmed its stop is taken to have gone on to `assumed_calls` model calls, at its mean cost."""
     db.create_function("is_aimed_at", 2, _is_aimed_at, deterministic=True)
+    # Only a kill that was marked wrong, or a trace with several runs, needs a look at the signal.
+    signal = "FROM records WHERE id = receipt.id AND kind IN ('kill', 'refusal')"
     runs, usd = db.execute(
         f"""SELECT count(*), total(usd) FROM (
             SELECT max(cost / llm_calls * max(? - llm_calls, 0)) AS usd
-            FROM records receipt
-            CROSS JOIN records ON records.id = receipt.id AND records.kind IN ('kill', 'refusal')
-            CROSS JOIN runs ON runs.trace = receipt.trace
+            FROM records receipt CROSS JOIN runs USING (trace)
             WHERE receipt.kind = 'stopped' AND receipt.time >= ? AND llm_calls AND cost AND killed
-            AND {_VERDICT} IS NOT 'wrong'
             AND (
+                NOT EXISTS (SELECT 1 FROM records v WHERE v.id = receipt.id AND v.kind = 'wrong')
+                OR EXISTS (SELECT 1 {signal} AND {UNREVIEWED})
+            ) AND (
                 NOT EXISTS (SELECT 1 FROM runs other WHERE other.trace = runs.trace AND other.id != runs.id)
-                OR is_aimed_at(records.record, summary)
+                OR EXISTS (SELECT 1 {signal} AND is_aimed_at(record, summary))
             )
             GROUP BY runs.id
         )""",
@@ -187,7 +189,6 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
 
 
 def _is_aimed_at(signal: bytes, summary: bytes) -> bool:
-    """Only a trace with several runs needs to ask, which saves unpacking the rest."""
     return msgpack.decode(signal, type=Signal).run_id in ("", decode_summary(summary).run_id)
 
 
