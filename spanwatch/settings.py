@@ -117,6 +117,7 @@ class KafkaSettings(Section):
     partitions: PositiveInt = 8
     replication: PositiveInt | None = None  # by default 3, or as many brokers as there are
     retention_hours: PositiveFloat = 72
+    feed: bool = False  # of closed runs and findings, for a warehouse
     create_topics: bool = True
     wait_seconds: PositiveFloat = 60
     tls: bool = False

@@ -11,6 +11,7 @@ from spanwatch.streams.kafka import outbound, outgoing
 from spanwatch.streams.kafka.partitions import base
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.runs import RunPartition
+from spanwatch.streams.kafka.topic_config import is_compacted
 from spanwatch.streams.kafka.topics import RECORDS
 from spanwatch.testing import Trace
 from tests.hosts.crashes import START, Clock, Day, settings
@@ -34,7 +35,7 @@ def clock(monkeypatch):
 
 def live_in(cluster: MemoryCluster, word: str) -> set[str]:
     """The compacted topics in which compaction would leave the word."""
-    compacted = [topic for topic in cluster.topics.all if topic.config.get("cleanup.policy") == "compact"]
+    compacted = [topic for topic in cluster.topics.all if is_compacted(topic)]
     tables = [(topic.name, cluster.log.table(topic.name, n)) for topic in compacted for n in range(topic.partitions)]
     return {name for name, table in tables if any(word.encode() in key + value for key, value in table.items())}
 

@@ -39,6 +39,7 @@ class Topics:
         self.refusals, self.dead_letters = f"{prefix}.refusals", f"{prefix}.dead_letters"
         self.flags, self.recordings = f"{prefix}.flags", f"{prefix}.recordings"
         self.history, self.carried = f"{prefix}.history", f"{prefix}.history.carried"
+        self.feed = f"{prefix}.feed" if settings.feed else None
         self.history_writer = f"{group}.history"  # a transactional id
 
         def kept(hours: float) -> dict[str, str]:
@@ -66,6 +67,7 @@ class Topics:
             Topic(self.recordings, 1, compact | {"message.timestamp.type": "LogAppendTime"}, exact=False),
             Topic(self.history, len(SHELVES), compact),
             Topic(self.carried, 1, usual),
+            *([Topic(self.feed, count, usual, exact=False)] if self.feed else []),
         ]
 
     def partition_of(self, trace_id: str) -> int:

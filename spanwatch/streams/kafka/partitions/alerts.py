@@ -34,7 +34,8 @@ class AlertsPartition(Partition):
         return {"alerts": Items(self.alerts.changes, self.alerts.restore)}
 
     def _apply(self, value: bytes) -> None:
-        self.alerts.apply(RECORDS.unpack(value), clock.now())
+        self.alerts.apply(records := RECORDS.unpack(value), clock.now())
+        self.bulk.put(*self.feed.findings(records))
 
     def send_output(self) -> None:
         self.alerts.advance(clock.now())

@@ -8,7 +8,7 @@ from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, State
-from spanwatch.records import AnyRecord, Command
+from spanwatch.records import AnyRecord, Command, Erasure
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import label
@@ -41,6 +41,8 @@ class RunPartition(EnginePartition):
     def _hear_copy(self, record: AnyRecord, offset: int) -> None:
         """An order is heard as soon as it comes, ahead of any backlog, and again here, where a replay meets it too."""
         self.host.orders.just_lifted = []
+        if isinstance(record, Erasure) and self.number == 0:  # here, so that a crash repeats it and does not lose it
+            self.bulk.put(*self.feed.erasure(record))
         if offset > self._commands_read():  # the copy has overtaken it, and the next checkpoint may pass the copy
             self.host.orders.hear(record)
         elif offset > self._commands_missed and isinstance(record, Command) and record.verb == "kill":
@@ -73,6 +75,8 @@ class RunPartition(EnginePartition):
         label(output.observations, self.position)
         self._observations += output.observations
         self._summaries += output.summaries
+        if output.closed:
+            self.bulk.put(*self.feed.runs(run.summary for run in output.closed))
 
     def send_output(self) -> None:
         super().send_output()
