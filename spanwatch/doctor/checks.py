@@ -78,7 +78,7 @@ def content_in_part(agent: Survey) -> Problem | None:
         "tool arguments": _lacking([tree for tree in trees if tree.tools & agent.with_arguments], "arguments"),
         "tool results": _lacking([tree for tree in trees if tree.tools & agent.with_results], "results"),
     }
-    limits = (*_REPEAT_DETECTORS, "empty_result") if lacking["tool results"] else _REPEAT_DETECTORS
+    limits: tuple[str, ...] = (*_REPEAT_DETECTORS, "empty_result") if lacking["tool results"] else _REPEAT_DETECTORS
     if agent.kinds["tool"] == agent.final_calls:  # then all that is known of tools comes from messages
         lacking = {"messages": _lacking([tree for tree in trees if tree.answered], "messages")}
         limits = (*_TOOL_DETECTORS, "struggle")

@@ -1,5 +1,6 @@
 """Keeps the newest summary of each run, with the labels that find it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -85,13 +86,11 @@ def store(db: Database, newest: dict[tuple[int, int], Summary]) -> None:
 def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
     """Put each run in place of its old summary, and move all that is derived from it by the difference."""
     rows, added, removed = [], [], []
-    minutes: dict[int, tuple[int, float, int]] = {}
+    minutes: dict[int, float] = defaultdict(float)
     for old, (id, trace, key, run) in changes:
         cost, llm_calls = run.totals.cost_usd, run.totals.llm_calls
         rows.append((id, trace, key, run.status == "open", run.last_arrival, cost, llm_calls, run.killed, _encode(run)))
-        minute = int(run.last_arrival // 60)
-        _, spent, first = minutes.get(minute) or (minute, 0.0, id)
-        minutes[minute] = minute, spent + (cost or 0) - ((old.totals.cost_usd or 0) if old else 0), min(first, id)
+        minutes[int(run.last_arrival // 60)] += (cost or 0) - ((old.totals.cost_usd or 0) if old else 0)
         if old is None:
             added += [(each, id) for each in labels_of(run)]
         elif _labelled_by(old) != _labelled_by(run):
@@ -108,9 +107,8 @@ def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
     relabel(db, removed, added)
     execute_rows(
         db,
-        "INSERT INTO spend VALUES {} ON CONFLICT DO UPDATE "
-        "SET cost = cost + excluded.cost, first_run = min(first_run, excluded.first_run)",
-        list(minutes.values()),
+        "INSERT INTO spend (minute, cost) VALUES {} ON CONFLICT DO UPDATE SET cost = cost + excluded.cost",
+        list(minutes.items()),
     )
     rollups.count(db, [old for old, _ in changes if old], -1.0)
     rollups.count(db, [new.summary for _, new in changes])

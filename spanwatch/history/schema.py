@@ -41,7 +41,7 @@ MIGRATIONS = [
     CREATE INDEX records_by_trace ON records (trace, kind) WHERE trace IS NOT NULL;
     CREATE INDEX records_by_time ON records (kind, time, trace, id);
 
-    -- `first_run` is the lowest id that was written for the minute, which bounds a search by time.
+    -- `first_run` is neither written nor read.
     CREATE TABLE spend (minute INTEGER PRIMARY KEY, cost REAL, first_run INTEGER);
     CREATE TABLE usage (
         facet TEXT, period INTEGER, agent TEXT, name TEXT, {_SUMS},

@@ -77,8 +77,6 @@ def _renumber(db: Database) -> None:
     for table, column in (("runs", "id"), ("catalog", "id"), ("labels", "run")):
         db.execute(f"UPDATE {table} SET {column} = new FROM moves WHERE {column} = old")
     db.execute("UPDATE sqlite_sequence SET seq = seq + (SELECT count(*) FROM moves) WHERE name = 'runs'")
-    firsts = "SELECT CAST(time / 60 AS INTEGER) AS of_minute, min(id) AS first FROM runs GROUP BY 1"
-    db.execute(f"UPDATE spend SET first_run = first FROM ({firsts}) WHERE minute = of_minute")
     db.execute("DROP TABLE moves")
 
 
