@@ -18,7 +18,7 @@ def add_routes(app: web.Application, routes: Sequence[web.RouteDef]) -> None:
     app.add_routes(routes)
     mount = _public_url(app).path.rstrip("/")
     # Under a prefix such as /api a path could mean two things, so there the proxy has to strip it.
-    if any(route.path.startswith(f"{mount}/") for route in routes):
+    if any(_is_under(route.path, mount) for route in routes):
         app[_MOUNT] = ""
         return
     app[_MOUNT] = mount
@@ -31,13 +31,17 @@ def add_routes(app: web.Application, routes: Sequence[web.RouteDef]) -> None:
 def own_path(request: web.Request) -> str:
     """The path that was asked for, without the prefix that a proxy left on."""
     mount, path = request.app[_MOUNT], request.path
-    return path.removeprefix(mount) if path.startswith(f"{mount}/") else path
+    return (path.removeprefix(mount) or "/") if mount and _is_under(path, mount) else path
 
 
 def prefix_of(request: web.Request) -> str:
     """What stands before our paths in the address that the browser sees."""
     stripped = request.headers.get("X-Forwarded-Prefix", "").rstrip("/")
     return stripped if _PLAIN_PATH.fullmatch(stripped) else _public_url(request.app).raw_path.rstrip("/")
+
+
+def _is_under(path: str, mount: str) -> bool:
+    return f"{path}/".startswith(f"{mount}/")
 
 
 def _public_url(app: web.Application) -> URL:

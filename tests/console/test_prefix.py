@@ -1,13 +1,13 @@
 """The console behind a real reverse proxy, under a path prefix."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from spanwatch.web.console.rendering import STATIC
-from tests.console.steps import QUICK, looping, order
+from tests.console.steps import QUICK, TOKENS, looping, order
 from tests.support.programs import free_port
 from tests.support.proxy import nginx
 from tests.support.waiting import until
@@ -18,6 +18,7 @@ PROXIES = {
     "keeps": "proxy_pass {server};",
     "announces": f"proxy_pass {{server}}/; proxy_set_header X-Forwarded-Prefix {PREFIX};",
 }
+UNKEYED_BUTTONS = ":is(li, tr, .banner):not([data-key]) button[data-post]"
 ADDRESSES = """nodes => nodes.flatMap(node =>
     ["href", "src", "action", "data-post"].map(name => node.getAttribute(name)).filter(Boolean))"""
 
@@ -48,7 +49,8 @@ def test_every_address_stays_under_the_prefix(kind, serve, receiver, page, tmp_p
         assert server.get("/api/openapi.json").json()["servers"] == [{"url": PREFIX}]
 
         if kind == "keeps":
-            assert server.cli("orders").returncode == 0
+            assert server.cli("spare", trace.trace_id, "--reason", "It polls").returncode == 0
+            server.post("/api/silences", {"author": "a", "reason": "r", "seconds": 600, "match": {"agent": "*"}})
             assert {"runs", "incidents", "sessions", "costs", "audit"} <= crawl(page, f"http://127.0.0.1:{port}")
         page.goto(f"{root}/review")
         order(page, "Pause automatic kills", reason="Deploy", author="ann")
@@ -56,11 +58,21 @@ def test_every_address_stays_under_the_prefix(kind, serve, receiver, page, tmp_p
     assert [url for url in missing if "favicon" not in url] == []
 
 
+@pytest.mark.parametrize("prefix", ["/sign-in-here", "/北京"])
+def test_a_prefix_changes_nothing_about_who_may_enter(prefix, serve):
+    server = serve(config=f'[server]\npublic_url = "https://ops.example.com{prefix}"\n{TOKENS}')
+    paths = [quote(prefix) + path for path in ("", "/", "/api/runs", "/healthz")]
+    assert [server.get(path).status for path in paths] == [401, 401, 401, 200]
+    server.token = "looker"
+    assert [server.get(path).status for path in paths] == [200] * 4
+
+
 def crawl(page, origin):
     """Opens one page of each shape that the overview leads to, and returns the sections that it saw."""
     waiting, seen = [f"{PREFIX}/"], set()
     while waiting:
         assert page.goto(origin + waiting.pop()).ok
+        assert page.locator(UNKEYED_BUTTONS).count() == 0, page.url
         for address in page.locator("*").evaluate_all(ADDRESSES):
             assert address.startswith((f"{PREFIX}/", "#")), (page.url, address)
             shape = re.sub(r"[0-9a-f]{12,}", "ID", urlsplit(address).path.removeprefix(PREFIX))

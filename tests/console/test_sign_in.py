@@ -122,6 +122,15 @@ def test_the_cookie_is_secure_over_https_and_serves_only_our_own_pages(server):
         assert post_token(server, "doer", **foreign).status == 403
 
 
+def test_a_reader_who_opens_a_recording_is_asked_for_a_token_that_may_read_it(server):
+    cookie = "other={a b; " + post_token(server, "looker").headers["Set-Cookie"].partition(";")[0]
+    assert ask(server, "GET", "/audit", Cookie=cookie).status == 200
+    path = f"/runs/{'a' * 32}/conversation"
+    query = ask(server, "GET", path, Cookie=cookie, Accept="text/html").headers["Location"].partition("?")[2]
+    assert post_token(server, "looker", query).status == 401
+    assert post_token(server, "doer", query).headers["Location"] == path
+
+
 def test_programs_get_a_401_that_brings_up_no_prompt(server):
     for path in ("/api/runs", "/metrics"):
         answer = ask(server, "GET", path, Accept="text/html, */*")

@@ -1,7 +1,7 @@
 """Signing in to the console, and out of it."""
 
 import re
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from aiohttp import web
 
@@ -38,7 +38,8 @@ async def get_sign_in(request: web.Request) -> web.Response:
 @routes.post("/sign-in")
 async def post_sign_in(request: web.Request) -> web.Response:
     """A token that will not do leaves the present session as it is."""
-    holder = tokens_of(request).holder_of(str((await request.post()).get("token", "")).strip())
+    fields = dict(parse_qsl((await request.read()).decode(errors="replace")))
+    holder = tokens_of(request).holder_of(fields.get("token", "").strip())
     if holder is None or not holder.may(_needed(request)):
         response = _form(request, _refusal(holder, _needed(request)))
         response.headers.update(CHALLENGE)
