@@ -41,6 +41,11 @@ class Closed:
             plenty_finished = 2 * len(self._finished) >= len(self.runs)
             self.let_go(next(iter(self._finished if plenty_finished else self.runs)))
 
+    @property
+    def due(self) -> float:
+        """When the next expires."""
+        return next((run.last_arrival + KEPT_SECONDS for run in self.runs.values()), inf)
+
     def expire(self, now: float) -> None:
         """On a quiet server they go by age."""
         while self.runs and (oldest := next(iter(self.runs.values()))).last_arrival < now - KEPT_SECONDS:

@@ -90,6 +90,11 @@ class Fleets(Stage[Observation]):
         self._hooks: dict[str, dict[str, Hook | None]] = {}
         self.adopt_settings()
 
+    @property
+    def due(self) -> float:
+        """Until then `advance` has nothing to do."""
+        return self._timers.due
+
     def take(self, batch: Iterable[Observation]) -> None:
         for each in batch:
             self.observe(each.detector, each.agent, each.subject, each.hook, each.argument(), each)

@@ -5,6 +5,7 @@ A log has no run id, and never makes a run. It waits for its span, and then ente
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 
 import msgspec
 from msgspec.structs import replace
@@ -74,9 +75,14 @@ class LogJoiner:
             self._pop(next(iter(self._waiting)))
             self._limits_hit["waiting_logs"] += 1
 
+    @property
+    def oldest(self) -> float:
+        """The arrival of what expires next."""
+        return next((_decode(encoded)[-1].arrival for encoded in self._waiting.values()), inf)
+
     def expire(self, before: float) -> None:
-        while self._waiting and _decode(self._waiting[oldest := next(iter(self._waiting))])[-1].arrival < before:
-            self._pop(oldest)
+        while self.oldest < before:
+            self._pop(next(iter(self._waiting)))
 
     def erase(self, erasures: Erasures) -> None:
         for key, encoded in list(self._waiting.items()):

@@ -1,6 +1,7 @@
 """What is kept of a trace that closed with nothing but plain spans, in case an agent's work follows, as after a 202."""
 
 from collections import OrderedDict
+from math import inf
 
 import msgspec
 from msgspec import Struct
@@ -52,6 +53,12 @@ class Preludes:
             prelude = _decode(self._pop(run.key))
             run.dimensions, run.allowance = prelude.dimensions, prelude.allowance
             run.name, run.root_end, run.failed = prelude.name, prelude.root_end, prelude.failed
+
+    @property
+    def due(self) -> float:
+        """When the next expires."""
+        oldest = (_decode(next(iter(kept.values()))) for kept in (self._bare, self._with_dimensions) if kept)
+        return min((prelude.last_arrival + KEPT_SECONDS for prelude in oldest), default=inf)
 
     def expire(self, now: float) -> None:
         for kept in self._bare, self._with_dimensions:

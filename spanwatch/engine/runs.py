@@ -63,6 +63,12 @@ class Runs(Stage[Step]):
         return len(self.open)
 
     @property
+    def due(self) -> float:
+        """Until then, and until more steps come, `advance` has nothing to do."""
+        logs_due = self._logs.oldest + self.context.settings.runs.idle_seconds
+        return min(self._timers.due, self.closed.due, self._preludes.due, logs_due)
+
+    @property
     def _closed_spans(self) -> float:
         return self.context.settings.limits.closed_spans * self._share
 

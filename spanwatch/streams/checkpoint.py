@@ -93,6 +93,7 @@ class Checkpoint:
         self._sweep: list[Name] | None = None
         self._sweep_from = 0
         self._swept_at = time.monotonic()
+        self._outdated = False  # an item has changed since the last sweep began
         self._sweep_wanted = bool(saved)
 
     def _restore(self, saved: Mapping[str, bytes], head: Head) -> None:
@@ -175,19 +176,22 @@ class Checkpoint:
             await self._insist(lambda: self._write(dict.fromkeys(keys)))
 
     def _changed(self) -> dict[Name, bool]:
-        return {(name, key): False for name, stage in self._stages.items() for key in stage.changed()}
+        names = {(name, key): False for name, stage in self._stages.items() for key in stage.changed()}
+        self._outdated |= bool(names)
+        return names
 
     def _choose(self) -> Wanted:
         """What has changed, and the sweep's next items."""
         names = self._changed()
         if self._sweep is None and (
             self._sweep_wanted
-            or time.monotonic() > self._swept_at + SWEEP_AFTER_SECONDS
+            or (self._outdated and time.monotonic() > self._swept_at + SWEEP_AFTER_SECONDS)
             or self._bytes > 3 * self._swept_bytes + SWEEP_AFTER_BYTES
             or self._next - self._first > SWEEP_AFTER_SEGMENTS + self._swept_bytes // 10_000
         ):
             self._sweep = [(name, key) for name, stage in self._stages.items() for key in stage.keys()][::-1]  # noqa: SIM118
             self._sweep_from, self._sweep_wanted, self._bytes = self._next, False, 0
+            self._outdated = False
         if self._sweep:
             step = SWEEP_ITEMS + len(names)
             names |= dict.fromkeys(reversed(self._sweep[-step:]), True)
@@ -274,7 +278,7 @@ class Items:
         self._items: dict[str, bytes] = {}
 
     def changed(self) -> Iterable[str]:
-        changes = self._changes()
+        changes = {key: value for key, value in self._changes().items() if value != self._items.get(key)}
         for key, value in changes.items():
             if value is None:
                 self._items.pop(key, None)

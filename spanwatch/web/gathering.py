@@ -12,7 +12,6 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-GATHER_SECONDS = 0.03  # at most, from one group to the next. A kill may wait this long
 ENOUGH_REQUESTS = 20  # a larger group would be little cheaper, so the wait is shorter where they come faster
 GROUP_BYTES = 128 * 1024  # a group holds up the event loop. One request alone may be larger
 AWAKE_SECONDS = 0.1  # after a hurried request, since its sender may have another
@@ -24,9 +23,12 @@ MOST_TURNS = 12
 class Gathering(Generic[T]):
     """One group at a time, in the order of arrival. A request that comes after a pause does not wait."""
 
-    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], may_nap: bool) -> None:
-        """With `may_nap`, an event loop that has nothing else to do sleeps through the wait, deaf to its sockets."""
-        self._deal_with, self._may_nap = deal_with, may_nap
+    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float, may_nap: bool) -> None:
+        """At most `seconds` pass from one group to the next.
+
+        With `may_nap`, an event loop that has nothing else to do sleeps through the wait, deaf to its sockets.
+        """
+        self._deal_with, self._seconds, self._may_nap = deal_with, seconds, may_nap
         self._waiting: deque[tuple[T, int]] = deque()
         self._bytes = 0
         self._worker: asyncio.Task[None] | None = None
@@ -53,7 +55,7 @@ class Gathering(Generic[T]):
                 previous, began = began, time.monotonic()
                 group = self._next_group()
                 await self._deal_with(group)
-                seconds = min(GATHER_SECONDS, (began - previous) * ENOUGH_REQUESTS / len(group))
+                seconds = min(self._seconds, (began - previous) * ENOUGH_REQUESTS / len(group))
                 await self._wait(began + seconds)
         finally:
             self._worker = None

@@ -10,6 +10,7 @@ from pathlib import Path
 import aiokafka
 import faust
 import pytest
+from aiokafka.consumer.fetcher import Fetcher
 from faust.transport.drivers import aiokafka as stock
 
 import spanwatch
@@ -20,15 +21,16 @@ SOURCE = Path(spanwatch.__file__).parent
 # An override of a method that has been renamed would silently do nothing.
 OVERRIDDEN = {
     driver.App: ["_new_transport", "_new_producer_transport", "_create_directories"],
-    driver._ConsumerThread: ["_create_worker_consumer", "_commit"],
+    driver._ConsumerThread: ["_create_worker_consumer", "_commit", "_fetch_records"],
     driver._Consumer: ["_new_consumer_thread"],
     driver._Producer: ["_settings_auth"],
 }
 USED = {
     "thread": ["_ensure_consumer"],
-    "consumer": ["_read_offset", "_acked", "_acked_index", "_committed_offset"],
+    "consumer": ["_read_offset", "_commit"],
     "recovery": ["_generation_id"],
 }
+FETCHER = ["_fetch_min_bytes", "_fetch_max_wait_ms", "_prefetch_backoff"]  # of aiokafka, which tail.py sets
 OUR_OWN = {"_seek_if_ours"}
 
 
@@ -59,7 +61,7 @@ def test_each_override_has_a_method_of_the_same_form_to_replace(ours):
         return list(inspect.signature(method).parameters), inspect.iscoroutinefunction(method)
 
     public = [name for name, value in vars(ours).items() if inspect.isfunction(value) and name[0] != "_"]
-    for name in {*OVERRIDDEN[ours], *public} - {"go_to", "recovery_is_current"}:
+    for name in {*OVERRIDDEN[ours], *public} - {"commit_offsets", "recovery_is_current"}:
         assert form(getattr(ours.__base__, name)) == form(getattr(ours, name)), name
 
 
@@ -83,6 +85,11 @@ def test_the_agent_library_can_still_reach_a_consumers_client():
     asyncio.run(check())
 
 
+def test_aiokafka_still_reads_what_shapes_its_fetches():
+    read = [node for node in nodes(Path(inspect.getfile(Fetcher))) if isinstance(node, ast.Attribute)]
+    assert set(FETCHER) <= {node.attr for node in read if isinstance(node.ctx, ast.Load)}
+
+
 def test_no_other_file_that_deals_with_kafka_uses_another_objects_private_name():
     files = {path for path in SOURCE.rglob("*.py") if "kafka" in path.parts[-2:] or "aiokafka" in path.read_text()}
     found = {
@@ -93,4 +100,5 @@ def test_no_other_file_that_deals_with_kafka_uses_another_objects_private_name()
         and is_private(node.attr)
         and ast.unparse(node.value) not in ("self", "super()")
     }
-    assert found == {("agent/kafka.py", "_client")}
+    shaping = {("streams/kafka/tail.py", name) for name in ("_fetcher", *FETCHER)}
+    assert found == {("agent/kafka.py", "_client"), *shaping}

@@ -48,7 +48,8 @@ autoscaling:
   minReplicas: 2
   # Capped at kafka.partitions: a further worker would have no partition.
   maxReplicas: 8
-  # The records that may wait for each worker. A record holds many spans.
+  # The records that may wait for each worker. A record holds many spans. A worker that keeps up shows
+  # a lag of up to about 100, which it has read and not yet committed, so do not set this below 200.
   lagThreshold: 200
   # The name of a KEDA TriggerAuthentication, for a cluster with TLS or SASL.
   authentication: ""

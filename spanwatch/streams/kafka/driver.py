@@ -1,5 +1,4 @@
-"""Faust's Kafka driver, with our connection settings, a short fetch wait, and positions that come from our
-checkpoints. Faust can commit past a record that was never processed, so its offsets only show the lag.
+"""Faust's Kafka driver, with our connection settings. It fetches only changelogs, and only during a recovery.
 
 This is the only file that may use Faust's private names. A test checks that each of them still exists.
 """
@@ -13,11 +12,16 @@ from faust.transport.drivers import aiokafka as stock
 from faust.types import TP
 
 from spanwatch.streams.kafka.client import GROUP_OPTIONS
+from spanwatch.streams.kafka.tail import WAKE_MS
 
 
 class App(faust.App):
     options: dict[str, Any]
-    positions: Callable[[], Mapping[TP, int]]  # where to go on in each partition, once a recovery has ended
+    resume: Callable[[], None]  # called where Faust would go on streaming, as after a recovery
+
+    async def commit_offsets(self, offsets: Mapping[Any, int]) -> bool:
+        consumer: Any = self.consumer
+        return bool(await consumer._commit(offsets))
 
     def recovery_is_current(self) -> bool:
         """Whether no rebalance has come since the last recovery began."""
@@ -43,12 +47,19 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
             partition_assignment_strategy=[app.assignor],
             **GROUP_OPTIONS,
             max_poll_records=200,
+            consumer_timeout_ms=WAKE_MS,
         )
 
-    async def getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
-        # A rebalance empties Faust's set while a fetch waits on it, and to aiokafka an empty set means every
-        # partition. That fetch would take the first records of a changelog, and Faust would drop them.
-        return await super().getmany(set(active_partitions or ()), timeout)
+    async def _fetch_records(
+        self, consumer: Any, active_partitions: set[TP], timeout: float | None = None, max_records: int | None = None
+    ) -> Any:
+        # A set of our own, because a rebalance empties Faust's while a fetch waits on it.
+        app: Any = self.app
+        assigned = {aiokafka.TopicPartition(*tp) for tp in consumer.assignment()}
+        wanted = {tp for tp in assigned if tp in active_partitions and tp.topic in app.tables.changelog_topics}
+        consumer.pause(*assigned - wanted)
+        consumer.resume(*wanted)
+        return await super()._fetch_records(consumer, wanted, timeout, max_records)
 
     def seek(self, partition: TP, offset: int) -> None:
         # Faust would call the consumer from the wrong thread.
@@ -65,12 +76,9 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
             return False
         return True
 
-    def verify_event_path(self, now: float, tp: TP) -> None:
-        """Our own watchdog looks for stalls."""
-
 
 class _NothingRead(dict[TP, None]):
-    """Faust drops records below the highest offset it has seen, even after a seek. Our stages skip repeats."""
+    """Faust drops records below the highest offset it has seen, even after a seek. A recovery skips repeats."""
 
     def __getitem__(self, tp: TP) -> None:
         return None
@@ -86,14 +94,7 @@ class _Consumer(stock.Consumer):
 
     async def perform_seek(self) -> None:
         app: Any = self.app
-        await self.go_to(app.positions())
-
-    async def go_to(self, positions: Mapping[TP, int]) -> None:
-        for tp, offset in positions.items():
-            self._acked[tp].clear()
-            self._acked_index[tp].clear()
-            self._committed_offset[tp] = None
-            await self.seek(tp, offset)
+        app.resume()
 
 
 class _Producer(stock.Producer):

@@ -39,6 +39,7 @@ RETRY_SECONDS = 0.5
 
 
 class KafkaHost(Host):
+    gather_seconds = 0.06  # each write costs a round trip, and a fetch for each of its readers
     timer_lag = 5.0  # a tick waits for the watermark
 
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
@@ -79,11 +80,12 @@ class KafkaHost(Host):
             await self.wiring.urgent.write([outgoing.tick(self._topics, 0, 0.0)])  # may we write?
             source = await stack.enter_async_context(tail(self._options, *self.notices.topics))
             await self.notices.catch_up(source)  # orders and thresholds are known before the first run is
+            asker = await stack.enter_async_context(tail(self._options))
         except ClusterAuthorizationFailedError as error:  # what a producer gets that may write to no topic
             raise setup.missing_right(error, "write to the topics", f"{kafka.prefix}.*") from None
         except setup.REFUSALS as error:
             raise setup.missing_right(error, "use") from None
-        return Watermark(admin, source.consumer, self._topics), source
+        return Watermark(admin, asker.consumer, self._topics), source
 
     async def _producer(self, stack: AsyncExitStack) -> Any:
         producer = TimedProducer(**self._options, enable_idempotence=True, max_batch_size=2**19)

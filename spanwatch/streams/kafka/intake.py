@@ -17,20 +17,26 @@ from spanwatch.streams import metrics
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.client import GROUP_OPTIONS
+from spanwatch.streams.kafka.commits import Commits
 from spanwatch.streams.kafka.outbound import Outbound
-from spanwatch.streams.kafka.setup import REFUSALS, missing_right
+from spanwatch.streams.kafka.tail import WAKE_MS, Tail
 from spanwatch.streams.kafka.topics import Topics
+from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.storable import UNSTORABLE, storable
 
-COMMIT_SECONDS = 0.2
+COMMIT_SECONDS = 0.5  # the watermark waits for commits
+GATHER_SECONDS = 0.04  # so that many agents' small records make one record of steps
+POLL_SECONDS = 0.5  # after a rebalance, the first fetch may wait this long
 BATCH_STEPS = 2000  # then the rest of the process has a turn
 
 
 class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, host: Host, topics: Topics, options: dict[str, Any], out: Outbound) -> None:
+    def __init__(
+        self, host: Host, topics: Topics, options: dict[str, Any], out: Outbound, watermark: Watermark
+    ) -> None:
         self.joined = asyncio.Event()
         self.polled = time.monotonic()
-        self._host, self._topics, self._out = host, topics, out
+        self._host, self._topics, self._out, self._watermark = host, topics, out, watermark
         self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
         self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
         self._committed: dict[TopicPartition, int] = {}
@@ -40,7 +46,10 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
             group_id=topics.intake_group,
             **GROUP_OPTIONS,
             metadata_max_age_ms=30_000,
+            consumer_timeout_ms=WAKE_MS,
         )
+        self._source = Tail(self._consumer, GATHER_SECONDS, POLL_SECONDS)
+        self._commits = Commits(self._commit, COMMIT_SECONDS)
 
     async def on_partitions_revoked(self, revoked: object) -> None:
         await self._commit()
@@ -53,7 +62,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
     async def run(self) -> None:
         consumer = self._consumer
         consumer.subscribe([self._topics.input, self._topics.receipts], listener=self)
-        committer = asyncio.create_task(self._keep_committing())
+        committer = asyncio.create_task(self._commits.run())
         try:
             await consumer.start()
             while True:
@@ -65,17 +74,11 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _poll(self) -> None:
         asked, self.polled = clock.now(), time.monotonic()
-        try:
-            batches = await self._consumer.getmany(timeout_ms=500)
-        except REFUSALS as error:
-            raise missing_right(error, "read") from None
-        except KafkaError:
-            await asyncio.sleep(0.5)
-            return
+        batches = await self._source.batches(POLL_SECONDS)
         now, arrivals = clock.now(), []
         for partition, records in batches.items():
             # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
-            floor = min(self._floors.get(partition, 0.0), now)
+            floor = min(self._floors.get(partition) or self._watermark.arrived_after(partition, records[0].offset), now)
             for record in records:
                 floor = max(floor, min(record.timestamp / 1000, now))
                 arrivals.append((floor, record))
@@ -89,6 +92,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         await self._pass_on(steps)
         for partition, records in batches.items():
             self._done[partition] = OffsetAndMetadata(records[-1].offset + 1, repr(self._floors.get(partition, 0.0)))
+            self._commits.count(len(records))
         if asked > self._reviewed + 1:
             self._reviewed = asked
             with suppress(KafkaError, TimeoutError):  # a rebalance has begun
@@ -137,11 +141,6 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         if reason:
             host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", reason, rejected)
         return steps
-
-    async def _keep_committing(self) -> None:
-        while True:
-            await asyncio.sleep(COMMIT_SECONDS)
-            await self._commit()
 
     async def _commit(self) -> None:
         ours = self._consumer.assignment()

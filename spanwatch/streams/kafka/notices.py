@@ -15,7 +15,7 @@ from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.base import Owned
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition
 from spanwatch.streams.kafka.standing import STANDING, StandingOrders
-from spanwatch.streams.kafka.tail import Tail
+from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD, Topics
 
 
@@ -47,7 +47,7 @@ class Notices:
 
     async def follow(self, source: Tail) -> None:
         while True:
-            self.take(await source.read())
+            self.take(await source.read(LONG_POLL_SECONDS))
 
     def take(self, records: Iterable[Any]) -> None:
         host, names = self._host, self._names

@@ -6,9 +6,10 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from spanwatch.spans.refusals import LEASE_ID, POLICY_ID
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
-from spanwatch.streams.kafka.tail import Tail, tail
+from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail, tail
 from spanwatch.streams.refusals import Follower, Refusals
 
 PAUSE_SECONDS = 1.0
@@ -41,7 +42,11 @@ class RefusalsTopic:
 
     async def _write(self, follower: Follower) -> None:
         async for ids in follower.batches():
-            for id in ids:
+            changed = [id for id in ids if id != LEASE_ID]
+            # The lease is renewed for ever, but a list that can refuse no run has no use for it.
+            if any(id not in (LEASE_ID, POLICY_ID) for id in self._refusals.entries):
+                changed.append(LEASE_ID)
+            for id in changed:
                 if (entry := self._refusals.entries.get(id)) != self._written.get(id):
                     self._note(id, entry)
                     self._out.put(OutgoingRecord(self._topic, entry, id.encode(), 0))
@@ -57,7 +62,7 @@ class RefusalsTopic:
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _read(self, source: Tail) -> list[tuple[str, bytes | None]]:
-        return [(record.key.decode(errors="replace"), record.value) for record in await source.read()]
+        return [(record.key.decode(errors="replace"), record.value) for record in await source.read(LONG_POLL_SECONDS)]
 
     def _note(self, id: str, entry: bytes | None) -> None:
         if entry is None:

@@ -1,16 +1,13 @@
-"""Faust agents and tables: Faust shares out the partitions, recovers their tables, and streams their records."""
+"""Faust shares out the partitions and recovers their tables. Then a reader feeds them, until the next rebalance."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from aiokafka.errors import KafkaError
 from faust.types import TP
 
-from spanwatch.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Damaged
 from spanwatch.streams.kafka.client import SESSION_SECONDS
@@ -19,14 +16,13 @@ from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.base import Owned, Partition, Wiring
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition
 from spanwatch.streams.kafka.partitions.runs import RunPartition
+from spanwatch.streams.kafka.reader import StageReader
 from spanwatch.streams.kafka.topics import state_of
 
 log = logging.getLogger(__name__)
 
-OUTPUT_SECONDS = 0.05
-SAVE_SECONDS = 0.5
-IDLE_SAVE_SECONDS = 10.0
 NUDGE_SECONDS = 3.0
+NEVER_SECONDS = 86400.0
 
 
 class Restart(Exception):
@@ -39,11 +35,11 @@ class Stages:
     def __init__(self, wiring: Wiring, options: dict[str, Any], owned: Owned) -> None:
         self.owned = owned
         self.settled = asyncio.Event()  # no rebalance is going on
-        self.progress = time.monotonic()
-        self._wiring = wiring
+        self.progress = time.monotonic()  # of a rebalance
+        self._wiring, self._options = wiring, options
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._keepers: dict[TP, asyncio.Task[None]] = {}
-        self._gaps: dict[TP, float] = {}  # when we last went back
+        self.reader: StageReader | None = None  # while it is settled and has partitions
+        self._reading: asyncio.Task[None] | None = None
         self._recovered = False
         self._nudged = 0.0
         # Faust logs each step of a rebalance, and a traceback for a crash that we report in one line.
@@ -67,10 +63,11 @@ class Stages:
             value_serializer="raw",
             stream_buffer_maxsize=256,
             stream_wait_empty=False,
+            broker_commit_interval=NEVER_SECONDS,  # the reader commits
             broker_session_timeout=SESSION_SECONDS,
             broker_request_timeout=30,
         )
-        app.options, app.positions = options, self._positions
+        app.options, app.resume = options, self._resume
         app.on_partitions_revoked.connect(self._revoked, weak=False)
         app.on_partitions_assigned.connect(self._revoked, weak=False)
         app.on_rebalance_complete.connect(self._on_recovered, weak=False)
@@ -80,14 +77,14 @@ class Stages:
             self._tables[name] = app.Table(
                 name, key_type=bytes, value_type=bytes, changelog_topic=changelog, on_changelog_event=self._recovering
             )
-            app.agent(app.topic(name), name=name)(self._agent)
+            app.topics.add(app.topic(name))
 
     async def run(self) -> None:
         """Raises Restart."""
         starting = asyncio.create_task(self._app.start())
         try:
             while not self._failure.done():
-                await asyncio.wait([self._failure], timeout=0.5)
+                await asyncio.wait([self._failure], timeout=1)
                 if starting.done() and (error := starting.exception()):
                     raise Restart(repr(error)) from error
                 if self._app.crashed:
@@ -98,6 +95,7 @@ class Stages:
         finally:
             await self._revoked()
             self.owned.clear()
+            self.owned.changed.set()
             starting.cancel()
             await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=10)
 
@@ -116,54 +114,17 @@ class Stages:
 
     async def _on_recovered(self, *_: object, **__: object) -> None:
         self._recovered = True
-        if not self._app.consumer.assignment():  # more workers than partitions: Faust will not ask for positions
-            self._positions()
+        if not self._app.consumer.assignment():  # more workers than partitions: Faust has nothing to resume
+            self._resume()
 
     async def _recovering(self, _event: object) -> None:
         self.progress = time.monotonic()
 
-    async def _agent(self, stream: Any) -> None:
-        async for event in stream.events():
-            record = event.message
-            partition = self.owned.get(record.tp)
-            if partition is None or not self.settled.is_set() or record.offset <= partition.position:
-                continue
-            try:
-                if record.offset > partition.position + 1 and not await self._expired(record.tp, record.offset):
-                    continue
-                self.progress = time.monotonic()
-                partition.take(record.offset, record.value or b"")
-                await partition.room()
-            except UserError as error:
-                # A newer format: leave it, and everything after the last checkpoint, to a newer spanwatch.
-                self.settled.clear()
-                self.fail(error)
-            except Exception as error:
-                self.fail(error)
-
-    async def _expired(self, tp: TP, offset: int) -> bool:
-        """A record has come out of turn. Either retention has taken those before it, or we go back for them."""
-        if time.monotonic() < self._gaps.get(tp, 0) + 1:
-            return False
-        partition, consumer = self.owned[tp], self._app.consumer
-        earliest = offset - 1
-        with suppress(KafkaError):
-            earliest = (await consumer.earliest_offsets(tp)).get(tp, 0)
-        if self.owned.get(tp) is not partition or not self.settled.is_set():
-            return False
-        if earliest >= offset:
-            if partition.position >= 0:
-                log.error("%s[%d] lost %d records to retention", *tp, offset - partition.position - 1)
-            return True
-        self._gaps[tp] = time.monotonic()
-        await consumer.go_to({tp: partition.position + 1})
-        return False
-
-    def _positions(self) -> dict[TP, int]:
+    def _resume(self) -> None:
         """Take up the partitions that are ours after a recovery."""
         app = self._app
-        if not (self._recovered and app.recovery_is_current()) or self._failure.done():
-            return {}
+        if self.settled.is_set() or not (self._recovered and app.recovery_is_current()) or self._failure.done():
+            return
         ours = {TP(*tp) for tp in app.consumer.assignment() if tp.topic in self._kinds}
         try:
             for topic, number in self.owned.keys() - ours:
@@ -173,13 +134,13 @@ class Stages:
                 self._take_up(tp)
         except Exception as error:
             self.fail(error)
-            return {}
-        if not self.settled.is_set():
-            log.info("working on %d of %d partitions", len(ours) // 2, self._wiring.topics.partitions)
-        self._gaps.clear()
+            return
+        log.info("working on %d of %d partitions", len(ours) // 2, self._wiring.topics.partitions)
         self.settled.set()
-        self.progress = time.monotonic()
-        return {tp: self.owned[tp].position + 1 for tp in ours}
+        self.owned.changed.set()
+        if ours:
+            self.reader = StageReader(self.owned, self._options, app.commit_offsets)
+            self._reading = asyncio.create_task(self._read(self.reader))
 
     def _take_up(self, tp: TP) -> None:
         table, prefix = self._tables[tp.topic].data, b"%d/" % tp.partition
@@ -196,25 +157,13 @@ class Stages:
             except Damaged as error:  # most likely Faust skipped some of the changelog
                 raise Restart(f"{state_of(tp.topic)}[{tp.partition}]: {error}") from None
             self.owned[tp] = partition
-        if tp not in self._keepers:
-            self._keepers[tp] = asyncio.create_task(self._keep(partition))
 
-    async def _keep(self, partition: Partition) -> None:
-        """Sends a partition's output and saves its state, until a rebalance."""
-        saved, saving = time.monotonic(), None
+    async def _read(self, reader: StageReader) -> None:
         try:
-            while True:
-                await asyncio.sleep(OUTPUT_SECONDS)
-                partition.send_output()
-                if saving and not saving.done():
-                    continue
-                if saving:
-                    saving.result()
-                waited = time.monotonic() - saved
-                busy = partition.busy or partition.checkpoint.sweeping
-                if partition.needs_saving() or waited > (SAVE_SECONDS if busy else IDLE_SAVE_SECONDS):
-                    saved, saving = time.monotonic(), asyncio.create_task(partition.save())
+            await reader.run()
         except Exception as error:
+            # Nothing more is saved. If the cause is a newer format, a newer spanwatch goes on from the checkpoint.
+            self.settled.clear()
             self.fail(error)
 
     async def _revoked(self, *_: object, **__: object) -> None:
@@ -222,15 +171,15 @@ class Stages:
         was_settled = self.settled.is_set()
         self.settled.clear()
         self._recovered = False
-        while self._keepers:
-            self._keepers.popitem()[1].cancel()
+        if was_settled:
+            self.progress = time.monotonic()
+        reading, self._reading, self.reader = self._reading, None, None
+        if reading:
+            reading.cancel()
+            await asyncio.wait([reading])
         if was_settled and self.owned:
             await asyncio.wait([asyncio.create_task(partition.save()) for partition in self.owned.values()], timeout=4)
 
     def _measure_lag(self) -> None:
-        lags = dict.fromkeys(self._kinds, 0)
-        for tp, partition in self.owned.items() if self.settled.is_set() else ():
-            with suppress(Exception):  # the consumer's thread may be starting a rebalance
-                lags[partition.topic] += max(0, (self._app.consumer.highwater(tp) or 0) - partition.position - 1)
-        for stage, lag in zip(("runs", "fleet", "alerts"), lags.values(), strict=True):
-            metrics.LAG.labels(stage).set(lag)
+        for stage, topic in zip(("runs", "fleet", "alerts"), self._kinds, strict=True):
+            metrics.LAG.labels(stage).set(self.reader.lag(topic) if self.reader else 0)

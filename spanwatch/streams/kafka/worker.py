@@ -18,6 +18,7 @@ from spanwatch.streams.kafka.intake import KafkaIntake
 from spanwatch.streams.kafka.outbound import WRITE_SECONDS
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.base import Owned, Wiring
+from spanwatch.streams.kafka.partitions.fleet import FleetPartition
 from spanwatch.streams.kafka.partitions.runs import RunPartition
 from spanwatch.streams.kafka.partitions.sequencer import BEHIND_SECONDS
 from spanwatch.streams.kafka.refusals import RefusalsTopic
@@ -27,8 +28,15 @@ from spanwatch.streams.kafka.watermark import Watermark
 log = logging.getLogger(__name__)
 
 STALLED_SECONDS = 40  # a rebalance may wait 20 s for a worker
+QUIET_SECONDS = 10  # with no record, after which we ask whether there is any
 RESTARTS = 5  # in a row, with no progress between them
 TICK_SECONDS, BACKLOG_TICK_SECONDS = 1.0, 0.25
+
+
+def needing_tick(owned: Owned, mark: float, lag: float) -> set[int]:
+    """Partitions of the steps topic. A fleet partition gets its ticks through the one with its number."""
+    clocked = *owned.of(RunPartition), *owned.of(FleetPartition)
+    return {each.number for each in clocked if each.due <= mark or lag > BEHIND_SECONDS}
 
 
 class Worker:
@@ -40,7 +48,7 @@ class Worker:
 
     async def run(self, watermark: Watermark, notices: Coroutine[Any, Any, None], started: Callable[[], None]) -> None:
         wiring = self._wiring
-        intake = KafkaIntake(self._host, wiring.topics, self._options, wiring.urgent)
+        intake = KafkaIntake(self._host, wiring.topics, self._options, wiring.urgent, watermark)
         jobs = [
             asyncio.create_task(job)
             for job in (
@@ -96,9 +104,9 @@ class Worker:
                 self.control = Control(partition, self._wiring, self._options)
                 refusals = RefusalsTopic(self._host.refusals, self._wiring.topics.refusals, self._wiring.bulk)
                 jobs = [asyncio.create_task(job) for job in (self.control.run(), refusals.run(self._options))]
+                jobs.append(asyncio.create_task(self._owned.until_gone(partition)))
                 try:
-                    while partition in self._owned.values() and not any(job.done() for job in jobs):
-                        await asyncio.wait(jobs, timeout=0.1)
+                    await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     self.control = None
                     for job in jobs:
@@ -111,10 +119,11 @@ class Worker:
     async def _stand_by(self) -> None:
         """Returns when this worker owns the findings partition."""
         following = asyncio.create_task(Standby(self._wiring, self._options).run())
+        promoted = asyncio.create_task(self._owned.until_any(AlertsPartition))
         try:
-            while not (self._owned.of(AlertsPartition) or following.done()):
-                await asyncio.wait([following], timeout=0.1)
+            await asyncio.wait([following, promoted], return_when=asyncio.FIRST_COMPLETED)
         finally:
+            promoted.cancel()
             following.cancel()
             await asyncio.wait([following])
         if not following.cancelled():
@@ -128,13 +137,15 @@ class Worker:
             await asyncio.sleep(BACKLOG_TICK_SECONDS if lag > BEHIND_SECONDS else TICK_SECONDS)
 
     async def _tick(self, watermark: Watermark) -> float:
-        """Moves the clocks of our partitions, and so learns whether the cluster is there. Returns the input's lag."""
+        """Moves the clocks that need it, and learns whether the cluster is there. Returns the input's lag."""
         topics, was_away = self._wiring.topics, self.away
         try:
             async with asyncio.timeout(WRITE_SECONDS):
                 mark = await watermark.measure()
-                ticks = [outgoing.tick(topics, each.number, mark) for each in self._owned.of(RunPartition)]
-                await self._wiring.urgent.write(ticks)
+                lag = clock.now() - mark if mark else 0.0
+                numbers = needing_tick(self._owned, mark, lag)
+                await self._wiring.urgent.write([outgoing.tick(topics, number, mark) for number in numbers])
+                await self._excuse_quiet(watermark)
         except (KafkaError, TimeoutError) as error:
             self.away = True
             if not was_away:
@@ -145,10 +156,16 @@ class Worker:
         self.away = False
         if was_away:
             log.info("Kafka answers again")
-        if not mark:
-            return 0.0
-        metrics.LAG_SECONDS.set(lag := clock.now() - mark)
+        metrics.LAG_SECONDS.set(lag)
         return lag
+
+    async def _excuse_quiet(self, watermark: Watermark) -> None:
+        """A reader that takes no record has not stalled if there is none."""
+        reader = self._stages and self._stages.reader
+        if reader and time.monotonic() > reader.progress + QUIET_SECONDS:
+            ends = await watermark.ends_of(reader.partitions)
+            if await reader.has_read(ends):
+                reader.progress = time.monotonic()
 
     def _look_for_stalls(self, intake: KafkaIntake) -> None:
         """An absent cluster is no stall: starting over would not help."""
@@ -157,7 +174,10 @@ class Worker:
             intake.polled = now
         if now < intake.polled + STALLED_SECONDS:
             self._host.watchdog.beat("the Kafka intake")
-        if stages and (self.away or (stages.settled.is_set() and not self._owned)):
-            stages.progress = now
-        elif stages and now > stages.progress + STALLED_SECONDS:
-            stages.fail(Restart(f"no record for {STALLED_SECONDS} s"))
+        if not stages:
+            return
+        moving = stages.reader or stages
+        if self.away or (stages.settled.is_set() and not self._owned):
+            moving.progress = now
+        elif now > moving.progress + STALLED_SECONDS:
+            stages.fail(Restart(f"no progress for {STALLED_SECONDS} s"))

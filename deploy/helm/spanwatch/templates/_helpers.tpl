@@ -17,3 +17,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "spanwatch.scheme" -}}
 {{ if .Values.tlsSecret }}https{{ else }}http{{ end }}
 {{- end }}
+
+{{/* KEDA connects from its own namespace, where the bare name of a Service in ours means nothing. */}}
+{{- define "spanwatch.bootstrapFromAnywhere" -}}
+{{- $addresses := list }}
+{{- range splitList "," (nospace .Values.kafka.bootstrap) }}
+{{- $addresses = append $addresses (regexReplaceAll "^([A-Za-z0-9-]+)(:[0-9]+)?$" . (printf "${1}.%s.svc${2}" $.Release.Namespace)) }}
+{{- end }}
+{{- join "," $addresses }}
+{{- end }}

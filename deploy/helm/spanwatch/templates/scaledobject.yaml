@@ -27,7 +27,7 @@ spec:
     {{- range $group, $topic := dict "intake" $kafka.inputTopic "stages" (printf "%s.steps" $kafka.prefix) }}
     - type: kafka
       metadata:
-        bootstrapServers: {{ quote $kafka.bootstrap }}
+        bootstrapServers: {{ include "spanwatch.bootstrapFromAnywhere" $ | quote }}
         consumerGroup: {{ printf "%s.%s" $kafka.prefix $group | quote }}
         topic: {{ quote $topic }}
         lagThreshold: {{ int $.Values.autoscaling.lagThreshold | quote }}

@@ -13,7 +13,7 @@ from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import Partition, Wiring
 from spanwatch.streams.kafka.topics import RECORDS
 
-ROLL_SECONDS = 60.0
+ROLL_SECONDS = 600.0
 ROLLS_IN_A_RETENTION = 10  # at least
 
 
@@ -44,7 +44,6 @@ class AlertsPartition(Partition):
             retention = self.host.settings.kafka.retention_hours * 3600
             self._next_roll = time.monotonic() + min(ROLL_SECONDS, retention / ROLLS_IN_A_RETENTION)
             self.bulk.put(*outgoing.rolls(self.topics))
-        self.busy = True  # time alone changes it, and a save with no change writes nothing
 
     def hear(self, record: AnyRecord) -> None:
         super().hear(record)

@@ -1,5 +1,6 @@
 """What the stages have in common: a position in their topic, their output, and their checkpoint."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +19,7 @@ from spanwatch.streams.kafka.topics import Topics
 P = TypeVar("P", bound="Partition")
 
 LINGER_SAVES = 30  # long enough for an owner that was paused to learn that it has been replaced
+BUSY_BYTES = 128 * 1024
 
 
 class Wiring(NamedTuple):
@@ -34,7 +36,8 @@ class Partition(ABC):
         self.topic, self.number = topic, number
         self.feed = Feed(self.topics.feed, self.host.context.erasures)
         self.position = -1  # the last record applied
-        self.busy = False  # there is more to save than a position
+        self._unsaved_bytes = 0  # of input
+        self._has_news = False  # it has sent findings, whose runs reach history with the next save
 
     def restore(self, saved: Mapping[str, bytes], generation: int) -> None:
         self.checkpoint = Checkpoint(self.state(), saved, self._write, generation, LINGER_SAVES)
@@ -43,9 +46,15 @@ class Partition(ABC):
         if erasure := next(iter(self.host.context.erasures.orders.values()), None):
             self.hear(erasure)
 
+    @property
+    def busy(self) -> bool:
+        """Whether it should be saved soon, although input keeps coming."""
+        return self._has_news or self._unsaved_bytes > BUSY_BYTES or self.checkpoint.sweeping
+
     def take(self, offset: int, value: bytes) -> None:
         """Apply the next record, or set it aside. Raises UserError if a newer spanwatch wrote it."""
         self.position = offset
+        self._unsaved_bytes += len(value)
         try:
             self._apply(value)
         except UserError:
@@ -88,7 +97,7 @@ class Partition(ABC):
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         self.send_output()
-        self.busy = False
+        self._has_news, self._unsaved_bytes = False, 0
 
         async def deliver() -> None:
             await self.urgent.flush()
@@ -104,6 +113,11 @@ class Partition(ABC):
 
 class EnginePartition(Partition):
     stage: Stage[Any]
+
+    @property
+    @abstractmethod
+    def due(self) -> float:
+        """A tick with an earlier watermark would do nothing."""
 
     def hear(self, record: AnyRecord) -> None:
         super().hear(record)
@@ -121,7 +135,8 @@ class EnginePartition(Partition):
 
     def _send(self, output: Output) -> None:
         if output.records or output.closed or output.published:
-            topics, self.busy = self.topics, True
+            topics = self.topics
+            self._has_news |= bool(output.records)
             self.host.announce(output)
             for record in output.records:
                 # Agents read that topic themselves, and know nothing of spares.
@@ -134,6 +149,20 @@ class EnginePartition(Partition):
 
 class Owned(dict[tuple[str, int], Partition]):
     """The partitions that this worker has taken up, by topic and number."""
+
+    def __init__(self) -> None:
+        self.changed = asyncio.Event()
+
+    async def until_any(self, kind: type[Partition]) -> None:
+        await self._until(lambda: self.of(kind))
+
+    async def until_gone(self, partition: Partition) -> None:
+        await self._until(lambda: partition not in self.values())
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self.changed.clear()
+            await self.changed.wait()
 
     def of(self, kind: type[P]) -> list[P]:
         return [partition for partition in self.values() if isinstance(partition, kind)]

@@ -22,6 +22,10 @@ class FleetPartition(EnginePartition):
         self._repeats = Repeats()
         self._overwritten: set[FleetKey] = set()
 
+    @property
+    def due(self) -> float:
+        return self.stage.due
+
     def state(self) -> Mapping[str, State]:
         return {**self.stage.state(), "sources": Items(self._repeats.changes, self._repeats.restore)}
 
@@ -63,4 +67,3 @@ class FleetPartition(EnginePartition):
         self.stage.take(fresh)
         if record.tick:
             self.stage.advance(record.tick)
-        self.busy = self.busy or bool(fresh)

@@ -28,8 +28,13 @@ class RunPartition(EnginePartition):
         self._observations: list[Observation] = []  # these three wait to be sent
         self._summaries: list[Summary] = []
         self._tick = 0.0
+        self._took_steps = False  # since the last tick, at which runs are packed
         self._commands_read = wiring.commands_read
         self._commands_missed = wiring.commands_read()  # they came before the partition was ours
+
+    @property
+    def due(self) -> float:
+        return 0.0 if self._took_steps or self._sequencer.waiting else self.stage.due
 
     def state(self) -> Mapping[str, State]:
         return {**self.stage.state(), "held": self._sequencer}
@@ -62,12 +67,12 @@ class RunPartition(EnginePartition):
         elif record.steps:
             record.steps.sort(key=in_order)
             self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
-            self.busy = True
+            self._took_steps = True
         else:
-            self.stage.take(released := self._sequencer.tick(record.tick, record.sent))
+            self.stage.take(self._sequencer.tick(record.tick, record.sent))
             # Timers fire here and never by the wall clock, so that a replay fires each at the same record.
             self.stage.advance(record.tick)
-            self._tick, self.busy = record.tick, self.busy or bool(released)
+            self._tick, self._took_steps = record.tick, False
         self._send(self.stage.drain())
 
     def _send(self, output: Output) -> None:

@@ -30,6 +30,11 @@ class Sequencer:
         self._touched: set[int] = set()
         self._watermark = self._moved = self._ticked = 0.0
 
+    @property
+    def waiting(self) -> bool:
+        """Whether it holds steps, or would hold the next, until a tick says that the input has caught up."""
+        return bool(self._held) or self._ticked - self._watermark > BEHIND_SECONDS
+
     def add(self, offset: int, steps: list[Step], sent: float) -> list[Step]:
         """The steps to apply now."""
         if not sent:
@@ -50,6 +55,7 @@ class Sequencer:
         if watermark > self._watermark or not self._moved:
             self._watermark, self._moved = watermark, sent
         self._ticked = sent
+        self._touched.add(_CLOCKS)
         if sent - self._watermark <= BEHIND_SECONDS or sent - self._moved > LONGEST_HOLD_SECONDS:
             return self._release(inf)
         overdue = [steps[-1].arrival for since, steps in self._held.values() if sent - since > LONGEST_HOLD_SECONDS]
@@ -69,7 +75,7 @@ class Sequencer:
         return sorted(due, key=in_order)
 
     def changed(self) -> list[int]:
-        keys, self._touched = [*self._touched, _CLOCKS], set()
+        keys, self._touched = list(self._touched), set()
         return keys
 
     def keys(self) -> list[int]:
