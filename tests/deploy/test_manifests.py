@@ -12,6 +12,7 @@ import yaml
 
 from spanwatch.errors import UserError
 from spanwatch.settings import load_settings
+from spanwatch.streams.kafka.commits import UNCOMMITTED_RECORDS
 from spanwatch.streams.kafka.topics import Topics
 from tests.docs import ROOT, blocks
 from tests.support.programs import require
@@ -113,6 +114,16 @@ def test_the_manuals_values_scale_on_the_lag_of_our_real_groups(settings_in_cont
     topics, triggers = Topics(settings.kafka), objects["ScaledObject"]["spec"]["triggers"]
     watched = {(each["metadata"]["consumerGroup"], each["metadata"]["topic"]) for each in triggers}
     assert watched == {(topics.intake_group, topics.input), (topics.stages_group, topics.steps)}
+
+
+def test_keda_gets_names_that_resolve_from_its_own_namespace_and_a_threshold_above_what_is_uncommitted():
+    bootstrap = "kafka:9093, kafka-1,kafka.queues:9092,b.example.com:9092,10.0.0.1:9092,[::1]:9092"
+    objects, _ = rendered(REQUIRED | {"kafka": {"bootstrap": bootstrap}, "autoscaling": {"enabled": True}})
+    triggers = [each["metadata"] for each in objects["ScaledObject"]["spec"]["triggers"]]
+    assert {each["bootstrapServers"] for each in triggers} == {
+        "kafka.default.svc:9093,kafka-1.default.svc,kafka.queues:9092,b.example.com:9092,10.0.0.1:9092,[::1]:9092"
+    }
+    assert min(int(each["lagThreshold"]) for each in triggers) >= 2 * UNCOMMITTED_RECORDS
 
 
 def test_there_are_never_more_workers_than_partitions():
