@@ -95,6 +95,7 @@ class Checkpoint:
         self._swept_at = time.monotonic()
         self._outdated = False  # an item has changed since the last sweep began
         self._sweep_wanted = bool(saved)
+        self._sweep_soon = False
 
     def _restore(self, saved: Mapping[str, bytes], head: Head) -> None:
         items: Gathered = {}
@@ -113,16 +114,23 @@ class Checkpoint:
             self._stages[name[0]].restore(name[1], *items.pop(name))
 
     def overtaken(self, written_since: Iterable[str]) -> bool:
-        """Whether a later owner has written."""
-        return any(_epoch(key) > self._epoch for key in written_since)
+        """Whether a later owner has written. What an earlier one has written, on waking from a pause, is swept away."""
+        epochs = {key: _epoch(key) for key in written_since}
+        if strays := [key for key, epoch in epochs.items() if epoch < self._epoch]:
+            self._older += strays
+            self.sweep()
+        return any(epoch > self._epoch for epoch in epochs.values())
 
     @property
     def sweeping(self) -> bool:
-        return self._sweep_wanted or self._sweep is not None or bool(self._obsolete)
+        return self._sweep_soon or self._sweep_wanted or self._sweep is not None or bool(self._obsolete)
 
     def sweep(self) -> None:
-        """Rewrite everything soon, so that nothing that was deleted stays in old segments."""
-        self._sweep_wanted = True
+        """Rewrite everything soon, so that nothing that was deleted stays in old segments.
+
+        It begins after the next save, because that one still names the keys of what was deleted.
+        """
+        self._sweep_soon = True
 
     async def save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
         """The one order in which state becomes durable. The caller may release its input up to `self.position` after.
@@ -192,6 +200,7 @@ class Checkpoint:
             self._sweep = [(name, key) for name, stage in self._stages.items() for key in stage.keys()][::-1]  # noqa: SIM118
             self._sweep_from, self._sweep_wanted, self._bytes = self._next, False, 0
             self._outdated = False
+        self._sweep_wanted, self._sweep_soon = self._sweep_wanted or self._sweep_soon, False
         if self._sweep:
             step = SWEEP_ITEMS + len(names)
             names |= dict.fromkeys(reversed(self._sweep[-step:]), True)

@@ -12,11 +12,11 @@ from spanwatch.streams.kafka.partitions import base
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.runs import RunPartition
 from spanwatch.streams.kafka.topic_config import is_compacted
-from spanwatch.streams.kafka.topics import RECORDS
+from spanwatch.streams.kafka.topics import RECORDS, state_of
 from spanwatch.testing import Trace
 from tests.hosts.crashes import START, Clock, Day, settings
 from tests.hosts.test_crashes import stumble
-from tests.support.memory_cluster import MemoryCluster
+from tests.support.memory_cluster import MemoryCluster, let_tasks_run
 from tests.support.samples import healthy, looping
 
 CANARY = "QZXJKVWY"  # no part of it occurs elsewhere, so compression leaves its first mention whole
@@ -54,6 +54,11 @@ def begin(day: Day, user: str, session: str) -> Trace:
     return going
 
 
+def order_to_erase(day: Day) -> Erasure:
+    user, session = USERS["erased"]
+    return Erasure("e", "user", digest("user", user), "dpo", day.now, [digest_of("session", session)])
+
+
 async def take_over(cluster: MemoryCluster, rng: random.Random) -> None:
     for worker in cluster.workers:
         await stumble(worker, rng)
@@ -88,10 +93,9 @@ async def erase_among_takeovers(clock: Clock, seed: int) -> None:
         absent = rng.choice(cluster.workers)  # nobody owns its partitions until the order has aged out
         await absent.crash()
         cluster.workers.remove(absent)
-        user, session = USERS["erased"]
-        day.send(healthy(start=START - 60, dimensions={"user": user}).protobuf())
+        day.send(healthy(start=START - 60, dimensions={"user": USERS["erased"][0]}).protobuf())
         day.wait(1)
-        day.say(Erasure("e", "user", digest("user", user), "dpo", day.now, [digest_of("session", session)]))
+        day.say(order_to_erase(day))
         for _ in range(rng.randrange(4)):
             await take_over(cluster, rng)
         if not absent.host.owned.of(AlertsPartition):  # else there is no control process, and no page to erase from
@@ -145,3 +149,42 @@ async def paused_after_a_restart(clock: Clock, aged_out: bool) -> list[str]:
             cluster.log.expire(cluster.topics.commands)
         await cluster.restart([cluster.topics.commands])
         return [order.agent for order in cluster.workers[0].host.orders.commands()]
+
+
+def test_without_a_takeover_no_key_of_what_was_deleted_stays(clock):
+    async def erase() -> set[str]:
+        async with MemoryCluster(settings(detectors={"budget": BUDGETS})) as cluster:
+            begin(day := Day(cluster, clock), *USERS["erased"])
+            await settle(cluster)
+            day.say(order_to_erase(day))
+            await settle(cluster)
+            return live_in(cluster, CANARY)
+
+    assert asyncio.run(erase()) == set()
+
+
+def test_what_a_paused_owner_writes_after_its_successor_has_swept_goes_at_the_next_rebalance(clock):
+    async def erase() -> list[set[str]]:
+        async with MemoryCluster(settings()) as cluster:
+            day, [paused] = Day(cluster, clock), cluster.workers
+            begin(day, *USERS["erased"])
+            for partition in paused.host.owned.of(RunPartition):
+                paused.consume(partition)
+                paused.begin_saving(partition)
+            successor = cluster.replace(paused)
+            day.say(order_to_erase(day))
+            await settle(cluster)
+            for _ in range(5):
+                for producer in paused.producers:
+                    producer.deliver()
+                await let_tasks_run()
+            await paused.crash()
+            await settle(cluster)
+            before = live_in(cluster, CANARY)
+            for partition in successor.partitions:
+                keys = cluster.log.table(state_of(partition.topic), partition.number)
+                assert not partition.checkpoint.overtaken(key.decode().partition("/")[2] for key in keys)
+            await settle(cluster)
+            return [before, live_in(cluster, CANARY)]
+
+    assert asyncio.run(erase()) == [{"spanwatch.steps.state"}, set()]
