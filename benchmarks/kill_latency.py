@@ -2,24 +2,25 @@
 
 import argparse
 import asyncio
-import itertools
 import json
 import multiprocessing
 import random
 import statistics
 import tempfile
 import time
-import urllib.request
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from ctypes import c_double
 from pathlib import Path
 from typing import NamedTuple
 
+import uvloop
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import Tracer
 
-from benchmarks import loads
+from benchmarks import loads, senders
+from benchmarks.subjects import cpu_seconds
 from benchmarks.table import Table, at_most
 from spanwatch.agent import RunKilled, Watch, connect
 from tests.support.broker import Broker
@@ -31,6 +32,8 @@ LOOPERS = 4
 LOOPER_MODEL_SECONDS = 0.03
 WARM_UP = 8
 BATCH = 256
+CONNECTIONS = 300  # on which background spans come, where each has a request of its own
+UNLIMITED = 10**9  # spans a second
 MODEL = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 2000}
 
 
@@ -41,6 +44,7 @@ class Latency(NamedTuple):
     max_ms: float
     kills: int
     background: float  # the spans a second that the server really took from another process
+    size: int  # its spans a request
 
 
 @contextmanager
@@ -54,27 +58,45 @@ def running_server(*flags: str) -> Iterator[Server]:
             server.kill()
 
 
-def measure(kafka: bool = False, kills: int = 400, others: int = 100, background: int = 0) -> list[Latency]:
+def measure(
+    kafka: bool = False, kills: int = 400, others: int = 100, background: int = 0, size: int = BATCH
+) -> list[Latency]:
     """`others` healthy runs go on in the agent's process, and another process sends `background` spans a second."""
+    with _server(kafka) as (server, urls):
+        return [_measure(host, url, server, kills, others, background, size) for host, url in urls.items()]
+
+
+def full_load(kafka: bool, size: int, seconds: float) -> float:
+    """The spans a second at which a server would use a whole core, from its CPU time under all that it will take."""
+    with _server(kafka) as (server, _), _loaded(server, UNLIMITED, size):
+        time.sleep(seconds)  # until runs close as fast as they open
+        spans, used = server.metric("spanwatch_spans_total"), cpu_seconds(server.process.pid)
+        time.sleep(seconds)
+        return (server.metric("spanwatch_spans_total") - spans) / (cpu_seconds(server.process.pid) - used)
+
+
+@contextmanager
+def _server(kafka: bool) -> Iterator[tuple[Server, dict[str, str]]]:
+    """It comes with each URL that an agent may connect to, under its row's name."""
     with ExitStack() as stack:
-        if not kafka:
+        if kafka:
+            broker = stack.enter_context(Broker(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+            server = stack.enter_context(running_server("--kafka", broker.address))
+            yield server, dict(zip(list(TARGET_MS)[1:], (server.url, f"kafka://{broker.address}"), strict=True))
+        else:
             server = stack.enter_context(running_server())
-            return [_measure("embedded", server.url, server, kills, others, background)]
-        broker = stack.enter_context(Broker(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        server = stack.enter_context(running_server("--kafka", broker.address))
-        urls = zip(list(TARGET_MS)[1:], (server.url, f"kafka://{broker.address}"), strict=True)
-        return [_measure(host, url, server, kills, others, background) for host, url in urls]
+            yield server, {"embedded": server.url}
 
 
-def _measure(host: str, url: str, server: Server, kills: int, others: int, background: int) -> Latency:
+def _measure(host: str, url: str, server: Server, kills: int, others: int, background: int, size: int) -> Latency:
     provider = TracerProvider()
-    with _loaded(server, background) as rate, connect(url, service="bench", provider=provider) as watch:
+    with _loaded(server, background, size) as rate, connect(url, service="bench", provider=provider) as watch:
         watch.ready(60)
         ends: dict[str, float] = {}
         stops = asyncio.run(_agents(watch, provider.get_tracer("bench"), ends, WARM_UP + kills, others))[WARM_UP:]
     times = [(when - ends[_span_that_drew(server, stop)]) * 1e3 for stop, when in stops]
     cuts = statistics.quantiles(times, n=100, method="inclusive")
-    return Latency(host, cuts[49], cuts[98], max(times), len(times), rate.value)
+    return Latency(host, cuts[49], cuts[98], max(times), len(times), rate.value, size)
 
 
 async def _agents(
@@ -127,13 +149,13 @@ def _span_that_drew(server: Server, stop: RunKilled) -> str:
 
 
 @contextmanager
-def _loaded(server: Server, spans_a_second: int) -> Iterator[c_double]:
+def _loaded(server: Server, spans_a_second: int, size: int) -> Iterator[c_double]:
     spawn = multiprocessing.get_context("spawn")
     rate = spawn.RawValue(c_double, 0.0)
     if not spans_a_second:
         yield rate
         return
-    sender = spawn.Process(target=_send_load, args=(server.url, spans_a_second, rate), daemon=True)
+    sender = spawn.Process(target=_send_load, args=(server.http, spans_a_second, size, rate), daemon=True)
     sender.start()
     try:
         until(lambda: rate.value)
@@ -143,27 +165,33 @@ def _loaded(server: Server, spans_a_second: int) -> Iterator[c_double]:
         sender.join()
 
 
-def _send_load(url: str, spans_a_second: int, rate: c_double) -> None:
-    """Healthy runs from other agents. Making spans costs more than taking them, so one request gets new trace ids."""
-    request = next(loads.generated("background", BATCH, steps=8, open_runs=BATCH // 8).requests(BATCH))
-    body, traces = request.SerializeToString(), {span.trace_id for span in loads.spans_in(request)}
-    start = time.monotonic()
-    for sent in itertools.count(1):
-        fresh = body
-        for trace_id in traces:
-            fresh = fresh.replace(trace_id, random.randbytes(16))
-        post = urllib.request.Request(f"{url}/v1/traces", fresh, {"Content-Type": "application/x-protobuf"})
-        urllib.request.urlopen(post).close()
-        time.sleep(max(0.0, start + sent * BATCH / spans_a_second - time.monotonic()))
-        rate.value = sent * BATCH / (time.monotonic() - start)
+def _send_load(address: str, spans_a_second: int, size: int, rate: c_double) -> None:
+    """Healthy runs from other agents. Making spans costs more than taking them, so a few get new trace ids."""
+    requests = list(loads.generated("background", BATCH, steps=8, open_runs=BATCH // 8).requests(size))
+    templates = [(each.SerializeToString(), {span.trace_id for span in loads.spans_in(each)}) for each in requests]
+
+    def bodies() -> Iterator[bytes]:
+        while True:
+            new_ids: dict[bytes, bytes] = defaultdict(lambda: random.randbytes(16))
+            for body, traces in templates:
+                for trace_id in traces:
+                    body = body.replace(trace_id, new_ids[trace_id])
+                yield body
+
+    def progress(sent: int, seconds: float) -> None:
+        rate.value = sent * size / seconds
+
+    uvloop.run(senders.steadily(address, bodies(), spans_a_second / size, max(1, CONNECTIONS // size), progress))
 
 
 def report(results: list[Latency]) -> None:
-    table = Table("Kill latency", "host", "kills", "background spans a second", "P50", "P99", "most", "P99's target")
+    table = Table(
+        "Kill latency", "host", "kills", "background spans a second", "a request", "P50", "P99", "most", "P99's target"
+    )
     for one in results:
         times = (f"{ms:.1f} ms" for ms in (one.p50_ms, one.p99_ms, one.max_ms))
         target = at_most(one.p99_ms, TARGET_MS[one.host], " ms")
-        table.row(one.host, str(one.kills), f"{one.background:,.0f}", *times, target)
+        table.row(one.host, str(one.kills), f"{one.background:,.0f}", str(one.size), *times, target)
 
 
 if __name__ == "__main__":
@@ -172,8 +200,13 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=400)
     parser.add_argument("--others", type=int, default=100, help="healthy runs going on beside them")
     parser.add_argument("--background", type=int, default=0, metavar="SPANS", help="more load, in spans a second")
+    parser.add_argument("--size", type=int, default=BATCH, metavar="SPANS", help="that load's spans a request")
     options = parser.parse_args()
     hosts = [options.host] if options.host else ["embedded", "kafka"]
     report(
-        [one for host in hosts for one in measure(host == "kafka", options.kills, options.others, options.background)]
+        [
+            one
+            for host in hosts
+            for one in measure(host == "kafka", options.kills, options.others, options.background, options.size)
+        ]
     )

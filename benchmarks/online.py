@@ -1,6 +1,7 @@
 """The sections that run servers."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks import agent, kill_latency, loads, refusals, subjects
@@ -75,20 +76,16 @@ def refusal_check(bench: Bench) -> None:
 
 def kills(bench: Bench) -> None:
     """At half of full load, which is the rate at which one server would use a whole core."""
-    with subjects.spanwatch(bench) as server:
-        embedded = server.cpu(bench, "http", bench.lean, kill_latency.BATCH)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Broker(Path(folder)) as broker,
-        subjects.spanwatch(bench, broker.address) as worker,
-    ):
-        on_kafka = worker.cpu(bench, "http", bench.lean, kill_latency.BATCH)
-    results = []
-    for is_kafka, seconds in ((False, embedded), (True, on_kafka)):
-        for background in [200] if bench.quick else [0, round(0.5 / seconds)]:
-            results += kill_latency.measure(is_kafka, bench.size(400), bench.size(100), background)
+    results, notes = [], []
+    for kafka, host in ((False, "embedded"), (True, "on one Kafka worker")):
+        measure = partial(kill_latency.measure, kafka, bench.size(400), bench.size(100))
+        results += [] if bench.quick else measure()
+        for size in (kill_latency.BATCH, 1):
+            full = kill_latency.full_load(kafka, size, 0.5 if bench.quick else 8)
+            results += measure(200 if bench.quick else round(full / 2), size)
+            notes.append(f"Full load is {full:,.0f} spans a second {host}, at {size} a request.")
     kill_latency.report(results)
-    print(f"\nFull load is {1 / embedded:,.0f} spans a second embedded, and {1 / on_kafka:,.0f} on one Kafka worker.")
+    print("", *notes, sep="\n")
 
 
 def _few(bench: Bench) -> Load:

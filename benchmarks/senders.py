@@ -1,7 +1,8 @@
-"""Clients that send ready-made requests as fast as they are taken, and wait when told to."""
+"""Clients that send ready-made requests as fast as they are taken, or at a steady rate."""
 
 import asyncio
 import http.client
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -26,6 +27,28 @@ def by_http(url: str, bodies: Iterable[bytes]) -> None:
             return answer.status == 200
 
         _insist(taken, bodies)
+
+
+async def steadily(
+    address: str, bodies: Iterable[bytes], a_second: float, connections: int, progress: Callable[[int, float], None]
+) -> None:
+    """So many requests a second, on connections that take turns. `progress` gets those taken, and the seconds."""
+    head = f"POST /v1/traces HTTP/1.1\r\nHost: {address}\r\nContent-Type: application/x-protobuf\r\n".encode()
+    start, queue, taken = time.monotonic(), enumerate(bodies, 1), itertools.count(1)
+
+    async def send() -> None:
+        reader, writer = await asyncio.open_connection(*address.split(":"))
+        for number, body in queue:
+            await asyncio.sleep(start + number / a_second - time.monotonic())
+            writer.write(b"%sContent-Length: %d\r\n\r\n%s" % (head, len(body), body))
+            answer = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(answer.partition(b"Content-Length:")[2].split()[0]))
+            if answer.startswith(b"HTTP/1.1 200"):
+                progress(next(taken), time.monotonic() - start)
+            elif not answer.startswith(b"HTTP/1.1 503"):
+                raise RuntimeError(f"the server answered {answer!r}")
+
+    await asyncio.gather(*(send() for _ in range(connections)))
 
 
 def by_grpc(address: str, bodies: Iterable[bytes]) -> None:

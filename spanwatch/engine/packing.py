@@ -3,6 +3,7 @@
 from spanwatch.engine.run import RunState
 
 UNPACKED_SPANS = 150_000
+GROWN_RUNS = 250  # packing more at once would hold up a kill, and meanwhile they would cost the garbage collector time
 
 
 class Packing:
@@ -15,6 +16,10 @@ class Packing:
         for run in self.grown.values():
             self.place(run)
         self.grown.clear()
+
+    def keep_up(self) -> None:
+        if len(self.grown) >= GROWN_RUNS:
+            self.make_room()
 
     def place(self, run: RunState) -> None:
         self._unpacked -= run.counted

@@ -95,6 +95,8 @@ class Runs(Stage[Step]):
                 self._arm(run)
             if orders and orders.kills and signalling:
                 signalling.obey(run)
+        if self.context.live:
+            self._packing.keep_up()
 
     def _unpacked_runs(self, trace_id: str) -> list[RunState]:
         runs = self._hearing.of_trace(trace_id) if self._hearing else []
@@ -296,9 +298,12 @@ class Runs(Stage[Step]):
     def drain(self, progress: bool = False) -> Output:
         output = self._output.drain()
         if progress:
-            changed = (run for run in self._touched.values() if run and run.real and run.status == "open")
-            output.progress = [run.summary(with_calls=False) for run in changed]
+            output.progress = [run.summary(with_calls=False) for run in self.changed_runs() if run.status == "open"]
         return output
+
+    def changed_runs(self) -> list[RunState]:
+        """Since the last checkpoint."""
+        return [run for run in self._touched.values() if run and run.real]
 
     def adopt_settings(self) -> None:
         for run in (*self.open.values(), *self.closed.runs.values()):

@@ -21,6 +21,7 @@ from spanwatch.streams.archive import Archive, SetAside
 from spanwatch.streams.checkpoint import CannotSave, Items
 from spanwatch.streams.embedded.follower import HistoryFollower
 from spanwatch.streams.embedded.journal import Journal, JournalEntry, check_unused
+from spanwatch.streams.embedded.progress import Progress
 from spanwatch.streams.embedded.state import StateFile
 from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
 from spanwatch.streams.watchdog import Watchdog
@@ -28,9 +29,11 @@ from spanwatch.streams.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25  # the engine's timers are no finer
+SWEEP_TICK_SECONDS = 0.05  # after an erasure, since each checkpoint rewrites only some of the state
 # The journal makes spans durable, so while they keep coming, history and checkpoints can take them in bulk.
 REPORT_SECONDS = 5
-CHECKPOINT_SECONDS = 30
+BACKLOG_SECONDS = 1.5  # between reports, while open runs wait for their turn
+CHECKPOINT_SECONDS = 10
 CHECKPOINT_SPANS = 4000
 READER_LAG_SECONDS = 1  # history is brought up to date for a reader, but no more often
 READER_PATIENCE_SECONDS = 0.2
@@ -61,7 +64,6 @@ class Embedded(Host):
         self._spans_came = False  # since the last tick
         self._must_save = False  # at the next tick
         self._saved_at = self._reported_at = time.monotonic()
-        self._reported_arrival = 0.0  # history has been told of the runs whose latest span came before this
         self._awaited = (-1, 0.0)  # the position that readers want history to have, and until when they wait for it
         self._wake = asyncio.Event()  # it is time for the next tick
 
@@ -106,6 +108,7 @@ class Embedded(Host):
         self._journal = files.enter_context(closing(Journal(folder)))
         self.history = files.enter_context(closing(Archive(self.settings)))
         self._follower = HistoryFollower(self._journal, self.history)
+        self._progress = Progress(self.engine.runs)
 
     def _recover(self) -> None:
         journal, saved = self._journal, self._checkpoint.position
@@ -216,7 +219,7 @@ class Embedded(Host):
         self._route(self.engine.drain(), records)
 
     def _route(self, output: Output, given: Sequence[AnyRecord] = ()) -> None:
-        if not (given or output.records or output.closed or output.progress):
+        if not (given or output.records or output.closed):
             return
         # A replay could not make a signal again once its spans are stale.
         self._must_save |= any(isinstance(record, Signal) for record in output.records)
@@ -242,7 +245,7 @@ class Embedded(Host):
                 self._report()
             await self._finish_erasing()
             self._release()
-            next_tick = loop.call_later(TICK_SECONDS, self._wake.set)
+            next_tick = loop.call_later(SWEEP_TICK_SECONDS if self._erasing else TICK_SECONDS, self._wake.set)
             await self._wake.wait()
             next_tick.cancel()
 
@@ -270,24 +273,23 @@ class Embedded(Host):
     def _report_due(self) -> bool:
         """Alerts too hear of an agent's spans from reports, and must not take it for silent between two."""
         silences = self.settings.alerts.expected_agents.values()
-        seconds = min([REPORT_SECONDS, *(silence / 4 for silence in silences)])
+        usual = BACKLOG_SECONDS if self._progress.waiting else REPORT_SECONDS
+        seconds = min([usual, *(silence / 4 for silence in silences)])
         return time.monotonic() > self._reported_at + seconds
 
     def _report(self) -> None:
         """Hand history the output so far, ahead of the next checkpoint."""
-        output = self.engine.drain(progress=True)
-        output.progress = [run for run in output.progress if run.last_arrival >= self._reported_arrival or run.actions]
-        self._gather(output)
+        self._gather(saving=False)
         with suppress(CannotSave):  # it is kept for the next report or checkpoint
             self._store(self._output)
             self._output = JournalEntry()
 
-    def _gather(self, output: Output) -> None:
-        self._route(output)
-        heard = {run.agent for run in self._output.summaries if run.last_arrival >= self._reported_arrival}
-        self._reported_at, self._reported_arrival = time.monotonic(), clock.now()
-        self.alerts.heard(heard, self._reported_arrival)
+    def _gather(self, saving: bool) -> None:
+        self._route(self.engine.drain())
+        self.alerts.heard(self._progress.note(saving), clock.now())
+        self._output.summaries += self._progress.take(everything=not self.started)
         self._output.findings += self.alerts.drain()
+        self._reported_at = time.monotonic()
 
     def _store(self, output: JournalEntry) -> None:
         if output.summaries or output.findings:
@@ -330,7 +332,7 @@ class Embedded(Host):
             self.context.limits_hit["journal_bytes"] += dropped
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
-        self._gather(self.engine.drain(progress=True))
+        self._gather(saving=True)
         entry, self._output, self._unsaved_spans = self._output, JournalEntry(), 0
         self._saved_at, self._must_save = time.monotonic(), False
 
