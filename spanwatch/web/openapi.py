@@ -42,7 +42,7 @@ class Endpoint(NamedTuple):
 
 
 _OTLP_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
-_OTLP = Endpoint(dict[str, Any], body=dict[str, Any], others={413: "Too large.", 429: "Try again later."})
+_OTLP = Endpoint(dict[str, Any], body=dict[str, Any], others={413: "Too large.", 503: "Try again later."})
 ENDPOINTS = {
     **{f"POST {path}": _OTLP for path in _OTLP_PATHS},
     "GET /v1/signals/{trace_id}": Endpoint(
