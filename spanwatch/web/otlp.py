@@ -80,8 +80,8 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
 
 
 def _peer(request: web.Request) -> str:
-    address, port, *_ = request.protocol.peername or ("", 0)
-    return f"{address}:{port}"
+    peer = request.protocol.peername
+    return f"{peer[0]}:{peer[1]}" if peer else ""
 
 
 async def _read(request: web.Request, limit: int, receiver: Receiver) -> bytes:
