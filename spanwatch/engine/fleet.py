@@ -297,4 +297,6 @@ class Fleets(Stage[Observation]):
 def _record(identity: str, instance: Instance, finding: Finding, action: Action) -> FindingRecord:
     record = record_of(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
     record.dimensions, record.whose = instance.owner, whose(instance.owner, instance.since)
+    if finding.subject != instance.subject:
+        record.fleet = finding_id(*instance.key)
     return record

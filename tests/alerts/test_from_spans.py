@@ -2,6 +2,7 @@
 
 import pytest
 
+from spanwatch.settings import Settings
 from spanwatch.testing import Simulation, Trace
 from tests.alerts.bench import Bench
 
@@ -84,3 +85,18 @@ def test_a_run_that_gets_out_of_its_loop_lets_the_incident_end_while_it_works_on
     scene.loop(trace, 8)
     scene.work(trace, 40)
     assert scene.titles("loop") == ["loop in shop", "Resolved: loop in shop"]
+
+
+def test_a_tenant_whose_budget_is_raised_resolves_only_its_own_warning():
+    scene = Scene(DAILY.format(10, "acme") + DAILY.format(10, "zed"))
+    acme, zed = (Trace("shop", dimensions={"tenant": tenant}) for tenant in ("acme", "zed"))
+    for trace in (acme, zed):
+        scene.work(trace, 4)
+        scene.play(trace.model())
+    raised = [{"period": "day", "per": "tenant", "steps": n, "only": [name]} for name, n in (("acme", 99), ("zed", 10))]
+    scene.simulation.engine.configure(Settings(detectors={"budget": {"periods": raised}}))
+    scene.work(acme, 1)
+    assert [(incident.summary.split()[2], incident.status) for incident in scene.incidents("budget")] == [
+        ("acme", "resolved"),
+        ("zed", "firing"),
+    ]

@@ -201,3 +201,28 @@ def test_an_outage_lists_every_run_that_hit_it(server, page):
     expect(page.get_by_role("row").filter(has_text="payer")).to_have_count(16)
     page.get_by_role("link", name="All 16").click()
     expect(page.get_by_role("heading", name="16 runs")).to_be_visible()
+
+
+def test_one_tenants_recovery_leaves_the_others_warning_open(server, workers, page):
+    def work(tenant, steps):
+        trace = Trace("metered", start=time.time() - 20, dimensions={"tenant": tenant})
+        for number in range(steps):
+            trace.tool("fetch", {"page": number}, f"page {number}")
+        server.send(trace.end().protobuf())
+
+    def warnings(status):
+        return [one for one in server.get("/api/incidents").json()[status] if one["subject"] == "daily tenant warning"]
+
+    for tenant in ("acme", "zed"):
+        work(tenant, 9)
+    until(lambda: len(warnings("firing")) == 2)
+    for worker in workers:
+        worker.config.write_text(worker.config.read_text().replace('["acme"]\nsteps = 10', '["acme"]\nsteps = 1000'))
+    until(lambda: all(worker.metric("spanwatch_settings_reloads_total") for worker in workers))
+    work("acme", 1)
+    assert "acme" in until(lambda: warnings("resolved"))[0]["summary"]
+    (zed,) = warnings("firing")
+    page.goto(f"{server.url}/incidents/{zed['id']}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("firing")
+    page.get_by_role("button", name="Silence", exact=True).click()
+    expect(page.get_by_label("Match")).to_have_value(re.compile("dimension.tenant=zed"))

@@ -21,7 +21,11 @@ class AlertsPartition(Partition):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
         super().__init__(wiring, topic, number)
         self.alerts = Alerts(
-            self.host.settings.alerts, self.host.console_url, self._produce, self.host.context.erasures
+            self.host.settings.alerts,
+            self.host.console_url,
+            self._produce,
+            self.host.context.erasures,
+            self.host.orders,
         )
         self._next_roll = 0.0
         self._saving = asyncio.Lock()
