@@ -4,12 +4,24 @@ import { ProtobufTraceSerializer } from "@opentelemetry/otlp-transformer";
 import type { ReadableSpan } from "@opentelemetry/sdk-trace-node";
 import { Listener } from "./listener.js";
 import type { Run } from "./run.js";
-import { Sender } from "./sender.js";
+import { type Destination, Sender } from "./sender.js";
 import type { Server } from "./server.js";
 import type { Signal } from "./signals.js";
 
-const SPANS = { path: "/v1/traces", contentType: "application/x-protobuf", batchBytes: 512 << 10 };
-const RECEIPTS = { path: "/v1/receipts", contentType: "application/json", batchBytes: 0 };
+const SPANS: Destination = {
+  path: "/v1/traces",
+  contentType: "application/x-protobuf",
+  batchBytes: 512 << 10,
+  asMessage: (request) => request,
+};
+const RECEIPTS: Destination = {
+  path: "/v1/receipts",
+  contentType: "application/json",
+  batchBytes: 0,
+  asMessage: (receipt) => `{"receipts":[${receipt}]}`,
+};
+/** How long a sub-agent waits to hear whether its run has been killed. */
+const CONFIRM_MS = 100;
 const EXIT_PATIENCE_MS = 3_000;
 const MOST_KILLS = 10_000;
 
@@ -42,8 +54,8 @@ export class Link {
   constructor(service: string, spans: Server, signals: Server) {
     this.service = service;
     this.#servers = [spans, signals];
-    this.spans = new Sender(spans, SPANS);
-    this.#receipts = new Sender(signals, RECEIPTS);
+    this.spans = new Sender(spans, SPANS, () => (spans === signals ? this.listener.stream : undefined));
+    this.#receipts = new Sender(signals, RECEIPTS, () => this.listener.stream);
     this.listener = new Listener(signals, service, (signal) => this.#hear(signal));
     process.on("beforeExit", this.#beforeExit);
   }
@@ -68,6 +80,13 @@ export class Link {
     this.#receipts.add(Buffer.from(JSON.stringify({ signal_id: kill.id, trace_id: kill.trace_id, status: "stopped" })));
   }
 
+  /** Waits a moment to hear whether a caller's run has been killed, since we have not held it until now. */
+  async askAbout(traceId: string, runId: string): Promise<void> {
+    const release = this.listener.hold([runId, traceId]);
+    await within(CONFIRM_MS, this.listener.stream?.ask() ?? Promise.resolve(false), false);
+    release();
+  }
+
   /** Passes signals to this run, beginning with a kill that has come already. Returns the way to stop that. */
   join(run: Run): () => void {
     const { runId, traceId } = run;
@@ -84,7 +103,9 @@ export class Link {
   /** A method of its own, so that the function which it returns cannot hold on to the run. */
   #enrol(run: WeakRef<Run>, keys: string[]): () => void {
     for (const key of keys) this.#runs.set(key, (this.#runs.get(key) ?? new Set()).add(run));
+    const release = this.listener.hold(keys);
     return () => {
+      release();
       for (const key of keys) {
         this.#runs.get(key)?.delete(run);
         if (!this.#runs.get(key)?.size) this.#runs.delete(key);

@@ -5,21 +5,25 @@ import https from "node:https";
 import type { SecureContextOptions } from "node:tls";
 import { context, ROOT_CONTEXT } from "@opentelemetry/api";
 import { suppressTracing } from "@opentelemetry/core";
+import { WebSocket } from "ws";
 
 /** A socket that is still connecting holds the process whatever we do, so it gets little time. */
 const CONNECT_MS = 3_000;
+const HANDSHAKE_MS = 10_000;
 const FIRST_WAIT_MS = 50;
 const LONGEST_WAIT_MS = 2_000;
 const LONGEST_RETRY_AFTER_MS = 60_000;
 
 /** The server answered with an error. */
 export class BadAnswer extends Error {
+  readonly status: number;
   readonly retryAfterMs: number;
   /** Whether the same bytes would be refused again. */
   readonly final: boolean;
 
   constructor({ statusCode = 0, statusMessage, headers }: http.IncomingMessage) {
     super(`it answered ${statusCode} ${statusMessage}${[401, 403].includes(statusCode) ? "; check the token" : ""}`);
+    this.status = statusCode;
     this.retryAfterMs = Math.min(Number(headers["retry-after"]) * 1000 || 0, LONGEST_RETRY_AFTER_MS);
     this.final = [400, 413, 415, 422].includes(statusCode);
   }
@@ -80,6 +84,30 @@ export class Server {
       });
       request.end(body);
     });
+  }
+
+  /** Resolves with what `begin` makes of the open socket, which it gets before any message can be missed. */
+  upgrade<T>(path: string, protocol: string, begin: (socket: WebSocket) => T): Promise<T> {
+    const open = (resolve: (value: T) => void, reject: (error: Error) => void) => {
+      const socket = new WebSocket(this.#base.replace("http", "ws") + path, protocol, {
+        headers: this.#headers,
+        agent: this.#agent,
+        perMessageDeflate: false,
+        handshakeTimeout: CONNECT_MS,
+        finishRequest(request) {
+          request.setTimeout(HANDSHAKE_MS);
+          request.on("socket", (connection) => connection.unref());
+          request.end();
+        },
+      });
+      socket.on("error", reject);
+      socket.on("open", () => resolve(begin(socket)));
+      socket.on("unexpected-response", (_, response) => {
+        reject(new BadAnswer(response));
+        socket.terminate();
+      });
+    };
+    return context.with(suppressTracing(ROOT_CONTEXT), () => new Promise(open));
   }
 
   /** Says once that the server is out of reach, and gives the milliseconds to wait before the job's next try. */

@@ -85,7 +85,12 @@ export class Watch {
 
     const patience = this.#informedBy - performance.now();
     if (patience > 0) await within(patience, this.#link.listener.informed, undefined);
-    const { run, span } = this.#start(name, dimensions, budget, inherited(outer));
+    const joined = inherited(outer);
+    const traceId = trace.getSpanContext(context.active())?.traceId;
+    if (joined && traceId && this.#link.listener.stream) {
+      await this.#link.askAbout(traceId, String(joined[stamp.RUN_ID]));
+    }
+    const { run, span } = this.#start(name, dimensions, budget, joined);
     this.#working.add(run);
     try {
       return await perform(run, span, work);

@@ -51,6 +51,7 @@ export class StandIn {
       this.write(": ready\n\n");
       return;
     }
+    if (pathname === "/v1/stream") return void response.writeHead(404).end(); // so the library falls back
     const body = (await buffer(request)).toString();
     response.statusCode = this.answers.shift() ?? 200;
     if (response.statusCode === 200 && pathname === "/v1/traces") this.spans += body;
