@@ -15,7 +15,7 @@ from spanwatch.agent.outage import Outage
 from spanwatch.agent.transport import Rejected, ServerTransport, Unavailable
 
 if TYPE_CHECKING:
-    from spanwatch.agent.stream import Stream
+    from spanwatch.agent.stream import OpenStream
     from spanwatch.agent.streaming import Streaming
 
 log = logging.getLogger("spanwatch")
@@ -56,7 +56,7 @@ class Sender:
         self._idle = False
         self._held: deque[Batch] = deque()
         self._held_bytes = 0
-        self._stream: Stream | None = None  # the one that these went on, each with its message's number:
+        self._stream: OpenStream | None = None  # the one that these went on, each with its message's number:
         self._unacknowledged: deque[tuple[int, Batch]] = deque()
         self._unacknowledged_bytes = 0
         self._resending = False
@@ -149,7 +149,7 @@ class Sender:
             self._transport.rest()
         return 0.0
 
-    def _send_on(self, stream: "Stream", flushing: bool) -> None:
+    def _send_on(self, stream: "OpenStream", flushing: bool) -> None:
         """It waits for the server only to flush, or when much is unacknowledged."""
         batch = self._take(self._fitting())
         self._unacknowledged_bytes += len(batch.request)

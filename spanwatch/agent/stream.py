@@ -17,7 +17,7 @@ IDS_AT_ONCE = 10_000  # well inside the largest message
 _decode = msgspec.json.Decoder(ServerMessage).decode
 
 
-class Stream:
+class OpenStream:
     def __init__(self, socket: WebSocket, holdings: Holdings, settle_seconds: float | None) -> None:
         self.acknowledged = 0  # of the messages that we have sent
         self.failure: Exception | None = None

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from spanwatch.agent.holdings import CONFIRM_SECONDS, Holdings
 from spanwatch.agent.http import HttpTransport, unavailable
-from spanwatch.agent.stream import Stream
+from spanwatch.agent.stream import OpenStream
 from spanwatch.agent.transport import Listener, Unavailable
 from spanwatch.agent.websocket import WebSocket
 from spanwatch.spans.recording.flag import SETTLE_HEADER
@@ -35,14 +35,14 @@ class Streaming:
         self.tried = threading.Event()  # the first attempt to open it is over
         self.on_progress: Callable[[], None] = lambda: None  # messages were acknowledged, or a stream began or ended
         self._http, self._holdings = http, holdings
-        self._stream: Stream | None = None
+        self._stream: OpenStream | None = None
         self._questions: deque[threading.Event] = deque()
         self._prompt = True  # the server answered the latest question in time
         self._false_starts = 0
         self._closed = False
         self._jitter = random.Random()
 
-    def current(self) -> Stream | None:
+    def current(self) -> OpenStream | None:
         stream = self._stream
         return stream if stream and not stream.failure else None
 
@@ -65,7 +65,7 @@ class Streaming:
             raise NoStream("requests for a stream get no answer, or the stream ends at once")
         self._stream = self._open(listener)
 
-    def _follow(self, stream: Stream, listener: Listener) -> None:
+    def _follow(self, stream: OpenStream, listener: Listener) -> None:
         def progress() -> None:
             if stream.acknowledged and not stream.failure:
                 listener.ready()
@@ -80,7 +80,7 @@ class Streaming:
             self._false_starts = 0 if stream.acknowledged else self._false_starts + 1
 
     def _fall_back(self, listener: Listener) -> None:
-        over, opened = threading.Event(), list[Stream]()
+        over, opened = threading.Event(), list[OpenStream]()
 
         def keep_trying() -> None:
             wait = FIRST_RETRY_SECONDS
@@ -103,7 +103,7 @@ class Streaming:
             if self._closed:
                 self.close()
 
-    def _open(self, listener: Listener) -> Stream:
+    def _open(self, listener: Listener) -> OpenStream:
         url = self._http.websocket_url(f"{PATH}?{urlencode(listener.extras())}")
         socket = WebSocket(self._http.connect(), url, PROTOCOL)
         try:
@@ -112,7 +112,7 @@ class Streaming:
             socket.close()
             raise
         self._holdings.start_over()
-        stream = Stream(socket, self._holdings, settle_seconds)
+        stream = OpenStream(socket, self._holdings, settle_seconds)
         stream.send(ack=True)
         return stream
 

@@ -17,15 +17,15 @@ Interest = tuple[Literal["all", "service", "trace", "held"], str]
 EVERYTHING: Interest = ("all", "")
 
 
-class News(NamedTuple):
+class Bulletin(NamedTuple):
     """A signal or a flag, encoded once for all who hear it."""
 
     is_flag: bool
     json: bytes
 
 
-def as_news(item: Signal | Flag) -> News:
-    return News(isinstance(item, Flag), msgspec.json.encode(item))
+def as_bulletin(item: Signal | Flag) -> Bulletin:
+    return Bulletin(isinstance(item, Flag), msgspec.json.encode(item))
 
 
 def address(item: Signal | Flag) -> str:
@@ -41,15 +41,15 @@ def interests(services: Collection[str], traces: Collection[str]) -> set[Interes
     return wanted or {EVERYTHING}
 
 
-class Listener:
+class Subscriber:
     """What one client has yet to be sent."""
 
     def __init__(self) -> None:
         self.closed = False
-        self._news: list[News] = []
+        self._news: list[Bulletin] = []
         self._awake = asyncio.Event()
 
-    def tell(self, news: News) -> None:
+    def tell(self, news: Bulletin) -> None:
         if len(self._news) >= BACKLOG:
             self.close()
         else:
@@ -58,7 +58,7 @@ class Listener:
 
     def catch_up(self, missed: Iterable[Signal | Flag]) -> None:
         """Tell it what is in force already, however much that is."""
-        self._news += map(as_news, missed)
+        self._news += map(as_bulletin, missed)
         if self._news:
             self._awake.set()
 
@@ -69,7 +69,7 @@ class Listener:
         self.closed = True
         self._awake.set()
 
-    async def wait(self) -> list[News]:
+    async def wait(self) -> list[Bulletin]:
         """All that has gathered, which may be nothing after `wake` or `close`."""
         await self._awake.wait()
         self._awake.clear()
@@ -81,18 +81,18 @@ class Audience:
     """Listeners, by what they want to hear."""
 
     def __init__(self) -> None:
-        self._listeners: dict[Interest, set[Listener]] = {}
+        self._listeners: dict[Interest, set[Subscriber]] = {}
 
-    def add(self, listener: Listener, interest: Interest) -> None:
+    def add(self, listener: Subscriber, interest: Interest) -> None:
         self._listeners.setdefault(interest, set()).add(listener)
 
-    def remove(self, listener: Listener, interest: Interest) -> None:
+    def remove(self, listener: Subscriber, interest: Interest) -> None:
         self._listeners[interest].remove(listener)
         if not self._listeners[interest]:
             del self._listeners[interest]
 
     @contextmanager
-    def including(self, listener: Listener, wanted: Collection[Interest]) -> Iterator[None]:
+    def including(self, listener: Subscriber, wanted: Collection[Interest]) -> Iterator[None]:
         for interest in wanted:
             self.add(listener, interest)
         try:
@@ -104,6 +104,6 @@ class Audience:
     def tell(self, item: Signal | Flag) -> None:
         met: list[Interest] = [EVERYTHING, ("service", item.agent), ("trace", item.trace_id), ("held", address(item))]
         if listeners := {listener for interest in met for listener in self._listeners.get(interest, ())}:
-            news = as_news(item)
+            news = as_bulletin(item)
             for listener in listeners:
                 listener.tell(news)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
-from spanwatch.control.listeners import Audience, Listener, address
+from spanwatch.control.listeners import Audience, Subscriber, address
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.records import AnyRecord, Command, Receipt, Signal
 
@@ -50,7 +50,7 @@ class Signals:
         self.by_id: OrderedDict[str, Signal] = OrderedDict()
         self.touched: set[str] = set()  # since a host last saved them
         self.audience = Audience()
-        self.listeners: set[Listener] = set()  # of flags too
+        self.listeners: set[Subscriber] = set()  # of flags too
         self._clock = clock
         self._by_trace: dict[str, dict[str, Signal]] = {}
         self._by_address: dict[str, dict[str, Signal]] = {}
@@ -133,9 +133,9 @@ class Signals:
         return [signal for signal in self._by_address.get(id, {}).values() if signal.expires > self._clock()]
 
     @contextmanager
-    def listener(self) -> Iterator[Listener]:
+    def listener(self) -> Iterator[Subscriber]:
         """One that is counted, and that `close` ends."""
-        self.listeners.add(listener := Listener())
+        self.listeners.add(listener := Subscriber())
         try:
             yield listener
         finally:

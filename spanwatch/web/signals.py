@@ -11,7 +11,7 @@ from aiohttp import web
 
 from spanwatch import clock
 from spanwatch.control.flags import Flags
-from spanwatch.control.listeners import Audience, Listener, News, as_news, interests
+from spanwatch.control.listeners import Audience, Bulletin, Subscriber, as_bulletin, interests
 from spanwatch.control.signals import Signals, read_receipt
 from spanwatch.errors import UserError
 from spanwatch.spans.recording import flag as flag_wire
@@ -73,9 +73,9 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
     if wants_flags := request.query.get("flags") == flag_wire.VERSION:
         response.headers.update(settle_header(host))
     with host.signals.listener() as listener, ExitStack() as audiences, suppress(ConnectionError):
-        in_force: list[News] = []
+        in_force: list[Bulletin] = []
         for board in boards(host, wants_flags):
-            in_force += map(as_news, board.matching(services, traces))
+            in_force += map(as_bulletin, board.matching(services, traces))
             audiences.enter_context(board.audience.including(listener, interests(services, traces)))
         await response.prepare(request)
         await response.write(_events(in_force) + b": ready\n\n")
@@ -90,7 +90,7 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
     return response
 
 
-async def _write_news(response: web.StreamResponse, listener: Listener) -> None:
+async def _write_news(response: web.StreamResponse, listener: Subscriber) -> None:
     while not listener.closed:
         try:
             async with asyncio.timeout(KEEP_ALIVE_SECONDS):
@@ -151,7 +151,7 @@ async def post_receipt(request: web.Request) -> web.Response:
 
 
 @contextmanager
-def _listening(host: Host, audience: Audience, trace: str) -> Iterator[Listener]:
+def _listening(host: Host, audience: Audience, trace: str) -> Iterator[Subscriber]:
     """For a long poll, which a timeout ends."""
     with host.signals.listener() as listener, audience.including(listener, {("trace", trace)}), suppress(TimeoutError):
         yield listener
@@ -193,5 +193,5 @@ def admit_listener(request: web.Request) -> Host:
     raise Overloaded(cause)
 
 
-def _events(news: Iterable[News]) -> bytes:
+def _events(news: Iterable[Bulletin]) -> bytes:
     return b"".join([(_FLAG_EVENT if is_flag else _SIGNAL_EVENT) % json for is_flag, json in news])

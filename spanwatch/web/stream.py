@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from spanwatch import clock
-from spanwatch.control.listeners import EVERYTHING, Interest, Listener
+from spanwatch.control.listeners import EVERYTHING, Interest, Subscriber
 from spanwatch.control.signals import read_receipt
 from spanwatch.errors import UserError
 from spanwatch.spans import refusals
@@ -44,7 +44,7 @@ routes = web.RouteTableDef()
 class AgentStream:
     """A span costs one call to the receiver. Nothing is written for it until the agent asks, or the heartbeat comes."""
 
-    def __init__(self, request: web.Request, socket: web.WebSocketResponse, listener: Listener) -> None:
+    def __init__(self, request: web.Request, socket: web.WebSocketResponse, listener: Subscriber) -> None:
         self._socket, self._listener = socket, listener
         self._receiver: Receiver = request.app[RECEIVER]
         self._host = self._receiver.host

@@ -108,6 +108,7 @@ def test_a_signal_goes_only_to_those_who_hold_its_run(server):
     check_routing(server, server)
 
 
+@pytest.mark.slow
 def test_on_kafka_it_does_so_whichever_worker_each_is_connected_to(serve, kafka):
     workers = [serve("--kafka", kafka, wait=False) for _ in range(2)]
     check_routing(*(worker.wait_ready() for worker in workers))

@@ -183,6 +183,7 @@ def test_acknowledged_spans_survive_a_crash_and_the_rest_are_sent_again(serve, s
         )
 
 
+@pytest.mark.slow
 def test_a_server_that_takes_no_such_span_still_sends_signals(serve, shop):
     server = serve(config="[limits]\nrequest_bytes = 300")
     with joined(server.url, shop) as watch, pytest.raises(RunKilled), watch.run() as run:

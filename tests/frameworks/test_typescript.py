@@ -83,6 +83,7 @@ def test_a_looping_agent_is_stopped_beside_a_healthy_one(project, serve, way):
         agent = start(project, model, server.url, *way, "TASK-loop-1", "TASK-healthy-1", SPANWATCH_TOKEN="for-agents")
         stopped, answer = lines_of(agent)
     assert stopped.startswith("Stopped by loop: ") and answer == ANSWER
+    assert server.metric("spanwatch_spans_total", source="stream") > 0
     [kill] = until(lambda: server.get("/api/review").json()["kills"])
     run = stored_run(server, kill["trace_id"])  # once the receipt says "stopped"
     [drew] = [finding["span_id"] for finding in run["findings"] if finding["id"] == kill["id"]]
