@@ -140,6 +140,27 @@ def test_the_api_gives_more_tools_on_request(server):
     assert len(server.get("/api/agents?limit=1").json()["agents"]) == 1
 
 
+def test_the_audit_log_shows_more_rows_on_request(server, page):
+    for agent in ("one", "two"):
+        server.post("/api/silences", {"author": "ann", "reason": "Known", "seconds": 60, "match": {"agent": agent}})
+    page.goto(f"{server.url}/audit?limit=1")
+    click(page, "Show up to 500 rows")
+    expect(page.get_by_text("Known")).to_have_count(2)
+
+
+@pytest.mark.parametrize(
+    ("query", "status"),
+    [
+        *((f"q={text}", 200) for text in ("%00", "%ED%A0%80", "%7Blow%7D", "...", "a" * 2000, "%3Cb%3E='")),
+        *((query, 200) for query in ("began_since=0001-01-01", "began_until=9999-12-31", "order=stored&last=true")),
+        *((query, 400) for query in ("q=" + "a" * 2001, "began_since=soon", "order=best", "before=1&after=2")),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_odd_addresses_are_answered_or_refused(server, query, status):
+    assert [server.get(f"{path}?{query}").status for path in ("/runs", "/api/runs")] == [status, status]
+
+
 def test_grouping_by_two_names_is_refused(server, page):
     assert server.get("/api/costs/changes?by=model,user").status == 400
     page.goto(f"{server.url}/costs/changes?by=model,user")
