@@ -50,8 +50,8 @@ class Replica(History):
         return dict.fromkeys(SHELVES, 0) | dict(self._db.execute("SELECT shelf, position FROM shelves"))
 
     def has_unpublished(self) -> bool:
-        """Positions alone are not worth a publication, and come to no harm when the log's take their place."""
-        return bool(self._db.execute("SELECT 1 FROM unpublished WHERE name != 'positions' LIMIT 1").fetchone())
+        """Even an empty file founds the log, which tells the other workers to hand over their earlier files."""
+        return not self.lineage() or self._has_rows("unpublished")
 
     def check_recordings(self) -> None:
         if self.lineage() and not recordings.all_present(self._db):
@@ -95,7 +95,7 @@ class Replica(History):
             raise NotACopy("it is not a copy of the history topic")
         if ours != lineage and (ours or any(map(self._has_rows, self._tables))):
             raise OutOfStep("it is not a copy of the history topic")
-        if self.has_unpublished():
+        if self._has_rows("unpublished"):
             raise OutOfStep("another worker has taken over before its last changes were published")
 
     def _has_rows(self, table: str) -> bool:
@@ -150,13 +150,14 @@ class Replica(History):
         return self._publication()
 
     def _publication(self) -> Iterator[list[LogEntry]]:
+        changed: set[int] = set()
         if not (lineage := self.lineage()):
+            changed.update(SHELVES)
             self._join(lineage := secrets.token_hex(4))
             for name, table in self._tables.items():
                 self._db.execute(
                     f"INSERT OR IGNORE INTO unpublished SELECT '{name}', {table.key_sql(name)} FROM {name}"
                 )
-        changed = set()
         for table in self._tables.values():
             while keys := self._take_unpublished(table):
                 changed.add(table.layout.shelf)

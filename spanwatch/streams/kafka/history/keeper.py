@@ -8,21 +8,19 @@ from contextlib import AsyncExitStack, suppress
 from math import inf
 from typing import Any
 
-from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from spanwatch.history.faults import remove
 from spanwatch.history.replica.replica import Replica
 from spanwatch.records import Erasure
-from spanwatch.streams import metrics
 from spanwatch.streams.archive import SetAside, WriteSkipped
 from spanwatch.streams.checkpoint import CannotSave
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
+from spanwatch.streams.kafka.history.feed import Feed
 from spanwatch.streams.kafka.history.publisher import Publisher
-from spanwatch.streams.kafka.history.puller import Offsets, Puller, puller
+from spanwatch.streams.kafka.history.puller import Puller, puller
 from spanwatch.streams.kafka.history.sources import HistoryInput, source_topics
-from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.partitions.base import Wiring
 
 log = logging.getLogger(__name__)
@@ -35,28 +33,23 @@ CONNECT_SECONDS = 10  # then history goes on unpublished, and says so
 RETRY_SECONDS = 1
 
 
-def _name(partition: TopicPartition) -> str:
-    return f"{partition.topic}/{partition.partition}"
-
-
 class Keeper:
     def __init__(
         self, wiring: Wiring, options: dict[str, Any], copy: HistoryCopy, heard: Callable[[HistoryInput], None]
     ) -> None:
         self._wiring, self._options, self._copy, self._heard = wiring, options, copy, heard
-        self._positions: dict[str, int] = {}  # the next offset of each TOPIC/PARTITION, as far as history has it
+        self._feed = Feed(wiring, copy, {})
         self._publisher: Publisher | None = None  # while it is connected
-        self._stored_parts: set[tuple[int, bytes]] = set()  # partitions and keys on the recordings topic
-        self._stopping = False
+        self._interrupted = self._stopping = False
         self._began, self._fresh, self._published = time.monotonic(), -inf, -inf
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
         copy.fall_behind()
 
     def has(self, topic: str, offset: int) -> bool:
         """Whether history has that record. If not, it hurries."""
-        if missing := self._positions.get(f"{topic}/0", 0) <= offset:
+        if not (stored := self._feed.has(topic, offset)):
             self._wanted.set()
-        return not missing
+        return stored
 
     async def freshen(self) -> None:
         """Waits a moment for history to have all that the topics have now."""
@@ -78,7 +71,9 @@ class Keeper:
                 try:
                     await self._lead()
                 except (KafkaError, SetAside, WriteSkipped, CannotSave, OSError) as error:
-                    log.info("history goes on from what the topics hold, after %r", error)
+                    if not self._interrupted:
+                        log.info("history will go on from what the topics hold, after %r", error)
+                    self._interrupted = True
                     await asyncio.sleep(0 if self._stopping else RETRY_SECONDS)
                     with suppress(SetAside):
                         await self._copy.call(Replica.abandon_publication)
@@ -110,11 +105,7 @@ class Keeper:
             await self._copy.load(source, check_files=True)
         if earlier_files(self._copy.path):
             self._copy.fall_behind()
-        # Parts that still have no tombstone may not have been published.
-        stored = await self._copy.positions()
-        self._positions = {
-            name: at for name, at in stored.items() if not name.startswith(self._wiring.topics.recordings)
-        }
+        self._feed = Feed(self._wiring, self._copy, await self._copy.positions())
 
     async def _follow(self, sources: Puller, until: Callable[[], bool]) -> None:
         while not (until() or self._stopping):
@@ -125,7 +116,7 @@ class Keeper:
                 await self._carry_over()
                 if self._copy.behind:
                     log.info("history has caught up")
-                self._copy.behind, self._fresh = None, time.monotonic()
+                self._copy.behind, self._fresh, self._interrupted = None, time.monotonic(), False
             finally:
                 this_round.set()
             await self._publish_if_due()
@@ -133,46 +124,14 @@ class Keeper:
                 await asyncio.wait_for(self._wanted.wait(), ROUND_SECONDS)
 
     async def _round(self, sources: Puller) -> None:
-        ends = await sources.ends()
-        starts = {partition: self._positions.get(_name(partition), 0) for partition in ends}
-        starts = {
-            partition: at if at <= ends[partition] else 0 for partition, at in starts.items()
-        }  # it is a new topic
-        metrics.LAG.labels("history").set(sum(ends.values()) - sum(starts.values()))
-        async for records, reached in sources.batches(starts, ends):
-            self._report_gaps(records, starts)
-            await self._store(records, reached)
-            starts |= reached
-            metrics.LAG.labels("history").set(lag := sum(max(0, end - starts[each]) for each, end in ends.items()))
+        async for batch in self._feed.store_new(sources):
+            self._heard(batch)
+            if any(isinstance(record, Erasure) for record in batch.records):
+                await self._publish(erased=True)
             if self._stopping:
                 return
-            if lag:
-                await self._publish_if_due()
+            await self._publish_if_due()
         await self._copy.write([], [], [])  # which prunes
-
-    def _report_gaps(self, records: list[Any], starts: Offsets) -> None:
-        topics = self._wiring.topics
-        for topic in (topics.summaries, topics.findings):
-            first = next((record.offset for record in records if (record.topic, record.partition) == (topic, 0)), 0)
-            if 0 < (start := starts[TopicPartition(topic, 0)]) < first:
-                reason = f"{first - start:,} records passed the topic's retention before history could read them"
-                self._wiring.host.set_aside("kafka", f"{topic}[0]@{start}", reason, first - start)
-
-    async def _store(self, records: list[Any], reached: Offsets) -> None:
-        topics = self._wiring.topics
-        self._heard(batch := HistoryInput(records, topics, self._wiring.host))
-        positions = self._positions | {_name(partition): at for partition, at in reached.items()}
-        if batch:  # ticks alone are not worth a write
-            for piece in batch.pieces:
-                carrying.receive(piece, self._copy.path)
-            await self._copy.record(batch.parts)
-            await self._copy.write(batch.steps, batch.summaries, batch.records, positions)
-        if any(isinstance(record, Erasure) for record in batch.records):
-            await self._publish(erased=True)
-        self._positions = positions
-        for record in records:
-            if record.topic == topics.recordings:
-                (self._stored_parts.add if record.value else self._stored_parts.discard)((record.partition, record.key))
 
     async def _carry_over(self) -> None:
         for file in earlier_files(self._copy.path) if not self._stopping else ():
@@ -195,6 +154,4 @@ class Keeper:
         if await self._copy.call(Replica.has_unpublished):
             await self._publisher.publish(self._copy, erased)
         self._published = time.monotonic()
-        topic = self._wiring.topics.recordings
-        self._wiring.bulk.put(*(OutgoingRecord(topic, None, key, partition) for partition, key in self._stored_parts))
-        self._stored_parts.clear()
+        self._feed.delete_stored_parts()

@@ -5,17 +5,14 @@ transactional id, so the broker refuses a former one as soon as its successor ha
 """
 
 import asyncio
-import logging
 from typing import Any
 
-from aiokafka.errors import KafkaError, TransactionalIdAuthorizationFailed
+from aiokafka.errors import IllegalOperation, KafkaError, TransactionalIdAuthorizationFailed
 
 from spanwatch.history.replica.replica import Replica
 from spanwatch.streams.kafka.history.copy import HistoryCopy
 from spanwatch.streams.kafka.producer import TimedProducer
 from spanwatch.streams.kafka.topics import Topics
-
-log = logging.getLogger(__name__)
 
 TRANSACTION_SECONDS = 600  # the first publication of a carried file may be gigabytes. Brokers allow 900
 RETRY_SECONDS = 5
@@ -52,6 +49,12 @@ class Publisher:
 
     async def publish(self, copy: HistoryCopy, erased: bool) -> None:
         """After a KafkaError, only a new publisher can go on."""
+        try:
+            await self._publish(copy, erased)
+        except (IllegalOperation, AssertionError) as error:  # aiokafka's words for a transaction that has failed
+            raise KafkaError(f"the transaction has failed: {error}") from None
+
+    async def _publish(self, copy: HistoryCopy, erased: bool) -> None:
         producer = self._producer
         offsets: dict[int, int] = {}
         pages = await copy.call(Replica.begin_publication)
