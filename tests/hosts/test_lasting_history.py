@@ -7,7 +7,6 @@ import shutil
 import signal
 import sqlite3
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
 
@@ -20,7 +19,7 @@ from spanwatch.streams.kafka.setup import connect
 from tests.hosts.test_upgrade import source_of
 from tests.recording.making import Chat, topic_bytes
 from tests.support.broker import Broker
-from tests.support.samples import consume, healthy, looping
+from tests.support.samples import consume, healthy, looping, produce
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -46,14 +45,6 @@ UNEQUAL = {
     "first",
     "last",
 }
-
-
-@pytest.fixture(scope="module")
-def hasty_kafka(tmp_path_factory) -> Iterator[str]:
-    """A broker that applies retention and compaction within seconds."""
-    waits = ("log.retention.check.interval.ms", "log.cleaner.backoff.ms", "log.initial.task.delay.ms")
-    with Broker(tmp_path_factory.mktemp("hasty"), dict.fromkeys(waits, "500")) as broker:
-        yield broker.address
 
 
 def settings(prefix: str, more: str = "") -> str:
@@ -154,14 +145,14 @@ def test_a_worker_with_an_empty_or_damaged_folder_answers_as_the_embedded_server
 
 
 @pytest.mark.slow
-def test_three_workers_are_replaced_by_empty_ones_while_the_topics_keep_20_seconds(serve, hasty_kafka, prefix):
+def test_three_workers_are_replaced_by_empty_ones_while_the_topics_keep_20_seconds(serve, kafka, prefix):
     def worker() -> Server:
-        return serve("--kafka", hasty_kafka, config=settings(prefix, f"retention_hours = {20 / 3600}"))
+        return serve("--kafka", kafka, config=settings(prefix, f"retention_hours = {20 / 3600}"))
 
     embedded, workers, killed = serve(config=CONFIG), [worker() for _ in range(3)], []
     for number, ending in enumerate((Server.stop, Server.kill, Server.stop)):
         killed.append(work([embedded, workers[-1]], f"stuck-{number}"))
-        until(lambda: killed[-1].encode() not in topic_bytes(hasty_kafka, f"{prefix}.findings"), 90)
+        until(lambda: killed[-1].encode() not in topic_bytes(kafka, f"{prefix}.findings"), 90)
         ending(workers.pop(0))
         workers.append(worker())
     for each in workers:
@@ -191,11 +182,11 @@ def test_a_paused_control_process_and_a_killed_one_count_nothing_twice(serve, ka
 
 
 @pytest.mark.slow
-def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_through_it(serve, hasty_kafka, prefix):
+def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_through_it(serve, kafka, prefix):
     hasty = "'segment.ms' = '1000'\n'max.compaction.lag.ms' = '1000'\n'delete.retention.ms' = '1000'"
     config = settings(prefix, f"retention_hours = 0.01\n[kafka.compacted_topic_config]\n{hasty}")
     secret, topics = b"alice-secret", [f"{prefix}.history", f"{prefix}.recordings"]
-    workers = [serve("--kafka", hasty_kafka, config=config) for _ in range(3)]
+    workers = [serve("--kafka", kafka, config=config) for _ in range(3)]
     chat = Chat("I am alice-secret", dimensions={"user": "alice-secret"})
     for _ in range(8):
         chat.turn("search", {"q": "refund"}, "Refunds within 30 days.")
@@ -203,7 +194,7 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
     until(lambda: all(copied_runs(each) == 21 and list(each.data_dir.glob("*.recordings/*")) for each in workers))
     asleep, *awake = workers
     asleep.stop()
-    assert secret in topic_bytes(hasty_kafka, topics[0]) and files_with(secret, asleep)
+    assert secret in topic_bytes(kafka, topics[0]) and files_with(secret, asleep)
 
     order = {"dimension": "user", "value": secret.decode(), "author": "dpo"}
     until(lambda: awake[0].post("/api/erasures", order).status == 200)
@@ -211,23 +202,23 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
 
     def forgotten() -> bool:
         awake[0].send(customers(1, "bob"))  # the cleaner passes over a segment until a later one has begun
-        records = consume(hasty_kafka, topics[0])
+        records = consume(kafka, topics[0])
         return all(each.value for each in records if b"/" in each.key and each.partition == 1)
 
-    until(lambda: not any(secret in topic_bytes(hasty_kafka, topic) for topic in topics), 150)
+    until(lambda: not any(secret in topic_bytes(kafka, topic) for topic in topics), 150)
     until(forgotten, 90)
     until(lambda: not answer(awake[0], "/api/overview")["open_runs"])
     wanted = answers(awake[0])
     for each in awake:
         each.stop()
-    age(hasty_kafka, prefix)
+    age(kafka, prefix)
     assert answers(asleep.start()) == wanted
     assert not files_with(secret, *workers)
     assert "missed deletions" in asleep.log.read_text() and has_no_faults(*workers)
 
 
 @pytest.mark.slow
-def test_while_it_catches_up_a_worker_says_so(serve, kafka, prefix):
+def test_a_worker_says_that_it_is_catching_up_and_what_it_has_missed(serve, kafka, prefix):
     worker = serve("--kafka", kafka, config=settings(prefix))
     worker.send(customers(20, "bob"))
     until(lambda: runs(worker) == 20)
@@ -247,6 +238,12 @@ def test_while_it_catches_up_a_worker_says_so(serve, kafka, prefix):
             )
             assert b"Detection and kills go on" in got.body
     assert runs(worker) == 30
+
+    worker.stop()
+    produce(kafka, f"{prefix}.summaries", [b"never read"] * 3)
+    age(kafka, prefix)
+    worker.start().send(customers(1, "bob"))
+    until(lambda: "records passed the topic's retention" in worker.get("/api/dead-letters").body.decode())
 
 
 @pytest.mark.slow

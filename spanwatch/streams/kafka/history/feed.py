@@ -60,7 +60,8 @@ class Feed:
         return 0
 
     def _is_new(self, record: Any) -> bool:
-        return record.topic != self._topics.recordings or record.offset >= self._first_new_part.get(_name(record), 0)
+        is_part = record.topic == self._topics.recordings
+        return not (is_part and record.offset < self._first_new_part.get(_name(record), 0))
 
     async def _store(self, batch: HistoryInput, positions: dict[str, int]) -> None:
         for piece in batch.pieces:
