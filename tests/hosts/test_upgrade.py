@@ -265,8 +265,9 @@ def test_kafka_workers_are_replaced_one_at_a_time_under_load(version, tmp_path, 
         new = Upgraded(servers[-1], receiver, {"start": 0})
         counted = new.finding(new.send(census()), detector="census")["summary"]
         assert counted == f"{sum(run[1] for run in totals.values())} tools, {len(totals)} runs"
-        # 0.1.0 does not know that a kill may come too late, and does without that news.
-        assert all("'finished'" in letter["reason"] for letter in servers[-1].get("/api/dead-letters").json())
+        # 0.1.0 does not know that a kill may come too late, or that a finding may recur, and does without that news.
+        reasons = [letter["reason"] for letter in servers[-1].get("/api/dead-letters").json()]
+        assert [reason for reason in reasons if "'finished'" not in reason and "'recurrence'" not in reason] == []
         assert not any(word in each.log.read_text() for each in servers for word in ("RESET", "Traceback"))
     finally:
         for each in servers:
