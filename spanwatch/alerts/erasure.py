@@ -56,7 +56,7 @@ def _erase_notification(item: Notification, erasures: Erasures) -> bool:
     if message.detector not in NAMING_NOBODY:
         message.summary, message.notes, message.advice, message.evidence = ERASED, [], "", {}
         message.subject = erasures.subject(message.subject, item.tool, owners)
-        if message.subject != before.subject or message.scope == "fleet":  # its title may say whose fleet it is
+        if message.subject != before.subject:  # the title has it too
             message.title = message.detector + (f" in {message.agent}" if message.agent else "")
     return message != before
 
