@@ -28,7 +28,7 @@ def test_no_template_writes_an_address_without_link():
         assert not re.findall(r"""(?:href|src|action|data-post)=["']/.*""", template.read_text()), template.name
 
 
-@pytest.mark.parametrize("kind", PROXIES)
+@pytest.mark.parametrize("kind", ["strips", "keeps", pytest.param("announces", marks=pytest.mark.slow)])
 def test_every_address_stays_under_the_prefix(kind, serve, receiver, page, tmp_path):
     port = free_port()
     root = f"http://127.0.0.1:{port}{PREFIX}"

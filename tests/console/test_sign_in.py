@@ -137,6 +137,7 @@ def test_programs_get_a_401_that_brings_up_no_prompt(server):
         assert (answer.status, answer.headers["WWW-Authenticate"].split()[0]) == (401, "Bearer")
 
 
+@pytest.mark.slow
 def test_a_session_outlasts_a_restart_and_ends_with_its_token(serve):
     server = serve(config=TOKENS)
     ann, reader = (
