@@ -44,7 +44,7 @@ def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, may
             if group[-1] == len(sizes) - 1:
                 done.set()
 
-        requests = gathering.Gathering(deal_with, may_nap)
+        requests = gathering.Gathering(deal_with, 0.03, may_nap)
         for number, size in enumerate(sizes):
             requests.add(number, size, hurry=chance.random() < 0.02)
             if chance.random() < 0.2:
