@@ -88,7 +88,7 @@ class AgentStream:
     async def _read(self) -> None:
         receive, take, on_answer = self._socket.receive, self._receiver.take, self._on_answer
         try:
-            while True:
+            while not self._listener.closed:
                 kind, data, _ = await receive()
                 if kind is WSMsgType.BINARY:
                     take(Export(SOURCE, self._peer, data, data.startswith(b"{"), on_answer, patient=True))
