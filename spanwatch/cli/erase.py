@@ -38,4 +38,6 @@ def erase(
     elif answer["runs"]:
         print(f"Erased {answer['runs']:,} {'run' if answer['runs'] == 1 else 'runs'}.")
     else:
-        print(plain(f"No stored run had that {dimension}. Anything else that named it has been erased."))
+        print(
+            plain(f"No stored run had that {dimension}. The order still applies to silences, budgets and late spans.")
+        )

@@ -18,13 +18,14 @@ ERASED = "[erased]"
 DIMENSION_LABEL = "dimension."  # begins the name of a dimension in a silence's match
 PERSONAL = ("session", "user")  # an erased run loses these too, whichever dimension the order names
 # Their findings quote no dimension, so an incident that other runs share can keep its words.
-NAMING_NOBODY = frozenset({"loop", "struggle", "truncation", "empty_result", "stall", "quality"})
+NAMING_NOBODY = frozenset({"loop", "struggle", "truncation", "empty_result", "stall", "quality", "tool_failure_rate"})
 SILENCED = "silenced"  # begins the reason for which an incident is muted, if that quotes a silence
 
 _DIGITS = 32
 _STAND_IN = re.compile(rf"\[erased ([0-9a-f]{{{_DIGITS}}})\]")
 # 0.1.0 said only in this sentence whose account a warning was about.
 _ACCOUNT_WARNING = re.compile(r"The (\S+) (.+) has used .+ for the (?:day|month)\.", re.DOTALL)
+_WARM_UP = "warm-up "  # and only after this in its subject which task type a baseline was for
 
 
 @lru_cache(4096)
@@ -67,6 +68,8 @@ def whose_finding(record: FindingRecord | Incident) -> Whose:
         return record.whose
     if record.detector == BUDGET and (warning := _ACCOUNT_WARNING.fullmatch(record.summary)):
         return whose({warning[1]: warning[2]}, record.time)
+    if record.detector == "cost_spike" and record.subject.startswith(_WARM_UP):
+        return whose({"task_type": record.subject.removeprefix(_WARM_UP)}, record.time)
     return whose(record.dimensions, record.time) if isinstance(record, FindingRecord) else {}
 
 
@@ -122,6 +125,12 @@ class Erasures:
             name: stand_in(name, value) if name in PERSONAL or digest_of(name, value) in self._times else value
             for name, value in dimensions.items()
         }
+
+    def is_about(self, record: FindingRecord | Incident) -> bool:
+        """Whether its subject is an erased value. That is no proof alone, since a user may be called "search"."""
+        if record.subject == record.tool or record.detector in NAMING_NOBODY:
+            return False
+        return self._name(dict.fromkeys(self._dimensions, record.subject), 0.0)
 
     def subject(self, subject: str, tool: str, owners: Whose) -> str:
         """A covered finding's subject, which other runs may share, goes only if it is one of the finding's values."""

@@ -74,13 +74,15 @@ def began(run: Summary) -> float:
 
 def what_stays(erasures: Erasures, record: AnyRecord, erased: Collection[str]) -> AnyRecord | None:
     """`erased` has the ids of the erased traces, at least of those that the record names."""
-    if isinstance(record, FindingRecord) and erasures.cover_any(whose_finding(record)) and record.scope == "fleet":
-        return None
+    if isinstance(record, FindingRecord) and record.scope == "fleet":  # noqa: SIM102
+        # A detector that does not name its dimension shows whose fleet it is by its subject, and by who set it off.
+        if erasures.cover_any(whose_finding(record)) or (record.trace_id in erased and erasures.is_about(record)):
+            return None
     if records.trace_of(record) in erased:
         return _without_trace(record)
     match record:
         case Incident():
-            return _incident(erasures, replace(record, trace_ids=[id for id in record.trace_ids if id not in erased]))
+            return _incident(erasures, record, erased)
         case Command() if is_stand_in(erasures.command(record).session):
             return replace(record, session=ERASED, reason=ERASED)
         case Silence():
@@ -92,7 +94,11 @@ def traces_named(some_records: Iterable[AnyRecord]) -> set[str]:
     return {id for record in some_records for id in (records.trace_of(record), *getattr(record, "trace_ids", ()))}
 
 
-def _incident(erasures: Erasures, incident: Incident) -> Incident:
+def _incident(erasures: Erasures, incident: Incident, erased: Collection[str]) -> Incident:
+    others = [trace_id for trace_id in incident.trace_ids if trace_id not in erased]
+    if incident.trace_ids and not others and erasures.is_about(incident):
+        incident = replace(incident, subject=ERASED, summary=ERASED)
+    incident = replace(incident, trace_ids=others)
     if not erasures.cover_any(owners := whose_finding(incident)):
         return incident
     incident = replace(incident, muted=without_quotation(incident.muted), whose={})

@@ -190,3 +190,19 @@ def test_only_sessions_that_were_always_hers_go_with_a_user(new_history, days):
     with history.read() as db:
         digests = linked(db, "user", ALICE, [trace(0), trace(3)], ["hers", "shared", "his", "unknown"])
     assert digests == [digest_of(TRACE, trace(0))] * (not days) + [digest_of("session", "hers")]
+
+
+@pytest.mark.parametrize(
+    ("dimension", "fields"),
+    [
+        ("user", {"detector": "purchases", "subject": ALICE}),
+        ("task_type", {"detector": "cost_spike", "subject": f"warm-up {ALICE}"}),
+    ],
+)
+def test_a_fleet_finding_that_names_no_owner_is_known_by_its_subject(new_history, dimension, fields):
+    history, hers = new_history(), run(1, dimensions={dimension: ALICE})
+    write(history, [hers, found(hers, scope="fleet", dimensions={}, summary=ALICE, **fields)])
+    if dimension == "user":
+        write(history, [incident("i", summary=ALICE, trace_ids=[trace(1)], **fields)])
+    write(history, [erasure(dimension, ALICE)])
+    assert traces_in(history) == []
