@@ -74,10 +74,8 @@ def began(run: Summary) -> float:
 
 def what_stays(erasures: Erasures, record: AnyRecord, erased: Collection[str]) -> AnyRecord | None:
     """`erased` has the ids of the erased traces, at least of those that the record names."""
-    if isinstance(record, FindingRecord) and record.scope == "fleet":  # noqa: SIM102
-        # A detector that does not name its dimension shows whose fleet it is by its subject, and by who set it off.
-        if erasures.cover_any(whose_finding(record)) or (record.trace_id in erased and erasures.is_about(record)):
-            return None
+    if isinstance(record, FindingRecord) and record.scope == "fleet" and _is_owned(erasures, record, erased):
+        return None
     if records.trace_of(record) in erased:
         return _without_trace(record)
     match record:
@@ -88,6 +86,11 @@ def what_stays(erasures: Erasures, record: AnyRecord, erased: Collection[str]) -
         case Silence():
             return erasures.silence(record, lambda dimension, value: ERASED)
     return record
+
+
+def _is_owned(erasures: Erasures, finding: FindingRecord, erased: Collection[str]) -> bool:
+    """Where a detector names no dimension, the subject and the trace that set it off show whose fleet it is."""
+    return erasures.cover_any(whose_finding(finding)) or (finding.trace_id in erased and erasures.is_about(finding))
 
 
 def traces_named(some_records: Iterable[AnyRecord]) -> set[str]:
@@ -170,6 +173,7 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
             later.append(run)
     trace_ids |= _unsettled_traces(db, erasures) | recordings.covered(db, order)
     _attribute_incidents(db, trace_ids)
+    _redact_stored(db, erasures, trace_ids)  # first, while fleet findings still say which trace set them off
     erase_traces(db, trace_ids, now)
 
     # What is left under the name comes from pruned runs, and from runs since the order, which go back in.
@@ -184,8 +188,6 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
             )
     db.execute("DELETE FROM shares WHERE ? IN (user, tenant) AND period <= ?", (key, order.time))
     rollups.count(db, later)
-
-    _redact_stored(db, erasures)
 
 
 def _unsettled_traces(db: Database, erasures: Erasures) -> set[str]:
@@ -222,9 +224,9 @@ def _attribute_incidents(db: Database, trace_ids: set[str]) -> None:
                     _rewrite(db, seq, replace(incident, whose=whose_finding(found), tool=found.tool))
 
 
-def _redact_stored(db: Database, erasures: Erasures) -> None:
+def _redact_stored(db: Database, erasures: Erasures, trace_ids: set[str]) -> None:
     stored = _stored(db, _ABOUT_MANY_RUNS)
-    erased = already_erased(db, traces_named(record for _, record in stored))
+    erased = trace_ids | already_erased(db, traces_named(record for _, record in stored))
     for seq, record in stored:
         if (kept := what_stays(erasures, record, erased)) != record:
             _rewrite(db, seq, kept)
