@@ -27,7 +27,7 @@ OPERATOR = "operator"
 
 
 def digest(dimension: str, value: str) -> str:
-    return hashlib.sha256(f"{dimension}\0{value}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{dimension}\0{value}".encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def signal_id(trace_id: str, run_id: str) -> str:
