@@ -73,6 +73,7 @@ class Agent:
         self.answer(tenant)
         self.answer(tenant)
         until(lambda: self.refuses(tenant))
+        assert self.watch.flush()  # only acknowledged spans are sure to survive a crash
 
 
 @pytest.fixture
