@@ -1,4 +1,4 @@
-"""Reads topics in few fetches: at once after a quiet spell, and in batches while records keep coming."""
+"""Reads topics in few fetches: each record at once while they are few, and in batches while they come fast."""
 
 import asyncio
 import time
@@ -14,13 +14,14 @@ from spanwatch.streams.kafka.client import FETCH_WAIT_MS
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
 
 LONG_POLL_SECONDS = 2.0  # any other request of the same consumer may queue behind it for this long
+GATHER_RATE = 100  # records a second, below which gathering saves too little to be worth its delay
 GATHER_BYTES = 64 * 1024  # a broker that has this much for us does not wait for more
 WAKE_MS = 5000  # aiokafka's fetcher looks for work this often, besides whenever there is some
 
 
 class Tail:
     def __init__(self, consumer: Any, gather: float = 0.0, long_poll: float = LONG_POLL_SECONDS) -> None:
-        """While records keep coming, the broker gathers them for `gather` seconds. Seek before the first read."""
+        """While records come fast, the broker gathers them for `gather` seconds. Seek before the first read."""
         self.consumer = consumer
         self.partitions: list[TopicPartition] = sorted(consumer.assignment())
         self._gather, self._long_poll = gather, long_poll
@@ -32,18 +33,17 @@ class Tail:
 
     async def batches(self, seconds: float) -> dict[TopicPartition, list[Any]]:
         """Waits at most that long for the first record."""
-        lull = 2 * self._gather
         self._shape_fetches()
         try:
-            wait = min(seconds, lull) if self._gathering else seconds
+            wait = min(seconds, 2 * self._gather) if self._gathering else seconds
             batches: dict[TopicPartition, list[Any]] = await self.consumer.getmany(timeout_ms=1000 * wait)
         except REFUSALS as error:
             raise missing_right(error, "read") from None
         except KafkaError:
             await asyncio.sleep(0.5)
             return {}
-        now = time.monotonic()
-        self._gathering = now < self._last_records + lull
+        now, count = time.monotonic(), sum(map(len, batches.values()))
+        self._gathering = bool(self._gather) and count > GATHER_RATE * (now - self._last_records)
         if batches:
             self._last_records = now
         self._shape_fetches()  # the next one leaves as soon as our caller waits for anything
