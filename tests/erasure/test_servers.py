@@ -1,5 +1,6 @@
 """After an erasure the value is in no page, answer, file or topic of a real server, and nothing else has changed."""
 
+import asyncio
 import html
 import json
 import re
@@ -9,8 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
+from spanwatch.records import Erasure, digest
 from spanwatch.settings import KafkaSettings
+from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.standing import STANDING
 from spanwatch.streams.kafka.topic_config import is_compacted
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace
@@ -265,3 +270,22 @@ def test_on_kafka_it_holds_through_takeovers_and_after_the_order_has_aged_out(se
     until_nowhere(lambda: topics_with(kafka, topics, CANARY), 240)
     until_nowhere(lambda: places(workers, people, CANARY))
     assert OTHER.encode() in first.get("/api/commands").body
+
+
+@pytest.mark.slow
+def test_history_carries_out_an_order_that_aged_out_before_it_was_read(serve, kafka, prefix):
+    worker = serve("--kafka", kafka)
+    worker.send(healthy(dimensions={"user": ERASED}).protobuf())
+    until(lambda: CANARY.encode() in worker.get("/api/runs").body)
+    worker.stop()
+    order = Erasure(id="e", dimension="user", digest=digest("user", ERASED), author="dpo", time=time.time())
+    kept = outgoing.threshold(Topics(KafkaSettings(prefix=prefix)), (STANDING, "", order.id), [order])
+
+    async def write() -> None:
+        async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
+            await producer.send_and_wait(kept.topic, kept.value, kept.key)
+
+    asyncio.run(write())
+    worker.start()
+    until(lambda: b'"erasure"' in worker.get("/api/audit").body, 30)
+    assert worker.get("/api/runs").json()["runs"] == []

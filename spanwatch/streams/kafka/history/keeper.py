@@ -132,6 +132,15 @@ class Keeper:
                 return
             await self._publish_if_due()
         await self._copy.write([], [], [])  # which prunes
+        await self._erase_missed()
+
+    async def _erase_missed(self) -> None:
+        """The commands topic may have lost an erasure while history was held up. Every worker knows them all."""
+        if known := list(self._wiring.host.context.erasures.orders.values()):
+            stored = await self._copy.call(lambda replica: {getattr(order, "id", "") for order in replica.orders})
+            if missed := [order for order in known if order.id not in (stored or ())]:
+                await self._copy.write([], [], missed)
+                await self._publish(erased=True)
 
     async def _carry_over(self) -> None:
         for file in earlier_files(self._copy.path) if not self._stopping else ():
