@@ -31,7 +31,7 @@ _FINDING = (
 )
 
 
-class Feed:
+class WarehouseFeed:
     """It leaves out what an erasure covers. With no topic it is off, and makes no records."""
 
     def __init__(self, topic: str | None, erasures: Erasures) -> None:

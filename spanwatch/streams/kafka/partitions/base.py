@@ -12,7 +12,7 @@ from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Checkpoint
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
-from spanwatch.streams.kafka.feed import Feed
+from spanwatch.streams.kafka.feed import WarehouseFeed
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.topics import Topics
 
@@ -34,7 +34,7 @@ class Partition(ABC):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
         self.host, self.topics, self.urgent, self.bulk, _ = wiring
         self.topic, self.number = topic, number
-        self.feed = Feed(self.topics.feed, self.host.context.erasures)
+        self.feed = WarehouseFeed(self.topics.feed, self.host.context.erasures)
         self.position = -1  # the last record applied
         self._unsaved_bytes = 0  # of input
         self._has_news = False  # it has sent findings, whose runs reach history with the next save
