@@ -56,8 +56,8 @@ def client_options(bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: Sasl
 def _login(sasl: Sasl) -> dict[str, Any]:
     from spanwatch.agent.oauth import OAuthLogin
 
-    mechanism, first, second, *_ = (*sasl, None, None)
-    mechanism = str(mechanism).upper()
+    given: list[Any] = [*sasl, None, None]
+    mechanism, first, second = str(given[0]).upper(), given[1], given[2]
     if mechanism == "OAUTHBEARER" and callable(first) and not isinstance(second, str):
         return {"sasl_mechanism": mechanism, "sasl_oauth_token_provider": OAuthLogin(first, second)}
     if mechanism in SASL_MECHANISMS and len(sasl) == 3:

@@ -35,7 +35,7 @@ class RunPage(NamedTuple):
     offset: int | None = None
 
 
-class Block(NamedTuple):
+class RunBlock(NamedTuple):
     best: int  # the value of the run that comes first among those ahead
     low: int  # its first id
     runs: int
@@ -79,7 +79,7 @@ def _past(db: Database, cursor: int | None, column: str, descending: bool) -> st
     return f"(run.{column}, run.id) {'<' if descending else '>'} ({row[0]}, {cursor})"
 
 
-def _blocks(db: Database, selection: Selection, best: str, ahead: str | None) -> list[Block]:
+def _blocks(db: Database, selection: Selection, best: str, ahead: str | None) -> list[RunBlock]:
     only_ahead = f"FILTER (WHERE {ahead})" if ahead else ""
     # One row comes back, because each row costs a wait for the GIL while the server is busy.
     (blocks,) = db.execute(
@@ -88,7 +88,7 @@ def _blocks(db: Database, selection: Selection, best: str, ahead: str | None) ->
         f" SELECT json_group_array(json((SELECT json_array({best} {only_ahead}, low, count(*), count(*) {only_ahead})"
         f" FROM {selection.sql()}))) FROM blocks"
     ).fetchone()
-    return [Block(*each) for each in json.loads(blocks)]
+    return [RunBlock(*each) for each in json.loads(blocks)]
 
 
 def _ids(db: Database, statement: str) -> list[int]:

@@ -15,7 +15,7 @@ LULL_SECONDS = 0.2
 STEADY_SAVE_SECONDS = 4.0  # a run is saved whole, so under light and steady input it pays to let it change often
 
 
-class Keeper:
+class PartitionKeeper:
     def __init__(self, partitions: list[Partition]) -> None:
         self._partitions = partitions
         self._saves: dict[Partition, asyncio.Task[None]] = {}

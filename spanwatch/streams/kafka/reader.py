@@ -15,7 +15,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from spanwatch.streams.kafka.commits import Commits
-from spanwatch.streams.kafka.keeper import Keeper
+from spanwatch.streams.kafka.keeper import PartitionKeeper
 from spanwatch.streams.kafka.partitions.base import Owned, Partition
 from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail, tail
 
@@ -34,7 +34,7 @@ class StageReader:
         self.partitions = {TopicPartition(*place): partition for place, partition in owned.items()}
         self.progress = time.monotonic()  # when it last took a record
         self._options, self._commit = options, commit
-        self._keeper = Keeper(list(owned.values()))
+        self._keeper = PartitionKeeper(list(owned.values()))
         self._commits = Commits(self._commit_moved, COMMIT_SECONDS)
         self._committed: dict[TopicPartition, int] = {}
         self._source: Tail | None = None
