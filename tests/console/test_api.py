@@ -246,7 +246,7 @@ def test_the_manuals_examples_run(server, files, tmp_path, monkeypatch):
 
 
 def test_erase_as_the_manual_says_leaves_nothing_in_the_history(serve):
-    [config], [command] = blocks("storage.md", "toml"), blocks("storage.md", "sh")
+    [config], [command] = blocks("storage.md", "toml"), blocks("erasure.md", "sh")
     server = serve(config=config + CONFIG)
     hers, his, *_ = own_traces()
     server.send(hers.protobuf() + his.protobuf())
