@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.merge import Entry
-from spanwatch.engine.ledger.tally import condense, count
+from spanwatch.engine.ledger.tally import add, condense, count
 from spanwatch.spans.repeats import call_fingerprint
 from spanwatch.spans.step import Dialogue, Exchange, Step
 
@@ -142,10 +142,8 @@ class Inferred(Struct, array_like=True, gc=False):
         totals.tool_calls = max(totals.tool_calls, *self.told.values(), 0)
 
     def add_to(self, totals: Totals, sign: int = 1) -> None:
-        if part := self.totals:
-            totals.tool_calls += sign * part.tool_calls
-            totals.tool_errors += sign * part.tool_errors
-            totals.empty_results += sign * part.empty_results
+        if self.totals:
+            add(totals, self.totals, sign)
 
     def _note_reply(self, end: float) -> bool:
         if self.first_reply is not None and self.first_reply <= end:

@@ -15,7 +15,7 @@ from spanwatch.engine.ledger.inferred import Inferred
 from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
 from spanwatch.engine.ledger.shelf import Link, Shelf
 from spanwatch.engine.ledger.sums import RunningSums
-from spanwatch.engine.ledger.tally import condense, count, total
+from spanwatch.engine.ledger.tally import add, condense, count, total
 from spanwatch.spans.repeats import call_fingerprint
 from spanwatch.spans.running_sums import Tokens
 from spanwatch.spans.step import Step
@@ -138,6 +138,8 @@ class Ledger:
         entry.input_tokens, entry.output_tokens = max(sent, 0), max(received, 0)
         entry.running_sum = not self.sums.complete
         entry.cost_usd = price(entry.priced_as())
+        if self.doubts:
+            self.doubts.start_over()
         if entry.group:
             self._join(entry, entry, price)
         else:
@@ -182,6 +184,9 @@ class Ledger:
             self._find_twins(entry, price)
         else:
             timeline.append(entry)
+        if self.doubts:
+            self.doubts.note_call(entry)
+            self.doubts.note_span(entry.span_id, self.past_links(entry.parent_id))
         return not entry.group or not self._repeats(entry)
 
     def _repeats(self, entry: Entry) -> bool:
@@ -196,16 +201,18 @@ class Ledger:
         if below and link:
             for entry in below:
                 self._find_outer(entry, link, price)
+        if self.doubts:
+            self.doubts.note_span(span_id, self.past_links(link or ""))
 
     def _find_outer(self, entry: Entry, ancestor: str, price: Pricer) -> None:
-        ancestor = self._past_links(ancestor)
+        ancestor = self.past_links(ancestor)
         if ancestor not in self.links:
             self.waiting.setdefault(ancestor, []).append(entry)
         elif isinstance(outer := self.links[ancestor], Entry) and outer is not entry and nests(entry, outer):
             outer.wraps = True
             self._join(entry, outer, price)
 
-    def _past_links(self, span_id: str) -> str:
+    def past_links(self, span_id: str) -> str:
         """This span, or its nearest ancestor that is more than a link. That may not have come."""
         for _ in range(MOST_LINKS):
             if not isinstance(parent := self.links.get(span_id), str):
@@ -213,8 +220,8 @@ class Ledger:
             span_id = parent
         return span_id
 
-    def _siblings(self, entry: Entry) -> Sequence[Entry]:
-        ancestor = self._past_links(entry.parent_id)
+    def siblings(self, entry: Entry) -> Sequence[Entry]:
+        ancestor = self.past_links(entry.parent_id)
         return self.waiting.get(ancestor, ()) if ancestor else ()
 
     def _find_twins(self, entry: Entry, price: Pricer) -> None:
@@ -236,10 +243,14 @@ class Ledger:
         members = self.groups[entry.group][0] if self.groups and entry.group else ()
         return entry.source != other.source and any(member.source == other.source for member in members)
 
+    def group(self, entry: Entry) -> tuple[list[Entry], list[Call]]:
+        """The spans that tell of the same call as this one, and the calls behind them."""
+        return self.groups[entry.group] if self.groups and entry.group else ([entry], [entry.call()])
+
     def _join(self, one: Entry, other: Entry, price: Pricer) -> None:
         groups = self.groups = self.groups or {}
         apart = (one,) if one.group and one.group == other.group else (one, other)
-        parts = [groups[entry.group] if entry.group else ([entry], [entry.call()]) for entry in apart]
+        parts = [self.group(entry) for entry in apart]
         members = [member for entries, _ in parts for member in entries]
         if len(members) > GROUP_SIZE:
             return
@@ -252,6 +263,8 @@ class Ledger:
             count(self.totals, old, -1)
         for new in calls:
             count(self.totals, new)
+        if self.doubts:
+            self.doubts.note_group(members)
 
     def _state_usage(self, step: Step, price: Pricer) -> None:
         self.unshelve()
@@ -276,10 +289,8 @@ class Ledger:
         if not (self.doubts or (self.inferred and self.inferred.told)):
             return self.totals
         totals = replace(self.totals)
-        for entry, sure in self.doubts.doubtful(self.timeline, self._siblings) if self.doubts else ():
-            calls = self.groups[entry.group][1] if self.groups and entry.group else (entry,)
-            for call in calls[sure:]:
-                count(totals, call, -1)
+        if self.doubts:
+            add(totals, self.doubts.totals(self), -1)
         if self.inferred:
             self.inferred.make_firm(totals)
         return totals
