@@ -11,10 +11,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 import pytest
-from aiokafka import AIOKafkaConsumer
-from aiokafka.admin import RecordsToDelete
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import NewTopic, RecordsToDelete
 
 from spanwatch.settings import KafkaSettings
+from spanwatch.streams.kafka.history.puller import puller
 from spanwatch.streams.kafka.setup import connect
 from tests.hosts.test_upgrade import source_of
 from tests.recording.making import Chat, topic_bytes
@@ -200,14 +201,17 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
     until(lambda: awake[0].post("/api/erasures", order).status == 200)
     until(lambda: not files_with(secret, *awake))
 
+    later = []
+
     def forgotten() -> bool:
-        awake[0].send(customers(1, "bob"))  # the cleaner passes over a segment until a later one has begun
+        later.append(customers(1, "bob"))
+        awake[0].send(later[-1])  # the cleaner passes over a segment until a later one has begun
         records = consume(kafka, topics[0])
         return all(each.value for each in records if b"/" in each.key and each.partition == 1)
 
     until(lambda: not any(secret in topic_bytes(kafka, topic) for topic in topics), 150)
     until(forgotten, 90)
-    until(lambda: not answer(awake[0], "/api/overview")["open_runs"])
+    until(lambda: runs(awake[0]) == 21 + len(later))
     wanted = answers(awake[0])
     for each in awake:
         each.stop()
@@ -215,6 +219,33 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
     assert answers(asleep.start()) == wanted
     assert not files_with(secret, *workers)
     assert "missed deletions" in asleep.log.read_text() and has_no_faults(*workers)
+
+
+@pytest.mark.slow
+def test_transactions_are_read_after_compaction_has_emptied_their_markers(kafka, prefix):
+    hasty = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}
+
+    async def read() -> dict[bytes, bytes]:
+        async with puller({"bootstrap_servers": kafka}, prefix) as source:
+            ends = await source.ends()
+            batches = source.batches(dict.fromkeys(ends, 0), ends)
+            return {each.key: each.value async for records, _ in batches for each in records}
+
+    async def check() -> None:
+        async with connect(KafkaSettings(bootstrap=kafka), 30) as admin:
+            await admin.create_topics([NewTopic(prefix, 1, 1, topic_configs=hasty | {"cleanup.policy": "compact"})])
+        async with AIOKafkaProducer(bootstrap_servers=kafka, transactional_id=prefix) as replaced:
+            await replaced.begin_transaction()
+            await replaced.send_and_wait(prefix, b"never committed", b"other key")
+            async with AIOKafkaProducer(bootstrap_servers=kafka, transactional_id=prefix):
+                pass
+        async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
+            for turn in range(30):
+                await producer.send_and_wait(prefix, b"%d" % turn, b"key")
+                await asyncio.sleep(0.3)
+                assert await read() == {b"key": b"%d" % turn}
+
+    asyncio.run(check())
 
 
 @pytest.mark.slow
