@@ -36,7 +36,7 @@ class Feed:
         starts = {partition: self._start(partition, end) for partition, end in ends.items()}
         self._show_lag(starts, ends)
         async for records, reached in sources.batches(starts, ends):
-            self._report_gaps(records, starts)
+            self._report_gaps(records, starts, reached)
             positions = self._positions | {_name(partition): at for partition, at in reached.items()}
             if batch := HistoryInput(filter(self._is_new, records), self._topics, self._host):
                 await self._store(batch, positions)  # ticks alone are not worth a write
@@ -76,13 +76,14 @@ class Feed:
             else:
                 self._stored_parts.discard((record.partition, record.key))
 
-    def _report_gaps(self, records: list[Any], starts: Offsets) -> None:
+    def _report_gaps(self, records: list[Any], starts: Offsets, reached: Offsets) -> None:
         """The steps topic is left out, because what is missing there may be only ticks."""
-        for topic in (self._topics.summaries, self._topics.findings):
-            first = next((record.offset for record in records if (record.topic, record.partition) == (topic, 0)), 0)
-            if 0 < (start := starts[TopicPartition(topic, 0)]) < first:
-                reason = f"{first - start:,} records passed the topic's retention before history could read them"
-                self._host.set_aside("kafka", f"{topic}[0]@{start}", reason, first - start)
+        for partition, end in reached.items():
+            if partition.topic in (self._topics.summaries, self._topics.findings) and (start := starts[partition]):
+                read = sum((record.topic, record.partition) == partition for record in records)
+                if lost := end - start - read:
+                    reason = f"{lost:,} records passed the topic's retention before history could read them"
+                    self._host.set_aside("kafka", f"{partition.topic}[{partition.partition}]@{start}", reason, lost)
 
     @staticmethod
     def _show_lag(starts: Offsets, ends: Offsets) -> None:
