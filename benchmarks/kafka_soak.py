@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +30,8 @@ PARTS = 10
 TOPICS = ("steps.state", "observations.state", "findings.state", "thresholds", "history")
 HISTORY_BYTES_A_RUN = 300  # a cap that history reaches well before half way
 WAIT_SECONDS = 1800
+# Kafka compacts a partition's segment once it has 50 MiB. With more partitions, none would fill within the soak.
+PARTITIONS = 2
 
 
 class CompactedTopic:
@@ -36,20 +39,25 @@ class CompactedTopic:
         self._broker, self._name = broker, name
         self._sizes: dict[tuple[int, bytes], int] = {}
         self._offsets: dict[TopicPartition, int] = defaultdict(int)
+        self._live: dict[int, int] = defaultdict(int)  # by partition
+        self._disk_peak = 0
 
-    def on_disk(self) -> float:
+    def look_at_disk(self) -> None:
         size = 0
         for segment in (self._broker.directory / "data").glob(f"{self._name}-*/*.log"):
             with suppress(FileNotFoundError):  # the cleaner has just taken it
                 size += segment.stat().st_size
-        return size / 1e6
+        self._disk_peak = max(self._disk_peak, size)
 
-    def live(self) -> float:
-        """The megabytes that compaction must leave: each key's last value, uncompressed."""
-        asyncio.run(self._read_on())
-        return sum(self._sizes.values()) / 1e6
+    def peaks(self) -> tuple[float, float]:
+        """In MB, since the last call: live, and on disk. Live is each key's last value, uncompressed."""
+        self.look_at_disk()
+        disk, self._disk_peak = self._disk_peak, 0
+        return asyncio.run(self._live_peak()) / 1e6, disk / 1e6
 
-    async def _read_on(self) -> None:
+    async def _live_peak(self) -> int:
+        """The sum of the partitions' peaks. A checkpoint's log rises and falls with each sweep."""
+        peaks = self._live.copy()
         async with AIOKafkaConsumer(
             self._name, bootstrap_servers=self._broker.address, auto_offset_reset="earliest", fetch_max_wait_ms=10
         ) as consumer:
@@ -57,20 +65,25 @@ class CompactedTopic:
                 consumer.seek(partition, self._offsets[partition])
                 while self._offsets[partition] < end:
                     for record in (await consumer.getmany(partition, timeout_ms=100)).get(partition, ()):
-                        self._sizes[record.partition, record.key] = len(record.value or b"")
+                        number, size = record.partition, len(record.value or b"")
+                        self._live[number] += size - self._sizes.get((number, record.key), 0)
+                        self._sizes[number, record.key] = size
+                        peaks[number] = max(peaks[number], self._live[number])
                     self._offsets[partition] = await consumer.position(partition)
+        return sum(peaks.values())
 
 
 def soak(bench: Bench) -> None:
     measure(bench.size(RUNS))
 
 
-def measure(runs: int, history_megabytes: int | None = None) -> None:
+def measure(runs: int, history_megabytes: int | None = None, partitions: int = PARTITIONS) -> None:
     cap = history_megabytes or max(1, runs * HISTORY_BYTES_A_RUN // 2**20)
+    config = f"[history]\nmax_megabytes = {cap}\n[kafka]\npartitions = {partitions}"
     with (
         tempfile.TemporaryDirectory() as folder,
         Broker(Path(folder)) as broker,
-        spanwatch_servers(f"[history]\nmax_megabytes = {cap}", broker.address, workers=2) as workers,
+        spanwatch_servers(config, broker.address, workers=2) as workers,
     ):
         _soak(runs, broker, workers)
         _takeovers(runs, workers)
@@ -81,15 +94,15 @@ def _soak(runs: int, broker: Broker, workers: list[Server]) -> None:
     topics = {name: CompactedTopic(broker, f"{prefix}.{name}") for name in TOPICS}
     load = loads.generated("soak", runs * STEPS, steps=STEPS, open_runs=RUNS_A_REQUEST)
     bodies = (request.SerializeToString() for request in load.requests(STEPS * RUNS_A_REQUEST))
-    title = "A soak on two Kafka workers. Each topic has its live MB, and in brackets its MB on the broker's disk"
+    title = "A soak on two Kafka workers. Each topic's peak in each tenth: live MB, and in brackets MB on disk"
     table = Table(title, "Runs", "Seconds", *(f"`.{name}`" for name in TOPICS), "Workers' memory, MB")
     start, state = time.monotonic(), []
     for sent in range(runs // PARTS, runs + 1, runs // PARTS):
         senders.by_kafka(broker.address, f"{prefix}.in", itertools.islice(bodies, runs // PARTS // RUNS_A_REQUEST))
-        _wait_for(workers[0], sent, pause=2)
-        live = {name: topic.live() for name, topic in topics.items()}
-        state.append(sum(size for name, size in live.items() if name != "history"))
-        sizes = (f"{live[name]:.1f} ({topic.on_disk():.0f})" for name, topic in topics.items())
+        _wait_for(workers[0], sent, pause=2, watched=topics.values())
+        peaks = {name: topic.peaks() for name, topic in topics.items()}
+        state.append(sum(live for name, (live, _) in peaks.items() if name != "history"))
+        sizes = (f"{live:.1f} ({disk:.0f})" for live, disk in peaks.values())
         memory = ", ".join(f"{psutil.Process(each.process.pid).memory_info().rss / 1e6:.0f}" for each in workers)
         table.row(f"{sent:,}", f"{time.monotonic() - start:.0f}", *sizes, memory)
     growth = 100 * (max(state[PARTS // 2 :]) / max(state[: PARTS // 2]) - 1)
@@ -123,8 +136,10 @@ def _seconds_to_answer(worker: Server, runs: int) -> tuple[str, str]:
     return f"{totals:.1f}", f"{time.monotonic() - start:.1f}"
 
 
-def _wait_for(worker: Server, runs: int, pause: float) -> None:
+def _wait_for(worker: Server, runs: int, pause: float, watched: Iterable[CompactedTopic] = ()) -> None:
     def counted() -> bool:
+        for topic in watched:
+            topic.look_at_disk()
         answer = worker.get("/api/costs?since=all")
         if answer.status == 200 and answer.json()["total"]["runs"] == runs:
             return True
@@ -138,10 +153,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kafka_soak", description=__doc__)
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--history-megabytes", type=int, metavar="MB", help="by default, 300 bytes a run")
+    parser.add_argument("--partitions", type=int, default=PARTITIONS)
     options = parser.parse_args()
     if options.runs < 1 or options.runs % (PARTS * RUNS_A_REQUEST):
         parser.error(f"--runs must be a multiple of {PARTS * RUNS_A_REQUEST:,}")
-    measure(options.runs, options.history_megabytes)
+    measure(options.runs, options.history_megabytes, options.partitions)
 
 
 if __name__ == "__main__":
