@@ -277,6 +277,59 @@ def test_a_worker_says_that_it_is_catching_up_and_what_it_has_missed(serve, kafk
     until(lambda: "records passed the topic's retention" in worker.get("/api/dead-letters").body.decode())
 
 
+HOLD_BACK_RUNS = """
+import asyncio
+from pathlib import Path
+
+from spanwatch.detectors import Detector
+from spanwatch.history.replica.tables import RUNS
+from spanwatch.streams.kafka.history.copy import HistoryCopy
+
+apply = HistoryCopy._apply
+
+
+async def apply_slowly(self, shelf, *others):
+    while shelf == RUNS and not Path("go on").exists():
+        await asyncio.sleep(0.1)
+    return await apply(self, shelf, *others)
+
+
+HistoryCopy._apply = apply_slowly
+
+
+class Slow(Detector):
+    def on_close(self, run):
+        return None
+"""
+
+
+@pytest.mark.slow
+def test_totals_are_served_before_the_runs_are_loaded_and_an_idle_worker_publishes_nothing(
+    serve, kafka, prefix, tmp_path
+):
+    config = settings(prefix, "retention_hours = 0.005")  # so that it may publish every 2 s
+    first = serve("--kafka", kafka, config=config)
+    first.send(customers(20, "bob"))
+    until(lambda: runs(first) == 20)
+    first.stop()
+    (tmp_path / "slow.py").write_text(HOLD_BACK_RUNS)
+    worker = serve("--kafka", kafka, "--detector", "slow:Slow", config=config)
+    costs = until(lambda: (got := worker.get("/api/costs?since=all&by=user")).status == 200 and got)
+    assert (costs.json()["total"]["runs"], costs.headers["Spanwatch-History"]) == (20, "catching up")
+    assert [worker.get(path).status for path in ("/api/runs", "/runs", "/api/audit", "/audit")] == [503, 503, 200, 200]
+    assert b"history is catching up" in worker.get("/audit").body
+    assert "catching up" in worker.cli("audit").stderr
+    (worker.directory / "go on").touch()
+    assert len(answer(worker, "/api/runs")["runs"]) == 20
+
+    def stays_the_same() -> bool:
+        before = topic_bytes(kafka, f"{prefix}.history")
+        time.sleep(7)
+        return topic_bytes(kafka, f"{prefix}.history") == before
+
+    until(stays_the_same, 30)
+
+
 @pytest.mark.slow
 def test_without_transactions_history_goes_on_and_says_that_it_is_not_safe(serve, prefix, tmp_path):
     with Broker(tmp_path / "kafka", {"transaction.state.log.replication.factor": "3"}) as broker:
