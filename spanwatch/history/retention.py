@@ -17,7 +17,6 @@ SIZE = Gauge("spanwatch_history_bytes", "The size of the history file, without i
 EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under history.max_megabytes.", ["tier"])
 
 _BATCH = 1000
-_SHARE_BYTES = 100
 _LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, *records.VERDICTS_AND_WITHDRAWALS, *records.JUDGEMENTS)
 _SHORT_KEPT = ("finding", "fleet finding", "all clear", *records.INCIDENTS)
 
@@ -25,8 +24,8 @@ _SHORT_KEPT = ("finding", "fleet finding", "all clear", *records.INCIDENTS)
 class Retention:
     """One pass, in short transactions."""
 
-    def __init__(self, db: Database, settings: HistorySettings, now: float) -> None:
-        self.db, self.settings, self.now = db, settings, now
+    def __init__(self, db: Database, settings: HistorySettings, now: float, share_bytes: int) -> None:
+        self.db, self.settings, self.now, self._share_bytes = db, settings, now, share_bytes
         self._limits: dict[str, tuple[float, float]] = {}
         self._short_of_room = False
 
@@ -157,7 +156,7 @@ class Retention:
         while self._too_big() and (dropped := self.db.execute(f"DELETE FROM steps WHERE trace IN ({oldest})").rowcount):
             EVICTED.labels("steps").inc(dropped)
         # A row for each session would in time leave no room for runs, so those rows get about half.
-        most, first = self.settings.max_megabytes * 2**20 / 2 / _SHARE_BYTES, "SELECT min(period) FROM shares"
+        most, first = self.settings.max_megabytes * 2**20 / 2 / self._share_bytes, "SELECT min(period) FROM shares"
         while self._too_big() and self.db.execute("SELECT count(*) FROM shares").fetchone()[0] > most:
             EVICTED.labels("dimensions").inc(self.db.execute(f"DELETE FROM shares WHERE period = ({first})").rowcount)
         while self._too_big() and (dropped := self._drop_runs(inf, _BATCH // 4, "NOT open")):

@@ -32,6 +32,8 @@ def marker_beside(history: Path) -> Path:
 class History:
     """One thread at a time may write or prune. Any number may `read` meanwhile."""
 
+    _SHARE_BYTES = 100  # about what a row of `shares` takes
+
     def __init__(self, path: Path, settings: HistorySettings, clock: Callable[[], float] = clock.now) -> None:
         self.path = Path(path)
         self.settings = settings  # may be replaced at any time
@@ -122,7 +124,7 @@ class History:
     def prune(self, now: float) -> None:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""
         recordings.prune(self._db, self.settings, now)
-        Retention(self._db, self.settings, now).apply()
+        Retention(self._db, self.settings, now, self._SHARE_BYTES).apply()
         self.purge.carry_on(self._db)
 
     def is_whole(self) -> bool:

@@ -190,11 +190,11 @@ class Archive:
                 self._suspect = history
             raise Unreadable(f"history cannot be read from {self.path}: {error}. Detection and kills go on") from error
 
-    def _authorize(self, action: int, table: str | None, *_: str | None) -> int:
-        refused = action == sqlite3.SQLITE_READ and not self._is_loaded(table or "")
+    def _authorize(self, action: int, table: str | None, column: str | None, *_: str | None) -> int:
+        refused = action == sqlite3.SQLITE_READ and not self._is_loaded(table or "", column or "")
         return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
 
-    def _is_loaded(self, table: str) -> bool:
+    def _is_loaded(self, table: str, column: str) -> bool:
         return True
 
     def close(self) -> None:

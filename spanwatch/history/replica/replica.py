@@ -37,6 +37,8 @@ class NotACopy(OutOfStep):
 
 
 class Replica(History):
+    _SHARE_BYTES = 220  # with its row of `published`
+
     def _prepare(self) -> None:
         self._db.executescript(_BOOKS)
         self._tables = copied_tables(self._db)

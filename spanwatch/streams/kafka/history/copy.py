@@ -48,7 +48,9 @@ class HistoryCopy(Archive):
         """Readers are told so, and kept from the other shelves."""
         self._shelves_loaded, self.behind = shelves_loaded, f"{CATCHING_UP}{progress}"
 
-    def _is_loaded(self, table: str) -> bool:
+    def _is_loaded(self, table: str, column: str) -> bool:
+        if table == "runs" and column in ("open", "cost"):  # a cost table's footnote on open runs can be too low
+            return self._shelves_loaded > 0
         return shelf_of(table) < self._shelves_loaded
 
     async def load(self, source: Puller, check_files: bool) -> None:
