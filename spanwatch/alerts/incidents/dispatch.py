@@ -7,6 +7,7 @@ from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Outbox
 from spanwatch.alerts.incidents.incident import RESUME_SECONDS, Briefing, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
+from spanwatch.alerts.incidents.silence_index import SilenceIndex
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.wording import Wording, account, headline
 from spanwatch.alerts.message import Event
@@ -130,16 +131,16 @@ class Dispatch:
     def _note_silences(self) -> None:
         """A silence that begins or ends changes the snapshots of the incidents that it covers."""
         before, active = self._silences_noted, self._silences.active
-        if before != active:
+        if before is not active:
             self._silences_noted = active
             lasting = {silence.id for silence in before} & {silence.id for silence in active}
-            changed = [silence for silence in (*before, *active) if silence.id not in lasting]
+            changed = SilenceIndex([silence for silence in (*before, *active) if silence.id not in lasting])
             for key, incident in self._by_key.items():
                 if not incident.resolved and self._silences.over_incident(incident, changed):
                     self._incidents.touch(key)
 
     def _silenced_until(self, incident: IncidentState) -> float:
-        silences = [] if incident.resolved else self._silences.over_incident(incident, self._silences.active)
+        silences = [] if incident.resolved else self._silences.over_incident(incident, self._silences.in_force)
         return max((silence.until for silence in silences), default=0.0)
 
     def _note_backlog(self, incident: IncidentState, now: float) -> None:

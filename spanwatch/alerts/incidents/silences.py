@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from spanwatch.alerts.incidents.incident import Briefing, IncidentState
+from spanwatch.alerts.incidents.silence_index import SilenceIndex, is_as_shown
 from spanwatch.alerts.matching import Labels, Match, labels_of, patterns_of
 from spanwatch.alerts.store import Store
 from spanwatch.control.erasures import DIMENSION_LABEL, is_stand_in, same
@@ -17,7 +18,11 @@ class Silences:
     def __init__(self, store: Store, as_shown: Callable[[str], str]) -> None:
         self._all = store.table("silence", Silence)
         self._as_shown = as_shown
-        self.active: list[Silence] = []
+        self.in_force = SilenceIndex([])
+
+    @property
+    def active(self) -> list[Silence]:
+        return self.in_force.silences
 
     def apply(self, silence: Silence, now: float) -> None:
         old = self._all.get(silence.id)
@@ -28,10 +33,12 @@ class Silences:
     def advance(self, now: float) -> None:
         for key in [key for key, silence in self._all.items() if silence.until + _KEPT_AFTER_END < now]:
             self._all.drop(key)
-        self.active = [silence for silence in self._all.values() if silence.until > now]
+        active = [silence for silence in self._all.values() if silence.until > now]
+        if active != self.active:
+            self.in_force = SilenceIndex(active)
 
     def get(self, silence_id: str) -> Silence | None:
-        return next((silence for silence in self.active if silence.id == silence_id), None)
+        return self.in_force.by_id.get(silence_id)
 
     def last_known(self, silence_id: str) -> Silence | None:
         """In force, or lately ended."""
@@ -41,14 +48,16 @@ class Silences:
         """A briefing keeps only masked text, so it also remembers the silence that matched the original."""
         return (self.get(briefing.silence) or self.covering(labels_of(briefing.latest))) if self.active else None
 
-    def over_incident(self, incident: IncidentState, among: list[Silence]) -> list[Silence]:
-        if not among:
+    def over_incident(self, incident: IncidentState, among: SilenceIndex) -> list[Silence]:
+        if not among.silences:
             return []
-        labels, known = incident.labels(), {briefing.silence for briefing in list(incident.briefings.values())}
-        return [s for s in among if s.id in known or any(self.matches(s.match, each) for each in labels)]
+        labels = incident.labels()
+        found = {s.id: s for s in among.candidates(*labels) if any(self.matches(s.match, each) for each in labels)}
+        known = (briefing.silence for briefing in list(incident.briefings.values()))
+        return list((found | {id: among.by_id[id] for id in known if id in among.by_id}).values())
 
     def covering(self, labels: Labels) -> Silence | None:
-        return next((silence for silence in self.active if self.matches(silence.match, labels)), None)
+        return next((each for each in self.in_force.candidates(labels) if self.matches(each.match, labels)), None)
 
     def matches(self, match: Match, labels: Labels) -> bool:
         return all(
@@ -59,5 +68,4 @@ class Silences:
     def _fits(self, label: str, value: str, pattern: str) -> bool:
         if is_stand_in(value) or is_stand_in(pattern):
             return pattern == "*" or same(label.removeprefix(DIMENSION_LABEL), value, pattern)
-        # People copy names from alerts, where they may be masked or clipped.
-        return fits(value, pattern) or (("[" in pattern or "…" in pattern) and fits(self._as_shown(value), pattern))
+        return fits(value, pattern) or (is_as_shown(pattern) and fits(self._as_shown(value), pattern))
