@@ -67,6 +67,8 @@ class Block:
         self._root = not joined
         if self._root:
             self._watch.link.wait_informed()
+            if trace.get_current_span().get_span_context().is_valid:  # an operator may have killed this trace
+                self._watch.link.share()
         self._span = self._start_span(joined)
         run = self._run = outer if outer and self._nested else self._new_run(joined)
         self._flight = self._watch.tracker.adopt(self._span, run)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -28,8 +29,10 @@ from spanwatch.spans.recording.parts import key_of_part
 log = logging.getLogger("spanwatch")
 
 SIGNAL_LIFE = 3600
+CLOCK_SLACK = 300  # by which our clock may be ahead of the one that stamped a record
 REFUSALS_RETRY_SECONDS = 30.0
 FLAGS_RETRY_SECONDS = 2.0
+CATCH_UP_POLL_SECONDS = 0.1
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
@@ -90,6 +93,7 @@ class KafkaTransport:
         self._key = os.urandom(8).hex().encode()  # one partition for this process keeps its spans in order
         self._producer: Any = None
         self._connecting = asyncio.Lock()
+        self._refreshed = asyncio.Event()
         self._closed = False
         self._loop = _Loop()
         threading.Thread(target=self._serve, name="spanwatch-kafka", daemon=True).start()
@@ -151,11 +155,39 @@ class KafkaTransport:
         if listener.flags:
             others.append(asyncio.create_task(self._follow_flags(listener.flags)))
         try:
-            await self._read_recent(f"{self._prefix}.signals", listener.ready, listener.hear)
+            if not listener.runs.shared:
+                await self._read_own_signals(listener)
+            await self._read_recent("signals", _an_hour_ago, listener.ready, listener.hear)
         finally:
             for task in others:
                 task.cancel()
             await asyncio.wait(others, timeout=1)
+
+    async def _read_own_signals(self, listener: Listener) -> None:
+        """Until the runs become shared. While all began here, nothing older and no other trace can concern them."""
+        runs = listener.runs
+
+        def since() -> float | None:
+            earliest = runs.earliest()
+            return None if earliest is None else max(earliest - CLOCK_SLACK, _an_hour_ago())
+
+        def ready() -> None:
+            if not runs.shared:
+                listener.ready()
+
+        def wanted(key: bytes) -> bool:
+            return bool(runs.under(key.decode(errors="replace")))
+
+        reading = asyncio.create_task(self._read_recent("signals", since, ready, listener.hear, wanted))
+        reading.add_done_callback(lambda _: self._refreshed.set())
+        try:
+            while not (runs.shared or reading.done()):
+                await self._refreshed.wait()
+                self._refreshed.clear()
+            if reading.done():
+                reading.result()
+        finally:
+            reading.cancel()
 
     async def _follow_flags(self, listener: FlagListener) -> None:
         """On a consumer of its own too. It begins an hour back, so a failure only delays a flag."""
@@ -164,7 +196,7 @@ class KafkaTransport:
         ready = partial(listener.connected, KAFKA_SETTLE_SECONDS)
         while True:
             try:
-                await self._read_recent(f"{self._prefix}.flags", ready, listener.hear)
+                await self._read_recent("flags", _an_hour_ago, ready, listener.hear)
             except (Unavailable, TopicAuthorizationFailedError):
                 listener.connected(None)
                 await asyncio.sleep(REFUSALS_RETRY_SECONDS)
@@ -210,9 +242,24 @@ class KafkaTransport:
         finally:
             await _stop(consumer, consumer._client)
 
-    async def _read_recent(self, topic: str, ready: Callable[[], None], hear: Callable[[bytes], None]) -> None:
+    async def _read_recent(
+        self,
+        name: str,
+        since: Callable[[], float | None],
+        ready: Callable[[], None],
+        hear: Callable[[bytes], None],
+        wanted: Callable[[bytes], bool] = lambda key: True,
+    ) -> None:
+        """`since` gives the time to begin at, or None for the end. `ready` is called once the end has been reached."""
         from aiokafka import AIOKafkaConsumer
 
+        async def read(timeout: float) -> None:
+            for records in (await consumer.getmany(timeout_ms=int(timeout * 1000))).values():
+                for record in records:
+                    if not record.key or wanted(record.key):
+                        hear(record.value or b"")
+
+        topic = f"{self._prefix}.{name}"
         consumer = AIOKafkaConsumer(topic, **self._options, auto_offset_reset="earliest", metadata_max_age_ms=30_000)
         try:
             async with asyncio.timeout(TIMEOUT):
@@ -220,12 +267,17 @@ class KafkaTransport:
                 if not (partitions := list(consumer.assignment())):
                     raise Unavailable(f"there is no topic {topic}")
                 ends = await consumer.end_offsets(partitions)
-                since = int((time.time() - SIGNAL_LIFE) * 1000)
-                for partition, first in (await consumer.offsets_for_times(dict.fromkeys(partitions, since))).items():
-                    consumer.seek(partition, first.offset if first else ends[partition])
+                firsts = {}
+                if start := since():  # asked only now, so that any run that it leaves out begins after the ends
+                    firsts = await consumer.offsets_for_times(dict.fromkeys(partitions, int(start * 1000)))
+                for partition, end in ends.items():
+                    consumer.seek(partition, min(first.offset, end) if (first := firsts.get(partition)) else end)
+            for partition, end in ends.items():
+                while await consumer.position(partition) < end:
+                    await read(CATCH_UP_POLL_SECONDS)
             ready()
-            async for record in consumer:
-                hear(record.value or b"")
+            while True:
+                await read(TIMEOUT)
         finally:
             await _stop(consumer, consumer._client)
 
@@ -233,7 +285,8 @@ class KafkaTransport:
         """The producer is the only way out."""
 
     def refresh(self) -> None:
-        """The topic has every service's signals."""
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._refreshed.set)
 
     def close(self) -> None:
         if not self._closed:
@@ -247,6 +300,10 @@ class KafkaTransport:
             for task in others:
                 task.cancel()
             await asyncio.wait(others, timeout=1)
+
+
+def _an_hour_ago() -> float:
+    return time.time() - SIGNAL_LIFE
 
 
 async def _stop(user: Any, client: Any) -> None:

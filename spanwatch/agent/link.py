@@ -16,6 +16,7 @@ from spanwatch.agent.flight import running_task
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.holdings import CONFIRM_SECONDS, ids_of
 from spanwatch.agent.kinds import Kinds
+from spanwatch.agent.open_runs import OpenRuns
 from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.refusals import Refusal
 from spanwatch.agent.route import ServerRoute
@@ -38,6 +39,8 @@ _decode = msgspec.json.Decoder(Signal).decode
 
 
 class Link:
+    takes_any_run = False
+
     def __init__(
         self,
         route: ServerRoute,
@@ -58,7 +61,7 @@ class Link:
         self._service = service
         self._resource = resource or {}
         self._callers: tuple[str, ...] = ()  # the agents whose runs have come here through baggage
-        self._runs: set[Run] = set()
+        self._runs = OpenRuns(shared=self.takes_any_run)
         self._wires: Wires | None = None
         self._inherited: list[Wires | None] = []
         self._changing = threading.RLock()
@@ -71,8 +74,7 @@ class Link:
         # The parent sends what was waiting. Its connections are kept from finalizers, which would disturb them.
         self._inherited.append(self._wires)
         self._wires, self._changing, self.stats = None, threading.RLock(), Stats()
-        for run in self._runs:
-            run.flights = {}
+        self._runs.forked()
 
     def start(self) -> Wires | None:
         """Connect if need be: a forked child does so only once it makes spans."""
@@ -83,14 +85,14 @@ class Link:
                 self._wires = Wires(self._route, Encoder(self._redactor, self.kinds), self.stats, self.record)
                 if holdings := self._wires.holdings:
                     holdings.enter(self.held_already())
-                self._wires.start(self.agents, self._hear)
+                self._wires.start(self.agents, self._runs, self._hear)
                 if util := sys.modules.get("multiprocessing.util"):  # its children leave without running atexit
                     util.Finalize(None, self.close, exitpriority=0)
         return self._wires
 
     def held_already(self) -> tuple[str, ...]:
         """The ids to hold from the start: in a forked child, those of the blocks that it was forked in."""
-        return tuple(id for run in self._runs.copy() for id in ids_of(run.trace_id, run.run_id))
+        return tuple(id for run in self._runs for id in ids_of(run.trace_id, run.run_id))
 
     def agents(self) -> list[str]:
         """Whose signals to listen for where there is no stream. An empty list means everyone's."""
@@ -141,35 +143,47 @@ class Link:
             run.hear(kill)
 
     def leave(self, run: Run) -> None:
-        self._runs.discard(run)
+        self._runs.remove(run)
         if (wires := self._wires) and wires.holdings:
             wires.holdings.leave(ids_of(run.trace_id, run.run_id))
+
+    def share(self) -> None:
+        """A run or a trace that began elsewhere goes on here, so signals from before it came may concern us."""
+        if not self._runs.shared:
+            self._runs.shared = True
+            if wires := self._wires:
+                wires.look_back()
 
     def follow(self, trace_id: str, stamps: Stamps) -> None:
         """Listen for the signals of a caller's run, which goes on here.
 
         It may have been killed already, so we wait a moment to hear, unless that would hold up an event loop.
         """
-        if (answered := self._follow(trace_id, stamps)) and not running_task():
-            answered.wait(CONFIRM_SECONDS)
+        answered, seconds = self._follow(trace_id, stamps)
+        if answered and not running_task():
+            answered.wait(seconds)
 
     async def followed(self, trace_id: str, stamps: Stamps) -> None:
         """`follow` for an event loop."""
-        answered, deadline = self._follow(trace_id, stamps), time.monotonic() + CONFIRM_SECONDS
+        answered, seconds = self._follow(trace_id, stamps)
+        deadline = time.monotonic() + seconds
         while answered and not answered.is_set() and time.monotonic() < deadline:
             await asyncio.sleep(POLL_SECONDS)
 
-    def _follow(self, trace_id: str, stamps: Stamps) -> threading.Event | None:
+    def _follow(self, trace_id: str, stamps: Stamps) -> tuple[threading.Event | None, float]:
+        """An event that is set once we would have heard of a kill, and how long it is worth waiting for."""
+        self.share()
         if not (wires := self.start()):
-            return None
+            return None, 0.0
         agent = str(stamps[AGENT])
         if agent != self._service and agent not in self._callers and len(agent) <= LONGEST_NAME:
             with self._changing:
                 self._callers = (*self._callers, agent)[-MOST_CALLERS:]
             wires.signals.refresh()
-        if wires.holdings and wires.streaming and wires.holdings.linger(ids_of(trace_id, str(stamps[RUN_ID]))):
-            return wires.streaming.ask()
-        return None
+        if not (wires.holdings and wires.streaming):
+            return wires.listening, max(0.0, wires.caught_up_by - time.monotonic())
+        is_new = wires.holdings.linger(ids_of(trace_id, str(stamps[RUN_ID])))
+        return wires.streaming.ask() if is_new else None, CONFIRM_SECONDS
 
     def _hear(self, message: bytes) -> None:
         try:
@@ -181,7 +195,7 @@ class Link:
             self.kills.add(signal)
         elif signal.action == "steer":
             self.steers.add(signal)
-        for run in self._runs.copy():
+        for run in self._runs.under(signal.run_id or signal.trace_id):
             if signal.covers(run.trace_id, run.run_id):
                 run.hear(signal)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from spanwatch.agent.open_runs import OpenRuns
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.spans import refusals as refusals_wire
 from spanwatch.spans.recording import flag
@@ -36,6 +37,7 @@ class Listener(NamedTuple):
     """Whom a transport tells what it hears."""
 
     services: Callable[[], Sequence[str]]  # whose signals are wanted, where the server cannot be told of runs
+    runs: OpenRuns
     ready: Callable[[], None]
     hear: Callable[[bytes], None]
     adopt: Callable[[RefusalList], None]  # once the list is whole; the transport goes on changing it
@@ -69,6 +71,6 @@ class ServerTransport(Protocol):
         """No requests are expected for a while."""
 
     def refresh(self) -> None:
-        """The services to listen for have changed."""
+        """The services to listen for have changed, or the runs have become shared."""
 
     def close(self) -> None: ...

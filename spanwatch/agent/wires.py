@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.holdings import Holdings
 from spanwatch.agent.http import HttpTransport
+from spanwatch.agent.open_runs import OpenRuns
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.receipts import Receipts
 from spanwatch.agent.record_options import RecordOptions
@@ -27,7 +28,9 @@ class Wires:
         self.listening = threading.Event()
         self.informed = threading.Event()  # the refusal list has come, or the first try to get it has failed
         self.informed_by = time.monotonic() + route.wait  # after that, no run waits for it
+        self.caught_up_by = self.informed_by  # after that, no sub-agent waits for a topic's earlier signals
         self.refusals = RefusalList()
+        self._wait = route.wait
         self._closing = threading.Event()
         self._outage = Outage(route.address)
         self._spans, self.signals = route.spans(), route.signals()
@@ -47,11 +50,11 @@ class Wires:
             self.recorder = recording.AgentRecorder(record, route.signals(), self._outage, self.holdings)
             encoder.tap = self.recorder.take
 
-    def start(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
+    def start(self, services: Callable[[], Sequence[str]], runs: OpenRuns, hear: Callable[[bytes], None]) -> None:
         jobs: dict[str, Callable[[], None]] = {
             "spans": self.sender.serve,
             "receipts": self.receipts.serve,
-            "signals": partial(self._listen, services, hear),
+            "signals": partial(self._listen, services, runs, hear),
         }
         if self.streaming:
             self.streaming.on_progress = self.sender.wake
@@ -61,7 +64,7 @@ class Wires:
         for name, work in jobs.items():
             threading.Thread(target=work, name=f"spanwatch-{name}", daemon=True).start()
 
-    def _listen(self, services: Callable[[], Sequence[str]], hear: Callable[[bytes], None]) -> None:
+    def _listen(self, services: Callable[[], Sequence[str]], runs: OpenRuns, hear: Callable[[bytes], None]) -> None:
         def ready() -> None:
             self.listening.set()
             self._outage.worked("signals")
@@ -72,12 +75,19 @@ class Wires:
 
         while not self._closing.is_set():
             try:
-                (self.streaming or self.signals).listen(Listener(services, ready, hear, adopt, self.recorder))
+                (self.streaming or self.signals).listen(Listener(services, runs, ready, hear, adopt, self.recorder))
             except Exception as error:
                 self.listening.clear()
                 self.informed.set()
                 if not self._closing.is_set():
                     self._closing.wait(self._outage.failed("signals", error))
+
+    def look_back(self) -> None:
+        """Have a topic's earlier signals read. A server needs no such word, since it is told what we hold."""
+        if not self.streaming:
+            self.listening.clear()
+            self.caught_up_by = time.monotonic() + self._wait
+            self.signals.refresh()
 
     def patience(self) -> float:
         """How much longer a run should wait for the first refusal list."""

@@ -4,19 +4,24 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from opentelemetry import context, propagate
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 
-from spanwatch.agent import KafkaSpanExporter, RunKilled, connect
+from spanwatch.agent import KafkaSpanExporter, RunKilled, connect, link
+from spanwatch.agent.kafka import KafkaTransport
 from tests.agent.stand_in import spans_in
 from tests.docs import ROOT
 from tests.support.broker import Broker
 from tests.support.programs import free_port
 from tests.support.waiting import until
+
+OTHERS = [f"{number:032x}" for number in range(1, 51)]
 
 
 class Topics:
@@ -34,12 +39,13 @@ class Topics:
         asyncio.run(create())
         return self
 
-    def kill(self, run) -> None:
-        signal = {"id": "s1", "action": "kill", "trace_id": run.trace_id, "expires": time.time() + 3600}
-
+    def kill(self, *trace_ids: str, keyed: bool = True, age: float = 0) -> None:
         async def produce():
             async with AIOKafkaProducer(bootstrap_servers=self.bootstrap) as producer:
-                await producer.send_and_wait(f"{self.prefix}.signals", json.dumps(signal).encode())
+                for trace_id in trace_ids:
+                    signal = {"id": "s1", "action": "kill", "trace_id": trace_id, "expires": time.time() + 3600}
+                    key, sent = trace_id.encode() if keyed else None, int((time.time() - age) * 1000)
+                    await producer.send(f"{self.prefix}.signals", json.dumps(signal).encode(), key, 0, sent)
 
         asyncio.run(produce())
 
@@ -55,10 +61,57 @@ class Topics:
 def test_a_signal_from_before_the_connection_is_picked_up(kafka, prefix, shop):
     topics = Topics(kafka, prefix).create()
     with shop.span("request") as request:
-        topics.kill(type("Trace", (), {"trace_id": f"{request.get_span_context().trace_id:032x}"}))
+        topics.kill(f"{request.get_span_context().trace_id:032x}", age=3000)
         watch = connect(f"kafka://{kafka}", provider=shop.provider, **topics.options)
         with pytest.raises(RunKilled), watch.run():
             shop.keep_going()
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The traces of the signals that the library has decoded."""
+    traces, decode = [], link._decode
+    monkeypatch.setattr(link, "_decode", lambda data: traces.append(json.loads(data)["trace_id"]) or decode(data))
+    return traces
+
+
+def test_a_process_with_no_run_starts_at_the_end_and_decodes_only_its_own_signals(kafka, prefix, shop, decoded):
+    topics = Topics(kafka, prefix).create()
+    topics.kill(*OTHERS, keyed=False)  # with no key, a record is decoded if it is read at all
+    with connect(f"kafka://{kafka}", provider=shop.provider, **topics.options) as watch:
+        assert watch.ready(30)
+        with pytest.raises(RunKilled), watch.run() as run:
+            topics.kill(*OTHERS, run.trace_id)
+            shop.keep_going()
+    assert decoded == [run.trace_id]
+
+
+def test_a_late_connection_reads_back_to_the_oldest_run_and_no_further(kafka, prefix, shop, decoded, monkeypatch):
+    topics, reachable, listen = Topics(kafka, prefix).create(), threading.Event(), KafkaTransport.listen
+    monkeypatch.setattr(KafkaTransport, "listen", lambda *args: reachable.wait(60) and listen(*args))
+    topics.kill(*OTHERS, keyed=False, age=600)
+    watch = connect(f"kafka://{kafka}", provider=shop.provider, wait=0, **topics.options)
+    with watch, pytest.raises(RunKilled), watch.run() as run:
+        topics.kill(run.trace_id, age=60)  # the server's clock is behind
+        reachable.set()
+        shop.keep_going()
+    assert decoded == [run.trace_id]
+
+
+@pytest.mark.parametrize("before_connecting", [True, False])
+def test_a_sub_agent_of_a_run_that_was_killed_earlier_makes_no_call(kafka, prefix, shop, before_connecting):
+    topics, trace_id, run_id = Topics(kafka, prefix).create(), "ab" * 16, "cd" * 8
+    headers = {"traceparent": f"00-{trace_id}-{run_id}-01", "baggage": f"spanwatch.run.id={run_id},spanwatch.agent=a"}
+    if before_connecting:
+        topics.kill(trace_id, age=3000)
+    with connect(f"kafka://{kafka}", provider=shop.provider, wait=30, **topics.options) as watch:
+        assert watch.ready(30)
+        if not before_connecting:
+            topics.kill(trace_id)
+        token = context.attach(propagate.extract(headers))
+        with pytest.raises(RunKilled), watch.run():
+            pytest.fail("the block was entered")
+        context.detach(token)
 
 
 @pytest.mark.parametrize("content", [False, True])
@@ -132,7 +185,7 @@ def test_sasl_over_tls_through_a_restart_of_the_broker(tmp_path, shop, certifica
                 broker.stop()
                 shop.turn()
                 broker.start()
-                topics.kill(run)
+                topics.kill(run.trace_id)
                 shop.keep_going()
             until(watch.flush)
         assert watch.stats.dropped == 0

@@ -10,6 +10,7 @@ import pytest
 from opentelemetry import trace
 
 from spanwatch.agent import RunKilled, connect, current_run
+from spanwatch.agent.signals import Signal
 from tests.support.waiting import until
 
 
@@ -210,3 +211,16 @@ def test_on_kill_is_called_once_and_its_failure_is_only_logged(stand_in, shop, c
         stand_in.kill(run)
     assert seen == [run.trace_id]
     assert "the ticket system is down" in caplog.text
+
+
+def test_a_signal_is_compared_with_its_own_run_and_not_with_all_that_are_open(watch, stand_in, monkeypatch):
+    compared, covers = [], Signal.covers
+    monkeypatch.setattr(Signal, "covers", lambda *args: compared.append(args) or covers(*args))
+    others = [(contextvars.Context(), watch.run()) for _ in range(100)]
+    for context, block in others:
+        context.run(block.__enter__)
+    with pytest.raises(RunKilled), watch.run() as run:
+        stand_in.kill(run)
+    for context, block in others:
+        context.run(block.__exit__, None, None, None)
+    assert {run_id for _, _, run_id in compared} == {run.run_id}

@@ -22,16 +22,16 @@ from spanwatch.spans.messages.formats import Prompt, read_request
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
 from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
-from spanwatch.spans.stream import EVERY_RUN
+from spanwatch.spans.stream import EVERY_RUN, HINT_SECONDS
 
 SCOPE = InstrumentationScope("spanwatch.gateway")
-# Workers cannot tell each other that a hint has been given. Each gives it once, and none after this long.
-HINT_SECONDS = 120.0
 REMEMBERED_HINTS = 1000
 
 
 class GatewayLink(Link):
     """Any agent's run may pass through any of a gateway's workers, so each hears every signal."""
+
+    takes_any_run = True
 
     def held_already(self) -> tuple[str, ...]:
         return (EVERY_RUN,)
