@@ -119,7 +119,9 @@ class Alerts:
             return isinstance(record, Erasure)
         if isinstance(finding := getattr(record, "finding", record), FindingRecord):
             return self._erasures.cover_any(whose_finding(finding))
-        return isinstance(record, Erasure | Silence)
+        if isinstance(record, Silence):
+            return self._erasures.silence(record) != record
+        return isinstance(record, Erasure)
 
     def _erase(self, now: float) -> None:
         erasure.erase(self._store, self._erasures)

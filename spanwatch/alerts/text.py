@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 _SECRETS = re.compile(
     r"""
@@ -44,7 +45,12 @@ def clip(text: str, limit: int) -> str:
 
 def clean(text: str, limit: int = 200, masks: Iterable[re.Pattern[str]] = ()) -> str:
     """One line of at most `limit` characters, with keys, e-mail addresses and matches of `masks` hidden."""
-    line = _HIDDEN.sub("", _BREAKS.sub(" ", text[: limit + _OVERLAP]))
+    return _clean(text[: limit + _OVERLAP], len(text) > limit + _OVERLAP, limit, tuple(masks))
+
+
+@lru_cache(256)  # the findings of one order or one outage have nearly all their words in common
+def _clean(start: str, goes_on: bool, limit: int, masks: tuple[re.Pattern[str], ...]) -> str:
+    line = _HIDDEN.sub("", _BREAKS.sub(" ", start))
     rules = [(_SECRETS, "[secret]"), (_EMAIL, "[email]"), *((mask, "[masked]") for mask in masks)]
     # Every rule sees the whole line, or what one had replaced could hide the rest of a match from the next.
     hidden = sorted((*match.span(), label) for rule, label in rules for match in rule.finditer(line) if match[0])
@@ -54,7 +60,7 @@ def clean(text: str, limit: int = 200, masks: Iterable[re.Pattern[str]] = ()) ->
         if start >= position:
             parts += line[position:start], label
         position = max(position, end)
-    return clip("".join(parts) + line[position:] + "…" * (len(text) > limit + _OVERLAP), limit)
+    return clip("".join(parts) + line[position:] + "…" * goes_on, limit)
 
 
 def inert(text: str) -> str:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwatch.alerts.text import clean
+from spanwatch.alerts.text import _clean, clean
 from tests.alerts.bench import Bench
 
 TAIL = "Ab3dEf6hIj9lMn2pQr5tUv8x"
@@ -64,3 +64,10 @@ def test_masks_reach_messages_and_history():
     bench.kill(id="a", **fields, evidence={text: text}, dimensions={text: text})
     assert not re.search(f"CUST|ann@|ample|{TAIL}", repr([bench.messages, bench.incidents, bench.disk]))
     assert Bench(mask=[r"CUST-\d+"]).alerts.clean(text) == "[masked] [email] [secret]"
+
+
+def test_the_words_that_the_kills_of_one_order_share_are_masked_once():
+    bench, before = Bench(), _clean.cache_info().misses
+    for run in range(500):
+        bench.kill(run, detector="operator", summary="Stopped by ann: a bad release.", dimensions={"user": f"u{run}"})
+    assert 500 <= _clean.cache_info().misses - before < 520

@@ -2,6 +2,7 @@
 
 import pytest
 
+from spanwatch.alerts import erasure as alert_erasure
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
 from spanwatch.control.erasures import ERASED, Erasures, stand_in
@@ -58,3 +59,13 @@ def test_a_silence_stays_in_force_for_the_same_runs():
     users = ["alice", stand_in("user", "alice"), "bob", "carol"]
     alerts.apply([finding(number, user, time=NOW + 20) for number, user in enumerate(users)], NOW + 20)
     assert [item.message.agent for item in alerts.outbox.waiting["hook"].values()] == ["agent 3"]
+
+
+@pytest.mark.parametrize(("user", "sweeps"), [("alice", 1), ("bob", 0)])
+def test_only_a_silence_that_names_an_erased_value_has_the_state_gone_through_again(user, sweeps, monkeypatch):
+    alerts, swept, erase = Alerts(SETTINGS, ""), [], alert_erasure.erase
+    alerts.apply([erasure("user", "alice")], NOW)
+    monkeypatch.setattr(alert_erasure, "erase", lambda *args: swept.append(erase(*args)))
+    match = {"dimension.user": user}
+    alerts.apply([Silence(id="s", author="ann", reason="tests", time=NOW - 1, until=NOW + 99, match=match)], NOW)
+    assert len(swept) == sweeps and "alice" not in repr(alerts.silences.active)

@@ -18,11 +18,16 @@ class Silences:
     def __init__(self, store: Store, as_shown: Callable[[str], str]) -> None:
         self._all = store.table("silence", Silence)
         self._as_shown = as_shown
-        self.in_force = SilenceIndex([])
+        self.active: list[Silence] = []
+        self._index = SilenceIndex(self.active)
 
     @property
-    def active(self) -> list[Silence]:
-        return self.in_force.silences
+    def in_force(self) -> SilenceIndex:
+        """It is made when it is needed, since many silences may come at once."""
+        index, active = self._index, self.active
+        if index.silences is not active:
+            index = self._index = SilenceIndex(active)
+        return index
 
     def apply(self, silence: Silence, now: float) -> None:
         old = self._all.get(silence.id)
@@ -35,7 +40,7 @@ class Silences:
             self._all.drop(key)
         active = [silence for silence in self._all.values() if silence.until > now]
         if active != self.active:
-            self.in_force = SilenceIndex(active)
+            self.active = active
 
     def get(self, silence_id: str) -> Silence | None:
         return self.in_force.by_id.get(silence_id)
