@@ -7,6 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from spanwatch.spans.answers import support
 from spanwatch.spans.answers.specifics import find_specifics
 from spanwatch.spans.answers.support import find_support
 from spanwatch.spans.messages import answer as check
@@ -216,3 +217,17 @@ def test_the_examples_in_the_manual():
     assert len(rows) == 4
     for answer, outcome in rows:
         assert (checked(conversation("[]"), answer) == AnswerCheck(True, 0)) == (outcome == "stays quiet")
+
+
+def test_the_numbers_of_a_long_source_are_not_copied_for_each_figure(monkeypatch):
+    copied = []
+
+    class Numbers(set):
+        def __ror__(self, other):
+            copied.append(len(self))
+            return other.union(self)
+
+    monkeypatch.setattr(support._SourceText, "stated", Numbers(map(float, range(1000))))
+    found = find_support("It costs $73,519,482, or $61,204,377 in May.", ["a long table"])
+    assert [one.standing for one in found] == ["unsupported"] * 2
+    assert not copied

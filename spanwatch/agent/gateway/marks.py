@@ -9,6 +9,7 @@ import copy
 import json
 import re
 import string
+from functools import lru_cache
 from operator import is_not
 from typing import Any
 
@@ -18,6 +19,7 @@ CONVERSATION_LENGTH = 8
 _LENGTH = CONVERSATION_LENGTH + 1
 _SEPARATOR = "--"
 _SUFFIX = re.compile(rf"{_SEPARATOR}[A-Za-z0-9_-]{{{CONVERSATION_LENGTH}}}[A-Za-z0-9]").fullmatch
+_is_suffix = lru_cache(256)(_SUFFIX)
 _SUFFIX_LENGTH = len(_SEPARATOR) + _LENGTH
 _TURNS = string.digits + string.ascii_letters
 
@@ -61,15 +63,16 @@ def split(call_id: str) -> tuple[str, str]:
 
 def remove(messages: Any) -> None:
     """Gives the calls and results among a request's messages the model's own ids again."""
-    for item in messages if type(messages) is list else ():
+    items = list(messages) if type(messages) is list else []
+    for item in items:  # a message's parts join the list
         if type(item) is not dict:
             continue
         for key, value in item.items():
             if key in _IDS:
-                if type(value) is str and _SUFFIX(value[-_SUFFIX_LENGTH:]) and (key != "id" or _is_call(item)):
+                if type(value) is str and _is_suffix(value[-_SUFFIX_LENGTH:]) and (key != "id" or _is_call(item)):
                     item[key] = value[:-_SUFFIX_LENGTH]
             elif type(value) is list and key in ("tool_calls", "content") and "role" in item:
-                remove(value)
+                items += value
 
 
 def _is_call(item: dict[str, Any]) -> bool:

@@ -17,6 +17,7 @@ _GROUP_MARKS = str.maketrans("", "", " \u00a0\u202f',")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*,[0-9]{3})+(?:\.[0-9]+)?").fullmatch
 _CONTINENTAL = re.compile(r"(?:[1-9][0-9]{0,2}(?:[. \u00a0\u202f'][0-9]{3})+|[0-9]+)(?:,[0-9]+)?").fullmatch
 _PLAIN = re.compile(r"[0-9]+(?:[ \u00a0\u202f'][0-9]{3})*(?:\.[0-9]+)?").fullmatch
+_DECIMAL = re.compile(r"[0-9]++\.(?:[0-9]{4,}+|[0-9]{1,2}+)").fullmatch  # three digits may be thousands
 _LONGEST = 30  # characters; more digits than these make an id
 
 DIGITS = r"[0-9]{1,3}+(?:[ \u00a0\u202f'][0-9]{3}(?![0-9])){1,5}+(?:[.,][0-9]++)?|[0-9]++(?:[.,][0-9]++)*+"
@@ -48,6 +49,8 @@ def readings(written: str) -> list[Reading]:
         return []
     if written.isascii() and written.isdigit():
         return [(float(written), 1.0)]
+    if _DECIMAL(written):
+        return [_reading(written)]
     if not _HAN_SCALES.keys().isdisjoint(written):
         return [_read_han(written)]
     digits = re.match(DIGITS, written)

@@ -180,7 +180,7 @@ def _worked_out(
     nearest = sorted(known, key=lambda one: abs(one.start - specific.start))[:_MOST_OPERANDS]
     operands = {known[one] for one in nearest}
     for text in reversed(texts):
-        if len(operands | text.stated) <= _MOST_OPERANDS:
+        if len(text.stated) <= _MOST_OPERANDS and len(operands | text.stated) <= _MOST_OPERANDS:
             operands |= text.stated
     operands -= {0, 1}
     counts = set(map(float, _LONE_DIGITS(answer[max(specific.start - _NEARBY, 0) : specific.end + _NEARBY])))
