@@ -28,12 +28,16 @@ def state(initial: T) -> T:
     return cast(T, _State(initial))
 
 
-def _copy(value: Any) -> Any:
-    """A deep copy. `deepcopy` alone takes ten times as long over a Struct."""
+def _copier(value: Any) -> Callable[[], Any]:
+    """Makes deep copies of the value. `deepcopy` would take it apart anew for each, which is many times slower."""
+    if type(value) in (list, dict, set) and not value:
+        return type(value)
     if not isinstance(value, Struct):
-        return deepcopy(value)
-    fields = structs.asdict(value).items()
-    return structs.replace(value, **{name: _copy(part) for name, part in fields if not isinstance(part, _IMMUTABLE)})
+        return partial(deepcopy, value)
+    parts = [(name, _copier(part)) for name, part in structs.asdict(value).items() if not isinstance(part, _IMMUTABLE)]
+    if not parts:
+        return partial(structs.replace, value)
+    return lambda: structs.replace(value, **{name: fresh() for name, fresh in parts})
 
 
 class BaseDetector:
@@ -55,7 +59,7 @@ class BaseDetector:
         cls.state_fields = cls.state_fields | own
         # Instances share immutable starting values through the class, so a new run costs next to nothing.
         cls._mutable = tuple(
-            (field, type(initial) if initial in ([], {}, set()) else partial(_copy, initial))
+            (field, _copier(initial))
             for field, initial in cls.state_fields.items()
             if not isinstance(initial, _IMMUTABLE)
         )

@@ -32,6 +32,10 @@ class Calls:
         self._error = next((key for key in plan.keys["error_message"] if "/" not in key), "")
         self._has_documents = FIRST_DOCUMENT in plan.present
 
+    @property
+    def has_content(self) -> bool:
+        return bool(self._arguments or self._result or self._count or self._error or self._has_documents)
+
     def read(self, attributes: Attributes) -> ToolCall:
         decode = self._decode
         call = ToolCall(

@@ -76,8 +76,9 @@ def _parse_leniently(text: bytes) -> tuple[Any, bool]:
 
 
 def _serialise(value: object) -> bytes:
-    with suppress(TypeError, *_BAD_JSON):
+    try:
         return _encode(value)
-    with suppress(TypeError, *_BAD_JSON):  # keys that are not text, or lone surrogates
-        return json.dumps(value, default=str).encode()
+    except (TypeError, *_BAD_JSON):  # keys that are not text, or lone surrogates
+        with suppress(TypeError, *_BAD_JSON):
+            return json.dumps(value, default=str).encode()
     return b"unreadable %d" % id(value)

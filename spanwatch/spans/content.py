@@ -21,8 +21,8 @@ from spanwatch.spans.step import Content
 
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _FINGERPRINTS = 2**63
-_MOST_RESULTS = 4096
-_results: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
+_MOST_REMEMBERED = 8192
+_reduced: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
@@ -30,6 +30,14 @@ _WAITS = re.compile(rb'\bsleep[ "(:]{1,3}\d|(?:^|:")wait(?:$|["(]| \d)').search
 
 def reduce_arguments(value: object) -> Content:
     """Reduce text or parsed JSON. `masked` leaves out digits too, so it is equal for calls on different ids."""
+    if type(value) is not str or len(value) > LARGE:
+        return _reduce_arguments(value)
+    # Most are seen three times: in the model's reply, on the tool's span, and in the next prompt.
+    key = hash(value), len(value)
+    return _reduced.get(key) or _remember(key, _reduce_arguments(value))
+
+
+def _reduce_arguments(value: object) -> Content:
     text, parsed, cut = parse(value)
     size = len(text)
     exact = _fingerprint(text)
@@ -53,17 +61,21 @@ def reduce_result(
         return _reduce_result(value, failed, arguments, phrases)
     # Most results are seen twice: on the tool's span, and in the next prompt.
     any_call = hash(value), len(value), failed, phrases
-    if content := _results.get(any_call):
+    if content := _reduced.get(any_call):
         return content
     this_call = (any_call, hash(arguments)) if arguments is None or type(arguments) is str else None
-    if content := _results.get(this_call):
+    if content := _reduced.get(this_call):
         return content
     content = _reduce_result(value, failed, arguments, phrases)
     is_miss = failed or content.failed or content.empty  # its gist then depends on the arguments
-    if key := this_call if is_miss else any_call:
-        if len(_results) >= _MOST_RESULTS:
-            _results.clear()
-        _results[key] = content
+    key = this_call if is_miss else any_call
+    return _remember(key, content) if key else content
+
+
+def _remember(key: Hashable, content: Content) -> Content:
+    if len(_reduced) >= _MOST_REMEMBERED:
+        _reduced.clear()
+    _reduced[key] = content
     return content
 
 

@@ -212,7 +212,8 @@ class Reader:
             calls = Calls(self._decode, plan, unwrappers(dialects), self._phrases)
             if step.kind != "handoff":
                 shape.calls = calls
-                shape.fillers.append(calls.fill)
+                if calls.has_content or step.paused:
+                    shape.fillers.append(calls.fill)
             shape.fillers += handoffs.fillers(self._decode, plan, step, calls)
         shape.fillers += Oddities(self._decode, self._phrases).fillers(step)
 

@@ -143,9 +143,10 @@ class Plan:
 
     def __init__(self, vocabulary: Vocabulary, present: frozenset[str]) -> None:
         self.present = present
+        self._marked = {dialect.name for dialect in RECOGNISED if not present.isdisjoint(dialect.markers)}
         ignored = {key for dialect in self.dialects("") for key in dialect.ignores} - vocabulary.own_keys
         usable = present - ignored
-        self.keys = {fact: [key for key in keys if key in usable] for fact, keys in vocabulary.keys.items()}
+        self.keys = {fact: list(filter(usable.__contains__, keys)) for fact, keys in vocabulary.keys.items()}
         self.dimensions = self._named(stamps.DIMENSION_PREFIX, vocabulary.dimensions)
         evaluations = [(found[1], key) for key in sorted(present) if (found := _OPENINFERENCE_SCORE.fullmatch(key))]
         self.scores = self._named(stamps.SCORE_PREFIX, vocabulary.scores + evaluations)
@@ -165,7 +166,9 @@ class Plan:
 
     def first(self, fact: str) -> str:
         """The best attribute for a fact, or ""."""
-        return next(iter(self.keys[fact]), "")
+        keys = self.keys[fact]
+        return keys[0] if keys else ""
 
     def dialects(self, scope: str) -> list[Dialect]:
-        return [d for d in RECOGNISED if d.name in _in_scope(scope) or not self.present.isdisjoint(d.markers)]
+        names = self._marked | _in_scope(scope)
+        return [dialect for dialect in RECOGNISED if dialect.name in names]

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+from msgspec import Struct
 
 from spanwatch.detectors import Detector, Finding, state
 from spanwatch.detectors.loading import load_detectors
@@ -121,3 +122,22 @@ def test_a_detector_that_sleeps_for_seconds_finishes_only_its_first_call(tmp_pat
     assert done.stderr.count(b"awake") == 1
     assert b"detector sleepy is SWITCHED OFF" in done.stderr
     assert b"KILL" in done.stdout
+
+
+def test_instances_share_no_part_of_their_starting_state():
+    class Inner(Struct):
+        count: int = 0
+
+    class Outer(Struct):
+        inner: Inner
+        names: list[str]
+        sizes: dict[str, list[int]]
+
+    class Nested(Detector):
+        outer: Outer = state(Outer(Inner(), [], {"a": [1]}))
+
+    used = Nested().outer
+    used.inner.count += 1
+    used.names.append("b")
+    used.sizes["a"].append(2)
+    assert Nested().outer == Outer(Inner(), [], {"a": [1]})

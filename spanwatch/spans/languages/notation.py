@@ -81,8 +81,9 @@ class Index:
 
     def within(self, words: list[str]) -> set[str]:
         """The meanings of the phrases that stand anywhere among these words."""
-        text = f" {' '.join(words)} . "
-        return {phrase.meaning for phrase in self.candidates(words) if phrase.is_in(text)}
+        candidates = self.candidates(words)
+        text = f" {' '.join(words)} . " if candidates else ""
+        return {phrase.meaning for phrase in candidates if phrase.is_in(text)}
 
     def candidates(self, words: list[str]) -> set[Phrase]:
         """The phrases that lack none of the words that they need."""

@@ -162,8 +162,8 @@ def _leaves(value: Any, depth: int) -> Iterator[str]:
 
 def first(fields: Fields, keys: tuple[str, ...]) -> Any:
     for key in keys:
-        if (value := fields.get(key)) is not None:
-            return value
+        if key in fields and fields[key] is not None:
+            return fields[key]
     return None
 
 

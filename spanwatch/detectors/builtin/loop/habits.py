@@ -88,7 +88,7 @@ class LoopHabits(LoopSettings, FleetDetector):
             known=known,
             usual=self.peak.highest,
             trial=self.kills >= KILLS_BEFORE_TRIAL,
-            wrong_kills=dict(sorted(self.wrong_kills.values())),
+            wrong_kills=dict(sorted(self.wrong_kills.values())) if self.wrong_kills else {},
         )
         if habit != self.announced:
             self.announced = habit

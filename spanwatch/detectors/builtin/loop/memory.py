@@ -20,7 +20,7 @@ class Likeness(Struct, gc=False):
     calls_between: int | None  # since the same call last had the same result; None if it never did
     same_arguments: bool
     exact_arguments: bool
-    similar_arguments: bool  # they differ at most in their digits and ids
+    similar_arguments: bool  # they differ at most in their digits and ids; only looked for with `same_result`
     same_result: bool
     exact_result: bool
     failure_with_new_id: bool  # but for that id, the same call has failed in the same way before
@@ -47,22 +47,24 @@ class Memory(Struct, array_like=True, gc=False):
         source = b"refused" if result.refused else b"%d" % call.failed + tool
         exact = xxh3_64_digest(b"exact" + source, result.exact)
         # An identical result keeps the gist that it had, though other arguments or another library might give another.
-        _, found, after = keys.rpartition(exact)
-        gist = bytes(after[:_KEY_BYTES]) if found else xxh3_64_digest(source, result_essence(result))
+        exact_at = keys.rfind(exact)
+        found, gist_at = exact_at >= 0, exact_at + _KEY_BYTES
+        gist = bytes(keys[gist_at : gist_at + _KEY_BYTES]) if found else xxh3_64_digest(source, result_essence(result))
         pair = xxh3_64_digest(request + gist)
         failure = xxh3_64_digest(request, result.masked) if call.failed else _NO_KEY
 
-        same_arguments = request in keys  # if not, as with most calls, three more searches are spared
+        # A call that is new in both ways, as most are, is spared all further searches.
+        same_arguments, same_result = request in keys, found or gist in keys
         at = keys.rfind(pair) if same_arguments else -1
         between = None if at < 0 else (len(keys) - at) // _CALL_BYTES - 1
         likeness = Likeness(
             calls_between=between,
             same_arguments=same_arguments,
             exact_arguments=same_arguments and spelling in keys,
-            similar_arguments=shape in keys,
-            same_result=gist in keys,
-            exact_result=bool(found),
-            failure_with_new_id=call.failed and gist not in keys and failure in keys,
+            similar_arguments=same_result and shape in keys,
+            same_result=same_result,
+            exact_result=found,
+            failure_with_new_id=call.failed and not same_result and failure in keys,
             times=0 if at < 0 else keys.count(pair, max(0, len(keys) - self.without_result * _CALL_BYTES)),
             since_news=between is not None and between <= self.without_news,
             undisturbed=between is not None and between <= self.readings,
