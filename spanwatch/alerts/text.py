@@ -49,8 +49,8 @@ def clean(text: str, limit: int = 200, masks: Iterable[re.Pattern[str]] = ()) ->
 
 
 @lru_cache(256)  # the findings of one order or one outage have nearly all their words in common
-def _clean(start: str, goes_on: bool, limit: int, masks: tuple[re.Pattern[str], ...]) -> str:
-    line = _HIDDEN.sub("", _BREAKS.sub(" ", start))
+def _clean(text: str, goes_on: bool, limit: int, masks: tuple[re.Pattern[str], ...]) -> str:
+    line = _HIDDEN.sub("", _BREAKS.sub(" ", text))
     rules = [(_SECRETS, "[secret]"), (_EMAIL, "[email]"), *((mask, "[masked]") for mask in masks)]
     # Every rule sees the whole line, or what one had replaced could hide the rest of a match from the next.
     hidden = sorted((*match.span(), label) for rule, label in rules for match in rule.finditer(line) if match[0])
