@@ -130,9 +130,9 @@ def searches(server: Server) -> list[str]:
         *(
             f"/runs?order={order}&{each}"
             for each in filters
-            for order in ("oldest", "dearest", "longest", "most_steps")
+            for order in ("oldest", "most_expensive", "longest", "most_steps")
         ),
-        *(f"/runs?order=dearest&{page}" for page in ("last=true", f"before={middle}", f"q=eu&after={middle}")),
+        *(f"/runs?order=most_expensive&{page}" for page in ("last=true", f"before={middle}", f"q=eu&after={middle}")),
         "/runs?limit=1000",
     ]
 

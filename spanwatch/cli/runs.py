@@ -35,7 +35,8 @@ def runs(
     where: Where = None,
     agent: Agent = None,
     order: Annotated[
-        str, typer.Option(help="newest, oldest, dearest, cheapest, longest, shortest, most_steps or fewest_steps.")
+        str,
+        typer.Option(help="newest, oldest, most_expensive, cheapest, longest, shortest, most_steps or fewest_steps."),
     ] = "newest",
     limit: Annotated[int, typer.Option(help="The runs on a page.")] = 50,
     before: Annotated[int | None, typer.Option(metavar="CURSOR", help="The next page.")] = None,

@@ -12,7 +12,7 @@ class HistorySettings(Section):
         default=None, gt=0, description="A longer run is slow. Default: the agent's P95."
     )
     costly_usd: float | None = Field(
-        default=None, gt=0, description="A dearer run is costly. Default: the agent's P95."
+        default=None, gt=0, description="A run that costs more is costly. Default: the agent's P95."
     )
     steps_days: float = Field(default=7, gt=0, description="How long kept steps last.")
     runs_days: float = Field(default=30, gt=0, description="How long summaries, findings and incidents last.")

@@ -20,7 +20,7 @@ RUNS = 230
 FIRST = (time.time() - 86400) // 60 * 60  # when the first run began; one began each minute from then on
 ZONE = "Asia/Shanghai"
 LONG_NAME = "mcp__company_internal_knowledge_base__search_documents_by_"
-DEAREST, LONGEST, MOST_STEPS = 17, 101, 150
+MOST_EXPENSIVE, LONGEST, MOST_STEPS = 17, 101, 150
 
 
 def make(number: int) -> Trace:
@@ -28,7 +28,7 @@ def make(number: int) -> Trace:
     trace = Trace("shop", seed=number, start=FIRST + 60 * number, dimensions=dimensions)
     for turn in range(4 if number == MOST_STEPS else 1):
         trace.turn(f"{LONG_NAME}{number}", {"page": turn}, f"hit {turn}", seconds=50 if number == LONGEST else 1)
-    return trace.answer(input_tokens=90_000 if number == DEAREST else 1000).end()
+    return trace.answer(input_tokens=90_000 if number == MOST_EXPENSIVE else 1000).end()
 
 
 TRACES = [make(number) for number in range(RUNS)]
@@ -79,14 +79,14 @@ def test_runs_are_paged_both_ways_and_sorted(server, page):
     page.goto(f"{server.url}/runs")
     for link, count, first in [
         *(("Last", "181 to 230", 49), ("Previous", "131 to 180", 99), ("Next", "181 to 230", 49)),
-        *(("Cost", "1 to 50", DEAREST), ("Took", "1 to 50", LONGEST), ("Steps", "1 to 50", MOST_STEPS)),
+        *(("Cost", "1 to 50", MOST_EXPENSIVE), ("Took", "1 to 50", LONGEST), ("Steps", "1 to 50", MOST_STEPS)),
         *(("Began", "1 to 50", 229), ("Began", "1 to 50", 0), ("Next", "51 to 100", 50), ("First", "1 to 50", 0)),
     ]:
         click(page, link)
         expect(page.locator(".count")).to_have_text(f"{count} of 230 runs")
         expect(rows(page).first).to_contain_text(short_id(first))
-    page.get_by_label("Order").select_option("dearest")
-    expect(rows(page).first).to_contain_text(short_id(DEAREST))
+    page.get_by_label("Order").select_option("most_expensive")
+    expect(rows(page).first).to_contain_text(short_id(MOST_EXPENSIVE))
     page.get_by_label("Rows").get_by_text("1,000").click()
     expect(rows(page)).to_have_count(RUNS)
 

@@ -80,7 +80,7 @@ PERIODS = [{}, {"since": "yesterday", "until": "today"}, {"since": "3h"}, {"sinc
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_rows_add_up_and_each_opens_exactly_its_runs_dearest_first(new_history, seed: int) -> None:
+def test_rows_add_up_and_each_opens_exactly_its_runs_most_expensive_first(new_history, seed: int) -> None:
     history = new_history()
     fill(history, seed)
     for period in PERIODS:

@@ -21,7 +21,7 @@ TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 SESSION = "9b2f6c1e-77aa-4c01-b0de-5e5e5e5e5e5e"
 SORTED_BY = {
     ("newest", "oldest"): lambda each: each.start,
-    ("dearest", "cheapest"): lambda each: each.totals.cost_usd or 0,
+    ("most_expensive", "cheapest"): lambda each: each.totals.cost_usd or 0,
     ("longest", "shortest"): lambda each: each.end - each.start,
     ("most_steps", "fewest_steps"): lambda each: each.totals.steps,
 }

@@ -112,7 +112,7 @@ def _skipping(by_tool: dict[str, Sums]) -> Iterator[_Piece]:
     if by_tool:
         sums = total(by_tool.values())
         tool = max(by_tool, key=lambda name: (by_tool[name].cost, by_tool[name].input_tokens))
-        after = f"Repeats: {number(sums.calls)}. The dearest are of {tool}."
+        after = f"Repeats: {number(sums.calls)}. The repeats of {tool} cost the most."
         yield _Piece("repeats", sums, "Not repeating tool calls would have saved", after, tool)
 
 

@@ -18,7 +18,7 @@ BLOCK = 512  # ids
 ORDERS: dict[Order, tuple[str, bool]] = {
     "newest": ("began", True),
     "oldest": ("began", False),
-    "dearest": ("cost", True),
+    "most_expensive": ("cost", True),
     "cheapest": ("cost", False),
     "longest": ("duration", True),
     "shortest": ("duration", False),

@@ -57,7 +57,7 @@ Moment = Annotated[str, AfterValidator(_check_moment)]
 Cursor = Annotated[int | None, Field(ge=0, lt=2**63)]
 Grouping = Annotated[str, Field(min_length=1), AfterValidator(_check_grouping)]
 Order = Literal[
-    "newest", "oldest", "dearest", "cheapest", "longest", "shortest", "most_steps", "fewest_steps", "stored"
+    "newest", "oldest", "most_expensive", "cheapest", "longest", "shortest", "most_steps", "fewest_steps", "stored"
 ]
 
 

@@ -33,7 +33,7 @@ def run_link(trace_id: str, run_id: str | None = None, **query: Any) -> str:
 
 
 def counted_runs(by: str, row: NamedRow, agent: str | None, since: float, until: float | None) -> str | None:
-    """The runs that a row of a cost table counted, dearest first. None if no filter picks just those."""
+    """The runs that a row of a cost table counted, most expensive first. None if no filter picks just those."""
     dimension = by.removeprefix(PREFIX)
     if by in ("agent", "model", "tool") and row.name and not row.rest:
         chosen = {by: row.name}
@@ -46,4 +46,4 @@ def counted_runs(by: str, row: NamedRow, agent: str | None, since: float, until:
     else:
         return None
     period = {"since": iso(since) if since > 0 else None, "until": until and iso(until)}
-    return link("/runs", **{"agent": agent} | chosen | period, only="closed", order="dearest")
+    return link("/runs", **{"agent": agent} | chosen | period, only="closed", order="most_expensive")

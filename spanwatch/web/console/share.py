@@ -29,7 +29,7 @@ from spanwatch.web.console.conversation import render_conversation
 from spanwatch.web.console.rendering import STATIC, templates
 
 RUNS_SHOWN = 50
-DEAREST_SHOWN = 10
+EXPENSIVE_SHOWN = 10
 _RUNS_CONSIDERED = 5000
 
 
@@ -96,11 +96,11 @@ def _conversation(recorder: Recorder, detail: RunDetail) -> Markup | None:
 
 
 def _chosen(db: Database) -> list[RunLine]:
-    """The dearest runs, and in the room that is left those with the gravest findings."""
-    dearest = find_runs(db, RunQuery(order="dearest", limit=RUNS_SHOWN)).runs
-    flagged = find_runs(db, RunQuery(only=["flagged"], order="dearest", limit=_RUNS_CONSIDERED)).runs
-    failed = find_runs(db, RunQuery(only=["failed"], order="dearest", limit=RUNS_SHOWN)).runs
-    ranked = [*dearest[:DEAREST_SHOWN], *sorted([*flagged, *failed, *dearest], key=_interest, reverse=True)]
+    """The most expensive runs, and in the room that is left those with the gravest findings."""
+    expensive = find_runs(db, RunQuery(order="most_expensive", limit=RUNS_SHOWN)).runs
+    flagged = find_runs(db, RunQuery(only=["flagged"], order="most_expensive", limit=_RUNS_CONSIDERED)).runs
+    failed = find_runs(db, RunQuery(only=["failed"], order="most_expensive", limit=RUNS_SHOWN)).runs
+    ranked = [*expensive[:EXPENSIVE_SHOWN], *sorted([*flagged, *failed, *expensive], key=_interest, reverse=True)]
     unique = list({(run.trace_id, run.run_id): run for run in ranked}.values())
     return sorted(unique[:RUNS_SHOWN], key=_interest, reverse=True)
 

@@ -138,7 +138,7 @@ class Budget(BudgetSettings, Detector):
             self.action if spent else "notify",
             # With no stronger action to tell them apart, the overrun would pass for a repeat of its warning.
             subject=f"{subject} spent" if spent and self.action == "notify" else subject,
-            advice="Raise the budget if the work is worth it, or find what made it so dear.",
+            advice="Raise the budget if the work is worth it, or find what made it so expensive.",
             evidence=share.evidence,
             hint="The budget for this task is spent. Finish now with what you have." if spent else "",
         )

@@ -31,7 +31,7 @@ class CostSpike(CostSettings, Detector):
     kinds = ("model", "embedding", "tool", "retrieval")
     companions = (CostBaseline,)
 
-    call: Suspect | None = state(None)  # the dearest
+    call: Suspect | None = state(None)  # the most expensive
     result: Suspect | None = state(None)  # the largest
     reported: float = state(1.0)  # the multiple of P99 that the run must pass for its next finding
 
@@ -84,13 +84,13 @@ class CostSpike(CostSettings, Detector):
         if 3 * readers * result.size / CHARACTERS_PER_TOKEN > totals.input_tokens:
             cause = f"{result.name} returned {result.size:,} characters, read by {count(readers, 'model call')}"
             return result, cause, "Have the tool return less, or drop its result from the context once used."
-        dearest = call.usd if unit == "usd" else call.size
-        if not dearest:
+        highest = call.usd if unit == "usd" else call.size
+        if not highest:
             return call, "its spans give no usage for single calls", "Instrument the model calls to see which it was."
-        if 2 * dearest > spent:
-            cause = f"one call to {call.name} took {amount(dearest, unit)}"
+        if 2 * highest > spent:
+            cause = f"one call to {call.name} took {amount(highest, unit)}"
             return call, cause, "Check that call's model, and the size of its prompt and output."
-        cause = f"it has made {count(totals.steps, 'call')}, the dearest to {call.name} at {amount(dearest, unit)}"
+        cause = f"it has made {count(totals.steps, 'call')}, the costliest to {call.name} at {amount(highest, unit)}"
         return call, cause, "Check why the run needs so many calls, and set a budget to cap it."
 
 
