@@ -19,6 +19,7 @@ from benchmarks import loads, senders
 from benchmarks.bench import Bench
 from benchmarks.subjects import spanwatch_servers
 from benchmarks.table import Table, at_most
+from spanwatch.settings import KafkaSettings
 from tests.support.broker import Broker
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -30,8 +31,7 @@ PARTS = 10
 TOPICS = ("steps.state", "observations.state", "findings.state", "thresholds", "history")
 HISTORY_BYTES_A_RUN = 300  # a cap that history reaches well before half way
 WAIT_SECONDS = 1800
-# Kafka compacts a partition's segment once it has 50 MiB. With more partitions, none would fill within the soak.
-PARTITIONS = 2
+PARTITIONS = KafkaSettings().partitions
 
 
 class CompactedTopic:
@@ -101,12 +101,12 @@ def _soak(runs: int, broker: Broker, workers: list[Server]) -> None:
         senders.by_kafka(broker.address, f"{prefix}.in", itertools.islice(bodies, runs // PARTS // RUNS_A_REQUEST))
         _wait_for(workers[0], sent, pause=2, watched=topics.values())
         peaks = {name: topic.peaks() for name, topic in topics.items()}
-        state.append(sum(live for name, (live, _) in peaks.items() if name != "history"))
+        state.append(sum(disk for name, (_, disk) in peaks.items() if name != "history"))
         sizes = (f"{live:.1f} ({disk:.0f})" for live, disk in peaks.values())
         memory = ", ".join(f"{psutil.Process(each.process.pid).memory_info().rss / 1e6:.0f}" for each in workers)
         table.row(f"{sent:,}", f"{time.monotonic() - start:.0f}", *sizes, memory)
     growth = 100 * (max(state[PARTS // 2 :]) / max(state[: PARTS // 2]) - 1)
-    print(f"\nThe live state's peak in the second half is {growth:+.0f}% on the first's; {at_most(growth, 10, '%')}.")
+    print(f"\nThe state's peak on disk is {growth:+.0f}% from one half to the next; {at_most(growth, 10, '%')}.")
 
 
 def _takeovers(runs: int, workers: list[Server]) -> None:

@@ -119,6 +119,6 @@ def test_a_users_topic_settings_win_and_are_never_given_up(broker, prefix, tmp_p
     topics_command(tmp_path, plain(broker, prefix) + own, "--create")
     state = config_of(broker, f"{prefix}.steps.state")
     assert (state["max.message.bytes"], state["segment.bytes"]) == ("2000000", str(2**30))
-    assert state["max.compaction.lag.ms"] == "21600000"
+    assert state["max.compaction.lag.ms"] == "60000"
     with pytest.raises(subprocess.CalledProcessError):
         topics_command(tmp_path, plain(broker, f"serverless-{prefix}", topic_config={"segment.ms": 1}), "--create")
