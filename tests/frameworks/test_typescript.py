@@ -75,6 +75,15 @@ def test_the_lock_file_names_no_registry():
     assert '"resolved"' not in (PACKAGE / "package-lock.json").read_text()
 
 
+def test_a_server_that_records_plain_otlp_records_its_runs(project, serve):
+    server = serve(config="[recording]\notlp = true")
+    with Model() as model:
+        lines_of(start(project, model, server.url, "TASK-loop-1"))
+    assert server.metric("spanwatch_spans_total", source="stream") > 0
+    [kill] = until(lambda: server.get("/api/review").json()["kills"])
+    until(lambda: "TASK-loop-1" in server.get(f"/api/runs/{kill['trace_id']}/transcript").body.decode())
+
+
 @WAYS
 def test_a_looping_agent_is_stopped_beside_a_healthy_one(project, serve, way):
     server = serve(config='[server.tokens]\nagent = "for-agents"\noperator = "for-people"')
