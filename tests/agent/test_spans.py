@@ -196,7 +196,7 @@ def test_https_with_a_token(certificate, shop, monkeypatch, caplog):
         ("kafka://", {}, "a Kafka address is HOST:PORT"),
         ("kafka://127.0.0.1:x", {}, "a Kafka address is HOST:PORT"),
         ("kafka://me:hunter2@127.0.0.1:1", {}, "not in the URL$"),
-        ("kafka://127.0.0.1:1", {"sasl": ("MAGIC", "me", "hunter2")}, "SCRAM-SHA-512$"),
+        ("kafka://127.0.0.1:1", {"sasl": ("MAGIC", "me", "hunter2")}, "SCRAM-SHA-512, or .* if need be$"),
         ("http://127.0.0.1:1", {"tls": True}, "needs an https:// URL"),
         ("http://127.0.0.1:1", {"token": "a\nb"}, "header cannot carry"),
     ],
