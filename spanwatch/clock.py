@@ -36,6 +36,7 @@ class SteadyClock:
     def __init__(self) -> None:
         self._origin = time.time() - uptime()
         self._brokers_origin: float | None = None
+        self._broker_heard = 0.0  # an idle worker may not hear it for hours
         self._difference = 0.0  # of the reference, while there is one
         self._differs_since = 0.0
 
@@ -48,14 +49,14 @@ class SteadyClock:
         if self._brokers_origin is None and abs(difference := origin - self._origin) > TOLERANCE_SECONDS:
             log.warning("Kafka's clock is %s this machine's. Workers go by Kafka's", _in_words(difference))
             self._origin = origin
-        self._brokers_origin = origin
+        self._brokers_origin, self._broker_heard = origin, asked
 
     def review(self) -> bool:
         """Call it every few seconds. True if the clock has just been set."""
         if self._brokers_origin is None:
-            reference, difference = "the system clock", time.time() - self.now()
+            reference, difference, seen = "the system clock", time.time() - self.now(), uptime()
         else:
-            reference, difference = "Kafka's clock", self._brokers_origin - self._origin
+            reference, difference, seen = "Kafka's clock", self._brokers_origin - self._origin, self._broker_heard
         if abs(difference) <= TOLERANCE_SECONDS:
             self._difference = 0.0
         elif abs(difference - self._difference) > TOLERANCE_SECONDS:
@@ -64,7 +65,7 @@ class SteadyClock:
                 "%s has jumped, and is %s ours. It is followed if that lasts for %g s",
                 *(reference, _in_words(difference), LASTING_SECONDS),
             )
-        elif uptime() >= self._differs_since + LASTING_SECONDS:
+        elif seen >= self._differs_since + LASTING_SECONDS:
             log.warning("%s has stayed %s ours, and is followed from now on", reference, _in_words(difference))
             self._origin += difference
             self._difference = 0.0

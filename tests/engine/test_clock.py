@@ -50,6 +50,17 @@ def test_a_worker_goes_by_the_broker_whatever_its_own_clock_says(step, machine):
     assert steady.now() == NOW + machine.uptime
 
 
+@pytest.mark.parametrize("step", STEPS)
+def test_a_step_of_the_brokers_clock_is_followed_only_if_it_is_heard_again_later(step, machine):
+    steady = clock.SteadyClock()
+    for error in (0, step, 0, step):
+        steady.hear_broker(NOW + machine.uptime + error, asked=machine.uptime)
+        assert reviews(steady, machine, 1000) == 0  # idle, so the broker is not heard
+    steady.hear_broker(NOW + machine.uptime + step, asked=machine.uptime)
+    assert reviews(steady, machine, 1) == 1
+    assert steady.now() == NOW + machine.uptime + step
+
+
 def test_a_slow_answer_of_the_broker_is_no_step(machine):
     steady = clock.SteadyClock()
     steady.hear_broker(NOW + machine.uptime - 20, asked=machine.uptime - 25)
