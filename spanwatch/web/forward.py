@@ -1,20 +1,23 @@
 """On Kafka any server answers for the console, by asking the control process."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from spanwatch.streams.host import Unavailable
+from spanwatch.streams.host import Host, Unavailable
 from spanwatch.web.keys import HOST
 from spanwatch.web.prefix import own_path
 
 CLIENT = web.AppKey("client", aiohttp.ClientSession)
 OWN_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/api/commands", "/api/dead-letters", "/sign-", "/static/")
 FORWARDED = "Spanwatch-Forwarded"
+LAST_ANSWER_SECONDS = 2.0  # for a control process that has been replaced
 HOP_HEADERS = {"connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding", "upgrade"}
 
 
@@ -29,6 +32,28 @@ async def client(app: web.Application) -> AsyncIterator[None]:
         yield
 
 
+@asynccontextmanager
+async def _until_replaced(host: Host, control: str) -> AsyncIterator[None]:
+    """Raises Unavailable soon after. A control process that has frozen keeps its connections open."""
+
+    async def watch() -> None:
+        with suppress(Unavailable):
+            while host.control_url() == control:
+                await asyncio.sleep(1)
+        limit.reschedule(asyncio.get_running_loop().time() + LAST_ANSWER_SECONDS)
+
+    limit, watching = asyncio.timeout(None), asyncio.create_task(watch())
+    try:
+        async with limit:
+            yield
+    except TimeoutError:
+        if limit.expired():
+            raise Unavailable(f"the control process at {control} does not answer, and has been replaced") from None
+        raise
+    finally:
+        watching.cancel()
+
+
 @web.middleware
 async def forward(request: web.Request, handler: Handler) -> web.StreamResponse:
     control = None if own_path(request).startswith(OWN_PATHS) else request.app[HOST].control_url()
@@ -40,9 +65,12 @@ async def forward(request: web.Request, handler: Handler) -> web.StreamResponse:
     url = URL(control + request.rel_url.raw_path_qs, encoded=True)
     response = web.StreamResponse()
     try:
-        async with request.app[CLIENT].request(
-            request.method, url, headers=headers | {FORWARDED: "1"}, data=await request.read(), allow_redirects=False
-        ) as answer:
+        body = await request.read()
+        async with _until_replaced(request.app[HOST], control):
+            answer = await request.app[CLIENT].request(
+                request.method, url, headers=headers | {FORWARDED: "1"}, data=body, allow_redirects=False
+            )
+        async with answer:
             response.set_status(answer.status)
             response.headers.extend((k, v) for k, v in answer.headers.items() if k.lower() not in HOP_HEADERS)
             await response.prepare(request)
