@@ -21,7 +21,7 @@ from tests.support.secure_broker import PASSWORD, SecureBroker, bearer_token
 from tests.support.server import SPANWATCH
 
 SLOW = pytest.mark.slow
-USERS = ["least", "no_rights", "no_group", "no_write", "no_input", "old_agent"]
+USERS = ["no_transactions", "least", "no_rights", "no_group", "no_write", "no_input", "old_agent"]
 
 
 @pytest.fixture(scope="module")
@@ -180,8 +180,9 @@ def test_a_user_with_no_rights_is_told_what_to_ask_for(serve, config):
         ("no_group", lambda operation, resource, name: resource != "group", "group"),
         ("no_write", lambda operation, resource, name: operation != "Write", "write"),
         ("no_input", lambda operation, resource, name: name != "input", "input"),
+        ("no_transactions", lambda operation, resource, name: resource != "transactional-id", "transactional id"),
     ],
-    ids=["group", "write", "input"],
+    ids=["group", "write", "input", "transactions"],
 )
 @SLOW
 def test_a_missing_right_is_named(user, keep, named, serve, broker, config, tmp_path):

@@ -74,6 +74,7 @@ class KafkaHost(Host):
             admin = await stack.enter_async_context(setup.connect(kafka, kafka.wait_seconds))
             if created := await setup.ensure_topics(admin, kafka, self._topics.all, kafka.create_topics):
                 log.info("created the topics %s", ", ".join(topic.name for topic in created))
+            await setup.check_rights(admin, self._topics)
             await setup.start_at_latest(admin, kafka)
             for out in (self.wiring.urgent, self.wiring.bulk):
                 out.producer = await self._producer(stack)

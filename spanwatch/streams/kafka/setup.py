@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka import errors as kafka_errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.client import CoordinationType
 
 from spanwatch import clock
 from spanwatch.errors import UserError
@@ -145,16 +146,24 @@ async def _check(admin: Any, topics: list[Topic]) -> None:
             )
 
 
+async def check_rights(admin: Any, topics: Topics) -> None:
+    """Without its transactional id a worker could detect, but an upgrade would go on to lose history with a folder."""
+    for name, kind, right in (
+        (topics.stages_group, CoordinationType.GROUP, "read as the group"),
+        (topics.intake_group, CoordinationType.GROUP, "read as the group"),
+        (topics.history_writer, CoordinationType.TRANSACTION, "write as the transactional id"),
+    ):
+        try:
+            await admin.find_coordinator(name, kind)
+        except (kafka_errors.GroupAuthorizationFailedError, kafka_errors.TransactionalIdAuthorizationFailed) as error:
+            raise missing_right(error, right, name) from None
+        except kafka_errors.KafkaError:
+            pass  # a new cluster has no coordinator yet
+
+
 async def start_at_latest(admin: Any, settings: KafkaSettings) -> None:
     """A new group reads what comes from now on, even if its first worker dies before it commits."""
     topics = Topics(settings)
-    for group in (topics.stages_group, topics.intake_group):
-        try:
-            await admin.find_coordinator(group)
-        except kafka_errors.GroupAuthorizationFailedError:
-            raise UserError(f"we lack the right to read as the group {group}. {_ASK_ADMIN}") from None
-        except kafka_errors.KafkaError:
-            pass  # a new cluster has no coordinator yet
     (description,) = await admin.describe_topics([topics.input])
     partitions = [TopicPartition(topics.input, each["partition"]) for each in description["partitions"]]
     options = client_options(settings) | {"group_id": topics.intake_group, "enable_auto_commit": False}
