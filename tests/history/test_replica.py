@@ -144,6 +144,14 @@ def test_an_erased_value_leaves_the_log_and_the_other_files_and_no_key_ever_held
     assert len(listed(follower)) == 60
 
 
+def test_an_erased_value_leaves_a_file_that_has_never_been_published(new_replica, tmp_path):
+    store(replica := new_replica("one"), range(90))
+    replica.write(records=[erasure("user", "alice-secret")])
+    assert not any(b"alice-secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    (log := Log()).publish(replica)
+    assert content(log.load(new_replica("two"))) == content(replica)
+
+
 def test_a_copy_that_missed_tombstones_or_did_not_publish_is_refused(new_replica):
     log, leader = Log(), new_replica("one")
     store(leader, range(90))

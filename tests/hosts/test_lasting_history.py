@@ -14,6 +14,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import NewTopic, RecordsToDelete
 
+from spanwatch.history.replica.tables import SHELVES
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.history.puller import puller
 from spanwatch.streams.kafka.setup import connect
@@ -26,6 +27,7 @@ from tests.support.waiting import until
 
 CONFIG = "[runs]\ngrace_seconds = 0.1\n[alerts]\nunheard_seconds = 3000\n[recording]\notlp = true\n"
 WHO = {"author": "ops", "reason": "a test"}
+ERASURE = {"dimension": "user", "value": "alice-secret", "author": "dpo"}
 SOURCES = ("steps", "summaries", "findings", "commands")
 PAGES = (
     *(f"/api/costs?since=all&by={by}" for by in ("agent", "model", "tool", "user")),
@@ -85,6 +87,13 @@ def customers(count: int, *users: str) -> bytes:
     return b"".join(healthy(dimensions={"user": users[n % len(users)]}).protobuf() for n in range(count))
 
 
+def recorded_run() -> bytes:
+    chat = Chat("I am alice-secret", dimensions={"user": "alice-secret"})
+    for _ in range(8):
+        chat.turn("search", {"q": "refund"}, "Refunds within 30 days.")
+    return chat.answer("Sorry.").trace.protobuf()
+
+
 def work(servers: list[Server], name: str) -> str:
     """The same runs, kill, receipt, verdict, order and silence for each. Returns the id of the killed trace."""
     ordinary, stuck = customers(20, "alice", "bob"), looping(name)
@@ -129,6 +138,11 @@ def copied_runs(server: Server) -> int:
         return 0
 
 
+def became_control(server: Server) -> str:
+    """The latest line of its log that says so, which begins with the time."""
+    return max((line for line in server.log.read_text().splitlines() if "is the control process" in line), default="")
+
+
 def has_no_faults(*servers: Server) -> bool:
     return not any("Traceback" in server.log.read_text() for server in servers)
 
@@ -162,6 +176,18 @@ def test_three_workers_are_replaced_by_empty_ones_while_the_topics_keep_20_secon
 
 
 @pytest.mark.slow
+def test_a_request_for_a_frozen_control_process_is_answered_once_that_is_replaced(serve, kafka, prefix):
+    workers = [serve("--kafka", kafka, config=settings(prefix)) for _ in range(2)]
+    assert runs(workers[1]) == 0
+    other, control = sorted(workers, key=became_control)
+    os.kill(control.process.pid, signal.SIGSTOP)
+    got = other.get("/api/runs")
+    control.kill()
+    assert got.status == 503 and b"has been replaced" in got.body
+    assert runs(other) == 0
+
+
+@pytest.mark.slow
 def test_a_paused_control_process_and_a_killed_one_count_nothing_twice(serve, kafka, prefix):
     first = serve("--kafka", kafka, config=settings(prefix))
     first.send(customers(30, "alice"))
@@ -174,6 +200,7 @@ def test_a_paused_control_process_and_a_killed_one_count_nothing_twice(serve, ka
     second.send(customers(10, "bob"))
     until(lambda: runs(first) == runs(second) == 60)
     wanted = answers(second)
+    assert "loaded again" not in second.log.read_text()
     first.kill()
     second.kill()
     third = serve("--kafka", kafka, config=settings(prefix))
@@ -188,17 +215,13 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
     config = settings(prefix, f"retention_hours = 0.01\n[kafka.compacted_topic_config]\n{hasty}")
     secret, topics = b"alice-secret", [f"{prefix}.history", f"{prefix}.recordings"]
     workers = [serve("--kafka", kafka, config=config) for _ in range(3)]
-    chat = Chat("I am alice-secret", dimensions={"user": "alice-secret"})
-    for _ in range(8):
-        chat.turn("search", {"q": "refund"}, "Refunds within 30 days.")
-    workers[0].send(chat.answer("Sorry.").trace.protobuf() + customers(20, "alice-secret", "bob"))
+    workers[0].send(recorded_run() + customers(20, "alice-secret", "bob"))
     until(lambda: all(copied_runs(each) == 21 and list(each.data_dir.glob("*.recordings/*")) for each in workers))
     asleep, *awake = workers
     asleep.stop()
     assert secret in topic_bytes(kafka, topics[0]) and files_with(secret, asleep)
 
-    order = {"dimension": "user", "value": secret.decode(), "author": "dpo"}
-    until(lambda: awake[0].post("/api/erasures", order).status == 200)
+    until(lambda: awake[0].post("/api/erasures", ERASURE).status == 200)
     until(lambda: not files_with(secret, *awake))
 
     later = []
@@ -345,6 +368,40 @@ def test_without_transactions_history_goes_on_and_says_that_it_is_not_safe(serve
 
 
 @pytest.mark.slow
+def test_without_transactions_an_erasure_reaches_every_file_and_the_recordings_topic(serve, prefix, tmp_path):
+    config = settings(prefix, "retention_hours = 0.005")
+    with Broker(tmp_path / "kafka", {"transaction.state.log.replication.factor": "3"}) as broker:
+        former = serve("--kafka", broker.address, config=config)
+        former.send(recorded_run() + customers(20, "alice-secret", "bob"))
+        until(lambda: runs(former) == 21 and list(former.data_dir.glob("*.recordings/*")))
+        former.stop()
+        other = serve("--kafka", broker.address, config=config)
+        former.start()
+        until(lambda: other.post("/api/erasures", ERASURE).status == 200)
+        until(lambda: not files_with(b"alice-secret", former, other))
+        until(
+            lambda: not any({each.key: each.value for each in consume(broker.address, f"{prefix}.recordings")}.values())
+        )
+        assert has_no_faults(former, other)
+        for each in (former, other):
+            each.kill()
+
+
+@pytest.mark.slow
+def test_a_history_topic_that_refuses_its_records_is_named_on_every_page(serve, kafka, prefix):
+    async def create() -> None:
+        config = {"cleanup.policy": "compact", "max.message.bytes": "300"}
+        async with connect(KafkaSettings(bootstrap=kafka), 30) as admin:
+            await admin.create_topics([NewTopic(f"{prefix}.history", len(SHELVES), 1, topic_configs=config)])
+
+    asyncio.run(create())
+    worker = serve("--kafka", kafka, config=settings(prefix))
+    worker.send(customers(20, "bob"))
+    until(lambda: b"MessageSizeTooLargeError" in worker.get("/").body, 60)
+    assert runs(worker) == 20 and has_no_faults(worker)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("turn", ["first", "last", "last, beside the control process"])
 def test_the_file_of_0_1_0_is_carried_over_whenever_its_worker_is_upgraded(turn, serve, kafka, prefix, tmp_path):
     config = settings(prefix).replace("[recording]\notlp = true\n", "")
@@ -362,7 +419,7 @@ def test_the_file_of_0_1_0_is_carried_over_whenever_its_worker_is_upgraded(turn,
     first = old.start() if turn == "first" else serve("--kafka", kafka, config=config)
     first.send(customers(5, "bob"))
     until(lambda: runs(first) == (45 if turn == "first" else 15))
-    assert first.post("/api/erasures", {"dimension": "user", "value": "alice-secret", "author": "dpo"}).status == 200
+    assert first.post("/api/erasures", ERASURE).status == 200
     if turn == "last":
         first.stop()
     if turn != "first":

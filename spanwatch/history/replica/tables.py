@@ -70,11 +70,15 @@ class CopiedTable:
         return f"json_array({', '.join(f'{row}.{column}{shift}' for column in self._key)})"
 
     def triggers(self) -> Iterator[str]:
-        """They note each group that changes, in the transaction that changes it."""
+        """They note each group that changes, in the transaction that changes it.
+
+        Not before the first publication, which takes every group: it may never come, and a key may name a user.
+        """
         for event, rows in (("INSERT", ["new"]), ("UPDATE", ["old", "new"]), ("DELETE", ["old"])):
             keys = ", ".join(f"('{self.name}', {self.key_sql(row)})" for row in rows)
             yield (
                 f"CREATE TEMP TRIGGER {self.name}_{event} AFTER {event} ON {self.name} "
+                "WHEN EXISTS (SELECT 1 FROM shelves) "
                 f"BEGIN INSERT INTO unpublished VALUES {keys} ON CONFLICT DO NOTHING; END"
             )
 

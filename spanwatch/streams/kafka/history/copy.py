@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from spanwatch.control.erasures import Erasures
 from spanwatch.history import History
 from spanwatch.history.faults import move, remove
 from spanwatch.history.recordings import folder_beside
@@ -43,6 +44,15 @@ class HistoryCopy(Archive):
     async def call(self, work: Callable[[Replica], T], patient: bool = True) -> T:
         """Raises SetAside and WriteSkipped, and CannotSave unless it is `patient`."""
         return await (self._insist if patient else self._try)(cast(Callable[[History], T], work))
+
+    async def erase_missed(self, erasures: Erasures) -> bool:
+        """Carries out those that the file lacks, and says whether there were any."""
+        if not erasures:
+            return False
+        stored = await self.call(lambda replica: Erasures(replica.orders).orders)
+        if missed := [order for id, order in erasures.orders.items() if id not in stored]:
+            await self.write([], [], missed)
+        return bool(missed)
 
     def fall_behind(self, shelves_loaded: int = 0, progress: str = "") -> None:
         """Readers are told so, and kept from the other shelves."""

@@ -1,6 +1,7 @@
 """Stores in history what is new on the other topics, and knows how far it has come."""
 
 from collections.abc import AsyncIterator
+from math import inf
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -25,7 +26,7 @@ class Feed:
         # The recordings topic is read from its start, to learn which stored parts still need their tombstones.
         self._first_new_part = {name: at for name, at in positions.items() if name.startswith(self._topics.recordings)}
         self._positions = positions | dict.fromkeys(self._first_new_part, 0)
-        self._stored_parts: set[tuple[int, bytes]] = set()  # their partitions and keys
+        self._stored_parts: dict[tuple[int, bytes], float] = {}  # when each came, by its partition and key
 
     def has(self, topic: str, offset: int) -> bool:
         return self._positions.get(f"{topic}/0", 0) > offset
@@ -46,11 +47,11 @@ class Feed:
             starts |= reached
             self._show_lag(starts, ends)
 
-    def delete_stored_parts(self) -> None:
-        """Call it when all that is stored has been published."""
-        topic = self._topics.recordings
-        self._out.put(*(OutgoingRecord(topic, None, key, partition) for partition, key in self._stored_parts))
-        self._stored_parts.clear()
+    def delete_stored_parts(self, before: float = inf) -> None:
+        """Takes the parts of recordings that came before then out of their topic."""
+        for partition, key in [place for place, came in self._stored_parts.items() if came < before]:
+            self._out.put(OutgoingRecord(self._topics.recordings, None, key, partition))
+            del self._stored_parts[partition, key]
 
     def _start(self, partition: TopicPartition, end: int) -> int:
         position = self._positions.get(_name(partition), 0)
@@ -72,9 +73,9 @@ class Feed:
     def _note_parts(self, records: list[Any]) -> None:
         for record in (record for record in records if record.topic == self._topics.recordings):
             if record.value:
-                self._stored_parts.add((record.partition, record.key))
+                self._stored_parts[record.partition, record.key] = record.timestamp / 1000
             else:
-                self._stored_parts.discard((record.partition, record.key))
+                self._stored_parts.pop((record.partition, record.key), None)
 
     def _report_gaps(self, records: list[Any], starts: Offsets, reached: Offsets) -> None:
         """The steps topic is left out, because what is missing there may be only ticks."""

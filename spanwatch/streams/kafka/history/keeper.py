@@ -8,8 +8,9 @@ from contextlib import AsyncExitStack, suppress
 from math import inf
 from typing import Any
 
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, ProducerFenced
 
+from spanwatch import clock
 from spanwatch.history.faults import remove
 from spanwatch.history.replica.replica import Replica
 from spanwatch.records import Erasure
@@ -30,7 +31,9 @@ FRESH_SECONDS = 0.2  # a reader does not ask for another round so soon after one
 READER_SECONDS, TAKEOVER_SECONDS = 1, 5  # how long a reader waits for a round, and for the first
 PUBLISH_SECONDS = 10
 CONNECT_SECONDS = 10  # then history goes on unpublished, and says so
+FAILURES = 3  # of publications in a row, after which it says so too
 RETRY_SECONDS = 1
+FENCED_SECONDS = 10  # time to learn of a successor, whom connecting again would shut out in turn
 
 
 class Keeper:
@@ -41,6 +44,7 @@ class Keeper:
         self._feed = Feed(wiring, copy, {})
         self._publisher: Publisher | None = None  # while it is connected
         self._interrupted = self._stopping = False
+        self._failures = 0
         self._began, self._fresh, self._published = time.monotonic(), -inf, -inf
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
         copy.fall_behind()
@@ -74,7 +78,8 @@ class Keeper:
                     if not self._interrupted:
                         log.info("history will go on from what the topics hold, after %r", error)
                     self._interrupted = True
-                    await asyncio.sleep(0 if self._stopping else RETRY_SECONDS)
+                    pause = FENCED_SECONDS if isinstance(error, ProducerFenced) else RETRY_SECONDS
+                    await asyncio.sleep(0 if self._stopping else pause)
                     with suppress(SetAside):
                         await self._copy.call(Replica.abandon_publication)
         finally:
@@ -90,15 +95,19 @@ class Keeper:
             if not connecting.done():
                 self._publisher = None
                 await self._load()
-                self._copy.unsaved = publisher.obstacle
-                log.error("history is kept only in this worker's folder: %s", publisher.obstacle)
+                self._say_unsaved(publisher.obstacle)
                 await self._follow(sources, connecting.done)
             if not self._stopping or connecting.done():
                 await connecting
-                self._publisher, self._copy.unsaved = publisher, None
+                self._publisher = publisher
                 await self._load()
                 await self._follow(sources, lambda: False)
                 await self._publish()
+
+    def _say_unsaved(self, why: str) -> None:
+        if why != self._copy.unsaved:
+            log.error("history is kept only in this worker's folder: %s", why)
+        self._copy.unsaved = why
 
     async def _load(self) -> None:
         async with puller(self._options, self._wiring.topics.history) as source:
@@ -132,35 +141,38 @@ class Keeper:
                 return
             await self._publish_if_due()
         await self._copy.write([], [], [])  # which prunes
-        await self._erase_missed()
-
-    async def _erase_missed(self) -> None:
-        """The commands topic may have lost an erasure while history was held up. Every worker knows them all."""
-        if known := list(self._wiring.host.context.erasures.orders.values()):
-            stored = await self._copy.call(lambda replica: {getattr(order, "id", "") for order in replica.orders})
-            if missed := [order for order in known if order.id not in (stored or ())]:
-                await self._copy.write([], [], missed)
-                await self._publish(erased=True)
+        # The commands topic may have lost an erasure while history was held up. Every worker knows them all.
+        if await self._copy.erase_missed(self._wiring.host.context.erasures):
+            await self._publish(erased=True)
 
     async def _carry_over(self) -> None:
         for file in earlier_files(self._copy.path) if not self._stopping else ():
             if not await carrying.is_carried(file, self._copy):
                 self._copy.fall_behind(progress=" (an earlier file is being carried over)")
                 await carrying.merge_in(file, self._copy)
-            if self._publisher:
+            if not self._copy.unsaved:
                 await self._publish(erased=True)  # it may have brought erasures
                 remove(file)
 
     async def _publish_if_due(self) -> None:
+        retention = self._wiring.host.settings.kafka.retention_hours * 3600
+        if self._copy.unsaved:  # the recordings topic has no retention, and erasure's deadline holds there too
+            self._feed.delete_stored_parts(before=clock.now() - retention / 2)
         # What is not published must still be in the other topics, should this worker die.
-        pause = min(PUBLISH_SECONDS, self._wiring.host.settings.kafka.retention_hours * 3600 / 10)
-        if time.monotonic() > self._published + pause:
+        if time.monotonic() > self._published + min(PUBLISH_SECONDS, retention / 10):
             await self._publish()
 
     async def _publish(self, erased: bool = False) -> None:
         if not self._publisher:
             return
         if await self._copy.call(Replica.has_unpublished):
-            await self._publisher.publish(self._copy, erased)
-        self._published = time.monotonic()
+            try:
+                await self._publisher.publish(self._copy, erased)
+            except KafkaError as error:
+                # The next rounds go on without it, or readers would wait for ever.
+                self._published, self._failures = time.monotonic(), self._failures + 1
+                if self._failures >= FAILURES:
+                    self._say_unsaved(f"Kafka refuses it for {self._wiring.topics.history} ({type(error).__name__})")
+                raise
+        self._published, self._failures, self._copy.unsaved = time.monotonic(), 0, None
         self._feed.delete_stored_parts()

@@ -44,20 +44,23 @@ class Standby:
             await asyncio.sleep(LOOK_SECONDS)
 
     async def _follow(self) -> None:
-        seen: Offsets = {}
+        erasures = self._wiring.host.context.erasures
+        seen: tuple[Offsets, int] | None = None
         async with puller(self._options, self._wiring.topics.history) as source:
             while True:
                 ends = await source.ends()
-                if any(ends.values()) and (ends != seen or earlier_files(self._path) or Purge(self._path).is_pending()):
+                news = ends, len(erasures.orders)
+                if any(ends.values()) and (news != seen or earlier_files(self._path) or Purge(self._path).is_pending()):
                     async with aclosing(HistoryCopy(self._wiring.host.settings)) as copy:
                         await copy.load(source, check_files=not seen)
-                        await self._hand_over(copy)
-                    seen = ends
+                        if await copy.call(Replica.lineage):
+                            await self._hand_over(copy)
+                        elif await copy.positions():  # a former control process's file, and nothing is published
+                            await copy.erase_missed(erasures)
+                    seen = news
                 await asyncio.sleep(LOOK_SECONDS)
 
     async def _hand_over(self, copy: HistoryCopy) -> None:
-        if not await copy.call(Replica.lineage):
-            return  # the control process is still one of 0.1.0, or has yet to publish
         for file in earlier_files(self._path):
             if await carrying.is_carried(file, copy):
                 remove(file)
