@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from spanwatch.spans.answers import support
@@ -147,6 +147,7 @@ PIECES = [
 
 @settings(derandomize=True, max_examples=300)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=12).map("".join))
+@example("A1,2341,234")
 def test_specifics_never_overlap_and_a_text_supports_its_own(text):
     assume(not re.search("[0-9]{16}", text))  # such a run is an id in an answer, and a number in a source
     edges = [edge for one in find_specifics(text) for edge in (one.start, one.end)]

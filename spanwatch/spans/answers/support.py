@@ -91,7 +91,7 @@ class _SourceText:
 
     def holds(self, specific: Specific, written: str) -> bool:
         if specific.kind == "figure":
-            return any(map(self.has_number, readings(written))) or self._has_phone(written)
+            return any(map(self.has_number, readings(written))) or self._has_phone(written) or self._has_cells(written)
         if specific.kind == "date":
             return self._has_date(written)
         if specific.kind == "id":
@@ -103,6 +103,10 @@ class _SourceText:
 
     def has_number(self, reading: Reading) -> bool:
         return _rounds_from(reading, self.numbers)
+
+    def _has_cells(self, written: str) -> bool:
+        """In a row such as A1,2341,234 it is unclear where a number begins, so the same characters count."""
+        return f",{written}" in self._text and re.search(rf",{re.escape(written)}(?![0-9])", self._text) is not None
 
     def _has_date(self, written: str) -> bool:
         numbers = [float(run) for run in _DIGIT_RUNS(written)]
