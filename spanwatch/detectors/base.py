@@ -79,7 +79,6 @@ class Detector(BaseDetector):
     companions: ClassVar[Collection[type["FleetDetector"]]] = ()  # loaded with it, under its name and settings
     escalates: ClassVar[bool] = False  # report the actions that it skips, so that the order of spans changes no id
     fused: ClassVar[bool] = True  # the fuse may withhold its kills
-    _warns_of_kills: ClassVar[bool] = False  # a kill may follow its weaker findings, as with one that `escalates`
     _dormant: ClassVar[bool] = False  # it wants a step only if that has scores, or its run an allowance
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
@@ -101,6 +100,11 @@ class Detector(BaseDetector):
     def on_timer(self, run: Run) -> Finding | None:
         """Time has passed in an open run."""
         return None
+
+    @classmethod
+    def _warns_of_kill(cls, finding: Finding) -> bool:
+        """Whether a kill may follow this weaker finding."""
+        return cls.escalates
 
 
 class FleetDetector(BaseDetector):

@@ -74,7 +74,7 @@ class RunFindings:
     def _may_kill(self, run: RunState, plugin: Plugin, finding: Finding) -> bool:
         """Whether the run would be killed if what the finding says went on."""
         settings, worst = self._context.settings, replace(finding, action="kill")
-        warns_first = plugin.cls.escalates or plugin.cls._warns_of_kills
+        warns_first = plugin.cls._warns_of_kill(finding)
         allowed = decide(settings.policy, plugin, worst, run.agent, run.dimensions) == "kill"
         return warns_first and allowed and not settings.shadow
 

@@ -80,6 +80,12 @@ def test_a_run_that_ignores_a_budgets_kill_fires_although_the_budget_says_it_onl
     assert scene.titles("budget")[0] == "budget in shop (run), not stopped yet"
 
 
+def test_calls_without_a_price_are_no_warning_of_a_kill():
+    scene = Scene("[detectors.budget]\nrun.usd = 10")
+    scene.work(Trace("shop").model("homemade"), 1)
+    assert scene.titles("budget") == ["budget in shop (unpriced)"]
+
+
 def test_a_run_that_gets_out_of_its_loop_lets_the_incident_end_while_it_works_on():
     scene, trace = Scene(ONLY_NOTIFY), Trace("shop")
     scene.loop(trace, 8)

@@ -20,6 +20,7 @@ from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Allowance, Step
 
 POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared budget is spent
+UNPRICED = "unpriced"  # the subject of the finding that some calls cannot be counted
 
 
 class Budget(BudgetSettings, Detector):
@@ -36,7 +37,10 @@ class Budget(BudgetSettings, Detector):
     def check_settings(cls) -> None:
         super().check_settings()
         cls._dormant = not cls._any_set
-        cls._warns_of_kills = cls.action == "kill"
+
+    @classmethod
+    def _warns_of_kill(cls, finding: Finding) -> bool:
+        return cls.action == "kill" and finding.subject != UNPRICED
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if not (self._any_set or run.allowance):
@@ -124,7 +128,7 @@ class Budget(BudgetSettings, Detector):
         if run.totals.unpriced_calls and any(cap.usd is not None for cap in budgets):
             yield Finding(
                 "A budget in dollars cannot count this run in full, because some of its calls have no price.",
-                subject="unpriced",
+                subject=UNPRICED,
                 advice="Give the model a price in the settings, or add a budget in tokens.",
                 evidence={"unpriced_calls": run.totals.unpriced_calls},
             )
