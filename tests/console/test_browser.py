@@ -13,6 +13,7 @@ from tests.support.server import SPANWATCH
 from tests.support.waiting import until
 
 MARKUP = "</title><img src=x onerror=alert(1)>\"'{{7*7}}"
+CUT_OFF = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.textContent.slice(0, 80))"
 
 
 def test_from_an_alert_to_the_run_then_a_kill_a_verdict_and_a_silence(serve, receiver, page):
@@ -79,14 +80,15 @@ def test_span_text_stays_text_and_every_page_fits_a_phone(serve, page, tmp_path)
     paths += ["/incidents", f"/incidents/{incident}", "/agents", "/tools", "/costs?by=tool", "/costs?by=odd<b>"]
     requested = []
     page.on("request", lambda request: requested.append(request.url))
-    page.set_viewport_size({"width": 360, "height": 700})
     for url in [*(server.url + path for path in paths), (tmp_path / "report.html").as_uri()]:
         assert page.goto(url).ok
         shown = page.get_by_role("main").text_content()
         assert MARKUP in shown, url
         assert not {"\x1b", "\u202e"} & set(page.content()), url
         assert page.locator("main img").count() == 0, url
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.locator("html, .scroll, .tag").evaluate_all(CUT_OFF) == [], (url, width)
     assert page.locator("details[open] .waterfall tr.tool").count() == 10
     assert [url for url in requested if not url.startswith((server.url, tmp_path.as_uri()))] == []
 

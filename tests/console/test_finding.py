@@ -109,6 +109,12 @@ def test_times_are_shown_and_typed_in_the_readers_zone(server, browser):
         refreshed.value.finished()
         expect(rows(page).first.locator("time")).to_have_text(local(20, "%Y-%m-%d %H:%M:%S"))
 
+        spare = {"verb": "spare", "trace_id": TRACES[0].trace_id, "author": "ann", "reason": "Watched"}
+        given = datetime.fromtimestamp(server.post("/api/commands", spare).json()["time"], ZoneInfo(ZONE))
+        page.goto(f"{server.url}/audit")
+        entry = page.get_by_role("listitem").filter(has_text=TRACES[0].trace_id[:8])
+        expect(entry.locator("time")).to_contain_text(given.strftime("%Y-%m-%d %H:%M"))
+
 
 def test_tables_show_more_rows_on_request_and_long_names_whole(server, page):
     for path, before in (("/costs?by=user", 51), ("/costs/changes?by=user&since=7d", 51), ("/tools", 201)):

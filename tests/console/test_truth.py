@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from spanwatch.spans.stamps import RUN_ID
 from spanwatch.testing import Trace
 from tests.alerts.live import Sink
 from tests.console.steps import QUICK, looping, order
@@ -102,6 +103,14 @@ def loop_until(server, trace, condition):
     until(turn)
 
 
+def confirm_stop(server, kill):
+    server.post("/v1/receipts", {"signal_id": kill["id"], "trace_id": kill["trace_id"], "status": "stopped"})
+
+
+def kills_of(server, agent):
+    return [kill for kill in server.get("/api/review").json()["kills"] if kill["agent"] == agent]
+
+
 def banner(page, text):
     return page.locator("main .banner").filter(has_text=text)
 
@@ -130,6 +139,41 @@ def test_a_resume_changes_the_title(server, sink, page):
     loop_until(server, trace, lambda: "Kills have resumed: the pause is over." in told(sink, "held")[-1]["notes"])
     assert "paused" not in told(sink, "held")[-1]["title"]
     expect(page.get_by_role("heading", level=1)).not_to_contain_text("Kills paused")
+
+
+def test_a_kill_that_goes_out_does_not_inherit_the_verdict_on_it_while_it_was_withheld(server, page):
+    server.post("/api/commands", {"verb": "pause", "agent": "heir", "author": "ann", "reason": "Deploy"})
+    server.send((trace := looping(9, "heir")).protobuf())
+    until(lambda: kills_of(server, "heir"))
+    page.goto(f"{server.url}/review")
+    row = page.get_by_role("listitem").filter(has=page.get_by_role("link", name="heir", exact=True))
+    row.get_by_role("button", name="Right").click()
+    until(lambda: not kills_of(server, "heir"))
+    banner(page, "of heir").get_by_role("button", name="Resume").click()
+    loop_until(server, trace, lambda: kills_of(server, "heir"))
+    page.reload()
+    expect(row.get_by_role("button", name="Right")).to_have_attribute("aria-pressed", "false")
+    expect(row).not_to_contain_text("withheld")
+
+
+def test_a_wrong_kill_of_one_run_in_a_trace_takes_away_that_runs_saving_alone(server, page):
+    def shown_saving(runs):
+        until(lambda: server.get("/api/overview").json()["saved"]["runs"] == before["runs"] + runs)
+        page.goto(server.url)
+        return float(page.locator("a[href='#saved']").inner_text().lstrip("$")) - before["usd"]
+
+    before = server.get("/api/overview").json()["saved"]
+    twins = [looping(9, "twin", attributes={RUN_ID: run_id}) for run_id in ("a" * 16, "b" * 16)]
+    twins[1].trace_id = twins[0].trace_id
+    server.send(b"".join(twin.protobuf() for twin in twins))
+    until(lambda: len(kills_of(server, "twin")) == 2)
+    for kill in kills_of(server, "twin"):
+        confirm_stop(server, kill)
+    each = (50 - 9) * 0.003  # the calls that it did not make, at the cost of one
+    assert shown_saving(2) == pytest.approx(2 * each, abs=0.005)
+    page.goto(f"{server.url}/review")
+    page.get_by_role("listitem").filter(has_text="twin").first.get_by_role("button", name="Wrong").click()
+    assert shown_saving(1) == pytest.approx(each, abs=0.005)
 
 
 def test_a_silence_shows_on_its_incident_and_whoever_ends_it_is_in_the_audit_log(server, page):
@@ -161,8 +205,9 @@ def test_a_spare_shows_wherever_it_applies_and_only_while_it_does(server, page):
         banner(page, text).get_by_role("button", name="Lift").click()
         expect(banner(page, text)).to_have_attribute("data-gone", "")
     loop_until(server, trace, lambda: server.signal(trace.trace_id, 0, "kill"))
-    signal = server.signal(trace.trace_id, 0, "kill")
-    server.post("/v1/receipts", {"signal_id": signal["id"], "trace_id": trace.trace_id, "status": "stopped"})
+    confirm_stop(server, server.signal(trace.trace_id, 0, "kill"))
+    server.post("/api/commands", {"verb": "spare", "agent": "poller", "author": "ann", "reason": "Too late"})
+    until(lambda: b"Too late" in server.get("/review").body)
     page.reload()
     expect(banner(page, "Stopped.")).to_be_visible()
     expect(banner(page, "Spared.")).to_have_count(0)
