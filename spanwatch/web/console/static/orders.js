@@ -13,7 +13,8 @@ let lastClickOrdered = false;
 
 function fieldsOf(button) {
   const { until, ...fields } = JSON.parse(button.dataset.body);
-  if (until) fields.seconds = until - serverNow();
+  // Never for longer than the first time: the server's clock is known only roughly, and it has a limit.
+  if (until) fields.seconds = Math.min(fields.seconds, until - serverNow());
   if (until && fields.seconds <= 0) throw new Refusal("It would have ended by now anyway, so there is nothing to undo.");
   return { ...fields, ...answers() };
 }
