@@ -58,10 +58,7 @@ def find_support(answer: str, sources: Sequence[object]) -> list[Support]:
     if not specifics:
         return []
     answer, texts = narrow(answer), [_SourceText(source) for source in sources]
-    written = {one: answer[one.start : one.end] for one in specifics}
-    holders = {
-        one: tuple(place for place, text in enumerate(texts) if text.holds(one, written[one])) for one in specifics
-    }
+    holders = {one: tuple(place for place, text in enumerate(texts) if text.holds(one, answer)) for one in specifics}
     quoted = {one: float(one.value) for one in specifics if one.kind == "figure" and holders[one]}
     found = []
     for one in specifics:
@@ -89,9 +86,11 @@ class _SourceText:
     def __init__(self, source: object) -> None:
         self._text = narrow(parse(source)[0].decode(errors="replace"))
 
-    def holds(self, specific: Specific, written: str) -> bool:
+    def holds(self, specific: Specific, answer: str) -> bool:
+        written = answer[specific.start : specific.end]
         if specific.kind == "figure":
-            return any(map(self.has_number, readings(written))) or self._has_phone(written) or self._has_cells(written)
+            known = any(map(self.has_number, readings(written))) or self._has_phone(written)
+            return known or self._has_verbatim(specific, answer)
         if specific.kind == "date":
             return self._has_date(written)
         if specific.kind == "id":
@@ -104,9 +103,12 @@ class _SourceText:
     def has_number(self, reading: Reading) -> bool:
         return _rounds_from(reading, self.numbers)
 
-    def _has_cells(self, written: str) -> bool:
-        """In a row such as A1,2341,234 it is unclear where a number begins, so the same characters count."""
-        return f",{written}" in self._text and re.search(rf",{re.escape(written)}(?![0-9])", self._text) is not None
+    def _has_verbatim(self, specific: Specific, answer: str) -> bool:
+        """In a row such as A1,2341,234 it is unclear where a number begins, so the same text around it counts."""
+        if specific.start == 0:
+            return False
+        with_neighbours = answer[specific.start - 1 : specific.end + 1]
+        return self._text.endswith(with_neighbours) if specific.end == len(answer) else with_neighbours in self._text
 
     def _has_date(self, written: str) -> bool:
         numbers = [float(run) for run in _DIGIT_RUNS(written)]
