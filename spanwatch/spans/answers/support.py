@@ -57,7 +57,7 @@ def find_support(answer: str, sources: Sequence[object]) -> list[Support]:
     specifics = find_specifics(answer)[:MAX_SPECIFICS]
     if not specifics:
         return []
-    answer, texts = narrow(answer), [_SourceText(source) for source in sources]
+    answer, texts = narrow(answer).rstrip(), [_SourceText(source) for source in sources]
     holders = {one: tuple(place for place, text in enumerate(texts) if text.holds(one, answer)) for one in specifics}
     quoted = {one: float(one.value) for one in specifics if one.kind == "figure" and holders[one]}
     found = []
