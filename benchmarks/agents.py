@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import random
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, MutableSequence
 from contextlib import AbstractContextManager, contextmanager
@@ -20,6 +21,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 from benchmarks import loads
 from spanwatch.agent import connect
 
+MOST_PROCESSES = 1000  # each takes 11 MB of its own, so further agents share a process
 TURNS = 4  # a model call and a tool call each. With the answer and the root, a run has ten spans
 
 Counts = MutableSequence[int]  # the spans that each agent has ended
@@ -69,13 +71,20 @@ def _fork_agents(agent: Agent, counts: Counts) -> None:
     """Forked from one parent, they share most of their memory."""
     gc.freeze()
     fork = multiprocessing.get_context("fork")
-    children = [fork.Process(target=agent, args=[counts, os.getpid(), number]) for number in range(len(counts))]
+    shares = [range(first, len(counts), MOST_PROCESSES) for first in range(min(len(counts), MOST_PROCESSES))]
+    children = [fork.Process(target=_side_by_side, args=[agent, counts, os.getpid(), share]) for share in shares]
     for child in children:
         child.start()
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     signal.sigwait([signal.SIGTERM])
     for child in children:
         child.kill()
+
+
+def _side_by_side(agent: Agent, counts: Counts, parent: int, numbers: range) -> None:
+    for number in numbers[1:]:
+        threading.Thread(target=agent, args=[counts, parent, number], daemon=True).start()
+    agent(counts, parent, numbers[0])
 
 
 def _agent(way: Way, address: str, counts: Counts, parent: int, number: int) -> None:

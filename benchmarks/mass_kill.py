@@ -34,7 +34,7 @@ from tests.support.waiting import until
 SIZES = (200, 1000, 2000)
 AGENT = "shop"
 MODEL_CALL = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
-AGENT_BYTES = 8 * 2**20  # of memory that a forked agent does not share
+PROCESS_BYTES = 14 * 2**20  # of memory that a forked process does not share, with two agents in it
 PATIENCE = 600.0
 WAVE = 50  # agents that connect, or begin their runs, at once
 SETTLE_SECONDS = 5.0  # until the killed runs are closed and stored
@@ -60,8 +60,9 @@ def mass_kill(bench: Bench) -> None:
 
     def rows(name: str, kafka: str | None) -> None:
         for size in [bench.size(SIZES[-1])] if bench.quick else SIZES:
-            if size * AGENT_BYTES > psutil.virtual_memory().available:
-                print(f"\nLeft out: {size:,} agents, which need {size * AGENT_BYTES / 2**30:.0f} GiB of free memory.")
+            needed = min(size, agents.MOST_PROCESSES) * PROCESS_BYTES
+            if needed > psutil.virtual_memory().available:
+                print(f"\nLeft out: {size:,} agents, which need {needed / 2**30:.0f} GiB of free memory.")
                 return
             delivered, (stopped, cpu, sent), again = measure(size, kafka, 0 if bench.quick else SETTLE_SECONDS)
             costs = f"{cpu * 1e6:,.0f}", f"{cpu / empty:.1f}", f"{sent:,.0f}", f"{again:,.0f}"
