@@ -23,17 +23,17 @@ MOST_TURNS = 12
 class Gathering(Generic[T]):
     """One group at a time, in the order of arrival. A request that comes after a pause does not wait."""
 
-    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float, may_nap: bool) -> None:
+    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float, nap_seconds: float) -> None:
         """At most `seconds` pass from one group to the next.
 
-        With `may_nap`, an event loop that has nothing else to do sleeps through the wait, deaf to its sockets.
+        Meanwhile an event loop that has nothing else to do sleeps, deaf to its sockets, for `nap_seconds` at a time.
         """
-        self._deal_with, self._seconds, self._may_nap = deal_with, seconds, may_nap
+        self._deal_with, self._seconds, self._nap_seconds = deal_with, seconds, nap_seconds
         self._waiting: deque[tuple[T, int]] = deque()
         self._bytes = 0
         self._worker: asyncio.Task[None] | None = None
         self._due = asyncio.Event()
-        self._hurried_at = -inf
+        self._awake_until = -inf
 
     @property
     def waiting(self) -> bool:
@@ -43,10 +43,14 @@ class Gathering(Generic[T]):
         self._waiting.append((request, size))
         self._bytes += size
         if hurry or self._bytes >= GROUP_BYTES:
-            self._hurried_at = time.monotonic()
+            self.stay_awake(AWAKE_SECONDS)
             self._due.set()
         if not self._worker:
             self._worker = asyncio.create_task(self._work())
+
+    def stay_awake(self, seconds: float) -> None:
+        """Requests are still gathered, but the event loop takes no nap for that long."""
+        self._awake_until = max(self._awake_until, time.monotonic() + seconds)
 
     async def _work(self) -> None:
         began = -inf
@@ -73,10 +77,11 @@ class Gathering(Generic[T]):
     async def _wait(self, until: float) -> None:
         if self._due.is_set():
             await asyncio.sleep(0)
-        elif self._may_nap and await self._falls_idle():
-            time.sleep(max(0, until - time.monotonic()))
-            await self._falls_idle()  # so that all that came meanwhile is read
-        else:
+            return
+        # The turns after each nap read all that came during it.
+        while await self._falls_idle() and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, self._nap_seconds))
+        if time.monotonic() < until:
             timer = asyncio.get_running_loop().call_later(until - time.monotonic(), self._due.set)
             await self._due.wait()
             timer.cancel()
@@ -87,7 +92,7 @@ class Gathering(Generic[T]):
         """Lets the event loop take turns until it has run out of work. False if it stays busy, or we are hurried."""
         quiet, now = 0, time.monotonic()
         for _ in range(MOST_TURNS):
-            if now < self._hurried_at + AWAKE_SECONDS:
+            if now < self._awake_until:
                 return False
             await asyncio.sleep(0)
             before, now = now, time.monotonic()

@@ -12,6 +12,8 @@ from spanwatch.web.access import bearer
 from spanwatch.web.receiver import Receive, Receiver
 
 _PACKAGE = "opentelemetry.proto.collector"
+# gRPC accepts one call at a time, by way of its own threads, so an event loop that naps would take one call a nap.
+AWAKE_SECONDS = 300  # after each call
 
 
 def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
@@ -19,6 +21,7 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
     host = receiver.host
 
     async def export(receive: Receive, data: bytes, call: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+        receiver.stay_awake(AWAKE_SECONDS)
         if (tokens := host.settings.server.tokens).holders:
             metadata: dict[str, Any] = dict(call.invocation_metadata() or ())
             holder = bearer(metadata.get("authorization", ""), tokens)
@@ -43,8 +46,11 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
             service("logs.v1.LogsService", receiver.logs),
             service("metrics.v1.MetricsService", receiver.drop_metrics),
         ],
-        # By default gRPC shares a busy port in silence, and half of the spans go elsewhere.
-        options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", host.settings.limits.request_bytes)],
+        options=[
+            ("grpc.so_reuseport", 0),  # else it shares a busy port in silence, and half of the spans go elsewhere
+            ("grpc.max_receive_message_length", host.settings.limits.request_bytes),
+            ("grpc.enable_channelz", 0),
+        ],
     )
     try:
         if settings.tls_cert and settings.tls_key:

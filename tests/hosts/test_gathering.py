@@ -3,9 +3,13 @@
 import asyncio
 import http.client
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from math import inf
+from types import SimpleNamespace
 
+import grpc
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
@@ -22,6 +26,7 @@ from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.host import Unavailable
 from spanwatch.testing import Trace
 from spanwatch.web import gathering
+from spanwatch.web.grpc import listen
 from spanwatch.web.receiver import ALL_TAKEN, Export, Receiver
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until
@@ -29,9 +34,9 @@ from tests.support.waiting import until
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
 
-@pytest.mark.parametrize("may_nap", [False, True])
+@pytest.mark.parametrize("nap_seconds", [0.005, 0.03])
 @pytest.mark.parametrize("seed", range(3))
-def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, may_nap):
+def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, nap_seconds):
     chance, groups = random.Random(seed), []
     sizes = [chance.choice([0, 500, 500, 500, 50_000, 300_000]) for _ in range(200)]
 
@@ -44,7 +49,7 @@ def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, may
             if group[-1] == len(sizes) - 1:
                 done.set()
 
-        requests = gathering.Gathering(deal_with, 0.03, may_nap)
+        requests = gathering.Gathering(deal_with, 0.03, nap_seconds)
         for number, size in enumerate(sizes):
             requests.add(number, size, hurry=chance.random() < 0.02)
             if chance.random() < 0.2:
@@ -61,7 +66,7 @@ def with_receiver(folder, play) -> None:
     """Runs `play` with the receiver of an embedded host in this process."""
 
     async def main() -> None:
-        host = Embedded(Settings.model_validate({"server": {"data_dir": folder}}), watchdog=None)
+        host = Embedded(Settings.model_validate({"server": {"data_dir": folder, "grpc": "127.0.0.1:0"}}), watchdog=None)
         started = asyncio.Event()
         work = asyncio.create_task(host.run(started.set))
         await started.wait()
@@ -94,6 +99,32 @@ def test_each_request_of_a_group_has_its_own_answer_and_none_before_the_journal_
         assert isinstance(bad, Undecodable)
         assert partly.partial_success.rejected_spans == 1
         assert stored == 3 * len(spoiled.resource_spans[0].scope_spans[0].spans) - 1
+
+    with_receiver(tmp_path, play)
+
+
+def test_the_event_loop_stops_napping_once_grpc_is_in_use(tmp_path, monkeypatch):
+    """Each nap would let one call in, and the rest would queue until they timed out."""
+    naps = []
+    monkeypatch.setattr(gathering, "time", SimpleNamespace(monotonic=time.monotonic, sleep=naps.append))
+    monkeypatch.setattr(gathering, "IDLE_TURN_SECONDS", inf)
+    monkeypatch.setattr(gathering, "AWAKE_SECONDS", 0)
+
+    async def play(receiver: Receiver) -> None:
+        server, port = listen(receiver)
+        await server.start()
+        while not naps:
+            await receiver.traces("http", "", healthy().protobuf(), False)
+            await asyncio.sleep(0.05)
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+            export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+            await export(healthy().protobuf())
+            naps.clear()
+            for _ in range(5):
+                await export(healthy().protobuf())
+                await asyncio.sleep(0.05)
+        await server.stop(None)
+        assert not naps
 
     with_receiver(tmp_path, play)
 
