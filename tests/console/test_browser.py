@@ -89,6 +89,7 @@ def test_span_text_stays_text_and_every_page_fits_a_phone(serve, page, tmp_path)
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.locator("html, .scroll, .tag").evaluate_all(CUT_OFF) == [], (url, width)
+        assert all(name.bounding_box()["width"] > 140 for name in page.locator(".runs .name").all()), url
     assert page.locator("details[open] .waterfall tr.tool").count() == 10
     assert [url for url in requested if not url.startswith((server.url, tmp_path.as_uri()))] == []
 
