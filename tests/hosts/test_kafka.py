@@ -22,7 +22,8 @@ def create_topic(kafka: str, name: str, partitions: int) -> None:
     async def create() -> None:
         admin = AIOKafkaAdminClient(bootstrap_servers=kafka)
         await admin.start()
-        await admin.create_topics([NewTopic(name, partitions, 1)])
+        # Or the broker may delete records with old timestamps before a worker has read them.
+        await admin.create_topics([NewTopic(name, partitions, 1, topic_configs={"retention.ms": "-1"})])
         await admin.close()
 
     asyncio.run(create())
