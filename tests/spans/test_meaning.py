@@ -175,7 +175,8 @@ def test_absent_content_is_unknown_unless_a_count_says_none():
 
 def test_structured_and_serialised_arguments_are_equal():
     assert (
-        step_of(TOOL | {ARGUMENTS: {"q": [1, "a"]}}).arguments == step_of(TOOL | {ARGUMENTS: '{"q":[1,"a"]}'}).arguments
+        step_of(TOOL | {ARGUMENTS: {"q": ["b", "a"]}}).arguments
+        == step_of(TOOL | {ARGUMENTS: '{"q":["b","a"]}'}).arguments
     )
 
 

@@ -56,7 +56,9 @@ _OUTCOMES: dict[Outcome, OutcomeWords] = {
 }
 _BEFORE_A_KILL: dict[Outcome, OutcomeWords] = {
     "steered": OutcomeWords(
-        "steered", "Not stopped yet: its agent was offered a hint, and a kill may follow.", "offered a hint"
+        "steered",
+        "Not stopped yet: its agent was offered a hint, and a kill may follow if this goes on.",
+        "offered a hint",
     ),
     "reported": OutcomeWords(
         "not stopped yet", "Not stopped yet: a kill may follow if this goes on.", "not stopped yet"
