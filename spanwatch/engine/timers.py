@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-SLOTS_A_SECOND = 4
+SLOTS_A_SECOND = 16  # all that is in one slot fires at once, and a kill may have to wait for that
 
 
 class Timers(Generic[T]):

@@ -28,7 +28,7 @@ from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.25  # the engine's timers are no finer
+TICK_SECONDS = 0.25  # spans that arrive move the engine's clock too
 SWEEP_TICK_SECONDS = 0.05  # after an erasure, since each checkpoint rewrites only some of the state
 # The journal makes spans durable, so while they keep coming, history and checkpoints can take them in bulk.
 REPORT_SECONDS = 5

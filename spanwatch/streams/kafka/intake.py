@@ -24,7 +24,7 @@ from spanwatch.streams.kafka.topics import Topics
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.storable import UNSTORABLE, storable
 
-COMMIT_SECONDS = 0.5  # the watermark waits for commits
+COMMIT_SECONDS = 0.25  # the watermark waits for commits
 GATHER_SECONDS = 0.04  # so that many agents' small records make one record of steps
 POLL_SECONDS = 0.5  # after a rebalance, the first fetch may wait this long
 BATCH_STEPS = 2000  # then the rest of the process has a turn

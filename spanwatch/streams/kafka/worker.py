@@ -12,6 +12,7 @@ from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.kafka import outgoing, setup
+from spanwatch.streams.kafka.cadence import Cadence
 from spanwatch.streams.kafka.control import CONTROL, Control
 from spanwatch.streams.kafka.history.standby import Standby
 from spanwatch.streams.kafka.intake import KafkaIntake
@@ -30,7 +31,8 @@ log = logging.getLogger(__name__)
 STALLED_SECONDS = 40  # a rebalance may wait 20 s for a worker
 QUIET_SECONDS = 10  # with no record, after which we ask whether there is any
 RESTARTS = 5  # in a row, with no progress between them
-TICK_SECONDS, BACKLOG_TICK_SECONDS = 1.0, 0.25
+TICK_SECONDS, BUSY_TICK_SECONDS = 1.0, 0.25
+STEPS_A_TICK = 1000  # a tick closes all the runs that are due, and later steps wait for that
 
 
 def needing_tick(owned: Owned, mark: float, lag: float) -> set[int]:
@@ -130,11 +132,20 @@ class Worker:
             following.result()
 
     async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
+        cadence = Cadence(BUSY_TICK_SECONDS, TICK_SECONDS, STEPS_A_TICK)
         while True:
             self._host.expire()
             lag = await self._tick(watermark)
             self._look_for_stalls(intake)
-            await asyncio.sleep(BACKLOG_TICK_SECONDS if lag > BEHIND_SECONDS else TICK_SECONDS)
+            pause = cadence.pause(self._count_new_steps())
+            await asyncio.sleep(BUSY_TICK_SECONDS if lag > BEHIND_SECONDS else pause)
+
+    def _count_new_steps(self) -> int:
+        count = 0
+        for partition in self._owned.of(RunPartition):
+            count += partition.steps_taken
+            partition.steps_taken = 0
+        return count
 
     async def _tick(self, watermark: Watermark) -> float:
         """Moves the clocks that need it, and learns whether the cluster is there. Returns the input's lag."""

@@ -39,7 +39,9 @@ class Feed:
         async for records, reached in sources.batches(starts, ends):
             self._report_gaps(records, starts, reached)
             positions = self._positions | {_name(partition): at for partition, at in reached.items()}
-            if batch := HistoryInput(filter(self._is_new, records), self._topics, self._host):
+            batch = HistoryInput()
+            await batch.read(filter(self._is_new, records), self._topics, self._host)
+            if batch:
                 await self._store(batch, positions)  # ticks alone are not worth a write
             self._note_parts(records)
             yield batch

@@ -16,6 +16,7 @@ from spanwatch.history.replica.replica import Replica
 from spanwatch.records import Erasure
 from spanwatch.streams.archive import SetAside, WriteSkipped
 from spanwatch.streams.checkpoint import CannotSave
+from spanwatch.streams.kafka.cadence import Cadence
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
 from spanwatch.streams.kafka.history.feed import Feed
@@ -26,7 +27,8 @@ from spanwatch.streams.kafka.partitions.base import Wiring
 
 log = logging.getLogger(__name__)
 
-ROUND_SECONDS = 2  # unless someone waits
+ROUND_SECONDS, BUSY_ROUND_SECONDS = 2, 0.25  # unless someone waits
+STEPS_A_ROUND = 2000  # while history's thread stores them, the event loop must take turns with it
 FRESH_SECONDS = 0.2  # a reader does not ask for another round so soon after one
 READER_SECONDS, TAKEOVER_SECONDS = 1, 5  # how long a reader waits for a round, and for the first
 PUBLISH_SECONDS = 10
@@ -117,11 +119,12 @@ class Keeper:
         self._feed = Feed(self._wiring, self._copy, await self._copy.positions())
 
     async def _follow(self, sources: Puller, until: Callable[[], bool]) -> None:
+        cadence = Cadence(BUSY_ROUND_SECONDS, ROUND_SECONDS, STEPS_A_ROUND)
         while not (until() or self._stopping):
             this_round, self._next_round = self._next_round, asyncio.Event()
             self._wanted.clear()
             try:
-                await self._round(sources)
+                steps = await self._round(sources)
                 await self._carry_over()
                 if self._copy.behind:
                     log.info("history has caught up")
@@ -130,20 +133,24 @@ class Keeper:
                 this_round.set()
             await self._publish_if_due()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), ROUND_SECONDS)
+                await asyncio.wait_for(self._wanted.wait(), cadence.pause(steps))
 
-    async def _round(self, sources: Puller) -> None:
+    async def _round(self, sources: Puller) -> int:
+        """Returns the number of steps stored."""
+        steps = 0
         async for batch in self._feed.store_new(sources):
+            steps += len(batch.steps)
             self._heard(batch)
             if any(isinstance(record, Erasure) for record in batch.records):
                 await self._publish(erased=True)
             if self._stopping:
-                return
+                return steps
             await self._publish_if_due()
         await self._copy.write([], [], [])  # which prunes
         # The commands topic may have lost an erasure while history was held up. Every worker knows them all.
         if await self._copy.erase_missed(self._wiring.host.context.erasures):
             await self._publish(erased=True)
+        return steps
 
     async def _carry_over(self) -> None:
         for file in earlier_files(self._copy.path) if not self._stopping else ():

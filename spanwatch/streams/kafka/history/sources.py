@@ -1,5 +1,7 @@
 """Turns the records of the topics that feed history into what it stores."""
 
+import asyncio
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -13,19 +15,27 @@ from spanwatch.streams.host import Host
 from spanwatch.streams.kafka.history.carrying import FILE_PIECE, FilePiece
 from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES, Topics
 
+TURN_SECONDS = 0.001  # of decoding, while a kill may be waiting
+
 
 def source_topics(topics: Topics) -> tuple[str, ...]:
     return topics.steps, topics.summaries, topics.findings, topics.commands, topics.recordings, topics.carried
 
 
 class HistoryInput:
-    def __init__(self, records: Iterable[Any], topics: Topics, host: Host) -> None:
+    def __init__(self) -> None:
         self.steps: list[Step] = []
         self.summaries: list[Summary] = []
         self.records: list[AnyRecord] = []
         self.parts: list[RecordingPart] = []
         self.pieces: list[FilePiece] = []
+
+    async def read(self, records: Iterable[Any], topics: Topics, host: Host) -> None:
+        turn_ends = time.monotonic() + TURN_SECONDS
         for record in records:
+            if time.monotonic() > turn_ends:
+                await asyncio.sleep(0)
+                turn_ends = time.monotonic() + TURN_SECONDS
             if record.value and record.topic == topics.recordings:
                 self._add_part(record, host)
             elif record.value:

@@ -24,6 +24,7 @@ class RunPartition(EnginePartition):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
         super().__init__(wiring, topic, number)
         self.stage = Runs(self.host.context, 1 / self.topics.partitions)
+        self.steps_taken = 0  # the worker reads this and sets it back
         self._sequencer = Sequencer(self.host.settings.limits.pending_spans / self.topics.partitions)
         self._observations: list[Observation] = []  # these three wait to be sent
         self._summaries: list[Summary] = []
@@ -68,6 +69,7 @@ class RunPartition(EnginePartition):
             record.steps.sort(key=in_order)
             self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
             self._took_steps = True
+            self.steps_taken += len(record.steps)
         else:
             self.stage.take(self._sequencer.tick(record.tick, record.sent))
             # Timers fire here and never by the wall clock, so that a replay fires each at the same record.
