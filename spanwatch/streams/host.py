@@ -50,7 +50,7 @@ class Host(ABC):
     history: Archive  # these two exist while this is the control process
     alerts: Alerts
     gather_seconds = 0.03  # at most, from one group of small requests to the next. A kill may wait this long
-    nap_seconds = gather_seconds  # for which an idle event loop may sleep at a time while they gather
+    may_nap = False  # its event loop may sleep while spans gather, since a kill waits for no other socket
     timer_lag = 1.0  # the seconds by which a timer may be late, while the server keeps up
 
     def __init__(self, context: Context, watchdog: Watchdog) -> None:

@@ -23,12 +23,12 @@ MOST_TURNS = 12
 class Gathering(Generic[T]):
     """One group at a time, in the order of arrival. A request that comes after a pause does not wait."""
 
-    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float, nap_seconds: float) -> None:
+    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float, may_nap: bool) -> None:
         """At most `seconds` pass from one group to the next.
 
-        Meanwhile an event loop that has nothing else to do sleeps, deaf to its sockets, for `nap_seconds` at a time.
+        With `may_nap`, an event loop that has nothing else to do sleeps through the wait, deaf to its sockets.
         """
-        self._deal_with, self._seconds, self._nap_seconds = deal_with, seconds, nap_seconds
+        self._deal_with, self._seconds, self._may_nap = deal_with, seconds, may_nap
         self._waiting: deque[tuple[T, int]] = deque()
         self._bytes = 0
         self._worker: asyncio.Task[None] | None = None
@@ -77,11 +77,10 @@ class Gathering(Generic[T]):
     async def _wait(self, until: float) -> None:
         if self._due.is_set():
             await asyncio.sleep(0)
-            return
-        # The turns after each nap read all that came during it.
-        while await self._falls_idle() and (left := until - time.monotonic()) > 0:
-            time.sleep(min(left, self._nap_seconds))
-        if time.monotonic() < until:
+        elif self._may_nap and await self._falls_idle():
+            time.sleep(max(0, until - time.monotonic()))
+            await self._falls_idle()  # so that all that came meanwhile is read
+        else:
             timer = asyncio.get_running_loop().call_later(until - time.monotonic(), self._due.set)
             await self._due.wait()
             timer.cancel()

@@ -53,7 +53,7 @@ class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._pending = 0  # bytes of requests in progress
-        self._gathering = Gathering(self._take_group, host.gather_seconds, host.nap_seconds)
+        self._gathering = Gathering(self._take_group, host.gather_seconds, host.may_nap)
         self.stay_awake = self._gathering.stay_awake
         self._unflushed: list[tuple[str, Callable[[Answer], None], Answer]] = []  # each with its source and answer
         self._flush_timer: asyncio.TimerHandle | None = None

@@ -34,9 +34,9 @@ from tests.support.waiting import until
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
 
-@pytest.mark.parametrize("nap_seconds", [0.005, 0.03])
+@pytest.mark.parametrize("may_nap", [False, True])
 @pytest.mark.parametrize("seed", range(3))
-def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, nap_seconds):
+def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, may_nap):
     chance, groups = random.Random(seed), []
     sizes = [chance.choice([0, 500, 500, 500, 50_000, 300_000]) for _ in range(200)]
 
@@ -49,7 +49,7 @@ def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, nap
             if group[-1] == len(sizes) - 1:
                 done.set()
 
-        requests = gathering.Gathering(deal_with, 0.03, nap_seconds)
+        requests = gathering.Gathering(deal_with, 0.03, may_nap)
         for number, size in enumerate(sizes):
             requests.add(number, size, hurry=chance.random() < 0.02)
             if chance.random() < 0.2:

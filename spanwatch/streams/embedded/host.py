@@ -50,6 +50,8 @@ NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 
 class Embedded(Host):
+    may_nap = True
+
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         self.engine = Engine(settings, clock.now, checkpoints=True)
         super().__init__(self.engine.context, watchdog)

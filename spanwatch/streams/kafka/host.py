@@ -40,7 +40,6 @@ RETRY_SECONDS = 0.5
 
 class KafkaHost(Host):
     gather_seconds = 0.06  # each write costs a round trip, and a fetch for each of its readers
-    nap_seconds = 0.015  # a kill may wait this long for each answer from the broker
     timer_lag = 5.0  # a tick waits for the watermark
 
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
