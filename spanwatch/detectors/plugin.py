@@ -4,7 +4,6 @@ import logging
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from time import perf_counter
 from types import FrameType
 from typing import Any, ClassVar, TypedDict, get_origin, get_type_hints
@@ -28,7 +27,7 @@ STATE_BYTES = 256 * 1024
 faults: Counter[tuple[str, str]] = Counter()  # by detector and kind, for the metrics
 _encode = msgspec.msgpack.Encoder().encode
 _NO_STATE = Raw(_encode({}))
-_UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError)
+UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
 class Hung(BaseException):
@@ -54,6 +53,10 @@ def annotations(cls: type[BaseDetector]) -> dict[str, Any]:
     }
 
 
+def _declared_state(detector: BaseDetector) -> dict[str, Any]:
+    return {name: value for name, value in vars(detector).items() if name in detector.state_fields}
+
+
 class Plugin:
     """One detector class, ready to run."""
 
@@ -72,7 +75,10 @@ class Plugin:
         self._debt = 0.0
         types = annotations(cls)
         fields = {name: types.get(name, Any) for name in cls.state_fields}
-        self._decode = msgspec.msgpack.Decoder(TypedDict("State", fields, total=False)).decode  # type: ignore[operator]
+        self.state_type = TypedDict("State", fields, total=False)  # type: ignore[operator]
+        self._decode = msgspec.msgpack.Decoder(self.state_type).decode
+        # A user's detector may have other attributes too.
+        self.state_of: Callable[[BaseDetector], dict[str, Any]] = _declared_state if timed else vars
 
     @property
     def dormant(self) -> bool:
@@ -148,17 +154,12 @@ class Plugin:
         if str(count).rstrip("0") == "1":  # the 1st, 10th, 100th, ...
             log.error("detector %s: %s%s", self.name, message, f" ({count} times so far)" if count > 1 else "")
 
-    def state_of(self, detector: BaseDetector) -> dict[str, Any]:
-        if self._timed:  # a user's detector may have other attributes too
-            return {name: value for name, value in vars(detector).items() if name in detector.state_fields}
-        return vars(detector)
-
     def dump(self, detector: BaseDetector) -> SavedState:
         try:
             data = _encode(self.state_of(detector))
             if len(data) > STATE_BYTES:
                 raise ValueError(f"it is over {STATE_BYTES // 1024} KiB")
-        except _UNSAVABLE as error:
+        except UNSAVABLE as error:
             self.fault("state", f"its state is not saved: {error}")
             return detector.version, _NO_STATE
         return detector.version, Raw(data)
@@ -182,12 +183,3 @@ class Plugin:
             return self.new()
         detector.__class__ = self.cls
         return detector
-
-
-def dump_states(plugins: list[Plugin], detectors: Mapping[str, BaseDetector]) -> bytes:
-    """Each SavedState by its key. They are encoded in one go, and one by one only to find the one that is at fault."""
-    with suppress(*_UNSAVABLE):
-        data = _encode({each.key: (each.cls.version, each.state_of(detectors[each.key])) for each in plugins})
-        if len(data) <= STATE_BYTES:
-            return data
-    return _encode({each.key: each.dump(detectors[each.key]) for each in plugins})

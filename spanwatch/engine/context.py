@@ -9,6 +9,7 @@ from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.loading import extractors_of, load_detectors
 from spanwatch.detectors.plugin import Hook, Plugin
+from spanwatch.detectors.states import DetectorStates
 from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
@@ -54,6 +55,7 @@ class Context:
         self.settings, self.plugins, self.intake, self.prices = settings, plugins, intake, prices
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
         self.fleet_plugins = {plugin.key: plugin for plugin in plugins + own if issubclass(plugin.cls, FleetDetector)}
+        self.detector_states = DetectorStates(self.run_plugins)
         self.on_step = _by_kind(_hooks(self.run_plugins, "on_step"))
         self.on_plain_step = _by_kind(_hooks([plugin for plugin in self.run_plugins if not plugin.dormant], "on_step"))
         self.on_update = _by_kind(_hooks(self.run_plugins, "on_update"))

@@ -11,7 +11,6 @@ from msgspec.structs import astuple, replace
 from spanwatch.control.kills import Kill
 from spanwatch.detectors.base import FleetDetector
 from spanwatch.detectors.finding import STRENGTH, Action
-from spanwatch.detectors.plugin import SavedState, dump_states
 from spanwatch.detectors.run import Call, Status, Summary, Totals, fault
 from spanwatch.engine.context import Context
 from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
@@ -64,11 +63,9 @@ class SavedRun(Struct, array_like=True, gc=False):
     faults: tuple[str, ...] = ()  # as a summary's
 
 
-SavedDetectors = dict[str, SavedState]
-
 _encode = msgspec.msgpack.Encoder().encode
-_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, tuple[SavedLedger, SavedDetectors | None]]).decode
-_decode_detectors = msgspec.msgpack.Decoder(SavedDetectors).decode
+_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, tuple[SavedLedger, Raw]]).decode
+_NO_DETECTORS = Raw(_encode(None))
 _FACTS = len(SavedRun.__struct_fields__)
 
 
@@ -237,27 +234,24 @@ class RunState(SavedRun, eq=False):
         return None if unsaved is None else self._dump_with(self.ledger.addition(unsaved))
 
     def _dump_with(self, ledger: SavedLedger) -> bytes:
-        detectors = None
+        detectors = _NO_DETECTORS
         if self.packed:
             detectors = Raw(bytes(snappy.decompress_raw(self.packed)))
         elif self.detectors is not None:
-            detectors = Raw(dump_states(self.context.run_plugins, self.detectors))
+            detectors = Raw(self.context.detector_states.dump(self.detectors))
         return _encode((astuple(self)[:_FACTS], (ledger, detectors)))
 
     def pack(self) -> None:
         """Keep only the bytes of the detectors, until `unpack`, and of the ledger's spans."""
         if self.detectors:
-            self.packed = bytes(snappy.compress_raw(dump_states(self.context.run_plugins, self.detectors)))
+            self.packed = bytes(snappy.compress_raw(self.context.detector_states.dump(self.detectors)))
             self.detectors = {}
             self.ledger.shelve(self.context.prices.cost)
 
     def unpack(self) -> None:
         if self.packed:
-            self._restore_detectors(_decode_detectors(bytes(snappy.decompress_raw(self.packed))))
+            self.detectors = self.context.detector_states.restore(bytes(snappy.decompress_raw(self.packed)))
             self.packed = b""
-
-    def _restore_detectors(self, saved: SavedDetectors) -> None:
-        self.detectors = {plugin.key: plugin.restore(saved.get(plugin.key)) for plugin in self.context.run_plugins}
 
     @classmethod
     def restore(cls, saved: bytes, context: Context, observe: Observe, additions: Sequence[bytes] = ()) -> "RunState":
@@ -269,6 +263,6 @@ class RunState(SavedRun, eq=False):
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
         run.ledger = Ledger.restore(ledger, context.prices.cost)
         run.totals = run.ledger.totals if run.status == "open" else run.ledger.close(context.prices.cost)
-        if detectors is not None:
-            run._restore_detectors(detectors)
+        if detectors != _NO_DETECTORS:
+            run.detectors = context.detector_states.restore(bytes(detectors))
         return run
