@@ -53,6 +53,11 @@ def annotations(cls: type[BaseDetector]) -> dict[str, Any]:
     }
 
 
+def dict_type(fields: dict[str, Any]) -> Any:
+    """The type of a dict that may have any of these keys, each with a value of its own type."""
+    return TypedDict("State", fields, total=False)  # type: ignore[operator]
+
+
 def _declared_state(detector: BaseDetector) -> dict[str, Any]:
     return {name: value for name, value in vars(detector).items() if name in detector.state_fields}
 
@@ -75,7 +80,7 @@ class Plugin:
         self._debt = 0.0
         types = annotations(cls)
         fields = {name: types.get(name, Any) for name in cls.state_fields}
-        self.state_type = TypedDict("State", fields, total=False)  # type: ignore[operator]
+        self.state_type = dict_type(fields)
         self._decode = msgspec.msgpack.Decoder(self.state_type).decode
         # A user's detector may have other attributes too.
         self.state_of: Callable[[BaseDetector], dict[str, Any]] = _declared_state if timed else vars

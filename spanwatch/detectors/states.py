@@ -1,12 +1,12 @@
 """The states of one run's detectors as bytes. Among very many open runs, each step makes the trip both ways."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.plugin import STATE_BYTES, UNSAVABLE, Plugin, SavedState
+from spanwatch.detectors.plugin import STATE_BYTES, UNSAVABLE, Plugin, SavedState, dict_type
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_apart = msgspec.msgpack.Decoder(dict[str, SavedState]).decode
@@ -19,7 +19,7 @@ class DetectorStates:
         self._plugins = plugins
         self._writers = [(plugin.key, plugin.cls.version, plugin.state_of) for plugin in plugins]
         fields = {plugin.key: tuple[int, plugin.state_type] for plugin in plugins}  # type: ignore[name-defined]
-        self._decode = msgspec.msgpack.Decoder(TypedDict("States", fields, total=False)).decode  # type: ignore[operator]
+        self._decode = msgspec.msgpack.Decoder(dict_type(fields)).decode
 
     def dump(self, detectors: Mapping[str, BaseDetector]) -> bytes:
         """A detector with nothing to remember is left out."""

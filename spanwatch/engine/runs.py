@@ -75,6 +75,10 @@ class Runs(Stage[Step]):
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
         orders, signalling = self.context.orders, self._signalling
+        last_steps = None
+        if self.context.live:
+            batch = list(batch)
+            last_steps = self._packing.last_steps(batch)
         if self._erasing and self.context.erasures:
             batch = self._erasing.screen(batch)
         for step in self._logs.join(batch) if self._hearing else batch:  # only a server takes logs
@@ -95,6 +99,8 @@ class Runs(Stage[Step]):
                 self._arm(run)
             if orders and orders.kills and signalling:
                 signalling.obey(run)
+            if last_steps and last_steps.get(step.trace_id) is step:
+                self._packing.settle(run)
         if self.context.live:
             self._packing.keep_up()
 

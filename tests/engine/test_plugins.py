@@ -104,6 +104,21 @@ def test_state_survives_unless_its_version_changes_and_then_only_it_is_reset(ver
     assert after.runs.open[trace.trace_id].totals.llm_calls == 2
 
 
+def test_state_of_another_type_is_reset_and_the_other_detectors_keep_theirs(caplog):
+    class Changed(Counter):
+        name = "counter"
+        seen: int = state(0)
+
+    trace, before = looping(), Engine(Settings(), detectors=[Counter])
+    play(before, trace, slice(2))
+    after = Engine(Settings(), detectors=[Changed])
+    after.runs.restore(trace.trace_id, before.runs.dump(trace.trace_id))
+    old, new = (engine.runs.open[trace.trace_id].detectors for engine in (before, after))
+    assert new["counter"].seen == 0
+    assert new["loop"].recent == old["loop"].recent != b""
+    assert caplog.text.count("its saved state is RESET") == 1
+
+
 def test_new_settings_apply_to_open_runs_and_keep_their_state():
     trace, engine = looping(), Engine(Settings(detectors={"counter": {"limit": 99}}), detectors=[Counter])
     assert not play(engine, trace, slice(3))
