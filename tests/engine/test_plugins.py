@@ -105,6 +105,8 @@ def test_state_survives_unless_its_version_changes_and_then_only_it_is_reset(ver
 
 
 def test_state_of_another_type_is_reset_and_the_other_detectors_keep_theirs(caplog):
+    faults.clear()  # only the first of a kind is logged
+
     class Changed(Counter):
         name = "counter"
         seen: int = state(0)

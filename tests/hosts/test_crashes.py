@@ -106,7 +106,7 @@ async def live(events: list[Event], clock: Clock, seed: int = 0, delays: tuple[f
                 for _ in range(rng.choice([0, 0, 3])):
                     await stumble(rng.choice([victim, successor]), rng)
                 await victim.crash()
-        for _ in range(12):  # for the alerts that wait for a receipt, a lull or their turn
+        for _ in range(8):  # for the alerts that wait for a receipt, a lull or their turn
             await cluster.settle()
             clock.now += 6
         await cluster.restart()  # what is checked has been through a checkpoint

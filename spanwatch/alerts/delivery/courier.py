@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 
 from spanwatch import clock
 from spanwatch.alerts import metrics
@@ -43,7 +42,7 @@ class Courier:
         self._outbox = outbox
         self._rate = Bucket(_BURST, destination.per_second)
         self._failures = 0
-        self._rest_until = 0.0
+        self._failed_at = self._rest_until = 0.0
         for outcome in ("delivered", "retried", "failed"):
             metrics.DELIVERIES.labels(name, outcome)
 
@@ -51,7 +50,9 @@ class Courier:
         while True:
             self.wake.clear()
             now = clock.now()
-            free = max(now + self._rest_until - time.monotonic(), self._rate.ready_at(now))
+            if now < self._failed_at:  # the clock has been set back
+                self._failed_at = self._rest_until = now
+            free = max(self._rest_until, self._rate.ready_at(now))
             turn = free if free > now else self._outbox.next(self.name, now)
             if not isinstance(turn, Notification):
                 with contextlib.suppress(TimeoutError):
@@ -87,7 +88,7 @@ class Courier:
         self._failures += 1
         # The whole destination rests too, or a long queue would hammer a service that is already in trouble.
         rest = max(error.after, 1.0 if error.status == 429 else min(self._failures / 20, 2.0))
-        self._rest_until = time.monotonic() + rest
+        self._failed_at, self._rest_until = now, now + rest
         if now - item.created >= self.retry_seconds:
             self._outbox.fail(item, f"{reason}, after {item.tries} tries", now)
         else:
