@@ -50,6 +50,7 @@ class FindingRecord(Record, tag="finding"):
     capped: bool = False  # policy lets its detector kill no such run, however long this goes on
     fleet: str = ""  # a digest that tells apart the fleets whose findings have the same subject
     since: float = 0.0  # when a fleet's trouble began, if that is known
+    urgent: bool = False  # people hear of it at once, and not in the digest
 
     def verdict(self, right: bool | None, author: str, time: float) -> Verdict:
         """None takes a verdict back."""

@@ -26,6 +26,7 @@ class Finding(Struct):
     severity: Severity | None = None  # by default it follows the action
     resolved: bool = False  # a fleet detector's all-clear
     since: float = 0.0  # when a fleet's trouble began, as `fleet.now` had it, if that was before it was noticed
+    urgent: bool = False  # people hear of it at once, and not in the digest: the run does harm, or the user asked
 
 
 class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):

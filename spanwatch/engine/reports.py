@@ -41,6 +41,7 @@ def record_of(
         span_ids=[span_id[:16] for span_id in finding.span_ids[-32:]],
         resolved=finding.resolved and not run,
         since=finding.since,
+        urgent=finding.urgent,
     )
     return about(record, run) if run else record
 
