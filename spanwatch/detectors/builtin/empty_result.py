@@ -1,14 +1,14 @@
-"""An answer with nothing behind it, and a tool that has started to return nothing."""
+"""An answer with nothing behind it."""
 
 import re
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Literal
 
-from spanwatch.detectors.base import Detector, FleetDetector, state
+from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, unsupported_claim
-from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
+from spanwatch.detectors.builtin.empty_rate import EmptyRate
 from spanwatch.detectors.finding import Evidence, Finding
-from spanwatch.detectors.run import Fleet, Run
+from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Exchange, Step
 
 Purpose = Literal["lookup", "action", "unknown"]
@@ -20,7 +20,6 @@ ACTION = re.compile(
     r"|copy|rename|upload|publish|notify|log|mark|submit|transfer|click|type|press|scroll|wait|sleep|think"
 )
 COMMAND = re.compile(r"bash|shell|terminal|command|exec|execute|run|python|code")
-SILENT_AFTER = 30  # runs in which a tool never returned anything, after which it counts as an action
 MAX_TOOLS = 64
 
 
@@ -40,46 +39,6 @@ def purpose_by_name(name: str) -> Purpose:
 def _is_earlier_evidence(exchange: Exchange) -> bool:
     """A request that is a run of its own has its earlier results only in its prompt."""
     return bool(exchange.turns_ago) and not exchange.failed and not (exchange.result and exchange.result.empty)
-
-
-class EmptyRate(FleetDetector):
-    """One instance for each agent and tool. A sample is a run, and says whether the tool gave it nothing at all."""
-
-    resolve_after = UNHEARD
-
-    rate: Proportion = state(Proportion(Alarm()))
-    silent_runs: int | None = state(0)  # None once the tool has returned something
-    since: float = state(0.0)  # when the evidence began to gather
-
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
-        if self.silent_runs is not None:
-            self._learn_silence(fleet, value)
-        alarm, name = self.rate.alarm, fleet.subject
-        was_firing = alarm.firing
-        if value and not alarm.level:
-            self.since = fleet.now
-        self.rate.add(value)
-        if was_firing and not alarm.firing:
-            return Finding(f"{name} is no longer empty more often than usual.", subject=name, tool=name, resolved=True)
-        if not (alarm.firing and value):
-            return None
-        return Finding(
-            f"{name} returned nothing in {alarm.total:.0f} of the last {alarm.samples} runs that used it "
-            f"({alarm.mean:.0%}), against a usual {self.rate.usual:.0%}.",
-            subject=name,
-            tool=name,
-            advice="Check its index or data source, its permissions, and whether its arguments have changed.",
-            evidence={"empty": int(alarm.total), "runs": alarm.samples, "usual_rate": round(self.rate.usual, 4)},
-            since=self.since,
-        )
-
-    def _learn_silence(self, fleet: Fleet, empty: bool) -> None:
-        runs = self.silent_runs or 0
-        self.silent_runs = runs + 1 if empty else None
-        if empty and runs + 1 == SILENT_AFTER:
-            fleet.publish(True)
-        elif not empty and runs >= SILENT_AFTER:
-            fleet.publish(False)
 
 
 class EmptyResult(Detector):
