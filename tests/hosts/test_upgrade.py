@@ -22,7 +22,7 @@ from tests.support.server import SPANWATCH, Server
 from tests.support.waiting import until
 from tests.support.workload import Workload, census, stored_runs, totals_of
 
-RELEASES = {"0.1.0": "233d769"}  # and their commits
+RELEASES = {"0.1.0": "233d769", "0.2.0": "2ea9946"}  # and their commits
 
 # Orders, signals and open runs expire, so a server on a fixture must believe that it was made a moment ago.
 SET_CLOCK = """
@@ -68,7 +68,7 @@ def history_and_notices_are_whole(new: Upgraded) -> None:
     assert [letter["source"] for letter in new.server.get("/api/dead-letters").json()] == ["http"]
     for by in ("tool", "cause"):
         table = new.server.get(f"/api/costs?by={by}&since=all").json()
-        assert "(cause unknown)" in [row["name"] for row in table["rows"]]
+        assert ("(cause unknown)" in [row["name"] for row in table["rows"]]) == (new.said["version"] == "0.1.0")
         for column in ("cost_usd", "input_tokens", "output_tokens"):
             assert sum(row[column] or 0 for row in table["rows"]) == pytest.approx(table["total"][column])
     assert "noisy" in new.server.get("/api/silences").body.decode()
@@ -207,7 +207,7 @@ def test_from_what_a_release_left_behind(version, host, tmp_path, prefix, receiv
     if kafka:
         load_topics(kafka, prefix, server)
     (folder / "sitecustomize.py").write_text(SET_CLOCK.format(behind=time.time() - said["end"] - 10))
-    check_all(server, receiver, said, subtests)
+    check_all(server, receiver, said | {"version": version}, subtests)
 
 
 def source_of(version: str, folder: Path) -> Path:
@@ -233,7 +233,7 @@ def test_from_the_running_release(version, host, ending, tmp_path, prefix, recei
             getattr(old, ending)()
         finally:
             old.kill()
-    check_all(release.serve(tmp_path / host, receiver, kafka, prefix), receiver, said, subtests)
+    check_all(release.serve(tmp_path / host, receiver, kafka, prefix), receiver, said | {"version": version}, subtests)
 
 
 @pytest.mark.slow
