@@ -51,6 +51,9 @@ class FindingRecord(Record, tag="finding"):
     fleet: str = ""  # a digest that tells apart the fleets whose findings have the same subject
     since: float = 0.0  # when a fleet's trouble began, if that is known
     urgent: bool = False  # people hear of it at once, and not in the digest
+    title: str = ""
+    custom: bool = False  # it comes from a user's own detector
+    newcomer: bool = False  # its agent has had few runs in the past week
 
     def verdict(self, right: bool | None, author: str, time: float) -> Verdict:
         """None takes a verdict back."""
@@ -172,6 +175,7 @@ class Incident(Record):
     account: str = ""  # all of them, in a sentence
     cost_usd: float | None = None
     silenced_until: float = 0.0
+    title: str = ""  # of the finding that `summary` comes from, if that has one
 
 
 class Erasure(Record):

@@ -39,11 +39,12 @@ def _erase_incident(incident: IncidentState, erasures: Erasures) -> bool:
         changed |= tally.latest != before
     latest = incident.total.latest
     if erasures.cover_any(owners := whose_finding(latest)):
-        words = incident.subject, incident.muted, incident.all_clear
+        words = incident.subject, incident.muted, incident.all_clear, incident.closing_title
         incident.muted = without_quotation(incident.muted)
         if latest.detector not in NAMING_NOBODY:
-            incident.subject, incident.all_clear = erasures.subject(incident.subject, latest.tool, owners), ""
-        changed |= words != (incident.subject, incident.muted, incident.all_clear)
+            incident.subject = erasures.subject(incident.subject, latest.tool, owners)
+            incident.all_clear = incident.closing_title = ""
+        changed |= words != (incident.subject, incident.muted, incident.all_clear, incident.closing_title)
     return changed
 
 
@@ -52,11 +53,11 @@ def _erase_notification(item: Notification, erasures: Erasures) -> bool:
     # A notification of 0.1.0 has only the dimensions that it shows.
     if not erasures.cover_any(owners := item.whose or whose(before.dimensions, item.created)):
         return False
-    message = item.message = replace(before, dimensions={})
+    message = item.message = replace(before, dimensions={}, details=[])
     if message.detector not in NAMING_NOBODY:
         message.summary, message.notes, message.advice, message.evidence = ERASED, [], "", {}
         message.subject = erasures.subject(message.subject, item.tool, owners)
-        if message.subject != before.subject:  # the title has it too
+        if message.subject != before.subject or item.titled:
             message.title = message.detector + (f" in {message.agent}" if message.agent else "")
     return message != before
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 from spanwatch.alerts.text import inert
 from spanwatch.control.kills import Reason
 from spanwatch.detectors.finding import Action, Evidence, Severity
-from spanwatch.figures import money
 
 Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "test"]
 Fuse = Literal["", "withholding", "resumed"]
@@ -28,6 +27,7 @@ class Message(Struct, kw_only=True):
     title: str
     summary: str
     notes: list[str] = []  # sentences: what became of the runs, the fuse, and so on
+    details: list[str] = []  # for people, each as "name: value": the cost, the dimensions and so on
     advice: str = ""
     agent: str
     detector: str
@@ -52,35 +52,17 @@ class Message(Struct, kw_only=True):
         """What happened, a sentence or two a line."""
         return [self.summary, *self.notes]
 
-    def details(self) -> list[tuple[str, str]]:
-        """Cost, evidence and dimensions, as names and values for people."""
-        details = []
-        runs = f" ({self.count:,} runs)" if self.scope == "run" and self.count > 1 else ""
-        evidence = dict(self.evidence)
-        if self.cost_usd is not None:
-            details.append((f"Cost so far{runs}", money(self.cost_usd)))
-            evidence.pop("cost_usd", None)
-        if self.tokens:
-            details.append((f"Tokens{runs}", f"{self.tokens:,}"))
-            evidence.pop("tokens", None)
-        for name, value in [*evidence.items(), *self.dimensions.items()]:
-            if value is not None:
-                details.append((name.replace("_", " "), _figure(value)))
-        return details
-
     def labelled_links(self) -> list[tuple[str, str]]:
         return [(label, self.links[name]) for name, label in _LINK_LABELS.items() if name in self.links]
 
     def text(self) -> str:
         """All but the title and the links, as plain text that makes no mention or link."""
-        lines = self.story()
-        if self.status == "firing":
-            lines += [f"{name}: {value}" for name, value in self.details()]
-            lines += [f"What to do: {self.advice}"] * bool(self.advice)
-        return inert("\n".join(lines))
+        return inert("\n".join([*self.story(), *self.details, *self.what_to_do()]))
 
+    def whole(self) -> str:
+        """All of it as plain text, in the order in which a chat shows it."""
+        links = [f"{label}: {url}" for label, url in self.labelled_links()]
+        return "\n".join([self.title, *self.story(), *self.details, *links, *self.what_to_do()])
 
-def _figure(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-    return str(value)
+    def what_to_do(self) -> list[str]:
+        return [f"What to do: {self.advice}"] if self.advice and self.status == "firing" else []

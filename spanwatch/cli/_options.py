@@ -26,3 +26,4 @@ Slacks = Annotated[
 Kafka = Annotated[
     str | None, typer.Option("--kafka", metavar="BOOTSTRAP", envvar="SPANWATCH_KAFKA", help="Brokers, as HOST:PORT.")
 ]
+Messages = Annotated[bool, typer.Option("--messages", help="Also print what Slack would have received.")]

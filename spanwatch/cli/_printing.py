@@ -3,25 +3,30 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from spanwatch.cli._tables import print_table
 from spanwatch.cli._values import moment
 from spanwatch.detectors.run import Summary
+from spanwatch.detectors.wording import count
 from spanwatch.figures import money
 from spanwatch.records import FindingRecord
 from spanwatch.terminal import plain
+
+if TYPE_CHECKING:
+    from spanwatch.streams.rehearsal import Post
 
 
 def warn(message: str) -> None:
     print(f"spanwatch: {plain(message)}", file=sys.stderr)
 
 
-def print_lines(results: Iterable[FindingRecord | Summary]) -> None:
+def print_lines(results: Iterable["FindingRecord | Summary | Post"]) -> None:
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
     for result in results:
-        write(encode(result if isinstance(result, FindingRecord) else _run_line(result)) + b"\n")
+        write(encode(_run_line(result) if isinstance(result, Summary) else result) + b"\n")
 
 
 def _run_line(run: Summary) -> dict[str, object]:
@@ -70,7 +75,7 @@ def print_text(results: Iterable[FindingRecord | Summary]) -> None:
         return
     _print_agents(agents, costs)
     if recorded:
-        counts = ", ".join(f"{count:,} {name}" for name, count in recorded.most_common())
+        counts = ", ".join(f"{times:,} {name}" for name, times in recorded.most_common())
         print(f"\nRecorded without an alert: {counts}. --format jsonl lists them.")
     if unpriced := sum(counts["unpriced"] for counts in agents.values()):
         print(f"\nCosts leave out {unpriced:,} calls to unpriced models. `spanwatch doctor FILE` names them.")
@@ -80,11 +85,23 @@ def print_text(results: Iterable[FindingRecord | Summary]) -> None:
         print(f"\nThe SDK dropped {dropped:,} attributes, so totals may be low. `spanwatch doctor FILE` has the cure.")
 
 
+def print_posts(posts: Iterable["Post"]) -> None:
+    received = list(posts)
+    print(f"\nSlack would have received {count(len(received), 'message')}.")
+    for post in received:
+        title, *lines = post.text.split("\n")
+        print(f"\n{moment(post.time)}  {plain(title)}", *(f"    {plain(line)}" for line in lines), sep="\n")
+
+
 def _print_finding(finding: FindingRecord) -> None:
     action = "resolved" if finding.resolved else finding.action
     trace = f"  trace {finding.trace_id}" if finding.scope == "run" else ""
     print(f"{moment(finding.time)}  {action.upper():7} {finding.detector}  {plain(finding.agent)}{trace}")
-    print(*(f"    {plain(text)}" for text in (finding.summary, finding.advice) if text), sep="\n", end="\n\n")
+    print(
+        *(f"    {plain(text)}" for text in (finding.title, finding.summary, finding.advice) if text),
+        sep="\n",
+        end="\n\n",
+    )
 
 
 def _print_agents(agents: dict[str, Counter[str]], costs: dict[str, float]) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from spanwatch.cli._options import Config, Detectors
+from spanwatch.cli._options import Config, Detectors, Messages
 from spanwatch.errors import UserError
 
 app = typer.Typer()
@@ -28,9 +28,10 @@ def replay(
     ] = ReplayFormat.TEXT,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report, as one file.")] = None,
     content: Annotated[bool, typer.Option("--content", help="Put the runs' conversations in it, masked.")] = False,
+    messages: Messages = False,
 ) -> None:
     """Run the detectors over files of spans. Nothing is sent."""
-    from spanwatch.cli._printing import print_lines, print_text, warn
+    from spanwatch.cli._printing import print_lines, print_posts, print_text, warn
     from spanwatch.runtime import prepare
     from spanwatch.settings import load_settings
     from spanwatch.streams.replay import Replay
@@ -40,6 +41,7 @@ def replay(
     host = Replay(load_settings(config, load=detector), with_calls=bool(html))
     if content:
         host.keep_content()
+    rehearsal = host.rehearse() if messages else None
     prepare()
     batches = host.read(files, warn, progress=sys.stderr.isatty())
     if html:
@@ -49,5 +51,7 @@ def replay(
     else:
         results = host.run(batches)
     (print_lines if format is ReplayFormat.JSONL else print_text)(results)
+    if rehearsal:
+        (print_lines if format is ReplayFormat.JSONL else print_posts)(rehearsal.posts())
     for limit, count in host.context.limits_hit.items():
         warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operations.md")

@@ -78,7 +78,7 @@ def without_run(finding: FindingRecord) -> FindingRecord:
 
 
 def without_words(finding: FindingRecord) -> FindingRecord:
-    return replace(finding, summary=ERASED, advice="", evidence={})
+    return replace(finding, title="", summary=ERASED, advice="", evidence={})
 
 
 def without_quotation(muted: str) -> str:

@@ -27,6 +27,7 @@ class Finding(Struct):
     resolved: bool = False  # a fleet detector's all-clear
     since: float = 0.0  # when a fleet's trouble began, as `fleet.now` had it, if that was before it was noticed
     urgent: bool = False  # people hear of it at once, and not in the digest: the run does harm, or the user asked
+    title: str = ""  # the whole first line of its alert, which then shows no figures but those of `summary`
 
 
 class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):

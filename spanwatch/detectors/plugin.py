@@ -86,6 +86,10 @@ class Plugin:
         self.state_of: Callable[[BaseDetector], dict[str, Any]] = _declared_state if timed else vars
 
     @property
+    def custom(self) -> bool:
+        return self._timed
+
+    @property
     def dormant(self) -> bool:
         """Never of a user's detector, which may extend one of ours and want every step."""
         return not self._timed and bool(self.cls._dormant)

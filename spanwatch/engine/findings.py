@@ -45,11 +45,11 @@ class RunFindings:
     def _report_new(self, run: RunState, key: str, plugin: Plugin, finding: Finding, action: Action) -> None:
         signalling, record = self._signalling, _record(run, key, plugin, finding, action)
         self._output.records.append(record)
-        if signalling is None or action == "record":
+        if action == "record":
             return
         recurrences.note_said(run, key)
         record.capped = not self._may_kill(run, plugin, finding)
-        if action == "notify":
+        if signalling is None or action == "notify":
             return
         if not run.killed:
             record.withheld = signalling.safeguards.withheld(run, plugin, record.id)

@@ -42,6 +42,8 @@ def record_of(
         resolved=finding.resolved and not run,
         since=finding.since,
         urgent=finding.urgent,
+        title=finding.title[:TEXT],
+        custom=plugin.custom,
     )
     return about(record, run) if run else record
 

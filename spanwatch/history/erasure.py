@@ -100,14 +100,19 @@ def traces_named(some_records: Iterable[AnyRecord]) -> set[str]:
 def _incident(erasures: Erasures, incident: Incident, erased: Collection[str]) -> Incident:
     others = [trace_id for trace_id in incident.trace_ids if trace_id not in erased]
     if incident.trace_ids and not others and erasures.is_about(incident):
-        incident = replace(incident, subject=ERASED, summary=ERASED)
+        incident = _without_words(incident, ERASED)
     incident = replace(incident, trace_ids=others)
     if not erasures.cover_any(owners := whose_finding(incident)):
         return incident
     incident = replace(incident, muted=without_quotation(incident.muted), whose={})
     if incident.detector in NAMING_NOBODY:
         return incident
-    return replace(incident, subject=erasures.subject(incident.subject, incident.tool, owners), summary=ERASED)
+    return _without_words(incident, erasures.subject(incident.subject, incident.tool, owners))
+
+
+def _without_words(incident: Incident, subject: str) -> Incident:
+    account = "" if incident.title else incident.account  # with a title, that is the finding's own all-clear
+    return replace(incident, subject=subject, title="", summary=ERASED, account=account)
 
 
 def _without_trace(record: AnyRecord) -> AnyRecord | None:

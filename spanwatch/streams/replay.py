@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.run import Summary
@@ -14,6 +15,9 @@ from spanwatch.spans.recording.recorder import Recorder
 from spanwatch.spans.step import Step
 from spanwatch.streams.file_clock import FileClock
 
+if TYPE_CHECKING:
+    from spanwatch.streams.rehearsal import Rehearsal
+
 
 class Replay:
     def __init__(
@@ -24,11 +28,19 @@ class Replay:
         self.context = self._engine.context
         self.intake = self.context.intake
         self.recorder: Recorder | None = None
+        self.rehearsal: Rehearsal | None = None
 
     def keep_content(self) -> None:
         """From now on `recorder` holds the content of every run that is read."""
         self.recorder = Recorder(self.context.settings.recording.masking(), most_bytes=inf)
         self.intake.tap = self.recorder.take
+
+    def rehearse(self) -> "Rehearsal":
+        """Once `run` is over, the rehearsal has the messages that it would have drawn."""
+        from spanwatch.streams.rehearsal import Rehearsal  # alerts are slow to import
+
+        self.rehearsal = Rehearsal(self.context.settings)
+        return self.rehearsal
 
     def run(self, batches: Iterable[Iterable[Step]]) -> Iterator[FindingRecord | Summary]:
         """Each finding as it is made, and one summary a run."""
@@ -48,10 +60,12 @@ class Replay:
         ordered = sorted(steps, key=by_end)
         self._clock.stamp(ordered)
         self._engine.take(ordered)
-        return self._output()
+        return self._output(ordered)
 
-    def _output(self) -> list[FindingRecord | Summary]:
+    def _output(self, steps: Sequence[Step] = ()) -> list[FindingRecord | Summary]:
         output = self._engine.drain()
+        if self.rehearsal:
+            self.rehearsal.hear(steps, output.records)
         return [*(record for record in output.records if isinstance(record, FindingRecord)), *output.summaries]
 
     def read(

@@ -87,7 +87,7 @@ def test_text_from_spans_is_only_text_in_slack_and_within_its_limits(text):
         bench = Bench()
         many = {f"{n}{name}": name for n in range(40)}
         fields = dict.fromkeys(("agent", "subject", "summary", "advice", "tool", "run_id"), name)
-        bench.kill(id="a", **fields, evidence=many, dimensions=many, withheld="fuse")
+        bench.kill(id="a", **fields, evidence=many, dimensions=many, custom=True, withheld="fuse")
         bench.wait(600, step=600)
         assert len(bench.messages) == 2
         for message in bench.messages:
@@ -96,9 +96,10 @@ def test_text_from_spans_is_only_text_in_slack_and_within_its_limits(text):
 
 def test_slack_shows_what_a_person_needs():
     bench = Bench()
-    bench.kill(summary="db.query ran 6 times <!channel>", advice="Fix it.", cost_usd=12.5, evidence={"same_calls": 6})
+    words = {"summary": "db.query ran 6 times <!channel>", "advice": "Fix it.", "evidence": {"same_calls": 6}}
+    bench.kill(**words, cost_usd=12.5, custom=True)
     shown = [node["text"] for node in texts(slack.payload(bench.messages[0])["blocks"])]
-    assert shown[:5] == [
+    assert [text for text in shown if not text.startswith("<http")] == [
         "🚨 loop in shop, kill sent",
         "db.query ran 6 times &lt;!channel&gt;\nA kill was sent; the agent has yet to confirm it.",
         "Cost so far: $12.50",

@@ -25,8 +25,9 @@ def test_the_first_message_goes_at_once_and_says_all_that_is_known():
     assert (message.status, message.action, message.severity, message.count) == ("firing", "kill", "critical", 1)
     assert message.title == "loop in shop, kill sent"
     assert (message.cost_usd, message.tokens, message.trace_ids) == (0.25, 900, [trace_id(0)])
-    for part in ("A kill was sent", "repeats: 6", "Cost so far: $0.25", "What to do: Fix it."):
+    for part in ("A kill was sent", "Cost so far: $0.25", "What to do: Fix it."):
         assert part in message.text()
+    assert (message.evidence, message.details) == ({"repeats": 6}, ["Cost so far: $0.25", "Tokens: 900"])
     assert message.links == {
         "incident": f"{CONSOLE}/incidents/{bench.incidents[0].id}",
         "run": f"{CONSOLE}/runs/{trace_id(0)}?run=beef",

@@ -33,6 +33,7 @@ class Notification(Struct):
     tool: str = ""  # these two are of the findings that its message shows
     whose: Whose = {}
     overtaken: bool = False  # its destination has taken another since this one last failed
+    titled: bool = False  # its title is a finding's own
 
 
 class Setback(Struct):
@@ -66,7 +67,7 @@ class Outbox:
         self._order += 1
         item = Notification(destination, message, now, self._order, crowd)
         for finding in shown:
-            item.tool = finding.tool
+            item.tool, item.titled = finding.tool, item.titled or bool(finding.title)
             item.whose |= {
                 each: min(began, item.whose.get(each, began)) for each, began in whose_finding(finding).items()
             }

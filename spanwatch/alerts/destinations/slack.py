@@ -28,14 +28,12 @@ def payload(message: Message) -> dict[str, Any]:
         {"type": "header", "text": _plain(f"{icon} {message.title}", _HEADER)},
         {"type": "section", "text": _plain("\n".join(message.story()), _SECTION)},
     ]
-    if message.status == "firing":
-        fields = [_plain(f"{name}: {value}", _FIELD) for name, value in message.details()]
-        blocks += [{"type": "section", "fields": fields[at : at + _FIELDS]} for at in range(0, len(fields), _FIELDS)]
-        if message.advice:
-            blocks.append({"type": "section", "text": _plain(f"What to do: {message.advice}", _SECTION)})
+    fields = [_plain(detail, _FIELD) for detail in message.details]
+    blocks += [{"type": "section", "fields": fields[at : at + _FIELDS]} for at in range(0, len(fields), _FIELDS)]
     links = [f"<{html.escape(url, False).replace('|', '%7C')}|{label}>" for label, url in message.labelled_links()]
     if elements := [{"type": "mrkdwn", "text": link, "verbatim": True} for link in links if len(link) <= _SECTION]:
         blocks.append({"type": "context", "elements": elements})
+    blocks += [{"type": "section", "text": _plain(advice, _SECTION)} for advice in message.what_to_do()]
     return {
         # Shown in a phone's notification, and by services that know no blocks.
         "text": _escape(f"{icon} {message.title}\n" + "\n".join(message.story()), _TEXT),

@@ -9,7 +9,7 @@ from spanwatch.alerts.incidents.incident import RESUME_SECONDS, Briefing, Incide
 from spanwatch.alerts.incidents.incidents import Incidents
 from spanwatch.alerts.incidents.silence_index import SilenceIndex
 from spanwatch.alerts.incidents.silences import Silences
-from spanwatch.alerts.incidents.wording import Wording, account, headline
+from spanwatch.alerts.incidents.wording import Wording, account, closing, headline
 from spanwatch.alerts.message import Event
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
@@ -210,7 +210,8 @@ class Dispatch:
             whose=whose_finding(incident.total.latest),
             outcomes=dict(incident.total.outcomes.items()),
             headline=headline(incident, incident.total),
-            account=account(incident, incident.total, bool(incident.resolved)),
+            account=closing(incident) or account(incident, incident.total, bool(incident.resolved)),
             cost_usd=incident.total.spent,
             silenced_until=incident.silenced_until,
+            title=incident.total.latest.title,
         )

@@ -174,6 +174,7 @@ class IncidentState(Struct, kw_only=True):
     paused_at: float = 0.0  # when a pause last withheld one of its kills
     resumed: bool = False  # that pause is over
     silenced_until: float = 0.0
+    closing_title: str = ""  # that of the finding in `all_clear`
 
     def labels(self) -> list[Labels]:
         """Those of each finding that stands for it somewhere."""

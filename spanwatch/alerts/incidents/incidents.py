@@ -96,6 +96,7 @@ class Incidents:
                 if (incident := self.by_key.get(key)) and incident.episodes.get(episode, math.inf) <= finding.time:
                     del incident.episodes[episode]
                     incident.active, incident.all_clear = now, clean(finding.summary, 600, self.settings.mask)
+                    incident.closing_title = clean(finding.title, masks=self.settings.mask)
                     self._outages.note(key, incident)
                     self.touch(key)
 
@@ -240,9 +241,10 @@ class Incidents:
                     briefing.held_by = case.silence
                     continue
                 briefing.start_over(shown)
+            repeated = briefing.told and not incident.merged and _says_the_same(briefing.latest, shown)
             briefing.show(shown)
             briefing.silence = case.silence
-            if not case.held or incident.fuse != fuse:
+            if not (case.held or repeated) or incident.fuse != fuse:
                 briefing.tell(case.late)
 
     def _recount(self, incident: IncidentState, old: Case | None, new: Case) -> None:
@@ -261,6 +263,12 @@ class Incidents:
             for oldest in list(islice(names, len(names) // 20 + 1)):
                 del names[oldest]
                 self._cases.drop(oldest)
+
+
+def _says_the_same(before: FindingRecord, finding: FindingRecord) -> bool:
+    """A fleet's trouble has come back before its incident could end."""
+    same = (before.title, before.severity) == (finding.title, finding.severity)
+    return finding.scope == "fleet" and bool(finding.title) and same
 
 
 def _keys(finding: FindingRecord) -> list[str]:

@@ -25,6 +25,7 @@ def tidy(finding: FindingRecord, settings: AlertSettings) -> FindingRecord:
         detector=clean(finding.detector, 100),
         subject=text(finding.subject),
         tool=text(finding.tool),
+        title=text(finding.title),
         summary=text(finding.summary, 600),
         advice=text(finding.advice, 600),
         run_id=clean(finding.run_id, 100),

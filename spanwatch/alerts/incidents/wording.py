@@ -9,6 +9,7 @@ from spanwatch.alerts.incidents.incident import Briefing, IncidentState, Tally
 from spanwatch.alerts.message import Event, Fuse, Message, Outcome
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
+from spanwatch.figures import money
 from spanwatch.records import FindingRecord
 
 
@@ -95,8 +96,9 @@ class Wording:
             event=event,
             status="resolved" if event == "resolved" else "firing",
             title=_title(incident, briefing, event),
-            summary=finding.summary or incident.detector,
+            summary=_summary(incident, finding, event),
             notes=list(_notes(incident, briefing, event, now)),
+            details=[] if event == "resolved" else list(_details(briefing)),
             advice=finding.advice,
             agent=incident.agent,
             detector=incident.detector,
@@ -226,9 +228,11 @@ def _pause_has_ended(incident: IncidentState, briefing: Briefing) -> bool:
 
 
 def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
-    title = name_of(incident)
+    title = briefing.latest.title or name_of(incident)
     if event == "resolved":
-        return f"Resolved: {title}"
+        return incident.closing_title or f"Resolved: {title}"
+    if briefing.latest.title:
+        return title
     parts = [_runs(briefing.count)] if briefing.latest.scope == "run" and briefing.count > 1 else []
     if fuse := _fuse_news(incident, briefing):
         parts.append("the fuse is withholding kills" if fuse == "withholding" else "kills have resumed")
@@ -239,20 +243,52 @@ def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
     return {"updated": "Update: ", "test": "Test: "}.get(event, "") + ", ".join([title, *parts])
 
 
+def closing(incident: IncidentState) -> str:
+    """How an incident with a title of its own has ended, in its detector's words."""
+    if not (incident.resolved and incident.total.latest.title):
+        return ""
+    return ". ".join(filter(None, (incident.closing_title.rstrip("."), incident.all_clear)))
+
+
+def _speaks_for_itself(incident: IncidentState, finding: FindingRecord, event: Event) -> bool:
+    return finding.scope == "fleet" and bool(finding.title or (event == "resolved" and incident.closing_title))
+
+
+def _summary(incident: IncidentState, finding: FindingRecord, event: Event) -> str:
+    if event == "resolved" and _speaks_for_itself(incident, finding, event):
+        return incident.all_clear or "It is over."
+    return finding.summary or incident.detector
+
+
+def _details(briefing: Briefing) -> Iterator[str]:
+    """What the summary leaves out. Built-in detectors put their evidence into words themselves."""
+    finding = briefing.latest
+    if finding.title:
+        return
+    runs = f" ({_runs(briefing.count)})" if finding.scope == "run" and briefing.count > 1 else ""
+    # One run's figure may have moved on since the summary gave it.
+    if briefing.spent is not None and (runs or "$" not in finding.summary):
+        yield f"Cost so far{runs}: {money(briefing.spent)}"
+    if briefing.tokens and (runs or "tokens" not in finding.summary):
+        yield f"Tokens{runs}: {briefing.tokens:,}"
+    evidence = finding.evidence if finding.custom else {}
+    for name, value in [*evidence.items(), *finding.dimensions.items()]:
+        if value is not None:
+            yield f"{name.replace('_', ' ')}: {_figure(value)}"
+
+
+def _figure(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return str(value)
+
+
 def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float) -> Iterator[str]:
     finding, state, resolved = briefing.latest, briefing.state(incident), event == "resolved"
     if event == "test":
         yield "This is a test from `spanwatch alerts test`. Nothing is wrong."
-    if resolved and finding.scope == "run":
-        yield f"It has not happened again for {duration(now - incident.active)}."
-    elif resolved:
-        yield f"{incident.all_clear} It lasted {duration(incident.active - incident.opened)}.".lstrip()
-    if finding.scope == "run":
-        yield account(incident, briefing, resolved)
-    elif briefing.count > 1 and not incident.merged:
-        yield f"It has happened {briefing.count:,} times in this incident."
-    if incident.held_back:
-        yield f"Alerts about {_runs(incident.held_back)} that this affected were held back."
+    if not _speaks_for_itself(incident, finding, event):
+        yield from _counts(incident, briefing, resolved, now)
     if resolved:
         return
     if fuse := _fuse_news(incident, briefing):
@@ -266,5 +302,19 @@ def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float
         yield f"These came too fast or too many for an incident each, so they share this one. Shown here: {latest}."
     if briefing.late:
         yield f"This is from a backlog: it happened {duration(now - finding.time)} ago."
-    if incident.flaps and event == "opened":
+    if incident.flaps and event == "opened" and not finding.title:
         yield "It is back soon after it was resolved, so this time it stays open until it has been quiet for longer."
+
+
+def _counts(incident: IncidentState, briefing: Briefing, resolved: bool, now: float) -> Iterator[str]:
+    scope = briefing.latest.scope
+    if resolved and scope == "run":
+        yield f"It has not happened again for {duration(now - incident.active)}."
+    elif resolved:
+        yield f"{incident.all_clear} It lasted {duration(incident.active - incident.opened)}.".lstrip()
+    if scope == "run":
+        yield account(incident, briefing, resolved)
+    elif briefing.count > 1 and not incident.merged:
+        yield f"It has happened {briefing.count:,} times in this incident."
+    if incident.held_back:
+        yield f"Alerts about {_runs(incident.held_back)} that this affected were held back."
