@@ -1,6 +1,5 @@
 """One run's state, and the form in which it is saved."""
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import msgspec
@@ -15,7 +14,6 @@ from spanwatch.detectors.run import Call, Status, Summary, Totals, fault
 from spanwatch.engine.context import Context
 from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
 from spanwatch.engine.ledger.merge import CALL_KINDS
-from spanwatch.engine.ledger.shelf import Link
 from spanwatch.engine.observation import Observe
 from spanwatch.prices import PriceRatios
 from spanwatch.spans.step import Allowance, Step
@@ -27,7 +25,6 @@ JUMP_SECONDS = 600.0  # spans that claim this much more time than we saw pass ar
 DIMENSIONS = 32
 FAULTS = 32
 EMPTY_WEIGHT = 5
-SAVED_WHOLE_SPANS = 4  # of a longer run, a checkpoint saves only the new spans
 
 
 class SavedRun(Struct, array_like=True, gc=False):
@@ -83,7 +80,6 @@ class RunState(SavedRun, eq=False):
     slot: int = 0  # in the timer wheel
     packed: bytes = b""  # in place of the detectors
     going_as: str | None = None  # the agent among whose runs in progress it is counted
-    unsaved: dict[str, Link] | None = None  # the ledger's new spans; None if the run is to be saved whole
     counted: int = 0  # its weight, as the stage last reckoned it
     said_at: dict[str, float] | None = None  # by detector and subject, when alerts last heard of its finding
 
@@ -225,21 +221,12 @@ class RunState(SavedRun, eq=False):
         return EMPTY_WEIGHT + len(self.ledger.links)
 
     def dump(self) -> bytes:
-        return self._dump_with(self.ledger.dump())
-
-    def addition(self) -> bytes | None:
-        """As `dump`, but of the ledger only what has changed since the last call. None if that is not known."""
-        unsaved = self.unsaved
-        self.unsaved = {} if self.status == "open" and self.spans >= SAVED_WHOLE_SPANS else None
-        return None if unsaved is None else self._dump_with(self.ledger.addition(unsaved))
-
-    def _dump_with(self, ledger: SavedLedger) -> bytes:
         detectors = _NO_DETECTORS
         if self.packed:
             detectors = Raw(bytes(snappy.decompress_raw(self.packed)))
         elif self.detectors is not None:
             detectors = Raw(self.context.detector_states.dump(self.detectors))
-        return _encode((astuple(self)[:_FACTS], (ledger, detectors)))
+        return _encode((astuple(self)[:_FACTS], (self.ledger.dump(), detectors)))
 
     def pack(self) -> None:
         """Keep only the bytes of the detectors, until `unpack`, and of the ledger's spans."""
@@ -254,11 +241,8 @@ class RunState(SavedRun, eq=False):
             self.packed = b""
 
     @classmethod
-    def restore(cls, saved: bytes, context: Context, observe: Observe, additions: Sequence[bytes] = ()) -> "RunState":
+    def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
         facts, (ledger, detectors) = _decode_run(saved)
-        for addition in additions:
-            facts, (later, detectors) = _decode_run(addition)
-            ledger.extend(later)
         run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
         run.ledger = Ledger.restore(ledger, context.prices.cost)

@@ -149,9 +149,6 @@ class Runs(Stage[Step]):
             self._signalling.follow(run, step, first_account and step.kind in CALL_KINDS, is_root)
         if len(ledger.links) >= 2 * WINDOW:
             ledger.trim()
-            run.unsaved = None
-        elif run.unsaved is not None:
-            run.unsaved[step.span_id] = ledger.links[step.span_id]
         if run.detectors is None and step.kind != "other":
             run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
             self._timers.cancel(run.key, run.slot)
@@ -339,15 +336,11 @@ class Runs(Stage[Step]):
             return run.dump()
         return b"" if key in self.closed.gone else None
 
-    def addition(self, key: str) -> bytes | None:
-        run = self.open.get(key) or self.closed.runs.get(key)
-        return run.addition() if run else None
-
-    def restore(self, key: str, value: bytes, *additions: bytes) -> None:
+    def restore(self, key: str, value: bytes) -> None:
         if not value:
             self.closed.gone[key] = None
             return
-        run = RunState.restore(value, self.context, self._observe, additions)
+        run = RunState.restore(value, self.context, self._observe)
         if self._hearing:
             self._hearing.add(run)
         if run.status == "open":

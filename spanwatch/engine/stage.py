@@ -1,7 +1,7 @@
 """All that a host knows of the engine: it hands a stage its input, moves its clock, and drains its output."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -51,16 +51,6 @@ class State(Protocol):
         """None if the item is gone."""
 
     def restore(self, key: Any, value: bytes) -> None: ...
-
-
-@runtime_checkable
-class GrowingState(State, Protocol):
-    """Items that may be large and change little, so that a checkpoint can save only what they have gained."""
-
-    def addition(self, key: Any) -> bytes | None:
-        """What the item has gained since the last call, or None if it must be dumped whole. Either is then saved."""
-
-    def restore(self, key: Any, value: bytes, *additions: bytes) -> None: ...
 
 
 class Stage(Protocol[Input]):

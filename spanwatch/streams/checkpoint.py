@@ -16,9 +16,10 @@ from typing import Any
 import cramjam
 from msgspec import Struct
 
-from spanwatch.engine.stage import GrowingState, State
+from spanwatch.engine.stage import State
 from spanwatch.errors import UserError
 from spanwatch.formats import Format
+from spanwatch.migrations.checkpoints import with_additions
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,7 @@ SWEEP_AFTER_SECONDS = 3600  # so that on a quiet server too, what was deleted is
 GENERATIONS = 1_000_000
 
 Name = tuple[str, Any]  # an item's stage and key
-Wanted = deque[tuple[Name, bool]]  # items to save, and whether each must be saved whole
-Gathered = dict[Name, list[bytes]]  # a value and its additions
+Gathered = dict[Name, list[bytes]]  # a value, and any additions that an earlier release made to it
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
 
 
@@ -39,7 +39,7 @@ class SavedItem(Struct, array_like=True, omit_defaults=True, gc=False):
     stage: str
     key: Any
     value: bytes | None  # None if the item is gone
-    is_addition: bool = False  # to the value before it
+    is_addition: bool = False  # only in version 2
 
 
 class Head(Struct):
@@ -48,8 +48,7 @@ class Head(Struct):
 
 
 _HEAD: Format[Head] = Format("a checkpoint", Head)
-_WHOLE_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem])
-_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem], version=2)  # some may be additions
+_ITEMS: Format[list[SavedItem]] = Format("a checkpoint", list[SavedItem], version=3)
 
 
 class Checkpoint:
@@ -60,19 +59,14 @@ class Checkpoint:
         write: Write,
         generation: int = 0,
         linger: int = 0,
-        additions: bool = False,
         slice_seconds: float = inf,
     ) -> None:
         """Restores the stages from `saved`. What is obsolete is deleted `linger` saves later.
 
         `generation` sets apart two owners that began from the same state: the later one has the higher.
-        With `additions` it saves only what is new in a long run. Kafka workers do without, because during an upgrade
-        a worker that reads only version 1 may be the next owner.
         With `slice_seconds` a save lets other work in that often while it encodes, and saves that work too.
         """
         self._stages = stages
-        self._growing = {name: stage for name, stage in stages.items() if additions and isinstance(stage, GrowingState)}
-        self._format = _ITEMS if additions else _WHOLE_ITEMS
         self._write = write
         self._linger = linger
         self._slice_seconds = slice_seconds
@@ -111,7 +105,7 @@ class Checkpoint:
         except (KeyError, ValueError, cramjam.DecompressionError) as error:
             raise Damaged(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
         for name in list(items):
-            self._stages[name[0]].restore(name[1], *items.pop(name))
+            self._stages[name[0]].restore(name[1], with_additions(*items.pop(name)))
 
     def overtaken(self, written_since: Iterable[str]) -> bool:
         """Whether a later owner has written. What an earlier one has written, on waking from a pause, is swept away."""
@@ -161,7 +155,7 @@ class Checkpoint:
                 items += self._encode(wanted, self._slice_seconds)
             at = position()
             deliveries.append(flush())
-            items += self._encode(deque(self._changed().items()), inf)
+            items += self._encode(deque(self._changed()), inf)
         segments = dict(self._segments(items))
         swept = self._sweep == []
         # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
@@ -183,12 +177,12 @@ class Checkpoint:
             keys = self._obsolete.popleft()[1]
             await self._insist(lambda: self._write(dict.fromkeys(keys)))
 
-    def _changed(self) -> dict[Name, bool]:
-        names = {(name, key): False for name, stage in self._stages.items() for key in stage.changed()}
+    def _changed(self) -> dict[Name, None]:
+        names = {(name, key): None for name, stage in self._stages.items() for key in stage.changed()}
         self._outdated |= bool(names)
         return names
 
-    def _choose(self) -> Wanted:
+    def _choose(self) -> deque[Name]:
         """What has changed, and the sweep's next items."""
         names = self._changed()
         if self._sweep is None and (
@@ -203,28 +197,22 @@ class Checkpoint:
         self._sweep_wanted, self._sweep_soon = self._sweep_wanted or self._sweep_soon, False
         if self._sweep:
             step = SWEEP_ITEMS + len(names)
-            names |= dict.fromkeys(reversed(self._sweep[-step:]), True)
+            names |= dict.fromkeys(reversed(self._sweep[-step:]))
             del self._sweep[-step:]
-        return deque(names.items())
+        return deque(names)
 
-    def _encode(self, wanted: Wanted, seconds: float) -> list[SavedItem]:
+    def _encode(self, wanted: deque[Name], seconds: float) -> list[SavedItem]:
         """Takes items out of `wanted` until the time is up."""
         items, deadline = [], time.monotonic() + seconds
         while wanted:
-            name, whole = wanted.popleft()
-            items.append(self._item(*name, whole))
+            stage, key = wanted.popleft()
+            items.append(SavedItem(stage, key, self._stages[stage].dump(key)))
             if time.monotonic() > deadline:
                 break
         return items
 
-    def _item(self, name: str, key: Any, whole: bool) -> SavedItem:
-        addition = self._growing[name].addition(key) if name in self._growing else None
-        if whole or addition is None:
-            return SavedItem(name, key, self._stages[name].dump(key))
-        return SavedItem(name, key, addition, is_addition=True)
-
     def _segments(self, items: list[SavedItem]) -> Iterator[tuple[str, bytes]]:
-        data = bytes(cramjam.snappy.compress_raw(self._format.pack(items))) if items else b""
+        data = bytes(cramjam.snappy.compress_raw(_ITEMS.pack(items))) if items else b""
         self._bytes += len(data)
         for at in range(0, len(data), SEGMENT_BYTES):
             is_last = at + SEGMENT_BYTES >= len(data)

@@ -17,10 +17,10 @@ from spanwatch.testing import Trace, detect
 from tests.hosts import release
 from tests.hosts.release import FIXTURES, SEEN_SPANS, Runs, failing, spending
 from tests.support.receiver import Receiver
-from tests.support.samples import looping, produce
+from tests.support.samples import looping
 from tests.support.server import SPANWATCH, Server
 from tests.support.waiting import until
-from tests.support.workload import Workload, census, stored_runs, totals_of
+from tests.support.workload import census, stored_runs
 
 RELEASES = {"0.1.0": "233d769", "0.2.0": "2ea9946"}  # and their commits
 
@@ -234,42 +234,3 @@ def test_from_the_running_release(version, host, ending, tmp_path, prefix, recei
         finally:
             old.kill()
     check_all(release.serve(tmp_path / host, receiver, kafka, prefix), receiver, said | {"version": version}, subtests)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("version", RELEASES)
-def test_kafka_workers_are_replaced_one_at_a_time_under_load(version, tmp_path, kafka, prefix, receiver, monkeypatch):
-    source, load, servers = source_of(version, tmp_path), Workload(1200, seed=3, at_once=60), []
-    shares = [load.requests[len(load.requests) * n // 5 : len(load.requests) * (n + 1) // 5] for n in range(5)]
-
-    def worker(source: Path | None = None) -> Server:
-        servers.append(release.serve(tmp_path / f"worker-{len(servers)}", receiver, kafka, prefix, source))
-        servers[-1].config.write_text(f"[kafka]\nprefix = '{prefix}'\ninput_topic = '{prefix}.in'\npartitions = 4")
-        return servers[-1].start()
-
-    def feed() -> None:
-        produce(kafka, f"{prefix}.in", shares.pop(0))
-        time.sleep(2)
-
-    try:
-        old = [worker(source) for _ in range(3)]
-        feed()
-        for each in old:
-            assert each.stop() == 0
-            worker()
-            feed()
-        feed()
-        monkeypatch.syspath_prepend(servers[-1].directory)
-        totals, _ = load.replayed()
-        until(lambda: totals_of(stored_runs(servers[-1])) == totals, 90)
-        new = Upgraded(servers[-1], receiver, {"start": 0})
-        counted = new.finding(new.send(census()), detector="census")["summary"]
-        assert counted == f"{sum(run[1] for run in totals.values())} tools, {len(totals)} runs"
-        # 0.1.0 does not know that a kill may come too late, or that a finding may recur, and does without that news.
-        reasons = [letter["reason"] for letter in servers[-1].get("/api/dead-letters").json()]
-        assert [reason for reason in reasons if "'finished'" not in reason and "'recurrence'" not in reason] == []
-        assert not any(word in each.log.read_text() for each in servers for word in ("RESET", "Traceback"))
-    finally:
-        for each in servers:
-            each.kill()
-            print(each.log.read_text())

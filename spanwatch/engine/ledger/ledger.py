@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
 from operator import attrgetter
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.doubts import Doubts
 from spanwatch.engine.ledger.inferred import Inferred
 from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
-from spanwatch.engine.ledger.shelf import Link, Shelf
+from spanwatch.engine.ledger.shelf import Link, Shelf, links_on
 from spanwatch.engine.ledger.sums import RunningSums
 from spanwatch.engine.ledger.tally import add, condense, count, total
 from spanwatch.spans.repeats import call_fingerprint
@@ -37,10 +36,7 @@ class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
     earlier: list[str] = []
     inferred: Inferred | None = None
     sums: RunningSums | None = None
-
-    def extend(self, addition: "SavedLedger") -> None:
-        self.links |= addition.links
-        self.stated, self.inferred = addition.stated, addition.inferred
+    pages: list[bytes] = []  # of a shelf, whose spans come before `links`
 
 
 class Ledger:
@@ -376,7 +372,7 @@ class Ledger:
 
     def unshelve(self) -> None:
         if shelf := self.shelf:
-            links, totals = shelf.links() | self.links, self.totals
+            links, totals = links_on(shelf.all_pages()) | self.links, self.totals
             self._forget_spans()
             self.shelf, self.totals = None, Totals()  # the real ones have counted these spans already
             self._enter_again(links, shelf.price)
@@ -386,15 +382,9 @@ class Ledger:
         self.links, self.timeline, self.waiting, self.groups, self.doubts = {}, [], {}, None, None
 
     def dump(self) -> SavedLedger:
-        links: Any = self.shelf.encoded(self.links) if self.shelf else self.links
-        if self.stated or self.earlier or self.inferred or self.sums:
-            earlier = list(self.earlier or ())
-            return SavedLedger(links, list(self.stated), list(self.settled), earlier, self.inferred, self.sums)
-        return SavedLedger(links)
-
-    def addition(self, new_links: dict[str, Link]) -> SavedLedger:
-        """All that can change from one `trim` to the next."""
-        return SavedLedger(new_links, list(self.stated), inferred=self.inferred)
+        pages = self.shelf.all_pages() if self.shelf else []
+        earlier = list(self.earlier or ())
+        return SavedLedger(self.links, list(self.stated), list(self.settled), earlier, self.inferred, self.sums, pages)
 
     @classmethod
     def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
@@ -406,7 +396,7 @@ class Ledger:
         if saved.inferred:
             ledger.inferred = saved.inferred
             saved.inferred.add_to(ledger.totals)
-        ledger._enter_again(saved.links, price)
+        ledger._enter_again(links_on(saved.pages) | saved.links, price)
         return ledger
 
     def _enter_again(self, links: dict[str, Link], price: Pricer) -> None:

@@ -15,17 +15,14 @@ Link = Entry | str | None
 PAGE_BYTES = 600  # about four calls, which have much in common
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(dict[str, Link]).decode
-_MAP_32 = b"\xdf"  # MessagePack's tag for a map whose length follows in four bytes
-_SMALL_MAP = 15
+_decode_page = msgspec.msgpack.Decoder(list[dict[str, Link]]).decode
 
 
 class Shelf(Struct, gc=False):
     price: Pricer
     count: int = 0
-    # The ids and links, as a map without its header: compressed pages, and what has yet to fill one.
-    pages: tuple[bytes, ...] = ()
-    rest: bytes = b""
+    pages: tuple[bytes, ...] = ()  # compressed, and saved as they are
+    loose: tuple[bytes, ...] = ()  # encoded links that have yet to fill a page
     span_ids: str = ""
     awaited: str = ""  # the ids of ancestors that have not come
     last_end: float = -inf  # of a call
@@ -33,9 +30,9 @@ class Shelf(Struct, gc=False):
 
     def add(self, links: dict[str, Link]) -> None:
         self.count += len(links)
-        self.rest += _pairs(links)
-        if len(self.rest) >= PAGE_BYTES:
-            self.pages, self.rest = (*self.pages, bytes(snappy.compress_raw(self.rest))), b""
+        self.loose += (_encode(links),)
+        if sum(map(len, self.loose)) >= PAGE_BYTES:
+            self.pages, self.loose = tuple(self.all_pages()), ()
         self.span_ids = " ".join([self.span_ids, *links])
 
     def concerns(self, step: Step) -> bool:
@@ -48,16 +45,15 @@ class Shelf(Struct, gc=False):
         overlaps = is_call and step.start < self.last_end
         return overlaps or step.span_id in self.awaited or step.parent_id in self.span_ids
 
-    def encoded(self, later: dict[str, Link]) -> Raw:
-        """Its links and some later ones, as one map."""
-        header = _MAP_32 + (self.count + len(later)).to_bytes(4)
-        pages = [bytes(snappy.decompress_raw(page)) for page in self.pages]
-        return Raw(b"".join([header, *pages, self.rest, _pairs(later)]))
-
-    def links(self) -> dict[str, Link]:
-        return _decode(self.encoded({}))
+    def all_pages(self) -> list[bytes]:
+        if not self.loose:
+            return list(self.pages)
+        return [*self.pages, bytes(snappy.compress_raw(_encode(list(map(Raw, self.loose)))))]
 
 
-def _pairs(links: dict[str, Link]) -> bytes:
-    header_bytes = 1 if len(links) <= _SMALL_MAP else 3  # a window is far too small to need five
-    return _encode(links)[header_bytes:]
+def links_on(pages: list[bytes]) -> dict[str, Link]:
+    links: dict[str, Link] = {}
+    for page in pages:
+        for some in _decode_page(bytes(snappy.decompress_raw(page))):
+            links |= some
+    return links

@@ -53,7 +53,7 @@ class StateFile:
         """Restores `states` from that log."""
         try:
             write = partial(self._write, log)
-            return Checkpoint(states, self.read(log), write, additions=True, slice_seconds=slice_seconds)
+            return Checkpoint(states, self.read(log), write, slice_seconds=slice_seconds)
         except (Damaged, ValueError, msgspec.DecodeError, sqlite3.DatabaseError) as error:
             raise self.lost(f"is damaged ({error})") from None
 

@@ -10,7 +10,7 @@ from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
-from spanwatch.records import AnyRecord, Receipt, Recurrence, Signal
+from spanwatch.records import AnyRecord, Signal
 from spanwatch.spans.recording.flag import Flag
 from spanwatch.spans.recording.parts import RecordingPart, encode_in_pieces, key_of_part
 from spanwatch.spans.step import Step
@@ -88,11 +88,7 @@ def recording(topics: Topics, part: RecordingPart) -> list[OutgoingRecord]:
 
 
 def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:
-    """Some go apart: in a rolling upgrade a worker of 0.1.0 sets aside a whole record for one that it cannot read."""
-    parts: dict[type, list[AnyRecord]] = {object: [], Receipt: [], Recurrence: []}
-    for record in batch:
-        parts.get(type(record), parts[object]).append(record)
-    return [record for part in parts.values() for record in _spread(topics.findings, {None: part}, RECORDS.pack)]
+    return _spread(topics.findings, {None: batch}, RECORDS.pack)
 
 
 def summaries(topics: Topics, batch: list[Summary]) -> list[OutgoingRecord]:

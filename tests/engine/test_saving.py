@@ -1,10 +1,11 @@
-"""A checkpoint saves only the new spans of a long run, and still restores all of it."""
+"""Checkpoints, which save only the runs that have changed, restore all of every run."""
 
 import asyncio
 import random
 
 import msgspec
 import pytest
+from cramjam import snappy
 from msgspec.structs import replace
 
 from spanwatch.engine import packing
@@ -14,18 +15,18 @@ from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 from spanwatch.streams import checkpoint
 from spanwatch.streams.checkpoint import Checkpoint
-from tests.engine.test_totals import captured_traces, model
+from spanwatch.testing import Trace
+from tests.engine.test_totals import TRACE, captured_traces, model
 
 
 class Saver:
     def __init__(self, disk: dict[str, bytes], now: float = 0.0) -> None:
-        self.disk, self.now, self.written = disk, now, 0
+        self.disk, self.now = disk, now
         self.engine = Engine(Settings(), lambda: self.now, checkpoints=True)
-        self.checkpoint = Checkpoint(self.engine.state(), dict(disk), self._write, additions=True)
+        self.checkpoint = Checkpoint(self.engine.state(), dict(disk), self._write)
 
     async def _write(self, items) -> None:
         for key, value in items.items():
-            self.written += len(value or b"")
             self.disk.pop(key, None) if value is None else self.disk.update({key: value})
 
     def add(self, *steps: Step) -> None:
@@ -63,14 +64,40 @@ def test_real_runs_are_restored_whole_through_sweeps_closings_and_restarts(room,
             saver = restored if rng.random() < 0.2 else saver
 
 
-def test_a_step_of_a_long_run_writes_little_and_a_trim_loses_nothing():
+@pytest.mark.parametrize("room", [0, 10**6])
+def test_a_trim_loses_nothing(room, monkeypatch):
+    monkeypatch.setattr(packing, "UNPACKED_SPANS", room)
     calls = [model(f"{number:016x}", "root", number, number + 0.5) for number in range(2 * WINDOW + 10)]
-    saver, written = Saver({}), []
+    saver = Saver({})
     saver.add(*calls[:-20])
-    whole = saver.written
     for call in calls[-20:]:
-        before = saver.written
         saver.add(call)
-        written.append(saver.written - before)
-    assert sum(size > whole / 10 for size in written) == 1  # the trim
     assert Saver(saver.disk).runs() == saver.runs()
+
+
+def test_running_sums_are_not_counted_again_after_a_restart():
+    trace, saver = Trace("spring"), Saver({})
+    for number in range(1, 21):
+        trace.model(input_tokens=1000 * number, output_tokens=10 * number)
+    request = trace.request()
+    request.resource_spans[0].scope_spans[0].scope.name = "org.springframework.boot"
+    steps = saver.engine.context.intake.protobuf(request.SerializeToString(), 0.0).steps
+    saver.add(*steps[:4])
+    saver.add(*steps[4:18])
+    restarted = Saver(saver.disk)
+    restarted.add(*steps[18:])
+    assert restarted.engine.runs.open[trace.trace_id].totals.tokens == 20_200
+
+
+def test_a_run_that_was_saved_by_additions_opens_whole():
+    """As 0.2.0 wrote them: the run's facts and detectors, and of its ledger only the new spans."""
+    calls = [model(f"{number:016x}", "root", number, number + 0.5) for number in range(9)]
+    saver, items = Saver({}), []
+    for first in (0, 3, 6):
+        saver.add(*calls[first : first + 3])
+        facts, (ledger, detectors) = msgspec.msgpack.decode(saver.engine.runs.dump(TRACE))
+        new = dict(list(ledger[0].items())[first:])
+        items.append(("runs", TRACE, msgspec.msgpack.encode((facts, ([new], detectors))), first > 0))
+    segment = b"\x01" + bytes(snappy.compress_raw(b"\x02" + msgspec.msgpack.encode(items)))
+    head = b"\x01" + msgspec.msgpack.encode({"position": 0, "segments": [(1, 0, 0)]})
+    assert Saver({"1/0": segment, "1/head": head}).runs() == saver.runs()

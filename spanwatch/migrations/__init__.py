@@ -1,0 +1,1 @@
+"""Code that only reads what an earlier release stored."""

@@ -1,0 +1,26 @@
+"""0.2.0's embedded server saved a long run once whole, and then only what it had gained."""
+
+import msgspec
+from msgspec import Raw
+
+_decode_run = msgspec.msgpack.Decoder(tuple[Raw, tuple[list[Raw], Raw]]).decode  # facts, ledger and detectors
+_decode_links = msgspec.msgpack.Decoder(dict[str, Raw]).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+_EMPTY_LEDGER = [Raw(_encode(value)) for value in ({}, [], [], [], None, None)]
+_LINKS, _STATED, _INFERRED = 0, 1, 4  # the fields of a ledger that an addition has
+
+
+def with_additions(run: bytes, *additions: bytes) -> bytes:
+    """The run as if it had been saved whole."""
+    if not additions:
+        return run
+    _, (ledger, _) = _decode_run(run)
+    ledger += _EMPTY_LEDGER[len(ledger) :]
+    links = _decode_links(ledger[_LINKS])
+    for addition in additions:
+        facts, (later, detectors) = _decode_run(addition)
+        later += _EMPTY_LEDGER[len(later) :]
+        links |= _decode_links(later[_LINKS])
+    ledger[_LINKS], ledger[_STATED], ledger[_INFERRED] = Raw(_encode(links)), later[_STATED], later[_INFERRED]
+    return _encode((facts, (ledger, detectors)))
