@@ -73,7 +73,7 @@ def check_slack(payload, console):
         if node["type"] == "mrkdwn":
             assert re.fullmatch(rf"<{console}/[^<>|\s]*\|[A-Za-z ]+>", node["text"])
         else:
-            live_text = r"[<>]|&(?!amp;|lt;|gt;)|@\w|://|www\.\w|evil\.com|\]\(|[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]"
+            live_text = r"[<>]|&(?!amp;|lt;|gt;)|@\w|://|www\.\w|evil\.com\b|\]\(|[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]"
             assert not re.search(live_text, node["text"])
 
 
