@@ -101,11 +101,11 @@ class Signal(Record):
 
 
 class Receipt(Record):
-    """What became of a kill. Agents say "stopped", the alerts stage "unheard", and the engine the rest."""
+    """What became of a signal. Agents say "stopped" or "steered", alerts "unheard", and the engine the rest."""
 
     signal_id: str
     trace_id: str
-    status: Fate
+    status: Fate | Literal["steered"]
     time: float = 0.0
 
 

@@ -102,9 +102,9 @@ class Link:
         if wires := self.start():
             wires.sender.add((span, stamps))
 
-    def acknowledge(self, kill: Signal) -> None:
+    def acknowledge(self, signal: Signal) -> None:
         if wires := self.start():
-            wires.receipts.add(kill)
+            wires.receipts.add(signal)
 
     def wait_informed(self) -> None:
         """Returns at once, except just after connecting or a fork, when the refusal list is on its way."""

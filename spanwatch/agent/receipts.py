@@ -1,4 +1,4 @@
-"""Tells the server that a kill was heard. It has its own thread, so receipts and spans never hold each other up."""
+"""Tells the server that a kill was heard or a hint taken. It has its own thread, so that spans never hold it up."""
 
 import logging
 import threading
@@ -32,9 +32,9 @@ class Receipts:
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._failing = False
 
-    def add(self, kill: Signal) -> None:
+    def add(self, signal: Signal) -> None:
         if len(self._waiting) < MOST_WAITING:
-            self._waiting.append(kill)
+            self._waiting.append(signal)
             self._wake.put(None)
 
     def flush(self, deadline: float) -> bool:
@@ -68,9 +68,9 @@ class Receipts:
             receipts = [self._waiting[at].receipt() for at in range(min(AT_ONCE, len(self._waiting)))]
             stream.wait(stream.send(receipts=receipts, ack=True))
             return len(receipts)
-        kill = self._waiting[0]
+        signal = self._waiting[0]
         try:
-            self._transport.send_receipt(kill.trace_id, kill.receipt())
+            self._transport.send_receipt(signal.trace_id, signal.receipt())
         except Rejected as error:
             log.warning("spanwatch refused a receipt: %s", error)
         return 1

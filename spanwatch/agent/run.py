@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
@@ -43,6 +44,7 @@ class Run:
         self.run_id = str(stamps[RUN_ID])
         self.outcome: str | None = None
         self.open = True
+        self.steered = False  # it has taken a hint
         self.link = link
         self.stamps = stamps
         self.flights: dict[int, Flight] = {}  # by span id, oldest first
@@ -54,8 +56,7 @@ class Run:
         self.repairs: set[Callable[[], object]] = set()  # called, and awaited if need be, when a kill ends the block
         self.routers: set[str] = set()  # the names of functions that only choose the next step
         self._steers: set[str] = set()
-        self._hint: str | None = None
-        self._hint_lock = threading.Lock()
+        self._hints: deque[Signal] = deque(maxlen=1)  # the latest, until it is taken
 
     @property
     def killed(self) -> bool:
@@ -69,16 +70,19 @@ class Run:
 
     def hint(self) -> str | None:
         """Advice from the server for the next prompt, if there is any. Each hint is given out once."""
-        with self._hint_lock:
-            hint, self._hint = self._hint, None
-        return hint
+        try:
+            steer = self._hints.pop()
+        except IndexError:
+            return None
+        self.steered = True
+        self.link.acknowledge(steer)
+        return steer.hint
 
     def hear(self, signal: Signal) -> None:
         """Act on a signal for this run, on any thread. Signals come again after each reconnection."""
         if signal.action == "steer" and signal.hint and signal.id not in self._steers:
             self._steers.add(signal.id)
-            with self._hint_lock:
-                self._hint = signal.hint
+            self._hints.append(signal)
         elif signal.action == "kill":
             self.link.acknowledge(signal)
             if not self.kill:

@@ -32,7 +32,8 @@ class Signal(Struct, frozen=True):
         return self.run_id == run_id if self.run_id else self.trace_id == trace_id
 
     def receipt(self) -> bytes:
-        return json.encode({"type": "receipt", "signal_id": self.id, "trace_id": self.trace_id, "status": "stopped"})
+        status = "steered" if self.action == "steer" else "stopped"
+        return json.encode({"type": "receipt", "signal_id": self.id, "trace_id": self.trace_id, "status": status})
 
 
 class RunKilled(Exception):

@@ -24,6 +24,7 @@ class KillWatch(Struct):
     found: FindingRecord | None = None  # an operator's, which joins an incident only if the kill goes wrong
     signalled: bool = False
     status: Reason = ""  # from its receipts
+    steered: bool = False  # the signal is a hint, and the agent has taken it
 
     def move(self, event: Reason) -> bool:
         """Returns whether the event changes where the kill stands."""
@@ -74,6 +75,9 @@ class KillWatches:
     def receipt(self, receipt: Receipt, now: float) -> list[KillWatch]:
         """Returns the kills whose status has changed."""
         kill = self.get(receipt.trace_id, receipt.signal_id, now)
+        if receipt.status == "steered":
+            kill.steered = True
+            return [kill]
         return [kill, *self.spread(receipt.trace_id)] if kill.move(receipt.status) else []
 
     def overdue(self, patience: float, now: float) -> Iterator[Receipt]:

@@ -243,6 +243,10 @@ class Alerts:
             return
         if found.action == "kill" and found.scope == "run" and found.trace_id and not found.withheld:
             self._found_kill(found, found.trace_id, now)
+        elif found.action == "steer" and found.trace_id and not found.withheld:
+            hint = self._kills.get(found.trace_id, found.id, now)
+            hint.case = self._incidents.add(found, now)
+            self._settle([hint], now)
         else:
             self._incidents.add(found, now)
 
@@ -264,6 +268,8 @@ class Alerts:
                 kill.case, kill.found = self._incidents.add(kill.found, now, new_kill=True), None
             if kill.case and kill.status:
                 self._incidents.settle(kill.case, kill.status)
+            elif kill.case and kill.steered:
+                self._incidents.settle(kill.case, "steered")
 
     def _resend(self, request: Resend, now: float) -> None:
         if (item := self.outbox.failed.get(request.notification_id)) and item.destination in self._couriers:

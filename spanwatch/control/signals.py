@@ -20,13 +20,13 @@ class Acknowledgement(msgspec.Struct):
 
     signal_id: Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
     trace_id: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{32}$")]
-    status: Literal["stopped"] = "stopped"
+    status: Literal["stopped", "steered"] = "stopped"
 
 
 def read_receipt(data: bytes, now: float) -> Receipt:
     """Raises msgspec.DecodeError."""
     said = msgspec.json.decode(data, type=Acknowledgement)
-    return Receipt(signal_id=said.signal_id, trace_id=said.trace_id.lower(), status="stopped", time=now)
+    return Receipt(signal_id=said.signal_id, trace_id=said.trace_id.lower(), status=said.status, time=now)
 
 
 def _withdraws(spare: Command, signal: Signal) -> bool:

@@ -35,7 +35,7 @@ AUDITED = (
     "erasure",
     "contentread",
 )
-RECEIPTS = get_args(Fate)
+RECEIPTS = (*get_args(Fate), "steered")
 VERDICTS = ("right", "wrong")
 VERDICTS_AND_WITHDRAWALS = (*VERDICTS, "withdrawn")
 JUDGEMENTS = ("judge asked", "judge scored", "judge failed")

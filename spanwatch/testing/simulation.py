@@ -127,7 +127,7 @@ class Simulation:
                     events[record.id].append(record.withheld)
                 case Signal(action="kill", trace_id=trace.trace_id):
                     events[record.id].append("signalled" if record.expires > self.now else "lapsed")
-                case Receipt(trace_id=trace.trace_id):
+                case Receipt(trace_id=trace.trace_id) if record.status != "steered":
                     events[record.signal_id].append(record.status)
         return [transition(*reasons) for reasons in events.values()]
 

@@ -61,30 +61,44 @@ def test_a_kill_arrives_after_the_server_has_been_restarted_mid_run(serve, shop)
     until(lambda: stored_run(server, run.trace_id)["run"]["tool_calls"] == tools)
 
 
-def test_budgets_steering_and_operators(serve, shop):
+def test_budgets_and_operators(serve, shop):
     server = serve()
     watch = connect(server.url, service="shop-agent", provider=shop.provider)
     with pytest.raises(RunKilled) as stop, watch.run(budget=Budget(tokens=3000)):
         shop.keep_going(looping=False)
     assert stop.value.detector == "budget"
 
-    # It takes the hint, and goes on for longer than it would have lasted.
-    with watch.run() as run:
-        turns = 0
-        while not (server.signal(run.trace_id) and until(run.hint)):
-            shop.turn()
-            watch.flush()
-            turns += 1
-        for page in range(2 * turns):
-            shop.turn("read", page, f"Chapter {chr(65 + page)}")
-        watch.flush()
-    assert server.signal(run.trace_id, action="kill") is None
-
     with pytest.raises(RunKilled, match="asked to leave"), watch.run(session="chat-81"):
         shop.turn()
         watch.flush()
         assert server.cli("kill", "--session", "chat-81", "--reason", "asked to leave").returncode == 0
         shop.keep_going(looping=False)
+
+
+@pytest.mark.parametrize(
+    "way", ["embedded", *(pytest.param(way, marks=pytest.mark.slow) for way in ("worker", "topics"))]
+)
+def test_a_run_that_takes_its_hint_counts_as_steered_and_as_recovered(serve, shop, request, way):
+    arguments = () if way == "embedded" else ("--kafka", request.getfixturevalue("kafka"))
+    server = serve(*arguments, config="[runs]\ngrace_seconds = 0.2")
+    route = request.getfixturevalue("over_kafka") if way == "topics" else {"url": server.url}
+    with connect(**route, service="shop-agent", provider=shop.provider) as watch:
+        assert watch.ready(30)
+        for takes_it in (False, True):
+            with watch.run() as run:
+                while not server.signal(run.trace_id, wait=0.5):
+                    shop.turn()
+                    watch.flush()
+                if takes_it:
+                    until(run.hint)
+                shop.turn("read", 1, "Chapter A")
+
+    def counts() -> list[tuple[int, int, int]]:
+        agents = server.get("/api/agents").json()["agents"]
+        return [(agent["runs"], agent["steered_runs"], agent["recovered_runs"]) for agent in agents]
+
+    until(lambda: counts() == [(2, 1, 1)])
+    assert b"1 took a hint, and 1 recovered" in server.get("/agents").body
 
 
 def test_a_custom_detector_fed_by_the_exporter_reaches_slack(serve, kafka, prefix, shop, receiver, tmp_path):

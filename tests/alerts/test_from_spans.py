@@ -2,6 +2,7 @@
 
 import pytest
 
+from spanwatch.records import Receipt
 from spanwatch.settings import Settings
 from spanwatch.testing import Simulation, Trace
 from tests.alerts.bench import Bench
@@ -106,3 +107,20 @@ def test_a_tenant_whose_budget_is_raised_resolves_only_its_own_warning():
         ("acme", "resolved"),
         ("zed", "firing"),
     ]
+
+
+@pytest.mark.parametrize("receipt_first", [False, True])
+def test_a_run_counts_as_steered_only_once_its_agent_has_taken_the_hint(receipt_first):
+    scene, trace = Scene(), Trace("shop")
+    while not scene.simulation.signals:
+        scene.wait(0)
+        scene.simulation.play(trace.model().tool("search", {"order": 7}, ["Order 17", "Order 70"], seconds=20))
+    [hint] = scene.simulation.signals
+    taken = Receipt(signal_id=hint.id, trace_id=hint.trace_id, status="steered")
+    if not receipt_first:
+        scene.wait(60)
+        assert scene.incidents("loop")[0].outcomes == {"reported": 1}
+        assert not any("steered" in message.title for message in scene.bench.messages)
+    scene.bench.apply(taken, taken)
+    scene.wait(60)
+    assert scene.incidents("loop")[0].outcomes == {"steered": 1}

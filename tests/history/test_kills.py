@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from spanwatch.history.views import kills
+from spanwatch.history.views import audit, health, kills
 from spanwatch.history.views.detail import run_detail
-from spanwatch.history.views.query import Page, StepQuery
+from spanwatch.history.views.query import Page, StepQuery, Window
 from spanwatch.records import Receipt, Verdict
 from tests.history.making import NOW, found, run, signal, trace
 
@@ -66,3 +66,18 @@ def test_a_kill_that_goes_out_does_not_inherit_the_verdict_on_it_while_it_was_wi
     assert state() == (None, None, 1, 1, SAVED)
     history.write([], [], [wrong(kill, NOW + 3)])
     assert state() == (False, False, 0, 0, 0)
+
+
+def test_only_runs_that_took_their_hint_count_as_steered_and_as_recovered(new_history):
+    history = new_history()
+    recovered, neighbour = (replace(run(1), run_id=run_id) for run_id in "ab")
+    unread, killed, spared = run(2), run(3, killed=True), replace(run(4), actions={"loop": "kill"})
+    failed, still_open = replace(run(5), failed=True), replace(run(6), status="open")
+    steered = [recovered, killed, spared, failed, still_open]
+    hints = [replace(signal(each), action="steer", run_id=each.run_id) for each in (*steered, unread)]
+    receipts = [replace(stopped(hint), status="steered") for hint in hints[:-1]]
+    history.write([], [*steered, neighbour, unread], [*hints, *receipts])
+    with history.read() as db:
+        [agent] = health.agents(db, Window(since="all"), {})
+        assert (agent.steered_runs, agent.recovered_runs) == (4, 1)
+        assert sorted(entry.outcome for entry in audit.audit(db, Page()).entries) == ["", *["taken"] * 5]

@@ -80,6 +80,8 @@ class Hook:
                 self._report(worker, self._new_steps(worker, event.tool_calls))
                 steer = self._listen(worker)
                 if steer and steer.hint and self._session.is_first_to_see(steer.id):
+                    with suppress(OSError, Unavailable):  # the hint matters more than its receipt
+                        self._server.acknowledge(steer)
                     return events.advise(event, steer.hint)
             case "Stop" if event.awaits_sub_agents:
                 self._report(worker, self._new_steps(worker, []))

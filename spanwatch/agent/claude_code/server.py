@@ -42,8 +42,8 @@ class ServerClient:
     def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str) -> Refusal | None:
         return ask(partial(self._request, "GET"), agent, dimensions, trace_id)
 
-    def acknowledge(self, kill: Signal) -> None:
-        self._request("POST", "/v1/receipts", kill.receipt())
+    def acknowledge(self, signal: Signal) -> None:
+        self._request("POST", "/v1/receipts", signal.receipt())
 
     def flag(self, trace_id: str, wait: float = 0.0) -> tuple[Flag | None, float]:
         """The run's flag; or else None, and for how many seconds after the run's end one may still come."""

@@ -138,6 +138,7 @@ class Guard:
         due = steer and steer.hint and steer.id not in self._given and time.time() < steer.time + HINT_SECONDS
         if steer and due and request.add_hint(steer.hint):
             self._given.append(steer.id)
+            self.link.acknowledge(steer)
 
     def report(self, call: AdmittedRequest, step: Step, response: Any = None) -> None:
         """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""

@@ -17,7 +17,7 @@ from spanwatch.alerts.message import Outcome
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
 from spanwatch.alerts.text import clean
-from spanwatch.control.kills import Reason, came_to_nothing, transition
+from spanwatch.control.kills import came_to_nothing, transition
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.records import FindingRecord
 
@@ -74,16 +74,16 @@ class Incidents:
             else:
                 self._count(finding, "ignored" if outcome_of(finding) == "signalled" else outcome_of(finding), now)
 
-    def settle(self, name: str, outcome: Reason) -> None:
-        """Note what became of a case's kill."""
+    def settle(self, name: str, outcome: Outcome) -> None:
+        """Note what became of a case's kill or hint."""
         if (old := self._cases.get(name)) is None or not _moves_on(old.outcome, outcome):
             return
         key = _incident_key(name)
         case, incident = self._cases.put(name, replace(old, outcome=outcome)), self.by_key[key]
         if incident.id == case.incident_id and not incident.resolved:
             self._recount(incident, old, case)
-            # No outage explains why a run goes on after its kill.
-            if not case.held or outcome in TROUBLE:
+            # No outage explains why a run goes on after its kill. A hint that is taken needs no message of its own.
+            if outcome in TROUBLE or not (case.held or outcome == "steered"):
                 self._tell(incident, case)
             self.touch(key)
 
@@ -300,18 +300,17 @@ def _tallies(incident: IncidentState, case: Case) -> list[Tally]:
 def outcome_of(finding: FindingRecord) -> Outcome:
     if finding.action == "kill" and finding.scope == "run":
         return finding.withheld or "signalled"
-    return "steered" if finding.action == "steer" and not finding.withheld else "reported"
+    return "reported"
 
 
 def _overrules(finding: FindingRecord, case: Case) -> bool:
     """It is stronger, or its signal has now gone out."""
     if finding.action != case.action:
         return STRENGTH[finding.action] > STRENGTH[case.action]
-    outcome = outcome_of(finding)
-    if outcome == "steered":
-        return case.outcome != "steered"
-    return outcome == "signalled" and _moves_on(case.outcome, outcome)
+    return outcome_of(finding) == "signalled" and _moves_on(case.outcome, "signalled")
 
 
-def _moves_on(outcome: Outcome, event: Reason) -> bool:
+def _moves_on(outcome: Outcome, event: Outcome) -> bool:
+    if event == "reported" or event == "steered":
+        return outcome == "reported"
     return outcome == "reported" or outcome == "steered" or transition(outcome, event).reason != outcome

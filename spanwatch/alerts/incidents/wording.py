@@ -50,16 +50,12 @@ _OUTCOMES: dict[Outcome, OutcomeWords] = {
         "kill withdrawn", "An operator spared the run after its kill was sent.", "spared after the kill"
     ),
     "spared": OutcomeWords("spared", "The run was not stopped: an operator spared it.", "spared by an operator"),
-    "steered": OutcomeWords(
-        "steered", "The run was not stopped for this; its agent was offered a hint.", "offered a hint"
-    ),
+    "steered": OutcomeWords("steered", "The run was not stopped for this; its agent took a hint.", "steered by a hint"),
     "reported": OutcomeWords("", "The run was not stopped for this.", "not stopped for this"),
 }
 _BEFORE_A_KILL: dict[Outcome, OutcomeWords] = {
     "steered": OutcomeWords(
-        "steered",
-        "Not stopped yet: its agent was offered a hint, and a kill may follow if this goes on.",
-        "offered a hint",
+        "steered", "Not stopped yet: its agent took a hint, and a kill may follow if this goes on.", "steered by a hint"
     ),
     "reported": OutcomeWords(
         "not stopped yet", "Not stopped yet: a kill may follow if this goes on.", "not stopped yet"

@@ -6,9 +6,20 @@ from spanwatch.alerts.matching import spell
 from spanwatch.authors import name_and_proof
 from spanwatch.history import records
 from spanwatch.history.database import Database
-from spanwatch.history.views.kills import describe, newest, of_type
+from spanwatch.history.views.kills import describe, newest, of_type, with_ids
 from spanwatch.history.views.query import Page
-from spanwatch.records import AnyRecord, Command, ContentRead, Erasure, FindingRecord, Incident, Resend, Signal, Silence
+from spanwatch.records import (
+    AnyRecord,
+    Command,
+    ContentRead,
+    Erasure,
+    FindingRecord,
+    Incident,
+    Receipt,
+    Resend,
+    Signal,
+    Silence,
+)
 
 UNNAMED = "someone who gave no name"
 
@@ -19,7 +30,7 @@ class AuditEntry(Struct):
     by: str  # a person or a detector
     target: str
     reason: str
-    outcome: str = ""  # a kill's receipt, or why a signal was withheld
+    outcome: str = ""  # a signal's receipt, or why a signal was withheld
     trace_id: str = ""
     run_id: str = ""
     until: float | None = None
@@ -41,6 +52,8 @@ class IncidentList(Struct):
 def audit(db: Database, page: Page) -> Audit:
     audited, next = newest(db, records.AUDITED, page)
     receipts = {kill.id: str(kill.status) for kill in describe(db, audited)}
+    hints = with_ids(db, [signal.id for signal in of_type(Signal, audited) if signal.action == "steer"])
+    receipts |= {receipt.signal_id: "taken" for receipt in of_type(Receipt, hints) if receipt.status == "steered"}
     return Audit([_entry(record, receipts) for record in audited], next)
 
 

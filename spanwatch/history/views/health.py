@@ -1,17 +1,20 @@
 """How agents, tools and models behave, now and usually."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Any
 
 from msgspec import Struct
 
+from spanwatch.detectors.outcome import succeeded
 from spanwatch.history import histogram, steps
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY
+from spanwatch.history.views.kills import steered_runs
 from spanwatch.history.views.query import Window
-from spanwatch.history.views.sums import Sums, between, ratio, start_of, total, usage, within
+from spanwatch.history.views.sums import Sums, between, end_of, ratio, start_of, total, usage, within
 from spanwatch.spans.step import Step
 
 Published = Mapping[tuple[str, str, str], Any]
@@ -40,6 +43,8 @@ class AgentHealth(Struct):
     runs: int
     success_rate: float | None
     loop_rate: float | None  # of runs
+    steered_runs: int  # their agent took a hint
+    recovered_runs: int  # of those
     tool_failure_rate: float | None  # of tool calls
     empty_rate: float | None
     truncation_rate: float | None  # of model calls
@@ -106,6 +111,11 @@ def agents(db: Database, window: Window, published: Published, limit: int = MOST
     for (detector, agent, task_type), value in published.items():
         if detector.endswith("cost_baseline") and value:
             baselines[agent].append(Baseline(task_type, value["usd"], value["tokens"]))
+    steered, recovered = Counter[str](), Counter[str]()
+    for run in steered_runs(db, start_of(db, window), end_of(db, window) or inf):
+        stayed_stuck = "kill" in run.actions.values() or "unfinished" in run.actions
+        steered[run.agent] += 1
+        recovered[run.agent] += succeeded(run) and not stayed_stuck
     healths = []
     for agent, sums in sorted(runs.items(), key=lambda item: -item[1].runs)[:limit]:
         model, tool = models.get(agent, Sums()), total([tools.get(agent, Sums()), lookups.get(agent, Sums())])
@@ -115,6 +125,8 @@ def agents(db: Database, window: Window, published: Published, limit: int = MOST
                 runs=round(sums.runs),
                 success_rate=ratio(sums.succeeded, sums.runs),
                 loop_rate=ratio(loops.get(agent, Sums()).runs, sums.runs),
+                steered_runs=steered[agent],
+                recovered_runs=recovered[agent],
                 tool_failure_rate=ratio(tool.failed, tool.calls),
                 empty_rate=ratio(tool.empty, tool.calls),
                 truncation_rate=ratio(model.truncated, model.calls),

@@ -1,13 +1,14 @@
 """Kills: what became of them, what people made of them, and what they saved."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
 from spanwatch import clock
 from spanwatch.control.kills import Reason, Status, transition
+from spanwatch.detectors.run import Summary
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
 from spanwatch.history.runs import decode_summary
@@ -123,7 +124,8 @@ def describe(db: Database, some: Iterable[AnyRecord]) -> list[KillLine]:
     findings = {found.id: found for found in of_type(FindingRecord, related) if found.withheld}
     receipts: defaultdict[str, dict[Reason, float]] = defaultdict(dict)
     for receipt in of_type(Receipt, related):
-        receipts[receipt.signal_id][receipt.status] = receipt.time
+        if receipt.status != "steered":
+            receipts[receipt.signal_id][receipt.status] = receipt.time
     verdicts = verdicts_among(related)
     kills = [
         _sent(signals[id], receipts[id]) if id in signals else _withheld(findings[id]) for id in dict.fromkeys(ids)
@@ -186,6 +188,19 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
         (assumed_calls, since),
     ).fetchone()
     return Savings(usd, runs, assumed_calls)
+
+
+def steered_runs(db: Database, start: float, end: float) -> Iterator[Summary]:
+    """The closed runs that took a hint in this time."""
+    db.create_function("is_aimed_at", 2, _is_aimed_at, deterministic=True)
+    query = """SELECT summary FROM runs WHERE id IN (
+        SELECT runs.id FROM records receipt CROSS JOIN runs USING (trace)
+        WHERE receipt.kind = 'steered' AND receipt.time >= ? AND receipt.time < ? AND NOT open AND (
+            NOT EXISTS (SELECT 1 FROM runs other WHERE other.trace = runs.trace AND other.id != runs.id)
+            OR EXISTS (SELECT 1 FROM records WHERE id = receipt.id AND kind = 'steer' AND is_aimed_at(record, summary))
+        )
+    )"""
+    return (decode_summary(summary) for (summary,) in db.execute(query, (start, end)))
 
 
 def _is_aimed_at(signal: bytes, summary: bytes) -> bool:
