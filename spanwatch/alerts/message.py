@@ -1,5 +1,6 @@
 """What a destination is given. As JSON it is the webhook's body, which message.v1.schema.json describes."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Literal
 
@@ -9,7 +10,7 @@ from spanwatch.alerts.text import inert
 from spanwatch.control.kills import Reason
 from spanwatch.detectors.finding import Action, Evidence, Severity
 
-Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "test"]
+Event = Literal["opened", "updated", "refreshed", "resolved", "backlog", "digest", "test"]
 Fuse = Literal["", "withholding", "resumed"]
 Outcome = Literal["reported", "steered", Reason]
 
@@ -23,7 +24,7 @@ class Message(Struct, kw_only=True):
     id: str  # the same on every try
     incident_id: str
     event: Event
-    status: Literal["firing", "resolved"]
+    status: Literal["firing", "resolved", "digest"]
     title: str
     summary: str
     notes: list[str] = []  # sentences: what became of the runs, the fuse, and so on
@@ -59,10 +60,11 @@ class Message(Struct, kw_only=True):
         """All but the title and the links, as plain text that makes no mention or link."""
         return inert("\n".join([*self.story(), *self.details, *self.what_to_do()]))
 
-    def whole(self) -> str:
-        """All of it as plain text, in the order in which a chat shows it."""
+    def whole(self, escape: Callable[[str], str] = str) -> str:
+        """All of it as plain text, in the order in which a chat shows it. All lines but our links are escaped."""
         links = [f"{label}: {url}" for label, url in self.labelled_links()]
-        return "\n".join([self.title, *self.story(), *self.details, *links, *self.what_to_do()])
+        opening = [self.title, *self.story(), *self.details]
+        return "\n".join([*map(escape, opening), *links, *map(escape, self.what_to_do())])
 
     def what_to_do(self) -> list[str]:
         return [f"What to do: {self.advice}"] if self.advice and self.status == "firing" else []

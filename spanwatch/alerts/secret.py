@@ -8,6 +8,12 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
+_BOT_PATHS = {
+    "feishu": r"/open-apis/bot/(v2/)?hook/",
+    "dingtalk": r"/robot/send\?(.*&)?access_token=",
+    "wecom": r"/cgi-bin/webhook/send\?",
+}
+
 
 def _fetch(source: object) -> object:
     match source:
@@ -51,6 +57,15 @@ def _check_secret_url(url: SecretStr) -> SecretStr:
     return url
 
 
+def _refuse_bots(url: SecretStr) -> SecretStr:
+    """They go by the path, since a company may host them itself."""
+    for kind, path in _BOT_PATHS.items():
+        if re.search(path, url.get_secret_value()):
+            cure = f'add a table [alerts.destinations.NAME] with type = "{kind}" and this url'
+            raise ValueError(f"is the URL of a {kind} bot, which would drop every alert in this format: {cure}")
+    return url
+
+
 def _check_header(value: SecretStr) -> SecretStr:
     if not value.get_secret_value().isprintable():
         raise ValueError("must be one line of text")
@@ -63,4 +78,5 @@ def reveal(secrets: dict[str, SecretStr]) -> dict[str, str]:
 
 Secret = Annotated[SecretStr, BeforeValidator(_fetch)]
 SecretUrl = Annotated[Secret, AfterValidator(_check_secret_url)]
+HookUrl = Annotated[SecretUrl, AfterValidator(_refuse_bots)]
 Headers = dict[str, Annotated[Secret, AfterValidator(_check_header)]]

@@ -1,7 +1,7 @@
 """The `[alerts]` table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
+    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
@@ -16,7 +17,7 @@ from pydantic import (
 
 from spanwatch.alerts.destinations import Destination, build_destination
 from spanwatch.alerts.matching import Labels, check_match
-from spanwatch.alerts.secret import Headers, Secret, SecretUrl, check_url
+from spanwatch.alerts.secret import Headers, HookUrl, Secret, SecretUrl, check_url
 from spanwatch.errors import UserError
 from spanwatch.problems import suggestion
 from spanwatch.section import Section
@@ -75,8 +76,8 @@ def _check_template(template: str) -> str:
 
 class AlertSettings(Section):
     # Destinations in one line, which suits environment variables.
-    slack: SecretUrl | None = None
-    webhook: SecretUrl | None = None
+    slack: HookUrl | None = None
+    webhook: HookUrl | None = None
     webhook_secret: Secret | None = None  # also signs for --webhook
 
     destinations: dict[str, Annotated[Destination, BeforeValidator(build_destination)]] = {}
@@ -90,6 +91,11 @@ class AlertSettings(Section):
     unheard_seconds: PositiveFloat = 30
     late_seconds: PositiveFloat = 300
     retry_seconds: PositiveFloat = 86400
+
+    # People hear at once of a loop or a cost spike that has passed this much. Tokens stand in for missing prices.
+    harm_usd: PositiveFloat = 10
+    harm_tokens: PositiveInt = 4_000_000
+    digest_hour: int = Field(9, ge=0, le=23)  # UTC
 
     expected_agents: dict[str, PositiveFloat] = {}  # name: the longest silence that is normal, in seconds
     heartbeat: Heartbeat | None = None
@@ -125,8 +131,8 @@ class AlertSettings(Section):
             for url in urls or ():
                 try:
                     added = self._destination(kind, url)
-                except ValidationError:
-                    raise UserError(f"--{kind} must be an http:// or https:// URL") from None
+                except ValidationError as error:
+                    raise UserError(f"--{kind} {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
                 if added not in destinations.values():
                     names = [kind, *(f"{kind}-{number + 2}" for number in range(len(destinations)))]
                     destinations[next(name for name in names if name not in destinations)] = added
@@ -136,12 +142,20 @@ class AlertSettings(Section):
         """Where a finding goes: along the first route that takes it, and to each destination that no route names."""
         names = [*(kind for kind in ("slack", "webhook") if getattr(self, kind)), *self.destinations]
         chosen = set(names).difference(*(route.to for route in self.routes))
+        chosen.update(*(route.to for route in self._routes_taken(labels)))
+        return [name for name in names if name in chosen]
+
+    def asking_for(self, labels: Labels) -> set[str]:
+        """The destinations that a finding reaches by a route that names its detector."""
+        naming = (route for route in self._routes_taken(labels) if "*" not in route.match.get("detector", ["*"]))
+        return {name for route in naming for name in route.to}
+
+    def _routes_taken(self, labels: Labels) -> Iterator[Route]:
         for route in self.routes:
             if route.takes(labels):
-                chosen.update(route.to)
+                yield route
                 if not route.go_on:
-                    break
-        return [name for name in names if name in chosen]
+                    return
 
     def _destination(self, kind: str, url: object) -> Destination:
         signed = {"secret": self.webhook_secret} if kind == "webhook" and self.webhook_secret else {}

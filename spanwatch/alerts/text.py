@@ -71,3 +71,7 @@ def inert(text: str) -> str:
 def no_tags(text: str) -> str:
     """For services that pass text on to others as it is, where `<!channel>` or `<a href>` would come alive."""
     return text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
+
+
+def plain_text(text: str) -> str:
+    return no_tags(inert(text))

@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -41,6 +41,7 @@ class Sink(ThreadingHTTPServer):
         self.posts: list[Post] = []
         self.script: defaultdict[str, deque[Answer]] = defaultdict(deque)
         self.standing: dict[str, Answer] = {}
+        self.judge: Callable[[str, bytes], Answer] = lambda path, body: self.standing.get(path, 200)
 
     def at(self, path: str, status: int | None = None) -> list[Post]:
         return [post for post in self.posts if post.path == path and status in (None, post.status)]
@@ -55,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         script = self.server.script[self.path]
-        answer = script.popleft() if script else self.server.standing.get(self.path, 200)
+        answer = script.popleft() if script else self.server.judge(self.path, body)
         status, headers, text = answer if isinstance(answer, tuple) else (answer, {}, b"")
         sent = {name.lower(): value for name, value in self.headers.items()}
         self.server.posts.append(Post(self.path, sent, body, time.time(), status if isinstance(status, int) else 0))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from asyncio import IncompleteReadError
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
@@ -18,6 +19,7 @@ Produce = Callable[[str, bytes, bytes], Awaitable[None]]
 
 TIMEOUT_SECONDS = 15
 _LONGEST_WAIT = 3600.0
+_LONGEST_ANSWER = 16_384
 
 
 class Network:
@@ -26,6 +28,20 @@ class Network:
         self._produce = produce
 
     async def post(self, url: SecretStr | str, body: object, headers: Mapping[str, str] | None = None) -> None:
+        async with self._posted(url, body, headers):
+            pass
+
+    async def ask(self, url: SecretStr | str, body: object) -> bytes:
+        async with self._posted(url, body, None) as response:
+            try:
+                return await response.content.readexactly(_LONGEST_ANSWER)
+            except IncompleteReadError as shorter:
+                return shorter.partial
+
+    @asynccontextmanager
+    async def _posted(
+        self, url: SecretStr | str, body: object, headers: Mapping[str, str] | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         target = url if isinstance(url, str) else url.get_secret_value()
         data = body if isinstance(body, bytes) else msgspec.json.encode(body)
         try:
@@ -34,6 +50,7 @@ class Network:
             async with self._session.post(exact, data=data, headers=headers, allow_redirects=False) as response:
                 if not 200 <= response.status < 300:
                     raise await _failure(response)
+                yield response
         except TimeoutError:
             raise Retry(f"no answer in {TIMEOUT_SECONDS} s") from None
         except aiohttp.ClientSSLError:

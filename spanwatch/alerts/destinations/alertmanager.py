@@ -8,7 +8,7 @@ from spanwatch import clock
 from spanwatch.alerts.destinations.base import Destination, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Headers, SecretUrl, reveal
-from spanwatch.alerts.text import inert, no_tags
+from spanwatch.alerts.text import no_tags, plain_text
 
 _PATH = "/api/v2/alerts"
 _LIFETIME = timedelta(minutes=10)  # so that an alert outlasts a restart of ours, but not our end
@@ -20,6 +20,9 @@ class Alertmanager(Destination):
     headers: Headers = {}
     labels: dict[str, str] = {}  # added to every alert
     refresh_seconds: ClassVar[float | None] = 60
+
+    def takes_digest(self) -> bool:
+        return False
 
     async def send(self, message: Message, transport: Transport) -> None:
         now = datetime.fromtimestamp(clock.now(), UTC)
@@ -51,7 +54,7 @@ class Alertmanager(Destination):
         }
         alert = {
             "labels": {name: value for name, value in labels.items() if value} | self.labels,
-            "annotations": {name: no_tags(inert(text)) for name, text in annotations.items()} | message.links,
+            "annotations": {name: plain_text(text) for name, text in annotations.items()} | message.links,
             "startsAt": min(message.opened_at, ends),
             "endsAt": ends,
         }

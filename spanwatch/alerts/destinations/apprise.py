@@ -4,14 +4,13 @@ import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import ClassVar
 
 from pydantic import SecretStr, field_validator
 
-from spanwatch.alerts.destinations.base import Destination, Retry, Transport
+from spanwatch.alerts.destinations.base import Chat, Retry, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Secret
-from spanwatch.alerts.text import inert, no_tags
+from spanwatch.alerts.text import plain_text
 
 try:
     import apprise
@@ -22,27 +21,36 @@ except ImportError:
 for _logger in ("apprise", "urllib3"):
     logging.getLogger(_logger).setLevel(logging.CRITICAL)
 
-_TYPES = {"info": "info", "warning": "warning", "critical": "failure", "resolved": "success"}
+_TYPES = {"info": "info", "warning": "warning", "critical": "failure", "resolved": "success", "digest": "info"}
+_PAGERS = {"pagerduty", "pagertree", "opsgenie", "jira", "signl4", "spike", "splunk", "victorops"}
+_BOTS = {"NotifyFeishu", "NotifyLark", "NotifyDingTalk", "NotifyWeComBot"}
 
 
-class Apprise(Destination):
+class Apprise(Chat):
     url: Secret
-    per_second: ClassVar[float] = 1
 
     @field_validator("url")
     @classmethod
     def _check(cls, url: SecretStr) -> SecretStr:
         # With several, a retry for one would repeat the message to the others.
-        if len(apprise.Apprise(url.get_secret_value())) != 1:
+        if len(services := apprise.Apprise(url.get_secret_value())) != 1:
             raise ValueError("must be one URL that Apprise knows")
+        if type(services[0]).__name__ in _BOTS and tuple(map(int, apprise.__version__.split(".")[:2])) < (2, 5):
+            raise ValueError("needs Apprise 2.5 or later, since earlier ones count this bot's rejections as delivered")
         return url
 
+    def is_chat(self) -> bool:
+        return self.url.get_secret_value().partition(":")[0].lower() not in _PAGERS
+
+    takes_digest = is_chat
+
     async def send(self, message: Message, transport: Transport) -> None:
+        title, _, body = message.whole(plain_text).partition("\n")
         notify = partial(
             apprise.Apprise(self.url.get_secret_value()).notify,
-            title=no_tags(inert(message.title)),
-            body="\n".join([no_tags(message.text()), *(f"{label}: {url}" for label, url in message.labelled_links())]),
-            notify_type=_TYPES[message.severity if message.status == "firing" else "resolved"],
+            title=title,
+            body=body,
+            notify_type=_TYPES[message.severity if message.status == "firing" else message.status],
             body_format="text",
         )
         # Not the loop's shared threads, where a hung service would hold up name look-ups for the others.

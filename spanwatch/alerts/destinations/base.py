@@ -38,6 +38,9 @@ class Transport(Protocol):
         Raises Retry for a network error, 408, 425, 429 and 5xx, Gone for 410, and Refused for anything else but 2xx.
         """
 
+    async def ask(self, url: SecretStr | str, body: object) -> bytes:
+        """As `post`, for a service whose verdict is in its answer. Returns the start of that."""
+
     async def produce(self, topic: str, key: bytes, value: bytes) -> None:
         """Write a record to the server's own Kafka."""
 
@@ -45,9 +48,26 @@ class Transport(Protocol):
 class Destination(Section):
     """Its fields are its settings, under `[alerts.destinations.NAME]`."""
 
+    quiet: bool = False  # people read it: it gets what cannot wait, and a daily digest of the rest
     per_second: ClassVar[float] = 100  # the rate that the service allows, after a short burst
     refresh_seconds: ClassVar[float | None] = None  # repeat a firing incident this often, for a service that forgets
 
     @abstractmethod
     async def send(self, message: Message, transport: Transport) -> None:
         """Deliver one message. Any exception but Refused leads to another try, with the same `message.id`."""
+
+    def takes_digest(self) -> bool:
+        """Not if a message there would page someone."""
+        return True
+
+    def is_chat(self) -> bool:
+        """Whether it only shows messages, and keeps no alert open until that is resolved."""
+        return False
+
+
+class Chat(Destination):
+    quiet: bool = True
+    per_second: ClassVar[float] = 1
+
+    def is_chat(self) -> bool:
+        return True

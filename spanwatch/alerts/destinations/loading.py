@@ -7,7 +7,7 @@ from spanwatch.problems import suggestion
 BUILT_IN = {
     name.lower(): f"{__package__}.{name.lower()}:{name}"
     for name in ("Webhook", "Slack", "PagerDuty", "Alertmanager", "Kafka", "Apprise")
-}
+} | {name.lower(): f"{__package__}.bots:{name}" for name in ("Feishu", "DingTalk", "WeCom")}
 
 
 def build_destination(table: object) -> Destination:

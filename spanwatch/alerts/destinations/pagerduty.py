@@ -15,7 +15,11 @@ _SUMMARY = 1024
 class PagerDuty(Destination):
     routing_key: Secret
     url: SecretUrl = SecretStr("https://events.pagerduty.com/v2/enqueue")
+    quiet: bool = True
     per_second: ClassVar[float] = 1.9  # with a burst, within its 120 a minute
+
+    def takes_digest(self) -> bool:
+        return False
 
     async def send(self, message: Message, transport: Transport) -> None:
         event: dict[str, Any] = {

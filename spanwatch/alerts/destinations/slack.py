@@ -2,20 +2,19 @@
 
 import html
 import re
-from typing import Any, ClassVar
+from typing import Any
 
-from spanwatch.alerts.destinations.base import Destination, Transport
+from spanwatch.alerts.destinations.base import Chat, Transport
 from spanwatch.alerts.message import Message
-from spanwatch.alerts.secret import SecretUrl
+from spanwatch.alerts.secret import HookUrl
 from spanwatch.alerts.text import inert
 
-_ICONS = {"resolved": "✅", "critical": "🚨", "warning": "⚠️", "info": "🔹"}
+_ICONS = {"resolved": "✅", "digest": "📋", "critical": "🚨", "warning": "⚠️", "info": "🔹"}
 _HEADER, _SECTION, _FIELD, _FIELDS, _TEXT = 150, 3000, 2000, 10, 4000  # Slack's limits
 
 
-class Slack(Destination):
-    url: SecretUrl
-    per_second: ClassVar[float] = 1
+class Slack(Chat):
+    url: HookUrl
 
     async def send(self, message: Message, transport: Transport) -> None:
         await transport.post(self.url, payload(message))
@@ -23,7 +22,7 @@ class Slack(Destination):
 
 def payload(message: Message) -> dict[str, Any]:
     """Everything that came from a span goes in as plain text. Only our own links are marked up."""
-    icon = _ICONS[message.severity if message.status == "firing" else "resolved"]
+    icon = _ICONS[message.severity if message.status == "firing" else message.status]
     blocks: list[dict[str, Any]] = [
         {"type": "header", "text": _plain(f"{icon} {message.title}", _HEADER)},
         {"type": "section", "text": _plain("\n".join(message.story()), _SECTION)},

@@ -11,7 +11,7 @@ from standardwebhooks import Webhook as Signer
 from spanwatch import clock
 from spanwatch.alerts.destinations.base import Destination, Refused, Retry, Transport
 from spanwatch.alerts.message import Message
-from spanwatch.alerts.secret import Headers, Secret, SecretUrl, reveal
+from spanwatch.alerts.secret import Headers, HookUrl, Secret, reveal
 
 # The specification retries every failure. These are the client errors that a deployment or a new secret can cure.
 _CURABLE = (401, 403, 404, 405, 409)
@@ -30,7 +30,7 @@ def check_secret(secret: SecretStr) -> SecretStr:
 
 
 class Webhook(Destination):
-    url: SecretUrl
+    url: HookUrl
     secret: Annotated[Secret, AfterValidator(check_secret)] | None = None  # during a rotation, several with spaces
     headers: Headers = {}
 
