@@ -18,7 +18,9 @@ ERASED = "[erased]"
 DIMENSION_LABEL = "dimension."  # begins the name of a dimension in a silence's match
 PERSONAL = ("session", "user")  # an erased run loses these too, whichever dimension the order names
 # Their findings quote no dimension, so an incident that other runs share can keep its words.
-NAMING_NOBODY = frozenset({"loop", "struggle", "truncation", "empty_result", "stall", "quality", "tool_failure_rate"})
+NAMING_NOBODY = frozenset(
+    {"loop", "struggle", "truncation", "empty_result", "unfinished", "stall", "quality", "tool_failure_rate"}
+)
 SILENCED = "silenced"  # begins the reason for which an incident is muted, if that quotes a silence
 
 _DIGITS = 32

@@ -13,5 +13,10 @@ def failed(run: Run | Summary) -> bool:
     return run.failed or run.dimensions.get("outcome", "").lower() in _BAD_OUTCOMES
 
 
+def went_badly(run: Run | Summary) -> bool:
+    """A closed run failed, or else it ended unfinished and its agent recorded no outcome to say otherwise."""
+    return failed(run) or ("outcome" not in run.dimensions and "unfinished" in run.actions)
+
+
 def succeeded(run: Summary) -> bool:
-    return not (run.killed or failed(run))
+    return not (run.killed or went_badly(run))

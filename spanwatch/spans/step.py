@@ -25,6 +25,8 @@ Kind = Literal[
 Finish = Literal["", "stop", "tool_calls", "length", "filter", "error"]
 # A model's call may also hand over to another agent, only give the answer, or be rejected before any tool has run.
 ExchangeKind = Literal["tool", "handoff", "answer", "rejected"]
+# How a reply that calls no tool leaves the task. "" if it calls one, or was not captured.
+Ending = Literal["", "answers", "blank", "announces", "writes_call", "gives_up"]
 Feature = bool | int | float | str
 
 SELF_HOSTED = "self-hosted"
@@ -66,10 +68,11 @@ class Exchange(Struct, array_like=True, frozen=True, gc=False):
 
 
 class AnswerCheck(Struct, array_like=True, frozen=True, gc=False):
-    """What is kept of an answer that may have come after an empty or a cut result."""
+    """What is kept of an answer that may have come after an empty, a failed or a cut result."""
 
     admits: bool  # it says that nothing was found
     unsupported: int | None = None  # its specifics that are not in its prompt; None if the two were not compared
+    quotes: bool = False  # some specific of it is in its prompt
 
 
 class Dialogue(Struct, array_like=True, frozen=True, gc=False):
@@ -87,6 +90,9 @@ class Dialogue(Struct, array_like=True, frozen=True, gc=False):
     # next prompt may then hold results alone. Those come as exchanges with no arguments, and the same call ids.
     asked: tuple[Exchange, ...] = ()
     answer: AnswerCheck | None = None  # None if the output is no answer, or follows results that were good and whole
+    ending: Ending = ""
+    tool: str = ""  # the last one that its output calls
+    continues: bool = False  # the prompt asks for the rest of the model's last reply
 
 
 class Allowance(Struct, array_like=True, frozen=True, gc=False):

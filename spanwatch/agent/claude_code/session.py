@@ -26,7 +26,6 @@ class SessionAgent(Struct):
     offset: int  # how much of its transcript has been reported
     ended: bool = False
     killed: bool = False
-    came_short: bool = False  # a result was empty or cut, so the answer is worth checking
 
 
 def digest(*parts: str) -> str:

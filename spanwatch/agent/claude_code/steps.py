@@ -31,18 +31,18 @@ def _model_call(worker: SessionAgent, line: Line) -> Step:
     step.output_tokens = message.usage.output_tokens
     step.finish = finish(message.stop_reason or "")
     step.truncated = step.finish == "length"
-    if worker.came_short and step.finish != "tool_calls":
+    if step.finish != "tool_calls":
         step.dialogue = _checked(message)
     return step
 
 
 def _checked(message: TranscriptMessage) -> Dialogue | None:
-    """The transcript lacks the system prompt, so an answer is only read for an admission."""
+    """The transcript lacks the system prompt, so an answer is only read for its ending and an admission."""
     from spanwatch.spans.messages import read_dialogue
 
     text = message.content if isinstance(message.content, str) else "".join(block.text for block in message.content)
     dialogue = read_dialogue(None, text, phrases=environment.phrases())
-    return Dialogue(answer=dialogue.answer) if dialogue else None
+    return Dialogue(answer=dialogue.answer, ending=dialogue.ending) if dialogue and text else None
 
 
 def tool_calls(worker: SessionAgent, news: News, calls: list[ToolUse]) -> list[Step]:
@@ -69,7 +69,6 @@ def _tool_call(worker: SessionAgent, call: ToolUse, start: float, outcome: Outco
     step = call_step(worker, "tool", exchange.tool, call.tool_use_id, start, max(start, outcome.time))
     step.arguments, step.result, step.failed = exchange.arguments, exchange.result, exchange.failed
     step.empty = bool(step.result and step.result.empty and not step.failed)
-    worker.came_short |= step.empty or bool(step.result and step.result.cut)
     return step
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from spanwatch.spans.messages import read_dialogue
+from spanwatch.spans.messages.answer import falls_short
 from spanwatch.spans.messages.dialogue import MAX_CALLS, read_output
 from spanwatch.spans.messages.exchanges import arguments, tool_name
 from spanwatch.spans.messages.formats import Prompt, read_message, read_response
@@ -38,15 +39,13 @@ def provider_keeps_history(body: dict[str, Any]) -> bool:
 
 
 def needs_evidence(body: dict[str, Any], prompt: Dialogue) -> bool:
-    """An answer to this request would follow an empty or a cut result, and the request has all that the model sees."""
-    latest = (one.result for one in prompt.exchanges if one.result and not one.turns_ago)
-    return any(result.empty or result.cut for result in latest) and not _continues(body)
+    """An answer to this request would follow a result that fell short, and the request has all that the model sees."""
+    return any(map(falls_short, prompt.exchanges)) and not _continues(body)
 
 
 def add_reply(prompt: Dialogue, response: Any, shown: Prompt | None, phrases: Phrases) -> Dialogue:
     output = read_output(read_response(response))
-    answer = output.check(shown, phrases, prompt.exchanges)
-    return replace(prompt, reply=output.reply, requests=output.requests, answer=answer)
+    return output.added_to(prompt, output.check(shown, phrases, prompt.exchanges))
 
 
 def read_asked(response: Any) -> dict[str, Exchange]:

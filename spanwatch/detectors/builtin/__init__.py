@@ -1,6 +1,7 @@
 """The detectors that are on by default. They load as a user's do, but may kill and are not timed."""
 
 BUILT_IN = [
+    "spanwatch.detectors.builtin.unfinished:Unfinished",  # first, since others ask at a run's close how it ended
     "spanwatch.detectors.builtin.loop.detector:Loop",
     "spanwatch.detectors.builtin.struggle:Struggle",
     "spanwatch.detectors.builtin.truncation:Truncation",

@@ -1,39 +1,14 @@
 """An answer with nothing behind it."""
 
-import re
-from functools import lru_cache
-from typing import Literal
-
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, unsupported_claim
 from spanwatch.detectors.builtin.empty_rate import EmptyRate
+from spanwatch.detectors.builtin.purposes import Purpose, purpose_by_name
 from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Exchange, Step
 
-Purpose = Literal["lookup", "action", "unknown"]
-
-WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-LOOKUP = re.compile(r"search|find|get|fetch|read|list|query|lookup|retrieve|extract|browse|scrape|grep|view|select|sql")
-ACTION = re.compile(
-    r"send|post|put|write|save|store|set|add|append|insert|create|update|edit|patch|delete|remove|cancel|close|move"
-    r"|copy|rename|upload|publish|notify|log|mark|submit|transfer|click|type|press|scroll|wait|sleep|think"
-)
-COMMAND = re.compile(r"bash|shell|terminal|command|exec|execute|run|python|code")
 MAX_TOOLS = 64
-
-
-@lru_cache(maxsize=4096)
-def purpose_by_name(name: str) -> Purpose:
-    """The first verb decides, so `add_to_list` is an action and `get_post` a lookup."""
-    words = [word.lower() for word in WORD.findall(name)]
-    for word in words:
-        if LOOKUP.fullmatch(word):
-            return "lookup"
-        if ACTION.fullmatch(word):
-            return "action"
-    # A command that succeeds often prints nothing.
-    return "action" if any(map(COMMAND.fullmatch, words)) else "unknown"
 
 
 def _is_earlier_evidence(exchange: Exchange) -> bool:

@@ -1,1 +1,1 @@
-"""Reads an answer: whether it admits that nothing was found, and where its figures, ids and addresses came from."""
+"""Reads an answer: how it ends, whether it admits that nothing was found, and where its details came from."""

@@ -23,7 +23,8 @@ def admits(answer: str, phrases: Phrases) -> bool:
     if phrases.is_admission(ends):
         return True
     tables = tables_for(ends)
-    return any(tables.admissions.within(words) == {"admits"} for words in _denying_clauses(ends, tables))
+    admissions = tables.index("admits", "no_admission")
+    return any(admissions.within(words) == {"admits"} for words in _denying_clauses(ends, tables))
 
 
 def _denying_clauses(text: str, tables: Tables) -> Iterator[list[str]]:

@@ -41,6 +41,7 @@ class Tables:
         self.only_latin = only_latin
         self._tables = [load(language) for language in (LATIN if only_latin else LATIN + OTHERS)]
         self._phrases: dict[str, list[Phrase]] = {}
+        self._indexes: dict[tuple[str, ...], Index] = {}
         self._keys: dict[str, tuple[str, ...]] = {}
         self._values: dict[str, dict[str, float]] = {}
         pairs = self.listed("same_letters")
@@ -91,36 +92,32 @@ class Tables:
 
     @cached_property
     def openings(self) -> Index:
-        return self._index("lead_ins", "fine", *VERDICTS)
+        return self.index("lead_ins", "fine", *VERDICTS)
 
     @cached_property
     def remarks(self) -> Index:
-        return self._index("cut", "cut_marks", "still_running")
+        return self.index("cut", "cut_marks", "still_running")
 
     @cached_property
     def waits(self) -> Index:
-        return self._index("waiting", "still_running", "try_later")
+        return self.index("waiting", "still_running", "try_later")
 
     @cached_property
     def reasons(self) -> Index:
         hints = ("refused_hints", "temporary_hints", "missing_hints")
-        return self._index("refused", "temporary", "missing", "still_running", "try_later", *hints)
+        return self.index("refused", "temporary", "missing", "still_running", "try_later", *hints)
 
     @cached_property
     def asides(self) -> Index:
-        return self._index("none", "however", "success", "trouble")
+        return self.index("none", "however", "success", "trouble")
 
     @cached_property
     def errors(self) -> Index:
-        return self._index("errors")
+        return self.index("errors")
 
     @cached_property
     def warnings(self) -> Index:
-        return self._index("repeats")
-
-    @cached_property
-    def admissions(self) -> Index:
-        return self._index("admits", "no_admission")
+        return self.index("repeats")
 
     def phrases(self, meaning: str) -> list[Phrase]:
         if meaning not in self._phrases:
@@ -129,8 +126,10 @@ class Tables:
             self._phrases[meaning] = [Phrase(self.spell(notation), meaning, common) for notation in notations]
         return self._phrases[meaning]
 
-    def _index(self, *meanings: str) -> Index:
-        return Index(phrase for meaning in meanings for phrase in self.phrases(meaning))
+    def index(self, *meanings: str) -> Index:
+        if meanings not in self._indexes:
+            self._indexes[meanings] = Index(phrase for meaning in meanings for phrase in self.phrases(meaning))
+        return self._indexes[meanings]
 
 
 def tables_for(text: str | bytes) -> Tables:

@@ -18,12 +18,21 @@ from spanwatch.spans.messages.exchanges import is_known
 from spanwatch.spans.messages.formats import Prompt
 from spanwatch.spans.messages.message import ChatMessage
 from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import AnswerCheck, Content
+from spanwatch.spans.step import AnswerCheck, Content, Exchange
 
+RECENT_TURNS = 3
 LONGEST_ANSWER = 20_000  # characters; the rest is not compared
 LARGEST_PROMPT = 2_000_000  # bytes; a larger one counts as unknown
 _APART = 16  # the latest sources; the earlier ones are searched as one text
 _is_empty, _is_cut = attrgetter("empty"), attrgetter("cut")
+
+
+def falls_short(exchange: Exchange) -> bool:
+    """An answer after this call may be making up for what the call did not give."""
+    result = exchange.result
+    if exchange.kind != "tool" or exchange.turns_ago >= RECENT_TURNS:
+        return False
+    return exchange.failed or (result is not None and (result.empty or result.cut))
 
 
 def check_answer(

@@ -120,11 +120,14 @@ class _Span:
 
     def output(self, calls_tools: bool, final_tools: Container[str]) -> ModelOutput:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
+        partial = ModelOutput()
         for messages in self.outputs():
             output = read_output(messages, final_tools)
             if output.requests or (output.reply is not None and not calls_tools):
                 return output
-        return ModelOutput()
+            if output.tool or (output.ending == "blank" and not (calls_tools or partial.tool)):
+                partial = output
+        return partial
 
     def outputs(self) -> Iterator[list[ChatMessage]]:
         where, plain = self._where, None

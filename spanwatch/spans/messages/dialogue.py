@@ -7,8 +7,10 @@ from itertools import islice
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from spanwatch.spans.answers.ending import ending_of, says
 from spanwatch.spans.canonical import parse
 from spanwatch.spans.content import reduce_result
 from spanwatch.spans.mapping import Mapping
@@ -20,11 +22,12 @@ from spanwatch.spans.messages.observation import observation, see
 from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.repeats import essence
-from spanwatch.spans.step import AnswerCheck, Content, Dialogue, Exchange
+from spanwatch.spans.step import AnswerCheck, Content, Dialogue, Ending, Exchange
 from spanwatch.spans.vocabulary import Vocabulary
 
 HISTORY = 12  # the turns that are read of a request that stands alone
 MAX_CALLS = 256  # exchanges, and requests, in one Dialogue
+_LONGEST_NUDGE = 400  # characters of a message that only asks for the rest of a reply
 UNREADABLE = (ValueError, RecursionError)
 _COPIED_PART = re.compile(r'"type": ?"(?:tool_use|thinking|redacted_thinking|reasoning)"').search
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
@@ -34,12 +37,19 @@ class ModelOutput(Struct):
     reply: int | None = None
     requests: tuple[int, ...] = ()
     answer: str = ""  # its words if it calls no tool, or what it gives to a tool that only hands over the answer
+    ending: Ending = ""
+    tool: str = ""
+
+    def added_to(self, dialogue: Dialogue, answer: AnswerCheck | None) -> Dialogue:
+        return replace(
+            dialogue, reply=self.reply, requests=self.requests, answer=answer, ending=self.ending, tool=self.tool
+        )
 
     def alone(self, phrases: Phrases) -> Dialogue | None:
         """The Dialogue of a call whose prompt is unknown."""
-        if self.reply is None and not self.requests:
+        if self.reply is None and not (self.requests or self.ending or self.tool):
             return None
-        return Dialogue(self.reply, self.requests, answer=self.check(None, phrases))
+        return self.added_to(Dialogue(), self.check(None, phrases))
 
     def check(
         self,
@@ -91,7 +101,7 @@ def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINA
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
     said = [own_words(part) for message in messages for part in message.shown]
     answer = "" if calls else "\n".join([part for part in said if type(part) is str])
-    requests = []
+    requests, tool = [], ""
     for call in calls:
         tool, reduced = tool_name(call), arguments(call.arguments)
         said.append(f"{tool} {reduced.exact}" if reduced else None)
@@ -100,9 +110,10 @@ def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINA
             if tool in final_tools:
                 answer = parse(call.arguments)[0].decode(errors="replace")
     if None in said or not any(said):
-        return ModelOutput(None, tuple(requests))
+        return ModelOutput(None, tuple(requests), ending="blank" if messages and None not in said else "", tool=tool)
     text = b"\0".join([part.encode(errors="replace") if isinstance(part, str) else part for part in said if part])
-    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests), answer)
+    ending = ending_of(answer) if answer and not calls else ""
+    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests), answer, ending, tool)
 
 
 def own_words(part: str | bytes | None) -> str | bytes | None:
@@ -125,7 +136,8 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
         # The prompt ends with the start of the reply that it wants, or with another agent's words.
         before = next(earlier, PromptTurn())
         seen += see([*last.reply.shown, *before.shown, *map(_as_shown, before.results)])
-        return Dialogue(output.reply, output.requests, observation(seen), answer=output.check(prompt, reducer.phrases))
+        dialogue = Dialogue(observation=observation(seen), continues=True)
+        return output.added_to(dialogue, output.check(prompt, reducer.phrases))
 
     exchanges, unpaired = [], []
     for call, result in pair(last.calls, last.results)[-MAX_CALLS:] if last.results else ():
@@ -139,10 +151,13 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
     if turns > 1 and not last.after_user:
         exchanges[:0] = _history(islice(earlier, turns - 1), MAX_CALLS - len(exchanges), reducer)
     after_user = last.after_user and last.reply is not None
-    answer = output.check(prompt, reducer.phrases, exchanges, unpaired)
-    return Dialogue(
-        output.reply, output.requests, observation(seen), tuple(exchanges), after_user, last.start, answer=answer
-    )
+    continues = after_user and not last.calls and any(map(_asks_for_the_rest, last.shown))
+    dialogue = Dialogue(None, (), observation(seen), tuple(exchanges), after_user, last.start, continues=continues)
+    return output.added_to(dialogue, output.check(prompt, reducer.phrases, exchanges, unpaired))
+
+
+def _asks_for_the_rest(words: str | bytes | None) -> bool:
+    return type(words) is str and len(words) <= _LONGEST_NUDGE and says("continues", words)
 
 
 def _history(turns: Iterator[PromptTurn], room: int, reducer: Exchanges) -> list[Exchange]:

@@ -126,6 +126,8 @@ def read_message(item: Any, role: Role | None = None) -> ChatMessage | None:
         return message
     if role == "assistant":
         _add_calls(message, item)
+        if content is None and not message.calls and (item.keys().isdisjoint(_CONTENTS) or item.get("audio")):
+            message.shown.append(None)  # its words were not captured, which is not the same as blank
     elif content is None:
         message.shown.append(None)
     return message

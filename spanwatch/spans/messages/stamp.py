@@ -30,6 +30,7 @@ def _is_valid(dialogue: Dialogue) -> bool:
     numbers = (dialogue.reply or 0, dialogue.observation or 0, unsupported or 0, dialogue.position, *dialogue.requests)
     return (
         max(len(dialogue.requests), len(dialogue.exchanges), len(dialogue.asked)) <= MAX_CALLS
+        and dialogue.tool == label(dialogue.tool)
         and min(numbers) >= 0
         and max(numbers) < 2**64
         and all(map(_is_valid_exchange, dialogue.exchanges + dialogue.asked))

@@ -1,0 +1,53 @@
+"""Learns how often things happen in an agent's runs, too slowly to take an outage for a habit."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from spanwatch.detectors.base import FleetDetector, state
+from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.run import Fleet, Run
+
+FEW, ENOUGH = 3, 20  # runs, after which a share is published. From then on it changes once a day
+DAY = 86400.0
+MOST_NAMES = 256
+
+
+class Tally(Struct, array_like=True, gc=False):
+    runs: float = 0
+    hits: float = 0
+    settled_at: float = 0.0
+
+
+class Usual(FleetDetector):
+    """One instance for each agent. A run reports a dict, which says of each name whether it happened."""
+
+    tallies: dict[str, Tally] = state({})
+    shares: dict[str, tuple[float, bool]] = state({})  # each with whether it rests on enough runs
+
+    @classmethod
+    def share(cls, run: Run, name: str, early: bool = False) -> float:
+        """The share of runs in which it happened, or 0 if that is not known yet. `early` makes do with a few runs."""
+        share, settled = (run.published(cls) or {}).get(name, (0.0, False))
+        return share if settled or early else 0.0
+
+    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
+        for name, hit in value.items():
+            if (tally := self.tallies.get(name)) is None:
+                tally = self._add(name)
+            tally.runs += 1
+            tally.hits += hit
+            settles = tally.runs >= ENOUGH and fleet.now >= tally.settled_at + DAY
+            if settles or (tally.runs == FEW and not tally.settled_at):
+                self.shares[name] = round(tally.hits / tally.runs, 2), settles
+                fleet.publish(dict(self.shares))
+            if settles:
+                self.tallies[name] = Tally(tally.runs / 2, tally.hits / 2, fleet.now)  # so that old days fade
+        return None
+
+    def _add(self, name: str) -> Tally:
+        if len(self.tallies) >= MOST_NAMES:
+            rarest = min(self.tallies, key=lambda known: self.tallies[known].runs)
+            del self.tallies[rarest]
+            self.shares.pop(rarest, None)
+        return self.tallies.setdefault(name, Tally())
