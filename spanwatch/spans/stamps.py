@@ -9,6 +9,8 @@ REFUSAL_REASON = "spanwatch.refusal.reason"
 BUDGET = {name: f"spanwatch.budget.{name}" for name in ("usd", "tokens", "steps", "seconds")}
 DIMENSION_PREFIX = "spanwatch.dimension."
 SCORE_PREFIX = "spanwatch.score."
+# Begins a hint in a prompt, by which it is told from the words of a user.
+HINT_PREFIX = "[spanwatch] "
 
 # A span that was reduced inside the agent. Its meaning is settled, and no dialect is applied to it again.
 VERSION = "spanwatch.version"

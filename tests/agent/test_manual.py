@@ -11,8 +11,6 @@ import msgspec
 from spanwatch.records import Signal
 from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
-from tests.frameworks.stopping import model_environment
-from tests.support.model import Model
 from tests.support.programs import free_port, require
 from tests.support.waiting import until
 
@@ -33,15 +31,6 @@ with shop.span("invoke_agent shop"):
             contextvars.Context().run(sub_agent, headers_for_sub_agent())
     except RunKilled:
         pass
-
-from pydantic_ai import capture_run_messages
-from spanwatch.agent.signals import Signal
-
-with watch.run() as run, capture_run_messages() as messages:
-    run.hear(Signal("s", "steer", run.trace_id, hint="Try another way."))
-    agent.tool_plain(name="search_orders")(lambda query: "found")
-    agent.run_sync("TASK-between-1")
-print([message.instructions for message in messages[::2]])
 """
 
 
@@ -49,16 +38,13 @@ def test_the_python_examples(serve):
     server = serve()
     code = "\n".join(blocks("kill-switch.md", "python"))
     code = code.replace("http://127.0.0.1:4318", server.url).replace("127.0.0.1:9092", f"127.0.0.1:{free_port()}")
-    with Model() as model:
-        command = [sys.executable, "-c", BEFORE + code + AFTER]
-        done = subprocess.run(command, cwd=ROOT, env=model_environment(model), capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", BEFORE + code + AFTER], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    stopped, *tickets, hints = done.stdout.splitlines()
+    stopped, *tickets = done.stdout.splitlines()
     assert stopped.startswith("Stopped by loop: ")
     assert len(tickets) == 2 and all(
         " was stopped: " in ticket for ticket in tickets
     )  # the sub-agent's and its caller's
-    assert hints == "['Try another way.', None, None]"
 
 
 def test_the_commands_and_the_protocol(serve):

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from spanwatch.agent import Budget, KafkaSpanExporter, RunKilled, connect
-from tests.frameworks.stopping import check_stopping, stored_run
+from tests.frameworks.stopping import PATIENT, check_stopping, stored_run
 from tests.support.waiting import until
 
 REFUND_SPREE = """
@@ -32,11 +32,18 @@ def over_kafka(kafka, prefix):
 
 
 def test_pydantic_ai_is_stopped_by_the_embedded_server(serve):
-    check_stopping(sys.executable, "with_pydantic_ai", "Pydantic AI", serve(), "async")
+    check_stopping(sys.executable, "with_pydantic_ai", "Pydantic AI", serve(config=PATIENT), "async")
 
 
 def test_pydantic_ai_is_stopped_over_kafka(serve, kafka, over_kafka):
-    check_stopping(sys.executable, "with_pydantic_ai", "Pydantic AI", serve("--kafka", kafka), "async", **over_kafka)
+    check_stopping(
+        sys.executable,
+        "with_pydantic_ai",
+        "Pydantic AI",
+        serve("--kafka", kafka, config=PATIENT),
+        "async",
+        **over_kafka,
+    )
 
 
 def test_a_kill_arrives_after_the_server_has_been_restarted_mid_run(serve, shop):

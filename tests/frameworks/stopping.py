@@ -7,13 +7,16 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+from spanwatch.spans.stamps import HINT_PREFIX
 from tests.docs import ROOT
 from tests.support.model import ANSWER, LOOP_CALLS, Model
+from tests.support.runs import hint_of
 from tests.support.server import Server
 from tests.support.waiting import until
 
 DRIVE = Path(__file__).parent / "agents" / "drive.py"
 COMPLAINTS = "spanwatch killed|block had ended|LangGraph.* failed|never retrieved|Failed to detach|ended span"
+PATIENT = "[detectors.loop]\nkill_at = 15"  # so that the hint has time to arrive
 # No framework may call home.
 QUIET = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -61,6 +64,8 @@ def check_stopping(
         [drew] = [finding["span_id"] for finding in findings if finding["id"] == runs[loop]["signal_id"]]
         late[way] = sum(start > ended[drew]["end"] for start in calls[loop])
         assert len(calls[loop]) < LOOP_CALLS
+        check_hints(module, model, server, loop, runs[loop])
+        assert not any(hinted(model, f"TASK-{healthy}")) and set(model.models[f"TASK-{healthy}"]) == {"gpt-4o-mini"}
 
         # The second model call passes the budget.
         assert runs[f"budget-{way}"].get("killed_by") == "budget"
@@ -85,6 +90,27 @@ def check_stopping(
     marked = {span["trace_id"] for span in ended.values() if span["killed"]}
     assert marked == {run["trace_id"] for run in runs.values() if "killed_by" in run}
     return late
+
+
+def hinted(model: Model, task: str, hint: str = "") -> list[bool]:
+    """Which of the task's prompts end with the hint."""
+    return [json.dumps(HINT_PREFIX + hint)[1:-1] in json.dumps(prompt[-1]) for prompt in model.prompts[task]]
+
+
+def check_hints(module: str, model: Model, server: Server, task: str, run: dict) -> None:
+    """The model gets the hint once, and the server hears of that. LangGraph's agent has a fallback model too."""
+    shown = hinted(model, f"TASK-{task}", hint_of(server, run))
+    assert shown.count(True) == 1, model.prompts[f"TASK-{task}"][-1]
+    if module == "with_langgraph":
+        assert model.models[f"TASK-{task}"] == ["gpt-4o-mini"] * shown.index(True) + ["gpt-4o"] * (
+            len(shown) - shown.index(True)
+        )
+
+    def taken() -> bool:
+        entries = server.get("/api/audit").json()["entries"]
+        return any((entry["trace_id"], entry["outcome"]) == (run["trace_id"], "taken") for entry in entries)
+
+    until(taken)
 
 
 def check_next_turn(task: str, runs: dict, tools: dict, model: Model, server: Server) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs import ROOT
-from tests.frameworks.stopping import DRIVE, check_stopping, model_environment, set_up_code
+from tests.frameworks.stopping import DRIVE, PATIENT, check_stopping, hinted, model_environment, set_up_code
 from tests.support.model import Model
 
 pytestmark = pytest.mark.slow
@@ -25,6 +26,7 @@ FRAMEWORKS = {
     "Strands": ("strands", "with_strands"),
     "Google ADK": ("google_adk", "with_google_adk"),
     "smolagents": ("smolagents", "with_smolagents"),
+    "Microsoft Agent Framework": ("agent_framework", "with_agent_framework"),
     "OpenAI client": ("openai_client", "with_openai_client"),
 }
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwatch" / "frameworks"
@@ -48,7 +50,9 @@ def environment(name: str) -> Path:
 @pytest.mark.parametrize("heading", FRAMEWORKS)
 def test_a_looping_agent_is_stopped_beside_a_healthy_one(heading, serve):
     requirements, module = FRAMEWORKS[heading]
-    late = check_stopping(environment(requirements), module, heading, serve(), "async", "sync", "streamed")
+    late = check_stopping(
+        environment(requirements), module, heading, serve(config=PATIENT), "async", "sync", "streamed"
+    )
     assert max(late.values()) <= 1
     print(f"{heading}: model calls after the span that drew the kill: {late}")
 
@@ -60,3 +64,13 @@ def test_graphs_of_other_shapes_are_left_whole(heading, serve):
         command = [python, DRIVE.with_name("langgraph_shapes.py"), set_up_code(heading), serve().url]
         done = subprocess.run(command, env=model_environment(model), capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "LangGraph thread failed" not in done.stderr, done.stdout + done.stderr
+    for task in ("TASK-between-invoked", "TASK-between-awaited"):
+        assert hinted(model, task, "Try another way.") == [False, True, False]
+        assert model.models[task] == ["gpt-4o-mini", "gpt-4o", "gpt-4o"]
+
+
+@pytest.mark.parametrize("heading", FRAMEWORKS)
+def test_the_agent_turns_hints_on_as_the_manual_says(heading):
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    line = re.search(rf"^\| {heading.partition(' with ')[0]}.*? \| `(.*?)` \|$", page, re.MULTILINE)[1]
+    assert line in DRIVE.with_name(f"{FRAMEWORKS[heading][1]}.py").read_text().replace("(stronger)", "()")

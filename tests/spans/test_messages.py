@@ -471,3 +471,10 @@ def test_messages_of_any_shape_raise_nothing_and_lose_no_span(name):
         read_dialogue(sent, received)
         one = span("chat", CHAT | {"input.value": json.dumps(sent), "output.value": json.dumps(received)})
         assert len(intake.protobuf(request(one).SerializeToString(), None).steps) == 1
+
+
+def test_a_hint_of_ours_changes_nothing_that_is_read_of_a_prompt():
+    call = {"id": "1", "function": {"name": "search", "arguments": "{}"}}
+    prompt = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "1", "content": "[]"}]
+    hint, user = ({"role": "user", "content": text} for text in ("[spanwatch] Try another way.", "Try another way."))
+    assert read_dialogue([*prompt, hint]) == read_dialogue(prompt) != read_dialogue([*prompt, user])

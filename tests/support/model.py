@@ -32,13 +32,17 @@ SEARCHES = {
 
 
 class Model(ThreadingHTTPServer):
-    """`calls` holds the Unix time of each request, by task, and `prompts` its messages. GET /TASK counts them."""
+    """`calls` holds the Unix time of each request, by task, `prompts` its messages and `models` its model.
+
+    GET /TASK counts them.
+    """
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls: dict[str, list[float]] = defaultdict(list)
         self.prompts: dict[str, list[list[dict]]] = defaultdict(list)
+        self.models: dict[str, list[str]] = defaultdict(list)
         self.closing = threading.Event()
 
     def __enter__(self) -> "Model":
@@ -71,6 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer("application/json", json.dumps({"error": error}), status=400)
             return
         self.server.prompts[task[0]].append(request["messages"])
+        self.server.models[task[0]].append(request["model"])
         calls = self.server.calls[task[0]]
         calls.append(time.time())
         turn, searches = len(calls), SEARCHES[task[1]]

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from spanwatch.spans.stamps import HINT_PREFIX
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -32,3 +34,9 @@ class ChatMessage(Struct):
     def from_user(self) -> bool:
         """Some formats put tool results in a "user" message. Text beside them comes from the agent's own code."""
         return self.role == "user" and not self.results
+
+    def drop_hint(self) -> None:
+        """A hint of ours is no news, and no user has written it."""
+        if self.shown and type(last := self.shown[-1]) is str and last.startswith(HINT_PREFIX):
+            self.shown.pop()
+            self.role = self.role if self.shown else "system"

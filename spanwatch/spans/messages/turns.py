@@ -45,6 +45,7 @@ def turns_of(prompt: Prompt) -> Iterator[PromptTurn]:
                 yield _in_order(turn)
                 turn = PromptTurn()
             in_last_reply = False
+            message.drop_hint()
             turn.followed, turn.after_user = True, turn.after_user or message.from_user
             turn.results += message.results[::-1]
             turn.shown += message.shown[::-1]

@@ -9,7 +9,7 @@ import operator
 import sys
 from typing import Annotated, TypedDict
 
-from spanwatch.agent import RunKilled, connect, current_run
+from spanwatch.agent import RunKilled, connect, current_run, hints
 from spanwatch.agent.signals import Signal
 
 watch = connect(sys.argv[2], service="shop-agent")
@@ -32,6 +32,9 @@ def reach(place):
     if place == kill_at:
         run = current_run()
         run.hear(Signal("by-hand", "kill", run.trace_id))
+    elif (place, kill_at) == ("tool", "nowhere"):
+        run = current_run()
+        run.hear(Signal("a-hint", "steer", run.trace_id, hint="Try another way."))
 
 
 def search_orders(query: str) -> str:
@@ -41,7 +44,10 @@ def search_orders(query: str) -> str:
     return f"found {query}"
 
 
-model = ChatOpenAI(model="gpt-4o-mini", use_responses_api=False).bind_tools([search_orders])
+usual, stronger = (
+    ChatOpenAI(model=name, use_responses_api=False).bind_tools([search_orders]) for name in ("gpt-4o-mini", "gpt-4o")
+)
+model = hints.langgraph(usual, stronger)
 
 
 def build(state=MessagesState, key="messages", whole=False, approval=False, checkpointer=None):
@@ -168,6 +174,11 @@ async def main():
     async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
         for way, place in itertools.product((awaited, async_stream_kept, events), ("router", "approval", "tool")):
             await check(build(checkpointer=saver), way, place)
+
+    global kill_at
+    kill_at = "nowhere"  # the run gets a hint instead
+    for way in (invoked, awaited):
+        await way(build(), {"messages": [HumanMessage(f"TASK-between-{way.__name__}")]}, {})
 
 
 asyncio.run(main())

@@ -5,6 +5,8 @@ from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
 from google.genai.types import Content, Part
 
+from spanwatch.agent import hints
+
 
 def request(prompt):
     return {"user_id": "u", "session_id": "s", "new_message": Content(role="user", parts=[Part(text=prompt)])}
@@ -15,7 +17,8 @@ class Chat:
         self.sessions = InMemorySessionService()
 
     def runner(self, search_orders):
-        agent = LlmAgent(name="shop", model=LiteLlm("openai/gpt-4o-mini"), tools=[search_orders])
+        model = LiteLlm("openai/gpt-4o-mini")
+        agent = LlmAgent(name="shop", model=model, tools=[search_orders], before_model_callback=hints.google_adk)
         return Runner(app_name="shop", agent=agent, session_service=self.sessions, auto_create_session=True)
 
     async def answer(self, prompt, search_orders):

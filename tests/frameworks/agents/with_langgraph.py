@@ -2,6 +2,8 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
+from spanwatch.agent import hints
+
 CONFIG = {"recursion_limit": 100, "configurable": {"thread_id": "chat-81"}}
 
 
@@ -11,7 +13,8 @@ class Chat:
 
     def agent(self, search_orders):
         model = ChatOpenAI(model="gpt-4o-mini", use_responses_api=False)
-        return create_agent(model, [search_orders], checkpointer=self.saver)
+        stronger = ChatOpenAI(model="gpt-4o", use_responses_api=False)
+        return create_agent(model, [search_orders], checkpointer=self.saver, middleware=[hints.langchain(stronger)])
 
     async def answer(self, prompt, search_orders):
         state = await self.agent(search_orders).ainvoke({"messages": [("user", prompt)]}, CONFIG)

@@ -1,5 +1,7 @@
-from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
+from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, SQLiteSession, function_tool
 from openai import AsyncOpenAI
+
+from spanwatch.agent import hints
 
 
 def agent(search_orders):
@@ -9,7 +11,8 @@ def agent(search_orders):
 
 class Chat:
     def __init__(self):
-        self.options = {"session": SQLiteSession("chat-81"), "max_turns": 100}
+        config = RunConfig(call_model_input_filter=hints.openai_agents)
+        self.options = {"session": SQLiteSession("chat-81"), "max_turns": 100, "run_config": config}
 
     async def answer(self, prompt, search_orders):
         return (await Runner.run(agent(search_orders), prompt, **self.options)).final_output

@@ -3,6 +3,8 @@ import json
 from openai import AsyncOpenAI
 from opentelemetry import trace
 
+from spanwatch.agent import hints
+
 tracer = trace.get_tracer("shop")
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "search_orders", "parameters": QUERY}}]
@@ -12,7 +14,7 @@ async def answer(prompt, search_orders):
     client = AsyncOpenAI()
     messages = [{"role": "user", "content": prompt}]
     while True:
-        reply = await client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS)
+        reply = await client.chat.completions.create(model="gpt-4o-mini", messages=hints.add(messages), tools=TOOLS)
         message = reply.choices[0].message
         if not message.tool_calls:
             return message.content

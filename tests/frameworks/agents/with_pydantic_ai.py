@@ -1,9 +1,11 @@
 from pydantic_ai import Agent, capture_run_messages
 from pydantic_ai.models.openai import OpenAIChatModel
 
+from spanwatch.agent import hints
+
 
 def agent(search_orders):
-    return Agent(OpenAIChatModel("gpt-4o-mini"), tools=[search_orders])
+    return Agent(OpenAIChatModel("gpt-4o-mini"), tools=[search_orders], capabilities=[hints.pydantic_ai()])
 
 
 class Chat:

@@ -1,5 +1,7 @@
 from smolagents import OpenAIServerModel, ToolCallingAgent, tool
 
+from spanwatch.agent import hints
+
 
 def answer_sync(prompt, search):
     @tool
@@ -11,5 +13,8 @@ def answer_sync(prompt, search):
         """
         return search(query)
 
-    agent = ToolCallingAgent([search_orders], OpenAIServerModel("gpt-4o-mini"), max_steps=100, verbosity_level=-1)
+    model = OpenAIServerModel("gpt-4o-mini")
+    agent = ToolCallingAgent(
+        [search_orders], model, step_callbacks=[hints.smolagents], max_steps=100, verbosity_level=-1
+    )
     return str(agent.run(prompt))

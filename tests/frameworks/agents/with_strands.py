@@ -1,6 +1,8 @@
 from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 
+from spanwatch.agent import hints
+
 
 class Chat:
     """A Strands agent holds its conversation."""
@@ -10,7 +12,9 @@ class Chat:
 
     def agent(self, search_orders):
         model = OpenAIModel(model_id="gpt-4o-mini")
-        self.kept = self.kept or Agent(model=model, tools=[tool(search_orders)], callback_handler=None)
+        self.kept = self.kept or Agent(
+            model=model, tools=[tool(search_orders)], plugins=[hints.strands()], callback_handler=None
+        )
         return self.kept
 
     async def answer(self, prompt, search_orders):
