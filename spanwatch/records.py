@@ -80,6 +80,7 @@ class Recurrence(Record):
     id: str  # of the finding
     finding: FindingRecord
     time: float
+    ended: bool = False  # its run has closed, and only its last cost is news
 
 
 class Signal(Record):

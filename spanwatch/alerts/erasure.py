@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from spanwatch.alerts.delivery.outbox import Notification
 from spanwatch.alerts.incidents.incident import IncidentState
+from spanwatch.alerts.incidents.quiet import DigestLine
 from spanwatch.alerts.kills import TraceKills
 from spanwatch.alerts.store import Store
 from spanwatch.control.erasures import ERASED, NAMING_NOBODY, Erasures, whose, whose_finding, without_quotation
@@ -21,6 +22,9 @@ def erase(store: Store, erasures: Erasures) -> None:
                     changed = _erase_incident(item, erasures)
                 case Notification():
                     changed = _erase_notification(item, erasures)
+                case DigestLine():
+                    before, item.latest = item.latest, erasures.finding(item.latest)
+                    changed = item.latest != before
                 case TraceKills():
                     changed = _erase_kills(item, erasures)
                 case Silence():

@@ -70,6 +70,7 @@ class Alerts:
 
     def configure(self, settings: AlertSettings) -> None:
         self.settings = self._incidents.settings = settings
+        self._incidents.quiet.configure(settings)
         self._dispatch.configure(settings)
         self._expected.limits = settings.expected_agents
         before, self._couriers = self._couriers, {}
@@ -96,6 +97,8 @@ class Alerts:
             match record:
                 case FindingRecord():
                     self._found(record, now)
+                case Recurrence(ended=True):
+                    self._incidents.end_run(record.finding)
                 case Recurrence():
                     self._incidents.recur(record.finding, now)
                 case Signal(action="kill"):

@@ -12,6 +12,7 @@ from spanwatch.section import Section
 from spanwatch.spans.patterns import fits
 
 SEVERITY: dict[Action, Severity] = {"record": "info", "notify": "warning", "steer": "warning", "kill": "critical"}
+WASTEFUL = ("loop", "cost_spike")  # while their findings hold, what the run spends is harm
 
 
 class Rule(Section):
@@ -59,6 +60,11 @@ def decide(
                 return _weakest(action, decide(rules[number:], plugin, finding, agent, dimensions))
             return action
     return _weakest(finding.action, plugin.max_action)
+
+
+def is_raised(rules: Sequence[Rule], detector: str, tool: str, agent: str, dimensions: Mapping[str, str]) -> bool:
+    """Whether the rule that decides is one that asks for more."""
+    return next((bool(rule.raise_to) for rule in rules if rule.matches(agent, detector, tool, dimensions)), False)
 
 
 def _weakest(one: Action, other: Action) -> Action:

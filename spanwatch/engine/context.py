@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from spanwatch.control.erasures import Erasures
+from spanwatch.control.newcomers import RecentRuns
 from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.loading import extractors_of, load_detectors
@@ -48,10 +49,10 @@ class Context:
                 raise UserError(f"policy[{number}].detector: none has that name{suggestion(rule.detector, names)}")
         intake = Intake(settings.mapping, extractors_of(plugins), settings.phrases)
         prices = Prices(settings.prices)
-        own: list[Plugin] = []
+        own = [Plugin(RecentRuns, RecentRuns.name, {}, "record", timed=False)]
         if self.safeguards:
             self.safeguards.configure(settings.shadow, settings.fuse.model_dump())
-            own = self.safeguards.plugins
+            own += self.safeguards.plugins
         self.settings, self.plugins, self.intake, self.prices = settings, plugins, intake, prices
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
         self.fleet_plugins = {plugin.key: plugin for plugin in plugins + own if issubclass(plugin.cls, FleetDetector)}

@@ -44,6 +44,7 @@ class Detection:
     def close(self, run: RunState) -> None:
         context = self._context
         self._call(run, context.on_close)
+        self._findings.closed(run)
         if run.real and not run.learned:
             run.learned = True
             if context.run_subjects:

@@ -73,6 +73,11 @@ class Dispatch:
         if self._backlog and now >= min(self._backlog[0] + _BACKLOG_PATIENCE, self._backlog[1] + _BACKLOG_LULL):
             self._backlog = None
             self._catch_up(now)
+        for name, lines in self._incidents.quiet.digests(now):
+            if name in self._destinations:
+                self._outbox.add(
+                    name, self._wording.digest(lines, name, now), now, shown=[each.latest for each in lines]
+                )
         firing = 0
         for key, incident in list(self._by_key.items()):
             incident.set_back(now)
@@ -89,7 +94,7 @@ class Dispatch:
         metrics.INCIDENTS.set(firing)
 
     def _review(self, key: str, incident: IncidentState, now: float) -> None:
-        muted = "" if incident.briefings else "no destination takes it"
+        muted = "" if incident.briefings or incident.muted else "no destination takes it"
         if (incident.paused_at or "paused" in incident.total.outcomes) and now >= incident.paused_at + _ORDER_LAG:
             incident.resumed = not self._is_paused(incident)
         for name, briefing in incident.briefings.items():
@@ -105,16 +110,28 @@ class Dispatch:
                 briefing.refreshed_at = now
                 if not self._outbox.holds(name, incident.id):
                     self._send(key, incident, name, "refreshed", now)
-        incident.muted = (
-            "" if any(briefing.told for briefing in incident.briefings.values()) else muted or incident.muted
-        )
+        was_told = incident.sequence or any(briefing.told for briefing in incident.briefings.values())
+        incident.muted = "" if was_told else muted or incident.muted
 
         over = now >= incident.active + (_LONGEST_EPISODE if incident.episodes else self._quiet(incident))
         if over and not any(briefing.late for briefing in incident.briefings.values()):
-            # Even under a silence: whoever heard of the start must not be left with an open page.
-            for name in [name for name, briefing in incident.briefings.items() if briefing.told]:
-                self._send(key, incident, name, "resolved", now)
+            for name in incident.briefings:
+                self._say_resolved(key, incident, name, now)
             self._incidents.resolve(key, now)
+        elif incident.total.latest.scope == "run":
+            # The runs that wait for the digest must not keep a page open.
+            for name in incident.briefings.keys() & self._incidents.quiet.destinations.keys():
+                briefing = incident.briefings[name]
+                if not briefing.late and now >= (briefing.active or incident.active) + self._quiet(incident):
+                    self._say_resolved(key, incident, name, now)
+                    self._incidents.end_briefing(key, name)
+
+    def _say_resolved(self, key: str, incident: IncidentState, name: str, now: float) -> None:
+        """Even under a silence: whoever heard of the start must not be left with an open page."""
+        briefing, quiet = incident.briefings[name], self._incidents.quiet.destinations.get(name)
+        is_one_run = briefing.latest.scope == "run" and briefing.count == 1
+        if briefing.told and not (quiet and quiet.is_chat() and is_one_run):
+            self._send(key, incident, name, "resolved", now)
 
     def _release(self, incident: IncidentState, briefing: Briefing, now: float) -> None:
         """What follows from the end of a silence or a pause does not wait for the next update."""
@@ -176,7 +193,7 @@ class Dispatch:
     def _send(self, key: str, incident: IncidentState, name: str, event: Event, now: float) -> None:
         briefing = incident.briefings[name]
         if name in self._destinations:
-            message = self._wording.message(incident, name, event, now)
+            message = self._wording.message(incident, name, event, now, self._destinations[name].quiet)
             self._outbox.add(name, message, now, incident.crowd, [briefing.latest])
         briefing.sequence += 1
         briefing.refreshed_at = now
@@ -204,7 +221,7 @@ class Dispatch:
             count=incident.total.count,
             opened=incident.opened,
             time=incident.time,
-            trace_ids=incident.total.trace_ids,
+            trace_ids=list(dict.fromkeys([*incident.total.trace_ids, *incident.troubled])),
             muted=incident.muted,
             tool=incident.total.latest.tool,
             whose=whose_finding(incident.total.latest),

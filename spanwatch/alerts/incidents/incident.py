@@ -8,6 +8,7 @@ from spanwatch.detectors.finding import STRENGTH, Action, Severity
 from spanwatch.records import FindingRecord
 
 SEVERITY: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+MANY_AGENTS, MANY_SUBJECTS = "(many agents)", "(many subjects)"
 TROUBLE = ("unheard", "ignored")
 _UNDECIDED = ("reported", "steered", "signalled")
 _KILL_WENT_OUT = ("signalled", "stopped", "finished", "withdrawn", *TROUBLE)
@@ -15,6 +16,7 @@ _KILL_WENT_OUT = ("signalled", "stopped", "finished", "withdrawn", *TROUBLE)
 RESUME_SECONDS = 5  # for which news of a resume waits, so that the kills that it sets off share its message
 
 _LATEST_TRACES = 5
+_TROUBLED_TRACES = 20
 _RAREST_UPDATE = 4 * 3600
 _RAREST_PRESSING_UPDATE = 300
 
@@ -32,6 +34,9 @@ class Case(Struct):
     silence: str = ""  # the id of the silence that covered it
     held: bool = False  # an outage explains it
     to: list[str] = []  # the destinations whose briefings count it
+    digested: dict[str, tuple[str, float]] = {}  # by destination, the key and the start of the line that counts it
+    urgent: bool = False
+    trace_id: str = ""
 
 
 class Tally(Struct, kw_only=True):
@@ -44,6 +49,7 @@ class Tally(Struct, kw_only=True):
     cost_usd: float | None = None
     tokens: int = 0
     trace_ids: list[str] = []
+    urgent: bool = False
 
     @property
     def count(self) -> int:
@@ -71,6 +77,7 @@ class Tally(Struct, kw_only=True):
             self.latest = finding
         self.action = max(self.action, finding.action, key=STRENGTH.__getitem__)
         self.severity = max(self.severity, finding.severity, key=SEVERITY.__getitem__)
+        self.urgent |= finding.urgent
         if finding.trace_id:
             others = [trace_id for trace_id in self.trace_ids if trace_id != finding.trace_id]
             self.trace_ids = [finding.trace_id, *others][:_LATEST_TRACES]
@@ -85,6 +92,7 @@ class Told(Struct, frozen=True):
     trouble: bool
     paused: bool = False
     killing: bool = False
+    urgent: bool = False
 
 
 class Briefing(Tally):
@@ -101,6 +109,7 @@ class Briefing(Tally):
     held_by: str = ""  # the id of a silence that keeps news from it
     prompt_at: float = 0.0  # when its news goes out whatever the gaps, because an operator's act has released it
     early_until: float = 0.0  # when its latest message would have gone, had it not gone early
+    active: float = 0.0  # as the incident's, for its own runs
 
     def tell(self, late: bool) -> None:
         self.late = late and self.told is None and (self.late or not self.news)
@@ -135,7 +144,7 @@ class Briefing(Tally):
     def state(self, incident: "IncidentState") -> Told:
         fuse = incident.fuse if self.action == "kill" else ""
         paused = "paused" in self.outcomes and not incident.resumed
-        return Told(self.action, self.severity, fuse, self.has(TROUBLE), paused, self.has(_KILL_WENT_OUT))
+        return Told(self.action, self.severity, fuse, self.has(TROUBLE), paused, self.has(_KILL_WENT_OUT), self.urgent)
 
     def due(self, incident: "IncidentState", gap: float) -> float:
         """When its news may go out. Gaps grow fourfold, or twofold for news that is more than a count."""
@@ -175,6 +184,15 @@ class IncidentState(Struct, kw_only=True):
     resumed: bool = False  # that pause is over
     silenced_until: float = 0.0
     closing_title: str = ""  # that of the finding in `all_clear`
+    sequence: int = 0  # from which a new briefing counts, so that it repeats no id of one that has ended
+    troubled: dict[str, Outcome] = {}  # traces whose kill is unheard or ignored, the latest last
+
+    def note_trouble(self, case: Case) -> None:
+        self.troubled.pop(case.trace_id, None)
+        if case.trace_id and case.outcome in TROUBLE:
+            self.troubled[case.trace_id] = case.outcome
+        if len(self.troubled) > _TROUBLED_TRACES:
+            del self.troubled[min(self.troubled, key=lambda trace_id: self.troubled[trace_id] == "ignored")]
 
     def labels(self) -> list[Labels]:
         """Those of each finding that stands for it somewhere."""
@@ -185,6 +203,7 @@ class IncidentState(Struct, kw_only=True):
         self.active, self.resolved = min(self.active, now), min(self.resolved, now)
         self.paused_at = min(self.paused_at, now)
         for briefing in self.briefings.values():
+            briefing.active = min(briefing.active, now)
             briefing.early_until -= max(briefing.sent_at - now, 0.0)
             briefing.sent_at, briefing.refreshed_at = min(briefing.sent_at, now), min(briefing.refreshed_at, now)
             briefing.prompt_at = min(briefing.prompt_at, now + RESUME_SECONDS)

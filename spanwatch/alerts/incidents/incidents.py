@@ -8,11 +8,20 @@ from msgspec.structs import replace
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.incidents.admission import Admission
-from spanwatch.alerts.incidents.incident import TROUBLE, Briefing, Case, IncidentState, Tally
+from spanwatch.alerts.incidents.incident import (
+    MANY_AGENTS,
+    MANY_SUBJECTS,
+    TROUBLE,
+    Briefing,
+    Case,
+    IncidentState,
+    Tally,
+)
 from spanwatch.alerts.incidents.outages import Outages
+from spanwatch.alerts.incidents.quiet import Quiet
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
-from spanwatch.alerts.matching import labels_of
+from spanwatch.alerts.matching import Labels, labels_of
 from spanwatch.alerts.message import Outcome
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
@@ -24,7 +33,6 @@ from spanwatch.records import FindingRecord
 MOST_INCIDENTS = 5000
 MOST_SUBJECTS = 20  # firing at once, for one agent and detector
 MOST_CASES = 50_000
-MANY_AGENTS, MANY_SUBJECTS = "(many agents)", "(many subjects)"
 
 _MOST_EPISODES = 1000
 _GOES_ON = "The run has gone on making calls since its kill."
@@ -41,6 +49,7 @@ class Incidents:
         self._admission = admission
         self._silences = silences
         self._outages = Outages()
+        self.quiet = Quiet(store, settings)
 
     def start(self) -> None:
         """Index what was restored."""
@@ -62,10 +71,11 @@ class Incidents:
         return self._count(finding, outcome_of(finding), now)
 
     def recur(self, finding: FindingRecord, now: float) -> None:
-        """A run's finding still holds. That is no news, unless its incident has been called resolved."""
+        """A run's finding still holds. That is no news, unless it is urgent now or was called resolved."""
         name, old = self._find(finding)
         incident = self.by_key.get(_incident_key(name))
-        if old and incident and incident.id == old.incident_id and not incident.resolved:
+        is_counted = old and incident and incident.id == old.incident_id and not incident.resolved
+        if old and is_counted and (old.urgent or not finding.urgent):
             self._prolong(name, old, tidy(finding, self.settings), now)
         elif not (incident and finding.time <= incident.resolved):
             finding = replace(finding, summary=finding.summary or _GOES_ON)
@@ -73,6 +83,16 @@ class Incidents:
                 self._count(replace(finding, action=old.action), old.outcome, now)
             else:
                 self._count(finding, "ignored" if outcome_of(finding) == "signalled" else outcome_of(finding), now)
+
+    def end_run(self, finding: FindingRecord) -> None:
+        """Note the last cost of a run, even in an incident that is resolved."""
+        name, old = self._find(finding)
+        if old and (incident := self.by_key[_incident_key(name)]).id == old.incident_id:
+            shown = tidy(finding, self.settings)
+            if (old.cost_usd, old.tokens) != (shown.cost_usd, shown.tokens):
+                case = self._cases.put(name, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens))
+                self._recount(incident, old, case)
+                self.touch(_incident_key(name))
 
     def settle(self, name: str, outcome: Outcome) -> None:
         """Note what became of a case's kill or hint."""
@@ -109,6 +129,17 @@ class Incidents:
             del self._subjects[incident.agent, incident.detector]
         self.by_key.touch(key)
 
+    def end_briefing(self, key: str, destination: str) -> None:
+        """The runs that a destination heard of are over, although others keep the incident going."""
+        incident = self.by_key[key]
+        incident.sequence = max(incident.sequence, incident.briefings.pop(destination).sequence)
+        for name in self._cases_of[key]:
+            if destination in (case := self._cases[name]).to:
+                case.to.remove(destination)
+                case.urgent = False
+                self._cases.touch(name)
+        self.by_key.touch(key)
+
     def forget(self, key: str) -> None:
         self.by_key.drop(key)
         for name in self._cases_of.pop(key, ()):
@@ -131,12 +162,15 @@ class Incidents:
         incident = self.by_key.get(key)
         if incident is None or incident.resolved:
             incident = self._open(key, keys.index(key), shown, crowd, now)
+        digested = old.digested if old else {}
         if old and old.incident_id != incident.id:
             old = None
         name, case = f"{key}/{_run_key(finding)}", self._case(incident, old, finding, shown, outcome, now)
+        case.digested = digested
+        self._route(incident, case, shown, labels_of(finding), now)
         self._recount(incident, old, case)
         self._remember(key, name, case)
-        self._show(incident, case, shown)
+        self._show(incident, old, case, shown)
         if finding.scope == "fleet" and (
             len(incident.episodes) < _MOST_EPISODES or _episode(finding) in incident.episodes
         ):
@@ -144,7 +178,7 @@ class Incidents:
             self._outages.note(key, incident)
         if outcome == "paused":
             incident.paused_at, incident.resumed = now, False
-        incident.active = now
+        _keep_going(incident, case, now)
         self.touch(key)
         return name
 
@@ -159,7 +193,7 @@ class Incidents:
                 tally.latest = replace(tally.latest, summary=shown.summary, evidence=shown.evidence)
         if old.held and not held:  # the run has outlasted the outage that explained it
             self._tell(incident, case)
-        incident.active = now
+        _keep_going(incident, case, now)
         self.touch(key)
 
     def _tell(self, incident: IncidentState, case: Case) -> None:
@@ -213,11 +247,11 @@ class Incidents:
         outcome: Outcome,
         now: float,
     ) -> Case:
-        labels = labels_of(finding)
         case = Case(incident.id, finding.action, outcome, now, shown.cost_usd, shown.tokens)
         case.late = now - finding.time > self.settings.late_seconds
-        case.to = list(dict.fromkeys([*(old.to if old else ()), *self.settings.route(labels)]))
-        if silence := self._silences.covering(labels):
+        case.to, case.trace_id = list(old.to if old else ()), finding.trace_id or ""
+        case.urgent = finding.urgent or bool(old and old.urgent)
+        if silence := self._silences.covering(labels_of(finding)):
             case.silence = silence.id
         elif behind := self._outages.behind(shown, now):
             key, outage = behind
@@ -225,23 +259,31 @@ class Incidents:
             outage.held_back += not (old and old.held)
             self.by_key.touch(key)
             incident.muted = f"held back by the {outage.detector} incident of {shown.tool}"
-        for destination in case.to:
-            incident.briefings.setdefault(destination, Briefing(latest=shown, silence=case.silence))
         return case
 
-    def _show(self, incident: IncidentState, case: Case, shown: FindingRecord) -> None:
+    def _route(self, incident: IncidentState, case: Case, shown: FindingRecord, labels: Labels, now: float) -> None:
+        if self.quiet.route(case, shown, labels, now) and not (case.to or case.held):
+            incident.muted = "it is about single runs, and can wait for the daily digest"
+        for destination in case.to:
+            new = Briefing(latest=shown, silence=case.silence, sequence=incident.sequence)
+            incident.briefings.setdefault(destination, new)
+
+    def _show(self, incident: IncidentState, old: Case | None, case: Case, shown: FindingRecord) -> None:
         fuse = incident.fuse
         if shown.time >= incident.fuse_time and (case.outcome == "fuse" or (case.outcome == "signalled" and fuse)):
             incident.fuse, incident.fuse_time = "withholding" if case.outcome == "fuse" else "resumed", shown.time
         incident.total.show(shown)
-        for briefing in map(incident.briefings.__getitem__, case.to):
+        for destination in case.to:
+            briefing = incident.briefings[destination]
             # A silenced finding must neither hide one that is not, nor bring about an update of it.
             if bool(case.silence) != bool(self._silences.over(briefing)):
                 if case.silence:
                     briefing.held_by = case.silence
                     continue
                 briefing.start_over(shown)
-            repeated = briefing.told and not incident.merged and _says_the_same(briefing.latest, shown)
+            repeated = False
+            if briefing.told and (shown.title or destination in self.quiet.destinations):
+                repeated = _adds_nothing(incident, briefing, shown, old if old and destination in old.to else None)
             briefing.show(shown)
             briefing.silence = case.silence
             if not (case.held or repeated) or incident.fuse != fuse:
@@ -252,6 +294,7 @@ class Incidents:
             if case:
                 for tally in _tallies(incident, case):
                     tally.add(case, sign)
+        incident.note_trouble(new)
 
     def _remember(self, key: str, name: str, case: Case) -> None:
         self._cases.put(name, case)
@@ -265,10 +308,18 @@ class Incidents:
                 self._cases.drop(oldest)
 
 
-def _says_the_same(before: FindingRecord, finding: FindingRecord) -> bool:
-    """A fleet's trouble has come back before its incident could end."""
-    same = (before.title, before.severity) == (finding.title, finding.severity)
-    return finding.scope == "fleet" and bool(finding.title) and same
+def _adds_nothing(incident: IncidentState, briefing: Briefing, finding: FindingRecord, known: Case | None) -> bool:
+    """A fleet's trouble has come back before its incident could end, or a run that is known goes on as it did."""
+    if finding.scope == "fleet":
+        before = briefing.latest
+        return not incident.merged and (before.title, before.severity) == (finding.title, finding.severity)
+    return known is not None and finding.action != "kill" and known.urgent >= finding.urgent and not known.held
+
+
+def _keep_going(incident: IncidentState, case: Case, now: float) -> None:
+    incident.active = now
+    for destination in case.to:
+        incident.briefings[destination].active = now
 
 
 def _keys(finding: FindingRecord) -> list[str]:
@@ -294,7 +345,7 @@ def _incident_key(case_name: str) -> str:
 
 
 def _tallies(incident: IncidentState, case: Case) -> list[Tally]:
-    return [incident.total, *(incident.briefings[destination] for destination in case.to)]
+    return [incident.total, *(incident.briefings[name] for name in case.to if not incident.resolved)]
 
 
 def outcome_of(finding: FindingRecord) -> Outcome:

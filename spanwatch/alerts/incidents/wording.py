@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from spanwatch.alerts.incidents.incident import Briefing, IncidentState, Tally
+from spanwatch.alerts.incidents.quiet import DigestLine
 from spanwatch.alerts.message import Event, Fuse, Message, Outcome
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
+from spanwatch.detectors.wording import count
 from spanwatch.figures import money
 from spanwatch.records import FindingRecord
 
@@ -82,7 +84,9 @@ class Wording:
         self.console_url = console_url.rstrip("/")
         self.trace_url = trace_url
 
-    def message(self, incident: IncidentState, destination: str, event: Event, now: float) -> Message:
+    def message(
+        self, incident: IncidentState, destination: str, event: Event, now: float, quiet: bool = False
+    ) -> Message:
         briefing = incident.briefings[destination]
         finding, state = briefing.latest, briefing.state(incident)
         was = briefing.told.severity if briefing.told else briefing.severity
@@ -93,7 +97,7 @@ class Wording:
             status="resolved" if event == "resolved" else "firing",
             title=_title(incident, briefing, event),
             summary=_summary(incident, finding, event),
-            notes=list(_notes(incident, briefing, event, now)),
+            notes=list(_notes(incident, briefing, event, now, quiet)),
             details=[] if event == "resolved" else list(_details(briefing)),
             advice=finding.advice,
             agent=incident.agent,
@@ -128,25 +132,58 @@ class Wording:
         if len(incidents) > _DIGEST_LINES:
             lines.append(f"And {len(incidents) - _DIGEST_LINES:,} more.")
         key = digest(destination, [(incident.id, incident.briefings[destination].sequence) for incident in incidents])
-        return Message(
-            id=f"msg_{key}",
-            incident_id=key,
+        return self._roundup(
+            key,
+            opened,
+            now,
             event="backlog",
             status="firing",
             title=f"{len(incidents):,} incidents found in a backlog",
             summary=f"spanwatch was up to {duration(now - opened)} behind. These happened in that time.",
             notes=lines,
             advice="Review them in the console. Any that happens again gets its own alert.",
-            agent="",
-            detector="backlog",
-            scope="fleet",
             severity="warning",
-            action="notify",
             count=sum(briefing.count for briefing in briefings),
             trace_ids=[trace_id for briefing in briefings[:5] for trace_id in briefing.trace_ids[:1]],
+        )
+
+    def digest(self, lines: list[DigestLine], destination: str, now: float) -> Message:
+        lines = sorted(lines, key=lambda line: -line.count)
+        since, total = min(line.since for line in lines), sum(line.count for line in lines)
+        notes = [
+            f"{line.latest.detector} in {clip(line.agent, 60)}, {count(line.count, 'time')}. "
+            f"The latest: {clip(line.latest.summary, 160)}"
+            for line in lines[:_DIGEST_LINES]
+        ]
+        if rest := sum(line.count for line in lines[_DIGEST_LINES:]):
+            notes.append(f"And {rest:,} more.")
+        return self._roundup(
+            digest(destination, "digest", since),
+            since,
+            now,
+            event="digest",
+            status="digest",
+            title=f"Daily digest: {count(total, 'finding')} that could wait",
+            summary=f"Each is about a single run, since {_moment(since):%d %b %H:%M} UTC.",
+            notes=notes,
+            severity="info",
+            count=total,
+        )
+
+    def _roundup(self, key: str, opened: float, now: float, event: Event, **fields: Any) -> Message:
+        """A message about several incidents."""
+        return Message(
+            id=f"msg_{key}",
+            incident_id=key,
+            event=event,
+            agent="",
+            detector=event,
+            scope="fleet",
+            action="notify",
             links={"console": f"{self.console_url}/incidents"} if self.console_url else {},
             opened_at=_moment(opened),
             timestamp=_moment(now),
+            **fields,
         )
 
     def _links(self, finding: FindingRecord, incident_id: str | None) -> dict[str, str]:
@@ -279,7 +316,7 @@ def _figure(value: object) -> str:
     return str(value)
 
 
-def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float) -> Iterator[str]:
+def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float, quiet: bool) -> Iterator[str]:
     finding, state, resolved = briefing.latest, briefing.state(incident), event == "resolved"
     if event == "test":
         yield "This is a test from `spanwatch alerts test`. Nothing is wrong."
@@ -298,14 +335,15 @@ def _notes(incident: IncidentState, briefing: Briefing, event: Event, now: float
         yield f"These came too fast or too many for an incident each, so they share this one. Shown here: {latest}."
     if briefing.late:
         yield f"This is from a backlog: it happened {duration(now - finding.time)} ago."
-    if incident.flaps and event == "opened" and not finding.title:
+    # A quiet destination may never have heard that it was resolved.
+    if incident.flaps and event == "opened" and not (finding.title or quiet):
         yield "It is back soon after it was resolved, so this time it stays open until it has been quiet for longer."
 
 
 def _counts(incident: IncidentState, briefing: Briefing, resolved: bool, now: float) -> Iterator[str]:
     scope = briefing.latest.scope
     if resolved and scope == "run":
-        yield f"It has not happened again for {duration(now - incident.active)}."
+        yield f"It has not happened again for {duration(now - (briefing.active or incident.active))}."
     elif resolved:
         yield f"{incident.all_clear} It lasted {duration(incident.active - incident.opened)}.".lstrip()
     if scope == "run":

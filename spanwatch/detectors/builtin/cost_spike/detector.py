@@ -11,7 +11,6 @@ from spanwatch.spans.step import Step
 
 CHARACTERS_PER_TOKEN = 4
 LARGE_RESULT = 2000  # characters: smaller ones drive no spike
-NEVER = 1e300  # infinity has no JSON form
 
 
 class Suspect(Struct, array_like=True, frozen=True, gc=False):
@@ -64,7 +63,7 @@ class CostSpike(CostSettings, Detector):
         times, unit, spent = _excess(run.totals, p99)
         # Usage that two instrumentors both reported may be counted twice for a moment: wake nobody for that.
         loud = times > self.multiple and _excess(run.firm_totals(), p99)[0] > self.multiple
-        self.reported = NEVER if loud else self.multiple
+        self.reported = self.multiple  # past that it says so at each step, since the run may come to do harm
         suspect, cause, advice = self._driver(run.totals, unit, spent)
         task_type = run.dimensions.get("task_type")
         return Finding(
