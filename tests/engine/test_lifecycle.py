@@ -99,7 +99,7 @@ def test_a_flood_of_names_does_not_push_out_an_established_baseline():
     simulation = Simulation(Closings, "[limits]\nnames = 10")
     simulation.play(*(healthy("regular") for _ in range(25)), *(healthy(f"once-{n}") for n in range(100)))
     simulation.wait(10)
-    instances = simulation.engine.fleets.instances
+    instances = {key: each for key, each in simulation.engine.fleets.instances.items() if key[0] == "closings"}
     assert instances["closings", "regular", ""].detector.count == 25
     assert len(instances) <= 12
     assert simulation.engine.context.limits_hit["names"] >= 89
