@@ -114,9 +114,87 @@ def test_fields_and_words_that_name_a_secret_give_it_away(text: str, expected: s
     assert outline(text) == expected
 
 
+HEX, UUID, BASE36 = (
+    "9f3c" + "b1a07e5d" * 3 + "42c8",
+    "7d1e4c52-" + "9a3b-4f60-8c27-d05e6b1fa938",
+    "3ax6" + "k8w2qz7" * 4,
+)
+
+
+@pytest.mark.parametrize("key", [HEX, HEX.upper(), HEX[:20], UUID, BASE36, BODY[:18], "qwhzkxjvbnrtplmd"])
+@pytest.mark.parametrize(
+    "wording",
+    [
+        *("my weather key is {}.", "use this key: {}", '{{"key": "{}"}}', '{{"appid": "{}", "q": "Oslo"}}'),
+        *("/data?q=Oslo&appid={}&n=5", "Here is the token for the staging cluster:\n\n{}", "{} is my API key"),
+        *('setProperty("MAPS_TOKEN", "{}")', 'var mapsKey string = "{}"', "<ApiSecret>\n  {}\n</ApiSecret>"),
+        *("curl -H 'X-Shop-Key: {}' a.example", "tool --key {} run", '{{"name": "key", "value": "{}"}}', "ak={}"),
+        "My key for the weather service, if you need it, is {}",
+        *("高德的key是{}谢谢", "这是我的密钥\uff0c{}", "访问凭证如下\uff1a{}", "{}是我的令牌", "APIキーは{}です"),
+    ],
+)
+def test_a_word_that_might_be_an_id_is_masked_near_a_label(wording: str, key: str) -> None:
+    assert outline(wording.format(key)) == wording.format("<secret>")
+
+
+@pytest.mark.parametrize(
+    ("wording", "secret"),
+    [
+        *(("Try {} now", key) for key in (f"key-{BASE36}", f"key-{HEX}", f"acme_live_{HEX}", BASE36, f"{HEX}-us14")),
+        *((wording, "737") for wording in ("CVV {}", "the cvc is {}.", "security code on the back: {}", "安全码{}")),
+        *((wording, "885 522") for wording in ("Your verification code is {}.", "收到的验证码是{}")),
+        *(("my PIN number is {}", "4821"), ("卡背面三位是{}", "737"), ("My password is {}.", "sunshine")),
+        *((wording, "Tr0ub4dor") for wording in ("the password for the staging db is {}", "密码我改成了{}")),
+        *(("用户名ann 密码{}", "admin"), ("get(url, auth={})", "('ann', 'swordfish')")),
+        ('the passphrase is "{}", I think', "correct horse"),
+        *(
+            (command, "swordfish")
+            for command in (
+                *("mysql -u root -p{} shop", "mysqldump -h db -p'{}' shop", "sshpass -p {} ssh db", "unzip -P {} a"),
+                *("redis-cli -h db -a {} ping", "docker login -u ann -p {} a.example", "echo {} | sudo -S ls"),
+                *("CREATE USER ann IDENTIFIED BY '{}';", "openssl rsa -passin pass:{}", "app:{}@tcp(db)/shop"),
+            )
+        ),
+    ],
+)
+def test_keys_codes_and_passwords_in_sentences_and_commands(wording: str, secret: str) -> None:
+    assert outline(wording.format(secret)) == wording.format("<secret>")
+
+
+def test_a_card_is_masked_in_any_groups() -> None:
+    for card in ("4111 111 1111 11111", "41111111 11111111", "37828-2246 310005"):
+        assert outline(f"Use {card} 12/28 737, 2 kettles") == "Use <card> 12/28 <secret>, 2 kettles"
+    assert outline("Use 41 11 11 11 11 11 11 11.") == "Use <card>."
+    assert outline("卡号 412 34567 890123 45") == "卡号 <card>"
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "expected"),
+    [
+        ("What is the card's CVV?", "737", "<secret>"),
+        ("Please paste your API key.", f"Sure, it's {HEX}", "Sure, it's <secret>"),
+        ("请输入短信验证码\u3002", "是885522", "是<secret>"),
+        ("Your password is reset. Which order is it?", "A-1001", "A-1001"),
+        ("Shall I reset your password?", "Yes please", "Yes please"),
+    ],
+)
+def test_the_reply_to_a_question_for_a_secret_is_one(question: str, reply: str, expected: str) -> None:
+    run = RunMask(Masking(), "salt")
+    for note in Note("model", question), Note("user", reply):
+        part = run.apply(RecordingPart("a" * 32, "", "shop", [Excerpt("model", "b" * 16, 0, 0, [note])]))
+    assert re.sub(r"\[secret \w+\]", "<secret>", part.excerpts[0].notes[0].text) == expected
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        f'{{"key": "PROJ-1234", "id": "{UUID}", "token_count": 3, "trace_id": "{HEX}", "cache_key": "{HEX}"}}',
+        f"The key change is in commit {HEX}. Order {UUID} has shipped. See /api/orders/{UUID} or req_{HEX}.",
+        '{"Key": "reports/2027-01-02T101500/summary.pdf", "key": "customer_shipping_address_2"}',
+        "mysql -u root -p shop; mkdir -p a/b; docker run -p 8080:80 -u 1000 app; ssh -p 2222 db",
+        "The password is incorrect. Your PIN was blocked on 2027-01-02.",
+        "The PIN costs $120. 验证码已发送\uff0c5分钟有效",
+        "Sizes: 41 42 43 44 45 46 47 48 49 50. Tracking 9400 1118 9922 3197 4284 90.",
         '{"max_tokens": 4096, "input_tokens": 12, "token_count": 3, "password": null, "secret": "", "pass": true}',
         "Order A-1001 (id 8842193, ZX-90417) costs $1,299.00 and ships on 2027-01-02 at 09:15:33, or 02.01.2027 10:00.",
         "At 1798865460 and 1798865460123 the score was 0.13800138000, in 2021 2022 2023 2024.",

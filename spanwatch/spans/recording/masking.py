@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from urllib.parse import unquote
 
 import msgspec
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from spanwatch.spans.recording.parts import LONGEST_TEXT, Note, RecordingPart
 from spanwatch.spans.recording.personal import Found, digits_of, find_personal
-from spanwatch.spans.recording.secrets import find_secrets
+from spanwatch.spans.recording.secrets import find_reply, find_secrets
 
 log = logging.getLogger("spanwatch")
 
@@ -73,11 +73,18 @@ class RunMask:
         self._masking = masking
         self._key = blake2b(salt.encode()).digest()
         self._known: dict[str, str] = {}  # the kind of each value
+        self._latest = Note("gap")  # of the part before, which may ask for a secret
 
     def apply(self, part: RecordingPart) -> RecordingPart:
         notes = [note for excerpt in part.excerpts for note in excerpt.notes]
         readable = {text: _readable(text) for text in dict.fromkeys(note.text for note in notes) if text is not None}
         found = {text: list(self._find(text)) for text in readable.values()}
+        for asked, reply in pairwise([self._latest, *notes]):
+            if (asked.role, reply.role) == ("model", "user") and asked.text and reply.text:
+                text = readable[reply.text]
+                if secret := find_reply(_plain(asked.text), _plain(text)):
+                    found[text].append(self._remembered(text, *secret, "secret"))
+        self._latest = notes[-1] if notes else self._latest
         masked = {text: self._mask(text, places) for text, places in found.items()}
 
         def masked_note(note: Note) -> Note:
@@ -101,13 +108,16 @@ class RunMask:
     def _find_as_written(self, text: str) -> Iterator[Found]:
         plain = _plain(text)
         for start, end, kind in (*find_personal(plain), *((*secret, "secret") for secret in find_secrets(plain))):
-            value = text[start:end]
-            if kind in ("secret", "phone") and len(self._known) < _MOST_KNOWN and _ASKS_FOR_REPEATS(value):
-                self._known.setdefault(value, kind)
-            yield start, end, kind
+            yield self._remembered(text, start, end, kind)
         for pattern in self._masking.patterns:
             for spelling in {text, plain}:
                 yield from ((*match.span(), "masked") for match in pattern.finditer(spelling) if match[0])
+
+    def _remembered(self, text: str, start: int, end: int, kind: str) -> Found:
+        value = text[start:end]
+        if kind in ("secret", "phone") and len(self._known) < _MOST_KNOWN and _ASKS_FOR_REPEATS(value):
+            self._known.setdefault(value, kind)
+        return start, end, kind
 
     def _mask(self, text: str, found: list[Found]) -> str:
         for value, kind in self._known.items():

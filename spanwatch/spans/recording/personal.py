@@ -37,6 +37,13 @@ _CARD = re.compile(
          ) (?!\d)""",
     re.VERBOSE | re.ASCII,
 )
+# In any groups, a number counts after a word for a card, or if it has an issuer's start, its length and a check digit.
+_GROUPED = re.compile(r"(?<![\w.-])(?<!\d )[2-6](?:[ -]{0,2}\d){12,24}", re.ASCII)
+_ISSUED = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{15,17}").fullmatch
+_NAMES_A_CARD = re.compile(r"(?:(?<![a-z])card|visa|amex|卡|カード|카드)[^\d\n,;]{0,20}\Z", re.IGNORECASE).search
+_CARD_DIGITS = range(13, 20)
+_MOST_GROUPS = 6  # more, and still others after them, are a list of numbers
+_AFTER_CARD = re.compile(r"[ ,|]{1,3}\d\d[/|]\d\d(?:\d\d)?[ ,|]{1,3}(\d{3,4})(?![\w.])").match  # expiry and code
 _SURE_PHONE = re.compile(
     rf"""{_APART} (?: (?:\(?(?:\+|00)?86\)?[ -]?)? 1[3-9]\d [ .-]?\d{{4}} [ .-]?\d{{4}}        # a Chinese mobile
                     | (?:\+?1[ .-]?)? (?:\(\d{{3}}\)\ ?\d{{3}}[ .-] | \d{{3}}([.-])\d{{3}}\1) \d{{4}}    # North America
@@ -62,7 +69,10 @@ def find_personal(text: str) -> Iterator[Found]:
         yield from ((*email.span(), "email") for email in _EMAIL.finditer(text))
     yield from ((*number.span(), "id") for number in _IDENTITY.finditer(text))
     yield from ((*number.span(1), "id") for number in _NAMED_IDENTITY.finditer(text))
-    yield from ((*card.span(), "card") for card in _CARD.finditer(text) if _is_card(card))
+    for start, end in (*(card.span() for card in _CARD.finditer(text) if _is_card(card)), *_unevenly_grouped(text)):
+        yield start, end, "card"
+        if code := _AFTER_CARD(text, end):
+            yield *code.span(1), "secret"
     yield from ((*phone.span(), "phone") for phone in _SURE_PHONE.finditer(text))
     yield from ((*phone.span(1), "phone") for phone in _NAMED_PHONE.finditer(text) if not _DATE(phone[1]))
     at = 0
@@ -82,6 +92,23 @@ def _is_card(card: re.Match[str]) -> bool:
     digits = digits_of(card[0])
     if (card[1] and digits[0] != "2") or (digits.startswith("62") and len(digits) >= 16):
         return True
+    return _has_check_digit(digits)
+
+
+def _unevenly_grouped(text: str) -> Iterator[tuple[int, int]]:
+    """Another number may follow a card's, so it may end after any group."""
+    for run in _GROUPED.finditer(text):
+        start = run.start()
+        numbers = {start + group.end(): digits_of(run[0][: group.end()]) for group in _GROUP.finditer(run[0])}
+        likely = dict.fromkeys([*list(numbers)[:_MOST_GROUPS], run.end()])
+        ends = [end for end in likely if _ISSUED(numbers[end]) and _has_check_digit(numbers[end])]
+        if not ends and _NAMES_A_CARD(text, max(0, start - 30), start):
+            ends = [end for end, digits in numbers.items() if len(digits) in _CARD_DIGITS]
+        if ends:
+            yield start, ends[-1]
+
+
+def _has_check_digit(digits: str) -> bool:
     luhn = (sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
     return sum(luhn) % 10 == 0
 

@@ -1,111 +1,144 @@
-"""Finds keys, tokens and the values of fields that are named like secrets. Each search takes linear time."""
+"""Finds secrets by their labels. Each search takes linear time.
+
+A field with a sure name, such as "password", gives away any value. In a sentence the value must not be a plain word.
+"""
 
 import re
 from collections.abc import Iterator
+from string import ascii_lowercase, ascii_uppercase
 
-Range = tuple[int, int]
-
-_PREFIXES = (
-    *("sk[-_]", "[pr]k_(?:live|test)_", "whsec_", "gh[pousr]_", "github_pat_", "glpat-", "xox[a-z]-", "xapp-"),
-    *("AKIA", "ASIA", "AIza", r"ya29\.", "GOCSPX-", "LTAI", "AKID", "AKLT", "hf_", "gsk_", "xai-", "pplx-", "nvapi-"),
-    *("r8_", "tvly-", "lsv2_", "npm_", "pypi-Ag", "do[opr]_v1_", "shp(?:at|ss|ca)_", "dapi(?=[0-9a-f]{32})", r"hvs\."),
-)
-# The secret is the last group that matched, or else the whole match.
-_KEYS = re.compile(
-    rf"""
-      -----BEGIN[A-Z ]{{1,40}}PRIVATE\ KEY[A-Z ]{{0,10}}----- [^"]*? (?:-----END[A-Z ]{{1,60}}-----|(?=\\?")|\Z)
-    | (?<![A-Za-z0-9]) (?:{"|".join(_PREFIXES)}) [\w-]{{12,}}+ (?:\.[\w-]{{6,}}+)*+
-    | (?<![\w-]) (?:eyJ|SG\.) [\w-]{{8,}}+ \.[\w-]{{2,}}+ (?:\.[\w-]++)*+       # a JSON web token; SendGrid
-    | (?<![0-9a-f]) [0-9a-f]{{32}} \.[A-Za-z0-9]{{16}}\b                       # Zhipu
-    | (?<!\d) \d{{8,10}} :AA[\w-]{{33}}                                        # Telegram
-    | (?:hooks\.slack\.com/services|/api/webhooks|/bot/v2/hook)/ ([\w/-]{{16,}}+)
-    | \b[Bb]earer\ ++ (?![A-Za-z]{{1,15}}+(?![\w~+/=-]|\.\w)) ([\w~+/=-]++(?:\.[\w~+/=-]++)*+)
-    | \bBasic\ (?=[A-Za-z]{{0,40}}[\d=]) ([A-Za-z0-9+/]{{8,}}+=*+)
-    | :\\?/\\?/ [^\s/:@"]{{0,200}}+ : ([^\s/"]{{1,200}}) @                     # a password in a URL
-    | \ (?:-u|--user)\ ["']?[\w.@-]{{1,100}}+ : ([^\s"'\\]++)                  # curl
-    """,
-    re.VERBOSE | re.ASCII,
-)
-_LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+/_-]{32,}+=*+")
-_SYLLABLES = re.compile(r"[a-z]{4,}").findall
-_UPPER = re.compile(r"[A-Z]").findall
-_RANDOM = 0.4  # the share of a word that is in runs of small letters: 0.1 in a random key, and 0.7 in a path
+from spanwatch.spans.recording.keys import Range, find_keys
 
 _HEADERS = "authorization|cookie"  # their values have spaces
+_PASSWORDS = r"""pass(?:word|wd|phrase|code) | 密码 | 密碼 | 口令 | パスワード | 비밀번호
+    | passwort | kennwort | contraseña | senha | mot\ de\ passe | пароль"""
+_CODES = r"""(?<![a-z])(?:cv[vcn]2?|csc|pin|t?otp|[2m]fa)(?![a-z])
+    | (?:security|verification|one.time|auth(?:entication|enticator)?|access|login|sms|backup|digit)[_\ -]?code
+    | digits\ on\ the\ back | 背面的?[后後末]?[三3]位 | (?:[验驗][证證]|校[验驗]|安全|[动動][态態])[码碼]
+    | 暗証番号 | 認証コード | セキュリティコード | 인증\ ?번호"""
 _NAMES = rf"""
-    (?: (?:pass(?:word|wd|phrase|code)|secret) (?:(?:[_-]|(?-i:[A-Z]))[\w-]{{1,24}}+)?
-      | pwd | token | credential | {_HEADERS} | connection[_\ ]?string
+    (?: (?:(?P<password>{_PASSWORDS})|secret) (?:(?:[_-]|(?-i:[A-Z]))[\w-]{{1,24}}+)?
+      | {_CODES} | pwd | token | credential | {_HEADERS} | connection[_\ ]?string | (?:seed|recovery)[_\ ]phrase
       | (?:api|app|access|secret|private|signing|encryption|session|account|license|master|auth|subscription)[_\ -]?key
-      | (?<![a-z])(?:auth|pin|otp|cvv|cvc|ssn|sig|jwt) | (?<=_)pass | (?<=[?&])(?:key|signature) | (?-i:_KEY)
-      | 密码 | 密碼 | 密钥 | 密鑰 | 秘钥 | 私钥 | 金鑰 | 口令 | 令牌 | 验证码 | 驗證碼 | パスワード | 비밀번호
-      | passwort | contraseña | senha | mot\ de\ passe | пароль
+      | (?<![a-z])(?:auth|ssn|sig|jwt|pw|psk) | (?:(?<=_)|require|store|key)pass | (?<=[?&])(?:key|signature)
+      | (?-i:_KEY) | [密秘私金][钥鑰] | 令牌 | 授[权權][码碼] | 助[记記][词詞]
     ) (?P<plural>s)? (?:[_-]?(?:value|hash|id|code|confirm(?:ation)?|\d))?
 """
+# Searching a text in small letters is several times quicker than ignoring case, so this finds where the others start.
+_NEXT_NAME = re.compile(rf"{_NAMES} | _key", re.VERBOSE | re.ASCII).search
+_SMALL = str.maketrans(ascii_uppercase, ascii_lowercase)
+_HAN = "\u3000-\u9fff\uac00-\ud7af"
 _QUOTE = r"""\\*+["']"""
 _FIELD = re.compile(
     rf"""{_NAMES} (?:
           {_QUOTE} \s*+,\s*+ {_QUOTE} value {_QUOTE} \s*+:\s*+     # a pair of a name and a value
-        | (?:{_QUOTE}\]?|\*\*|`)? [\ \t]*+ (?P<sign>=>|:=|[:=]) (?![:=]) (?:\*\*)? (?:\s*+(?=[\[{{"'\\])|[\ \t]*+)
-        | >(?=[^<]{{1,200}}+</)
-        | (?P<prose>\ is:?\ | \ (?:(?:is|was|has\ been)\ )?(?:(?:set|reset|changed)\ )?to[ ]
-            | \ ?(?:已?(?:[修更]?改|[设設重][置定]?)[成为為]了?|[是为為]):?\ ? | \ | (?<=[^\x00-\x7f]))
+        | (?:{_QUOTE}\]?|\*\*|`)? [\ \t]*+ (?P<sign>=>|[:?.]{{0,3}}=|:) (?![:=]) (?:\*\*)?
+          (?:\s*+(?=[\[{{"'\\])|[\ \t]*+)
+        | >\s*+(?=[^<]{{1,200}}+</)
+        | (?P<prose> (?:\ (?:for|of|on|to|I)\ [\w@.\ -]{{1,40}}?)? (?P<verb>\ (?:is|was|ist|es|est)\b:?|'s|:)\s{{1,4}}
+            | \ (?:(?:is|was|has\ been)\ )?(?:(?:set|reset|changed)\ )?to[ ]
+            | \ ?[{_HAN}]{{0,8}}?(?:[是为為成は]了?:?|:)\s{{0,4}} | \ [-|]\  | \ | (?<=[^\x00-\x7f]),?)
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_CODE = re.compile(
+    rf"""(?:{_CODES}) (?:[^\d\n.;"'&{{}}=。]{{0,24}}?[^\w\n.;&\#$-])?
+         (\d{{3}}[ -]\d{{3}}|\d{{3,8}}) (?![\w/-]|[.,:]\d)""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_ARGUMENTS = r"\b [^\n|;&]{0,200}? \ "
+_COMMAND = re.compile(
+    rf"""(?: mysql\w{{0,8}} {_ARGUMENTS} -p | mariadb {_ARGUMENTS} -p | 7za? {_ARGUMENTS} -p | rar {_ARGUMENTS} -p
+           | (?:sshpass|mongo\w{{0,8}}|login) {_ARGUMENTS} -p\ ?(?!\d{{2,5}}\b)
+           | (?:sqlcmd|bcp|zip|mosquitto_[ps]ub|ipmitool) {_ARGUMENTS} -P\ ?
+           | -cli {_ARGUMENTS} -a\  | ldap\w{{3,8}} {_ARGUMENTS} -w\ ?
+           | \ (?:-u|-U|--user)[\ =]["']?[\w.@-]{{0,100}}+[:%] | sqlplus\ \w{{1,100}}+/ | \ pass:
+           | \ -u\ (?=["']?[^\s:]{{1,200}}+:["'\s])                  # a key in place of a user's name
+           | \ (?i:identified\ (?:with\ \w{{1,40}}\ )?by)\ (?=\\*+["'])
+           | echo\ (?=\S{{1,100}}+\ ?\|\ ?(?:sudo\ -S|chpasswd))
+         ) (?: \\*+"([^"\\\n]{{1,200}}+) | '([^'\n]{{1,200}}+) | (?![$-])([^\s"'\\]++) )""",
+    re.VERBOSE | re.ASCII,
+)
 _IS_HEADER = re.compile(_HEADERS, re.IGNORECASE).match
+_QUOTED = re.compile(r"""\\*+(["'`])(?=\w)([^\n"'`\\]{1,80}+)\\*+\1""").match
 _OPENS_LINE = re.compile(r"(?:^|\n)[ \t]*+(?:- |export )?[\w.-]*+\Z", re.ASCII).search
 _LONGEST_NAME = 80
 _NEXT_QUOTE = re.compile(rf"(?<!\\){_QUOTE}")
-_NEXT_MARK = re.compile(rf"(?<!\\){_QUOTE}|[\[\]{{}}]")
-_HAN = "\u3000-\u9fff\uac00-\ud7af"
+_NEXT_MARK = re.compile(rf"(?<!\\){_QUOTE}|[\[\]{{}}()]")
 _WORD = re.compile(rf"""(?:(?!&[\w.-]{{1,40}}=|</|\\+["'])[^\s"'{_HAN}])++|[\u3040-\u9fff\w]++""")
 _LINE = re.compile(r"""(?:(?!\\+")[^\n"])++""")
 _TRAILING = ",;.)]}'` \t\r"
 _NO_SECRET = re.compile(r"true|false|null|none|\[?|\{?|\*+", re.IGNORECASE).fullmatch
 _UNLIKE_A_WORD = re.compile(r"(?=.{4})(?:.*[\d!@#$%^&+]|.+[a-z][A-Z])").match
+# What is said of a password, as in "the password is wrong".
+_DESCRIBES = re.compile(
+    r".{,5}|.*(?:ed|ing|ly|ble|correct|valid|secure|known|ent|al|ory|sitive)", re.IGNORECASE
+).fullmatch
+_ENDS_CLAUSE = re.compile(r'[.,;!\n"]|\Z| and ').match
+_ASKS_FOR_ONE = re.compile(
+    rf"(?:{_NAMES}|\bkey\b) [^.!?。]{{0,60}}+ \W{{0,4}}+\Z", re.VERBOSE | re.IGNORECASE | re.ASCII
+).search
+_BARE_REPLY = re.compile(
+    rf"\s*+(?:[A-Za-z',:]{{1,8}}+ |[{_HAN},:]){{0,6}}([!-~]{{3,200}}?)[.\s{_HAN}]{{0,4}}", re.ASCII
+).fullmatch
+_QUESTION = 200  # characters at the end of a message that may ask for a secret
 
 
 def find_secrets(text: str) -> Iterator[Range]:
-    for key in _KEYS.finditer(text):
-        yield key.span(key.lastindex or 0)
-    for word in _LONG_WORD.finditer(text):
-        if _is_random(word[0]):
-            yield word.span()
+    yield from find_keys(text)
     yield from _fields(text)
+    yield from (found.span(found.lastindex or 0) for found in _COMMAND.finditer(text))
 
 
-def _is_random(word: str) -> bool:
-    is_mixed = word != word.upper() and len(_UPPER(word)) > len(word) / 8
-    return is_mixed and sum(map(len, _SYLLABLES(word))) < _RANDOM * len(word)
+def find_reply(question: str, reply: str) -> Range | None:
+    """The secret in a reply that is little else, as "737" is after "What is the card's CVV?"."""
+    bare = _BARE_REPLY(reply)
+    if bare and (bare[1].isdigit() or _UNLIKE_A_WORD(bare[1])) and _ASKS_FOR_ONE(question[-_QUESTION:]):
+        return bare.span(1)
+    return None
 
 
 def _fields(text: str) -> Iterator[Range]:
-    at = 0
-    while field := _FIELD.search(text, at):
+    at, small = 0, text.translate(_SMALL)
+    while name := _NEXT_NAME(small, at):
+        at = name.start() + 1
+        if code := _CODE.match(text, name.start()):
+            yield code.span(1)
+        if not (field := _FIELD.match(text, name.start())):
+            continue
         start, end = _value(text, field)
         value = text[start:end]
         counts = field["plural"] and value[:1].isdigit() and value.replace(",", "").isdigit()  # as in max_tokens
-        if _NO_SECRET(value) or counts or (field["prose"] is not None and not _is_stated(text, field, value)):
+        if _NO_SECRET(value) or counts or (field["prose"] is not None and not _is_stated(text, field, start, end)):
             at = field.end()
         else:
             at = end
             yield start, end
 
 
-def _is_stated(text: str, field: re.Match[str], value: str) -> bool:
+def _is_stated(text: str, field: re.Match[str], start: int, end: int) -> bool:
     """ "The password is hunter2" and "--password hunter" give one, and "the password is wrong" does not."""
-    is_option = text[max(0, field.start() - 2) : field.start()] == "--"
-    return is_option or (value.isascii() and not field["plural"] and _UNLIKE_A_WORD(value) is not None)
+    value = text[start:end]
+    if text[max(0, field.start() - 2) : field.start()] == "--":
+        return True
+    if field["plural"] or not value.isascii():
+        return False
+    if field["password"] and value:
+        stands_out = start > field.end() or not field["password"].isascii()  # in quotes, or amid another script
+        if stands_out or (field["verb"] and not _DESCRIBES(value) and _ENDS_CLAUSE(text, end)):
+            return True
+    return _UNLIKE_A_WORD(value) is not None
 
 
 def _value(text: str, field: re.Match[str]) -> Range:
     start = field.end()
     if field["prose"] is not None:  # it may be turned down and searched again, so its length is bounded
-        start += text[start : start + 1] in ("'", '"')
+        if quoted := _QUOTED(text, start):
+            return quoted.span(2)
         word = _WORD.match(text, start, start + _LONGEST_NAME)
     elif quote := _NEXT_QUOTE.match(text, start):
         return quote.end(), _closing(text, quote)[0]
-    elif text[start : start + 1] in ("[", "{"):
+    elif text[start : start + 1] in ("[", "{", "("):
         return start, _end_of_brackets(text, start)
     else:
         before = text[max(0, field.start() - _LONGEST_NAME) : field.start()]
@@ -128,8 +161,8 @@ def _closing(text: str, opening: re.Match[str]) -> Range:
 def _end_of_brackets(text: str, at: int) -> int:
     depth = 0
     while mark := _NEXT_MARK.search(text, at):
-        at = mark.end() if mark[0] in "[]{}" else _closing(text, mark)[1]
-        depth += (mark[0] in "[{") - (mark[0] in "]}")
+        at = mark.end() if mark[0] in "[]{}()" else _closing(text, mark)[1]
+        depth += (mark[0] in "[{(") - (mark[0] in "]})")
         if not depth:
             return at
     return len(text)
