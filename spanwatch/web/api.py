@@ -4,7 +4,8 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 from aiohttp import web
@@ -46,6 +47,8 @@ T = TypeVar("T")
 View = Callable[[Database, web.Request, Any], T]
 
 STORE_SECONDS = 45
+JUDGING = web.AppKey("judging", WeakValueDictionary[str, asyncio.Lock])  # by finding
+_VERDICTS = {True: "right", False: "wrong", None: "none"}
 
 routes = web.RouteTableDef()
 VIEWS: dict[str, View[Any]] = {}  # by path: their annotations describe the API
@@ -55,6 +58,9 @@ class NewVerdict(Section):
     finding_id: Words
     right: bool | None = Field(description="null takes the verdict back.")
     author: Words
+    seen: Literal["right", "wrong", "none"] | None = Field(
+        default=None, description="The verdict that you last saw. If someone else has changed it since, you get a 409."
+    )
 
 
 class NewErasure(Section):
@@ -192,13 +198,22 @@ def get_verdicts(db: Database, request: web.Request, query: Section) -> kills.Ve
 async def post_verdict(request: web.Request) -> web.Response:
     """Mark a finding or a kill right or wrong, or take that back. Saying the same again changes nothing."""
     new = await authored(request, NewVerdict)
+    async with request.app[JUDGING].setdefault(new.finding_id, asyncio.Lock()):
+        return await _judge(request, new)
+
+
+async def _judge(request: web.Request, new: NewVerdict) -> web.Response:
     known = await read(request, lambda db: kills.with_ids(db, [new.finding_id]))
     found = kills.of_type(FindingRecord, known)
     if not found:
         raise web.HTTPNotFound(text="no finding has this id")
     earlier = kills.of_type(Verdict, known)
-    if earlier and kills.verdicts_among(known).get(new.finding_id) == new.right:
+    standing = kills.verdicts_among(known).get(new.finding_id)
+    if earlier and standing == new.right:
         return as_json(earlier[-1], 201)
+    if standing is not None and new.seen not in (None, _VERDICTS[standing]) and earlier[-1].author != new.author:
+        news = f"meanwhile, {earlier[-1].author} has marked this {_VERDICTS[standing]}"
+        raise web.HTTPConflict(text=f"{news}. Send yours again to overrule that")
     # Later than the one that it replaces, even if that was given on a clock ahead of this one.
     now = max([clock.now(), *(one.time + 0.001 for one in earlier)])
     verdict = found[-1].verdict(new.right, new.author, now)

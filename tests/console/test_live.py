@@ -210,3 +210,37 @@ def test_failures_are_put_into_words_and_a_retry_acts_once(server, page):
     for path, words in [("/audit?limit=x", "must be a whole number"), ("/nowhere", "There is no such page")]:
         page.goto(server.url + path)
         expect(page.get_by_text(words)).to_be_visible()
+
+
+def test_a_page_says_that_it_is_behind_and_goes_on_at_once_after_one_slow_answer(server, page):
+    page.clock.install()
+    visit(page, server, "/silences")
+    waiting = []
+    page.route("**/silences", lambda route: waiting.append(route), times=1)
+    with page.expect_request("**/silences"):
+        page.clock.run_for(2000)
+    page.clock.fast_forward(10_000)
+    expect(page.get_by_text("Behind", exact=True)).to_be_visible()
+    expect(page.get_by_text("Live", exact=True)).to_be_hidden()
+    waiting[0].continue_()
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+    silence(server, "later")
+    page.clock.run_for(2000)
+    expect(row(page, "later")).to_be_visible()
+
+
+def test_a_reviewer_is_told_of_anothers_verdict_before_overruling_it(server, page):
+    kill(server, "shop")
+    visit(page, server, "/review")
+    button(page, "shop", "Wrong").hover()
+    [judged] = server.get("/api/review").json()["kills"]
+    server.post("/api/verdicts", {"finding_id": judged["id"], "right": True, "author": "ann"})
+    button(page, "shop", "Wrong").click()
+    expect(page.get_by_role("alert")).to_contain_text("Meanwhile, ann has marked this right")
+    assert verdicts(server) == {"shop": True}
+    page.get_by_role("dialog").get_by_role("button", name="Wrong").click()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    assert verdicts(server) == {"shop": False}
+    page.goto(f"{server.url}/runs/{judged['trace_id']}")
+    expect(page.locator(".actions small")).to_have_text("bob")

@@ -74,6 +74,17 @@ def test_a_mistyped_operator_token_leaves_the_reader_signed_in(server, page):
     expect(page.get_by_text("Bob spared this run")).to_be_visible()
 
 
+def test_the_next_person_is_asked_for_their_own_name(server, page):
+    page.goto(server.url + "/review")
+    sign_in(page, "doer")
+    expect(order(page, "Pause automatic kills", reason="Deploy", author="bob")).to_be_hidden()
+    page.get_by_role("button", name="Sign out").click()
+    sign_in(page, "doer")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("dialog").get_by_label("Your name")).to_be_visible()
+    expect(page.get_by_role("dialog").get_by_label("Your name")).to_have_value("")
+
+
 def test_the_audit_log_tells_a_named_token_from_a_name_that_was_typed(server, page):
     server.send((trace := looping(1)).protobuf())
     assert server.post("/api/commands", PAUSE | {"author": "Ann (verified)", "reason": "Posing"}).status == 201

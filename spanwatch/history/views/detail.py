@@ -11,7 +11,7 @@ from spanwatch.history.views.kills import KillLine, describe, of_type, verdicts_
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
 from spanwatch.history.views.timeline import Price, Row, timeline
-from spanwatch.records import AnyRecord, Command, FindingRecord, Signal
+from spanwatch.records import AnyRecord, Command, FindingRecord, Signal, Verdict
 from spanwatch.spans.step import Step
 
 
@@ -30,6 +30,7 @@ class RunDetail(Struct):
     judge_scores: dict[str, float] = {}
     context: ContextGrowth | None = None  # None while the run is open
     orders: list[Command] = []  # those in force that cover it
+    verdict_authors: dict[str, str] = {}  # by finding
 
 
 def _concerns(record: AnyRecord, other_runs: set[str]) -> bool:
@@ -103,4 +104,5 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
         steps_kept=bool(own),
         judge_scores=judgements.scores_of(db, trace_id, run.run_id),
         context=growth(run),
+        verdict_authors={verdict.finding_id: verdict.author for verdict in of_type(Verdict, related)},
     )

@@ -52,7 +52,7 @@ templates = Environment(
 )
 templates.globals |= {"link": link, "run_link": run_link, "counted_runs": counted_runs, "part": _part}
 templates.globals |= {"unpaged": unpaged}
-templates.globals["modules"] = sorted(file.name for file in STATIC.glob("*.js"))
+templates.globals["modules"] = sorted(file.name for file in STATIC.glob("*.js") if file.name != "door.js")
 templates.filters |= {"moment": moment, "relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {
     name: getattr(figures, name)

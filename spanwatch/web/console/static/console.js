@@ -8,6 +8,6 @@ document.addEventListener("change", ({ target }) => target.closest("form.filters
 
 // After Back a browser refills forms with what was chosen last, which is the filter of the page that came next.
 addEventListener("pageshow", ({ persisted }) => {
-  if (!persisted && performance.getEntriesByType("navigation")[0].type !== "back_forward") return;
+  if (!persisted && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
   setTimeout(() => [...document.forms].forEach((form) => form.reset()));
 });

@@ -11,8 +11,9 @@ let order; // the button that was pressed, and a key by which the server knows a
 let sending = Promise.resolve();
 let lastClickOrdered = false;
 
-function fieldsOf(button) {
+function fieldsOf({ button, overrules }) {
   const { until, ...fields } = JSON.parse(button.dataset.body);
+  if (overrules) delete fields.seen;
   // Never for longer than the first time: the server's clock is known only roughly, and it has a limit.
   if (until) fields.seconds = Math.min(fields.seconds, until - serverNow());
   if (until && fields.seconds <= 0) throw new Refusal("It would have ended by now anyway, so there is nothing to undo.");
@@ -23,20 +24,23 @@ function fieldsOf(button) {
 async function signInAsOperator() {
   const account = (await signIn(form.dataset.signIn, form.token.value)).querySelector(".account");
   document.querySelector(".account").replaceWith(account);
+  form.author.value = ""; // whoever typed it last may have been someone else
   askWho(account);
   showProblem("");
   return form.reportValidity();
 }
 
-async function send({ button, key }) {
+async function send(order) {
+  const { button, key } = order;
   button.ariaBusy = true;
   try {
     if (form.token.willValidate && !(await signInAsOperator())) return;
-    noteOutcome(button, await post(button.dataset.post, fieldsOf(button), { "Idempotency-Key": key }));
+    noteOutcome(button, await post(button.dataset.post, fieldsOf(order), { "Idempotency-Key": key }));
     dialog.close();
     getSelection().removeAllRanges();
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
+    order.overrules ||= error.status === 409; // they are told of the other person's verdict, and may insist
     if (error.status === 401 || /operator token/.test(error.message)) askWho(document.querySelector(".account"), true);
     return showProblem(error.message);
   } finally {
