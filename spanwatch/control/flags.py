@@ -4,6 +4,7 @@ import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
 
+from spanwatch.control.erasures import digest_of
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.control.listeners import Audience, address
 from spanwatch.control.signals import MOST_SIGNALS
@@ -20,6 +21,7 @@ class Flags:
         self.audience = Audience()
         self._clock, self._on_flag = clock, on_flag
         self._by_address: dict[str, list[Flag]] = {}
+        self._latest_of_session: dict[str, Flag] = {}
 
     def raise_for(self, records: Iterable[AnyRecord]) -> list[Flag]:
         """Flag the runs that these findings are about. Returns the flags that are new."""
@@ -35,9 +37,10 @@ class Flags:
         trace_id = finding.trace_id or ""
         # An operator may kill a trace before any of its runs is known.
         run_id = finding.run_id if finding.agent or finding.run_id else None
-        earlier = self.by_trace.get(trace_id)
-        salt = earlier[0].salt if earlier else secrets.token_hex(16)
-        return Flag(trace_id, run_id, finding.agent, salt, self._clock() + SIGNAL_SECONDS)
+        session = digest_of("session", name) if (name := finding.dimensions.get("session")) else ""
+        earlier = self.by_trace.get(trace_id, [self._latest_of_session.get(session)])[0]
+        salt = earlier.salt if earlier else secrets.token_hex(16)
+        return Flag(trace_id, run_id, finding.agent, salt, self._clock() + SIGNAL_SECONDS, session)
 
     def hear(self, flag: Flag) -> bool:
         """Returns whether it is new."""
@@ -46,6 +49,8 @@ class Flags:
         self.by_trace[flag.trace_id] = [*self.by_trace.pop(flag.trace_id, ()), flag]
         self.touched.add(flag.trace_id)
         self._by_address.setdefault(address(flag), []).append(flag)
+        if flag.session:
+            self._latest_of_session[flag.session] = flag
         if len(self.by_trace) > MOST_SIGNALS:
             self._forget_oldest()
         self._on_flag(flag)
@@ -61,6 +66,8 @@ class Flags:
         trace_id, flags = self.by_trace.popitem(last=False)
         self.touched.add(trace_id)
         for flag in flags:
+            if self._latest_of_session.get(flag.session) is flag:
+                del self._latest_of_session[flag.session]
             self._by_address[address(flag)].remove(flag)
             if not self._by_address[address(flag)]:
                 del self._by_address[address(flag)]

@@ -1,7 +1,8 @@
 """Puts messages in reading order, and folds those that repeat."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -38,26 +39,30 @@ class Passage(Struct):
         return [place for each in self.rounds for place in each.messages]
 
 
-def fold(messages: Sequence[RecordedMessage]) -> list[Passage]:
-    folder, passages, at = _Folder(messages), [], 0
-    while at < len(folder.turns):
-        rounds = folder.rounds_from(at)
-        passages.append(folder.passage(rounds))
-        at += sum(map(len, rounds))
+def fold(messages: Sequence[RecordedMessage], breaks: Iterable[int] = ()) -> list[Passage]:
+    """No passage reaches across one of the places in `breaks`."""
+    passages = []
+    for start, end in pairwise(sorted({0, *breaks, len(messages)})):
+        folder, at = _Folder(messages, range(start, end)), 0
+        while at < len(folder.turns):
+            rounds = folder.rounds_from(at)
+            passages.append(folder.passage(rounds))
+            at += sum(map(len, rounds))
     return passages
 
 
-def _turns(messages: Sequence[RecordedMessage]) -> list[TurnPlaces]:
+def _turns(messages: Sequence[RecordedMessage], places: range) -> list[TurnPlaces]:
     """A result joins its call, unless someone spoke between them, as a sub-agent does."""
     turns: list[TurnPlaces] = []
     waiting: dict[int | None, TurnPlaces] = {}  # by the place of its call
-    for place, message in enumerate(messages):
+    for place in places:
+        message = messages[place]
         turn: TurnPlaces | None = None
         if message.role == "result":
             turn = waiting.pop(message.call, None)
         elif message.role != "call":
             waiting.clear()
-        elif place and messages[place - 1].role == "model" and not messages[place - 1].failed:
+        elif turns and messages[place - 1].role == "model" and not messages[place - 1].failed:
             turn = turns[-1]
         if turn is None:
             turns.append(turn := {})
@@ -68,8 +73,8 @@ def _turns(messages: Sequence[RecordedMessage]) -> list[TurnPlaces]:
 
 
 class _Folder:
-    def __init__(self, messages: Sequence[RecordedMessage]) -> None:
-        self.turns = _turns(messages)
+    def __init__(self, messages: Sequence[RecordedMessage], places: range) -> None:
+        self.turns = _turns(messages, places)
         self._messages = messages
         self._compared = cache(ComparedText)
 

@@ -1,5 +1,7 @@
 """Puts the HTTP application together."""
 
+from weakref import WeakValueDictionary
+
 from aiohttp import web
 from prometheus_client import generate_latest
 
@@ -48,6 +50,7 @@ async def _no_sniffing(_request: web.Request, response: web.StreamResponse) -> N
 def create_app(receiver: Receiver) -> web.Application:
     app = web.Application(middlewares=[errors, guard, forward], client_max_size=BODY_BYTES)
     app[HOST], app[otlp.RECEIVER] = receiver.host, receiver
+    app[transcripts.NOTED_READS], app[api.JUDGING] = {}, WeakValueDictionary()
     app.cleanup_ctx.extend([client, stream.heartbeats])
     app.on_response_prepare.extend([_no_sniffing, close_if_crowded, say_if_out_of_date])
     tables = (

@@ -22,6 +22,10 @@ from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
 from spanwatch.web.signals import trace_id
 
+WATCH_SECONDS = 12 * 3600.0  # how long one entry in the audit log stands for a page that stays open
+MOST_NOTED = 10_000
+NOTED_READS = web.AppKey("noted reads", dict[tuple[str, str, str], float])  # when, by reader, trace and run
+
 routes = web.RouteTableDef()
 
 
@@ -64,10 +68,13 @@ async def _asked_for(request: web.Request) -> Transcript:
     raise web.HTTPNotFound(text="no recording: the run was not flagged or recorded, or it has expired or was erased")
 
 
-async def read_transcripts(request: web.Request, runs: Sequence[tuple[str, str | None]]) -> list[Transcript]:
+async def read_transcripts(
+    request: web.Request, runs: Sequence[tuple[str, str | None]], watching: bool = False
+) -> list[Transcript]:
     """The one way to content. It checks the token, and gives nothing that it could not note in the audit log.
 
     Each run is the id of a trace and that of its run, where None stands for the latest that is recorded.
+    `watching` says that an open page is updating itself. That needs no entry if the same reader has a recent one.
     """
     author = content_reader(request)
 
@@ -76,9 +83,15 @@ async def read_transcripts(request: web.Request, runs: Sequence[tuple[str, str |
         return [transcript for run in named if (transcript := transcript_of(db, *run))]
 
     transcripts = await read(request, view)
+    noted, now = request.app[NOTED_READS], clock.now()
+    reads = [(author, one.trace_id, one.run_id) for one in transcripts]
+    new = [each for each in reads if not (watching and 0 <= now - noted.get(each, 0) < WATCH_SECONDS)]
     entries = [
-        ContentRead(id=secrets.token_hex(8), trace_id=one.trace_id, run_id=one.run_id, author=author, time=clock.now())
-        for one in transcripts
+        ContentRead(id=secrets.token_hex(8), trace_id=trace, run_id=run, author=author, time=now)
+        for _, trace, run in new
     ]
     await asyncio.gather(*map(request.app[HOST].send, entries))
+    if len(noted) > MOST_NOTED:
+        noted.clear()
+    noted |= dict.fromkeys(new, now)
     return transcripts

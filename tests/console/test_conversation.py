@@ -1,10 +1,15 @@
 """Recorded runs in a real browser."""
 
+import re
 import subprocess
 import sys
+import time
+from urllib.request import Request, urlopen
 
 from playwright.sync_api import Page, expect
 
+from spanwatch.web.console.recorded import HELD_HEADER
+from tests.console.steps import sign_in
 from tests.frameworks.stopping import model_environment
 from tests.recording.making import Chat
 from tests.support.model import Model
@@ -113,3 +118,90 @@ def test_a_report_with_content_needs_no_server(page, tmp_path) -> None:
     page.get_by_role("link", name="A-48213").click()
     expect(page.locator("mark:target")).to_be_in_viewport()
     fits_wide_and_narrow(page)
+
+
+def long_chat(question: str, start: float, turns: int = 200) -> Chat:
+    """Its prompts hold no history, and no two of its turns are alike."""
+    chat = Chat(question, dimensions={"session": "s"}, start=start)
+    chat.trace.score("rating", 1)
+    for turn in range(turns):
+        chat.turn(f"tool_{turn}", {"n": turn}, f"result {turn}")
+        del chat.messages[2:]
+    return chat
+
+
+def test_a_long_run_keeps_its_heading_and_its_request_and_offers_the_rest(serve, page) -> None:
+    server, start = serve(config=RECORDING), time.time() - 3000
+    chats = long_chat("Task one", start, turns=30), long_chat("Task two", start + 500)
+    traces = [chat.answer("Done.").trace for chat in chats]
+    send_and_wait(server, *traces)
+    page.goto(f"{server.url}/sessions?id=s")
+    expect(page.locator(".divider.run, .speech.user .text")).to_contain_text(
+        [f"Run {traces[0].trace_id[:8]}", "Task one", f"Run {traces[1].trace_id[:8]}", "Task two"]
+    )
+    expect(page.get_by_text("result 100", exact=True)).to_have_count(0)
+    page.get_by_role("link", name="Show everything").last.click()
+    expect(page.get_by_text("result 100", exact=True)).to_have_count(1)
+
+
+def test_a_session_has_each_finding_at_its_turn_live_links_and_one_placeholder_an_address(serve, page) -> None:
+    server, start = serve(config=RECORDING), time.time() - 100
+    first = Chat("Refund A-48213 to ann@example.com", dimensions={"session": "s"}, start=start)
+    first.turn("refund", {"order": "A-48213"}, {"usd": 129.5}).answer("I sent $129.50, as RF-20417.")
+    unrecorded = first.follow_up("Thanks", start=start + 20).answer("You are welcome.")
+    second = unrecorded.follow_up("Which reference?", start=start + 40).answer("RF-20417, for A-48213.")
+    afresh = Chat("Write to ann@example.com", dimensions={"session": "s"}, start=start + 60).answer("Sent.")
+    for chat in first, second, afresh:
+        chat.trace.score("rating", 1)
+    send_and_wait(server, first.trace, second.trace, afresh.trace)
+
+    page.goto(f"{server.url}/sessions?id=s")
+    expect(page.locator(".divider.run")).to_have_count(3)
+    before_findings = page.locator(".turn:has(+ .banner) .text")
+    expect(before_findings).to_contain_text(["I sent", "RF-20417, for", "Sent."])
+    links = page.locator("a.cited").evaluate_all("all => all.map(a => !!document.getElementById(a.hash.slice(1)))")
+    assert links == [True] * 3
+    addresses = re.findall(r"\[email \w+\]", page.locator(".talk").inner_text())
+    assert (len(addresses), len(set(addresses))) == (2, 1)
+
+
+def test_review_shows_the_exchange_before_a_mere_yes(serve, page) -> None:
+    server = serve(config=RECORDING)
+    offer = Chat("Hello").answer("Hi.").follow_up("My kettle leaks").answer("Shall I look for its order?")
+    chat = offer.follow_up("Yes", start=time.time() - 30)
+    for _ in range(8):
+        chat.turn("search_orders", {"query": "kettle"}, ["Order 17"])
+    chat.trace.end()
+    send_and_wait(server, chat.trace)
+    page.goto(server.url + "/review")
+    expect(page.locator(".speech .text")).to_have_text(["My kettle leaks", "Shall I look for its order?", "Yes"])
+    page.get_by_role("link", name="Show everything").click()
+    expect(page.locator(".speech .text").first).to_have_text("Hello")
+
+
+def test_watching_a_live_run_is_one_read_and_signing_out_clears_other_tabs(serve, page) -> None:
+    server, chat = serve(config=RECORDING + TOKENS), long_chat("CANARY", time.time() - 30, turns=1)
+    server.token = "o-token"
+    server.send(chat.trace.protobuf())
+    server.post("/api/commands", {"verb": "kill", "trace_id": chat.trace.trace_id, "reason": "look", "author": "ann"})
+    until(lambda: server.get("/api/recordings").json()["recordings"])
+    address = f"{server.url}/runs/{chat.trace.trace_id}/conversation"
+    page.goto(address)
+    sign_in(page, "c-token")
+    for word in ("two", "three"):
+        server.send(chat.turn(word, {}, f"result {word}").trace.protobuf(slice(-2, None)))
+        expect(page.get_by_text(f"result {word}")).to_be_visible()
+    assert readers(server) == ["the content token"]
+
+    # A program cannot keep its first read out of the log by posing as an open page.
+    assert "CANARY" in page.request.get(address, headers={HELD_HEADER: "x"}).text()
+    posing = Request(address, headers={HELD_HEADER: "x", "Authorization": "Bearer o-token"})
+    assert b"CANARY" in urlopen(posing).read()
+    until(lambda: readers(server) == ["the operator token", "the content token"])
+
+    page.get_by_text("CANARY").select_text()  # which stops its updates
+    other = page.context.new_page()
+    other.goto(server.url)
+    other.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_text("You are signed out")).to_be_visible()
+    assert "CANARY" not in page.content()

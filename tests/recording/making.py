@@ -30,21 +30,21 @@ class Chat:
         call_id: str | None = None,
         **options: Any,
     ) -> None:
-        self.trace = Trace(**options)
+        self.trace, self._options = Trace(**options), options
         self._tool_spans, self._outputs, self._call_id = tool_spans, outputs, call_id
-        self._messages: list[dict[str, Any]] = [
+        self.messages: list[dict[str, Any]] = [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": question},
         ]
 
     def turn(self, tool: str, arguments: object, result: object, words: str | None = None) -> Self:
-        call_id = f"call_{len(self._messages)}" if self._call_id is None else self._call_id
+        call_id = f"call_{len(self.messages)}" if self._call_id is None else self._call_id
         call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
         self._reply({"role": "assistant", "content": words, "tool_calls": [call]}, "tool_calls")
         if self._tool_spans:
             self.trace.tool(tool, arguments, result, attributes={"gen_ai.tool.call.id": call_id or None})
         content = result if isinstance(result, str) else json.dumps(result)
-        self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
         return self
 
     def answer(self, words: str) -> Self:
@@ -52,11 +52,17 @@ class Chat:
         self.trace.end()
         return self
 
+    def follow_up(self, question: str, **options: Any) -> "Chat":
+        """The next run of the same conversation."""
+        chat = Chat(question, **self._options | options)
+        chat.messages[:1] = self.messages
+        return chat
+
     def _reply(self, message: dict[str, Any], finish: str) -> None:
         output = json.dumps([message]) if self._outputs else None
-        content = {"gen_ai.input.messages": json.dumps(self._messages), "gen_ai.output.messages": output}
+        content = {"gen_ai.input.messages": json.dumps(self.messages), "gen_ai.output.messages": output}
         self.trace.model(finish=finish, attributes=content)
-        self._messages.append(message)
+        self.messages.append(message)
 
 
 def flag_for(trace: Trace) -> Flag:

@@ -199,3 +199,17 @@ def test_any_messages_show_once_as_text_with_links_that_lead_somewhere(cycle, va
 
 def test_a_recording_with_no_messages_is_an_empty_conversation() -> None:
     assert "speech" not in page(converse([said()]), "decisive")
+
+
+def test_runs_that_are_alike_do_not_fold_into_one_another() -> None:
+    view = converse([said(("user", "Go on"), ("model", "Done."))] * 4)
+    assert [len(passage.rounds) for passage in view.passages] == [1] * 8
+
+
+def test_a_run_that_was_masked_under_another_key_takes_over_the_placeholders_of_its_history() -> None:
+    first = said(("user", "I am [email 111111]"), ("model", "Hello."))
+    later = said(("user", "I am [email 222222]"), ("model", "Hello."), ("user", "Who?"), ("model", "[email 222222]"))
+    later.messages[0].earlier = later.messages[1].earlier = True
+    view = converse([first, later])
+    assert [one.text for one in view.messages] == ["I am [email 111111]", "Hello.", "Who?", "[email 111111]"]
+    assert [one.source for one in view.citations] == [0]

@@ -9,7 +9,7 @@ SETTLE_HEADER = "Spanwatch-Settle"
 KAFKA_SETTLE_SECONDS = 10.0  # a topic has no header: this fits the default `runs.grace_seconds`
 
 
-class Flag(Struct, frozen=True):
+class Flag(Struct, frozen=True, omit_defaults=True):
     trace_id: str
     run_id: str | None  # None means every run of the trace, and "" the spans of the trace that are in no block
     agent: str
@@ -17,6 +17,7 @@ class Flag(Struct, frozen=True):
     # those who read one cannot test a guess against a placeholder.
     salt: str
     expires: float
+    session: str = ""  # a digest. The runs of a session share their salt, so that they read as one conversation
 
     @property
     def key(self) -> tuple[str, str | None]:

@@ -1,8 +1,9 @@
 """Chooses what a page shows of a conversation, and renders it."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise, takewhile
 from typing import Literal, NamedTuple
 
 from markupsafe import Markup
@@ -12,7 +13,7 @@ from spanwatch.records import FindingRecord
 from spanwatch.transcripts.citations import Citation
 from spanwatch.transcripts.conversation import ConversationView
 from spanwatch.transcripts.folding import ChangedText, Passage, Round
-from spanwatch.web.console.marking import Mark, marked
+from spanwatch.web.console.marking import Mark, apart, marked
 from spanwatch.web.console.rendering import templates
 
 Extent = Literal["decisive", "abridged", "whole"]
@@ -40,11 +41,11 @@ class LaterRounds(NamedTuple):
 
 
 def render_conversation(
-    view: ConversationView, findings: Sequence[FindingRecord], anchor: str, extent: Extent, live: bool = True
+    view: ConversationView, findings: Sequence[FindingRecord], anchor: str, extent: Extent
 ) -> Markup:
-    """`anchor` sets its ids apart from others on the page, and `live` is false where there is no server to link to."""
+    """`anchor` sets its ids apart from others on the page."""
     shown = ShownConversation(view, findings, anchor, extent)
-    return Markup(templates.get_template("conversation.html").render(talk=shown, view=view, live=live))
+    return Markup(templates.get_template("conversation.html").render(talk=shown, view=view))
 
 
 class ShownConversation:
@@ -55,12 +56,8 @@ class ShownConversation:
         self.answers = set(view.answers)
         self.answered = {message.call for message in view.messages}
         self._passage_of = {place: at for at, passage in enumerate(view.passages) for place in passage.places()}
-        self.run_starts = {self._passage_of.get(place): (place, *ids) for place, *ids in reversed(view.runs)}
-        self._by_span = {
-            span_id: self._passage_of[place]
-            for place, message in enumerate(view.messages)
-            for span_id in filter(None, (message.span_id, message.asked_in))
-        }
+        self.run_starts = {self._passage_of.get(place): ids for place, *ids in view.runs}
+        self._run_places = [range(*ends) for ends in pairwise([0, *view.run_ends])]
         self.several_agents = len({message.actor for message in view.messages if message.actor}) > 1
         self.findings = self._place(findings)
         self.citations: defaultdict[int, list[Citation]] = defaultdict(list)  # by answer
@@ -71,17 +68,26 @@ class ShownConversation:
 
     def _place(self, findings: Sequence[FindingRecord]) -> dict[int, dict[str, FindingRecord]]:
         """By passage, each detector's strongest finding. One from a span with no content stands at its run's end."""
-        starts = [place for place, _, _ in self.view.runs[1:]] + [len(self.view.messages)]
-        ends = {(trace, run): end - 1 for (_, trace, run), end in zip(self.view.runs, starts, strict=True)}
+        passages: dict[tuple[str | None, str, str | None], int] = {}  # by trace, run and span
+        for (_, trace_id, run_id), places in zip(self.view.runs, self._run_places, strict=True):
+            for place in places:
+                message, number = self.view.messages[place], self._passage_of[place]
+                for span_id in (None, message.span_id or None, message.asked_in or None):
+                    passages[trace_id, run_id, span_id] = max(number, passages.get((trace_id, run_id, span_id), 0))
         placed: defaultdict[int, dict[str, FindingRecord]] = defaultdict(dict)
         for found in sorted(findings, key=lambda found: STRENGTH[found.action]):
-            if found.scope == "run" and found.action != "record":
-                end = self._passage_of.get(ends.get((found.trace_id or "", found.run_id), -1), -1)
-                placed[self._by_span.get(found.span_id or "", end)][found.detector] = found
+            run = found.trace_id, found.run_id
+            end = passages.get((*run, None))
+            if found.scope == "run" and found.action != "record" and end is not None:
+                placed[passages.get((*run, found.span_id), end)][found.detector] = found
         return dict(placed)
 
+    def run_of(self, passage: Passage) -> list[str]:
+        """The ids of the trace and the run that told of it."""
+        return list(self.view.runs[bisect_right(self.view.run_ends, passage.rounds[0].messages[0])][1:])
+
     def passages(self) -> list[int]:
-        """The numbers of those to show. The sources of an answer that is shown are always among them."""
+        """The numbers of those to show. Each run's request, and the sources of each answer shown, are among them."""
         every = range(len(self.view.passages))
         if self.extent == "whole":
             return list(every)
@@ -90,12 +96,26 @@ class ShownConversation:
         else:
             chosen = {*every[:FIRST_PASSAGES], *every[-LAST_PASSAGES:], *self.findings}
             chosen.update(self._passage_of[answer] for answer in self.citations)
+            for (own, _, _), places in zip(self.view.runs, self._run_places, strict=True):
+                if places:
+                    chosen.update(self._passage_of[place] for place in (own, *self._request(places), places[-1]))
         cited = (one.source for one in self.view.citations if self._passage_of[one.message] in chosen)
         chosen |= {self._passage_of[source] for source in cited if source is not None}
-        return [number for number in every if number in chosen]
+        return sorted(chosen)
+
+    def _request(self, places: range) -> list[int]:
+        """The user's messages that open a run; or the latest in its history, if it was recorded from the middle."""
+        asked = self._spoken("user", places)
+        first = next((place for place in asked if not self.view.messages[place].earlier), None)
+        if first is None:
+            return asked[-1:]
+        return list(takewhile(lambda place: self.view.messages[place].role == "user", range(first, places.stop)))
+
+    def _spoken(self, role: str, places: range) -> list[int]:
+        return [place for place in places if self.view.messages[place].role == role]
 
     def _decisive(self) -> set[int]:
-        """The request, and the turns that led up to the finding, or else to the end."""
+        """The turns that led up to the finding, or else to the end, and what the user had asked for."""
         passages, messages = self.view.passages, self.view.messages
         last = max(self.findings, default=len(passages) - 1)
         chosen = set()
@@ -104,8 +124,10 @@ class ShownConversation:
                 chosen.add(number)
             if len(passages[number].rounds) > 1:
                 break
-        asked = (place for place, message in enumerate(messages) if message.role == "user" and not message.earlier)
-        return chosen | {self._passage_of.get(next(asked, -1), last)}
+        # The latest request may be a mere "Yes", so the exchange before it is shown too.
+        asked = self._spoken("user", range(passages[last].places()[0] + 1 if passages else 0))[-2:]
+        reply = self._spoken("model", range(asked[-1] if asked else 0))[-1:]
+        return chosen | {self._passage_of[place] for place in (*self._request(range(len(messages))), *asked, *reply)}
 
     def repeats(self, passage: Passage) -> tuple[list[LaterRounds], list[LaterRounds], int]:
         """The rounds after the first: those to show, those behind a click, and the number that are left out."""
@@ -124,7 +146,8 @@ class ShownConversation:
         return kept[:shown], kept[shown:], left_out
 
     def _says(self, each: Round) -> list[object]:
-        return [self.view.messages[place].text for place in each.messages]
+        """A round that a link leads to says something of its own."""
+        return [place if place in self._cited else self.view.messages[place].text for place in each.messages]
 
     def _is_linked(self, place: int) -> bool:
         return place in self._cited or place in self.citations
@@ -132,7 +155,8 @@ class ShownConversation:
     def news(self, each: Round) -> list[int]:
         """The messages of a later round that are worth showing."""
         changed = {difference.message for difference in each.differences}
-        return [place for place in each.messages if place in changed or (self._is_linked(place) and not each.same)]
+        linked = self._cited.__contains__ if each.same else self._is_linked
+        return [place for place in each.messages if place in changed or linked(place)]
 
     def unchanged(self, each: Round, first: Round) -> str:
         """What a later round has in common with the first, in words."""
@@ -149,16 +173,24 @@ class ShownConversation:
 
     def text(self, place: int, differences: Iterable[ChangedText], brief: bool) -> Markup:
         marks = [self._citation_mark(citation) for citation in self.citations.get(place, ())]
-        for start, end in sorted(filter(None, self._cited.get(place, ()))):
+        for start, end in self._sources_in(place):
             opening = Markup('<mark class="source" id="{}-{}-{}">').format(self.anchor, place, start)
             marks.append(Mark(start, end, opening, Markup("</mark>")))
         marks += [Mark(one.start, one.end, *_CHANGED) for one in differences if one.message == place]
         return marked(self.view.messages[place].text or "", marks, brief)
 
+    def _sources_in(self, place: int) -> list[tuple[int, int]]:
+        """Those that get a mark. An answer may be a later one's source, and then its own citations have the room."""
+        own = [(one.start, one.end) for one in self.citations.get(place, ())]
+        wanted = sorted(filter(None, self._cited.get(place, ())))
+        return [stretch for stretch in apart([*own, *wanted]) if stretch not in own]
+
     def _citation_mark(self, citation: Citation) -> Mark:
         if citation.source is not None:
             source = self.view.messages[citation.source]
-            target = "-".join(map(str, [self.anchor, citation.source, *(citation.source_range or ())[:1]]))
+            target = f"{self.anchor}-{citation.source}"
+            if citation.source_range and citation.source_range in self._sources_in(citation.source):
+                target += f"-{citation.source_range[0]}"
             title = _SOURCES[source.role].format(tool=source.tool or "a tool")
             opening = Markup('<a class="cited from-{}" href="#{}" title="{}">').format(source.role, target, title)
             return Mark(citation.start, citation.end, opening, Markup("</a>"))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from markupsafe import Markup, escape
@@ -29,10 +29,13 @@ class Mark(NamedTuple):
     closing: Markup
 
 
+Stretch = TypeVar("Stretch", Mark, tuple[int, int])
+
+
 def marked(text: str, marks: Iterable[Mark] = (), brief: bool = False) -> Markup:
-    """Of marks that overlap, the one given first stays. With `brief`, what is far from all of them is left out."""
+    """With `brief`, what is far from all of them is left out."""
     pieces, tags, at = [], [], 0
-    for mark in _apart(marks):
+    for mark in apart(marks):
         pieces += [_legible(text[at : mark.start]), _OPEN, _legible(text[mark.start : mark.end]), _CLOSE]
         tags += [mark.opening, mark.closing]
         at = mark.end
@@ -45,11 +48,12 @@ def marked(text: str, marks: Iterable[Mark] = (), brief: bool = False) -> Markup
     return Markup(_TAG.sub(lambda _: next(remaining), escape(shown.strip())))
 
 
-def _apart(marks: Iterable[Mark]) -> list[Mark]:
-    kept: list[Mark] = []
-    for mark in marks:
-        if all(mark.end <= other.start or other.end <= mark.start for other in kept):
-            kept.append(mark)
+def apart(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """In order. Of those that overlap, the one given first stays."""
+    kept: list[Stretch] = []
+    for stretch in stretches:
+        if all(stretch[1] <= other[0] or other[1] <= stretch[0] for other in kept):
+            kept.append(stretch)
     return sorted(kept)
 
 

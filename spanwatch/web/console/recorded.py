@@ -1,7 +1,7 @@
 """Puts recordings into the console's pages, for those who may read content.
 
-A page reloads itself every few seconds, and each reading is audited. So a page says which panels it holds, and those
-are not read again: a panel's key changes whenever its content would.
+A page reloads itself every few seconds. It says which panels it holds, and those are not read again: a panel's key
+changes whenever its content would.
 """
 
 from collections.abc import Iterable, Sequence
@@ -95,6 +95,7 @@ async def fill(request: web.Request, panels: Iterable[Panel | None]) -> None:
         if panel.key not in held:
             wanted.append(panel)
     if runs := list(dict.fromkeys(run for panel in wanted for run in panel.runs)):
-        read = {(one.trace_id, one.run_id): one for one in await read_transcripts(request, runs)}
+        transcripts = await read_transcripts(request, runs, watching=HELD_HEADER in request.headers)
+        read = {(one.trace_id, one.run_id): one for one in transcripts}
         for panel in wanted:
             panel.transcripts = [read[run] for run in panel.runs if run in read]

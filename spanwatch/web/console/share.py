@@ -91,7 +91,7 @@ def _conversation(recorder: Recorder, detail: RunDetail) -> Markup | None:
     run = detail.run
     if transcript := recorder.transcript(run.trace_id, run.run_id):
         anchor = f"m{run.trace_id}{run.run_id}"
-        return render_conversation(converse([transcript]), detail.findings, anchor, "abridged", live=False)
+        return render_conversation(converse([transcript]), detail.findings, anchor, "whole")  # no server has the rest
     return None
 
 
