@@ -58,5 +58,16 @@ def duration(seconds: float | None) -> str:
     return f"{1000 * seconds:.{0 if seconds >= 0.001 else 1}f} ms"
 
 
+def measure(value: float, unit: str) -> str:
+    """A figure of a chart, or of the alert that goes with it.
+
+    >>> measure(0.125, "share"), measure(4400, "count"), measure(6.25, "count"), measure(0.8, "score")
+    ('12.5%', '4,400', '6.25', '0.8')
+    """
+    if write := {"share": percent, "usd": money, "seconds": duration}.get(unit):
+        return write(value)
+    return number(value) if abs(value) >= 100 else f"{value:.3g}"
+
+
 def utc(time: float) -> str:
     return datetime.fromtimestamp(min(max(time, 0), 2.5e11), UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from spanwatch.detectors.finding import Action, Evidence, Severity
+from spanwatch.detectors.finding import Action, Chart, Evidence, Severity
 from spanwatch.detectors.finding import Verdict as Verdict
 from spanwatch.detectors.finding import Whose as Whose
 
@@ -54,6 +54,8 @@ class FindingRecord(Record, tag="finding"):
     title: str = ""
     custom: bool = False  # it comes from a user's own detector
     newcomer: bool = False  # its agent has had few runs in the past week
+    chart: Chart | None = None
+    agents: tuple[str, ...] = ()  # those that a finding about a model affects
 
     def verdict(self, right: bool | None, author: str, time: float) -> Verdict:
         """None takes a verdict back."""

@@ -14,6 +14,7 @@ from spanwatch.detectors.run import Fleet, Run, Summary
 from spanwatch.spans.step import Kind, Step
 
 T = TypeVar("T")
+Found = Finding | list[Finding] | None
 
 _IMMUTABLE = (int, float, str, bytes, type(None))
 
@@ -80,6 +81,7 @@ class Detector(BaseDetector):
     escalates: ClassVar[bool] = False  # report the actions that it skips, so that the order of spans changes no id
     fused: ClassVar[bool] = True  # the fuse may withhold its kills
     _dormant: ClassVar[bool] = False  # it wants a step only if that has scores, or its run an allowance
+    _last: ClassVar[bool] = False  # its hooks are called after all others, so that it knows their findings
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         """A step has arrived. Steps come once each, but in any order."""
@@ -115,12 +117,15 @@ class FleetDetector(BaseDetector):
     timer_seconds: ClassVar[float] = 60.0
     resolve_after: ClassVar[float] = 900.0  # a finding that is not repeated for this long is resolved
     forget_after: ClassVar[float] = 35 * 86400.0  # an instance that hears nothing for this long is dropped
-    _room: ClassVar[int] = 1  # how many times `limits.names` instances it may have
+    _room: ClassVar[float] = 1  # how many times `limits.names` instances it may have
     _follows_scores: ClassVar[bool] = False  # its `on_report` gets the judge's scores, each with its name for a subject
 
     @classmethod
     def _forget_after(cls, subject: str) -> float:
         return cls.forget_after
+
+    def _timer_seconds(self, now: float) -> float:
+        return self.timer_seconds
 
     def _published_at_restore(self, saved: Any) -> Any:
         return saved
@@ -132,6 +137,14 @@ class FleetDetector(BaseDetector):
 
     def _dropped(self, fleet: Fleet) -> None:
         """The instance is erased or forgotten."""
+
+    def _erase(self, digests: list[str]) -> bool:
+        """Forget the values of dimensions that have these digests. Returns whether it knew any."""
+        return False
+
+    @classmethod
+    def _verdict_subject(cls, verdict: Verdict) -> str:
+        return verdict.tool
 
     @classmethod
     def step_subject(cls, run: Run, step: Step) -> str | None:
@@ -148,22 +161,22 @@ class FleetDetector(BaseDetector):
         """What an instance has learned, in words for `spanwatch doctor`, given the value that it published."""
         return ""
 
-    def on_step(self, fleet: Fleet, step: Step) -> Finding | None:
+    def on_step(self, fleet: Fleet, step: Step) -> Found:
         """A step of one of the runs has arrived."""
         return None
 
-    def on_close(self, fleet: Fleet, run: Summary) -> Finding | None:
+    def on_close(self, fleet: Fleet, run: Summary) -> Found:
         """One of the runs has ended. Each run comes once, without its `calls`."""
         return None
 
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
+    def on_report(self, fleet: Fleet, value: Any) -> Found:
         """A run detector has called `run.report`."""
         return None
 
-    def on_verdict(self, fleet: Fleet, verdict: Verdict) -> Finding | None:
+    def on_verdict(self, fleet: Fleet, verdict: Verdict) -> Found:
         """A person has judged one of this detector's findings. The instance's subject is the finding's `tool`."""
         return None
 
-    def on_timer(self, fleet: Fleet) -> Finding | None:
+    def on_timer(self, fleet: Fleet) -> Found:
         """`timer_seconds` have passed."""
         return None

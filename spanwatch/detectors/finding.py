@@ -8,8 +8,20 @@ Action = Literal["record", "notify", "steer", "kill"]
 Severity = Literal["info", "warning", "critical"]
 Evidence = dict[str, bool | int | float | str | None]
 Whose = dict[str, float]  # for erasure: the digest of each dimension's value, and when its run or account began
+Unit = Literal["share", "usd", "count", "seconds", "score"]
 
 STRENGTH: dict[Action, int] = {"record": 0, "notify": 1, "steer": 2, "kill": 3}
+
+
+class Chart(Struct):
+    """Something measured across runs, before and after it changed."""
+
+    label: str
+    unit: Unit
+    points: list[tuple[float, float]]  # a time and a value
+    low: float  # the usual range
+    high: float
+    changed_at: float
 
 
 class Finding(Struct):
@@ -28,6 +40,10 @@ class Finding(Struct):
     since: float = 0.0  # when a fleet's trouble began, as `fleet.now` had it, if that was before it was noticed
     urgent: bool = False  # people hear of it at once, and not in the digest: the run does harm, or the user asked
     title: str = ""  # the whole first line of its alert, which then shows no figures but those of `summary`
+    # The rest is for fleet findings.
+    chart: Chart | None = None
+    dimensions: dict[str, str] = {}  # its cause, such as a version or a tenant
+    agents: tuple[str, ...] = ()  # those that it affects, if its detector spans agents
 
 
 class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):
@@ -47,3 +63,4 @@ class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):
     evidence: Evidence = {}
     withdrawn: bool = False  # the verdict was taken back; `right` is then true, as if nobody had objected
     whose: Whose = {}
+    accepted: bool = False  # the change that a fleet finding tells of is the new normal

@@ -178,5 +178,9 @@ class Fleet(Protocol):
     now: float  # our clock, at this hook
     trace_id: str  # the run behind this hook; "" in a timer
 
+    @property
+    def detectors(self) -> tuple[str, ...]:
+        """The names of the run detectors that are switched on."""
+
     def publish(self, value: object) -> None:
         """Make a small JSON-like value known to runs on every worker. It costs a Kafka record: do it sparingly."""

@@ -14,6 +14,8 @@ from spanwatch.records import AnyRecord, Judgement, Verdict
 from spanwatch.settings import Settings
 from spanwatch.spans.step import Step
 
+LONGEST_STEPPED_GAP = 86400.0
+
 by_end = attrgetter("end")
 
 
@@ -54,6 +56,11 @@ class Engine(Stage[Step]):
             if (reading := self._clock()) < self._last_reading:
                 self.runs.set_back(reading)
             self._last_reading = reading
+        else:  # a server's timers would have fired during a gap in a file
+            stepped_until = self.fleets.due + LONGEST_STEPPED_GAP
+            while (due := self.fleets.due) < min(now, stepped_until):
+                self.runs.advance(due)
+                self.fleets.advance(due)
         self.runs.advance(now)
         self.fleets.advance(now)
 

@@ -15,13 +15,14 @@ from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.observation import Observation, Origin
 from spanwatch.engine.reports import SUBJECTS_A_RUN, finding_id, record_of
 from spanwatch.engine.stage import Output, Stage, State
-from spanwatch.engine.timers import Timers
-from spanwatch.records import AnyRecord, Erasure, FindingRecord
+from spanwatch.engine.timers import SLOTS_A_SECOND, Timers
+from spanwatch.records import AnyRecord, Erasure, FindingRecord, Recurrence
 
 Publish = Callable[[FleetKey, Any], None]
 
 ESTABLISHED = 20  # observations, after which a flood of new names cannot push an instance out
 PUBLISHED_BYTES = 64 * 1024
+AGENTS_A_FINDING = 100
 
 
 class Episode(Struct, array_like=True, gc=False):
@@ -29,6 +30,7 @@ class Episode(Struct, array_like=True, gc=False):
     action: Action
     last_seen: float
     tool: str
+    agent: str = ""  # the only one affected, where the detector spans agents
 
 
 class SavedInstance(Struct, array_like=True, gc=False):
@@ -45,7 +47,7 @@ class Instance:
 
     __slots__ = (
         *("agent", "subject", "now", "trace_id", "key", "plugin", "hooks", "detector"),
-        *("heard", "last_heard", "episodes", "value", "slot", "owner", "since", "_publish"),
+        *("heard", "last_heard", "episodes", "value", "slot", "owner", "since", "detectors", "_publish"),
     )
 
     def __init__(self, key: FleetKey, plugin: Plugin, detector: Any, now: float, publish: Publish) -> None:
@@ -59,6 +61,7 @@ class Instance:
         self.episodes: dict[str, Episode] = {}
         self.hooks: dict[str, Hook | None] = {}
         self.value: Any = None
+        self.detectors: tuple[str, ...] = ()
 
     def publish(self, value: object) -> None:
         # Through the codec, so that runs see on every host what they would see across Kafka.
@@ -105,6 +108,8 @@ class Fleets(Stage[Observation]):
             cover = self.context.erasures.cover
             for instance in [it for it in self.instances.values() if cover(it.owner, it.since)]:
                 self._drop(instance)
+            digests = [record.digest, *record.linked]
+            self._touched.update(key for key, it in self.instances.items() if it.detector._erase(digests))
 
     def drain(self, progress: bool = False) -> Output:
         return self._output.drain()
@@ -128,6 +133,8 @@ class Fleets(Stage[Observation]):
         if instance.heard % ESTABLISHED == 0:
             self._queues[name, False].pop(key, None)
             self._enqueue(instance)
+            if instance.hooks["on_timer"] and self._next_look(instance) * SLOTS_A_SECOND < instance.slot - 1:
+                self._schedule(instance)  # it has become busier, and wants its timer sooner
         if function := instance.hooks[hook]:
             try:
                 finding = function(instance.detector, instance, value)
@@ -154,7 +161,7 @@ class Fleets(Stage[Observation]):
 
     def _admit(self, instance: Instance) -> Instance:
         self.instances[instance.key] = instance
-        instance.hooks = self._hooks[instance.key[0]]
+        instance.hooks, instance.detectors = self._hooks[instance.key[0]], self._run_detectors
         self._enqueue(instance)
         self._schedule(instance)
         return instance
@@ -181,14 +188,17 @@ class Fleets(Stage[Observation]):
             self._publish(key, None)
 
     def _schedule(self, instance: Instance) -> None:
+        self._timers.cancel(instance.key, instance.slot)
+        instance.slot = self._timers.set(instance.key, self._next_look(instance))
+
+    def _next_look(self, instance: Instance) -> float:
         cls = instance.plugin.cls
         when = instance.last_heard + cls._forget_after(instance.subject)
         if instance.hooks["on_timer"]:
-            when = min(when, instance.now + max(cls.timer_seconds, 1.0))
+            when = min(when, instance.now + max(instance.detector._timer_seconds(instance.now), 1.0))
         for episode in instance.episodes.values():
             when = min(when, episode.last_seen + cls.resolve_after)
-        self._timers.cancel(instance.key, instance.slot)
-        instance.slot = self._timers.set(instance.key, min(when, instance.now + 86400))
+        return float(min(when, instance.now + 86400))
 
     def advance(self, now: float) -> None:
         # All that is due comes out first, so that a long gap fires each timer once.
@@ -213,9 +223,11 @@ class Fleets(Stage[Observation]):
                 self._schedule(instance)
 
     def _report(self, instance: Instance, returned: object, span_id: str | None) -> None:
-        finding = None if returned is None else instance.plugin.checked(returned)
-        if finding is None:
-            return
+        for each in returned if isinstance(returned, list) else [returned]:
+            if each is not None and (finding := instance.plugin.checked(each)):
+                self._report_one(instance, finding, span_id)
+
+    def _report_one(self, instance: Instance, finding: Finding, span_id: str | None) -> None:
         subject = finding.subject = finding.subject or instance.subject
         episode = instance.episodes.get(subject)
         if finding.resolved:
@@ -223,40 +235,45 @@ class Fleets(Stage[Observation]):
                 self._resolve(instance, subject, finding)
             return
         # It is about many runs, so there is none to steer or kill.
-        decided = decide(self.context.settings.policy, instance.plugin, finding, instance.agent, {})
+        only_agent = finding.agents[0] if len(finding.agents) == 1 else ""
+        agent = instance.agent or (episode.agent if episode else only_agent)
+        decided = decide(self.context.settings.policy, instance.plugin, finding, agent, {})
         action: Action = "record" if decided == "record" else "notify"
+        is_repeat = episode is not None and STRENGTH[action] <= STRENGTH[episode.action]
         if episode:
             episode.last_seen = instance.now
-            if STRENGTH[action] <= STRENGTH[episode.action]:
+            if not is_repeat:
+                episode.action = action
+            elif not (finding.chart and self.context.live and action == "notify"):  # a chart is kept up to date
                 return
-            episode.action = action
         elif len(instance.episodes) >= SUBJECTS_A_RUN:
             self.context.limits_hit["subjects_per_run"] += 1
             return
         else:
             began = f"{instance.heard}/{instance.trace_id}/{span_id}/{instance.now if not instance.trace_id else ''}"
-            episode = instance.episodes[subject] = Episode(began, action, instance.now, finding.tool)
+            episode = instance.episodes[subject] = Episode(began, action, instance.now, finding.tool, agent)
             self._schedule(instance)
         identity = finding_id(*instance.key, subject, episode.began, action)
-        record = _record(identity, instance, finding, action)
+        record = _record(identity, instance, finding, action, agent)
         record.trace_id, record.span_id = instance.trace_id or None, span_id
-        self._output.records.append(record)
+        self._output.records.append(Recurrence(id=identity, finding=record, time=record.time) if is_repeat else record)
 
     def _resolve(self, instance: Instance, subject: str, finding: Finding) -> None:
         episode = instance.episodes.pop(subject)
         self._touched.add(instance.key)
         finding.subject, finding.resolved, finding.tool = subject, True, episode.tool
         identity = finding_id(*instance.key, subject, episode.began, "resolved")
-        self._output.records.append(_record(identity, instance, finding, "record"))
+        self._output.records.append(_record(identity, instance, finding, "record", instance.agent or episode.agent))
 
     def adopt_settings(self) -> None:
         plugins = self.context.fleet_plugins
         names = "on_step", "on_close", "on_report", "on_verdict", "on_timer"
         self._hooks = {key: {name: plugin.hook(name) for name in names} for key, plugin in plugins.items()}
+        self._run_detectors = tuple(plugin.name for plugin in self.context.run_plugins)
         for key, instance in list(self.instances.items()):
             if plugin := plugins.get(key[0]):
                 instance.plugin, instance.detector = plugin, plugin.adopt(instance.detector)
-                instance.hooks = self._hooks[key[0]]
+                instance.hooks, instance.detectors = self._hooks[key[0]], self._run_detectors
                 self._schedule(instance)
             else:
                 self._drop(instance)
@@ -294,9 +311,11 @@ class Fleets(Stage[Observation]):
             self._admit(instance)
 
 
-def _record(identity: str, instance: Instance, finding: Finding, action: Action) -> FindingRecord:
-    record = record_of(identity, instance.plugin, finding, action, instance.agent, instance.now, None)
-    record.dimensions, record.whose = instance.owner, whose(instance.owner, instance.since)
+def _record(identity: str, instance: Instance, finding: Finding, action: Action, agent: str) -> FindingRecord:
+    record = record_of(identity, instance.plugin, finding, action, agent, instance.now, None)
+    record.dimensions = finding.dimensions | instance.owner
+    record.whose = whose(finding.dimensions, finding.since) | whose(instance.owner, instance.since)
+    record.chart, record.agents = finding.chart, finding.agents[:AGENTS_A_FINDING]
     if finding.subject != instance.subject:
         record.fleet = finding_id(*instance.key)
     return record

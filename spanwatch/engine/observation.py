@@ -77,7 +77,7 @@ def observations_of(record: Verdict | Judgement, context: Context) -> list[Obser
     told: list[tuple[Plugin, str, str, object]]
     if isinstance(record, Verdict):
         named = (plugin for plugin in plugins if plugin.name == record.detector and plugin.hook("on_verdict"))
-        told = [(plugin, record.tool, "on_verdict", record) for plugin in named]
+        told = [(plugin, plugin.cls._verdict_subject(record), "on_verdict", record) for plugin in named]
     else:
         following = (plugin for plugin in plugins if plugin.cls._follows_scores)
         told = [(plugin, name, "on_report", score) for plugin in following for name, score in record.scores.items()]
