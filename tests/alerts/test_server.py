@@ -176,3 +176,38 @@ def test_a_kafka_topic_gets_the_webhooks_body(serve, kafka, prefix):
     record = asyncio.run(read())
     VALIDATOR.validate(body := json.loads(record.value))
     assert (record.key.decode(), body["detector"]) == (body["incident_id"], "loop")
+
+
+def cut():
+    return Trace("shop", start=time.time() - 5).model(finish="length", max_tokens=50).end()
+
+
+@pytest.mark.parametrize("host", ["embedded", pytest.param("kafka", marks=pytest.mark.slow)])
+def test_the_count_of_runs_and_the_digest_outlast_a_kill_9(serve, sink, request, tmp_path, host):
+    """On Kafka a worker with an empty disk takes over."""
+    flags = ["--slack", f"{sink.url}/slack", "--webhook", f"{sink.url}/hook"]
+    flags += ["--kafka", request.getfixturevalue("kafka")] if host == "kafka" else []
+    hour_furthest_off = (time.gmtime().tm_hour + 12) % 24
+    config = f"[runs]\ngrace_seconds = 0.2\n[alerts]\ndigest_hour = {hour_furthest_off}\nupdate_seconds = 0.1"
+    server = serve(*flags, config=config)
+
+    def send_cut(number):
+        server.send(cut().protobuf())
+        until(lambda: any(post.json["count"] == number for post in sink.at("/hook")), 60)
+
+    def restart():
+        server.kill()
+        return serve(*flags, config=config) if host == "kafka" else server.start()
+
+    server.send(b"".join(Trace("shop", start=time.time() - 5).answer().end().protobuf() for _ in range(120)))
+    until(lambda: server.metric("spanwatch_runs_total") >= 120, 60)
+    time.sleep(2)  # for the count to come round
+    send_cut(1)
+    server = restart()
+    send_cut(2)
+    assert sink.at("/slack") == []
+
+    (tmp_path / "sitecustomize.py").write_text("from spanwatch.alerts.incidents import quiet\nquiet.DAY = 2")
+    restart()
+    (post,) = until(lambda: sink.at("/slack"), 60)
+    assert "Daily digest: 2 findings that could wait" in post.json["text"]
