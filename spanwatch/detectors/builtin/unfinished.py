@@ -97,7 +97,7 @@ class Unfinished(Detector):
             self.reply = reply
 
     def on_close(self, run: Run) -> Finding | None:
-        last = self._last()
+        last = self._last_step()
         if last is None or run.failed or run.killed or self.paused_at >= last.end:
             return None
         # With no root, the run may only be waiting for a slow tool.
@@ -115,7 +115,7 @@ class Unfinished(Detector):
             summary.format(tool=last.tool), advice=advice, evidence={"ending": last.ending}, span_ids=[last.span_id]
         )
 
-    def _last(self) -> Last | None:
+    def _last_step(self) -> Last | None:
         reply, call = self.reply, self.call
         if reply is None or call is None or call.end <= reply.end:
             return reply
