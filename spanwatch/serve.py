@@ -138,10 +138,8 @@ def _save_clock(host: Host) -> None:
 
 
 async def _review_clock(host: Host) -> None:
-    assert host.context.safeguards
     while True:
         if clock.steady.review():
-            host.context.safeguards.clock_set_at = clock.now()
             _save_clock(host)
         await asyncio.sleep(CLOCK_SECONDS)
 

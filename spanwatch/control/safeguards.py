@@ -16,7 +16,6 @@ class Safeguards:
         self.orders = Orders(clock)
         self.plugins: list[Plugin] = []  # the fleet detectors that it needs run
         self.sent_already: Callable[[str], bool] = lambda signal_id: False  # for a host that replays its input
-        self.clock_set_at = 0.0  # when the host last set the clock, which makes every run's silence look longer
         self._shadow = self._fused = False
 
     def configure(self, shadow: bool, fuse: Mapping[str, Any]) -> None:
@@ -29,7 +28,7 @@ class Safeguards:
             return ""
         if self._shadow:
             return "shadow"
-        if abs(self.clock() - run.now) > STALE_SECONDS or run.last_arrival < self.clock_set_at:
+        if abs(self.clock() - run.now) > STALE_SECONDS:
             return "stale"
         if hold := self.orders.hold_on(run):
             return "spared" if hold.verb == "spare" else "paused"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
+from zlib import crc32
 
 from spanwatch.control.erasures import Erasures
 from spanwatch.control.newcomers import RecentRuns
@@ -54,6 +55,8 @@ class Context:
             self.safeguards.configure(settings.shadow, settings.fuse.model_dump())
             own += self.safeguards.plugins
         self.settings, self.plugins, self.intake, self.prices = settings, plugins, intake, prices
+        # Timers that were set under other settings than these must be set again.
+        self.timing = crc32(repr((settings.load, settings.detectors, settings.runs)).encode())
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
         self.fleet_plugins = {plugin.key: plugin for plugin in plugins + own if issubclass(plugin.cls, FleetDetector)}
         self.detector_states = DetectorStates(self.run_plugins)

@@ -51,7 +51,7 @@ class Detection:
                 _tell_fleets(run, context.run_subjects, "on_close", run.summary(with_calls=False), (run,))
 
     def set_timers(self, run: RunState) -> None:
-        run.wake = {}
+        run.wake, run.timing = {}, self._context.timing
         for plugin, _, _ in self._context.on_timer:
             self._set_timer(run, run.wake, plugin)
 

@@ -1,7 +1,6 @@
 """The run stage and the fleet stage in one process."""
 
 from collections.abc import Callable, Iterable, Mapping
-from math import inf
 from operator import attrgetter
 
 from spanwatch.detectors.base import BaseDetector
@@ -35,7 +34,6 @@ class Engine(Stage[Step]):
         """
         self.context = Context(settings, clock, detectors)
         self._checkpoints = checkpoints
-        self._clock, self._last_reading = clock, inf  # what is restored may be from a clock that was ahead
         output = Output()
         self.fleets = Fleets(self.context, output=output, publish=self.context.publish)
         self.runs = Runs(self.context, output=output, observe=self.fleets.observe, with_calls=with_calls)
@@ -52,17 +50,18 @@ class Engine(Stage[Step]):
             self.fleets.take(observations_of(record, self.context))
 
     def advance(self, now: float) -> None:
-        if self._clock:
-            if (reading := self._clock()) < self._last_reading:
-                self.runs.set_back(reading)
-            self._last_reading = reading
-        else:  # a server's timers would have fired during a gap in a file
+        if not self.context.live:  # a server's timers would have fired during a gap in a file
             stepped_until = self.fleets.due + LONGEST_STEPPED_GAP
             while (due := self.fleets.due) < min(now, stepped_until):
                 self.runs.advance(due)
                 self.fleets.advance(due)
         self.runs.advance(now)
         self.fleets.advance(now)
+
+    def excuse(self, since: float, until: float) -> None:
+        since = since or max(self.runs.outages.latest, self.fleets.outages.latest)
+        self.runs.excuse(since, until)
+        self.fleets.excuse(since, until)
 
     def drain(self, progress: bool = False) -> Output:
         output = self.runs.drain(progress)

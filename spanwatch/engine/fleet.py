@@ -13,6 +13,7 @@ from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Hook, Plugin, SavedState
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.observation import Observation, Origin
+from spanwatch.engine.outages import Outages
 from spanwatch.engine.reports import SUBJECTS_A_RUN, finding_id, record_of
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.engine.timers import SLOTS_A_SECOND, Timers
@@ -88,6 +89,7 @@ class Fleets(Stage[Observation]):
         self._publish = publish or self._send_published
         self._share = share
         self._timers: Timers[FleetKey] = Timers()
+        self.outages = Outages()
         # For each detector, its new instances and its established ones, the oldest first.
         self._queues: defaultdict[tuple[str, bool], OrderedDict[FleetKey, None]] = defaultdict(OrderedDict)
         self._hooks: dict[str, dict[str, Hook | None]] = {}
@@ -96,11 +98,12 @@ class Fleets(Stage[Observation]):
     @property
     def due(self) -> float:
         """Until then `advance` has nothing to do."""
-        return self._timers.due
+        return max(self._timers.due, self.outages.over)
 
     def take(self, batch: Iterable[Observation]) -> None:
         for each in batch:
             self.observe(each.detector, each.agent, each.subject, each.hook, each.argument(), each)
+            self.outages.note(each.now)
 
     def hear(self, record: AnyRecord) -> None:
         """Only an erasure is for every fleet stage. A verdict comes to its own, as an observation."""
@@ -192,15 +195,18 @@ class Fleets(Stage[Observation]):
         instance.slot = self._timers.set(instance.key, self._next_look(instance))
 
     def _next_look(self, instance: Instance) -> float:
-        cls = instance.plugin.cls
-        when = instance.last_heard + cls._forget_after(instance.subject)
+        cls, deadline = instance.plugin.cls, self.outages.deadline
+        when = deadline(instance.last_heard, cls._forget_after(instance.subject))
         if instance.hooks["on_timer"]:
             when = min(when, instance.now + max(instance.detector._timer_seconds(instance.now), 1.0))
         for episode in instance.episodes.values():
-            when = min(when, episode.last_seen + cls.resolve_after)
+            when = min(when, deadline(episode.last_seen, cls.resolve_after))
         return float(min(when, instance.now + 86400))
 
     def advance(self, now: float) -> None:
+        if now < self.due:
+            return
+        self.outages.note(now)
         # All that is due comes out first, so that a long gap fires each timer once.
         for key, _ in list(self._timers.fire(now)):
             instance = self.instances.get(key)
@@ -215,11 +221,20 @@ class Fleets(Stage[Observation]):
                 except BaseException as error:
                     instance.plugin.raised(error)
             for subject, episode in list(instance.episodes.items()):
-                if episode.last_seen + cls.resolve_after <= now:
+                if self.outages.deadline(episode.last_seen, cls.resolve_after) <= now:
                     self._resolve(instance, subject, Finding("It has not been seen again."))
-            if instance.last_heard + cls._forget_after(instance.subject) <= now:
+            if self.outages.deadline(instance.last_heard, cls._forget_after(instance.subject)) <= now:
                 self._drop(instance)
             else:
+                self._schedule(instance)
+
+    def excuse(self, since: float, until: float) -> None:
+        if self.outages.add(since, until):  # the clock has been set back
+            for instance in self.instances.values():
+                instance.now, instance.last_heard = until, min(instance.last_heard, until)
+                for episode in instance.episodes.values():
+                    episode.last_seen = min(episode.last_seen, until)
+                self._touched.add(instance.key)
                 self._schedule(instance)
 
     def _report(self, instance: Instance, returned: object, span_id: str | None) -> None:
@@ -279,7 +294,7 @@ class Fleets(Stage[Observation]):
                 self._drop(instance)
 
     def state(self) -> Mapping[str, State]:
-        return {"fleets": self}
+        return {"fleets": self, "fleet outages": self.outages}
 
     def needs_saving(self) -> bool:
         return False
@@ -308,6 +323,7 @@ class Fleets(Stage[Observation]):
             known = instance.value in (None, self.context.published.get(key))  # on Kafka most are
             if not (known or self.context.erasures.cover(instance.owner, instance.since)):
                 self._publish(key, instance.value)
+            self.outages.note(instance.last_heard)
             self._admit(instance)
 
 

@@ -58,6 +58,8 @@ class SavedRun(Struct, array_like=True, gc=False):
     earlier_kills: tuple[Kill, ...] = ()
     kill_revision: int = 0  # counts the changes of its kills
     faults: tuple[str, ...] = ()  # as a summary's
+    timing: int = 0  # the context's, when `wake` was set
+    true_arrival: float = 0.0  # of its last span, while `last_arrival` is moved past an outage
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -89,9 +91,17 @@ class RunState(SavedRun, eq=False):
         return self.root_end is not None and self.end <= self.root_end + CLOCK_SLACK
 
     @property
+    def is_untimed(self) -> bool:
+        return self.detectors is not None and self.timing != self.context.timing
+
+    @property
+    def heard(self) -> float:
+        return self.true_arrival or self.last_arrival
+
+    @property
     def seconds(self) -> float:
-        claimed, watched = self.end - self.start, self.last_arrival - self.began
-        jumped = claimed > watched + JUMP_SECONDS and self.last_arrival > self.first_arrival and self.context.live
+        claimed, watched = self.end - self.start, self.heard - self.began
+        jumped = claimed > watched + JUMP_SECONDS and self.heard > self.first_arrival and self.context.live
         return watched if jumped else claimed
 
     @property
@@ -116,14 +126,16 @@ class RunState(SavedRun, eq=False):
         asked = [key for key, action in (self.reported or {}).items() if action == "kill"]
         self.withheld = list(dict.fromkeys([*(self.withheld or ()), *asked]))
 
-    def set_back(self, seconds: float) -> None:
-        """Our clock was that far ahead when the run's times were taken."""
-        self.first_arrival -= seconds
-        self.last_arrival -= seconds
-        self.began -= seconds
-        self.now = self.last_arrival
+    def move_timers(self, seconds: float) -> None:
+        """To its detectors, its last span came that much later."""
+        self.last_arrival += seconds
+        self.now += seconds
         if self.wake:
-            self.wake = {detector: when - seconds for detector, when in self.wake.items()}
+            self.wake = {detector: when + seconds for detector, when in self.wake.items()}
+
+    def forget_outages(self) -> None:
+        self.move_timers(self.heard - self.last_arrival)
+        self.true_arrival = 0.0
 
     def firm_totals(self) -> Totals:
         return self.ledger.firm_totals()
@@ -197,7 +209,7 @@ class RunState(SavedRun, eq=False):
             2 * self.spans + (self.status != "open"),  # the same after a replay, unlike a count of summaries
             self.start,
             self.end,
-            self.last_arrival,
+            self.heard,
             self.failed,
             replace(self.totals),
             self.dimensions,

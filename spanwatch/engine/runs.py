@@ -14,6 +14,7 @@ from spanwatch.engine.ledger.ledger import WINDOW, Ledger
 from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.logs import LogJoiner
 from spanwatch.engine.observation import Observation, Observe, Origin
+from spanwatch.engine.outages import Outages
 from spanwatch.engine.packing import Packing
 from spanwatch.engine.preludes import Preludes
 from spanwatch.engine.refused import record_refusal
@@ -25,6 +26,8 @@ from spanwatch.records import AnyRecord, Erasure
 from spanwatch.spans.step import Step
 
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
+RETIMED_AT_ONCE = 1000  # runs, after the settings have changed
+ROUNDING_SECONDS = 0.001
 
 
 class Runs(Stage[Step]):
@@ -47,6 +50,8 @@ class Runs(Stage[Step]):
         self.closed = Closed(self._touched, self._retire)
         self._preludes = Preludes()
         self._timers: Timers[str] = Timers()
+        self.outages = Outages()
+        self._untimed: list[str] = []  # the runs whose timers were set under other settings
         self._output = output or Output()
         self._observe = observe or self._send_observation
         self._signalling = Signalling(context.safeguards, self._output, share) if context.safeguards else None
@@ -66,7 +71,7 @@ class Runs(Stage[Step]):
     def due(self) -> float:
         """Until then, and until more steps come, `advance` has nothing to do."""
         logs_due = self._logs.oldest + self.context.settings.runs.idle_seconds
-        return min(self._timers.due, self.closed.due, self._preludes.due, logs_due)
+        return 0.0 if self._untimed else min(self._timers.due, self.closed.due, self._preludes.due, logs_due)
 
     @property
     def _closed_spans(self) -> float:
@@ -79,6 +84,7 @@ class Runs(Stage[Step]):
         if self.context.live:
             batch = list(batch)
             last_steps = self._packing.last_steps(batch)
+            self.outages.note(max([step.arrival for step in batch], default=0.0))
         if self._erasing and self.context.erasures:
             batch = self._erasing.screen(batch)
         for step in self._logs.join(batch) if self._hearing else batch:  # only a server takes logs
@@ -139,6 +145,8 @@ class Runs(Stage[Step]):
     def _fold(self, run: RunState, step: Step) -> bool:
         """Add the step to its run. False if its call was known from another span."""
         is_root = not step.parent_id or step.span_id == step.run_id
+        if run.true_arrival:
+            self._hear_again(run)
         run.add(step, is_root)
         ledger, first_account = run.ledger, True
         if step.kind in CALL_KINDS:
@@ -158,6 +166,14 @@ class Runs(Stage[Step]):
         elif is_root and run.slot:
             self._schedule(run)
         return first_account
+
+    def _hear_again(self, run: RunState) -> None:
+        """Its first step after an outage. Its detectors are asked for their timers once they have seen that step."""
+        run.forget_outages()
+        self._timers.cancel(run.key, run.slot)
+        run.slot = 0
+        if run.detectors is None:
+            self._schedule(run)
 
     def _infer(self, run: RunState, step: Step) -> bool:
         """Show the detectors the calls that only this step's prompt tells of. False if a prompt told of its own."""
@@ -222,9 +238,11 @@ class Runs(Stage[Step]):
         run.slot = self._timers.set(run.key, min(when, *run.wake.values()) if run.wake else when)
 
     def advance(self, now: float) -> None:
+        if self._untimed:
+            self._retime()
         for key, when in self._timers.fire(now):
             run = self.open.get(key)
-            if run is None:
+            if run is None or (run.heard < self.outages.over and self._postpone(run, when)):
                 continue
             run.now, run.span_id, run.slot = when, None, 0
             if run.wake and min(run.wake.values()) <= when:
@@ -235,17 +253,41 @@ class Runs(Stage[Step]):
                 self._close(run)
             else:
                 self._schedule(run)
-        if self.context.live:
-            self.closed.expire(now)  # files come in any order, so there a run's age says nothing
+        if not self.context.live:  # files come in any order, so there a run's age says nothing
+            return
+        if self.open:  # else an idle server would have something to save
+            self.outages.note(now)
+        if now >= self.outages.over:  # until then, what was held up may yet come
+            self.closed.expire(now)
             self._preludes.expire(now)
             self._logs.expire(now - self.context.settings.runs.idle_seconds)
-            self._packing.make_room()
+        self._packing.make_room()
 
-    def set_back(self, now: float) -> None:
-        """The clock has been set back to `now`. Runs must not wait until it has made up for that."""
-        for run in self.open.values():
-            if run.last_arrival > now:
-                run.set_back(run.last_arrival - now)
+    def _postpone(self, run: RunState, when: float) -> bool:
+        """Move a timer that has fired past the outages since the run's last span. False if none is new."""
+        seconds = self.outages.deadline(run.heard, when - run.last_arrival) - when
+        if seconds < ROUNDING_SECONDS:
+            return False
+        run.true_arrival = run.heard
+        run.move_timers(seconds)
+        self._schedule(run)
+        return True
+
+    def _retime(self) -> None:
+        for key in self._untimed[-RETIMED_AT_ONCE:]:
+            if run := self.open.get(key):
+                self._touched[key] = self._packing.grown[key] = run
+                run.unpack()
+                self._arm(run)
+        del self._untimed[-RETIMED_AT_ONCE:]
+
+    def excuse(self, since: float, until: float) -> None:
+        if set_back := self.outages.add(since, until, reach=self.outages.latest):
+            for run in self.open.values():
+                run.forget_outages()
+                if run.last_arrival > until:  # it must not wait until the clock has made up for that
+                    run.move_timers(-set_back)
+                    run.began -= set_back  # `first_arrival` stays, since history knows the run by it
                 self._touched[run.key] = run
                 self._schedule(run)
 
@@ -314,11 +356,10 @@ class Runs(Stage[Step]):
                 run.detectors = {
                     plugin.key: plugin.adopt(before.get(plugin.key)) for plugin in self.context.run_plugins
                 }
-                if run.status == "open":
-                    self._arm(run)
+        self._untimed = [key for key, run in self.open.items() if run.is_untimed]
 
     def state(self) -> Mapping[str, State]:
-        return {"runs": self, "preludes": self._preludes, "logs": self._logs}
+        return {"runs": self, "preludes": self._preludes, "logs": self._logs, "outages": self.outages}
 
     def needs_saving(self) -> bool:
         return len(self._touched) > UNSAVED_RUNS * self._share
@@ -347,6 +388,9 @@ class Runs(Stage[Step]):
             self.open[key] = run
             if self._signalling and run.detectors is not None:
                 self._signalling.opened(run)
+            if run.is_untimed:
+                self._untimed.append(key)
+            self.outages.note(run.heard)
             self._schedule(run)
             self._packing.place(run)
         else:

@@ -65,6 +65,9 @@ class Stage(Protocol[Input]):
     def advance(self, now: float) -> None:
         """Fire the timers that are due, and forget what has expired."""
 
+    def excuse(self, since: float, until: float) -> None:
+        """The host could not hear between these times. `since` is 0 at its start, and ahead if its clock went back."""
+
     def drain(self, progress: bool = False) -> Output:
         """The output since the last call. `progress` adds the open runs that have changed since the last checkpoint."""
 

@@ -7,7 +7,7 @@ _decode_run = msgspec.msgpack.Decoder(tuple[Raw, tuple[list[Raw], Raw]]).decode 
 _decode_links = msgspec.msgpack.Decoder(dict[str, Raw]).decode
 _encode = msgspec.msgpack.Encoder().encode
 
-_EMPTY_LEDGER = [Raw(_encode(value)) for value in ({}, [], [], [], None, None)]
+_EMPTY_LEDGER = msgspec.msgpack.decode(_encode([{}, [], [], [], None, None]), type=list[Raw])
 _LINKS, _STATED, _INFERRED = 0, 1, 4  # the fields of a ledger that an addition has
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ from spanwatch.history import History
 from spanwatch.history.database import Database, snapshot
 from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.history.replica.replica import OutOfStep
-from spanwatch.records import AnyRecord
+from spanwatch.records import AnyRecord, Erasure
 from spanwatch.settings import Settings
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
@@ -49,8 +49,8 @@ def history_path(settings: Settings) -> Path:
 class Archive:
     kind = History
 
-    def __init__(self, settings: Settings) -> None:
-        """Raises only for a file from a newer spanwatch."""
+    def __init__(self, settings: Settings, erasures: Iterable[Erasure] = ()) -> None:
+        """The file may be a backup from before some of the `erasures`. Raises only if it is from a newer spanwatch."""
         self.path = history_path(settings)
         self.settings = settings.history  # may be replaced at any time
         self.behind: str | None = None  # on Kafka: that it is catching up, and how far it is
@@ -58,7 +58,7 @@ class Archive:
         self._failure: str | None = None  # why the latest write failed
         self._history: History | None = None
         self._suspect: History | None = None  # a reader has found damage in its file
-        self._erasures: list[AnyRecord] = []  # from a file that was set aside, for the next
+        self._erasures: list[AnyRecord] = [*erasures]  # that the file may lack
         self._thread = ThreadPoolExecutor(1, "history")
         self._pruned = time.monotonic()
         self._open_first()
@@ -66,7 +66,12 @@ class Archive:
     def _open_first(self) -> None:
         for _ in range(2):  # a file that is set aside needs a successor
             with suppress(SetAside, CannotSave, WriteSkipped):
-                self._attempt(lambda _: None)
+                self._attempt(self._erase)
+
+    def _erase(self, history: History) -> None:
+        if missed := [erasure for erasure in self._erasures if erasure not in history.orders]:
+            history.write(records=missed)
+        self._erasures = []
 
     @property
     def problem(self) -> str | None:

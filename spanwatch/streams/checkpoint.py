@@ -6,7 +6,6 @@ segments can go without a pause for a full snapshot.
 """
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -20,8 +19,6 @@ from spanwatch.engine.stage import State
 from spanwatch.errors import UserError
 from spanwatch.formats import Format
 from spanwatch.migrations.checkpoints import with_additions
-
-log = logging.getLogger(__name__)
 
 SEGMENT_BYTES = 512 * 1024  # Kafka's records end at 1 MB
 SWEEP_ITEMS = 200  # a checkpoint, beyond those that changed
@@ -230,8 +227,6 @@ class Checkpoint:
             try:
                 await write()
             except CannotSave as error:
-                if self.problem is None:
-                    log.error("%s; refusing spans until it works again", error)
                 self.problem = str(error)
                 await asyncio.sleep(1)
             else:

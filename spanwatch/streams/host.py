@@ -13,8 +13,11 @@ from spanwatch.alerts.stage import Alerts
 from spanwatch.control.flags import Flags
 from spanwatch.control.signals import Signals
 from spanwatch.engine.context import Context, FleetKey
+from spanwatch.engine.reports import finding_id
 from spanwatch.engine.stage import Output
-from spanwatch.records import AnyRecord
+from spanwatch.intake.otlp import Decoded
+from spanwatch.intake.otlp.pieces import PIECE_BYTES, pieces_of
+from spanwatch.records import AnyRecord, FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
@@ -22,15 +25,22 @@ from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.recording import ServerRecorder
 from spanwatch.streams.refusals import Refusals
+from spanwatch.streams.turns import Turns
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 DEAD_LETTERS = 1000
+OUTAGE_SECONDS = 3.0  # a host that looks at its clock this much later than it meant to has not been listening
+ITSELF = "server"  # the detector that the findings about the server itself name
 
 
 class Unavailable(Exception):
-    """Nothing was saved, so the sender should try again."""
+    """It may not have been saved, so the sender should try again."""
+
+
+class Unsaved(Unavailable):
+    """It has taken effect, but only in memory."""
 
 
 class Overloaded(Unavailable):
@@ -46,11 +56,34 @@ class DeadLetter(Struct, frozen=True):
     time: float
 
 
+def own_trouble(
+    subject: str, title: str, summary: str, advice: str, since: float, resolved: bool = False
+) -> FindingRecord:
+    """A finding about the server itself."""
+    return FindingRecord(
+        id=finding_id(ITSELF, subject, str(since), str(resolved)),
+        detector=ITSELF,
+        scope="fleet",
+        action="record" if resolved else "notify",
+        agent="",
+        trace_id=None,
+        span_id=None,
+        summary=summary,
+        time=clock.now(),
+        subject=subject,
+        severity="critical",
+        advice=advice,
+        resolved=resolved,
+        since=since,
+        urgent=True,
+        title=title,
+    )
+
+
 class Host(ABC):
     history: Archive  # these two exist while this is the control process
     alerts: Alerts
     gather_seconds = 0.03  # at most, from one group of small requests to the next. A kill may wait this long
-    may_nap = False  # its event loop may sleep while spans gather, since a kill waits for no other socket
     timer_lag = 1.0  # the seconds by which a timer may be late, while the server keeps up
 
     def __init__(self, context: Context, watchdog: Watchdog) -> None:
@@ -63,6 +96,7 @@ class Host(ABC):
         self.recording = ServerRecorder(context)
         self.flags = Flags(self.orders.clock, self.recording.recorder.flag)
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
+        self.turns = Turns()
         self.url = ""  # where this server listens
         self.started = False  # its state is restored, and it is not stopping
         self._logged = 0.0
@@ -83,16 +117,26 @@ class Host(ABC):
     async def run(self, started: Callable[[], None]) -> None:
         """Work until cancelled, and then save."""
 
+    async def decode(self, data: bytes, is_json: bool, arrival: float) -> Decoded:
+        """A large request of spans takes turns with other work. Raises Undecodable."""
+        read = self.context.intake.json if is_json else self.context.intake.protobuf
+        if len(data) <= PIECE_BYTES:
+            return read(data, arrival)
+        whole = Decoded()
+        async for piece in self.turns.share(pieces_of(data, is_json)):
+            part = read(piece, arrival)
+            whole.steps += part.steps
+            whole.rejected, whole.reason = whole.rejected + part.rejected, part.reason or whole.reason
+        return whole
+
     @abstractmethod
     async def submit(self, steps: list[Step]) -> None:
-        """Returns once the steps would survive a kill -9. Raises Unavailable."""
+        """After this and a `flush`, the steps would survive a kill -9. Raises Unavailable."""
 
-    async def submit_unflushed(self, steps: list[Step]) -> None:
-        """As `submit`, but the steps need not survive until the next `flush`."""
-        await self.submit(steps)
-
-    def flush(self) -> None:  # noqa: B027
+    def flush(self) -> None:
         """Raises Unavailable."""
+        if problem := self.problem():
+            raise Unavailable(problem)
 
     @abstractmethod
     async def send(self, record: AnyRecord) -> None:

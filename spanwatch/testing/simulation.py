@@ -43,10 +43,11 @@ class Simulation:
         self.engine = self._start(Settings.model_validate(values))
         self.records: list[AnyRecord] = []
         self.findings: list[FindingRecord] = []
+        self._saved: dict[tuple[str, Any], bytes] = {}  # as in a server's checkpoints
         self._played: dict[str, tuple[float, int]] = {}  # by trace: when it started, and how many spans it has sent
 
     def _start(self, settings: Settings) -> Engine:
-        engine = Engine(settings, (lambda: self.now) if self._live else None, self._detectors)
+        engine = Engine(settings, (lambda: self.now) if self._live else None, self._detectors, checkpoints=True)
         for plugin in engine.context.plugins:
             plugin.fault = _fail  # type: ignore[method-assign]
         return engine
@@ -141,17 +142,29 @@ class Simulation:
         self._hear(finding.verdict(right, "tester", self.now))
         return self._collect()
 
-    def restart(self) -> None:
-        """Keep only what a checkpoint holds, as after a crash."""
+    def restart(self, outage: float = 0.0) -> None:
+        """Keep only what checkpoints hold, as after a crash. The server is away for `outage` seconds."""
+        self._collect()
+        self._save()
         before, self.engine = self.engine, self._start(self.engine.context.settings)
         for erasure in before.context.erasures.orders.values():
             self.engine.context.hear(erasure)
         if before.context.orders:
             for command in sorted(before.context.orders.commands(), key=attrgetter("time")):
                 self.engine.context.hear(command)
-        for old, new in zip(before.state().values(), self.engine.state().values(), strict=True):
-            for key in old.keys():  # noqa: SIM118 (not a dict)
-                new.restore(key, old.dump(key) or b"")
+        states = self.engine.state()
+        for (name, key), value in self._saved.items():
+            states[name].restore(key, value)
+        self.engine.excuse(self.now, self.now + outage)
+        self.now += outage
+
+    def _save(self) -> None:
+        """Like a server, it saves only what the engine says has changed."""
+        for name, state in self.engine.state().items():
+            for key in state.changed():
+                self._saved.pop((name, key), None)
+                if (value := state.dump(key)) is not None:
+                    self._saved[name, key] = value
 
     def _hear(self, record: AnyRecord) -> None:
         self.records.append(record)
@@ -159,6 +172,8 @@ class Simulation:
 
     def _collect(self) -> list[FindingRecord]:
         records = self.engine.drain().records
+        if self._live:
+            self._save()
         self.records += records
         fresh = [record for record in records if isinstance(record, FindingRecord)]
         self.findings += fresh

@@ -13,56 +13,63 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 ENOUGH_REQUESTS = 20  # a larger group would be little cheaper, so the wait is shorter where they come faster
-GROUP_BYTES = 128 * 1024  # a group holds up the event loop. One request alone may be larger
-AWAKE_SECONDS = 0.1  # after a hurried request, since its sender may have another
-IDLE_TURN_SECONDS = 0.0001  # a turn of the event loop that is over this soon had next to nothing to do
-QUIET_TURNS = 3
-MOST_TURNS = 12
+GROUP_BYTES = 128 * 1024  # a group holds up the event loop
 
 
 class Gathering(Generic[T]):
     """One group at a time, in the order of arrival. A request that comes after a pause does not wait."""
 
-    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float, may_nap: bool) -> None:
-        """At most `seconds` pass from one group to the next.
-
-        With `may_nap`, an event loop that has nothing else to do sleeps through the wait, deaf to its sockets.
-        """
-        self._deal_with, self._seconds, self._may_nap = deal_with, seconds, may_nap
+    def __init__(self, deal_with: Callable[[list[T]], Awaitable[None]], seconds: float) -> None:
+        """At most `seconds` pass from one group to the next."""
+        self._deal_with, self._seconds = deal_with, seconds
         self._waiting: deque[tuple[T, int]] = deque()
         self._bytes = 0
+        self._added = self._dealt = 0  # requests
+        self._progress = asyncio.Condition()
         self._worker: asyncio.Task[None] | None = None
         self._due = asyncio.Event()
-        self._awake_until = -inf
 
     @property
     def waiting(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, request: T, size: int, hurry: bool) -> None:
+    async def add(self, request: T, size: int, hurry: bool) -> None:
+        """Once a group is full, each sender adds one request and waits. So none is far ahead of the others."""
         self._waiting.append((request, size))
         self._bytes += size
-        if hurry or self._bytes >= GROUP_BYTES:
-            self.stay_awake(AWAKE_SECONDS)
-            self._due.set()
+        self._added += 1
         if not self._worker:
             self._worker = asyncio.create_task(self._work())
+        if self._bytes >= GROUP_BYTES:
+            await self.catch_up()
+        elif hurry:
+            self._due.set()
 
-    def stay_awake(self, seconds: float) -> None:
-        """Requests are still gathered, but the event loop takes no nap for that long."""
-        self._awake_until = max(self._awake_until, time.monotonic() + seconds)
+    async def catch_up(self) -> None:
+        """Returns once all that has been added is dealt with."""
+        added = self._added
+        if self._waiting:
+            self._due.set()
+        async with self._progress:
+            await self._progress.wait_for(lambda: self._dealt >= added)
 
     async def _work(self) -> None:
-        began = -inf
+        began, loop = -inf, asyncio.get_running_loop()
         try:
             while self._waiting:
                 previous, began = began, time.monotonic()
                 group = self._next_group()
                 await self._deal_with(group)
+                self._dealt += len(group)
+                async with self._progress:
+                    self._progress.notify_all()
                 seconds = min(self._seconds, (began - previous) * ENOUGH_REQUESTS / len(group))
-                await self._wait(began + seconds)
+                timer = loop.call_later(began + seconds - time.monotonic(), self._due.set)
+                await (asyncio.sleep(0) if self._due.is_set() else self._due.wait())
+                timer.cancel()
         finally:
             self._worker = None
+            self._due.clear()
 
     def _next_group(self) -> list[T]:
         group, enough = [], self._bytes - GROUP_BYTES
@@ -73,29 +80,3 @@ class Gathering(Generic[T]):
         if not self._waiting:
             self._due.clear()
         return group
-
-    async def _wait(self, until: float) -> None:
-        if self._due.is_set():
-            await asyncio.sleep(0)
-        elif self._may_nap and await self._falls_idle():
-            time.sleep(max(0, until - time.monotonic()))
-            await self._falls_idle()  # so that all that came meanwhile is read
-        else:
-            timer = asyncio.get_running_loop().call_later(until - time.monotonic(), self._due.set)
-            await self._due.wait()
-            timer.cancel()
-            if not self._waiting:
-                self._due.clear()
-
-    async def _falls_idle(self) -> bool:
-        """Lets the event loop take turns until it has run out of work. False if it stays busy, or we are hurried."""
-        quiet, now = 0, time.monotonic()
-        for _ in range(MOST_TURNS):
-            if now < self._awake_until:
-                return False
-            await asyncio.sleep(0)
-            before, now = now, time.monotonic()
-            quiet = quiet + 1 if now - before < IDLE_TURN_SECONDS else 0
-            if quiet == QUIET_TURNS:
-                return not self._due.is_set()
-        return False

@@ -12,8 +12,6 @@ from spanwatch.web.access import bearer
 from spanwatch.web.receiver import Receive, Receiver
 
 _PACKAGE = "opentelemetry.proto.collector"
-# gRPC accepts one call at a time, by way of its own threads, so an event loop that naps would take one call a nap.
-AWAKE_SECONDS = 300  # after each call
 
 
 def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
@@ -21,7 +19,6 @@ def listen(receiver: Receiver) -> tuple[grpc.aio.Server, int]:
     host = receiver.host
 
     async def export(receive: Receive, data: bytes, call: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
-        receiver.stay_awake(AWAKE_SECONDS)
         if (tokens := host.settings.server.tokens).holders:
             metadata: dict[str, Any] = dict(call.invocation_metadata() or ())
             holder = bearer(metadata.get("authorization", ""), tokens)

@@ -1,5 +1,6 @@
 """OTLP over HTTP."""
 
+import asyncio
 import zlib
 from collections.abc import Callable
 from gzip import BadGzipFile, GzipFile
@@ -18,6 +19,7 @@ RECEIVER = web.AppKey("receiver", Receiver)
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 RETRY = {"Retry-After": "1"}
+QUICK_BYTES = 2**20  # more are decompressed on another thread
 
 # Each gives at most so many bytes. Left to aiohttp, a bomb goes on inflating after it has been refused.
 _DECOMPRESS: dict[str, Callable[[bytes, int], bytes]] = {
@@ -62,7 +64,7 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
         return _refusal(request, 415, "Content-Encoding must be gzip or deflate, or left out")
     try:
         sent = request.content.read_nowait() if request.content.is_eof() else await _read(request, limit, receiver)
-        if len(sent) > limit or len(body := decompress(sent, limit + 1)) > limit:
+        if len(sent) > limit or len(body := await _inflated(sent, decompress, limit)) > limit:
             raise _TooLarge
         answer = await receive("http", peer, body, content_type == JSON)
     except _TooLarge:
@@ -77,6 +79,11 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
     except Unavailable as error:
         return _refusal(request, 503, str(error))
     return _reply(request, 200, answer)
+
+
+async def _inflated(sent: bytes, decompress: Callable[[bytes, int], bytes], limit: int) -> bytes:
+    body = decompress(sent, QUICK_BYTES)
+    return body if len(body) < QUICK_BYTES else await asyncio.to_thread(decompress, sent, limit + 1)
 
 
 def _peer(request: web.Request) -> str:

@@ -1,4 +1,7 @@
-"""What OTLP over HTTP, over gRPC and on agents' streams share. Requests that come close together are saved together."""
+"""What OTLP over HTTP, over gRPC and on agents' streams share.
+
+Small requests that come close together are saved together. Large ones are read piece by piece, and take turns.
+"""
 
 import asyncio
 import logging
@@ -14,23 +17,25 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanwatch import clock
+from spanwatch.engine.engine import by_end
 from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.intake.otlp.logs import LogIntake
+from spanwatch.intake.otlp.pieces import pieces_of
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.host import Host, Overloaded, Unavailable
+from spanwatch.streams.host import Host, Overloaded, Unavailable, Unsaved
 from spanwatch.streams.storable import UNSTORABLE, storable
-from spanwatch.web.gathering import Gathering
+from spanwatch.web.gathering import GROUP_BYTES, Gathering
 
 log = logging.getLogger(__name__)
 
 BACK_TO_BACK_SECONDS = 0.25  # a connection whose requests come this close would be held back by waiting for others
 FLUSH_SECONDS = 1.0  # how long the spans of patient senders may stay unsaved
 MOST_PEERS = 50_000
+SLICE_STEPS = 512  # of a large request, which the host takes at once
 
 # Takes the source, the peer's address and port, the body and whether that is JSON. Raises Undecodable or Unavailable.
 Receive = Callable[[str, str, bytes, bool], Awaitable[Message]]
-Submit = Callable[[list[Step]], Awaitable[None]]
 # A response means that the request's spans would survive a kill -9, but for any that it names as rejected.
 Answer = ExportTraceServiceResponse | Undecodable | Unavailable
 ALL_TAKEN = ExportTraceServiceResponse()
@@ -53,8 +58,7 @@ class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._pending = 0  # bytes of requests in progress
-        self._gathering = Gathering(self._take_group, host.gather_seconds, host.may_nap)
-        self.stay_awake = self._gathering.stay_awake
+        self._gathering = Gathering(self._take_group, host.gather_seconds)
         self._unflushed: list[tuple[str, Callable[[Answer], None], Answer]] = []  # each with its source and answer
         self._flush_timer: asyncio.TimerHandle | None = None
         self._flush_wanted = False  # for the requests that are still gathering
@@ -62,10 +66,10 @@ class Receiver:
         self._logs = LogIntake()
         self._expiry: asyncio.TimerHandle | None = None
 
-    def take(self, export: Export, hurry: bool = False) -> None:
-        """Queue a request for the next group. It gets its answer once it is saved.
+    async def take(self, export: Export, hurry: bool = False) -> None:
+        """Returns when its sender may give the next. It gets its answer once it is saved.
 
-        Answers come in the order of taking. `hurry` is for a sender that can do nothing until then.
+        A sender's answers come in the order of taking. `hurry` is for one that can do nothing until then.
         Raises Overloaded, and then there is no answer.
         """
         try:
@@ -73,7 +77,10 @@ class Receiver:
         except Overloaded:
             metrics.REQUESTS[export.source, "overloaded"] += 1
             raise
-        self._gathering.add(export, len(export.data), hurry)
+        if len(export.data) <= GROUP_BYTES:
+            await self._gathering.add(export, len(export.data), hurry)
+        else:  # it is finished even if its sender gives up, which might else never get it through
+            await asyncio.shield(self._settle([export], self._commit_large(export)))
 
     def answer_soon(self) -> None:
         """A patient sender now waits for the answers to all that it has sent."""
@@ -81,8 +88,19 @@ class Receiver:
         self._flush()
 
     async def _take_group(self, group: list[Export]) -> None:
+        await self._settle(group, self._commit(group))
+
+    async def _settle(self, group: list[Export], commit: Awaitable[list[Decoded | Undecodable]]) -> None:
+        answers: list[Answer]
+        try:
+            answers = list(map(self._answer, group, await commit))
+        except Unavailable as error:
+            answers = [error] * len(group)
+        except Exception as error:
+            log.exception("a fault in spanwatch itself")
+            answers = [Unavailable(f"a fault in spanwatch itself: {type(error).__name__}")] * len(group)
         patient = all(export.patient for export in group)
-        for export, answer in zip(group, await self._commit(group, patient), strict=True):
+        for export, answer in zip(group, answers, strict=True):
             self._pending -= len(export.data)
             self._unflushed.append((export.source, export.answer, answer))
             patient = patient and not isinstance(answer, Unavailable)
@@ -108,20 +126,33 @@ class Receiver:
             except Exception:  # the others still need theirs
                 log.exception("a fault in spanwatch itself")
 
-    async def _commit(self, group: list[Export], patient: bool) -> list[Answer]:
+    async def _commit(self, group: list[Export]) -> list[Decoded | Undecodable]:
+        now = clock.now()
+        decoded = [self._decode(export, now) for export in group]
+        pairs = zip(group, decoded, strict=True)
+        await self._submit([(export.source, read.steps) for export, read in pairs if isinstance(read, Decoded)])
+        return decoded
+
+    async def _commit_large(self, export: Export) -> list[Decoded | Undecodable]:
+        await self._gathering.catch_up()  # with what its sender sent before
         try:
-            self._admit()
-            now = clock.now()
-            decoded = [self._decode(export, now) for export in group]
-            pairs = zip(group, decoded, strict=True)
-            requests = [(export.source, read.steps) for export, read in pairs if isinstance(read, Decoded)]
-            await self._submit(requests, self.host.submit_unflushed if patient else self.host.submit)
-        except Unavailable as error:
-            return [error] * len(group)
-        except Exception as error:
-            log.exception("a fault in spanwatch itself")
-            return [Unavailable(f"a fault in spanwatch itself: {type(error).__name__}")] * len(group)
-        return list(map(self._answer, group, decoded))
+            whole = await self.host.decode(export.data, export.is_json, clock.now())
+        except Undecodable as error:
+            return [error]
+        # Exporters group spans by scope, and detectors need them in the order in which they ended.
+        steps, whole.steps, unsaved = sorted(whole.steps, key=by_end), [], None
+        async for at in self.host.turns.share(range(0, len(steps), SLICE_STEPS)):
+            some, now = steps[at : at + SLICE_STEPS], clock.now()
+            for step in some:
+                step.arrival = now  # the time that it has waited here is no silence of its run
+            try:
+                await self._submit([(export.source, some)])
+            except Unsaved as error:  # the rest is watched too
+                unsaved = error
+            whole.steps += some
+        if unsaved:
+            raise unsaved
+        return [whole]
 
     def _decode(self, export: Export, now: float) -> Decoded | Undecodable:
         intake = self.host.context.intake
@@ -143,23 +174,23 @@ class Receiver:
         response.partial_success.error_message = decoded.reason
         return response
 
-    async def _submit(self, requests: list[tuple[str, list[Step]]], submit: Submit) -> None:
+    async def _submit(self, requests: list[tuple[str, list[Step]]]) -> None:
         """Takes each request's source and steps."""
         try:
             if together := [step for _, steps in requests for step in steps]:
-                await submit(together)
+                await self.host.submit(together)
         except UNSTORABLE:
             for source, steps in requests:
                 steps[:] = storable(self.host, source, steps)
-            await submit([step for _, steps in requests for step in steps])
-
-    def _admit(self) -> None:
-        if problem := self.host.problem():
-            raise Unavailable(problem)
+            await self.host.submit([step for _, steps in requests for step in steps])
 
     def _hold(self, size: int, held: int = 0) -> None:
-        """Bounds the memory of the requests in progress. One alone always fits."""
-        if self._pending > held and self._pending + size > self.host.settings.limits.pending_bytes:
+        """Bounds the memory of the requests in progress. One alone always fits.
+
+        Each must leave as much room as it takes, so that large ones cannot crowd out small ones.
+        """
+        others, own = self._pending - held, held + size
+        if others and others + 2 * own > self.host.settings.limits.pending_bytes:
             self.host.context.limits_hit["pending_bytes"] += 1
             raise Overloaded("more requests are in progress than limits.pending_bytes allows")
         self._pending += size
@@ -187,7 +218,7 @@ class Receiver:
             if not answered.cancelled():
                 answered.set_result(answer)
 
-        self.take(Export(source, peer, data, is_json, set_answer), self._is_pressed(peer))
+        await self.take(Export(source, peer, data, is_json, set_answer), self._is_pressed(peer))
         answer = await answered
         if isinstance(answer, Exception):
             raise answer
@@ -203,24 +234,28 @@ class Receiver:
 
     async def logs(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
         """Records that are dropped are not reported as rejected, or exporters would log a warning for each request."""
-        context = self.host.context
         try:
-            self._admit()
             with self.holding() as hold:
                 hold(len(data))
-                decoded = self._logs.decode(context.intake, data, is_json, clock.now())
-                await self._submit([(source, decoded.steps)], self.host.submit)
+                async for piece in self.host.turns.share(pieces_of(data, is_json, logs=True)):
+                    await self._take_logs(source, piece, is_json)
         except (Undecodable, Unavailable) as error:
             metrics.REQUESTS[source, _outcome(error)] += 1
             if isinstance(error, Undecodable):
                 self.host.set_aside(source, peer, str(error))
             raise
         metrics.REQUESTS[source, "ok"] += 1
+        return ExportLogsServiceResponse()
+
+    async def _take_logs(self, source: str, data: bytes, is_json: bool) -> None:
+        context = self.host.context
+        decoded = self._logs.decode(context.intake, data, is_json, clock.now())
+        await self._submit([(source, decoded.steps)])
+        self.host.flush()
         context.limits_hit["waiting_logs"] += self._logs.accept(decoded, clock.now())
         self._expire_prompts()
         metrics.LOG_RECORDS.labels("read").inc(decoded.read)
         metrics.LOG_RECORDS.labels("dropped").inc(decoded.dropped)
-        return ExportLogsServiceResponse()
 
     async def drop_metrics(self, source: str, peer: str, data: bytes, is_json: bool) -> Message:
         metrics.DROPPED_METRICS.inc()

@@ -27,7 +27,7 @@ from spanwatch.spans.stream import (
     ServerMessage,
     is_id,
 )
-from spanwatch.streams.host import Unavailable
+from spanwatch.streams.host import Unavailable, Unsaved
 from spanwatch.web.access import admits_agent
 from spanwatch.web.otlp import RECEIVER
 from spanwatch.web.receiver import Answer, Export, Receiver
@@ -59,6 +59,7 @@ class AgentStream:
         self._received = 0  # messages, of either type
         self._unsaved: deque[int] = deque()  # the numbers of those with spans that wait for a commit
         self._asked: deque[int] = deque()  # and of those whose acknowledgement the agent waits for
+        self._refused = ""  # why a message was not saved. From then on, nothing is acknowledged
         self._ending = WSCloseCode.GOING_AWAY, "the server is stopping, or the agent has fallen behind"
 
     async def serve(self) -> None:
@@ -80,6 +81,8 @@ class AgentStream:
             self._checked_against = settings
             if not admits_agent(self._authorization, settings.server.tokens):
                 self._end(WSCloseCode.POLICY_VIOLATION, "the token is no longer valid")
+        if self._refused and not self._host.problem():  # on a new stream, the agent sends it all again
+            self._end(WSCloseCode.TRY_AGAIN_LATER, self._refused)
         self._listener.wake()
 
     def _end(self, code: WSCloseCode, reason: str) -> None:
@@ -93,9 +96,9 @@ class AgentStream:
             while not self._listener.closed:
                 kind, data, _ = await receive()
                 if kind is WSMsgType.BINARY:
-                    take(Export(SOURCE, self._peer, data, data.startswith(b"{"), on_answer, patient=True))
                     self._received += 1
                     self._unsaved.append(self._received)
+                    await take(Export(SOURCE, self._peer, data, data.startswith(b"{"), on_answer, patient=True))
                 elif kind is WSMsgType.TEXT:
                     await self._obey(_decode(data))
                 else:
@@ -110,7 +113,8 @@ class AgentStream:
         for id in message.hold:
             self._hold(id)
         for receipt in message.receipts:
-            await self._host.send(read_receipt(bytes(receipt), clock.now()))
+            with suppress(Unsaved):  # the host saves it as soon as it can
+                await self._host.send(read_receipt(bytes(receipt), clock.now()))
         self._received += 1
         if message.ack:
             self._asked.append(self._received)
@@ -141,9 +145,11 @@ class AgentStream:
 
     def _on_answer(self, answer: Answer) -> None:
         """Spans that cannot be read have been set aside, and to send them again would not help."""
-        if isinstance(answer, Unavailable):
+        if isinstance(answer, Unsaved):  # the stream stays open, so that kills still reach the agent
+            self._refused = str(answer)
+        elif isinstance(answer, Unavailable):
             self._end(WSCloseCode.TRY_AGAIN_LATER, str(answer))
-        elif not self._listener.closed:  # else an earlier message may not have been saved
+        elif not (self._listener.closed or self._refused):  # else an earlier message may not have been saved
             self._unsaved.popleft()
             if self._asked:
                 self._answer_if_asked()

@@ -88,20 +88,13 @@ def test_a_step_of_the_agents_clock_spends_no_time_budget(step):
     assert [finding.action for finding in simulation.wait(100)] == ["notify", "kill"]
 
 
-def test_a_run_closes_on_time_after_the_clock_is_set_back():
+def test_a_run_closes_on_time_after_the_clock_is_set_back_and_stays_the_same_run():
     simulation = Simulation(live=True)
-    simulation.play(Trace().answer().end())
-    simulation.now -= 40 * DAY
+    simulation.play(trace := Trace().answer().end())
+    before = simulation.engine.runs.open[trace.trace_id].summary(with_calls=False)
+    simulation.restart(outage=-40 * DAY)
     simulation.wait(10)
-    assert simulation.engine.open_runs == 0
-
-
-def test_setting_the_clock_forward_kills_no_quiet_run():
-    simulation = Simulation(Budget, live=True, run={"seconds": 60})
-    simulation.play(Trace().turn("read", {"page": 1}, "one"))
-    simulation.now = simulation.engine.context.safeguards.clock_set_at = simulation.now + 120
-    assert "kill" in [finding.action for finding in simulation.wait(10)]
-    assert simulation.signals == []
+    assert simulation.engine.runs.closed.runs[trace.trace_id].first_arrival == before.first_arrival
 
 
 def test_history_is_aged_only_by_a_leap_that_has_lasted(tmp_path):

@@ -52,7 +52,8 @@ def make(path: Path) -> None:
         folder = Path(scratch)
         fill(folder / "embedded")
         with closing(Journal(folder / "embedded/data")) as journal:
-            journal.append(JournalEntry(Context(Settings()).intake.protobuf(JOURNALED.protobuf(), time.time()).steps))
+            journal.add(JournalEntry(Context(Settings()).intake.protobuf(JOURNALED.protobuf(), time.time()).steps))
+            journal.flush()
         with Broker(folder / "broker") as broker:
             fill(folder / "kafka", "--kafka", broker.address)
             names = [topic.name for topic in Topics(KafkaSettings()).all]

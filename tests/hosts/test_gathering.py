@@ -3,13 +3,9 @@
 import asyncio
 import http.client
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from math import inf
-from types import SimpleNamespace
 
-import grpc
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
@@ -26,7 +22,6 @@ from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.host import Unavailable
 from spanwatch.testing import Trace
 from spanwatch.web import gathering
-from spanwatch.web.grpc import listen
 from spanwatch.web.receiver import ALL_TAKEN, Export, Receiver
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until
@@ -34,9 +29,8 @@ from tests.support.waiting import until
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
 
-@pytest.mark.parametrize("may_nap", [False, True])
 @pytest.mark.parametrize("seed", range(3))
-def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, may_nap):
+def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed):
     chance, groups = random.Random(seed), []
     sizes = [chance.choice([0, 500, 500, 500, 50_000, 300_000]) for _ in range(200)]
 
@@ -49,9 +43,9 @@ def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed, may
             if group[-1] == len(sizes) - 1:
                 done.set()
 
-        requests = gathering.Gathering(deal_with, 0.03, may_nap)
+        requests = gathering.Gathering(deal_with, 0.03)
         for number, size in enumerate(sizes):
-            requests.add(number, size, hurry=chance.random() < 0.02)
+            await requests.add(number, size, hurry=chance.random() < 0.02)
             if chance.random() < 0.2:
                 await asyncio.sleep(0.001)
         await asyncio.wait_for(done.wait(), 60)
@@ -92,7 +86,7 @@ def test_each_request_of_a_group_has_its_own_answer_and_none_before_the_journal_
             answers.put_nowait((answer, sum(len(entry.steps) for _, entry in journal.after(-1))))
 
         for body in bodies:
-            receiver.take(Export("test", "", body, False, note, patient))
+            await receiver.take(Export("test", "", body, False, note, patient))
         receiver.answer_soon()
         (first, stored), (bad, _), (partly, _), (last, _) = [await answers.get() for _ in bodies]
         assert first is last is ALL_TAKEN
@@ -103,53 +97,28 @@ def test_each_request_of_a_group_has_its_own_answer_and_none_before_the_journal_
     with_receiver(tmp_path, play)
 
 
-def test_the_event_loop_stops_napping_once_grpc_is_in_use(tmp_path, monkeypatch):
-    """Each nap would let one call in, and the rest would queue until they timed out."""
-    naps = []
-    monkeypatch.setattr(gathering, "time", SimpleNamespace(monotonic=time.monotonic, sleep=naps.append))
-    monkeypatch.setattr(gathering, "IDLE_TURN_SECONDS", inf)
-    monkeypatch.setattr(gathering, "AWAKE_SECONDS", 0)
-
-    async def play(receiver: Receiver) -> None:
-        server, port = listen(receiver)
-        await server.start()
-        while not naps:
-            await receiver.traces("http", "", healthy().protobuf(), False)
-            await asyncio.sleep(0.05)
-        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
-            export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
-            await export(healthy().protobuf())
-            naps.clear()
-            for _ in range(5):
-                await export(healthy().protobuf())
-                await asyncio.sleep(0.05)
-        await server.stop(None)
-        assert not naps
-
-    with_receiver(tmp_path, play)
-
-
 def test_a_patient_sender_is_told_when_the_journal_cannot_be_written(tmp_path):
     async def play(receiver: Receiver) -> None:
         answers, db = asyncio.Queue(), receiver.host._journal._db
         db.execute(f"PRAGMA max_page_count = {db.execute('PRAGMA page_count').fetchone()[0]}")
         export = Export("test", "", b"".join(healthy().protobuf() for _ in range(50)), False, answers.put_nowait, True)
-        receiver.take(export)
+        await receiver.take(export)
         assert isinstance(await answers.get(), Unavailable)
         db.execute("PRAGMA max_page_count = 1000000")
 
     with_receiver(tmp_path, play)
 
 
-def test_a_failed_append_leaves_the_entries_before_it_for_the_next_flush(tmp_path):
-    steps = Engine(Settings()).context.intake.protobuf(healthy().protobuf(), 1.0).steps
+def test_a_failed_flush_leaves_its_entries_for_the_next(tmp_path):
+    steps = Engine(Settings()).context.intake.protobuf(healthy().protobuf(), 1.0).steps * 100
     with closing(Journal(tmp_path)) as journal:
         journal._db.execute("PRAGMA max_page_count = 1")
         journal.add(JournalEntry(steps))
         with pytest.raises(CannotSave):
-            journal.append(JournalEntry(steps * 100))
+            journal.flush()
         journal._db.execute("PRAGMA max_page_count = 1000000")
-        journal.append(JournalEntry(steps[:1]))
+        journal.add(JournalEntry(steps[:1]))
+        journal.flush()
         assert [(at, entry.steps) for at, entry in journal.after(-1)] == [(0, steps), (1, steps[:1])]
 
 

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import http.client
+import json
 import resource
 import sqlite3
 import ssl
@@ -11,11 +12,16 @@ from contextlib import closing
 
 import grpc
 import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
+from spanwatch.spans.stream import PROTOCOL
+from spanwatch.testing import Trace
 from tests.support.samples import export, healthy, looping
 from tests.support.secure_broker import make_certificate
 from tests.support.server import Server
 from tests.support.waiting import until
+from tests.support.workload import stored_runs
 
 PROTOBUF, JSON = {"Content-Type": "application/x-protobuf"}, {"Content-Type": "application/json"}
 TOKENS = "[server.tokens]\nagent = 'for-agents'\nreader = 'for-readers'\noperator = 'for-operators'\n"
@@ -126,15 +132,41 @@ def test_too_many_bytes_in_progress_get_503(serve):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-def test_a_full_disk_gives_503_and_loses_nothing_that_got_a_200(serve):
-    server, accepted = serve(config="[runs]\ngrace_seconds = 0.1"), 0
+def test_a_full_disk_refuses_spans_but_kills_go_on_and_people_are_told(serve, receiver):
+    server = serve("--webhook", receiver.url, config="[runs]\ngrace_seconds = 0.1")
+    going, traces = Trace("ordered").model(), [healthy()]
+    server.send(going.protobuf())
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (300_000, resource.RLIM_INFINITY))
-    while (answer := server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF)).status == 200:
-        accepted += 1
+    while (answer := server.request("POST", "/v1/traces", traces[-1].protobuf(), PROTOBUF)).status == 200:
+        traces.append(healthy())
     assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    until(lambda: server.request("POST", "/v1/traces", healthy().protobuf(), PROTOBUF).status == 200)
-    until(lambda: len(server.cli("export").stdout.splitlines()) == accepted + 1)
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
+
+    assert server.request("POST", "/v1/traces", (loop := looping(turns=20)).protobuf(), PROTOBUF).status == 503
+    assert server.signal(loop.trace_id, 30, "kill")
+    order = server.post("/api/commands", {"verb": "kill", "trace_id": going.trace_id, "author": "a", "reason": "r"})
+    assert order.status == 503 and b"has taken effect" in order.body
+    assert server.signal(going.trace_id, 30, "kill")
+    with connect(f"ws://{server.http}/v1/stream", subprotocols=[PROTOCOL], proxy=None) as stream:
+        stream.send(json.dumps({"hold": [(streamed := looping(turns=20)).trace_id]}))
+        stream.send(streamed.protobuf(slice(2)))
+        assert server.get("/readyz").status == 503
+        receiver.wait(detector="server", status="firing")
+        stream.send(streamed.protobuf(slice(2, None)))
+        while '"kill"' not in (said := stream.recv(60)):
+            assert json.loads(said).get("ack", 0) <= 1
+        assert "spans are refused" in server.log.read_text()
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+        with pytest.raises(ConnectionClosed):  # so that the agent sends its spans again
+            while True:
+                assert json.loads(stream.recv(60)).get("ack", 0) <= 1
+
+    until(lambda: server.request("POST", "/v1/traces", traces[-1].protobuf(), PROTOBUF).status == 200)
+    receiver.wait(detector="server", status="resolved")
+    server.kill()
+    server.start()
+    assert server.signal(going.trace_id, 0, "kill")
+    until(lambda: {run["trace_id"] for run in stored_runs(server)} >= {trace.trace_id for trace in traces})
 
 
 def test_a_process_that_a_detector_has_wedged_exits_and_names_it(serve, tmp_path):

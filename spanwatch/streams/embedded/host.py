@@ -23,7 +23,7 @@ from spanwatch.streams.embedded.follower import HistoryFollower
 from spanwatch.streams.embedded.journal import Journal, JournalEntry, check_unused
 from spanwatch.streams.embedded.progress import Progress
 from spanwatch.streams.embedded.state import StateFile
-from spanwatch.streams.host import DeadLetter, Host, Overloaded, Unavailable
+from spanwatch.streams.host import OUTAGE_SECONDS, DeadLetter, Host, Overloaded, Unavailable, Unsaved, own_trouble
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,9 @@ REPORT_SECONDS = 5
 BACKLOG_SECONDS = 1.5  # between reports, while open runs wait for their turn
 CHECKPOINT_SECONDS = 10
 CHECKPOINT_SPANS = 4000
+REST_PER_CHECKPOINT = 5  # times as long as it took, since long runs are written whole
+SYNC_SECONDS = 0.5  # with the time that the disk takes, what a power cut can lose
+ALARM_SECONDS = 3  # of refusing spans, before people are told
 READER_LAG_SECONDS = 1  # history is brought up to date for a reader, but no more often
 READER_PATIENCE_SECONDS = 0.2
 SLICE_SECONDS = 0.001  # of encoding runs for a checkpoint, while a kill may be waiting
@@ -50,8 +53,6 @@ NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 
 class Embedded(Host):
-    may_nap = True
-
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         self.engine = Engine(settings, clock.now, checkpoints=True)
         super().__init__(self.engine.context, watchdog)
@@ -63,7 +64,10 @@ class Embedded(Host):
         self._unsaved_spans = 0
         self._spans_came = False  # since the last tick
         self._must_save = False  # at the next tick
-        self._saved_at = self._reported_at = time.monotonic()
+        self._saved_at = self._reported_at = self._rested_at = time.monotonic()
+        self._listened = 0.0  # when it last looked at its clock
+        self._failing_since = 0.0  # while it cannot write
+        self._alarmed = False
         self._awaited = (-1, 0.0)  # the position that readers want history to have, and until when they wait for it
         self._wake = asyncio.Event()  # it is time for the next tick
 
@@ -71,6 +75,7 @@ class Embedded(Host):
         with ExitStack() as files:
             self._open(files)
             self._recover()
+            self._listen(clock.now())
             self.started = True
             started()
             try:
@@ -78,6 +83,7 @@ class Embedded(Host):
                     tasks.create_task(self.alerts.deliver())
                     tasks.create_task(self._follower.run())
                     tasks.create_task(self._tick())
+                    tasks.create_task(self._sync())
             finally:
                 self.started = False
                 # The journal makes up for what cannot be finished now.
@@ -106,7 +112,7 @@ class Embedded(Host):
         if used and not (folder / "journal.db").exists():
             log.error("%s is missing: spans that came after the last checkpoint are lost", folder / "journal.db")
         self._journal = files.enter_context(closing(Journal(folder)))
-        self.history = files.enter_context(closing(Archive(self.settings)))
+        self.history = files.enter_context(closing(Archive(self.settings, self.context.erasures.orders.values())))
         self._follower = HistoryFollower(self._journal, self.history)
         self._progress = Progress(self.engine.runs)
 
@@ -125,37 +131,44 @@ class Embedded(Host):
             self._apply(entry.steps, entry.records)
 
     async def submit(self, steps: list[Step]) -> None:
-        await self._make_room()
-        self._accept(JournalEntry(steps))
-
-    async def submit_unflushed(self, steps: list[Step]) -> None:
-        await self._make_room()
+        """What cannot be saved is still watched. Its sender is refused, so the journal gets it another time."""
+        has_room = await self._make_room()
         self._admit()
-        self._journal.add(entry := JournalEntry(steps))
-        self._follower.hold(entry)
+        problem = self._disk_problem()
+        if has_room and not problem:
+            self._add(JournalEntry(steps))
         self._apply(steps, [])
+        if problem:
+            raise Unsaved(problem)
+        if not has_room:
+            self.context.limits_hit["pending_spans"] += 1
+            raise Overloaded("more spans are waiting for a checkpoint than limits.pending_spans allows")
 
     def flush(self) -> None:
-        if not self.started:  # the files may be closed
-            raise Unavailable(self.problem())
+        self._admit()  # else the files may be closed
         try:
             self._journal.flush()
         except CannotSave as error:
-            raise Unavailable(str(error)) from None
+            raise Unsaved(str(error)) from None
 
-    async def _make_room(self) -> None:
+    async def _make_room(self) -> bool:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._crowded():
-            self._admit()
+        while self.started and self._crowded() and not self._disk_problem():
             if time.monotonic() > deadline:
-                self.context.limits_hit["pending_spans"] += 1
-                raise Overloaded("more spans are waiting for a checkpoint than limits.pending_spans allows")
+                return False
             self._wake.set()
             await asyncio.sleep(0.005)
+        return True
 
     async def send(self, record: AnyRecord) -> None:
-        self._accept(JournalEntry(records=[record]))
-        if not isinstance(record, Receipt):
+        self._admit()
+        self._add(JournalEntry(records=[record]))
+        self._apply([], [record])
+        try:
+            self.flush()
+        except Unsaved as error:
+            raise Unsaved(f"it has taken effect, but a restart would undo that: {error}") from None
+        if not (isinstance(record, Receipt) or self._disk_problem()):
             await asyncio.wait([asyncio.ensure_future(self._save())], timeout=5)
             self._awaited = self._journal.position, time.monotonic() + PATIENCE_SECONDS
             self._follower.wake()
@@ -178,21 +191,19 @@ class Embedded(Host):
         while self._follower.position < position and time.monotonic() < deadline and not self.history.problem:
             await asyncio.sleep(0.01)
 
-    def _accept(self, entry: JournalEntry) -> None:
-        self._admit()
-        try:
-            self._append(entry)
-        except CannotSave as error:
-            raise Unavailable(str(error)) from None
-        self._apply(entry.steps, entry.records)
-
-    def _append(self, entry: JournalEntry) -> None:
-        self._journal.append(entry)
+    def _add(self, entry: JournalEntry) -> None:
+        self._journal.add(entry)
         self._follower.hold(entry)
 
     def _admit(self) -> None:
-        if problem := self.problem():
-            raise Unavailable(problem)
+        if not self.started:
+            raise Unavailable(self.problem())
+
+    def _listen(self, now: float) -> None:
+        """Tell the engine of any time in which senders were not heard, or were turned away."""
+        before, self._listened = self._listened, now
+        if self._failing_since or abs(now - before) > OUTAGE_SECONDS:
+            self.engine.excuse(self._failing_since or before, now)
 
     def _apply(self, steps: list[Step], records: list[AnyRecord]) -> None:
         for record in records:
@@ -208,13 +219,14 @@ class Embedded(Host):
                 self._alerts_checkpoint.sweep()
                 self._erasing = True
         if steps:
+            self._listen(clock.now() if self.started else steps[0].arrival)
             try:
                 self.engine.take(steps)
             except Exception as error:
                 self.set_aside_fault("journal", str(self._journal.position), error)
             self._unsaved_spans += len(steps)
             self._spans_came = True
-            if self._unsaved_spans >= CHECKPOINT_SPANS:
+            if self._unsaved_spans >= CHECKPOINT_SPANS and time.monotonic() > self._rested_at:
                 self._wake.set()
         self._route(self.engine.drain(), records)
 
@@ -231,36 +243,79 @@ class Embedded(Host):
         self._output.summaries += output.summaries
 
     async def _tick(self) -> None:
+        """Timers and alerts never wait for the disk."""
         loop = asyncio.get_running_loop()
+        saving: asyncio.Task[None] | None = None
         while True:
             self._wake.clear()
             self._advance()
-            quiet, self._spans_came = not self._spans_came, False
-            if self._checkpoint_due() or (quiet and self._has_unsaved()):
-                # Shielded: a checkpoint that has taken its changes must not be abandoned half way.
-                await asyncio.shield(self._save())
-            elif self.alerts.urgent:
-                await asyncio.shield(self._save_alerts())
+            self._watch_disk()
+            if saving is None or saving.done():
+                if saving:
+                    saving.result()
+                # It outlives this task: a checkpoint that has taken its changes must not be abandoned half way.
+                saving = asyncio.create_task(self._save_what_is_due())
             if self._report_due():
                 self._report()
-            await self._finish_erasing()
             self._release()
             next_tick = loop.call_later(SWEEP_TICK_SECONDS if self._erasing else TICK_SECONDS, self._wake.set)
             await self._wake.wait()
             next_tick.cancel()
 
     def _advance(self) -> None:
-        now = clock.now()
+        self._listen(now := clock.now())
         self.engine.advance(now)
         self.expire()
         self._route(self.engine.drain())
         self.alerts.advance(now)
         self._output.findings += self.alerts.drain()
 
-    def _checkpoint_due(self) -> bool:
-        if self._must_save or self._erasing or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
+    def _watch_disk(self) -> None:
+        if self._journal.problem:
+            with suppress(CannotSave):
+                self._journal.flush()
+        if problem := self._disk_problem():
+            if not self._failing_since:
+                self._failing_since = clock.now()
+                log.error("%s; detection and kills go on, but spans are refused until it can be written", problem)
+            if not self._alarmed and clock.now() > self._failing_since + ALARM_SECONDS:
+                self._alarm("spanwatch cannot save spans", f"It {problem}. Detection and kills go on.")
+            # Better an alert twice after a crash than none now.
+            self.alerts.outbox.saving()
+            self.alerts.saved()
+        elif self._failing_since:
+            log.info("the data folder can be written again")
+            if self._alarmed:
+                self._alarm("spanwatch can save spans again", "Its data folder can be written.")
+            self._failing_since = 0.0
+
+    def _alarm(self, title: str, summary: str) -> None:
+        advice = "Make room in its data folder. Agents' exporters drop the spans that they cannot deliver in time."
+        self._route(Output([own_trouble("disk", title, summary, advice, self._failing_since, self._alarmed)]))
+        self._alarmed = not self._alarmed
+
+    async def _sync(self) -> None:
+        while True:
+            await asyncio.sleep(SYNC_SECONDS)
+            if self._journal.unsynced:
+                try:
+                    await asyncio.to_thread(self._journal.sync)
+                except OSError as error:
+                    log.error("%s may not survive a power cut: %s", self._journal.path, error.strerror)
+
+    async def _save_what_is_due(self) -> None:
+        quiet, self._spans_came = not self._spans_came, False
+        if self._erasing or self._crowded() or (time.monotonic() > self._rested_at and self._worth_saving(quiet)):
+            await self._save()
+        elif self.alerts.urgent:
+            await self._save_alerts()
+        if self.started:
+            await self._finish_erasing()
+
+    def _worth_saving(self, quiet: bool) -> bool:
+        if self._must_save or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
             return True
-        return self._unsaved_spans >= CHECKPOINT_SPANS or self._crowded()
+        return self._unsaved_spans >= CHECKPOINT_SPANS or (quiet and self._has_unsaved())
 
     def _has_unsaved(self) -> bool:
         unsaved = self._journal.position != self._checkpoint.position or self._notices_changed
@@ -280,9 +335,13 @@ class Embedded(Host):
     def _report(self) -> None:
         """Hand history the output so far, ahead of the next checkpoint."""
         self._gather(saving=False)
-        with suppress(CannotSave):  # it is kept for the next report or checkpoint
-            self._store(self._output)
-            self._output = JournalEntry()
+        if not self._journal.problem:
+            self._journal_output()
+            with suppress(CannotSave):  # the next tick tries again
+                self._flush_output()
+        elif excess := self._output.summaries[: -self.settings.limits.pending_spans]:
+            del self._output.summaries[: len(excess)]
+            self.context.limits_hit["journal_bytes"] += len(excess)
 
     def _gather(self, saving: bool) -> None:
         self._route(self.engine.drain())
@@ -291,11 +350,13 @@ class Embedded(Host):
         self._output.findings += self.alerts.drain()
         self._reported_at = time.monotonic()
 
-    def _store(self, output: JournalEntry) -> None:
-        if output.summaries or output.findings:
-            self._append(output)
-        else:
-            self._journal.flush()
+    def _journal_output(self) -> None:
+        if self._output.summaries or self._output.findings:
+            self._add(self._output)
+            self._output = JournalEntry()
+
+    def _flush_output(self) -> None:
+        self._journal.flush()
         self._follower.wake()
 
     async def _save_alerts(self) -> None:
@@ -318,8 +379,10 @@ class Embedded(Host):
             self._journal.scrub()
 
     async def _save(self) -> None:
-        with metrics.CHECKPOINTS.time():
-            await self._checkpoint.save(lambda: self._journal.position, self._take_output)
+        began = time.monotonic()
+        await self._checkpoint.save(lambda: self._journal.position, self._take_output)
+        metrics.CHECKPOINTS.observe(seconds := time.monotonic() - began)
+        self._rested_at = time.monotonic() + min(REST_PER_CHECKPOINT * seconds, CHECKPOINT_SECONDS)
         self._release()
 
     def _release(self) -> None:
@@ -333,12 +396,12 @@ class Embedded(Host):
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         self._gather(saving=True)
-        entry, self._output, self._unsaved_spans = self._output, JournalEntry(), 0
-        self._saved_at, self._must_save = time.monotonic(), False
+        self._journal_output()
+        self._saved_at, self._must_save, self._unsaved_spans = time.monotonic(), False, 0
 
         async def deliver() -> None:
             await self._save_alerts()
-            self._store(entry)
+            self._flush_output()
 
         return deliver
 
@@ -387,7 +450,10 @@ class Embedded(Host):
     def problem(self) -> str | None:
         if not self.started:
             return "the server is starting or stopping"
-        return self._checkpoint.problem or self._alerts_checkpoint.problem
+        return self._disk_problem()
+
+    def _disk_problem(self) -> str | None:
+        return self._journal.problem or self._checkpoint.problem or self._alerts_checkpoint.problem
 
     def open_runs(self) -> int:
         return self.engine.open_runs

@@ -59,6 +59,8 @@ class Journal:
         # The position of the latest checkpoint that it was told of, and that of its latest entry.
         self.saved: int = self._number("SELECT position FROM checkpoint")
         self.position: int = max(self.saved, self._number("SELECT coalesce(max(position), -1) FROM journal"))
+        self.problem: str | None = None  # why the latest flush failed
+        self.unsynced = False
         self._released = self._dropped = self._kept_within = -1
         self._unflushed: list[tuple[int, bytes, int]] = []
         self._shrinking = True  # it may have free pages to give back
@@ -91,29 +93,28 @@ class Journal:
                     yield at, JournalEntry()
 
     def add(self, entry: JournalEntry) -> None:
-        """It is in the file after the next `flush` or `append`."""
+        """It is in the file after the next `flush`."""
         by_operator = any(not isinstance(record, Receipt) for record in entry.records)
         self._unflushed.append((self.position + 1, _ENTRY.pack(entry), int(by_operator)))
         self.position += 1
 
-    def append(self, entry: JournalEntry) -> None:
-        """Raises CannotSave, and then the entry is not in the journal."""
-        self.add(entry)
-        try:
-            self.flush()
-        except CannotSave:
-            self._unflushed.pop()
-            self.position -= 1
-            raise
-
     def flush(self) -> None:
         """Raises CannotSave, and then the next one tries again."""
+        if not self._unflushed:
+            return
         try:
             # An entry may be there already, from a flush that failed half way.
             execute_rows(self._db, "INSERT OR REPLACE INTO journal VALUES {}", self._unflushed)
         except sqlite3.DatabaseError as error:
-            raise self._named(error) from None
-        self._unflushed = []
+            self.problem = str(failure := self._named(error))
+            raise failure from None
+        self._unflushed, self.problem, self.unsynced = [], None, True
+
+    def sync(self) -> None:
+        """Make what was flushed survive a power cut. It waits for the disk, so call it from another thread."""
+        self.unsynced = False
+        with Path(f"{self.path}-wal").open("r+b") as file:  # SQLite holds no lock on this one
+            os.fsync(file.fileno())
 
     @property
     def flushed(self) -> int:

@@ -78,7 +78,7 @@ class KafkaHost(Host):
             await setup.start_at_latest(admin, kafka)
             for out in (self.wiring.urgent, self.wiring.bulk):
                 out.producer = await self._producer(stack)
-            await self.wiring.urgent.write([outgoing.tick(self._topics, 0, 0.0)])  # may we write?
+            await self.wiring.urgent.write([outgoing.tick(self._topics, 0, 0.0)])  # may we write? And what time is it?
             source = await stack.enter_async_context(tail(self._options, *self.notices.topics))
             await self.notices.catch_up(source)  # orders and thresholds are known before the first run is
             asker = await stack.enter_async_context(tail(self._options))
@@ -96,6 +96,7 @@ class KafkaHost(Host):
 
     async def submit(self, steps: list[Step]) -> None:
         await self._write(outgoing.steps(self._topics, steps, sent=0.0))
+        await self.owned.keep_pace(len(steps), self.wiring.urgent)
 
     async def send(self, record: AnyRecord) -> None:
         topics = self._topics

@@ -11,39 +11,38 @@ from aiokafka.errors import KafkaError
 
 from spanwatch import clock
 from spanwatch.control.signals import read_receipt
-from spanwatch.intake.otlp import Undecodable
+from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
-from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.client import GROUP_OPTIONS
 from spanwatch.streams.kafka.commits import Commits
-from spanwatch.streams.kafka.outbound import Outbound
+from spanwatch.streams.kafka.partitions.base import Owned, Wiring
+from spanwatch.streams.kafka.partitions.sequencer import in_order
 from spanwatch.streams.kafka.tail import WAKE_MS, Tail
-from spanwatch.streams.kafka.topics import Topics
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.storable import UNSTORABLE, storable
 
 COMMIT_SECONDS = 0.25  # the watermark waits for commits
 GATHER_SECONDS = 0.04  # so that many agents' small records make one record of steps
 POLL_SECONDS = 0.5  # after a rebalance, the first fetch may wait this long
-BATCH_STEPS = 2000  # then the rest of the process has a turn
+BATCH_STEPS, BATCH_SECONDS = 1000, 0.1  # then what has been read is passed on
 
 
 class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(
-        self, host: Host, topics: Topics, options: dict[str, Any], out: Outbound, watermark: Watermark
-    ) -> None:
+    def __init__(self, wiring: Wiring, options: dict[str, Any], owned: Owned, watermark: Watermark) -> None:
         self.joined = asyncio.Event()
         self.polled = time.monotonic()
-        self._host, self._topics, self._out, self._watermark = host, topics, out, watermark
+        self._host, self._topics, self._out = wiring.host, wiring.topics, wiring.urgent
+        self._owned, self._watermark = owned, watermark
+        self._next: dict[TopicPartition, int | None] = {}  # the offset at which each partition should go on
         self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
         self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
         self._committed: dict[TopicPartition, int] = {}
         self._reviewed = 0.0
         self._consumer = AIOKafkaConsumer(
             **options,
-            group_id=topics.intake_group,
+            group_id=self._topics.intake_group,
             **GROUP_OPTIONS,
             metadata_max_age_ms=30_000,
             consumer_timeout_ms=WAKE_MS,
@@ -57,6 +56,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: object) -> None:
         self._done.clear()
+        self._next.clear()
         self.joined.set()
 
     async def run(self) -> None:
@@ -77,22 +77,23 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         batches = await self._source.batches(POLL_SECONDS)
         now, arrivals = clock.now(), []
         for partition, records in batches.items():
+            await self._go_on_at(partition, records[0].offset, records[-1].offset + 1)
             # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
             floor = min(self._floors.get(partition) or self._watermark.arrived_after(partition, records[0].offset), now)
             for record in records:
                 floor = max(floor, min(record.timestamp / 1000, now))
-                arrivals.append((floor, record))
+                arrivals.append((floor, partition, record))
             self._floors[partition] = floor
         arrivals.sort(key=lambda pair: pair[0])
         steps: list[Step] = []
-        for arrival, record in arrivals:
-            steps += self._read(record, arrival)
-            if len(steps) >= BATCH_STEPS:
-                await self._pass_on(steps)
-        await self._pass_on(steps)
-        for partition, records in batches.items():
-            self._done[partition] = OffsetAndMetadata(records[-1].offset + 1, repr(self._floors.get(partition, 0.0)))
-            self._commits.count(len(records))
+        read: dict[TopicPartition, tuple[int, float]] = {}
+        async for arrival, partition, record in self._host.turns.share(arrivals):
+            steps += await self._read(record, arrival)
+            read[partition] = record.offset, arrival
+            if len(steps) >= BATCH_STEPS or time.monotonic() > self.polled + BATCH_SECONDS:
+                await self._pass_on(steps, read)
+        await self._pass_on(steps, read)
+        self._commits.count(len(arrivals))
         if asked > self._reviewed + 1:
             self._reviewed = asked
             with suppress(KafkaError, TimeoutError):  # a rebalance has begun
@@ -105,42 +106,62 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 position = await consumer.position(partition)
                 lag += max(0, end - position)
                 if position >= end:
+                    await self._go_on_at(partition, position, position)
                     floor = self._floors[partition] = max(self._floors.get(partition, 0.0), asked - 1)
                     if self._committed.get(partition) != position:  # past a transaction's marker, say
                         self._done[partition] = OffsetAndMetadata(position, repr(floor))
         metrics.LAG.labels("intake").set(lag)
 
-    async def _pass_on(self, steps: list[Step]) -> None:
-        metrics.SPANS.labels("kafka").inc(len(steps))
-        try:
-            records = outgoing.steps(self._topics, steps, clock.now())
-        except UNSTORABLE:
-            records = outgoing.steps(self._topics, storable(self._host, "kafka", steps), clock.now())
-        self._out.put(*records)
-        steps.clear()
-        await self._out.flush()
+    async def _go_on_at(self, partition: TopicPartition, offset: int, then: int) -> None:
+        """Raises the alarm if records before that offset were deleted unread. A transaction leaves a gap too."""
+        with suppress(KafkaError):  # a rebalance has begun
+            expected = self._next[partition] if partition in self._next else await self._consumer.committed(partition)
+            if expected is not None and offset > expected:
+                first = await self._watermark.beginning_of(partition)
+                if (lost := min(first, offset) - expected) > 0:
+                    self._out.put(*outgoing.loss(self._topics, partition.topic, partition.partition, lost))
+        self._next[partition] = then
 
-    def _read(self, record: Any, arrival: float) -> list[Step]:
+    async def _pass_on(self, steps: list[Step], read: dict[TopicPartition, tuple[int, float]]) -> None:
+        """Empties both. `read` has the offset and arrival of each partition's last record."""
+        metrics.SPANS.labels("kafka").inc(len(steps))
+        if len(steps) > BATCH_STEPS:
+            steps.sort(key=in_order)
+        for at in range(0, len(steps), BATCH_STEPS):
+            some = steps[at : at + BATCH_STEPS]
+            try:
+                self._out.put(*outgoing.steps(self._topics, some, clock.now()))
+            except UNSTORABLE:
+                self._out.put(*outgoing.steps(self._topics, storable(self._host, "kafka", some), clock.now()))
+            await self._out.flush()
+            await self._owned.keep_pace(len(some), self._out)
+            self.polled = time.monotonic()
+        await self._out.flush()  # receipts too
+        self._done |= {each: OffsetAndMetadata(offset + 1, repr(arrival)) for each, (offset, arrival) in read.items()}
+        self.polled = time.monotonic()
+        steps.clear()
+        read.clear()
+
+    async def _read(self, record: Any, arrival: float) -> list[Step]:
         host, data = self._host, record.value or b""
-        rejected, reason = 1, ""
-        steps: list[Step] = []
+        decoded = Decoded()
         try:
             if record.topic == self._topics.receipts:
                 receipt = read_receipt(data, arrival)
                 self._out.put(*outgoing.findings(self._topics, [receipt]), *outgoing.said(self._topics, receipt))
             elif len(data) > host.settings.limits.request_bytes:
                 host.context.limits_hit["request_bytes"] += 1
-                reason = "the record is larger than limits.request_bytes"
+                raise Undecodable("the record is larger than limits.request_bytes")
             else:
-                decoded = host.context.intake.either(data, arrival)
-                steps, rejected, reason = decoded.steps, decoded.rejected, decoded.reason
+                decoded = await host.decode(data, data.startswith(b"{"), arrival)
         except Undecodable as error:
-            reason = str(error)
+            decoded = Decoded(rejected=1, reason=str(error))
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            reason = "not a receipt"
-        if reason:
-            host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", reason, rejected)
-        return steps
+            decoded = Decoded(rejected=1, reason="not a receipt")
+        if decoded.reason:
+            place = f"{record.topic}[{record.partition}]@{record.offset}"
+            host.set_aside("kafka", place, decoded.reason, decoded.rejected)
+        return decoded.steps
 
     async def _commit(self) -> None:
         ours = self._consumer.assignment()

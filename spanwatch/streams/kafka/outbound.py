@@ -34,6 +34,7 @@ class Outbound:
 
     def __init__(self) -> None:
         self.running = False
+        self.latest: dict[tuple[str, int | None], int] = {}  # by topic and partition, the offset last written
         self._queue: list[OutgoingRecord] = []
         self._bytes = 0
         self._wake = asyncio.Event()
@@ -48,8 +49,9 @@ class Outbound:
             for record in records:
                 sent.append((record, await self.producer.send(*record)))
             offsets = []
-            for record, future in sent:  # noqa: B007 (the errors below name it)
+            for record, future in sent:
                 offsets.append((await asyncio.shield(future)).offset)
+                self.latest[record.topic, record.partition] = offsets[-1]
             return offsets
         except REFUSALS as error:
             raise missing_right(error, "write to the topic", record.topic) from None

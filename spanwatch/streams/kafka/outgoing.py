@@ -1,5 +1,6 @@
 """The records that a worker writes: which topic and partition each thing goes to, and in what form."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -14,8 +15,10 @@ from spanwatch.records import AnyRecord, Signal
 from spanwatch.spans.recording.flag import Flag
 from spanwatch.spans.recording.parts import RecordingPart, encode_in_pieces, key_of_part
 from spanwatch.spans.step import Step
+from spanwatch.streams.host import own_trouble
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,
+    PEOPLE,
     RECORDS,
     STEPS,
     SUMMARIES,
@@ -25,6 +28,8 @@ from spanwatch.streams.kafka.topics import (
     Topics,
     state_of,
 )
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -55,6 +60,16 @@ def steps(topics: Topics, batch: Iterable[Step], sent: float) -> list[OutgoingRe
 
 def tick(topics: Topics, partition: int, watermark: float) -> OutgoingRecord:
     return OutgoingRecord(topics.steps, STEPS.pack(Steps([], clock.now(), watermark)), None, partition)
+
+
+def outage(topics: Topics, numbers: Iterable[int], since: float) -> list[OutgoingRecord]:
+    """Tells the stages of these partitions that this worker could not hear until now. `since` is 0 at its start."""
+    times = since, clock.now()
+    values = {
+        topics.steps: STEPS.pack(Steps([], 0.0, outage=times)),
+        topics.observations: OBSERVATIONS.pack(Observations(PEOPLE, [], outage=times)),
+    }
+    return [OutgoingRecord(topic, value, None, number) for number in numbers for topic, value in values.items()]
 
 
 def said(topics: Topics, record: AnyRecord, commands_offset: int = -1) -> list[OutgoingRecord]:
@@ -89,6 +104,14 @@ def recording(topics: Topics, part: RecordingPart) -> list[OutgoingRecord]:
 
 def findings(topics: Topics, batch: list[AnyRecord]) -> list[OutgoingRecord]:
     return _spread(topics.findings, {None: batch}, RECORDS.pack)
+
+
+def loss(topics: Topics, topic: str, partition: int, count: int) -> list[OutgoingRecord]:
+    """Raises the alarm about records that were deleted unread."""
+    summary = f"Kafka deleted {count:,} records of {topic}[{partition}] before spanwatch had read them."
+    log.error("%s", summary)
+    advice = "Runs and costs of that time are incomplete. Give the topic a longer retention, or add workers."
+    return findings(topics, [own_trouble("retention", "spanwatch has lost input", summary, advice, clock.now())])
 
 
 def summaries(topics: Topics, batch: list[Summary]) -> list[OutgoingRecord]:

@@ -5,7 +5,6 @@ that must take turns with ours.
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -14,12 +13,11 @@ from typing import Any
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
+from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.commits import Commits
 from spanwatch.streams.kafka.keeper import PartitionKeeper
 from spanwatch.streams.kafka.partitions.base import Owned, Partition
 from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail, tail
-
-log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 2.0
 TURN_SECONDS = 0.005  # then the rest of the process has a turn
@@ -101,5 +99,5 @@ def _apply(partition: Partition, record: Any) -> None:
     if (lost := record.offset - partition.position - 1) < 0:
         return
     if lost and partition.position >= 0:
-        log.error("%s[%d] lost %d records to retention", record.topic, record.partition, lost)
+        partition.bulk.put(*outgoing.loss(partition.topics, record.topic, record.partition, lost))
     partition.take(record.offset, record.value or b"")

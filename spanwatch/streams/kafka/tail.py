@@ -16,6 +16,7 @@ from spanwatch.streams.kafka.setup import REFUSALS, missing_right
 LONG_POLL_SECONDS = 2.0  # any other request of the same consumer may queue behind it for this long
 GATHER_RATE = 100  # records a second, below which gathering saves too little to be worth its delay
 GATHER_BYTES = 64 * 1024  # a broker that has this much for us does not wait for more
+FIRST_RECORDS, READ_BYTES = 2, 16 * 2**20
 WAKE_MS = 5000  # aiokafka's fetcher looks for work this often, besides whenever there is some
 
 
@@ -34,20 +35,33 @@ class Tail:
     async def batches(self, seconds: float) -> dict[TopicPartition, list[Any]]:
         """Waits at most that long for the first record."""
         self._shape_fetches()
+        batches: dict[TopicPartition, list[Any]] = {}
         try:
             wait = min(seconds, 2 * self._gather) if self._gathering else seconds
-            batches: dict[TopicPartition, list[Any]] = await self.consumer.getmany(timeout_ms=1000 * wait)
+            await self._take(batches, wait)
         except REFUSALS as error:
             raise missing_right(error, "read") from None
         except KafkaError:
-            await asyncio.sleep(0.5)
-            return {}
+            if not batches:
+                await asyncio.sleep(0.5)
         now, count = time.monotonic(), sum(map(len, batches.values()))
         self._gathering = bool(self._gather) and count > GATHER_RATE * (now - self._last_records)
         if batches:
             self._last_records = now
         self._shape_fetches()  # the next one leaves as soon as our caller waits for anything
         return batches
+
+    async def _take(self, batches: dict[TopicPartition, list[Any]], seconds: float) -> None:
+        """Few records at first, and then more: each is decompressed as it is taken, and may grow a hundredfold."""
+        most, size = FIRST_RECORDS, 0
+        while size < READ_BYTES:
+            more = await self.consumer.getmany(timeout_ms=1000 * seconds, max_records=most)
+            for partition, records in more.items():
+                batches.setdefault(partition, []).extend(records)
+                size += sum(len(record.value or b"") for record in records)
+            if sum(map(len, more.values())) < most:
+                return
+            most, seconds = 2 * most, 0
 
     def _shape_fetches(self) -> None:
         """aiokafka takes these only as it starts. A test checks that the private names are still in use."""

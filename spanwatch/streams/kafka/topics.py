@@ -95,12 +95,14 @@ class Steps(Struct, array_like=True, gc=False):
     tick: float = 0.0
     said: AnyRecord | None = None  # an agent's receipt, or the copy of a record on the commands topic
     commands_offset: int = -1  # of that record
+    outage: tuple[float, float] | None = None  # a worker could not hear between these times
 
 
 class Observations(Struct, array_like=True, gc=False):
     source: int  # the steps partition, or PEOPLE
     observations: list[Observation]
     tick: float = 0.0
+    outage: tuple[float, float] | None = None
 
 
 STEPS: Format[Steps] = Format("a steps record", Steps)

@@ -39,6 +39,9 @@ class Watermark:
     async def ends_of(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         return dict(await self._consumer.end_offsets(list(partitions)))
 
+    async def beginning_of(self, partition: TopicPartition) -> int:
+        return int((await self._consumer.beginning_offsets([partition]))[partition])
+
     async def _input_partitions(self) -> list[TopicPartition]:
         if time.monotonic() >= self._describe_at:
             topic = self._topics.input

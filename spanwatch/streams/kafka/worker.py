@@ -11,6 +11,7 @@ from aiokafka.errors import KafkaError
 from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.streams import metrics
+from spanwatch.streams.host import OUTAGE_SECONDS
 from spanwatch.streams.kafka import outgoing, setup
 from spanwatch.streams.kafka.cadence import Cadence
 from spanwatch.streams.kafka.control import CONTROL, Control
@@ -47,10 +48,12 @@ class Worker:
         self.away = False  # the cluster does not answer
         self._host, self._wiring, self._options, self._owned = wiring.host, wiring, options, owned
         self._stages: Stages | None = None
+        self._deaf_since = 0.0  # until the stages have been told of it
 
     async def run(self, watermark: Watermark, notices: Coroutine[Any, Any, None], started: Callable[[], None]) -> None:
         wiring = self._wiring
-        intake = KafkaIntake(self._host, wiring.topics, self._options, wiring.urgent, watermark)
+        wiring.urgent.put(*self._outage())  # ahead of all that it will hear
+        intake = KafkaIntake(wiring, self._options, self._owned, watermark)
         jobs = [
             asyncio.create_task(job)
             for job in (
@@ -133,11 +136,18 @@ class Worker:
 
     async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
         cadence = Cadence(BUSY_TICK_SECONDS, TICK_SECONDS, STEPS_A_TICK)
+        due = 0.0
         while True:
+            began = clock.now()
+            if due and abs(began - due) > OUTAGE_SECONDS:  # it was frozen, or its clock has been set
+                self._deaf_since = self._deaf_since or due
             self._host.expire()
             lag = await self._tick(watermark)
             self._look_for_stalls(intake)
+            if self.away:
+                self._deaf_since = self._deaf_since or began
             pause = cadence.pause(self._count_new_steps())
+            due = began + pause
             await asyncio.sleep(BUSY_TICK_SECONDS if lag > BEHIND_SECONDS else pause)
 
     def _count_new_steps(self) -> int:
@@ -153,6 +163,9 @@ class Worker:
         try:
             async with asyncio.timeout(WRITE_SECONDS):
                 mark = await watermark.measure()
+                if self._deaf_since:
+                    await self._wiring.urgent.write(self._outage())
+                    self._deaf_since = 0.0
                 lag = clock.now() - mark if mark else 0.0
                 numbers = needing_tick(self._owned, mark, lag)
                 await self._wiring.urgent.write([outgoing.tick(topics, number, mark) for number in numbers])
@@ -169,6 +182,12 @@ class Worker:
             log.info("Kafka answers again")
         metrics.LAG_SECONDS.set(lag)
         return lag
+
+    def _outage(self) -> list[outgoing.OutgoingRecord]:
+        topics = self._wiring.topics
+        if self._deaf_since > clock.now():  # set back, and each worker sets its own clock in its own time
+            return outgoing.outage(topics, {each.number for each in self._owned.of(RunPartition)}, self._deaf_since)
+        return outgoing.outage(topics, range(topics.partitions), self._deaf_since)
 
     async def _excuse_quiet(self, watermark: Watermark) -> None:
         """A reader that takes no record has not stalled if there is none."""

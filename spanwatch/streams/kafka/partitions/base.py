@@ -1,6 +1,7 @@
 """What the stages have in common: a position in their topic, their output, and their checkpoint."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +21,8 @@ P = TypeVar("P", bound="Partition")
 
 LINGER_SAVES = 30  # long enough for an owner that was paused to learn that it has been replaced
 BUSY_BYTES = 128 * 1024
+BULK_STEPS = 100
+PACE_SECONDS = 0.5  # the longest wait for the stages, which read nothing during a rebalance
 
 
 class Wiring(NamedTuple):
@@ -152,6 +155,21 @@ class Owned(dict[tuple[str, int], Partition]):
 
     def __init__(self) -> None:
         self.changed = asyncio.Event()
+        self._awaited: dict[tuple[str, int], int] = {}
+
+    async def keep_pace(self, steps: int, out: Outbound) -> None:
+        """After a write of many steps, waits until the stages have taken the one before.
+
+        Steps are written faster than they are watched, and others' kills would wait behind them in the topic.
+        Traces are spread evenly, so this worker's partitions stand for all.
+        """
+        if steps < BULK_STEPS:
+            return
+        awaited, self._awaited = self._awaited, {place: out.latest.get(place, -1) for place in self}
+        deadline = time.monotonic() + PACE_SECONDS
+        for place, offset in awaited.items():
+            while place in self and self[place].position < offset and time.monotonic() < deadline:
+                await asyncio.sleep(0.002)
 
     async def until_any(self, kind: type[Partition]) -> None:
         await self._until(lambda: self.of(kind))

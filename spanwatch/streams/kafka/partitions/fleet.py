@@ -65,5 +65,7 @@ class FleetPartition(EnginePartition):
         if record.source != PEOPLE:
             fresh = self._repeats.drop(record.source, fresh)
         self.stage.take(fresh)
+        if record.outage:
+            self.stage.excuse(*record.outage)
         if record.tick:
             self.stage.advance(record.tick)

@@ -65,6 +65,8 @@ class RunPartition(EnginePartition):
         record = STEPS.unpack(value)
         if record.said:
             self._hear_copy(record.said, record.commands_offset)
+        elif record.outage:
+            self.stage.excuse(*record.outage)
         elif record.steps:
             record.steps.sort(key=in_order)
             self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
