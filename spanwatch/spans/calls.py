@@ -12,8 +12,8 @@ from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.step import Content, Step
 from spanwatch.spans.usage import Filler
 from spanwatch.spans.values import Attributes, Decode, count, is_placeholder
-from spanwatch.spans.vocabulary import FIRST_DOCUMENT, Plan
-from spanwatch.spans.wrappers import ToolCall
+from spanwatch.spans.vocabulary import FIRST_DOCUMENT, OWN_ERRORS, OWN_RESULTS, Plan
+from spanwatch.spans.wrappers import ToolCall, call_record, message_parts, under_name
 
 _NO_ERROR = ("", "false", "none", "null", "{}", "[]")
 _MAX_DIGEST = 2000
@@ -24,17 +24,21 @@ class Calls:
     """Reads the tool calls of one plan."""
 
     def __init__(
-        self, decode: Decode, plan: Plan, unwrap: Sequence[Callable[[ToolCall], None]], phrases: Phrases
+        self, decode: Decode, plan: Plan, tool: str, unwrap: Sequence[Callable[[ToolCall], None]], phrases: Phrases
     ) -> None:
-        self._decode, self._unwrap, self._phrases = decode, unwrap, phrases
-        self._arguments, self._result, self._count = map(plan.first, ("arguments", "result", "result_count"))
+        self._decode, self._tool, self._unwrap, self._phrases = decode, tool, unwrap, phrases
+        self._arguments, self._count = plan.first("arguments"), plan.first("result_count")
         # An exception event alone may have been handled.
-        self._error = next((key for key in plan.keys["error_message"] if "/" not in key), "")
+        errors = [key for key in plan.keys["error_message"] if "/" not in key]
+        self.error_key = errors[0] if errors else plan.named_for(tool, OWN_ERRORS)
+        self._result = plan.first("result") or plan.named_for(tool, OWN_RESULTS)
+        if self._arguments.endswith("input.messages") or self._result.endswith("output.messages"):
+            self._unwrap = [message_parts, call_record, *unwrap]
         self._has_documents = FIRST_DOCUMENT in plan.present
 
     @property
     def has_content(self) -> bool:
-        return bool(self._arguments or self._result or self._count or self._error or self._has_documents)
+        return bool(self._arguments or self._result or self._count or self.error_key or self._has_documents)
 
     def read(self, attributes: Attributes) -> ToolCall:
         decode = self._decode
@@ -44,6 +48,7 @@ class Calls:
         )
         for unwrap in self._unwrap:
             unwrap(call)
+        under_name(self._tool, call)
         arguments, result = call.arguments, call.result
         if type(arguments) is str and is_placeholder(arguments):
             call.arguments, call.redacted = None, True
@@ -74,7 +79,7 @@ class Calls:
             failed, empty = failed or result.failed, result.empty
             if self._has_documents and not (failed or result.listing):
                 step.result = replace(result, listing=True)
-        if self._error and str(self._decode(attributes[self._error]) or "").lower() not in _NO_ERROR:
+        if self.error_key and str(self._decode(attributes[self.error_key]) or "").lower() not in _NO_ERROR:
             failed = True
         if self._count and count(self._decode(attributes[self._count])) == 0:
             empty = True

@@ -27,7 +27,7 @@ _BY_NAME: tuple[tuple[re.Pattern[str], Kind], ...] = (
 )
 _AROUND_SUBJECT = re.compile(
     r"^(?:execute_tool|invoke_agent|invoke_workflow|chat|generate_content|text_completion|embeddings) "
-    r"|^(?:gen_ai\.|agent\.)?tool(?:_call)?[ .:]+|^(?:MCP \w+ )?tools/call ?|^claude_code\.tool.*|\.tool$"
+    r"|^(?:gen_ai\.|agent\.)?tool(?:_call)?[ .:]+|^(?:MCP \w+ )?tools/call ?|^delegate |^claude_code\.tool.*|\.tool$"
 )
 
 

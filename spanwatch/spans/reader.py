@@ -64,7 +64,7 @@ class SpanContent(Struct):
         return self.shape.calls.whole(self.attributes) if self.shape.calls else None
 
     def error(self) -> str | None:
-        return _error_message(self.shape.plan, self.decode, self.attributes, self.status) or None
+        return _error_message(self.shape, self.decode, self.attributes, self.status) or None
 
 
 # Is shown each span's content, together with its finished Step.
@@ -169,7 +169,7 @@ class Reader:
         return scores
 
     def _fail(self, step: Step, shape: Shape, attributes: Attributes, status: str | None) -> None:
-        message = _error_message(shape.plan, self._decode, attributes, status)
+        message = _error_message(shape, self._decode, attributes, status)
         step.paused = step.paused or bool(status and template.PAUSING_ERROR(status[:200]))
         step.failed, step.empty = not step.paused, False
         if step.paused:
@@ -209,7 +209,7 @@ class Reader:
             exchanges = Exchanges(dialects, self._vocabulary.final_tools, self._phrases)
             shape.conversations = Conversations(self._decode, self._undecoded, plan, step, exchanges) or None
         elif step.kind in ("tool", "retrieval", "handoff"):
-            calls = Calls(self._decode, plan, unwrappers(dialects), self._phrases)
+            calls = Calls(self._decode, plan, step.name, unwrappers(dialects), self._phrases)
             if step.kind != "handoff":
                 shape.calls = calls
                 if calls.has_content or step.paused:
@@ -271,8 +271,8 @@ class Reader:
         return {label(name): score} if name and score is not None else {}
 
 
-def _error_message(plan: Plan, decode: Decode, attributes: Attributes, status: str | None) -> str:
-    key = plan.first("error_message")
+def _error_message(shape: Shape, decode: Decode, attributes: Attributes, status: str | None) -> str:
+    key = shape.plan.first("error_message") or (shape.calls.error_key if shape.calls else "")
     stated = decode(attributes[key]) if key else None
     return stated if isinstance(stated, str) and stated not in ("", "true", "false") else status or ""
 

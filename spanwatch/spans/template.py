@@ -76,7 +76,7 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
     # An exception event alone may have been handled, so it fails a span only together with its status.
     errors = [key for key in plan.keys["error_type"] if "/" not in key and labels[key].lower() not in _NO_VALUE]
     step.paused = paused or step.killed
-    step.failed = not step.paused and (status in _FAILED or bool(errors))
+    step.failed = not step.paused and (status in _FAILED or bool(errors) or step.finish == "error")
     return step
 
 

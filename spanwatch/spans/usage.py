@@ -141,6 +141,7 @@ class Usage:
             if not step.finish and (found := _FINISH_IN_TEXT(text) or _FINISH_IN_REPR(text)):
                 step.finish = finish(found[1])
                 step.truncated = step.finish == "length"
+                step.failed = step.failed or (step.finish == "error" and not step.paused)
             if wants_cache and (found := _CACHED_IN_TEXT(text)) and int(found[1]) <= (step.input_tokens or 0):
                 step.cached_input_tokens = min(int(found[1]), (step.input_tokens or 0) - step.cache_write_tokens)
 

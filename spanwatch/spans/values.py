@@ -25,8 +25,8 @@ MAX_AMOUNT = 1e6  # dollars or seconds, of one span
 
 _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
     ("length", re.compile(r"length|max.?(output.?|completion.?|new.?)?tokens|token.?limit|context.?window|truncat")),
-    ("filter", re.compile(r"filter|safety|refusal|recitation|block|prohibited|spii|guardrail")),
-    ("error", re.compile(r"error|malformed|fail|unexpected")),
+    ("filter", re.compile(r"filter|safety|refusal|recitation|block|prohibited|spii|guardrail|sensitive")),
+    ("error", re.compile(r"error|malformed|fail|unexpected|invalid|too.?many|missing|insufficient")),
     ("length", re.compile(r"incomplete")),  # the Responses API's status, where no other cause is given
     ("tool_calls", re.compile(r"tool|function")),
     ("stop", re.compile(r"stop|end.?turn|\bcomplete|eos|finished|done")),

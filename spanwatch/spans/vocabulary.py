@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields
 from functools import lru_cache
+from itertools import product
 from operator import itemgetter
 from typing import Any
 
@@ -27,6 +28,9 @@ MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", 
 CHOICE_EVENT = "gen_ai.choice"
 METADATA = "metadata"
 FIRST_DOCUMENT = "retrieval.documents.0.document.content"
+# The endings of attributes that are named for a tool, such as "web_search.error".
+OWN_ERRORS = (".error", ".error_message", ".error.message", "_error")
+OWN_RESULTS = (".result", ".output", ".response", "_result")
 
 _FACTS = tuple(field.name for field in fields(Mapping) if field.default == () and field.name != "final_tools")
 # Facts with few distinct values. Spans that agree in all of them share one template.
@@ -109,7 +113,10 @@ class Vocabulary:
     def relevant(self, keys: list[str]) -> frozenset[str]:
         """Those of a span's attribute names that mean something."""
         open_ended = sorted(
-            key for key in keys if key.startswith((stamps.DIMENSION_PREFIX, stamps.SCORE_PREFIX, "eval."))
+            key
+            for key in keys
+            if key.startswith((stamps.DIMENSION_PREFIX, stamps.SCORE_PREFIX, "eval."))
+            or key.endswith(OWN_ERRORS + OWN_RESULTS)
         )
         numbered = _NUMBERED.findall("\n".join(keys))
         return self.known.intersection(keys).union(open_ended[: 4 * MAX_NAMED], numbered)
@@ -168,6 +175,14 @@ class Plan:
         """The best attribute for a fact, or ""."""
         keys = self.keys[fact]
         return keys[0] if keys else ""
+
+    def named_for(self, tool: str, endings: tuple[str, ...]) -> str:
+        """The attribute that has a tool's name, or a part of it, before one of these endings, or ""."""
+        names = {tool.lower(), *re.split(r"[\W_]", tool.lower())}
+        for key, ending in product(sorted(self.present), endings):
+            if key.endswith(ending) and key.removesuffix(ending).rpartition(".")[2].lower() in names:
+                return key
+        return ""
 
     def dialects(self, scope: str) -> list[Dialect]:
         names = self._marked | _in_scope(scope)

@@ -11,6 +11,9 @@ from msgspec import Struct
 from spanwatch.spans.values import parse
 
 _BARE_MESSAGE = re.compile(r"""(?!\s*(["\[{]|(true|false|null|[-+\d.eE]+)\s*$)).{1,1000}""", re.DOTALL).fullmatch
+_ABOUT_A_BLOCK = {"type", "block_type", "id", "annotations"}
+_SHORTENED_BY_GEMINI_CLI = re.compile(r"\.\.\.\[TRUNCATED: original length \d+\]$").search
+_ADDED_BY_GEMINI_CLI = re.compile(r"^</?untrusted_context>$|^Process Group PGID: \d+$", re.MULTILINE)
 
 
 class ToolCall(Struct, gc=False):
@@ -70,8 +73,8 @@ def _message_repr(call: ToolCall) -> None:
 
 def python_call(call: ToolCall) -> None:
     """A function's `args` and `kwargs`."""
-    match _opened(call.arguments, '"args"'):
-        case {"args": [], "kwargs": dict(named)}:
+    match _opened(call.arguments, '"args"', '"kwargs"'):
+        case {"kwargs": dict(named), **rest} if rest in ({}, {"args": []}):
             call.arguments = named
 
 
@@ -85,10 +88,58 @@ def message_parts(call: ToolCall) -> None:
             call.returned(response)
 
 
+def call_record(call: ToolCall) -> None:
+    """A scheduler's whole record of a call, as in Gemini CLI and its forks. A long one is shortened on the span."""
+    match _opened(call.arguments, '"callId"'):
+        case {"args": arguments}:
+            call.arguments = arguments
+        case str():
+            call.arguments = None
+    match _opened(call.result, '{"status"'):
+        case {"status": "cancelled", "request": _}:
+            call.paused = True
+        case {"status": status, "response": {"responseParts": [{"functionResponse": {"response": response}}, *_]}}:
+            call.result, call.failed = response, status == "error"
+        case str(text) if _SHORTENED_BY_GEMINI_CLI(text[-60:]):
+            call.result, call.failed = None, text.startswith('{"status":"error"')
+
+
+def gemini_cli(call: ToolCall) -> None:
+    """A command's output comes with the id of its process, which is new every time."""
+    match call.result:
+        case {"output": str(text), **rest} if not rest:
+            call.result = _ADDED_BY_GEMINI_CLI.sub("", text).strip()
+        case {"error": str(text)}:
+            call.result, call.failed = text, True
+
+
+def llama_index(call: ToolCall) -> None:
+    """A ToolOutput, which echoes the request, and has the result both as the model sees it and as it was returned."""
+    match _opened(call.result, '"blocks"', '"content"'):
+        case {"raw_input": _, "raw_output": returned, **output}:
+            call.returned(output.get("blocks") or output.get("content") or returned)
+            call.failed = output.get("is_error") is True
+            content_blocks(call)
+
+
+def under_name(tool: str, call: ToolCall) -> None:
+    """The result or the failure under the tool's own name, as a key or as a label."""
+    if type(call.result) is not str or tool not in call.result[: len(tool) + 8]:
+        return
+    match parse(call.result):
+        case dict(fields) if fields.keys() == {f"{tool}_error"}:
+            call.failed = bool(fields[f"{tool}_error"])
+        case dict(fields) if len(fields) == 1:
+            for key in fields.keys() & {tool, f"{tool}_result", f"{tool}_response"}:
+                call.returned(fields[key])
+        case str(text):
+            call.result = text.removeprefix(f"{tool}: ").removeprefix(f"[{tool}] ")
+
+
 def content_blocks(call: ToolCall) -> None:
     """A list of text or JSON blocks, as in the Bedrock, Anthropic and MCP APIs."""
     match _opened(call.result, '"text"', '"json"'):
-        case [{"text": value, **rest} | {"json": value, **rest}] if rest.keys() <= {"type", "id", "annotations"}:
+        case [{"text": value, **rest} | {"json": value, **rest}] if rest.keys() <= _ABOUT_A_BLOCK:
             call.returned(value)
 
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.detectors.run import Call, Totals
-from spanwatch.engine.ledger.merge import Entry
+from spanwatch.engine.ledger.merge import UNIQUE_ID, Entry
 from spanwatch.engine.ledger.tally import add, condense, count
 from spanwatch.spans.repeats import call_fingerprint
 from spanwatch.spans.step import Dialogue, Exchange, Step
@@ -27,7 +27,6 @@ MENTIONS = 16  # of one call
 ASKED = 64  # the latest calls that replies have asked for
 TOOLS = 1000
 INSTRUMENTORS = 16
-UNIQUE_ID = 16  # characters. A shorter id, such as "call_0", may be used again at the next turn
 
 _STAND_FOR_CALLS = ("tool", "retrieval", "handoff")
 _SERVER = re.compile(r".*(?:__|[./:])(?=.)")

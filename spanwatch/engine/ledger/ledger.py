@@ -1,7 +1,7 @@
 """A run's books: each span once and each call once, in any order of arrival, in bounded space."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import islice
 from operator import attrgetter
 
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.doubts import Doubts
 from spanwatch.engine.ledger.inferred import Inferred
-from spanwatch.engine.ledger.merge import Entry, Pricer, look_alike, merge, nests, twins
+from spanwatch.engine.ledger.merge import INSTANT, Entry, Pricer, is_total, look_alike, merge, nests, sums_up, twins
+from spanwatch.engine.ledger.replays import Replays
 from spanwatch.engine.ledger.shelf import Link, Shelf, links_on
 from spanwatch.engine.ledger.sums import RunningSums
 from spanwatch.engine.ledger.tally import add, condense, count, total
@@ -37,6 +38,7 @@ class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
     inferred: Inferred | None = None
     sums: RunningSums | None = None
     pages: list[bytes] = []  # of a shelf, whose spans come before `links`
+    replays: Replays | None = None
 
 
 class Ledger:
@@ -46,6 +48,7 @@ class Ledger:
         "groups",
         "inferred",
         "links",
+        "replays",
         "settled",
         "shelf",
         "stated",
@@ -64,6 +67,7 @@ class Ledger:
         self.groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
         self.doubts: Doubts | None = None
         self.inferred: Inferred | None = None
+        self.replays: Replays | None = None
         self.sums: RunningSums | None = None
         self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
         self.settled: tuple[Call, ...] = ()  # calls that have left the window
@@ -110,8 +114,44 @@ class Ledger:
         )
         if result := step.result:
             entry.result_size, entry.fingerprint = result.size, call_fingerprint(step.arguments, result)
-        step.running_sum = False
-        return self._enter(entry, price)
+        entry.over_mcp, step.running_sum = step.dialect == "mcp", False
+        if step.call_id and self._is_replay(entry, step.dialogue.position if step.dialogue else 0):
+            self._link(step.span_id, step.parent_id, price)
+        else:
+            if self.shelf and step.kind == "model" and step.end - step.start <= INSTANT:
+                self.unshelve()  # it may be their total
+            is_new = self._enter(entry, price)
+            if step.kind == "model":
+                self._drop_totals(entry)
+            if self.links[step.span_id] is entry:
+                return is_new
+        step.kind, step.dialogue, step.failed, step.empty = "other", None, False, False  # nothing has happened
+        return False
+
+    def _is_replay(self, entry: Entry, position: int) -> bool:
+        replays = self.replays = self.replays or Replays()
+        knew = replays.found
+        is_replay = replays.is_replay(entry, position)
+        if is_replay and not knew:  # the tools' replays may have overtaken the model's
+            self.unshelve()
+            self._drop([old for old in self.timeline if old.kind == "tool" and old.call_id and replays.is_replay(old)])
+        return is_replay
+
+    def _drop_totals(self, entry: Entry) -> None:
+        """A run's total may look like one more model call. It ends last, so only a late span comes after it."""
+        if self.timeline[-1] is not entry:
+            self._drop([one for one in self.timeline[-NEIGHBOURS:] if is_total(one, self.timeline)])
+        elif not entry.call_id and is_total(entry, self.timeline):
+            self._drop([entry])
+
+    def _drop(self, entries: list[Entry]) -> None:
+        """These spans have turned out to be no calls. Those that are merged with others stay."""
+        gone = {entry.span_id: entry for entry in entries if not entry.group}
+        for entry in gone.values():
+            count(self.totals, entry, -1)
+            self.links[entry.span_id] = entry.parent_id
+        if gone:
+            self._take_out(gone)
 
     def _take_own_share(self, step: Step, price: Pricer) -> None:
         """Until now a late span's tokens were counted with the next one's. What that cannot give back stays there."""
@@ -309,12 +349,13 @@ class Ledger:
         return [entry.priced_as() for entry in latest.values()]
 
     def _unexplained(self) -> list[Call]:
-        """Of nested spans that state usage, the innermost count."""
+        """Of nested spans that state usage, the innermost count. None does that only adds up calls made elsewhere."""
         stated = sorted(self.stated, key=lambda call: (call.end - call.start, call.start, call.input_tokens))
+        made = [call for call in (*self.settled, *self.timeline) if call.kind == "model"] if stated else []
         kept: list[Call] = []
         for call in stated:
             covered = any(call.start <= inner.start and inner.end <= call.end for inner in kept)
-            if not covered and not self._has_usage_within(call.start, call.end):
+            if not (covered or self._has_usage_within(call.start, call.end) or sums_up(call, made)):
                 kept.append(call)
         return kept
 
@@ -345,15 +386,18 @@ class Ledger:
                 calls += merged
         self.settled = tuple(condense([*self.settled, *sorted(calls, key=_start)]))
         self.links = {span_id: link for span_id, link in self.links.items() if span_id not in old}
-        self.timeline = [entry for entry in self.timeline if entry.span_id not in old]
-        if self.doubts:
-            self.doubts.forget(old)
-        waiting = {key: [entry for entry in below if entry.span_id not in old] for key, below in self.waiting.items()}
-        self.waiting = {key: below for key, below in waiting.items() if below}
+        self._take_out(old)
         earlier = self.earlier = self.earlier or {}
         earlier |= old
         for span_id in list(islice(earlier, max(0, len(earlier) - REMEMBERED_IDS))):
             del earlier[span_id]
+
+    def _take_out(self, ids: Container[str]) -> None:
+        self.timeline = [entry for entry in self.timeline if entry.span_id not in ids]
+        if self.doubts:
+            self.doubts.forget(ids)
+        waiting = {key: [entry for entry in below if entry.span_id not in ids] for key, below in self.waiting.items()}
+        self.waiting = {key: below for key, below in waiting.items() if below}
 
     def shelve(self, price: Pricer) -> None:
         """Keep its spans only as bytes, a fifth of the size, until something needs them."""
@@ -384,7 +428,8 @@ class Ledger:
     def dump(self) -> SavedLedger:
         pages = self.shelf.all_pages() if self.shelf else []
         earlier = list(self.earlier or ())
-        return SavedLedger(self.links, list(self.stated), list(self.settled), earlier, self.inferred, self.sums, pages)
+        stated, settled = list(self.stated), list(self.settled)
+        return SavedLedger(self.links, stated, settled, earlier, self.inferred, self.sums, pages, self.replays)
 
     @classmethod
     def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
@@ -392,7 +437,7 @@ class Ledger:
         ledger.totals = total(saved.settled)
         ledger.stated, ledger.settled = tuple(saved.stated), tuple(saved.settled)
         ledger.earlier = dict.fromkeys(saved.earlier) or None
-        ledger.sums = saved.sums
+        ledger.sums, ledger.replays = saved.sums, saved.replays
         if saved.inferred:
             ledger.inferred = saved.inferred
             saved.inferred.add_to(ledger.totals)

@@ -1,7 +1,9 @@
 """Makes calls out of spans, where several spans may tell of one call."""
 
+import re
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import accumulate, chain
+from math import inf
 from operator import attrgetter
 from zlib import crc32
 
@@ -12,9 +14,13 @@ from spanwatch.spans.step import Kind, Step
 
 CALL_KINDS = frozenset({"model", "embedding", "tool", "retrieval"})
 NAMELESS_TOOL = "tool"
+UNIQUE_ID = 16  # characters. A shorter id, such as "call_0", may be used again at the next turn
+INSTANT = 0.001  # seconds
+MOST_PARTS = 256  # the latest spans, among which the parts of a total are looked for
 
 Pricer = Callable[[Step], float | None]
 
+_SEPARATORS = re.compile(r"[\W_]+")
 _in_order = attrgetter("start", "span_id")
 _figures = attrgetter(
     *("start", "end", "input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens"),
@@ -54,6 +60,7 @@ class Entry(Struct, array_like=True, gc=False):
     actor: str = ""
     result_size: int | None = None
     fingerprint: int = 0
+    over_mcp: bool = False
     count = 1
 
     def priced_as(self) -> Step:
@@ -92,7 +99,7 @@ def nests(inner: Entry, outer: Entry) -> bool:
     """Whether a span directly inside another tells of the same call. A tool may well call other tools."""
     if inner.kind != outer.kind:
         return False
-    return inner.kind != "tool" or inner.name == "tool" or _same_tool(inner.name, outer.name)  # "tool" is nameless
+    return inner.kind != "tool" or inner.name == NAMELESS_TOOL or _same_tool(inner, outer)
 
 
 def twins(one: Entry, other: Entry) -> bool:
@@ -103,7 +110,7 @@ def twins(one: Entry, other: Entry) -> bool:
         if one.call_id != other.call_id:
             return False
         if one.kind == "tool":  # some providers give parallel calls one id
-            return one.source != other.source and _same_tool(one.name, other.name)
+            return one.source != other.source and _same_tool(one, other)
         outputs = one.output_tokens, other.output_tokens
         return outputs[0] == outputs[1] or 0 in outputs
     if one.kind == "model" and not (one.output_tokens and other.output_tokens):  # a stream often has no usage
@@ -117,9 +124,33 @@ def look_alike(one: Entry, other: Entry) -> bool:
     return (
         (one.output_tokens == other.output_tokens or not (one.output_tokens and other.output_tokens))
         and (one.call_id == other.call_id or not (one.call_id and other.call_id))
-        and (one.kind != "tool" or _same_tool(one.name, other.name))
+        and (one.kind != "tool" or _same_tool(one, other))
         and _coincide(one, other)
     )
+
+
+def sums_up(total: Call | Entry, calls: Sequence[Call | Entry]) -> bool:
+    """Whether its tokens are just those of some of these calls in a row."""
+    sent = accumulate((call.input_tokens for call in calls), initial=0)
+    received = accumulate((call.output_tokens for call in calls), initial=0)
+    sums = set(zip(sent, received, strict=True))
+    return total.input_tokens > 0 and any((a + total.input_tokens, b + total.output_tokens) in sums for a, b in sums)
+
+
+def is_total(entry: Entry, timeline: list[Entry]) -> bool:
+    """Whether a model's span only adds up the calls that it lasted through or, if it took no time, that it follows."""
+    if entry.kind != "model" or entry.call_id or entry.group or len(timeline) < 3:
+        return False
+    since = entry.start if entry.end - entry.start > INSTANT else -inf
+    if timeline[-2].end <= since:
+        return False
+    parts = [
+        one
+        for one in timeline[-MOST_PARTS:]
+        if one.kind == "model" and one.input_tokens < entry.input_tokens and not one.wraps
+        if since < one.end <= entry.end + INSTANT and one.end - one.start > INSTANT
+    ]
+    return sums_up(entry, parts)
 
 
 def merge(entries: Sequence[Entry], price: Pricer) -> list[Call]:
@@ -195,7 +226,12 @@ def _same_usage(one: Entry, other: Entry) -> bool:
     )
 
 
-def _same_tool(one: str, other: str) -> bool:
-    """MCP clients put the server's name before a tool's."""
-    short, long = sorted((one, other), key=len)
-    return short == long or long.endswith((f"__{short}", f".{short}", f"/{short}", f":{short}"))
+def _same_tool(one: Entry, other: Entry) -> bool:
+    """MCP clients and gateways add the server's name to a tool's. Elsewhere, `batch_fetch` may well call `fetch`."""
+    short, long = sorted((one.name, other.name), key=len)
+    if short == long or long.endswith((f"__{short}", f".{short}", f"/{short}", f":{short}")):
+        return True
+    if not (one.over_mcp or other.over_mcp):
+        return False
+    short, long = (f" {_SEPARATORS.sub(' ', name.lower())} " for name in (short, long))
+    return long.endswith(short) or long.startswith(short)

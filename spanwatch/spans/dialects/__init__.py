@@ -8,9 +8,13 @@ from spanwatch.spans.dialects.conventions import GEN_AI, HAND_WRITTEN, LANGFUSE,
 from spanwatch.spans.dialects.frameworks import (
     AGENT_FRAMEWORK,
     CLAUDE_CODE,
+    GEMINI_CLI,
     GOOGLE_ADK,
     LITELLM,
+    LLAMA_INDEX,
     MCP,
+    OPENCLAW,
+    PIPECAT,
     PYDANTIC_AI,
     SPRING_AI,
     SPRING_BOOT,
@@ -20,8 +24,8 @@ from spanwatch.spans.dialects.frameworks import (
 
 # A span belongs to the first of these whose scope or marker it has.
 RECOGNISED = (
-    *(CLAUDE_CODE, SPRING_AI, STRANDS, GOOGLE_ADK, AGENT_FRAMEWORK, PYDANTIC_AI, VERCEL_AI, LITELLM),
-    *(OPENINFERENCE, OPENLLMETRY, LANGFUSE, MCP, SPRING_BOOT, GEN_AI),
+    *(CLAUDE_CODE, MCP, SPRING_AI, STRANDS, GOOGLE_ADK, AGENT_FRAMEWORK, PYDANTIC_AI, VERCEL_AI, LITELLM),
+    *(OPENINFERENCE, OPENLLMETRY, LANGFUSE, GEMINI_CLI, LLAMA_INDEX, OPENCLAW, PIPECAT, SPRING_BOOT, GEN_AI),
 )
 # Names are tried in this order. Spring AI's kinds come first because it sets the standard attribute on wrappers too.
 TABLES = (SPRING_AI, GEN_AI, *(dialect for dialect in RECOGNISED if dialect not in (SPRING_AI, GEN_AI)), HAND_WRITTEN)

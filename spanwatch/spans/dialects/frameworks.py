@@ -63,7 +63,7 @@ STRANDS = Dialect(
     ),
     scopes=("strands*",),
     markers=("gen_ai.event.start_time",),
-    unwrap=(wrappers.message_parts, wrappers.content_blocks),
+    unwrap=(wrappers.content_blocks,),
 )
 
 GOOGLE_ADK = Dialect(
@@ -89,6 +89,7 @@ AGENT_FRAMEWORK = Dialect(
     scopes=("agent_framework", "*Microsoft.Agents.AI*"),
     markers=("agent_framework.function.invocation.duration",),
     unwrap=(wrappers.agent_framework,),
+    traces_tools=True,
 )
 
 PYDANTIC_AI = Dialect(
@@ -107,6 +108,7 @@ PYDANTIC_AI = Dialect(
     ),
     scopes=("pydantic-ai",),
     omits_null=True,
+    traces_tools=True,
 )
 
 VERCEL_AI = Dialect(
@@ -146,6 +148,49 @@ VERCEL_AI = Dialect(
     ),
     scopes=("gen_ai",),
     markers=("ai.operationId",),
+    traces_tools=True,
+)
+
+GEMINI_CLI = Dialect(
+    "gemini_cli",
+    Mapping(
+        kinds={
+            "gen_ai.operation.name": kinds(
+                model="llm_call", tool="tool_call", agent="user_prompt agent_call", other="schedule_tool_calls"
+            )
+        },
+        tool_call_id="gen_ai.tool.call_id",
+    ),
+    scopes=("gemini-cli",),
+    unwrap=(wrappers.gemini_cli,),
+    traces_tools=True,
+)
+
+LLAMA_INDEX = Dialect(
+    "llama_index",
+    Mapping(names={"*._prepare_chat_with_tools": "other"}),  # marked as a model call, but it only builds the request
+    scopes=("*llama_index*",),
+    unwrap=(wrappers.llama_index,),
+)
+
+OPENCLAW = Dialect(
+    "openclaw",
+    Mapping(
+        names={"openclaw.model.usage": "step"},  # the total of a run's calls
+        model="openclaw.model",
+        provider="openclaw.provider",
+        first_token_ms="openclaw.model_call.time_to_first_byte_ms",
+        tool="openclaw.toolName",
+        arguments="openclaw.content.tool_input",
+        result="openclaw.content.tool_output",
+    ),
+    scopes=("openclaw",),
+)
+
+PIPECAT = Dialect(
+    "pipecat",
+    Mapping(kinds={"gen_ai.operation.name": kinds(other="stt tts")}, first_token_seconds="metrics.ttfb"),
+    scopes=("pipecat*",),
 )
 
 LITELLM = Dialect(

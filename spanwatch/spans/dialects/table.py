@@ -16,6 +16,7 @@ class Dialect:
     markers: tuple[str, ...] = ()  # attributes that only it writes
     unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
     ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
+    traces_tools: bool = False  # each tool that runs has a span
     omits_null: bool = False  # its messages leave out a result that is null
     # Its input count leaves out the cache if it is in one of these attributes, or comes from one of these providers.
     cache_beside_keys: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from spanwatch.spans.messages.message import RequestedCall, ToolResult
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.step import Content, Exchange, ExchangeKind
 from spanwatch.spans.values import MAX_LABEL, Memo, is_placeholder, plain_name
-from spanwatch.spans.wrappers import ToolCall
+from spanwatch.spans.wrappers import ToolCall, under_name
 
 # A model may write anything where a tool's name belongs, and only a name may be kept.
 _names: Memo[str, str] = Memo(lambda name: plain_name(name) or "tool", 200_000)
@@ -18,6 +18,7 @@ _names: Memo[str, str] = Memo(lambda name: plain_name(name) or "tool", 200_000)
 _REJECTED = re.compile(
     r"AI_(?:InvalidToolInput|InvalidToolArguments|NoSuchTool)Error|Unknown tool(?: name)?:"
     r"|Error: \S{1,200} is not a valid tool|Multiple handoffs detected"
+    r"""|Error: (?:Argument parsing failed|Requested function "[^"]{1,200}" not found)|Tool "[^"]{1,200}" not found"""
 ).match
 
 
@@ -48,6 +49,7 @@ class Exchanges:
     def __init__(self, dialects: Sequence[Dialect], final_tools: Container[str], phrases: Phrases) -> None:
         self._unwrap = unwrappers(dialects)
         self._omits_null = any(dialect.omits_null for dialect in dialects)
+        self._traces_tools = any(dialect.traces_tools for dialect in dialects)
         self.final_tools, self.phrases = final_tools, phrases
 
     def reduce(self, call: RequestedCall, result: ToolResult, turns_ago: int) -> Exchange:
@@ -56,13 +58,16 @@ class Exchanges:
             inner.returned(None)
         for unwrap in self._unwrap:
             unwrap(inner)
+        under_name(call.tool, inner)
         failed, reduced = (result.failed or inner.failed) and not inner.paused, None
         if is_known(inner.result) and not inner.paused:
             reduced = reduce_result(inner.result, failed, inner.arguments, self.phrases)
             failed = failed or reduced.failed
         tool, call_id = tool_name(call), (result.id or call.id)[:MAX_LABEL]
-        kind = self._kind(tool, inner.result)
-        return Exchange(tool, call_id, arguments(inner.arguments), reduced, failed, turns_ago, kind)
+        kind, given = self._kind(tool, inner.result), arguments(inner.arguments)
+        if failed and given and given.cut and self._traces_tools:
+            kind = "rejected"  # had the tool run, it would have a span
+        return Exchange(tool, call_id, given, reduced, failed, turns_ago, kind)
 
     def _kind(self, tool: str, result: object) -> ExchangeKind:
         if tool in self.final_tools:
