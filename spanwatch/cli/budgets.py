@@ -22,6 +22,9 @@ class BalanceRow(NamedTuple):
     used: float
     left: float
     resets: str
+    since: str
+    unpriced_calls: int
+    refused_runs: int
 
 
 @app.command()
@@ -47,23 +50,26 @@ def budgets(
 
 def _rows(budgets: list[dict[str, Any]]) -> Iterator[BalanceRow]:
     for budget in budgets:
-        resets = moment(budget["resets"]) if budget["resets"] else ""
+        resets, since = (moment(budget[key]) if budget[key] else "" for key in ("resets", "since"))
         for balance in budget["balances"]:
+            counts = balance["unpriced_calls"], balance["refused_runs"]
             for unit, limit in budget["limits"].items():
                 used, left = balance["used"][unit], balance["left"][unit]
-                yield BalanceRow(budget["budget"], balance["name"], unit, limit, used, left, resets)
+                yield BalanceRow(budget["budget"], balance["name"], unit, limit, used, left, resets, since, *counts)
 
 
 def _print_text(budgets: list[dict[str, Any]], one_name: bool) -> None:
+    from spanwatch.detectors.builtin.budget.balances import used_and_left
     from spanwatch.detectors.wording import amount
 
     lines = []
     for row in _rows(budgets):
-        limit, used, left = (amount(value, row.unit) for value in (row.limit, row.used, row.left))
-        lines.append([row.budget, row.name or "all runs", limit, used, left if row.left else "spent", row.resets])
-    print_table(["budget", "name", "limit", "used", "left", "resets"], lines, left=(0, 1, 5))
+        used, left = used_and_left(row.used, row.left, row.unit, row.unpriced_calls)
+        amounts = amount(row.limit, row.unit), used, left if row.left else "spent"
+        lines.append([row.budget, row.name or "all runs", *amounts, f"{row.refused_runs:,}", row.since, row.resets])
+    print_table(["budget", "name", "limit", "used", "left", "refused", "since", "resets"], lines, left=(0, 1, 6, 7))
     for budget in budgets:
         if hidden := budget["accounts"] - len(budget["balances"]):
             print(plain(f"{budget['budget']}: {budget['spent']:,} spent in all, and {hidden:,} more not shown."))
-        elif not (budget["accounts"] or one_name):
-            print(plain(f"{budget['budget']}: nothing is used yet."))
+        elif not budget["accounts"]:
+            print(plain(f"{budget['budget']}: nothing is counted {'under that name' if one_name else 'yet'}."))

@@ -13,7 +13,7 @@ from spanwatch.streams.refusals import budget_plugin
 
 
 class BudgetQuery(Section):
-    name: str | None = Field(default=None, description="Only this tenant, user, session or agent.")
+    name: str | None = Field(default=None, description="Only this tenant, user, session or agent, or a pattern.")
     limit: int = Field(default=20, ge=1, le=MOST_ROWS, description="The most accounts of each budget, fullest first.")
 
 
@@ -24,8 +24,6 @@ class BudgetList(Struct):
 def budgets_of(host: Host, query: BudgetQuery) -> BudgetList:
     plugin, published = budget_plugin(host.context), dict(host.published)
     budgets = list(shared_budgets(plugin.cls, clock.now())) if plugin else []
-    name = label(query.name) or None
-    if name:  # one that has used nothing may be of any kind
-        kinds = {budget.per for budget in budgets if any(budget.used(published, name))}
-        budgets = [budget for budget in budgets if budget.per in kinds or not kinds]
-    return BudgetList([budget.report(published, query.limit, name) for budget in budgets])
+    reports = [budget.report(published, query.limit, label(query.name) or None) for budget in budgets]
+    found = [report for report in reports if report.accounts]
+    return BudgetList(found if query.name and found else reports)

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from spanwatch import clock, figures
+from spanwatch.detectors.builtin.budget.balances import used_and_left
 from spanwatch.detectors.wording import amount
 from spanwatch.history.views.query import moment
 from spanwatch.terminal import plain
@@ -51,7 +52,7 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals |= {"link": link, "run_link": run_link, "counted_runs": counted_runs, "part": _part}
-templates.globals |= {"unpaged": unpaged}
+templates.globals |= {"unpaged": unpaged, "used_and_left": used_and_left}
 templates.globals["modules"] = sorted(file.name for file in STATIC.glob("*.js") if file.name != "door.js")
 templates.filters |= {"moment": moment, "relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {

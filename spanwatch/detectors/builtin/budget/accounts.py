@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -13,12 +14,25 @@ from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.detectors.wording import amount
 from spanwatch.section import Section
+from spanwatch.spans.patterns import fits_any
 from spanwatch.spans.step import Allowance
 
 DAY_SECONDS = 86400.0
 SPARE_SECONDS = 7200.0  # a day is longer when the clocks go back
 UNITS = ("usd", "tokens", "steps", "seconds")
-Usage = Sequence[float]  # one number for each of UNITS
+Usage = Sequence[float]  # the fields of a Tally, or its first ones
+
+
+class Tally(NamedTuple):
+    """What a run reports to an account, and what an account publishes. It starts with UNITS."""
+
+    usd: float = 0.0
+    tokens: float = 0.0
+    steps: float = 0.0
+    seconds: float = 0.0
+    refused_runs: float = 0.0
+    unpriced_calls: float = 0.0  # `usd` leaves them out
+    since: float = 0.0  # of an account: when it was first charged, if that is known
 
 
 class Cap(Section):
@@ -37,13 +51,16 @@ class Cap(Section):
 class PeriodCap(Cap):
     period: Literal["day", "month"]
     per: str = ""  # "agent" or a dimension, each value of which has its own budget; "" for one budget in all
-    only: frozenset[str] = frozenset()  # the values that it covers; by default all
+    only: frozenset[str] = frozenset()  # patterns for the values that it covers; by default all
 
     @model_validator(mode="after")
     def _only_needs_per(self) -> Self:
         if self.only and not self.per:
             raise ValueError("`only` lists values of `per`, which is not set")
         return self
+
+    def covers(self, name: str) -> bool:
+        return not self.only or fits_any(name, self.only)
 
     @property
     def label(self) -> str:
@@ -83,7 +100,7 @@ def fullest(cap: Cap | Allowance, usage: Usage) -> Share:
 
 class BudgetSettings(BaseDetector):
     run: Cap | None = None
-    agents: dict[str, Cap] = {}  # for one run of that agent, in place of `run`
+    agents: dict[str, Cap] = {}  # for one run of an agent that fits the pattern, in place of `run`
     session: Cap | None = None
     periods: list[PeriodCap] = []
     warn_at: Annotated[float, Field(gt=0, le=1)] = 0.8
@@ -109,7 +126,8 @@ class Account(BudgetSettings, FleetDetector):
     used: list[float] = state([0.0] * len(UNITS))
 
     def charge(self, fleet: Fleet, usage: Usage) -> None:
-        self.used = [before + more for before, more in zip(self.used, usage, strict=True)]
+        before = self.used if any(self.used) else Tally(since=fleet.now)
+        self.used = [one + more for one, more in zip_longest(before, usage, fillvalue=0.0)]
         fleet.publish(self.used)
 
     def _published_at_restore(self, saved: Any) -> Any:
@@ -152,7 +170,7 @@ class PeriodAccount(Account):
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         period, per, whose, usage = value
-        budgets = [b for b in self.periods if (b.period, b.per) == (period, per) and (not b.only or whose in b.only)]
+        budgets = [b for b in self.periods if (b.period, b.per) == (period, per) and b.covers(whose)]
         self.charge(fleet, usage)
         for cap in budgets:
             share = fullest(cap, self.used)
@@ -174,7 +192,7 @@ def period_accounts(settings: BudgetSettings, run: Run) -> Iterator[tuple[Period
     """Each period budget that covers the run, with the run's value of its dimension and the subject of its account."""
     for cap in settings.periods:
         whose = run.agent if cap.per == "agent" else run.dimensions.get(cap.per) if cap.per else ""
-        if whose is not None and (not cap.only or whose in cap.only):
+        if whose is not None and cap.covers(whose):
             yield cap, whose, subject_prefix(cap, today(run.now, settings.timezone)) + whose
 
 

@@ -1,6 +1,7 @@
 """Limits that the user set on money, tokens, steps and time."""
 
 from collections.abc import Iterator
+from operator import sub
 
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.budget.accounts import (
@@ -10,6 +11,7 @@ from spanwatch.detectors.builtin.budget.accounts import (
     PeriodAccount,
     SessionAccount,
     Share,
+    Tally,
     Usage,
     fullest,
     period_accounts,
@@ -17,6 +19,8 @@ from spanwatch.detectors.builtin.budget.accounts import (
 from spanwatch.detectors.builtin.stall import explains_silence
 from spanwatch.detectors.finding import STRENGTH, Finding
 from spanwatch.detectors.run import Run
+from spanwatch.spans.patterns import entry_for
+from spanwatch.spans.refusals import BUDGET
 from spanwatch.spans.step import Allowance, Step
 
 POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared budget is spent
@@ -47,6 +51,8 @@ class Budget(BudgetSettings, Detector):
             return None
         if step.end >= run.end:
             self.resting = explains_silence(run, step)
+        if step.refusal:
+            self._charge(run, Tally(), refused_by=step.refusal[0].removeprefix(f"{BUDGET}/"))
         # A run that has done its work is not to blame for what others have spent since.
         return self._check(run, run.seconds, shared=step.kind not in ("agent", "workflow") or not run.rooted)
 
@@ -75,12 +81,14 @@ class Budget(BudgetSettings, Detector):
         return self._check(run, _elapsed(run), shared=True)
 
     def _own_caps(self, run: Run) -> list[Cap | Allowance]:
-        return [cap for cap in (run.allowance, self.agents.get(run.agent, self.run)) if cap is not None]
+        return [cap for cap in (run.allowance, entry_for(run.agent, self.agents) or self.run) if cap is not None]
 
     def _check(self, run: Run, seconds: float, *, shared: bool) -> Finding | None:
         firm = run.firm_totals()
-        usage = [firm.cost_usd or 0.0, firm.tokens, firm.steps, max(seconds, 0.0)]
-        self._charge(run, [*usage[:3], max(run.seconds, 0.0)])
+        spent = firm.cost_usd or 0.0, firm.tokens, firm.steps
+        usage = [*spent, max(seconds, 0.0)]
+        if self.session or self.periods:
+            self._charge(run, Tally(*spent, max(run.seconds, 0.0), unpriced_calls=firm.left_out_calls))
         said, findings = self.said or {}, list(self._findings(run, usage, shared))
         # A hook returns one finding, so each waits its turn.
         news = [finding for finding in findings if STRENGTH[finding.action] > said.get(finding.subject, -1)]
@@ -91,19 +99,22 @@ class Budget(BudgetSettings, Detector):
         self.said = said | {finding.subject: STRENGTH[finding.action]}
         return finding
 
-    def _charge(self, run: Run, usage: list[float]) -> None:
-        if self.session and (session := run.dimensions.get("session")) and (more := self._uncharged("", usage)):
+    def _charge(self, run: Run, usage: Tally, refused_by: str = "") -> None:
+        session = self.session and run.dimensions.get("session")
+        if session and (more := self._uncharged("", usage, refused_by == "session")):
             run.report(SessionAccount, session, more)
         for cap, whose, subject in period_accounts(self, run):
-            if more := self._uncharged(cap.label, usage):
+            if more := self._uncharged(cap.label, usage, refused_by == cap.label):
                 run.report(PeriodAccount, subject, (cap.period, cap.per, whose, more))
 
-    def _uncharged(self, account: str, usage: list[float]) -> Usage | None:
+    def _uncharged(self, account: str, usage: Tally, refused: bool) -> Usage | None:
         """What the run has used since it last told this account: all of it, if the dimension has only now come."""
         charged = self.charged = self.charged or {}
-        before = charged.get(account) or [0.0] * len(UNITS)
-        charged[account] = list(map(max, usage, before))
-        more = [now - then for now, then in zip(charged[account], before, strict=True)]
+        before = Tally(*charged.get(account, ()))
+        # Use is never taken back, but a later span may bring a call's price.
+        used = map(max, usage[: len(UNITS)], before)
+        charged[account] = [*used, before.refused_runs or float(refused), usage.unpriced_calls]
+        more = list(map(sub, charged[account], before))
         return more if any(more) else None
 
     def _findings(self, run: Run, usage: Usage, shared: bool) -> Iterator[Finding]:
