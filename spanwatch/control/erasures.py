@@ -11,7 +11,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from spanwatch.records import Command, Erasure, FindingRecord, Incident, Signal, Silence, Whose
-from spanwatch.spans.patterns import fits
+from spanwatch.spans.patterns import fits, has_wildcard
 from spanwatch.spans.refusals import BUDGET, TRACE, digest
 
 ERASED = "[erased]"
@@ -42,10 +42,6 @@ def stand_in(dimension: str, value: str) -> str:
 
 def is_stand_in(value: str) -> bool:
     return _STAND_IN.fullmatch(value) is not None
-
-
-def has_wildcard(pattern: str) -> bool:
-    return "*" in pattern or "?" in pattern
 
 
 def same(dimension: str, one: str, other: str) -> bool:

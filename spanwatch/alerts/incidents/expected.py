@@ -1,10 +1,11 @@
 """Notices when an agent that the settings name goes silent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from spanwatch.alerts.incidents.wording import duration
 from spanwatch.alerts.store import Store, digest
 from spanwatch.records import FindingRecord
+from spanwatch.spans.patterns import fits, has_wildcard
 
 SILENT_AGENT = "silent_agent"  # the detector that its findings name
 
@@ -22,9 +23,11 @@ class ExpectedAgents:
     def start(self, now: float) -> None:
         self._started = now
 
-    def heard(self, agents: Iterable[str], now: float) -> None:
-        for agent in self.limits.keys() & agents:
-            self._heard[agent] = max(now, self._heard.get(agent, now))
+    def heard(self, agents: Collection[str], now: float) -> None:
+        """A pattern is heard whenever any agent that fits it is."""
+        for name in self.limits:
+            if name in agents or (has_wildcard(name) and any(fits(agent, name) for agent in agents)):
+                self._heard[name] = max(now, self._heard.get(name, now))
 
     def review(self, now: float) -> Iterator[FindingRecord]:
         """A finding for each agent that has gone silent, and its end for each that is back or no longer expected."""

@@ -6,6 +6,7 @@ from spanwatch.detectors.builtin.empty_rate import EmptyRate
 from spanwatch.detectors.builtin.purposes import Purpose, purpose_by_name
 from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.run import Run
+from spanwatch.spans.patterns import fits_any
 from spanwatch.spans.step import Exchange, Step
 
 MAX_TOOLS = 64
@@ -104,4 +105,6 @@ class EmptyResult(Detector):
         )
 
     def _purpose(self, name: str) -> Purpose:
-        return "action" if name in self.actions else "lookup" if name in self.lookups else purpose_by_name(name)
+        if fits_any(name, self.actions) and name not in self.lookups:
+            return "action"
+        return "lookup" if fits_any(name, self.lookups) else purpose_by_name(name)

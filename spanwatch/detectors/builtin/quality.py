@@ -10,6 +10,7 @@ from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector, stat
 from spanwatch.detectors.builtin.drift import MEMORY, UNHEARD, Alarm
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Fleet, Run
+from spanwatch.spans.patterns import entry_for, fits_any
 from spanwatch.spans.step import Step
 
 HARM = re.compile(r"toxic|hallucinat|bias|harm(?!less)|error|risk|violation|leak|latency|cost|distance", re.IGNORECASE)
@@ -63,8 +64,9 @@ class ScoreHistory(QualitySettings, FleetDetector):
         )
 
     def _higher_is_better(self, name: str) -> bool:
-        by_default = name in self.floors or not (name in self.ceilings or HARM.search(name))
-        return self.higher_is_better.get(name, by_default)
+        if (given := entry_for(name, self.higher_is_better)) is not None:
+            return given
+        return fits_any(name, self.floors) or not (fits_any(name, self.ceilings) or HARM.search(name))
 
     def _learn(self, value: float) -> None:
         self.runs = min(self.runs + 1, max(MEMORY, self.warm_up))
@@ -105,9 +107,10 @@ class Quality(QualitySettings, Detector):
         return None
 
     def _bound_passed(self, name: str, score: float) -> float | None:
-        if score < self.floors.get(name, score):
-            return self.floors[name]
-        return self.ceilings[name] if score > self.ceilings.get(name, score) else None
+        floor, ceiling = entry_for(name, self.floors), entry_for(name, self.ceilings)
+        if floor is not None and score < floor:
+            return floor
+        return ceiling if ceiling is not None and score > ceiling else None
 
 
 def _out_of_bounds(breaches: list[tuple[str, float, float]], span_ids: list[str]) -> Finding:
