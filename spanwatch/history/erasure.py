@@ -1,7 +1,7 @@
 """Erases a user's or tenant's data: what is stored when the order comes, and what comes after it in a rebuild.
 
 An order holds only a digest of the value. It covers every trace with a run that began before the order. Their money
-stays in the totals, under no name.
+stays in the totals, under no name but their tenant's.
 """
 
 from collections.abc import Collection, Iterable
@@ -53,7 +53,7 @@ def covered_traces(
     """The ids of the traces that these show to be covered."""
     return {
         *(step.trace_id for step in some_steps if step.dimensions and erasures.cover(step.dimensions, step.since)),
-        *(run.trace_id for run in summaries if erasures.cover(run.dimensions, began(run))),
+        *(run.trace_id for run in summaries if erasures.cover(run.dimensions, runs.began(run))),
         *(records.trace_of(record) for record in some_records if _covers_its_run(erasures, record)),
     } - {""}
 
@@ -65,11 +65,6 @@ def _covers_its_run(erasures: Erasures, record: AnyRecord) -> bool:
         case Signal() | Verdict():
             return erasures.cover_any(record.whose or {})
     return False
-
-
-def began(run: Summary) -> float:
-    """As a step's `since`."""
-    return min(run.last_arrival - (run.end - run.start), run.first_arrival or run.start, run.start)
 
 
 def what_stays(erasures: Erasures, record: AnyRecord, erased: Collection[str]) -> AnyRecord | None:
@@ -142,7 +137,7 @@ def already_erased(db: Database, trace_ids: Iterable[str]) -> set[str]:
     return {keys[trace] for (trace,) in db.execute(f"SELECT trace FROM erased WHERE trace IN {among(keys)}")}
 
 
-def erase_traces(db: Database, trace_ids: Iterable[str], now: float) -> None:
+def erase_traces(db: Database, trace_ids: Iterable[str], erasures: Erasures, now: float) -> None:
     keys = [key_of(trace_id) for trace_id in trace_ids]
     steps.delete(db, set(keys), now)
     for at in range(0, len(keys), _BATCH):
@@ -150,10 +145,13 @@ def erase_traces(db: Database, trace_ids: Iterable[str], now: float) -> None:
         chosen = f"trace IN {among(traces)}"
         recordings.delete(db, traces)
         execute_rows(db, "INSERT OR IGNORE INTO erased VALUES {}", [(trace, now) for trace in traces])
-        stored = runs.load(db, chosen)
-        runs.replace(db, [(run.summary, run._replace(summary=runs.nameless(run.summary))) for run in stored])
+        _take_names(db, runs.load(db, chosen), erasures)
         for seq, packed in db.execute(f"SELECT seq, record FROM records WHERE {chosen}").fetchall():
             _rewrite(db, seq, _without_trace(records.decode_record(packed)))
+
+
+def _take_names(db: Database, stored: Iterable[runs.Stored], erasures: Erasures) -> None:
+    runs.replace(db, [(run.summary, run._replace(summary=runs.nameless(run.summary, erasures))) for run in stored])
 
 
 def _rewrite(db: Database, seq: int, record: AnyRecord | None) -> None:
@@ -168,21 +166,17 @@ def _rewrite(db: Database, seq: int, record: AnyRecord | None) -> None:
 def carry_out(db: Database, order: Erasure, now: float) -> None:
     """Erase what is stored already."""
     erasures, key = Erasures([order]), label_of_digest(order.digest)
-    trace_ids: set[str] = set()
-    later: list[Summary] = []
-    for (packed,) in db.execute("SELECT summary FROM labels JOIN runs ON id = labels.run WHERE label = ?", (key,)):
-        run = runs.decode_summary(packed)
-        if erasures.cover(run.dimensions, began(run)):
-            trace_ids.add(run.trace_id)
-        else:
-            later.append(run)
+    labelled = f"id IN (SELECT run FROM labels WHERE label = {key})"
+    summaries = (runs.decode_summary(packed) for (packed,) in db.execute(f"SELECT summary FROM runs WHERE {labelled}"))
+    trace_ids = covered_traces(erasures, (), summaries, ())
     trace_ids |= _unsettled_traces(db, erasures) | recordings.covered(db, order)
     _attribute_incidents(db, trace_ids)
     _redact_stored(db, erasures, trace_ids)  # first, while fleet findings still say which trace set them off
-    erase_traces(db, trace_ids, now)
+    erase_traces(db, trace_ids, erasures, now)
+    _take_names(db, [run for run in runs.load(db, labelled) if not run.summary.trace_id], erasures)
 
     # What is left under the name comes from pruned runs, and from runs since the order, which go back in.
-    later = [run for run in later if run.trace_id not in trace_ids]
+    later = [run.summary for run in runs.load(db, labelled)]
     rollups.count(db, later, -1.0)
     names = db.execute("SELECT DISTINCT name FROM shares WHERE dimension = ?", (order.dimension,)).fetchall()
     for (name,) in names:
@@ -191,6 +185,11 @@ def carry_out(db: Database, order: Erasure, now: float) -> None:
                 "DELETE FROM shares WHERE dimension = ? AND name = ? AND period <= ?",
                 (order.dimension, name, order.time),
             )
+    # A tenant's bill stays, unless the tenant goes by the user's name.
+    bills = "dimension = 'tenant' AND user = ?"
+    for (tenant,) in db.execute(f"SELECT DISTINCT name FROM shares WHERE {bills}", (key,)).fetchall():
+        if label("user", tenant) != key:
+            db.execute(f"UPDATE shares SET user = NULL WHERE {bills} AND name = ?", (key, tenant))
     db.execute("DELETE FROM shares WHERE ? IN (user, tenant) AND period <= ?", (key, order.time))
     rollups.count(db, later)
 

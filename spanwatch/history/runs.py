@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import msgpack, structs
 
+from spanwatch.control.erasures import Erasures
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
@@ -33,7 +34,7 @@ def load(db: Database, condition: str) -> list[Stored]:
 
 def labels_of(run: Summary) -> list[int]:
     if not run.trace_id:
-        return []
+        return [*map(label, run.dimensions, run.dimensions.values())]  # so that erasing its tenant finds it
     labels = [label(":agent", run.agent), *map(label, run.dimensions, run.dimensions.values())]
     if run.actions:
         labels += [label(":is", "flagged"), *(label(":detector", name) for name in run.actions)]
@@ -45,24 +46,33 @@ def labels_of(run: Summary) -> list[int]:
     return labels
 
 
-def nameless(run: Summary) -> Summary:
-    """What stays of an erased run: its part in the totals."""
+def began(run: Summary) -> float:
+    """As a step's `since`."""
+    return min(run.last_arrival - (run.end - run.start), run.first_arrival or run.start, run.start)
+
+
+def nameless(run: Summary, erasures: Erasures) -> Summary:
+    """What stays of an erased run: its part in the totals, and in its tenant's bill."""
+    tenant = run.dimensions.get("tenant", "")
+    bill = {"tenant": tenant}
+    if tenant in ("", run.dimensions.get("user")) or erasures.cover(bill, began(run)):
+        bill = {}
     # Fingerprints could confirm a guess at the content. The totals need only know which of them are equal.
     numbers = {0: 0}
     calls = [
         structs.replace(call, fingerprint=numbers.setdefault(call.fingerprint, len(numbers))) for call in run.calls
     ]
-    return structs.replace(run, trace_id="", run_id="", name="", dimensions={}, failed=failed(run), calls=calls)
+    return structs.replace(run, trace_id="", run_id="", name="", dimensions=bill, failed=failed(run), calls=calls)
 
 
-def write(db: Database, summaries: Iterable[Summary], erased: Collection[str]) -> None:
+def write(db: Database, summaries: Iterable[Summary], erased: Collection[str], erasures: Erasures) -> None:
     """Store the summaries that are newer than what is there. Those of `erased` traces lose their names."""
     newest: dict[tuple[int, int], Summary] = {}
     for run in summaries:
         key = key_of(run.trace_id), key_of(f"{run.run_id} {run.first_arrival:f}")
         if key not in newest or _is_newer(run, newest[key]):
             newest[key] = run
-    store(db, {key: nameless(run) if run.trace_id in erased else run for key, run in newest.items()})
+    store(db, {key: nameless(run, erasures) if run.trace_id in erased else run for key, run in newest.items()})
 
 
 def store(db: Database, newest: dict[tuple[int, int], Summary]) -> None:

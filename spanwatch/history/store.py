@@ -84,14 +84,14 @@ class History:
                 named = {*traces, *(run.trace_id for run in summaries), *erasure.traces_named(records)}
                 erased = erasure.already_erased(db, named)
                 covered = erasure.covered_traces(erasures, steps, summaries, records) - erased
-                erasure.erase_traces(db, covered, now)
+                erasure.erase_traces(db, covered, erasures, now)
                 erased |= covered
                 if covered:
                     self.purge.ask()
                 traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
                 records = [kept for record in records if (kept := erasure.what_stays(erasures, record, erased))]
             step_table.write(db, traces, now)
-            runs.write(db, summaries, erased)
+            runs.write(db, summaries, erased, erasures)
             record_table.write(db, records)
             execute_rows(db, "INSERT OR REPLACE INTO positions VALUES {}", list((positions or {}).items()))
         if orders:
@@ -104,7 +104,7 @@ class History:
         with transaction(db):
             erased = erasure.already_erased(db, {part.trace_id for part in parts})
             covered = {part.trace_id for part in parts if self._erasures.cover(part.dimensions, recordings.began(part))}
-            erasure.erase_traces(db, covered - erased, now)
+            erasure.erase_traces(db, covered - erased, self._erasures, now)
             if covered - erased:
                 self.purge.ask()
             erased |= covered

@@ -227,7 +227,7 @@ async def post_erasure(request: web.Request) -> web.Response:
     """Erase what is stored of the runs that have had a value of a dimension until now."""
     new = await authored(request, NewErasure)
     value = values.label(new.value)  # as intake stored it
-    count = "SELECT count(*) FROM labels WHERE label = ?"
+    count = "SELECT count(*) FROM labels JOIN catalog ON id = run WHERE label = ?"
     (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, value),)).fetchone())
     traces, sessions = _in_use(request.app[HOST])
     linked = await read(request, lambda db: erasure.linked(db, new.dimension, value, traces, sessions))

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from spanwatch.control.erasures import Erasures
 from spanwatch.history import runs
 from spanwatch.history.views import costs
 from spanwatch.history.views.advice import advice
@@ -177,7 +178,7 @@ def test_the_summed_calls_of_a_very_long_run_are_shared_out_by_size():
 
 def test_an_erased_run_keeps_no_fingerprint_of_its_content():
     [run] = replayed(start().turn("search", "a", "x").turn("search", "b", "y").turn("search", "a", "x").end())
-    assert [call.fingerprint for call in runs.nameless(run).calls] == [0, 1, 0, 2, 0, 1]
+    assert [call.fingerprint for call in runs.nameless(run, Erasures()).calls] == [0, 1, 0, 2, 0, 1]
 
 
 def test_a_run_from_before_causes_has_a_row_of_its_own(new_history):

@@ -67,7 +67,7 @@ def test_erasure_holds_in_any_order(new_history, seed):
     assert traces_in(history) == []
     assert listed(history) == [trace(3)]
     assert table(history, "user") == table(history, "user", agent="shop") == {"bob": 0.25, "(none)": 0.75}
-    assert table(history, "tenant") == {"acme": 0.25, "(none)": 0.75}
+    assert table(history, "tenant") == {"acme": 1.0}
     assert (detail(history, 1), detail(history, 3).steps_kept, len(detail(history, 3).findings)) == (None, True, 1)
     with history.read() as db:
         events = sorted(entry.event for entry in audit.audit(db, Page()).entries)
@@ -100,6 +100,19 @@ def test_an_order_outlasts_a_restart_and_spares_later_runs(new_history):
         write(history, [run(1, dimensions=HERS), run(6, NOW + 90, dimensions=HERS)])
         assert listed(history) == [trace(5), trace(6)]
         assert table(history, "user") == {ALICE: 0.5, "(none)": 0.25}
+
+
+@pytest.mark.parametrize("days", [0, 40], ids=["runs kept", "runs pruned"])
+def test_a_tenants_bill_outlasts_its_users_erasure_but_not_its_own(new_history, days):
+    history, later = new_history(), NOW + days * DAY + 60
+    write(history, [run(1, dimensions=HERS), run(2, dimensions={"user": ALICE, "tenant": ALICE})])
+    history.prune(later)
+    write(history, [erasure("user", ALICE, later)])
+    assert table(history, "tenant") == {"acme": 0.25, "(none)": 0.25}
+    assert (traces_in(history), listed(history)) == ([], [])
+    write(history, [erasure("tenant", "acme", later + 1)])
+    assert table(history, "tenant") == {"(none)": 0.5}
+    assert not any(b"acme" in path.read_bytes() for path in history.path.parent.glob(f"{history.path.name}*"))
 
 
 def test_erasing_a_tenant_reaches_totals_whose_runs_are_long_gone(new_history):

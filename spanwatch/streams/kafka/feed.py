@@ -12,7 +12,7 @@ import msgspec
 
 from spanwatch.control.erasures import Erasures, whose_finding
 from spanwatch.detectors.run import Call, Summary
-from spanwatch.history.erasure import began
+from spanwatch.history.runs import began
 from spanwatch.records import AnyRecord, Erasure, FindingRecord
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 
