@@ -21,8 +21,13 @@ _LISTED_WITH = {"embedding": "model", "retrieval": "tool"}
 
 @lru_cache(4096)
 def trait(kind: str, name: str) -> bytes:
-    """Stands for the name of a model, a tool or a dimension among a run's `traits`."""
+    """Stands for the name of a model, a tool, a dimension or the run itself, or for its id, among its `traits`."""
     return xxh3_64_digest(f"{_LISTED_WITH.get(kind, kind)} {name}".encode())[:_TRAIT_BYTES]
+
+
+def has(kind: str, name: str) -> str:
+    """The condition that a row has a trait."""
+    return f"instr(traits, x'{trait(kind, name).hex()}')"
 
 
 def write(db: Database, runs: Iterable[tuple[int, Summary]]) -> None:
@@ -39,6 +44,7 @@ def write(db: Database, runs: Iterable[tuple[int, Summary]]) -> None:
         cost = int(min((totals.cost_usd or 0) * NANODOLLARS, _LARGEST))
         traits = [trait(call.kind, call.name) for call in run.calls]
         traits += [trait("dimension", name) for name in run.dimensions]
+        traits += [trait(kind, text.lower()) for kind, text in (("name", run.name), ("run", run.run_id)) if text]
         is_open, packed = run.status == "open", b"".join(dict.fromkeys(traits))
         rows.append((id, began, cost, duration, totals.steps, is_open, run.last_arrival, run.trace_id, packed))
     execute_rows(db, "INSERT OR REPLACE INTO catalog VALUES {}", rows)

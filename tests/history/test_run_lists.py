@@ -11,11 +11,11 @@ from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
-from spanwatch.history.views import paging, selection
+from spanwatch.history.views import costs, paging, selection
 from spanwatch.history.views.changes import iso
-from spanwatch.history.views.listing import RunList, find_runs
+from spanwatch.history.views.listing import RunList, SessionTotal, find_runs, session_total
 from spanwatch.history.views.query import ChangeQuery, CostQuery, RunQuery
-from tests.history.making import DAY, NOW, erasure, listed, run, trace
+from tests.history.making import DAY, NOW, erasure, listed, run, signal, trace
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 SESSION = "9b2f6c1e-77aa-4c01-b0de-5e5e5e5e5e5e"
@@ -115,6 +115,40 @@ def test_search_finds_only_what_was_asked_for(searched):
     assert listed(searched, q=trace(2)[16:]) == [trace(2)]
     assert listed(searched, q="alice", agent="shop") == []
     assert len(listed(searched, q="  ")) == 3
+
+
+def test_search_combines_terms_and_finds_a_runs_name_its_id_and_its_signals(new_history):
+    history, run_id, signal_id = new_history(), "00f067aa0ba902b7", "5e" * 16
+    people = [("ann", "acme"), ("ann", "北京 分公司"), ("bob", "acme")]
+    runs = [run(at, dimensions={"user": user, "tenant": tenant}) for at, (user, tenant) in enumerate(people)]
+    runs += [run(3, run_id=run_id, name="Plan a trip"), run(3, run_id="1" * 16)]
+    history.write([], runs, [signal(runs[3], id=signal_id, run_id=run_id)])
+    expected = {
+        0: ["ann acme", "user=ann tenant=acme", "user: ann, tenant: acme", "ACME refund ann"],
+        1: ["user=ann tenant=北京 分公司", "北京 分公司\uff0cann"],
+        3: ["plan a trip", "name=Plan a trip", run_id, f'"run_id": "{run_id}"', signal_id, f"signal_id={signal_id}"],
+    }
+    for number, texts in expected.items():
+        for text in texts:
+            found = [(one.trace_id, one.run_id) for one in page(history, q=text).runs]
+            assert found == [(trace(number), runs[number].run_id)], text
+    assert [page(history, q=text).total for text in ("ann bob", "ann nobody", "refund", ",")] == [0, 0, 4, 0]
+
+
+def test_a_session_has_the_total_of_all_its_runs(new_history):
+    history = new_history()
+    runs = [run(at, dimensions={"session": "s"}, actions={"loop": "notify"} if at < 3 else {}) for at in range(250)]
+    history.write([], [*runs, run(250)])
+    with history.read() as db:
+        assert session_total(db, "s") == SessionTotal(62.5, 500, 250, 250, flagged=3, left_out_calls=0)
+
+
+def test_what_is_not_yet_counted_follows_the_agent_filter(new_history):
+    history = new_history()
+    history.write([], [run(1, status="open"), run(2, cost=2, status="open", agent="mail")])
+    with history.read() as db:
+        tables = [costs.breakdown(db, CostQuery(agent=agent)) for agent in (None, "shop", "nobody")]
+    assert [(table.open_runs, table.open_cost_usd) for table in tables] == [(2, 2.25), (1, 0.25), (0, 0)]
 
 
 def test_text_that_is_a_value_and_the_start_of_an_id_finds_both(new_history):

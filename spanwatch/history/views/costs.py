@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY, HOUR, STEP_NAMES
-from spanwatch.history.schema import get_mark
+from spanwatch.history.schema import get_mark, label
 from spanwatch.history.views.query import CostQuery, Window
 from spanwatch.history.views.sums import TOTALS, Sums, ratio, start_of, total, usage, within
 
@@ -66,8 +66,9 @@ def groupings(db: Database) -> Groupings:
     return Groupings([*BUILT_IN, *names])
 
 
-def open_spend(db: Database) -> tuple[int, float]:
-    runs, cost = db.execute("SELECT count(*), total(cost) FROM runs WHERE open").fetchone()
+def open_spend(db: Database, agent: str | None) -> tuple[int, float]:
+    its = f"EXISTS (SELECT 1 FROM labels WHERE label = {label(':agent', agent)} AND labels.run = id)" if agent else "1"
+    runs, cost = db.execute(f"SELECT count(*), total(cost) FROM runs WHERE open AND {its}").fetchone()
     return runs, cost
 
 
@@ -94,7 +95,7 @@ def breakdown(db: Database, query: CostQuery) -> Breakdown:
         rows.append(_row(rest_name, rest, before, whole, by_run, rest=True))
     # A table of models has no tool calls, and only tables of calls have embeddings and retrievals.
     last_row = _row("total", whole._replace(calls=sum(row.calls for row in rows)), Sums(), whole, True)
-    return Breakdown(query.by, start_of(db, query), rows, last_row, *open_spend(db))
+    return Breakdown(query.by, start_of(db, query), rows, last_row, *open_spend(db, query.agent))
 
 
 def _parts(db: Database, query: CostQuery, whole: Sums) -> tuple[dict[str, Sums], str]:

@@ -6,7 +6,9 @@ from spanwatch.detectors.finding import Action
 from spanwatch.detectors.outcome import failed, succeeded
 from spanwatch.detectors.run import Status, Summary
 from spanwatch.history import runs
+from spanwatch.history.catalog import MICROSECONDS
 from spanwatch.history.database import Database, among
+from spanwatch.history.schema import label
 from spanwatch.history.views.paging import page_of
 from spanwatch.history.views.query import RunQuery
 from spanwatch.history.views.selection import select
@@ -54,6 +56,15 @@ class RunList(Struct):
     offset: int | None = None  # how many of them precede this page
 
 
+class SessionTotal(Struct):
+    cost_usd: float | None
+    seconds: float
+    llm_calls: int
+    tool_calls: int
+    flagged: int
+    left_out_calls: int  # of the cost
+
+
 def line_of(run: Summary) -> RunLine:
     return RunLine(
         trace_id=run.trace_id,
@@ -84,3 +95,17 @@ def find_runs(db: Database, query: RunQuery) -> RunList:
         total=page.total,
         offset=page.offset,
     )
+
+
+def session_total(db: Database, session: str) -> SessionTotal:
+    """Of all its stored runs. It reads the summaries only of those that are open."""
+    its = f"SELECT run FROM labels WHERE label = {label('session', session)}"
+    flagged = f"EXISTS (SELECT 1 FROM labels WHERE label = {label(':is', 'flagged')} AND labels.run = id)"
+    cost, seconds, *counts = db.execute(
+        f"SELECT sum(runs.cost), total(duration) / {MICROSECONDS}, total(llm_calls), total(steps - llm_calls),"
+        f" total({flagged}) FROM runs JOIN catalog USING (id) WHERE id IN ({its})"
+    ).fetchone()
+    closed = "SELECT total(unpriced) FROM shares WHERE dimension = 'session' AND name = ?"
+    (left_out,) = db.execute(closed, (session,)).fetchone()
+    left_out += sum(run.summary.totals.left_out_calls for run in runs.load(db, f"open AND id IN ({its})"))
+    return SessionTotal(cost, seconds, *map(round, [*counts, left_out]))

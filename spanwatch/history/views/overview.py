@@ -41,7 +41,7 @@ def overview(db: Database, window: Window, assumed_calls: int, now: float) -> Ov
     closed = total(usage(db, window, "run").values())
     return Overview(
         since=since,
-        live_runs=open_spend(db)[0],
+        live_runs=open_spend(db, window.agent)[0],
         usd_per_minute=sum(point.cost_usd for point in spend[-_RATE_MINUTES - 1 :]) / (_RATE_MINUTES + now % 60 / 60),
         spend=spend,
         runs=round(closed.runs),

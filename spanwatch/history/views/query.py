@@ -102,7 +102,7 @@ class RunQuery(Window):
     q: str | None = Field(
         default=None,
         max_length=2000,
-        description="A trace id or its first characters, an agent, a dimension's value, or DIMENSION=VALUE.",
+        description="One or several of: an id, a run's name, an agent, a dimension's value, or DIMENSION=VALUE.",
     )
     since: Moment = Field(default="all", description="Only runs whose last span arrived since then, as costs count.")
     began_since: Moment | None = Field(default=None, description='An age such as "24h", or an ISO date or time.')

@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
+from typing import NamedTuple
 
-from spanwatch.history import runs
-from spanwatch.history.database import Database
+from spanwatch.history import records, runs
+from spanwatch.history.catalog import has
+from spanwatch.history.database import Database, marks
 from spanwatch.history.schema import label
 from spanwatch.history.views.costs import dimensions
 from spanwatch.spans import values
@@ -16,17 +18,66 @@ _OPEN_RUNS_READ = 200
 _WRAPPING = " \"'`“”‘’「」『』<>()[],;.。…"  # noqa: RUF001
 _WHOLE_ID = re.compile(rf"(?<![0-9a-f])[0-9a-f]{{{_ID_LENGTH}}}(?![0-9a-f])")
 _ID_START = re.compile(r"(?:trace[ _-]?(?:id|parent)?\W+)?(?:0x|00-)?([0-9a-f][0-9a-f -]*)")
+_NAMED = re.compile(r"(.+?)[=:＝：](.+)", re.DOTALL).fullmatch  # noqa: RUF001
+# Where one term ends and the next begins: before a NAME= or at a comma, and failing that at any space.
+_SEPARATORS = (re.compile(r"\s+(?=[\w.]+[=:＝：])|[,;，；、]"), re.compile(r"\s+"))  # noqa: RUF001
+_MOST_TERMS = 6
 
 
-def is_blank(text: str | None) -> bool:
-    return not values.label(text)
+class Term(NamedTuple):
+    """The runs that have one of some labels, or whose row of the catalog meets a condition."""
+
+    labels: list[int]
+    condition: str
+
+
+_NOTHING = Term([], "false")
+
+
+def terms(db: Database, text: str, separators: tuple[re.Pattern[str], ...] = _SEPARATORS) -> list[Term]:
+    """A run must fit all of them. A name may have spaces, so the text is split only if it finds nothing whole."""
+    if not values.label(text):
+        return []
+    if term := _term(db, text):
+        return [term]
+    for tried, separator in enumerate(separators, 1):
+        if 1 < len(pieces := separator.split(text.strip())) <= _MOST_TERMS:
+            found: list[Term] = []
+            for piece in pieces:
+                found += terms(db, piece, separators[tried:])
+                if _NOTHING in found:
+                    break
+            return found or [_NOTHING]
+    return [_NOTHING]
+
+
+def _term(db: Database, text: str) -> Term | None:
+    labels = labels_for(db, text)
+    prefixes = [each for each in trace_prefixes(text) if len(each) >= SHORTEST_PREFIX or not labels]
+    conditions = [f"trace_id BETWEEN '{prefix}' AND '{prefix}g'" for prefix in prefixes]
+    if labels:  # other ways would need a pass over the catalog
+        return Term(labels, " OR ".join(conditions))
+    wanted = {_tidy(text), values.label(text)}
+    if (named := _NAMED(_tidy(text))) and re.search(r"(?:name|id|run|signal)\W*$", named[1], re.IGNORECASE):
+        wanted.add(_tidy(named[2]))
+    ids = sorted({each.lower() for each in wanted})
+    conditions += [has(kind, each) for kind in ("name", "run") for each in ids]
+    for record in records.load(db, f"id IN ({marks(ids)}) AND trace IS NOT NULL", ids):
+        run_id = getattr(record, "run_id", "")
+        conditions.append(f"(trace_id = '{_hex(records.trace_of(record))}' AND {has('run', run_id) if run_id else 1})")
+    condition = " OR ".join(dict.fromkeys(conditions))
+    return Term([], condition) if db.execute(f"SELECT 1 FROM catalog WHERE {condition} LIMIT 1").fetchone() else None
+
+
+def _hex(text: str) -> str:
+    return re.sub("[^0-9a-f]", "", text)
 
 
 def labels_for(db: Database, text: str) -> list[int]:
     """The labels in use that the text may name: an agent, any dimension's value, or DIMENSION=VALUE."""
     names = {*_dimension_names(db), ":agent"}
     pairs = {(name, value) for name in names for value in _spellings(text)}
-    if named := re.fullmatch(r"(.+?)[=:＝：](.+)", text.strip(), re.DOTALL):  # noqa: RUF001
+    if named := _NAMED(text.strip()):
         given = {name.removeprefix("dimension.") for name in _spellings(named[1])}
         # A span's attribute is called user.id, and a log's field user_id.
         given |= {re.sub(r"[._ ]?id$", "", name) for name in given}

@@ -6,7 +6,7 @@ The SQL holds only numbers and hexadecimal digits that are made here, and none o
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanwatch.history.catalog import MICROSECONDS, trait
+from spanwatch.history.catalog import MICROSECONDS, has
 from spanwatch.history.database import Database
 from spanwatch.history.schema import label
 from spanwatch.history.views import search
@@ -32,17 +32,17 @@ class Selection(NamedTuple):
 def select(db: Database, query: RunQuery) -> Selection:
     labels, conditions = _labels(query), list(_conditions(query))
     leading = ""  # a query of ids, which the other tables are joined to
-    if query.q and not search.is_blank(query.q):
-        found = search.labels_for(db, query.q)
-        prefixes = [each for each in search.trace_prefixes(query.q) if len(each) >= search.SHORTEST_PREFIX or not found]
-        starts = " OR ".join(f"trace_id BETWEEN '{prefix}' AND '{prefix}g'" for prefix in prefixes)
-        if not found:
-            conditions.append(f"({starts or 'false'})")
-        elif len(found) == 1 and not starts:
-            labels += found
+    for term in search.terms(db, query.q) if query.q else ():
+        if not term.labels:
+            conditions.append(f"({term.condition})")
+        elif len(term.labels) == 1 and not term.condition:
+            labels += term.labels
         else:
-            by_id = [f"SELECT id FROM catalog WHERE id {_IN_RANGE} AND ({starts})"] if starts else []
-            leading = " UNION ALL ".join([*map(_labelled, found), *by_id])
+            by_row = [f"SELECT id FROM catalog WHERE id {_IN_RANGE} AND ({term.condition})"] if term.condition else []
+            ids = " UNION ALL ".join([*map(_labelled, term.labels), *by_row])
+            if leading:
+                conditions.append(f"+run.id IN ({ids})")
+            leading = leading or ids
     sizes = {each: _rough_count(db, each) for each in labels}
     labels = sorted(sizes, key=sizes.__getitem__)
     live = "open" in query.only
@@ -89,15 +89,11 @@ def _conditions(query: RunQuery) -> Iterator[str]:
     if "closed" in query.only:
         yield "NOT run.open"
     if query.without is not None:
-        yield f"NOT {_has('dimension', query.without)}"
+        yield f"NOT {has('dimension', query.without)}"
     if query.model is not None:
-        yield _has("model", query.model)
+        yield has("model", query.model)
     if query.tool is not None:
-        yield _has("tool", query.tool)
-
-
-def _has(kind: str, name: str) -> str:
-    return f"instr(traits, x'{trait(kind, name).hex()}')"
+        yield has("tool", query.tool)
 
 
 def _labelled(key: int) -> str:

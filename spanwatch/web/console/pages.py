@@ -171,7 +171,8 @@ def whole_conversation(db: Database, request: web.Request, query: TranscriptQuer
 def session(db: Database, request: web.Request, query: SessionQuery) -> Context:
     wanted = RunQuery(where=[f"session={query.id}"], before=query.before, limit=SESSION_RUNS)
     view = listing.find_runs(db, wanted)
-    return {"view": view, "panels": {"session": recorded.session_panel(db, view.runs)}}
+    panels = {"session": recorded.session_panel(db, view.runs)}
+    return {"view": view, "total": listing.session_total(db, query.id), "panels": panels}
 
 
 @_page("/incidents", "incidents.html", "incidents")
