@@ -68,6 +68,7 @@ MIGRATIONS = [
         trace_id TEXT, traits BLOB
     )
     """,
+    "DELETE FROM catalog",  # it is made again, with the runs' names and ids among its traits
 ]
 
 

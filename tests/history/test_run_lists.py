@@ -183,6 +183,16 @@ def test_erased_and_expired_runs_leave_the_list_and_its_count(new_history):
         page(history, before=cursor)
 
 
+def test_runs_that_0_2_0_stored_are_found_by_name(tmp_path):
+    path = tmp_path / "history.db"
+    with closing(History(path, HistorySettings())) as history:
+        history.write([], [run(1)])
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("UPDATE catalog SET traits = x''; PRAGMA user_version = 3")
+    with closing(History(path, HistorySettings())) as history:
+        assert page(history, q="refund").total == 1
+
+
 def test_a_catalog_that_was_cut_short_is_completed(tmp_path):
     path = tmp_path / "history.db"
     with closing(History(path, HistorySettings())) as history:
