@@ -1,4 +1,8 @@
-"""What runs inside an agent: it sends content-free spans to spanwatch, and stops a run when told to."""
+"""What runs inside an agent: it sends content-free spans to spanwatch, and stops a run when told to.
+
+gevent may patch the standard library after we are imported. So write `queue.SimpleQueue()`, and import no name from
+`queue`, `threading`, `socket`, `selectors` or `time`: the original would block every greenlet.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,9 +1,9 @@
 """The runs and traces that this process holds, which are those whose signals and flags the server should send it."""
 
+import queue
 import threading
 import time
 from collections import Counter, OrderedDict, deque
-from queue import Empty, SimpleQueue
 
 from spanwatch.spans.stream import AgentMessage, is_id
 
@@ -27,7 +27,7 @@ class Holdings:
 
     def __init__(self) -> None:
         self._events: deque[tuple[tuple[str, ...], int]] = deque()  # with the change in blocks
-        self._wake: SimpleQueue[bool] = SimpleQueue()  # whether someone waits
+        self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()  # whether someone waits
         self._lock = threading.Lock()
         self._blocks: Counter[str] = Counter()
         self._lingering: OrderedDict[str, float] = OrderedDict()  # until when
@@ -59,7 +59,7 @@ class Holdings:
         try:
             while not self._wake.get(timeout=max(0.0, deadline - time.monotonic())):
                 deadline = min(deadline, time.monotonic() + GATHER_SECONDS)
-        except Empty:
+        except queue.Empty:
             pass
         with self._lock:
             self._apply_events()

@@ -3,12 +3,13 @@
 import http.client
 import socket
 import ssl
+import time
 from base64 import b64encode
 from contextlib import closing, suppress
 from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.agent.transport import TIMEOUT, Listener, Rejected, Unavailable
+from spanwatch.agent.transport import PROBE_SECONDS, TIMEOUT, Listener, Rejected, Unavailable
 from spanwatch.spans.recording import flag
 from spanwatch.spans.refusals import EVENT, HEADER
 from spanwatch.spans.values import number
@@ -27,6 +28,7 @@ class HttpTransport:
         self._path = url.path.rstrip("/").removesuffix("/v1/traces")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._requests: http.client.HTTPConnection | None = None
+        self._used = 0.0  # when `_requests` last gave an answer
         self._stream: socket.socket | None = None
         self._refreshed = False
         self._closed = False
@@ -80,15 +82,19 @@ class HttpTransport:
         headers = self.headers | ({"Content-Type": content_type} if content_type else {})
         connection = self._requests = self._requests or self._connection()
         reused = connection.sock is not None
+        in_doubt = reused and time.time() - self._used > PROBE_SECONDS
+        if reused:
+            connection.sock.settimeout(PROBE_SECONDS if in_doubt else TIMEOUT)
         try:
             connection.request(method, self._path + path, body, headers)
             response = connection.getresponse()
             answer = response.read()
         except Exception as error:
             connection.close()
-            if reused and not isinstance(error, TimeoutError):  # the other end had closed an idle connection
+            if in_doubt or (reused and not isinstance(error, TimeoutError)):  # it was closed or lost while idle
                 return self.exchange(method, path, body, content_type)
             raise
+        self._used = time.time()
         if response.status in (400, 413, 415, 422):
             raise Rejected(f"it answered {response.status} {response.reason}")
         _check(response, answer)

@@ -236,7 +236,9 @@ class KafkaTransport:
                 if await consumer.position(partition) >= end:
                     listener.adopt(refusals)
                 for record in (await consumer.getmany(timeout_ms=int(TIMEOUT * 1000))).get(partition, ()):
-                    refusals.put((record.key or b"").decode(errors="replace"), record.value)
+                    # Only our own clock can tell whether a lease from before we came is that of a server long gone.
+                    age = max(0.0, time.time() - record.timestamp / 1000) if record.offset < end else 0.0
+                    refusals.put((record.key or b"").decode(errors="replace"), record.value, age)
         except TopicAuthorizationFailedError:
             raise unreadable from None
         finally:

@@ -1,15 +1,16 @@
 """Tells the server that a kill was heard or a hint taken. It has its own thread, so that spans never hold it up."""
 
 import logging
+import queue
 import threading
 import time
 from collections import deque
-from queue import SimpleQueue
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from spanwatch.agent.outage import Outage
 from spanwatch.agent.signals import Signal
-from spanwatch.agent.transport import Rejected, ServerTransport
+from spanwatch.agent.transport import Rejected, ServerTransport, Unavailable
 
 if TYPE_CHECKING:
     from spanwatch.agent.streaming import Streaming
@@ -29,7 +30,7 @@ class Receipts:
         self._outage = outage
         self._closing = closing
         self._waiting: deque[Signal] = deque()
-        self._wake: SimpleQueue[None] = SimpleQueue()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._failing = False
 
     def add(self, signal: Signal) -> None:
@@ -66,8 +67,9 @@ class Receipts:
         """Returns how many are dealt with. After a failure they go as requests, which cannot cost us the stream."""
         if self._streaming and not self._failing and (stream := self._streaming.current()):
             receipts = [self._waiting[at].receipt() for at in range(min(AT_ONCE, len(self._waiting)))]
-            stream.wait(stream.send(receipts=receipts, ack=True))
-            return len(receipts)
+            with suppress(Unavailable):
+                stream.wait(stream.send(receipts=receipts, ack=True))
+                return len(receipts)
         signal = self._waiting[0]
         try:
             self._transport.send_receipt(signal.trace_id, signal.receipt())

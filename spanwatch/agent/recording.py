@@ -1,9 +1,9 @@
 """The flight recorder of one process. Its own thread masks and sends, so that neither holds up a span or a kill."""
 
 import logging
+import queue
 import threading
 import time
-from queue import Empty, SimpleQueue
 
 import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
@@ -39,7 +39,7 @@ class AgentRecorder:
         self, options: RecordOptions, transport: ServerTransport, outage: Outage, holdings: Holdings | None
     ) -> None:
         self._holdings = holdings
-        self._wake: SimpleQueue[threading.Event | None] = SimpleQueue()  # an event is set once all is sent
+        self._wake: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()  # an event is set once all is sent
         self.recorder = Recorder(options.masking(), options.megabytes * 2**20, lambda: self._wake.put(None))
         self._transport, self._outage = transport, outage
         self._exit_wait = options.exit_wait
@@ -80,7 +80,7 @@ class AgentRecorder:
         while not self._closing.is_set():
             try:
                 waiting = self._wake.get(timeout=EXPIRY_SECONDS)
-            except Empty:
+            except queue.Empty:
                 waiting = None
             due = self.recorder.take_due()
             for part in filter(None, (one.masked() for one in due)):

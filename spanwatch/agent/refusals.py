@@ -46,11 +46,17 @@ class Refusal(NamedTuple):
         return {REFUSAL: self.cause, REFUSAL_REASON: self.reason, KILLED: True}
 
 
+class HeldLease(NamedTuple):
+    heard: float  # by our time of day, which unlike the monotonic clock counts the time that we were frozen
+    ttl: float
+    server_time: float  # at that moment
+
+
 class RefusalList:
     """One thread changes it, and any may ask it. When in doubt it refuses nothing: the server can still kill."""
 
     def __init__(self) -> None:
-        self.leased_until = 0.0
+        self.lease: HeldLease | None = None
         self._spent: dict[str, Spent] = {}
         self._orders: dict[str, dict[str, KillOrder]] = {}  # by the digest of their first condition, and their id
         self._order_digests: dict[str, str] = {}
@@ -63,8 +69,8 @@ class RefusalList:
         for id, entry in _decode_changes(changes).items():
             self.put(id, bytes(entry))
 
-    def put(self, id: str, data: bytes | None) -> None:
-        """Add or replace an entry, or with None or JSON's null remove it."""
+    def put(self, id: str, data: bytes | None, age: float = 0.0) -> None:
+        """Add or replace an entry, or with None or JSON's null remove it. It has lain in a topic for `age` seconds."""
         try:
             entry = None if data is None else _decode_entry(data)
         except ValueError as error:
@@ -82,7 +88,8 @@ class RefusalList:
             case Policy():
                 self._policy = entry
             case Lease():
-                self.leased_until = min(entry.expires, time.time() + wire.LEASE_SECONDS)  # our clock may be slow
+                ttl = wire.LEASE_SECONDS - age if entry.ttl is None else entry.ttl
+                self.lease = HeldLease(time.time(), ttl, entry.expires - ttl)
             case None:
                 self._remove(id)
         self._unreadable.discard(id)
@@ -97,16 +104,23 @@ class RefusalList:
         if id == wire.POLICY_ID:
             self._policy = Policy(())
         elif id == wire.LEASE_ID:
-            self.leased_until = 0.0
+            self.lease = None
 
     def __bool__(self) -> bool:
         """Whether it could refuse any run."""
-        return bool(self._spent or self._orders) and not self._unreadable and time.time() < self.leased_until
+        return bool(self._spent or self._orders) and not self._unreadable and self._server_time() is not None
+
+    def _server_time(self) -> float | None:
+        """By which entries expire. None once the lease has run out."""
+        lease = self.lease
+        if lease and 0 <= (elapsed := time.time() - lease.heard) < lease.ttl:
+            return lease.server_time + elapsed
+        return None
 
     def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str = "") -> Refusal | None:
-        if not self:
+        if not self or (now := self._server_time()) is None:
             return None
-        facts, now = _facts(agent, dimensions), time.time()
+        facts = _facts(agent, dimensions)
         digests = _digests(facts)
         facts[wire.TRACE] = trace_id
         return self._by_order(facts, digests, now) or self._by_budget(facts, digests, now)

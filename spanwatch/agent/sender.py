@@ -1,18 +1,18 @@
 """Ended spans on their way out. The agent's thread only appends; a thread of ours does the rest."""
 
 import logging
+import queue
 import threading
 import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from spanwatch.agent.encoding import LARGEST_REQUEST, Batch, Encoder, Ended
 from spanwatch.agent.outage import Outage
-from spanwatch.agent.transport import Rejected, ServerTransport, Unavailable
+from spanwatch.agent.transport import PROBE_SECONDS, TIMEOUT, Rejected, ServerTransport, Unavailable
 
 if TYPE_CHECKING:
     from spanwatch.agent.stream import OpenStream
@@ -51,8 +51,8 @@ class Sender:
         self._stats = stats
         # Appending to these takes no lock that a signal handler or a finalizer could find held.
         self._ended: deque[Ended] = deque()
-        self._flushes: deque[SimpleQueue[bool]] = deque()
-        self._wake: SimpleQueue[None] = SimpleQueue()
+        self._flushes: deque[queue.SimpleQueue[bool]] = deque()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._idle = False
         self._held: deque[Batch] = deque()
         self._held_bytes = 0
@@ -74,12 +74,12 @@ class Sender:
 
     def flush(self, timeout: float) -> bool:
         """Try now to send all that waits. False if that fails or takes too long."""
-        answer: SimpleQueue[bool] = SimpleQueue()
+        answer: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._flushes.append(answer)
         self._wake.put(None)
         try:
             return answer.get(timeout=timeout)
-        except Empty:
+        except queue.Empty:
             return False
 
     def wake(self) -> None:
@@ -115,7 +115,7 @@ class Sender:
         self._idle = True
         try:
             self._wake.get(block=not self._ended, timeout=timeout)
-        except Empty:
+        except queue.Empty:
             pass
         finally:
             self._idle = False
@@ -158,7 +158,7 @@ class Sender:
         self._unacknowledged.append((number, batch))
         if waits:
             with suppress(Unavailable):
-                stream.wait(number)
+                stream.wait(number, PROBE_SECONDS if flushing else TIMEOUT)
         self._settle()
 
     def _settle(self) -> None:

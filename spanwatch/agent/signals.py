@@ -2,10 +2,11 @@
 
 import time
 from collections import OrderedDict
+from math import inf
 
 from msgspec import Struct, json
 
-REMEMBERED = 10_000
+from spanwatch.spans.stream import MOST_SIGNALS
 
 # What the agent's own users may be shown. A signal's `reason` names tools and costs, and is for operators.
 STOPPED_MESSAGE = "This request was stopped before it could finish."
@@ -21,7 +22,8 @@ class Signal(Struct, frozen=True):
     reason: str = ""
     expires: float = 0.0
     hint: str = ""
-    time: float = 0.0  # when it was sent, on the server's clock
+    time: float = 0.0  # when it was sent, on the server's clock, as `expires` is
+    ttl: float | None = None  # the seconds that it had left as it was handed to us. A topic cannot say
 
     @property
     def message(self) -> str:
@@ -79,13 +81,20 @@ class RecentSignals:
     """Signals for a sub-agent, or a request to a gateway, that has yet to come. One thread adds; any may read."""
 
     def __init__(self) -> None:
-        self._signals: OrderedDict[str, Signal] = OrderedDict()
+        self._signals: OrderedDict[str, tuple[Signal, float]] = OrderedDict()  # with when each was sent, by our clock
 
     def add(self, signal: Signal) -> None:
-        self._signals[signal.run_id or signal.trace_id] = signal
-        if len(self._signals) > REMEMBERED:
-            self._signals.popitem(last=False)
+        age = 0.0 if signal.ttl is None else signal.expires - signal.time - signal.ttl
+        key, signals = signal.run_id or signal.trace_id, self._signals
+        signals[key] = signal, time.monotonic() - age
+        signals.move_to_end(key)
+        while signals and (len(signals) > MOST_SIGNALS or not self._in_force(next(iter(signals)), inf)):
+            signals.popitem(last=False)
 
-    def find(self, trace_id: str, run_id: str) -> Signal | None:
-        signal = self._signals.get(run_id) or self._signals.get(trace_id)
-        return signal if signal and signal.expires > time.time() else None
+    def find(self, trace_id: str, run_id: str, within: float = inf) -> Signal | None:
+        """One that is in force, and was sent within so many seconds."""
+        return self._in_force(run_id, within) or self._in_force(trace_id, within)
+
+    def _in_force(self, key: str, within: float) -> Signal | None:
+        signal, sent = self._signals.get(key, (None, 0.0))
+        return signal if signal and time.monotonic() - sent < min(within, signal.expires - signal.time) else None

@@ -53,9 +53,9 @@ class OpenStream:
             self._progress.wait_for(lambda: self.acknowledged >= number or self.failure, timeout)
         return self.acknowledged >= number
 
-    def wait(self, number: int) -> None:
+    def wait(self, number: int, timeout: float = TIMEOUT) -> None:
         """Raises Unavailable, and gives the connection up, unless that message is acknowledged."""
-        if not self.reaches(number, TIMEOUT):
+        if not self.reaches(number, timeout):
             self.fail(TimeoutError("it does not answer"))
             raise Unavailable(str(self.failure))
 

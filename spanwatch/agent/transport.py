@@ -12,6 +12,8 @@ from spanwatch.spans.recording import flag
 Sasl = tuple[str, str, str] | tuple[str, Callable[[], Any]] | tuple[str, Callable[[], Any], dict[str, str]]
 
 TIMEOUT = 10.0
+# A connection can die unnoticed while it is idle, as when a process is frozen. One in doubt gets only this long.
+PROBE_SECONDS = 1.0
 
 
 class Unavailable(Exception):
@@ -49,7 +51,7 @@ class Listener(NamedTuple):
 
     def update(self, refusals: RefusalList, changes: bytes) -> None:
         refusals.update(changes)
-        if refusals.leased_until:  # the lease comes last
+        if refusals.lease:  # the lease comes last
             self.adopt(refusals)
 
 

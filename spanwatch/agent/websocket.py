@@ -20,7 +20,6 @@ READ_BYTES = 1 << 16
 LARGEST_MESSAGE = 16 << 20
 
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # neither needs a file of its own
 
 # At DEBUG the library logs the request's headers, and the token is among them.
 _quiet = logging.getLogger("spanwatch.websocket")
@@ -109,7 +108,7 @@ class WebSocket:
             return
 
     def _wait(self, event: int, timeout: float) -> None:
-        with _Selector() as selector:
+        with selectors.DefaultSelector() as selector:
             selector.register(self._socket, event)
             if not selector.select(timeout):
                 raise TimeoutError("it does not answer")

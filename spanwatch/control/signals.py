@@ -1,18 +1,18 @@
 """Holds the signals in force, and hands each to whoever is waiting for it."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import asdict
 
 from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
 from spanwatch.control.listeners import Audience, Subscriber, address
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.records import AnyRecord, Command, Receipt, Signal
-
-MOST_SIGNALS = 200_000
+from spanwatch.spans.stream import MOST_SIGNALS
 
 
 class Acknowledgement(msgspec.Struct):
@@ -27,6 +27,16 @@ def read_receipt(data: bytes, now: float) -> Receipt:
     """Raises msgspec.DecodeError."""
     said = msgspec.json.decode(data, type=Acknowledgement)
     return Receipt(signal_id=said.signal_id, trace_id=said.trace_id.lower(), status=said.status, time=now)
+
+
+class Offer(Signal, kw_only=True, tag="signal"):
+    """A signal as an agent gets it. The agent's clock may be hours from ours, so `ttl` gives the seconds left."""
+
+    ttl: float
+
+
+def _offer(signal: Signal, now: float) -> Signal:
+    return Offer(**asdict(signal), ttl=signal.expires - now)
 
 
 def _withdraws(spare: Command, signal: Signal) -> bool:
@@ -83,7 +93,7 @@ class Signals:
         self.touched.add(signal.id)
         if len(self.by_id) > MOST_SIGNALS:
             self._remove(next(iter(self.by_id.values())))
-        self.audience.tell(signal)
+        self.audience.tell(_offer(signal, self._clock()))
 
     def _remove(self, signal: Signal) -> None:
         del self.by_id[signal.id]
@@ -125,12 +135,15 @@ class Signals:
                 for signal in self.by_id.values()
                 if not services or not signal.agent or signal.agent in services or signal.trace_id in traces
             ]
-        now = self._clock()
-        return [signal for signal in signals if signal.expires > now]
+        return self._on_offer(signals)
 
     def addressed_to(self, id: str) -> list[Signal]:
         """Those for one run, or for a whole trace."""
-        return [signal for signal in self._by_address.get(id, {}).values() if signal.expires > self._clock()]
+        return self._on_offer(self._by_address.get(id, {}).values())
+
+    def _on_offer(self, signals: Iterable[Signal]) -> list[Signal]:
+        now = self._clock()
+        return [_offer(signal, now) for signal in signals if signal.expires > now]
 
     @contextmanager
     def listener(self) -> Iterator[Subscriber]:

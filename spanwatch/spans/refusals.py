@@ -95,10 +95,11 @@ class Policy(Struct, frozen=True, tag_field="type", tag="policy"):
     rules: tuple[PolicyRule, ...]
 
 
-class Lease(Struct, frozen=True, tag_field="type", tag="lease"):
+class Lease(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="lease"):
     """The list may be used until then. The server renews it, so a server that is gone refuses nobody for long."""
 
     expires: float
+    ttl: float | None = None  # the seconds until then, as it is handed to an agent. A topic cannot say
 
 
 Entry = Spent | KillOrder | Hold | Policy | Lease

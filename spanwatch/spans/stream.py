@@ -7,8 +7,7 @@ from msgspec import Raw, Struct
 PATH = "/v1/stream"
 PROTOCOL = "spanwatch.v1"  # the WebSocket's subprotocol, which is its version
 EVERY_RUN = "*"  # what a gateway holds, since any run may pass through it
-# A gateway's workers cannot tell each other that a hint has been given. Each gives it once, and none after this long.
-HINT_SECONDS = 120.0
+MOST_SIGNALS = 200_000  # in force at once. A gateway remembers as many as the server does
 HEARTBEAT_SECONDS = 5.0
 LARGEST_MESSAGE = 2**20  # from an agent
 MOST_HELD = 100_000  # ids on one stream

@@ -191,4 +191,8 @@ class Refusals:
 
     def encode(self, ids: Iterable[str]) -> bytes:
         """A JSON object of these ids and their entries, with null for those that are gone."""
-        return msgspec.json.encode({id: msgspec.Raw(self.entries.get(id, b"null")) for id in ids})
+        entries: dict[str, object] = {id: msgspec.Raw(self.entries.get(id, b"null")) for id in ids}
+        if LEASE_ID in entries and LEASE_ID in self.entries:
+            expires = self._renewed + LEASE_SECONDS
+            entries[LEASE_ID] = Lease(expires, ttl=expires - self._orders.clock())
+        return msgspec.json.encode(entries)

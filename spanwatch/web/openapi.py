@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 from pydantic import BaseModel
 
-from spanwatch.control.signals import Acknowledgement
+from spanwatch.control.signals import Acknowledgement, Offer
 from spanwatch.history.recordings import RecordingList
 from spanwatch.history.views.query import TranscriptQuery
-from spanwatch.records import Command, Signal, Silence, Verdict
+from spanwatch.records import Command, Silence, Verdict
 from spanwatch.spans import refusals
 from spanwatch.spans.recording import flag
 from spanwatch.spans.recording.parts import RecordingPart
@@ -46,7 +46,7 @@ _OTLP = Endpoint(dict[str, Any], body=dict[str, Any], others={413: "Too large.",
 ENDPOINTS = {
     **{f"POST {path}": _OTLP for path in _OTLP_PATHS},
     "GET /v1/signals/{trace_id}": Endpoint(
-        Signal,
+        Offer,
         parameters={"wait": _SECONDS, "run": _TEXT, "action": {"enum": ["kill"]}},
         others={204: "There is no signal."},
     ),

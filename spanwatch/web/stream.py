@@ -12,13 +12,11 @@ from spanwatch import clock
 from spanwatch.control.listeners import EVERYTHING, Interest, Subscriber
 from spanwatch.control.signals import read_receipt
 from spanwatch.errors import UserError
-from spanwatch.records import Signal
 from spanwatch.spans import refusals
 from spanwatch.spans.recording import flag
 from spanwatch.spans.stream import (
     EVERY_RUN,
     HEARTBEAT_SECONDS,
-    HINT_SECONDS,
     LARGEST_MESSAGE,
     MOST_HELD,
     PATH,
@@ -132,10 +130,7 @@ class AgentStream:
         self._held.add(id)
         for board in self._boards:
             board.audience.add(self._listener, _interest(id))
-            if id == EVERY_RUN:
-                self._listener.catch_up(filter(_concerns_gateways, board.matching((), ())))
-            else:
-                self._listener.catch_up(board.addressed_to(id))
+            self._listener.catch_up(board.matching((), ()) if id == EVERY_RUN else board.addressed_to(id))
 
     def _release(self, ids: list[str]) -> None:
         for id in self._held.intersection(ids):
@@ -178,11 +173,6 @@ class AgentStream:
 
     async def _send(self, message: ServerMessage) -> None:
         await self._socket.send_frame(msgspec.json.encode(message), WSMsgType.TEXT)
-
-
-def _concerns_gateways(item: Signal | flag.Flag) -> bool:
-    """A killed conversation may come back to any worker for as long as its kill lasts, but a hint goes stale."""
-    return not (isinstance(item, Signal) and item.action == "steer" and item.time + HINT_SECONDS < clock.now())
 
 
 def _interest(id: str) -> Interest:

@@ -8,6 +8,7 @@ import sys
 import tomllib
 import uuid
 from datetime import UTC, datetime
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,6 @@ import pytest
 from spanwatch.agent.claude_code import command, transcript
 from spanwatch.agent.claude_code.events import read_event
 from tests.docs import ROOT, blocks
-from tests.support.programs import free_port
 from tests.support.runs import details, hint_of, runs_where, stopped_kill
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -178,24 +178,27 @@ def test_a_line_that_is_still_being_written_is_read_the_next_time(session):
 
 
 @pytest.mark.parametrize("fault", ["down", "token"])
-def test_an_outage_is_said_once_and_model_calls_are_caught_up(session, server, monkeypatch, fault):
+def test_an_outage_is_said_once_and_a_later_session_reports_all_that_it_held_up(session, server, monkeypatch, fault):
+    def refuse(connection):
+        raise ConnectionRefusedError
+
     with monkeypatch.context() as patch:
         if fault == "down":
-            patch.setenv("SPANWATCH_URL", f"http://127.0.0.1:{free_port()}")
+            patch.setattr(HTTPConnection, "connect", refuse)
         else:
             patch.setenv("SPANWATCH_TOKEN", "wrong")
         said = session.prompt()["systemMessage"]
         assert "is unavailable" in said and ("check the token" in said) == (fault == "token")
-        assert session.turn() == {}
-    session.turn(file="b")
-    session.runs(server, llm_calls=2, tool_calls=1)
-
-
-def test_a_session_that_ends_during_an_outage_leaves_nothing(session, monkeypatch, tmp_path):
-    session.prompt()
-    monkeypatch.setenv("SPANWATCH_URL", f"http://127.0.0.1:{free_port()}")
-    assert "is unavailable" in session.send("SessionEnd")["systemMessage"]
-    assert not list((tmp_path / "spanwatch" / "claude-code").iterdir())
+        assert session.turn() == session.send("Stop") == session.prompt() == session.turn() == {}
+        session.reply(stop_reason="end_turn")
+        session.send("SessionEnd")
+    cache = session.transcript.parent / "spanwatch"
+    assert not list((cache / "claude-code").iterdir())
+    [outbox] = (cache / "outbox").iterdir()
+    (outbox / "0-damaged.json").write_text("{")
+    Session(session.transcript.parent).prompt()
+    session.runs(server, 2, llm_calls=3, tool_calls=2)
+    assert not list(outbox.iterdir())
 
 
 def test_a_server_that_hangs_is_tried_once_and_gets_no_content(session, monkeypatch):

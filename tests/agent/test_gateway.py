@@ -4,6 +4,7 @@ import copy
 import json
 import time
 import uuid
+from contextlib import closing
 from itertools import cycle, pairwise
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion
 from opentelemetry import propagate
 
-from spanwatch.agent import RunKilled, connect
+from spanwatch.agent import RunKilled, connect, signals
 from spanwatch.agent.gateway import joining, marks
 from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
@@ -28,6 +29,7 @@ from tests.support.waiting import until
 
 MARK = "Zm9vYmFy0"
 TOOLS = [{"type": "function", "function": {"name": "search_orders"}}]
+AN_HOUR_LEFT = {"time": 1000.0, "expires": 4600.0, "ttl": 3600.0}  # from a server whose clock is far behind
 ORDERS = json.dumps([{"order": "A-17", "item": "CANARY"}])
 SEARCH = [provider.Call("search_orders", {"query": "CANARY"}, "call_1")]
 (chat, _), (responses, _), (messages, message_events) = provider.APIS.values()
@@ -91,6 +93,7 @@ def clock(monkeypatch):
     """The time by which sessions are cut, at the start of an hour."""
     clock = SimpleNamespace(now=time.time() // 3600 * 3600)
     monkeypatch.setattr(joining, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(signals, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
@@ -98,7 +101,7 @@ def clock(monkeypatch):
 def signal(stand_in, gateway, clock):
     def send(trace_id: str, action: str = "kill", run_id: str = "", **fields: object) -> dict:
         run = SimpleNamespace(trace_id=trace_id, run_id=run_id)
-        sent = stand_in.signal(run, action, **{"time": clock.now} | fields)
+        sent = stand_in.signal(run, action, **AN_HOUR_LEFT | fields)
         heard = [worker.link.kills if action == "kill" else worker.link.steers for worker in gateway.workers]
         until(lambda: all(recent.find(trace_id, run_id) for recent in heard))
         return sent
@@ -241,13 +244,38 @@ def test_a_conversation_keeps_its_run_when_its_sessions_hour_ends(gateway, clock
 
 def test_each_worker_gives_a_hint_once_and_only_to_its_run(gateway, signal):
     ana, bo = Person(gateway), Person(gateway)
-    signal(ana.turn(), "steer", hint="Try something else.", time=time.time())
-    signal(bo.turn(), "steer", hint="Long ago.", time=time.time() - 600)
+    signal(ana.turn(), "steer", hint="Try something else.")
+    signal(bo.turn(), "steer", hint="Long ago.", ttl=3000)
     endings = []
     for person in (bo, bo, ana, ana, ana, ana):
         person.turn()
         endings.append(gateway.forwarded["messages"][-1]["content"])
     assert endings == [ORDERS, ORDERS, "Try something else.", "Try something else.", ORDERS, ORDERS]
+
+
+def test_a_kill_lasts_for_its_time_to_live_however_many_come_after_it(gateway, signal, clock):
+    ana = Person(gateway)
+    signal(ana.turn(), ttl=100)
+    for worker in gateway.workers:
+        for number in range(30_000):
+            worker.link.kills.add(signals.Signal(str(number), "kill", f"{number:032x}", **AN_HOUR_LEFT))
+    clock.now += 99
+    assert is_refused(ana)
+    clock.now += 2
+    assert not is_refused(ana)
+
+
+@pytest.mark.parametrize("offset", [-7200, 7200])
+def test_kills_and_orders_hold_while_the_servers_clock_is_hours_from_ours(serve, monkeypatch, offset):
+    server, real = serve(), time.time
+    monkeypatch.setattr(time, "time", lambda: real() + offset)
+    killed = uuid.uuid4().hex
+    assert server.cli("kill", "--run", killed, "--reason", "by hand").returncode == 0
+    assert server.cli("kill", "--agent", "bad", "--for", "30m", "--reason", "by hand").returncode == 0
+    with closing(Gateway(server.url)) as gateway:
+        bad = Person(gateway)
+        bad.caller = bad.caller._replace(agent="bad")
+        assert is_refused(traced(Person(gateway), killed)) and is_refused(bad) and not is_refused(Person(gateway))
 
 
 def test_a_run_ends_with_the_models_answer(gateway, stand_in):

@@ -1,15 +1,22 @@
 """Runs that reach into other processes, forks, and the end of the program."""
 
 import json
+import os
+import socket
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import closing
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from opentelemetry import propagate
 
-from spanwatch.agent import RunKilled
+from spanwatch.agent import RunKilled, connect, http, sender
+from spanwatch.agent.transport import PROBE_SECONDS
+from tests.frameworks.litellm_proxy import Relay
 from tests.support.waiting import until
 
 PRELUDE = """
@@ -124,3 +131,60 @@ def test_a_program_exits_though_the_server_hangs(stand_in, program):
     output, log = program("with watch.run(): print('done')").communicate(timeout=60)
     assert output == "done\n"
     assert log.startswith("dropping spans") and log.count("\n") == 1
+
+
+GEVENT_APP = """
+import sys
+from opentelemetry import trace
+from spanwatch.agent import RunKilled, connect
+from tests.agent.shop import Shop
+
+watch = connect(service="shop-agent")
+assert watch.ready(30)
+shop = Shop()
+shop.tracer = trace.get_tracer("shop")
+
+def app(environ, respond):
+    respond("200 OK", [])
+    try:
+        with watch.run():
+            shop.keep_going() if environ["PATH_INFO"] == "/loop" else shop.turn()
+    except RunKilled as stop:
+        return [stop.detector.encode()]
+    return [str(watch.flush()).encode()]
+"""
+
+
+def test_a_gevent_worker_that_patches_after_connect_serves_its_requests_and_hears_kills(serve, tmp_path):
+    (tmp_path / "preloaded.py").write_text(GEVENT_APP)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        options = ["-k", "gevent", "--preload", "--pythonpath", tmp_path, "--bind", f"fd://{listener.fileno()}"]
+        with subprocess.Popen(
+            [sys.executable, "-m", "gunicorn", *options, "--graceful-timeout", "1", "preloaded:app"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"SPANWATCH_URL": serve().url},
+            pass_fds=[listener.fileno()],
+        ) as gunicorn:
+            try:
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+                assert [urlopen(url + path, timeout=60).read() for path in ("/", "/loop")] == [b"True", b"loop"]
+            finally:
+                gunicorn.terminate()
+
+
+@pytest.mark.parametrize("streams", [True, False], ids=["stream", "requests"])
+def test_a_flush_gets_past_connections_that_have_died_unnoticed(serve, stand_in, shop, monkeypatch, streams):
+    for module in (http, sender):
+        monkeypatch.setattr(module, "TIMEOUT", 600)  # so that only giving up early can pass
+    with (
+        closing(Relay(serve().http if streams else stand_in.url.removeprefix("http://"))) as relay,
+        connect(relay.url, service="shop-agent", provider=shop.provider) as watch,
+    ):
+        assert watch.ready(30)
+        for _ in range(2):
+            relay.go_silent()
+            time.sleep(PROBE_SECONDS)
+            with watch.run():
+                shop.turn()
+            assert watch.flush(30)
+        assert watch.stats.sent == 6

@@ -8,12 +8,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from spanwatch import clock
 from spanwatch.spans.stream import LARGEST_MESSAGE, MOST_HELD, PROTOCOL
 from spanwatch.testing import Trace
-from spanwatch.web.stream import _concerns_gateways
-from tests.alerts.bench import finding
-from tests.alerts.bench import signal as signal_for
 from tests.support.runs import stopped_kill
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -126,11 +122,6 @@ def test_a_released_run_is_not_heard_of_and_a_gateway_hears_all(server):
         order(server, trace_id=trace_id)
         assert [signal["trace_id"] for signal in until(gateway.signals)] == [trace_id]
         assert agent.signals() == []
-
-
-@pytest.mark.parametrize(("action", "age", "sent"), [("kill", 3000, True), ("steer", 60, True), ("steer", 180, False)])
-def test_a_gateway_catches_up_on_every_kill_but_not_on_stale_hints(action, age, sent):
-    assert _concerns_gateways(signal_for(finding(action=action, time=clock.now() - age))) == sent
 
 
 def test_flags_and_the_refusal_list_come_to_those_who_ask(server):

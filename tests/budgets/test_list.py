@@ -64,8 +64,9 @@ def test_digests_are_those_of_the_typescript_package():
 
 
 @pytest.mark.parametrize("case", VECTORS["cases"], ids=lambda case: case["name"])
-def test_the_vectors_that_the_typescript_package_shares(case, monkeypatch):
-    monkeypatch.setattr(agent_side, "time", SimpleNamespace(time=lambda: VECTORS["now"]))
+@pytest.mark.parametrize("own_time", [1e9, 3e9])
+def test_the_vectors_that_the_typescript_package_shares(case, own_time, monkeypatch):
+    monkeypatch.setattr(agent_side, "time", SimpleNamespace(time=lambda: own_time))
     refusals = RefusalList()
     for change in (VECTORS["list"], *case["changes"]):
         refusals.update(json.dumps(change).encode())

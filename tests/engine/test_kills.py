@@ -197,7 +197,7 @@ def test_a_withdrawn_signal_is_never_served_again_and_a_later_one_is(aim, spare_
     signals.hear(early)
     assert signals.matching((), ()) == []
     signals.hear(late)
-    assert signals.matching((), ()) == [late]
+    assert [signal.id for signal in signals.matching((), ())] == [late.id]
 
 
 def test_a_signal_does_not_name_its_session():

@@ -90,7 +90,12 @@ class Relay(ThreadingTCPServer):
         host, _, port = target.partition(":")
         self.target, self.url = (host, int(port)), f"http://127.0.0.1:{self.server_address[1]}"
         self.sent = bytearray()
+        self.passing: set[socket.socket] = set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def go_silent(self) -> None:
+        """Drop the present connections as a NAT does, and tell neither end."""
+        self.passing.clear()
 
     def close(self) -> None:
         self.shutdown()
@@ -103,7 +108,9 @@ class _Connection(BaseRequestHandler):
     def handle(self) -> None:
         with suppress(OSError), socket.create_connection(self.server.target) as onward:
             other = {self.request: onward, onward: self.request}
+            self.server.passing.add(self.request)
             while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
                 if source is self.request:
                     self.server.sent += data
-                other[source].sendall(data)
+                if self.request in self.server.passing:
+                    other[source].sendall(data)

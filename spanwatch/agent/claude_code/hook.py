@@ -19,7 +19,7 @@ _ENDINGS = ("Stop", "StopFailure", "SubagentStop")
 
 
 class Hook:
-    """`note` keeps track of runs, even while the server is away. `answer` does the rest, and needs the server."""
+    """`note` keeps track of runs and their calls, even while the server is away. `answer` needs the server."""
 
     def __init__(
         self, event: HookEvent, session: Session, server: ServerClient, agent: str, dimensions: dict[str, str]
@@ -30,8 +30,22 @@ class Hook:
         self._worker = session.worker(event.agent_id)
         self._earlier: list[SessionAgent] = []  # those that this event leaves behind
         self._resumes = False  # the prompt goes on with a run that had begun
+        self._interrupted = self._was_at_work = False  # before this event's calls were noted
 
     def note(self) -> None:
+        self._note_runs()
+        event, worker = self._event, self._worker
+        self._interrupted = any(not one.ended for one in self._earlier)
+        self._was_at_work = worker is not None and not worker.ended
+        self._keep([step for one in self._earlier for step in self._last_steps(one)])
+        if worker and (event.hook_event_name == "PostToolBatch" or event.hook_event_name in _ENDINGS):
+            ends = event.hook_event_name in _ENDINGS and not (
+                event.hook_event_name == "Stop" and event.awaits_sub_agents
+            )
+            self._keep(self._last_steps(worker) if ends else self._new_steps(worker, event.tool_calls))
+            self._session.save(worker)
+
+    def _note_runs(self) -> None:
         event, worker = self._event, self._worker
         match event.hook_event_name:
             case "UserPromptSubmit" if worker and event.is_notification and (worker.killed or not worker.ended):
@@ -56,38 +70,29 @@ class Hook:
         from spanwatch.agent.claude_code.errand import Errands  # a hook that does not record starts sooner
 
         errands = Errands(self._event, self._session, self._server, self._agent, self._dimensions)
-        interrupted = any(not one.ended for one in self._earlier)
-        was_at_work = self._worker is not None and not self._worker.ended
         answer = self._answer()
         with suppress(OSError, Unavailable):  # a hint must still get through, and the next turn tries again
-            if interrupted:
+            if self._interrupted:
                 errands.after_interruption(self._earlier)
-            if self._worker and was_at_work and (self._worker.ended or self._event.tool_calls):
+            if self._worker and self._was_at_work and (self._worker.ended or self._event.tool_calls):
                 errands.after_turn(self._worker)
         return answer
 
     def _answer(self) -> Answer:
         event, worker = self._event, self._worker
-        self._send([step for one in self._earlier for step in self._last_steps(one)])
+        self._server.send()
         if worker is None:
             return {}
         match event.hook_event_name:
             case "UserPromptSubmit":
                 self._admit(worker)
-            case "PreToolUse":
-                self._listen(worker)
             case "PostToolBatch":
-                self._report(worker, self._new_steps(worker, event.tool_calls))
                 steer = self._listen(worker)
                 if steer and steer.hint and self._session.is_first_to_see(steer.id):
                     with suppress(OSError, Unavailable):  # the hint matters more than its receipt
                         self._server.acknowledge(steer)
                     return events.advise(event, steer.hint)
-            case "Stop" if event.awaits_sub_agents:
-                self._report(worker, self._new_steps(worker, []))
-                self._listen(worker)
-            case name if name in _ENDINGS:
-                self._report(worker, self._last_steps(worker))
+            case name if name == "PreToolUse" or name in _ENDINGS:
                 self._listen(worker)
         return self.stop
 
@@ -141,11 +146,11 @@ class Hook:
         return found if worker.ended else [*found, steps.ending(worker)]
 
     def _report(self, worker: SessionAgent, found: list[Step]) -> None:
-        """If the spans cannot be sent, the next event reads the model calls again."""
-        self._send(found)
+        self._keep(found)
         self._session.save(worker)
+        self._server.send()
 
-    def _send(self, found: list[Step]) -> None:
+    def _keep(self, found: list[Step]) -> None:
         for step in found:
             step.agent, step.dimensions = self._agent, self._dimensions
-        self._server.send(found)
+        self._server.keep(found)

@@ -6,6 +6,8 @@ from http.client import HTTPException, HTTPMessage
 
 import msgspec
 
+from spanwatch.agent.claude_code.outbox import Outbox
+from spanwatch.agent.claude_code.session import cache, digest
 from spanwatch.agent.http import HttpTransport
 from spanwatch.agent.refusals import Refusal, ask
 from spanwatch.agent.route import plan_route
@@ -27,13 +29,26 @@ class ServerClient:
         transport = route.spans()
         assert isinstance(transport, HttpTransport)
         self.address, self._transport = route.address, transport
+        self._outbox = Outbox(cache() / "outbox" / digest(route.address))
 
-    def send(self, steps: list[Step]) -> None:
+    def keep(self, steps: list[Step]) -> None:
+        """Until the next `send`."""
         if steps:
             scope = {"scope": {"name": SCOPE}, "spans": [_span(step) for step in steps]}
             resource = {"attributes": _pairs({"service.name": steps[0].agent})}
-            request = {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
-            self._request("POST", "/v1/traces", msgspec.json.encode(request))
+            self._outbox.add(msgspec.json.encode({"resource": resource, "scopeSpans": [scope]}))
+
+    def send(self) -> None:
+        self._outbox.empty_into(self._post)
+
+    def _post(self, resources: list[bytes]) -> None:
+        try:
+            self._request("POST", "/v1/traces", b'{"resourceSpans":[%s]}' % b",".join(resources))
+        except Unavailable as error:
+            if not isinstance(error.__context__, Rejected):
+                raise
+            for resource in resources if len(resources) > 1 else ():  # what would be refused again is lost alone
+                self._post([resource])
 
     def signal(self, trace_id: str) -> Signal | None:
         answer = self._request("GET", f"/v1/signals/{trace_id}")

@@ -33,12 +33,15 @@ def digest(*parts: str) -> str:
     return xxh3_64_hexdigest("\0".join(parts).encode(errors="replace"))
 
 
+def cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwatch"
+
+
 class Session:
     """Agents work side by side, so each has a file of its own."""
 
     def __init__(self, session_id: str) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self._folder = cache / "spanwatch" / "claude-code" / digest(session_id)
+        self._folder = cache() / "claude-code" / digest(session_id)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def worker(self, agent_id: str) -> SessionAgent | None:

@@ -22,10 +22,12 @@ from spanwatch.spans.messages.formats import Prompt, read_request
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
 from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
-from spanwatch.spans.stream import EVERY_RUN, HINT_SECONDS
+from spanwatch.spans.stream import EVERY_RUN
 
 SCOPE = InstrumentationScope("spanwatch.gateway")
 REMEMBERED_HINTS = 1000
+# A gateway's workers cannot tell each other that a hint has been given. Each gives it once, and none after this long.
+HINT_SECONDS = 120.0
 
 
 class GatewayLink(Link):
@@ -134,9 +136,8 @@ class Guard:
             raise RunKilled(kill)
 
     def _advise(self, request: ModelRequest, place: Place) -> None:
-        steer = self.link.steers.find(place.run.trace_id, place.run.run_id)
-        due = steer and steer.hint and steer.id not in self._given and time.time() < steer.time + HINT_SECONDS
-        if steer and due and request.add_hint(steer.hint):
+        steer = self.link.steers.find(place.run.trace_id, place.run.run_id, within=HINT_SECONDS)
+        if steer and steer.hint and steer.id not in self._given and request.add_hint(steer.hint):
             self._given.append(steer.id)
             self.link.acknowledge(steer)
 

@@ -102,10 +102,8 @@ def _traced_run(caller: Caller) -> RunIdentity | None:
 
 def _session_run(caller: Caller, request: ModelRequest, kills: RecentSignals) -> RunIdentity | None:
     runs = _session_runs(caller, time.time(), kills)
-    if len(runs) > 1 and not request.begins_conversation:
-        kill = kills.find(runs[-2].trace_id, "")
-        if kill and time.time() < kill.time + DOUBT_SECONDS:
-            return runs[-2]
+    if len(runs) > 1 and not request.begins_conversation and kills.find(runs[-2].trace_id, "", within=DOUBT_SECONDS):
+        return runs[-2]
     return runs[-1] if runs else None
 
 
