@@ -24,6 +24,7 @@ MOST_WAITING_SPANS = 16_384  # not yet reduced
 MOST_HELD_BYTES = 16 << 20  # reduced, and waiting for the server
 MOST_UNACKNOWLEDGED_BYTES = 2 << 20  # sent on the stream, and kept in case they must be sent again
 SPANS_AT_ONCE = 256
+OVERTAKING_SECONDS = 0.1  # by which an answer may pass one on another connection
 OPENING_SECONDS = 1.0  # how long the first spans wait for the stream
 
 
@@ -158,8 +159,16 @@ class Sender:
         self._unacknowledged.append((number, batch))
         if waits:
             with suppress(Unavailable):
-                stream.wait(number, PROBE_SECONDS if flushing else TIMEOUT)
+                stream.wait(number, self._patience(stream, number) if flushing else TIMEOUT)
         self._settle()
+
+    def _patience(self, stream: "OpenStream", number: int) -> float:
+        """A slow server answers the stream before it answers a later request. If it does not, the stream is dead."""
+        if stream.reaches(number, PROBE_SECONDS) or stream.failure:
+            return 0.0
+        with suppress(Rejected):
+            self._transport.send_spans(self._unacknowledged[0][1].request)
+        return OVERTAKING_SECONDS
 
     def _settle(self) -> None:
         """Count what the stream has acknowledged. If it has ended, hold the rest again."""
