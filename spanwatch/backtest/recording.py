@@ -30,9 +30,9 @@ class Recording(ExitStack):
         self._file: IO[bytes] | None = None
         self._reading: object = None  # the settings that decide what intake makes of a span
 
-    def test(self, name: str, settings: Settings) -> Report:
+    def test(self, name: str, settings: Settings, with_messages: bool = False) -> Report:
         replay = Replay(settings, with_calls=False)
-        context = replay.context
+        context, rehearsal = replay.context, replay.rehearse() if with_messages else None
         reading = settings.mapping, settings.phrases, extractors_of(context.plugins)
         if self._file and reading == self._reading:
             batches = self._play(self._file)
@@ -46,6 +46,7 @@ class Recording(ExitStack):
             raise UserError("the input holds no runs: no trace has a model, tool or agent span")
         for limit, count in context.limits_hit.items():
             self._warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete")
+        report.messages = list(rehearsal.posts()) if rehearsal else []
         return report
 
     def _record(self, intake: Intake, file: IO[bytes]) -> Iterator[list[Step]]:

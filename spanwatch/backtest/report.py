@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from spanwatch.detectors.run import Summary
 from spanwatch.records import FindingRecord
+from spanwatch.streams.rehearsal import Post
 
 Success = Callable[[Summary], bool | None]  # None when nobody knows
 
@@ -41,6 +42,7 @@ class Report(Struct):
     unpriced_calls: int = 0
     total: Effect = field(default_factory=Effect)
     detectors: dict[str, Effect] = {}
+    messages: list[Post] = []  # what Slack would have received
 
 
 def sum_up(name: str, results: Iterable[FindingRecord | Summary], success: Success) -> Report:

@@ -85,9 +85,9 @@ def print_text(results: Iterable[FindingRecord | Summary]) -> None:
         print(f"\nThe SDK dropped {dropped:,} attributes, so totals may be low. `spanwatch doctor FILE` has the cure.")
 
 
-def print_posts(posts: Iterable["Post"]) -> None:
+def print_posts(posts: Iterable["Post"], label: str = "") -> None:
     received = list(posts)
-    print(f"\nSlack would have received {count(len(received), 'message')}.")
+    print(f"\n{label}Slack would have received {count(len(received), 'message')}.")
     for post in received:
         title, *lines = post.text.split("\n")
         print(f"\n{moment(post.time)}  {plain(title)}", *(f"    {plain(line)}" for line in lines), sep="\n")

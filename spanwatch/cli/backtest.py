@@ -1,12 +1,13 @@
 """`spanwatch backtest`."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwatch.cli._options import Config, Detectors
+from spanwatch.cli._options import Config, Detectors, Messages
 from spanwatch.cli._past import Files, Kafka, OutputFormat, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
 from spanwatch.figures import money
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_TITLES = 10
 _ROWS: dict[str, Callable[["Effect"], str]] = {
     "runs killed": lambda effect: f"{effect.killed:,}",
     "  successful": lambda effect: f"{effect.successful_killed:,}",
@@ -43,6 +45,7 @@ def backtest(
     until: Until = None,
     success: Successes = None,
     format: OutputFormat = OutputFormat.TEXT,
+    messages: Messages = False,
 ) -> None:
     """Show what each detector would have killed, saved and raised in past runs. Nothing is sent."""
     from spanwatch.backtest.outcomes import Outcomes
@@ -51,11 +54,13 @@ def backtest(
     flags = {"load": detector, "kafka": {"bootstrap": kafka, "input_topic": topic}}
     sides = [(str(path or "defaults"), load_settings(path, **flags)) for path in [config, *([against] * bool(against))]]
     with recording(sides[0][1], Outcomes(success or ()), files, kafka, topic, since, until) as past:
-        reports = [past.test(*side) for side in sides]
+        reports = [past.test(*side, with_messages=True) for side in sides]
     if format is OutputFormat.JSON:
         print_json({"reports": reports})
     else:
         _print(reports)
+        for report in reports:
+            _print_messages(report, whole=messages)
 
 
 def _print(reports: list["Report"]) -> None:
@@ -83,6 +88,21 @@ def _print(reports: list["Report"]) -> None:
         print(f"\nMoney leaves out {count(first.unpriced_calls, 'call')} to unpriced models.")
     if not first.successful:
         print("\nNo run is known to have succeeded, so wrong kills cannot be counted. Give runs an `outcome`.")
+
+
+def _print_messages(report: "Report", whole: bool) -> None:
+    from spanwatch.cli._printing import print_posts
+    from spanwatch.detectors.wording import count
+
+    if whole:
+        print_posts(report.messages, f"{plain(report.settings)}: ")
+        return
+    print(f"\n{plain(report.settings)}: Slack would have received {count(len(report.messages), 'message')}.")
+    titles = Counter(post.text.partition("\n")[0] for post in report.messages)
+    for title, times in titles.most_common(_TITLES):
+        print(f"  {times:>4,}  {plain(title)}")
+    if len(titles) > _TITLES:
+        print("  --messages prints them all.")
 
 
 def _print_wrong_kills(report: "Report") -> None:

@@ -205,6 +205,13 @@ def test_tune_takes_marks_from_a_server(cli: Cli, tmp_path: Path, serve: Callabl
     assert (result["marked"], result["successful"], result["proven"], result["loop"]["kill_at"]) == (2, 1, False, 10)
 
 
+def test_a_backtest_shows_what_slack_would_have_received(cli: Cli, tmp_path: Path) -> None:
+    spans = write(tmp_path / "a.jsonl", *history((1, 30, "failure")))
+    (report,) = answer(cli("backtest", spans, "--format", "json"))["reports"]
+    assert "its agent confirmed that it stopped" in report["messages"][-1]["text"]
+    assert "    What to do: " in cli("backtest", spans, "--messages").stdout
+
+
 def test_the_examples_on_the_page(cli: Cli, tmp_path: Path) -> None:
     (tmp_path / "spans").mkdir()
     write(tmp_path / "spans" / "a.jsonl", *history((60, 2, "success"), (1, 7, "success"), (4, 30, "failure")))
