@@ -146,13 +146,14 @@ class Silence(Record):
 
 
 class Resend(Record):
-    """Asks for another try of a notification that failed for good."""
+    """Asks for another try of a notification that failed for good, or for none of one that has failed."""
 
     id: str
     notification_id: str
     time: float
     author: str = ""
     destination: str = ""
+    dismiss: bool = False
 
 
 class Incident(Record):

@@ -51,7 +51,8 @@ class Message(Struct, kw_only=True):
 
     def story(self) -> list[str]:
         """What happened, a sentence or two a line."""
-        return [self.summary, *self.notes]
+        of_several = self.scope == "run" and self.count > 1  # so that its figures are not taken for those of all
+        return [f"One of the runs: {self.summary}" if of_several else self.summary, *self.notes]
 
     def labelled_links(self) -> list[tuple[str, str]]:
         return [(label, self.links[name]) for name, label in _LINK_LABELS.items() if name in self.links]

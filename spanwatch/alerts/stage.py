@@ -107,6 +107,8 @@ class Alerts:
                     self._settle(self._kills.receipt(record, now), now)
                 case Silence():
                     self.silences.apply(record, now)
+                case Resend(dismiss=True):
+                    self.outbox.dismiss(record.notification_id)
                 case Resend():
                     self._resend(record, now)
                 case Erasure():

@@ -77,17 +77,20 @@ def resend(
     server: Server = DEFAULT_SERVER,
 ) -> None:
     """Send failed notifications again, under the same ids. Exits with 1 if one fails again at once."""
-    from spanwatch.cli._client import call
-
-    if bool(ids) == everything:
-        raise UserError("give either ids from `spanwatch alerts failed`, or --all")
-    body = {"ids": ids or [], "all": everything, "author": author or getpass.getuser()}
-    answer = call(server, "POST", "/api/alerts/resend", body)
+    answer = _ask(server, "/api/alerts/resend", ids, everything, author)
     typer.echo(f"Queued again: {len(answer['ids'])}.")
     for item in answer["undelivered"]:
         typer.echo(plain(f"Not delivered: {_undelivered(item)}"), err=True)
     if any(item["status"] != "queued" for item in answer["undelivered"]):
         raise typer.Exit(1)
+
+
+def _ask(server: str, path: str, ids: list[str] | None, everything: bool, author: str | None) -> Any:
+    from spanwatch.cli._client import call
+
+    if bool(ids) == everything:
+        raise UserError("give either ids from `spanwatch alerts failed`, or --all")
+    return call(server, "POST", path, {"ids": ids or [], "all": everything, "author": author or getpass.getuser()})
 
 
 @app.command()

@@ -125,11 +125,13 @@ class Signalling:
         if step.killed or step.arrival < kill.sent + REACTION_SECONDS:
             kill.run_end = max(kill.run_end, step.end)
         elif step.start > kill.run_end:
-            kill.later_calls += 1
-            if kill.later_calls == IGNORED_AFTER_CALLS:
-                # Said even of a kill that was confirmed, because the console shows that it was ignored at first.
-                _move(run, kill, "ignored")
-                self._receipt(kill.signal_id, run.trace_id, "ignored", step.arrival)
+            # The library marks its runs, and confirms each kill that it hears: until then it may be reconnecting.
+            if not (run.run_id and kill.reason == "signalled"):
+                kill.later_calls += 1
+                if kill.later_calls == IGNORED_AFTER_CALLS:
+                    # Said even of a kill that was confirmed, because the console shows that more calls came first.
+                    _move(run, kill, "ignored")
+                    self._receipt(kill.signal_id, run.trace_id, "ignored", step.arrival)
             is_overdue = step.arrival > kill.sent + run.context.settings.alerts.unheard_seconds
             if kill.reason == "ignored" or (kill.reason == "signalled" and is_overdue):
                 self._output.records += recurrences.of_unheeded_kills(run)

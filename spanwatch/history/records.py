@@ -37,7 +37,7 @@ AUDITED = (
 )
 RECEIPTS = (*get_args(Fate), "steered")
 VERDICTS = ("right", "wrong")
-VERDICTS_AND_WITHDRAWALS = (*VERDICTS, "withdrawn")
+VERDICTS_AND_WITHDRAWALS = (*VERDICTS, "unjudged")
 JUDGEMENTS = ("judge asked", "judge scored", "judge failed")
 INCIDENTS = ("firing", "resolved")
 
@@ -60,7 +60,7 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
         case Receipt():
             return record.status, record.signal_id
         case Verdict(withdrawn=True):
-            return "withdrawn", record.finding_id
+            return "unjudged", record.finding_id  # "withdrawn" is a receipt, which has the same id
         case Verdict():
             return "right" if record.right else "wrong", record.finding_id
         case Incident():

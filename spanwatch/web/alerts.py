@@ -89,9 +89,14 @@ class UndeliveredLine(Struct):
     status: Literal["given up", "retrying", "queued"]  # queued: sent again, and not yet tried
 
 
-class Resent(Struct):
+class Resent(Struct, omit_defaults=True):
     ids: list[str]
     undelivered: list[UndeliveredLine]  # those that had not arrived a moment later
+    problem: str = ""  # the same, in a sentence
+
+
+class Dismissed(Struct):
+    ids: list[str]
 
 
 S = TypeVar("S", bound=SilenceMatch)
@@ -194,6 +199,18 @@ async def list_failed(request: web.Request) -> web.Response:
 @routes.post("/api/alerts/resend")
 async def post_resend(request: web.Request) -> web.Response:
     """Send notifications that were given up again, under the same ids. One that is on its way is left alone."""
+    host = request.app[HOST]
+    lines, author = await _chosen(request)
+    given_up = [line for line in lines if line.status == "given up"]
+    for line in given_up:
+        # Two requests about one failure have the same id, and are logged once.
+        await host.send(_request(line, f"{line.id} {line.time}", author))
+    left = await _after_first_try(host, {line.id for line in lines})
+    return as_json(Resent([line.id for line in given_up], left, _problem(left)), 202)
+
+
+async def _chosen(request: web.Request) -> tuple[list[UndeliveredLine], str]:
+    """The failed notifications that a request names, and its author."""
     host, wanted = request.app[HOST], await authored(request, ResendRequest)
     if bool(wanted.ids) == wanted.all:
         raise UserError("give either ids or all")
@@ -202,18 +219,21 @@ async def post_resend(request: web.Request) -> web.Response:
     if gone := ids - lines.keys():
         for id in await read(request, lambda db: sorted(id for id in gone if not audit.was_resent(db, id))):
             raise web.HTTPNotFound(text=f"no failed notification has the id {id[:60]!r}")
-    given_up = [line for line in lines.values() if line.id in ids and line.status == "given up"]
-    for line in given_up:
-        await host.send(
-            Resend(
-                id=f"{line.id} {line.time}",  # so that two requests about one failure are logged once
-                notification_id=line.id,
-                time=max(clock.now(), line.time),
-                author=wanted.author,
-                destination=line.destination,
-            )
-        )
-    return as_json(Resent([line.id for line in given_up], await _after_first_try(host, ids)), 202)
+    return [line for line in lines.values() if line.id in ids], wanted.author
+
+
+def _request(line: UndeliveredLine, id: str, author: str, dismiss: bool = False) -> Resend:
+    now = max(clock.now(), line.time)
+    return Resend(
+        id=id, notification_id=line.id, time=now, author=author, destination=line.destination, dismiss=dismiss
+    )
+
+
+def _problem(left: list[UndeliveredLine]) -> str:
+    if not left:
+        return ""
+    reasons = (f"{line.destination}: {line.error}" for line in left if line.status != "queued")
+    return f"{count(len(left), 'message')} did not arrive ({next(reasons, 'still in the queue')})."
 
 
 async def _after_first_try(host: Host, ids: set[str]) -> list[UndeliveredLine]:

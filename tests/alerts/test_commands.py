@@ -46,8 +46,12 @@ def test_every_settings_example_is_valid(shell, monkeypatch):
 
 
 def test_the_stated_defaults_are_the_real_ones():
-    stated = re.findall(r"^\| `(\w+_seconds)` \| (\d+) \|", (ROOT / PAGE).read_text(), re.MULTILINE)
-    assert {key: int(value) for key, value in stated} == {k: v for k, v in AlertSettings() if k.endswith("_seconds")}
+    stated = re.findall(
+        r"^\| `(\w+_seconds|harm_\w+|digest_hour)` \| (\d+) \|", (ROOT / PAGE).read_text(), re.MULTILINE
+    )
+    assert {key: int(value) for key, value in stated} == {
+        k: v for k, v in AlertSettings() if isinstance(v, int | float)
+    }
 
 
 def test_the_first_example_sends_a_sample(shell, sink):
@@ -89,7 +93,8 @@ def test_the_examples_for_a_running_server(shell, serve, monkeypatch):
     result = shell(example("sh", "silence add") + example("sh", "alerts failed"))
     assert result.returncode == 0, result.stderr
     assert re.fullmatch(
-        r"(\w+)  agent=shop-agent detector=loop .*rolling back\nEnded \1\.\nQueued again: 0\.\n", result.stdout
+        r"(\w+)  agent=shop-agent detector=loop .*rolling back\nEnded \1\.\nQueued again: 0\.\n",
+        result.stdout,
     )
 
 

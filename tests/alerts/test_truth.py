@@ -211,3 +211,11 @@ def test_an_episode_that_was_saved_without_its_fleet_still_ends():
     bench.apply(bench.outage())
     bench.apply(bench.outage(resolved=True, fleet="acme", dimensions={"tenant": "acme"}))
     assert [incident.status for incident in bench.incidents] == ["resolved"]
+
+
+def test_a_setback_counts_the_messages_that_are_queued_behind_a_failed_one():
+    bench = Bench()
+    bench.alerts.apply([bench.found(agent=agent) for agent in "abc"], bench.now)
+    first, *_ = bench.alerts.outbox.waiting["hook"].values()
+    bench.alerts.outbox.postpone(first, "HTTP 429", 600, bench.now)
+    assert [(each.undelivered, each.queued) for each in bench.alerts.setbacks()] == [(3, 2)]

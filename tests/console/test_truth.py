@@ -223,6 +223,9 @@ def test_every_page_warns_while_alerts_do_not_arrive_and_a_failed_resend_says_so
     sink.standing["/pager"] = 404
     first = page.locator(f'[data-key="{sink.at("/pager")[0].json["id"]}"]')
     first.get_by_role("button", name="Resend").click()
+    expect(page.get_by_role("dialog")).to_contain_text("1 message did not arrive (pager: HTTP 404).")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Resent")).to_have_count(0)
     expect(first).to_contain_text("Failed: HTTP 404. spanwatch keeps trying.")
     expect(first).not_to_have_attribute("data-gone", "")
     for path in ("/", "/runs", "/incidents", "/review", "/budgets", "/agents", "/tools", "/audit"):
@@ -233,6 +236,16 @@ def test_every_page_warns_while_alerts_do_not_arrive_and_a_failed_resend_says_so
     page.goto(f"{server.url}/audit")
     expect(page.get_by_role("listitem").filter(has_text="resend")).to_contain_text("by bob")
     expect(banner(page, "Alerts are not reaching")).to_have_count(0)
+
+
+def test_a_run_can_be_spared_while_its_kill_is_unconfirmed(server, page):
+    trace = looping(30, "unconfirmed")
+    server.send(trace.protobuf())
+    assert server.signal(trace.trace_id, 30, "kill")
+    until(lambda: b"kill unconfirmed" in server.get(f"/runs/{trace.trace_id}").body)
+    page.goto(f"{server.url}/runs/{trace.trace_id}")
+    order(page, "Spare", reason="It polls")
+    expect(banner(page, "Kill withdrawn.")).to_be_visible()
 
 
 def test_an_outage_lists_every_run_that_hit_it(server, page):

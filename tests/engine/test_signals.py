@@ -128,3 +128,12 @@ def test_calls_that_keep_coming_after_a_kill_are_reported_once_and_those_in_flig
     live.wait(5)
     assert not live.play(trace, slice(18, 20))
     assert [record.status for record in live.play(trace, slice(20, None))] == ["ignored"]
+
+
+def test_an_agent_with_the_library_that_has_not_confirmed_may_be_reconnecting_and_ignores_nothing():
+    live, trace = Live(), Trace("shop", attributes={"spanwatch.run.id": "00000000000000ab"})
+    for _ in range(40):
+        trace.turn("search", {"order": 7}, ["Order 7 is in transit."])
+    assert kills(live.play(trace, slice(60)))
+    live.wait(5)
+    assert not [record for record in live.play(trace, slice(60, None)) if isinstance(record, Receipt)]

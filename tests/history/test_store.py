@@ -1,13 +1,16 @@
 import random
 import sqlite3
 import stat
+from collections import Counter
 from contextlib import closing
+from itertools import combinations
 from math import ceil
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from spanwatch import clock
 from spanwatch.detectors.run import Call
 from spanwatch.errors import UserError
 from spanwatch.history import History, histogram
@@ -146,6 +149,21 @@ def test_the_strongest_receipt_holds(new_history, receipts, status, ignored_firs
     history.write([], [summary], [found(summary), signal(summary)])
     [kill] = detail(history, 1).kills
     assert (kill.status, kill.ignored_first) == (status, ignored_first)
+
+
+def test_the_count_of_kills_leaves_out_those_that_expired_or_were_withdrawn(new_history):
+    history, fates = new_history(), ("stopped", "ignored", "unheard", "withdrawn", "finished")
+    told = [some for size in range(3) for some in combinations(fates, size)] * 2
+    for number, statuses in enumerate(told, 1):
+        summary, sent = run(number), clock.now() - (10 if number <= len(told) / 2 else 4000)
+        kill = signal(summary, time=sent, expires=sent + 3600)
+        receipts = [Receipt(signal_id=kill.id, trace_id=kill.trace_id, status=each, time=sent) for each in statuses]
+        verdicts = [found(summary).verdict(right, "ann", sent + at) for at, right in ((1, True), (2, None))]
+        history.write([], [summary], [kill, *receipts, *verdicts])
+    with history.read() as db:
+        statuses = Counter(kill.status for kill in kills.recent_kills(db, Page(limit=100)).kills)
+        assert (statuses["withdrawn"], statuses["expired"]) == (8, 5)
+        assert kills.count_kills(db, 0) == len(told) - 13
 
 
 def test_review_verdicts_and_savings(new_history):

@@ -43,6 +43,7 @@ class Setback(Struct):
     error: str
     since: float
     undelivered: int
+    queued: int  # those of them that have not been tried
 
 
 class Outbox:
@@ -82,13 +83,14 @@ class Outbox:
 
     def setbacks(self) -> list[Setback]:
         undelivered: defaultdict[str, list[Notification]] = defaultdict(list)
-        for item in self.undelivered():
+        for item in sorted(self._items.values(), key=lambda item: item.order):
             undelivered[item.destination].append(item)
-        return [
-            Setback(name, failing[-1].error, min(item.created for item in failing), len(items))
-            for name, items in undelivered.items()
-            if (failing := [item for item in items if not item.overtaken])
-        ]
+        setbacks = []
+        for name, items in undelivered.items():
+            if failing := [item for item in items if item.error and not item.overtaken]:
+                since, queued = min(item.created for item in failing), sum(not item.error for item in items)
+                setbacks.append(Setback(name, failing[-1].error, since, len(items), queued))
+        return setbacks
 
     def reached(self, destination: str) -> None:
         for key, item in self._items.items():
@@ -160,6 +162,10 @@ class Outbox:
         self._enqueue(item, now)
         queue = self.waiting[item.destination]
         self.waiting[item.destination] = dict(sorted(queue.items(), key=lambda pair: pair[1].order))
+
+    def dismiss(self, key: str) -> None:
+        if (item := self._items.get(key)) and item.error:
+            self.done(item)
 
     def _enqueue(self, item: Notification, now: float) -> None:
         queue = self.waiting[item.destination]

@@ -75,8 +75,9 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
         case Silence():
             entry = AuditEntry(record.time, "silence", record.author, spell(record.match), record.reason)
         case Resend():
+            event = "dismissal" if record.dismiss else "resend"
             target = record.notification_id + (record.destination and f" to {record.destination}")
-            entry = AuditEntry(record.time, "resend", record.author or UNNAMED, target, "")
+            entry = AuditEntry(record.time, event, record.author or UNNAMED, target, "")
         case Erasure():
             entry = AuditEntry(record.time, "erasure", record.author, f"one {record.dimension}", "")
         case ContentRead():

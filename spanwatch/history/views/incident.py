@@ -20,7 +20,7 @@ _FAULTS: dict[str, Literal["failed", "empty"]] = {"tool_failure_rate": "failed",
 
 class IncidentDetail(Struct):
     incident: Incident
-    runs: list[RunLine]  # the latest
+    runs: list[RunLine]  # those whose kill has not stopped them, and the latest
     findings: list[FindingRecord]
     outage_runs: int | None = None  # how many stored runs hit it, if it is an outage
     more_runs: dict[str, str] = {}  # parameters of /api/runs that find more of its runs
@@ -37,8 +37,12 @@ def incident_detail(db: Database, id: str, grace_seconds: float) -> IncidentDeta
     stored = [run.summary for run in runs.load(db, f"{traces} ORDER BY id DESC") if run.summary.trace_id]
     # A trace may hold other runs beside the one at fault.
     at_fault = [run for run in stored if incident.detector in run.actions] or stored
+    at_fault.sort(key=lambda run: (run.kill_state != "ignored", run.kill_state != "signalled"))
     detail = IncidentDetail(incident, [line_of(run) for run in at_fault], findings)
     if findings and findings[0].scope == "run":
+        # A run that is still open may have spent more since alerts last heard of it.
+        if listed := sum(run.totals.cost_usd or 0.0 for run in at_fault if incident.detector in run.actions):
+            incident.cost_usd = max(incident.cost_usd or 0.0, round(listed, 6))
         detail.more_runs = {"agent": findings[0].agent, "detector": incident.detector}
     elif findings and findings[0].tool and incident.detector in _FAULTS:
         query = _outage_query(incident, findings, grace_seconds)

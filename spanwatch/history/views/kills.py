@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec import Struct, msgpack
 
 from spanwatch import clock
-from spanwatch.control.kills import Reason, Status, transition
+from spanwatch.control.kills import SIGNAL_SECONDS, Reason, Status, transition
 from spanwatch.detectors.run import Summary
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
@@ -163,7 +163,12 @@ def count_unreviewed(db: Database, most: int = 1000) -> int:
 
 
 def count_kills(db: Database, since: float) -> int:
-    return int(db.execute("SELECT count(*) FROM records WHERE kind = 'kill' AND time >= ?", (since,)).fetchone()[0])
+    """Without those that `transition` calls expired or withdrawn."""
+    told = "EXISTS (SELECT 1 FROM records receipt WHERE receipt.id = records.id AND receipt.kind = '{}')".format
+    query = f"""SELECT count(*) FROM records WHERE kind = 'kill' AND time >= ? AND CASE
+        WHEN {told("stopped")} THEN 1 WHEN {told("withdrawn")} THEN 0 WHEN {told("ignored")} THEN 1
+        WHEN {told("finished")} THEN 0 ELSE time > ? OR {told("unheard")} END"""
+    return int(db.execute(query, (since, clock.now() - SIGNAL_SECONDS)).fetchone()[0])
 
 
 def savings(db: Database, since: float, assumed_calls: int) -> Savings:

@@ -35,7 +35,9 @@ async function send(order) {
   button.ariaBusy = true;
   try {
     if (form.token.willValidate && !(await signInAsOperator())) return;
-    noteOutcome(button, await post(button.dataset.post, fieldsOf(order), { "Idempotency-Key": key }));
+    const answer = await post(button.dataset.post, fieldsOf(order), { "Idempotency-Key": key });
+    if (answer.problem) throw new Refusal(answer.problem); // it was taken, but did not have its effect
+    noteOutcome(button, answer);
     dialog.close();
     getSelection().removeAllRanges();
   } catch (error) {
