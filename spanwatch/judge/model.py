@@ -38,6 +38,12 @@ class Assessment(Struct):
 class JudgeUsage(Struct):
     prompt_tokens: Tokens = 0
     completion_tokens: Tokens = 0
+    total_tokens: Tokens | None = None
+
+    @property
+    def output_tokens(self) -> int:
+        """Gemini and Grok bill reasoning as output, but show it only in the total."""
+        return max(self.completion_tokens, (self.total_tokens or 0) - self.prompt_tokens)
 
 
 class JudgeReply(Struct):

@@ -26,6 +26,7 @@ from spanwatch.judge.prompt import prompt_for
 from spanwatch.judge_settings import JudgeSettings
 from spanwatch.records import ContentRead, Judgement
 from spanwatch.spans.recording.parts import RecordingPart
+from spanwatch.spans.servers import server_of
 from spanwatch.spans.step import Step
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Host, Unavailable
@@ -142,8 +143,10 @@ class Judge:
 
     def _charged(self, attempt: Judgement, usage: JudgeUsage) -> Judgement:
         call = Step("", "", "", "", "model", attempt.model, attempt.time, attempt.time, attempt.time)
-        call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.completion_tokens
-        tokens = usage.prompt_tokens + usage.completion_tokens
+        call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.output_tokens
+        if url := self._host.settings.judge.url:
+            call.server = server_of(url.get_secret_value(), "", attempt.model)
+        tokens = usage.prompt_tokens + usage.output_tokens
         return replace(attempt, tokens=tokens, cost_usd=self._host.context.prices.cost(call) or 0.0)
 
     async def _book(self, booking: Judgement, settings: JudgeSettings) -> bool:

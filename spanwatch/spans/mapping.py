@@ -30,6 +30,14 @@ class Mapping:
     cache_ttl: Keys = ()  # "1h" if all of them are
     reasoning_tokens: Keys = ()
     total_tokens: Keys = ()  # shows whether cache and reasoning tokens are inside the other counts
+    input_audio_tokens: Keys = ()
+    cached_audio_tokens: Keys = ()
+    output_audio_tokens: Keys = ()
+    input_image_tokens: Keys = ()
+    cached_image_tokens: Keys = ()
+    output_image_tokens: Keys = ()
+    web_searches: Keys = ()  # that the provider made, and charges for
+    service_tier: Keys = ()
     usage: Keys = ()  # all counts in one JSON object
     cost_usd: Keys = ()
     finish: Keys = ()

@@ -14,7 +14,7 @@ from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
 from spanwatch.spans.reader import Reader, Tap
-from spanwatch.spans.step import Feature, Kind, Step
+from spanwatch.spans.step import UNITS, Feature, Kind, Step
 from spanwatch.spans.values import Value, label, to_json
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ _FIELD_KEYS = {
     "model": "gen_ai.request.model",
     "provider": "gen_ai.provider.name",
     "server": "server.address",
+    "service_tier": "gen_ai.response.service_tier",
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cost_usd": "gen_ai.usage.cost",
@@ -170,6 +171,8 @@ def step_attributes(step: Step) -> dict[str, Feature]:
         stamps.FEATURES: step.features and to_json(step.features),
     }
     found |= {key: value for key, value in optional.items() if value}
+    if step.units:
+        found |= {UNITS[unit]: amount for unit, amount in step.units.items()}
     if step.refusal:
         found[stamps.REFUSAL], found[stamps.REFUSAL_REASON] = step.refusal
     if step.allowance:

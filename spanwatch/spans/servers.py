@@ -9,7 +9,7 @@ _SELF_HOSTED_PORTS = ("11434", "1234")  # the defaults of Ollama and LM Studio
 _SELF_HOSTED_NAMES = re.compile(r"ollama|vllm|sglang|lm-?studio|llama-?cpp").search
 _PUBLIC_NAME = re.compile(r"([a-z0-9-]+\.)+(?!(local|localhost|internal|lan|svc)$)[a-z]+").fullmatch
 # A size or a tag, as in "qwen3-32b" and "mistral:latest".
-_OPEN_WEIGHTS = re.compile(r"[-_:x]\d+(\.\d+)?b\b|:latest$|gguf", re.IGNORECASE).search
+has_open_weights = re.compile(r"[-_:x]\d+(\.\d+)?b\b|:latest$|gguf", re.IGNORECASE).search
 
 
 def server_of(address: str, port: str, model: str) -> str:
@@ -27,4 +27,4 @@ def server_of(address: str, port: str, model: str) -> str:
         return SELF_HOSTED
     if _PUBLIC_NAME(host):
         return host
-    return SELF_HOSTED if address and _OPEN_WEIGHTS(model) else ""
+    return SELF_HOSTED if address and has_open_weights(model) else ""

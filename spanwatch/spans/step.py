@@ -30,6 +30,16 @@ Ending = Literal["", "answers", "blank", "announces", "writes_call", "gives_up"]
 Feature = bool | int | float | str
 
 SELF_HOSTED = "self-hosted"
+# The tokens are among the input's and the output's. Each has the attribute that the agent library sends it in.
+UNITS = {
+    "input_audio_tokens": "gen_ai.usage.audio.input_tokens",
+    "cached_audio_tokens": "gen_ai.usage.audio.cache_read.input_tokens",
+    "output_audio_tokens": "gen_ai.usage.audio.output_tokens",
+    "input_image_tokens": "gen_ai.usage.image.input_tokens",
+    "cached_image_tokens": "gen_ai.usage.image.cache_read.input_tokens",
+    "output_image_tokens": "gen_ai.usage.image.output_tokens",
+    "web_searches": "gen_ai.usage.server_tool_use.web_search_requests",
+}
 
 
 class Content(Struct, array_like=True, frozen=True, gc=False):
@@ -157,6 +167,8 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     cache_write_1h_tokens: int = 0  # those of `cache_write_tokens` that are kept for an hour
     running_sum: bool = False  # its tokens are its tool loop's so far; detectors are shown the call's own
     whole_turn: bool = False  # a tool's span that also holds the model call which asked for it
+    service_tier: str = ""  # such as "priority", "fast", "flex" or "batch"
+    units: dict[str, int] | None = None  # counts that have prices of their own, by the names in UNITS
 
     @property
     def since(self) -> float:

@@ -7,6 +7,7 @@ from spanwatch.spans import stamps
 from spanwatch.spans.kinds import guess_kind, name_from
 from spanwatch.spans.servers import server_of
 from spanwatch.spans.step import Allowance, Kind, Step
+from spanwatch.spans.usage import service_tier
 from spanwatch.spans.values import count, finish, number, plain_name
 from spanwatch.spans.vocabulary import Plan, Vocabulary
 
@@ -56,7 +57,7 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
         step.name = first("actor" if kind == "agent" else "workflow")
     step.name = labels.get(stamps.NAME) or step.name or name_from(name, kind) or kind
     if kind in ("model", "embedding", "agent", "workflow", "step"):
-        step.provider = first("provider")
+        step.provider, step.service_tier = first("provider"), service_tier(first("service_tier"))
         step.model = "" if kind in ("model", "embedding") else first("model")
         step.server = server_of(first("server"), first("server_port"), step.model or step.name)
     if kind == "model":

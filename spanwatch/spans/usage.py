@@ -6,8 +6,8 @@ from typing import Any
 
 from spanwatch.spans import stamps
 from spanwatch.spans.dialects.table import Dialect
-from spanwatch.spans.step import Step
-from spanwatch.spans.values import Attributes, Decode, Memo, count, finish, number, parse
+from spanwatch.spans.step import UNITS, Step
+from spanwatch.spans.values import Attributes, Decode, Memo, count, finish, number, parse, plain_name
 from spanwatch.spans.vocabulary import FIRST_PROMPT_PART, Plan
 
 # Adds some of a span's attributes to its Step.
@@ -30,6 +30,21 @@ _FINISH_IN_REPR = re.compile(r"Choices?\(finish_reason='(\w+)'").search
 _CACHED_IN_TEXT = re.compile(r'cached_tokens(?:": ?|=)(\d{1,9})').search
 _DETAIL = re.compile(r"(?!(in|out)put_tokens$|.*(cost|price|seconds))\w+_\w+").fullmatch
 _LIMIT_IN_TEXT = re.compile(r'"max_?(?:completion_|output_|Output|new_)?[tT]okens": ?"?(\d{1,9})').search
+_TIER_IN_TEXT = re.compile(r'"service_tier": ?"(\w{1,20})"').search
+_USUAL_TIERS = ("default", "auto", "standard", "standard_only", "normal", "on_demand")
+# Where a usage object has each of UNITS.
+_IN_USAGE = {
+    f"{side}_{medium}_tokens": (
+        *(f"{side}_{medium}", f"{side}_{medium}_tokens"),
+        *(f"{details}_details.{medium}_tokens" for details in (f"{older}_tokens", f"{side}_tokens", f"{side}_token")),
+    )
+    for side, older in (("input", "prompt"), ("output", "completion"))
+    for medium in ("audio", "image")
+} | {"web_searches": ("server_tool_use.web_search_requests",)}
+
+
+def service_tier(stated: str) -> str:
+    return "" if stated.lower() in _USUAL_TIERS else plain_name(stated).lower()
 
 
 def check_limit(step: Step, _: Attributes = None) -> None:
@@ -61,6 +76,8 @@ class Usage:
             yield self._hour_cache(first("cache_write_1h_tokens"), first("cache_ttl"))
         if first("reasoning_tokens") or (hides_thinking and first("total_tokens")):
             yield self._reasoning(first("reasoning_tokens"), first("total_tokens"), hides_thinking)
+        if keys := {unit: first(unit) for unit in UNITS if first(unit)}:
+            yield self._units(keys)
         if stamps.VERSION in plan.present:
             if stamps.PROMPT_SIZE in plan.present:
                 yield self._stated_prompt_size
@@ -115,6 +132,12 @@ class Usage:
 
         return fill
 
+    def _units(self, keys: dict[str, str]) -> Filler:
+        def fill(step: Step, attributes: Attributes) -> None:
+            _add_units(step, {unit: self._counts[attributes[key]] for unit, key in keys.items()})
+
+        return fill
+
     def _reasoning(self, reasoning_key: str, total_key: str, hides_thinking: bool) -> Filler:
         counts = self._counts
 
@@ -142,6 +165,8 @@ class Usage:
                 step.finish = finish(found[1])
                 step.truncated = step.finish == "length"
                 step.failed = step.failed or (step.finish == "error" and not step.paused)
+            if wants_cache and (found := _TIER_IN_TEXT(text)):  # a provider's whole response
+                step.service_tier = service_tier(found[1])
             if wants_cache and (found := _CACHED_IN_TEXT(text)) and int(found[1]) <= (step.input_tokens or 0):
                 step.cached_input_tokens = min(int(found[1]), (step.input_tokens or 0) - step.cache_write_tokens)
 
@@ -200,6 +225,22 @@ def _add_cache(step: Step, read: int, written: int, total: int | None, beside: b
         step.input_tokens = stated + cache
 
 
+def _add_units(step: Step, stated: dict[str, int | None]) -> None:
+    """No part is greater than its whole. What was cached beyond all the text must have been audio or images."""
+    units = {unit: amount for unit, amount in stated.items() if amount}
+    if not units:
+        return
+    sent, cached, received = step.input_tokens or 0, step.cached_input_tokens, step.output_tokens or 0
+    for medium in ("audio", "image"):
+        names = f"input_{medium}_tokens", f"cached_{medium}_tokens", f"output_{medium}_tokens"
+        own_sent, own_cached, own_received = (units.get(name, 0) for name in names)
+        own_sent, own_received = min(own_sent, sent), min(own_received, received)
+        own_cached = min(max(own_cached, cached - (sent - own_sent)), own_sent, cached)
+        units.update(zip(names, (own_sent, own_cached, own_received), strict=True))
+        sent, cached, received = sent - own_sent, cached - own_cached, received - own_received
+    step.units = {unit: amount for unit, amount in units.items() if amount} or None
+
+
 def _add_reasoning(step: Step, reasoning: int | None, total: int | None, hides_thinking: bool) -> None:
     """Reasoning is billed as output, but some providers count it apart, and Gemini may show it only in the total."""
     output = step.output_tokens or 0
@@ -243,6 +284,13 @@ def _read_usage_object(step: Step, usage: dict[str, Any], hides_thinking: bool) 
         _add_cache(step, read, written, None, beside=False)
         step.cache_write_1h_tokens = for_an_hour
     _add_reasoning(step, None, total, hides_thinking)
+    flat = counts | {
+        f"{name}.{key}": count(value)
+        for name, inner in usage.items()
+        if isinstance(inner, dict)
+        for key, value in inner.items()
+    }
+    _add_units(step, {unit: next(filter(None, map(flat.get, names)), None) for unit, names in _IN_USAGE.items()})
 
 
 def _text_size(prompt: str) -> int:

@@ -35,7 +35,7 @@ OWN_RESULTS = (".result", ".output", ".response", "_result")
 _FACTS = tuple(field.name for field in fields(Mapping) if field.default == () and field.name != "final_tools")
 # Facts with few distinct values. Spans that agree in all of them share one template.
 _LABELS = (
-    *("model", "provider", "server", "server_port", "finish", "max_tokens"),
+    *("model", "provider", "server", "server_port", "service_tier", "finish", "max_tokens"),
     *("tool", "status", "error_type", "actor", "workflow"),
 )
 _LABEL_STAMPS = (

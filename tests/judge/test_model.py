@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from pydantic import ValidationError
 
-from spanwatch.judge.model import Assessment, NoAssessment, ask
+from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
 from spanwatch.judge.prompt import INSTRUCTIONS, prompt_for
 from spanwatch.judge_settings import JudgeSettings
 from spanwatch.settings import Settings
@@ -100,3 +100,8 @@ def test_the_manuals_settings_load_and_half_a_setting_is_refused(monkeypatch) ->
     assert Settings().judge.url is None
     with pytest.raises(ValidationError, match="both url and model"):
         JudgeSettings(model="m")
+
+
+@pytest.mark.parametrize(("total", "output"), [(None, 20), (0, 20), (120, 20), (2120, 2020)])
+def test_reasoning_that_shows_only_in_the_total_is_output(total: int | None, output: int) -> None:
+    assert JudgeUsage(prompt_tokens=100, completion_tokens=20, total_tokens=total).output_tokens == output

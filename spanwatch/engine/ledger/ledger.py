@@ -114,6 +114,7 @@ class Ledger:
         )
         if result := step.result:
             entry.result_size, entry.fingerprint = result.size, call_fingerprint(step.arguments, result)
+        entry.service_tier, entry.units = step.service_tier, step.units
         entry.over_mcp, step.running_sum = step.dialect == "mcp", False
         if step.call_id and self._is_replay(entry, step.dialogue.position if step.dialogue else 0):
             self._link(step.span_id, step.parent_id, price)
@@ -351,7 +352,8 @@ class Ledger:
     def _unexplained(self) -> list[Call]:
         """Of nested spans that state usage, the innermost count. None does that only adds up calls made elsewhere."""
         stated = sorted(self.stated, key=lambda call: (call.end - call.start, call.start, call.input_tokens))
-        made = [call for call in (*self.settled, *self.timeline) if call.kind == "model"] if stated else []
+        known: list[Call | Entry] = [*self.settled, *self.timeline] if stated else []
+        made = [call for call in known if call.kind == "model"]
         kept: list[Call] = []
         for call in stated:
             covered = any(call.start <= inner.start and inner.end <= call.end for inner in kept)

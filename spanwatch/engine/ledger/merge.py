@@ -61,6 +61,8 @@ class Entry(Struct, array_like=True, gc=False):
     result_size: int | None = None
     fingerprint: int = 0
     over_mcp: bool = False
+    service_tier: str = ""
+    units: dict[str, int] | None = None
     count = 1
 
     def priced_as(self) -> Step:
@@ -68,6 +70,7 @@ class Entry(Struct, array_like=True, gc=False):
         step = Step("", "", "", "", self.kind, self.name, self.start, self.end, 0.0)
         step.provider, step.server, step.running_sum = self.provider, self.server, self.running_sum
         step.input_tokens, step.output_tokens, step.cost_usd = self.input_tokens, self.output_tokens, self.stated_usd
+        step.service_tier, step.units = self.service_tier, self.units
         step.paused = self.paused and self.kind == "model"
         return step
 
@@ -182,6 +185,8 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
     known = min(entries, key=lambda entry: (entry.cost_usd is None, entry.name == NAMELESS_TOOL))
     step = known.priced_as()
     step.start, step.end, step.failed = min(starts), max(ends), any(failed)
+    step.service_tier = max(entry.service_tier for entry in entries)
+    step.units = next((entry.units for entry in entries if entry.units), None)
     step.server = max(entry.server for entry in entries)
     step.cache_write_1h_tokens = max(entry.cache_write_1h_tokens for entry in entries)
     step.input_tokens, step.output_tokens = max(sent) or None, max(received) or None

@@ -4,6 +4,23 @@ from spanwatch.spans import wrappers
 from spanwatch.spans.dialects.table import DETAILS, Dialect, either, kinds, prefixed
 from spanwatch.spans.mapping import Mapping
 
+
+def _media(side: str, medium: str) -> tuple[str, ...]:
+    """The many spellings of a count of audio or image tokens."""
+    older = {"input": "prompt", "output": "completion"}[side]
+    return (
+        *prefixed("gen_ai.usage.", f"{medium}.{side}_tokens {side}_{medium}_tokens {side}_tokens.{medium}"),
+        *prefixed("gen_ai.usage.", f"{side}_tokens_details.{medium}_tokens {older}_tokens_details.{medium}_tokens"),
+        *prefixed("gen_ai.usage.details.", f"{side}_{medium}_tokens {medium}_{older}_tokens"),
+        f"llm.token_count.{older}_details.{medium}",
+    )
+
+
+def _cached_media(medium: str) -> tuple[str, ...]:
+    endings = f"{medium}.cache_read.input_tokens input_cached_{medium}_tokens details.cache_{medium}_read_tokens"
+    return prefixed("gen_ai.usage.", endings)
+
+
 GEN_AI = Dialect(
     "gen_ai",
     Mapping(
@@ -55,6 +72,19 @@ GEN_AI = Dialect(
         cache_write_1h_tokens="gen_ai.usage.cache_creation.ephemeral_1h_input_tokens",
         reasoning_tokens=prefixed("gen_ai.usage.", "reasoning.output_tokens reasoning_tokens"),
         total_tokens="gen_ai.usage.total_tokens",
+        input_audio_tokens=_media("input", "audio"),
+        cached_audio_tokens=_cached_media("audio"),
+        output_audio_tokens=_media("output", "audio"),
+        input_image_tokens=_media("input", "image"),
+        cached_image_tokens=_cached_media("image"),
+        output_image_tokens=_media("output", "image"),
+        web_searches=prefixed(
+            "gen_ai.usage.", "server_tool_use.web_search_requests details.web_search_requests web_search_requests"
+        ),
+        service_tier=(
+            *either("gen_ai.response. openai.response. gen_ai.openai.response. gen_ai.usage.", "service_tier"),
+            *either("gen_ai.request. openai.request. gen_ai.openai.request.", "service_tier speed"),
+        ),
         cost_usd=prefixed("gen_ai.usage.", "cost cost_usd total_cost"),
         finish=(
             *prefixed("gen_ai.response.", "finish_reasons finish_reason stop_reason"),

@@ -1,18 +1,21 @@
-"""What a call cost, from the user's own prices, the span itself, or the genai-prices catalogue, in that order."""
+"""What a call cost, from the user's own prices, the span itself, or the catalogues, in that order."""
 
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
-from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from spanwatch.section import Section
+from spanwatch.prices import china
+from spanwatch.prices.settings import ModelPrice, PriceSettings, Rate
 from spanwatch.spans.patterns import fits
+from spanwatch.spans.servers import has_open_weights
 from spanwatch.spans.step import SELF_HOSTED, Step
 from spanwatch.spans.values import Memo
+
+__all__ = ["PriceRatios", "PriceSettings", "Prices"]
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -23,6 +26,7 @@ _MAX_TIME = 2**34
 # A model that runs on the user's own machines does not cost what its maker's API does.
 _SELF_HOSTED = {"ollama", "ollama_chat", "vllm", "hosted_vllm", "llamacpp", "llama.cpp", "lmstudio", "lm_studio", "tgi"}
 _SELF_HOSTED |= {SELF_HOSTED}
+_ON_HUBS = ("qwen", "baidu", "tencent", "stepfun-ai", "xiaomimimo")
 _PROVIDERS = {"gcp": "google", "vertex_ai": "google", "gemini": "google", "az": "azure", "x_ai": "x-ai", "xai": "x-ai"}
 _PROVIDERS |= {"bedrock": "aws", "amazon-bedrock": "aws", "amazon_bedrock": "aws", "mistral_ai": "mistral"}
 _PROVIDERS |= {"bedrock_converse": "aws", "amazon": "aws"}
@@ -35,42 +39,6 @@ _BEDROCK_VERSION = re.compile(r"-v?\d+:\d+$").search
 _DATED = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 
 
-class Rate(Section):
-    """US dollars for a million tokens. Cache tokens cost as much as other input unless stated."""
-
-    input: NonNegativeFloat
-    output: NonNegativeFloat = 0.0
-    cache_read: NonNegativeFloat | None = None
-    cache_write: NonNegativeFloat | None = None
-    cache_write_1h: NonNegativeFloat | None = None  # for what is kept for an hour; else as `cache_write`
-
-    @model_validator(mode="after")
-    def _output_is_not_free_by_accident(self) -> Self:
-        if self.input and "output" not in self.model_fields_set:
-            raise ValueError("give `output` too: 0 for an embedding model")
-        return self
-
-
-class Tier(Rate):
-    above: int = Field(ge=0)  # input tokens; the whole of a longer call is charged at this rate
-
-
-class ModelPrice(Rate):
-    since: date | None = None
-    tiers: list[Tier] = []
-
-
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-class PriceSettings(Section):
-    """Names may hold `*`. A model has one price, or a list of them with dates."""
-
-    models: dict[str, Annotated[list[ModelPrice], BeforeValidator(_as_list)]] = {}
-    tools: dict[str, NonNegativeFloat] = {}  # US dollars a call
-
-
 class PriceRatios(Struct, array_like=True, frozen=True, gc=False):
     """What a model's other tokens cost, as multiples of a plain input token."""
 
@@ -79,7 +47,7 @@ class PriceRatios(Struct, array_like=True, frozen=True, gc=False):
     cache_write: float
 
 
-class _Rates(Struct, order=True):
+class _Rates(Struct):
     """Dollars a token, for calls with more input than `above`."""
 
     above: int
@@ -89,6 +57,7 @@ class _Rates(Struct, order=True):
     cache_write: float
     cache_write_1h: float
     request: float
+    surcharges: dict[str, float]  # for each of a Step's `units`, beyond what it has cost as a plain token
 
 
 class _Tariff(Struct):
@@ -104,15 +73,15 @@ class Prices:
         self._settings = settings or PriceSettings()
         self._providers = get_snapshot().providers
         self._models: Memo[tuple[str, str, str], ModelInfo | None] = Memo(lambda key: self._find(*key))
-        self._tariffs: Memo[tuple[str, str, str, float], _Tariff | None] = Memo(lambda key: self._tariff(*key))
-        self._tools: Memo[str, float | None] = Memo(lambda name: _match(self._settings.tools, [name]))
+        self._tariffs: Memo[tuple[str, str, str, str, float], _Tariff | None] = Memo(lambda key: self._tariff(*key))
+        self._tools: Memo[str, float | None] = Memo(self._tool)
 
     def cost(self, step: Step) -> float | None:
         """US dollars, or None if unknown. A stated zero means that the instrumentor had no price."""
         if step.kind == "tool" or step.kind == "retrieval":
             price = None if step.paused else self._tools[step.name]
             return (step.cost_usd or None) if price is None else price
-        tariff = self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD]
+        tariff = self._tariff_of(step)
         sent, received = step.input_tokens, step.output_tokens
         if tariff is None or (step.cost_usd and not tariff.own):
             return step.cost_usd or None
@@ -123,26 +92,31 @@ class Prices:
         for rates in tariff.tiers[-1:] if step.running_sum else tariff.tiers:
             if sent > rates.above:
                 read, written = step.cached_input_tokens, step.cache_write_tokens
+                more = sum(rates.surcharges.get(unit, 0) * n for unit, n in step.units.items()) if step.units else 0.0
                 return (
                     (sent - read - written) * rates.input
                     + (read * rates.cache_read + written * rates.cache_write)
                     + step.cache_write_1h_tokens * (rates.cache_write_1h - rates.cache_write)
-                    + ((received or 0) * rates.output + rates.request)
+                    + ((received or 0) * rates.output + rates.request + more)
                 )
         return None
 
-    def knows(self, step: Step) -> bool:
-        """Whether there is a price for this step's model."""
-        return self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD] is not None
-
     def ratios(self, step: Step) -> PriceRatios | None:
         """Those of this step's model, if its input has a price."""
-        tariff = self._tariffs[step.server, step.provider, step.model or step.name, step.start // _PERIOD]
+        tariff = self._tariff_of(step)
         if tariff is None or not (rates := tariff.tiers[-1]).input:
             return None
         return PriceRatios(rates.output / rates.input, rates.cache_read / rates.input, rates.cache_write / rates.input)
 
-    def _tariff(self, server: str, provider: str, model: str, period: float) -> _Tariff | None:
+    def _tool(self, name: str) -> float | None:
+        own = _match(self._settings.tools, [name])
+        return own.price / self._settings.dollar(own.currency) if own else None
+
+    def _tariff_of(self, step: Step) -> _Tariff | None:
+        model = step.model or step.name
+        return self._tariffs[step.server, step.provider, model, step.service_tier, step.start // _PERIOD]
+
+    def _tariff(self, server: str, provider: str, model: str, service_tier: str, period: float) -> _Tariff | None:
         when = datetime.fromtimestamp(min(max(period * _PERIOD, 0), _MAX_TIME), UTC)
         names = [model, _DATED.sub("", model)]
         seller = self._seller(server)
@@ -151,13 +125,22 @@ class Prices:
         begun = [own for own in _match(self._settings.models, names) or () if (own.since or date.min) <= when.date()]
         if begun:
             own = max(begun, key=lambda own: own.since or date.min)
-            tiers = [_own_rates(-1, own), *(_own_rates(tier.above, tier) for tier in own.tiers)]
-            return _Tariff(sorted(tiers, reverse=True), own=True)
+            return _Tariff(_stated_rates(own, self._settings.dollar(own.currency)), own=True)
         if model.endswith(":free"):  # OpenRouter's mark
             return _Tariff(_listed_rates({}), own=False)
-        listed = self._models[seller, provider.lower(), model.lower()]
-        tiers = _listed_rates(vars(listed.get_prices(when))) if listed else []
-        return _Tariff(tiers, own=False) if tiers else None
+        provider, model = provider.lower(), model.lower()
+        prefix = model.rpartition("/")[0].partition("/")[0]
+        if not _SELF_HOSTED.isdisjoint((seller or provider, prefix)):
+            return None
+        # "Qwen/Qwen3-32B" names its maker, where "dashscope/qwen3-32b" names a seller.
+        in_china = "" if seller else china.seller_of(server, provider, "" if prefix in _ON_HUBS else prefix)
+        second = china.price(in_china, model)
+        if not second and (listed := self._models[seller, provider, model]):
+            tiers = _listed_rates(_prices_of(listed, when, service_tier))
+            return _Tariff(tiers, own=False) if tiers else None
+        if not second and (in_china or not has_open_weights(model)):
+            second = china.price(china.maker_of(model), model)
+        return _Tariff(_stated_rates(second), own=False) if second else None
 
     def _seller(self, server: str) -> str:
         """The provider that a server belongs to, or ""."""
@@ -169,8 +152,6 @@ class Prices:
         from genai_prices.data_snapshot import find_provider_by_id
 
         for hint, name in _spellings(seller or provider_name, model):
-            if hint in _SELF_HOSTED:
-                return None
             if hint:
                 providers = [find_provider_by_id(self._providers, _PROVIDERS.get(hint, hint))]
             else:
@@ -186,8 +167,6 @@ class Prices:
 def _spellings(provider: str, model: str) -> Iterator[tuple[str, str]]:
     """Providers and names to try. Frameworks name themselves as the provider, and put the real one in the model."""
     prefix, _, rest = model.partition("/")
-    if prefix in _SELF_HOSTED:
-        yield prefix, rest
     hints = list(filter(None, (provider, provider.partition(".")[0])))
     if _BEDROCK_VERSION(model) or any(_PROVIDERS.get(hint, hint) == "aws" for hint in hints):
         yield "aws", model
@@ -214,16 +193,39 @@ def _match(table: dict[str, Any], names: list[str]) -> Any:
     return entries.get(next(exact, None) or next(loose, ""))
 
 
-def _rates(above: int, rate: Callable[[str], float | None], request: float = 0.0) -> _Rates:
-    base = rate("input") or 0.0
-    read, write = (base if (price := rate(name)) is None else price for name in ("cache_read", "cache_write"))
-    for_an_hour = write if (price := rate("cache_write_1h")) is None else price
-    output = rate("output") or 0.0
-    return _Rates(above, base / 1e6, output / 1e6, read / 1e6, write / 1e6, for_an_hour / 1e6, request)
+def _rates(above: int, rate: Callable[[str], float | None], request: float, search: float) -> _Rates:
+    """`rate` gives dollars a million tokens."""
+
+    def each(name: str, default: float) -> float:
+        return default if (price := rate(name)) is None else price / 1e6
+
+    base, output = each("input", 0.0), each("output", 0.0)
+    read, write = each("cache_read", base), each("cache_write", base)
+    surcharges = {"web_searches": search}
+    for medium in ("audio", "image"):
+        sent = each(f"input_{medium}", base)
+        cached = each(f"cache_{medium}_read", sent * read / base if base else sent)
+        surcharges[f"input_{medium}_tokens"] = sent - base
+        surcharges[f"cached_{medium}_tokens"] = (cached - read) - (sent - base)  # they are also among the input's
+        surcharges[f"output_{medium}_tokens"] = each(f"output_{medium}", output) - output
+    return _Rates(above, base, output, read, write, each("cache_write_1h", write), request, surcharges)
 
 
-def _own_rates(above: int, rate: Rate) -> _Rates:
-    return _rates(above, partial(getattr, rate))
+def _stated_rates(price: ModelPrice, dollar: float = 1.0) -> list[_Rates]:
+    def in_dollars(rate: Rate, name: str) -> float | None:
+        return None if (stated := getattr(rate, name, None)) is None else stated / dollar
+
+    tiers: dict[int, Rate] = {-1: price} | {tier.above: tier for tier in price.tiers}
+    search = in_dollars(price, "web_search") or 0.0
+    return [_rates(above, partial(in_dollars, tiers[above]), 0.0, search) for above in sorted(tiers, reverse=True)]
+
+
+def _prices_of(model: "ModelInfo", when: datetime, service_tier: str) -> dict[str, Any]:
+    """The catalogue dates a service tier from the day that it was first looked up, so it holds for earlier calls."""
+    context = dict.fromkeys(("service_tier", "speed", "processing"), service_tier)
+    variants = [variant for variant in model.price_variants or () if variant.when.items() <= context.items()]
+    listed_on = min((getattr(variant.constraint, "start_date", date.min) for variant in variants), default=date.min)
+    return vars(model.get_prices(max(when, datetime.combine(listed_on, when.timetz())), context))
 
 
 def _is_free(prices: dict[str, Any]) -> bool:
@@ -241,5 +243,5 @@ def _listed_rates(prices: dict[str, Any]) -> list[_Rates]:
     if prices.get("input_mtok") is None and prices.get("output_mtok") is None and not _is_free(prices):
         return []  # it is sold by the second or by the page
     starts = {-1} | {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
-    request = float(prices.get("requests_kcount") or 0) / 1000
-    return [_rates(above, partial(rate, above), request) for above in sorted(starts, reverse=True)]
+    request, search = (float(prices.get(f"{name}_kcount") or 0) / 1000 for name in ("requests", "web_searches"))
+    return [_rates(above, partial(rate, above), request, search) for above in sorted(starts, reverse=True)]
