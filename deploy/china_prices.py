@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from spanwatch.prices import china
-from spanwatch.spans.servers import has_open_weights
+from spanwatch.spans.patterns import has_open_weights
 
 FILE = Path(china.__file__).with_suffix(".json")
 SELLERS = ("alibaba", "siliconflow", "siliconflow-cn", "volcengine", "tencent-tokenhub", *china.MAKERS.values())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,7 @@ from msgspec import Struct
 
 from spanwatch.prices import china
 from spanwatch.prices.settings import ModelPrice, PriceSettings, Rate
-from spanwatch.spans.patterns import fits
-from spanwatch.spans.servers import has_open_weights
+from spanwatch.spans.patterns import fits, has_open_weights
 from spanwatch.spans.step import SELF_HOSTED, Step
 from spanwatch.spans.values import Memo
 
@@ -26,6 +26,8 @@ _MAX_TIME = 2**34
 # A model that runs on the user's own machines does not cost what its maker's API does.
 _SELF_HOSTED = {"ollama", "ollama_chat", "vllm", "hosted_vllm", "llamacpp", "llama.cpp", "lmstudio", "lm_studio", "tgi"}
 _SELF_HOSTED |= {SELF_HOSTED}
+# As multiples of the usual price, by which Claude Code charges them.
+_UNLISTED_TIERS = {("claude-opus-4-6", "fast"): 6, ("claude-opus-4-7", "fast"): 6}
 _ON_HUBS = ("qwen", "baidu", "tencent", "stepfun-ai", "xiaomimimo")
 _PROVIDERS = {"gcp": "google", "vertex_ai": "google", "gemini": "google", "az": "azure", "x_ai": "x-ai", "xai": "x-ai"}
 _PROVIDERS |= {"bedrock": "aws", "amazon-bedrock": "aws", "amazon_bedrock": "aws", "mistral_ai": "mistral"}
@@ -225,7 +227,13 @@ def _prices_of(model: "ModelInfo", when: datetime, service_tier: str) -> dict[st
     context = dict.fromkeys(("service_tier", "speed", "processing"), service_tier)
     variants = [variant for variant in model.price_variants or () if variant.when.items() <= context.items()]
     listed_on = min((getattr(variant.constraint, "start_date", date.min) for variant in variants), default=date.min)
-    return vars(model.get_prices(max(when, datetime.combine(listed_on, when.timetz())), context))
+    prices = vars(model.get_prices(max(when, datetime.combine(listed_on, when.timetz())), context))
+    if not variants and (times := _UNLISTED_TIERS.get((model.id, service_tier))):
+        return {
+            name: price * times if isinstance(price, Decimal) and "mtok" in name else price
+            for name, price in prices.items()
+        }
+    return prices
 
 
 def _is_free(prices: dict[str, Any]) -> bool:

@@ -1,11 +1,15 @@
 """The patterns that pick names, in settings and in dialects."""
 
+import re
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# A size or a tag, as in "qwen3-32b" and "mistral:latest".
+has_open_weights = re.compile(r"[-_:x]\d+(\.\d+)?b\b|:latest$|gguf", re.IGNORECASE).search
 
 
 def fits(name: str, pattern: str) -> bool:

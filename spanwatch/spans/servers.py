@@ -3,13 +3,12 @@
 import re
 from urllib.parse import urlsplit
 
+from spanwatch.spans.patterns import has_open_weights
 from spanwatch.spans.step import SELF_HOSTED
 
 _SELF_HOSTED_PORTS = ("11434", "1234")  # the defaults of Ollama and LM Studio
 _SELF_HOSTED_NAMES = re.compile(r"ollama|vllm|sglang|lm-?studio|llama-?cpp").search
 _PUBLIC_NAME = re.compile(r"([a-z0-9-]+\.)+(?!(local|localhost|internal|lan|svc)$)[a-z]+").fullmatch
-# A size or a tag, as in "qwen3-32b" and "mistral:latest".
-has_open_weights = re.compile(r"[-_:x]\d+(\.\d+)?b\b|:latest$|gguf", re.IGNORECASE).search
 
 
 def server_of(address: str, port: str, model: str) -> str:
