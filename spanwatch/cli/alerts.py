@@ -85,6 +85,17 @@ def resend(
         raise typer.Exit(1)
 
 
+@app.command()
+def dismiss(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All that have failed.")] = False,
+    author: Author = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Drop failed notifications, which are then never sent."""
+    typer.echo(f"Dismissed: {len(_ask(server, '/api/alerts/dismiss', ids, everything, author)['ids'])}.")
+
+
 def _ask(server: str, path: str, ids: list[str] | None, everything: bool, author: str | None) -> Any:
     from spanwatch.cli._client import call
 

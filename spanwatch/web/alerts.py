@@ -209,6 +209,15 @@ async def post_resend(request: web.Request) -> web.Response:
     return as_json(Resent([line.id for line in given_up], left, _problem(left)), 202)
 
 
+@routes.post("/api/alerts/dismiss")
+async def post_dismiss(request: web.Request) -> web.Response:
+    """Drop notifications that have failed, whether they were given up or are still tried."""
+    lines, author = await _chosen(request)
+    for line in lines:
+        await request.app[HOST].send(_request(line, f"{line.id} dismissed", author, dismiss=True))
+    return as_json(Dismissed([line.id for line in lines]), 202)
+
+
 async def _chosen(request: web.Request) -> tuple[list[UndeliveredLine], str]:
     """The failed notifications that a request names, and its author."""
     host, wanted = request.app[HOST], await authored(request, ResendRequest)

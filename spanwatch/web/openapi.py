@@ -84,6 +84,7 @@ ENDPOINTS = {
     "POST /api/silences/{id}/end": Endpoint(Silence, body=alerts.Ending),
     "GET /api/alerts/failed": Endpoint(list[alerts.UndeliveredLine]),
     "POST /api/alerts/resend": Endpoint(alerts.Resent, 202, alerts.ResendRequest),
+    "POST /api/alerts/dismiss": Endpoint(alerts.Dismissed, 202, alerts.ResendRequest),
     "POST /api/verdicts": Endpoint(Verdict, 201, api.NewVerdict),
     "POST /api/erasures": Endpoint(api.Erased, body=api.NewErasure, others={202: "Saved, and not yet carried out."}),
     "GET /api/openapi.json": Endpoint(dict[str, Any]),

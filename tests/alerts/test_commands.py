@@ -93,7 +93,7 @@ def test_the_examples_for_a_running_server(shell, serve, monkeypatch):
     result = shell(example("sh", "silence add") + example("sh", "alerts failed"))
     assert result.returncode == 0, result.stderr
     assert re.fullmatch(
-        r"(\w+)  agent=shop-agent detector=loop .*rolling back\nEnded \1\.\nQueued again: 0\.\n",
+        r"(\w+)  agent=shop-agent detector=loop .*rolling back\nEnded \1\.\nQueued again: 0\.\nDismissed: 0\.\n",
         result.stdout,
     )
 

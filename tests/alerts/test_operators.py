@@ -79,6 +79,17 @@ def test_lifting_one_order_leaves_the_others_with_its_target(server):
     assert [order["verb"] for order in server.get("/api/commands").json()] == ["spare"]
 
 
+def test_a_dismissed_notification_is_never_sent_and_that_is_logged_once(server, sink):
+    sink.script["/hook"] += [400]
+    server.send(looping().protobuf())
+    (item,) = until(lambda: server.get("/api/alerts/failed").json())
+    assert server.cli("alerts", "dismiss", "--all", "--author", "bob").stdout == "Dismissed: 1.\n"
+    until(lambda: not server.get("/api/alerts/failed").json() and logged(server, "dismissal"))
+    assert server.post("/api/alerts/dismiss", {"ids": [item["id"]], "author": "cy"}).json() == {"ids": []}
+    assert logged(server, "dismissal") == [("bob", f"{item['id']} to webhook", "")]
+    assert b"Alerts are not reaching" not in server.get("/").body
+
+
 def test_a_resend_that_fails_says_so_and_each_is_logged_once(server, sink):
     sink.script["/hook"] += [400]
     sink.standing["/hook"] = 404

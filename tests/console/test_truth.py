@@ -238,6 +238,17 @@ def test_every_page_warns_while_alerts_do_not_arrive_and_a_failed_resend_says_so
     expect(banner(page, "Alerts are not reaching")).to_have_count(0)
 
 
+def test_a_failed_message_can_be_dismissed(server, sink, page):
+    sink.standing["/pager"] = 400
+    server.send(looping(9, "dismissed").protobuf())
+    (item, *_) = until(lambda: server.get("/api/alerts/failed").json())
+    sink.standing.clear()
+    page.goto(f"{server.url}/silences")
+    page.locator(f'[data-key="{item["id"]}"]').get_by_role("button", name="Dismiss").click()
+    expect(page.get_by_role("button", name="Dismissed")).to_have_count(1)
+    until(lambda: item["id"] not in [each["id"] for each in server.get("/api/alerts/failed").json()])
+
+
 def test_a_run_can_be_spared_while_its_kill_is_unconfirmed(server, page):
     trace = looping(30, "unconfirmed")
     server.send(trace.protobuf())
