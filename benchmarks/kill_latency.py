@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from ctypes import c_double
 from pathlib import Path
 from typing import NamedTuple
@@ -62,13 +62,16 @@ def measure(
     kafka: bool = False, kills: int = 400, others: int = 100, background: int = 0, size: int = BATCH
 ) -> list[Latency]:
     """`others` healthy runs go on in the agent's process, and another process sends `background` spans a second."""
-    with _server(kafka) as (server, urls):
-        return [_measure(host, url, server, kills, others, background, size) for host, url in urls.items()]
+    with either_server(kafka) as (server, urls):
+        return [
+            time_kills(host, url, server, kills, others, _loaded(server, background, size), size)
+            for host, url in urls.items()
+        ]
 
 
 def full_load(kafka: bool, size: int, seconds: float) -> float:
     """The spans a second at which a server would use a whole core, from its CPU time under all that it will take."""
-    with _server(kafka) as (server, _), _loaded(server, UNLIMITED, size):
+    with either_server(kafka) as (server, _), _loaded(server, UNLIMITED, size):
         time.sleep(seconds)  # until runs close as fast as they open
         spans, used = server.metric("spanwatch_spans_total"), cpu_seconds(server.process.pid)
         time.sleep(seconds)
@@ -76,7 +79,7 @@ def full_load(kafka: bool, size: int, seconds: float) -> float:
 
 
 @contextmanager
-def _server(kafka: bool) -> Iterator[tuple[Server, dict[str, str]]]:
+def either_server(kafka: bool) -> Iterator[tuple[Server, dict[str, str]]]:
     """It comes with each URL that an agent may connect to, under its row's name."""
     with ExitStack() as stack:
         if kafka:
@@ -88,9 +91,11 @@ def _server(kafka: bool) -> Iterator[tuple[Server, dict[str, str]]]:
             yield server, {"embedded": server.url}
 
 
-def _measure(host: str, url: str, server: Server, kills: int, others: int, background: int, size: int) -> Latency:
+def time_kills(
+    host: str, url: str, server: Server, kills: int, others: int, load: AbstractContextManager[c_double], size: int
+) -> Latency:
     provider = TracerProvider()
-    with _loaded(server, background, size) as rate, connect(url, service="bench", provider=provider) as watch:
+    with load as rate, connect(url, service="bench", provider=provider) as watch:
         watch.ready(60)
         ends: dict[str, float] = {}
         stops = asyncio.run(_agents(watch, provider.get_tracer("bench"), ends, WARM_UP + kills, others))[WARM_UP:]

@@ -30,15 +30,16 @@ def otlp(bench: Bench) -> None:
 
 
 def crowd(bench: Bench) -> None:
-    table = Table("The embedded server as open runs take turns", "Open runs", *COST, "Times the first", "Target")
-    costs = []
-    for open_runs in (100, bench.size(100_000)):
-        load = loads.generated("crowd", max(bench.size(100_000), 10 * open_runs), open_runs=open_runs)
+    columns = "Open runs", "Spans a run", *COST, "Times the first", "Target"
+    table, costs = Table("The embedded server as open runs take turns", *columns), []
+    for open_runs, steps in ((100, 10), (bench.size(100_000), 10), (bench.size(400), 1000)):
+        load = loads.generated("crowd", max(bench.size(100_000), steps * open_runs), steps, open_runs)
         # With default settings, so that no run goes idle while it waits for its turn.
         with subjects.spanwatch(bench, config="") as server:
             costs.append(server.cpu(bench, "http", load, BATCH))
         ratio = costs[-1] / costs[0]
-        table.row(f"{open_runs:,}", *cost(costs[-1]), f"{ratio:.2f}", at_most(ratio, 2) if len(costs) > 1 else "")
+        target = at_most(ratio, 2) if len(costs) > 1 else ""
+        table.row(f"{open_runs:,}", f"{steps:,}", *cost(costs[-1]), f"{ratio:.2f}", target)
 
 
 def kafka(bench: Bench) -> None:

@@ -85,12 +85,12 @@ class Day:
 
     def send(self, body: bytes) -> None:
         steps = self.cluster.workers[0].host.context.intake.protobuf(body, self.now).steps
-        self._append(outgoing.steps(self.topics, steps, sent=0.0))
+        self.append(outgoing.steps(self.topics, steps, sent=0.0))
 
     def wait(self, seconds: float) -> None:
         self.now += seconds
         self.clock.now = max(self.clock.now, self.now)
-        self._append([outgoing.tick(self.topics, number, self.now) for number in range(self.topics.partitions)])
+        self.append([outgoing.tick(self.topics, number, self.now) for number in range(self.topics.partitions)])
 
     def order(self, verb: Any, seconds: float = 3600, **target: str) -> None:
         self.wait(0.01)
@@ -107,12 +107,12 @@ class Day:
 
     def say(self, record: AnyRecord) -> None:
         if isinstance(record, Receipt):
-            self._append([*outgoing.findings(self.topics, [record]), *outgoing.said(self.topics, record)])
+            self.append([*outgoing.findings(self.topics, [record]), *outgoing.said(self.topics, record)])
         else:
             stored = self.cluster.log.append(outgoing.OutgoingRecord(self.topics.commands, RECORDS.pack([record])))
-            self._append(outgoing.said(self.topics, record, stored.offset))
+            self.append(outgoing.said(self.topics, record, stored.offset))
 
-    def _append(self, records: list[outgoing.OutgoingRecord]) -> None:
+    def append(self, records: list[outgoing.OutgoingRecord]) -> None:
         for record in records:
             self.cluster.log.append(record)
 
@@ -133,12 +133,14 @@ class Day:
     def signals(self) -> list[Signal]:
         return [msgspec.json.decode(each.value, type=Signal) for each in self.cluster.log.read(self.topics.signals)]
 
+    def summaries(self) -> list[Summary]:
+        """Of each run, the newest is last."""
+        said = [run for each in self.cluster.log.read(self.topics.summaries) for run in SUMMARIES.unpack(each.value)[0]]
+        return sorted(said, key=lambda run: (run.revision, run.kill_revision))
+
     def runs(self) -> dict[str, Summary]:
         """The newest summary of each, as history keeps them."""
-        summaries = [
-            run for each in self.cluster.log.read(self.topics.summaries) for run in SUMMARIES.unpack(each.value)[0]
-        ]
-        return {run.trace_id: run for run in sorted(summaries, key=lambda run: (run.revision, run.kill_revision))}
+        return {run.trace_id: run for run in self.summaries()}
 
     def incidents(self) -> dict[str, Incident]:
         said = [one for each in self.cluster.log.read(self.topics.summaries) for one in SUMMARIES.unpack(each.value)[1]]

@@ -42,7 +42,7 @@ class SparingDay(Day):
         self.clock.now = self.now + self.lag
         for worker in self.cluster.workers:
             numbers = needing_tick(worker.host.owned, self.now, self.lag)
-            self._append([outgoing.tick(self.topics, number, self.now) for number in numbers])
+            self.append([outgoing.tick(self.topics, number, self.now) for number in numbers])
 
 
 async def pass_time(day: Day, *waits: float) -> None:
@@ -103,7 +103,7 @@ def test_steps_that_were_held_for_a_backlog_get_the_tick_that_frees_them(clock):
             day.lag = 10
             await pass_time(day, 1)
             steps = worker.host.context.intake.protobuf(looping().protobuf(), clock.now).steps
-            day._append(outgoing.steps(day.topics, steps, sent=clock.now))
+            day.append(outgoing.steps(day.topics, steps, sent=clock.now))
             await pass_time(day, 1)
             assert not day.signals()
             day.lag = 0
