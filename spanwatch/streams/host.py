@@ -16,13 +16,14 @@ from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.reports import finding_id
 from spanwatch.engine.stage import Output
 from spanwatch.intake.otlp import Decoded
-from spanwatch.intake.otlp.pieces import PIECE_BYTES, pieces_of
+from spanwatch.intake.otlp.pieces import HUGE_BYTES, PIECE_BYTES, pieces_of
 from spanwatch.records import AnyRecord, FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
+from spanwatch.streams.huge import HugeSpans
 from spanwatch.streams.recording import ServerRecorder
 from spanwatch.streams.refusals import Refusals
 from spanwatch.streams.turns import Turns
@@ -100,6 +101,7 @@ class Host(ABC):
         self.url = ""  # where this server listens
         self.started = False  # its state is restored, and it is not stopping
         self._logged = 0.0
+        self._huge = HugeSpans()
 
     @property
     def settings(self) -> Settings:
@@ -124,7 +126,10 @@ class Host(ABC):
             return read(data, arrival)
         whole = Decoded()
         async for piece in self.turns.share(pieces_of(data, is_json)):
-            part = read(piece, arrival)
+            if len(piece) > HUGE_BYTES and not self.settings.recording.otlp:  # a recording needs the content here
+                part = await self._huge.read(self.settings, piece, is_json, arrival)
+            else:
+                part = read(piece, arrival)
             whole.steps += part.steps
             whole.rejected, whole.reason = whole.rejected + part.rejected, part.reason or whole.reason
         return whole

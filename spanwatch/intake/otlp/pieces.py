@@ -8,10 +8,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from msgspec import Raw
 
-from spanwatch.intake.otlp import otlp_json
-
 WHOLE_BYTES = 256 * 1024  # a request up to this size is not worth cutting
 PIECE_BYTES = 64 * 1024  # one span alone may be larger
+HUGE_BYTES = 2 * 2**20  # of one span
 
 
 class Outline(NamedTuple):
@@ -42,7 +41,7 @@ def _protobuf_outline() -> Outline:
 
 
 def _json_outline(blocks: str, groups: str, items: str) -> Outline:
-    """Takes the names of the three lists. A request with other names, as before OTLP 1.0, does not fit it."""
+    """Takes the names of the three lists. Unusual JSON, such as that in snake case, does not fit it."""
 
     def level(own: str, name: str, json_name: str, of: Any) -> Any:
         fields = [(own, Raw, Raw(b"null")), (name, list[of], []), ("schemaUrl", str | None, None)]
@@ -51,8 +50,7 @@ def _json_outline(blocks: str, groups: str, items: str) -> Outline:
     group = level("scope", "items", items, Raw)
     block = level("resource", "groups", groups, group)
     request = msgspec.defstruct("Request", [("blocks", list[block])], rename={"blocks": blocks})  # type: ignore[valid-type]
-    decode = msgspec.json.Decoder(request).decode
-    return Outline(request, block, group, lambda data: otlp_json.decode(data, decode), msgspec.json.encode)
+    return Outline(request, block, group, msgspec.json.Decoder(request).decode, msgspec.json.encode)
 
 
 _PROTOBUF = _protobuf_outline()
@@ -68,7 +66,8 @@ def pieces_of(data: bytes, is_json: bool, logs: bool = False) -> Iterator[bytes]
         request = outline.parse(data) if len(data) > WHOLE_BYTES else None
     except (DecodeError, ValueError, RecursionError):
         request = None
-    if request is None:
+    count = sum(len(group.items) for block in request.blocks for group in block.groups) if request else 0
+    if len(data) > count * HUGE_BYTES or not count:  # to cut out huge spans takes too long, and gains nothing
         yield data
         return
     blocks, size = [], 0
