@@ -101,6 +101,11 @@ class Signal(Record):
     author: str = ""
     session_digest: str = ""  # so that every worker can tell whether the spare of a session withdraws it
     whose: Whose | UnsetType = UNSET  # only in history, since agents hear each other's signals
+    turn: float | UnsetType = UNSET  # as an order's
+
+    @property
+    def rank(self) -> float:
+        return self.turn or self.time
 
 
 class Receipt(Record):
@@ -126,6 +131,12 @@ class Command(Record):
     session: str = ""
     agent: str = ""
     order_id: str = ""  # the one order that a resume lifts, if not all with its target
+    turn: float | UnsetType = UNSET  # its `rank`, if the clock has been set back
+
+    @property
+    def rank(self) -> float:
+        """Orders and signals came in the order of this, which never goes back."""
+        return self.turn or self.time
 
 
 class Silence(Record):

@@ -65,6 +65,11 @@ class Kill(Struct, array_like=True, gc=False):
     decided: float = 0.0  # the signal's `time`
     reason: Reason = "signalled"
     lapsed: bool = False  # the run has outlasted the signal
+    turn: float = 0.0  # the signal's
+
+    @property
+    def rank(self) -> float:
+        return self.turn or self.decided
 
     @property
     def holds(self) -> bool:

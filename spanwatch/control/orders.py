@@ -3,12 +3,17 @@
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
+
 from spanwatch.control.erasures import Erasures, digest_of, same
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.detectors import Run
 from spanwatch.records import AnyRecord, Command, Erasure
 
 STALE_SECONDS = 300.0  # a run that we hear of this late may be long over
+SKEW_SECONDS = 2.0  # between the clocks of two workers
+TURN_SECONDS = 0.001  # between the ranks of two orders
 
 
 def covers(order: Command, run: Run) -> bool:
@@ -44,6 +49,17 @@ class Orders:
         self.on_change: Callable[[], None] = lambda: None
         self._by_name: dict[str, dict[str, Command]] = {}  # each step asks
         self._ends: list[tuple[float, str]] = []  # a heap
+        self._highest_rank = 0.0
+        self._latest = 0.0  # the clock's last reading, or the time of an order if that is later
+
+    def turn_of_order(self, now: float, signals_rank: float) -> float | UnsetType:
+        """A new order comes after all orders and signals, even those from a clock that was ahead."""
+        highest = max(self._highest_rank, signals_rank)
+        return highest + TURN_SECONDS if highest > now else UNSET
+
+    def turn_of_signal(self) -> float | UnsetType:
+        """A new signal comes after the orders that seem to lie ahead, and before the next."""
+        return self._highest_rank + TURN_SECONDS / 2 if self._highest_rank > self.clock() else UNSET
 
     def hear(self, record: AnyRecord) -> None:
         if isinstance(record, Erasure):
@@ -53,12 +69,27 @@ class Orders:
         self.just_lifted = self.lifted_by(record)
         for order in self.just_lifted:
             self._remove(order.id)
-        if record.verb != "resume":
-            is_kill = record.verb == "kill"
-            self._keep(record)
-            # A run that had begun by a kill's `until` may not have sent a span yet.
-            heappush(self._ends, (record.until + SIGNAL_SECONDS if is_kill else record.until, record.id))
+        self._highest_rank = max(self._highest_rank, record.rank)
+        if record.verb != "resume" and record.id not in self.kills and record.id not in self.holds:
+            self._latest = max(self._latest, record.time)
+            self._begin(record)
         self.on_change()
+
+    def _begin(self, order: Command) -> None:
+        self._keep(order)
+        # A run that had begun by a kill's `until` may not have sent a span yet.
+        heappush(self._ends, (order.until + SIGNAL_SECONDS if order.verb == "kill" else order.until, order.id))
+
+    def _follow_clock(self) -> float:
+        """Orders go back with it. Else a kill of an agent's runs would cover all that begin until it has caught up."""
+        now, latest = self.clock(), self._latest
+        self._latest = now
+        if latest > now + SKEW_SECONDS:
+            for order in [order for order in self.commands() if order.time > now]:
+                time = order.time - (latest - now)
+                self._begin(replace(order, time=time, until=time + (order.until - order.time), turn=order.rank))
+                self.on_change()
+        return now
 
     def _keep(self, order: Command) -> None:
         order = self.erasures.command(order)
@@ -87,12 +118,12 @@ class Orders:
         return [
             order
             for order in self._by_name.get(_name(command), {}).values()
-            if order.verb in verbs and _target(order) == _target(command) and order.time <= command.time
+            if order.verb in verbs and _target(order) == _target(command) and order.rank <= command.rank
             if command.order_id in ("", order.id)
         ]
 
     def expire(self) -> None:
-        now = self.clock()
+        now = self._follow_clock()
         while self._ends and self._ends[0][0] <= now:
             self._remove(heappop(self._ends)[1])
 
@@ -102,11 +133,12 @@ class Orders:
 
     def kills_of(self, run: Run, began: float) -> list[Command]:
         """The orders to kill this run, but for those that a later one spares it from."""
+        self._follow_clock()
         kills = [order for order in self._on(run) if order.verb == "kill" and (order.trace_id or began <= order.until)]
         if not kills:
             return kills
-        spared = max((hold.time for hold in self._holds_on(run) if hold.verb == "spare"), default=0.0)
-        return [kill for kill in kills if kill.time >= spared]
+        spared = max((hold.rank for hold in self._holds_on(run) if hold.verb == "spare"), default=0.0)
+        return [kill for kill in kills if kill.rank >= spared]
 
     def hold_on(self, run: Run) -> Command | None:
         return next(self._holds_on(run), None)

@@ -32,8 +32,8 @@ def order_entry(order: Command) -> KillOrder | Hold | None:
     targets = (("session", order.session), (wire.AGENT, order.agent), (wire.TRACE, order.trace_id))
     match = tuple(Condition(dimension, digest_of(dimension, value)) for dimension, value in targets if value)
     if order.verb == "kill":
-        return KillOrder(match, order.time, _without(order.session, order.reason), order.until)
-    return Hold(match, order.time, "spare" if order.verb == "spare" else "pause")
+        return KillOrder(match, order.rank, _without(order.session, order.reason), order.until)
+    return Hold(match, order.rank, "spare" if order.verb == "spare" else "pause")
 
 
 def _without(session: str, reason: str) -> str:

@@ -41,7 +41,7 @@ def _offer(signal: Signal, now: float) -> Signal:
 
 def _withdraws(spare: Command, signal: Signal) -> bool:
     return (
-        signal.time <= spare.time
+        signal.rank <= spare.rank
         and spare.trace_id in ("", signal.trace_id)
         and spare.run_id in ("", signal.run_id)
         and spare.agent in ("", signal.agent)
@@ -61,6 +61,7 @@ class Signals:
         self.touched: set[str] = set()  # since a host last saved them
         self.audience = Audience()
         self.listeners: set[Subscriber] = set()  # of flags too
+        self.highest_rank = 0.0
         self._clock = clock
         self._by_trace: dict[str, dict[str, Signal]] = {}
         self._by_address: dict[str, dict[str, Signal]] = {}
@@ -91,6 +92,7 @@ class Signals:
         self.by_id[signal.id] = self._by_trace.setdefault(signal.trace_id, {})[signal.id] = signal
         self._by_address.setdefault(address(signal), {})[signal.id] = signal
         self.touched.add(signal.id)
+        self.highest_rank = max(self.highest_rank, signal.rank)
         if len(self.by_id) > MOST_SIGNALS:
             self._remove(next(iter(self.by_id.values())))
         self.audience.tell(_offer(signal, self._clock()))

@@ -51,9 +51,10 @@ class Signalling:
 
     def send(self, finding: FindingRecord, run: RunState | None, hint: str = "", order: Command | None = None) -> None:
         signal = _signal(finding, hint, order)
+        signal.turn = self.safeguards.orders.turn_of_signal()
         self._output.records.append(signal)
         if run and signal.action == "kill":
-            run.add_kill(Kill(signal.id, self.safeguards.clock(), run.end, decided=signal.time))
+            run.add_kill(Kill(signal.id, self.safeguards.clock(), run.end, decided=signal.time, turn=signal.turn or 0))
             if run.rooted:
                 self._settle(run, run.kills[-1], "finished")
 
@@ -71,7 +72,7 @@ class Signalling:
         for order in self.safeguards.orders.kills_of(run, run.began):
             signal_id = _signal_id(order, run)
             # Only an order given since its latest kill is meant for a run that has been killed already.
-            had = any(kill.signal_id == signal_id or (kill.holds and kill.decided >= order.time) for kill in run.kills)
+            had = any(kill.signal_id == signal_id or (kill.holds and kill.rank >= order.rank) for kill in run.kills)
             if not had and (order.trace_id or not run.rooted):
                 finding = about(_finding(order, signal_id, max(order.time, run.now), run.agent), run)
                 if not run.rooted:
@@ -90,7 +91,7 @@ class Signalling:
 
     def withdraw(self, run: RunState, spare: Command) -> bool:
         """Returns whether the run had a kill that the spare calls back."""
-        kills = [kill for kill in run.kills if kill.decided <= spare.time and kill.holds]
+        kills = [kill for kill in run.kills if kill.rank <= spare.rank and kill.holds]
         for kill in kills:
             self._settle(run, kill, "withdrawn", spare.time)
         return bool(kills)

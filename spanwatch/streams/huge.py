@@ -3,7 +3,6 @@
 import asyncio
 import multiprocessing
 import signal
-from functools import partial
 from multiprocessing.pool import Pool
 
 from spanwatch.engine.context import Context
@@ -25,7 +24,11 @@ class HugeSpans:
     async def read(self, settings: Settings, data: bytes, is_json: bool, arrival: float) -> Decoded:
         """Raises Undecodable."""
         results: asyncio.Queue[Decoded | BaseException] = asyncio.Queue()
-        give = partial(asyncio.get_running_loop().call_soon_threadsafe, results.put_nowait)
+        loop = asyncio.get_running_loop()
+
+        def give(result: Decoded | BaseException) -> None:
+            loop.call_soon_threadsafe(results.put_nowait, result)
+
         async with self._free:
             ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)
             pool = self._pool = self._pool or multiprocessing.get_context("spawn").Pool(1, *ignore_ctrl_c)

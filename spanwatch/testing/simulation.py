@@ -95,7 +95,7 @@ class Simulation:
         self, verb: Verb, trace: Trace | None = None, *, agent: str = "", session: str = "", seconds: float = 0.0
     ) -> list[FindingRecord]:
         """An operator kills, spares, pauses or resumes. A spare or a pause lasts for `seconds`, or else for a day."""
-        if not self._live:
+        if (orders := self.engine.context.orders) is None:
             raise TypeError("orders need Simulation(live=True)")
         self.now += INSTANT
         command = Command(
@@ -109,6 +109,7 @@ class Simulation:
             session=session,
             agent=agent,
         )
+        command.turn = orders.turn_of_order(self.now, max((each.rank for each in self.signals), default=0.0))
         self._hear(command)
         self.now += INSTANT
         return self._collect()
@@ -150,7 +151,7 @@ class Simulation:
         for erasure in before.context.erasures.orders.values():
             self.engine.context.hear(erasure)
         if before.context.orders:
-            for command in sorted(before.context.orders.commands(), key=attrgetter("time")):
+            for command in sorted(before.context.orders.commands(), key=attrgetter("rank")):
                 self.engine.context.hear(command)
         states = self.engine.state()
         for (name, key), value in self._saved.items():

@@ -60,6 +60,7 @@ async def post_command(request: web.Request) -> web.Response:
     host, order, now = request.app[HOST], await authored(request, Order), clock.now()
     seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
     command = Command(id=new_id(request, 16), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
+    command.turn = host.orders.turn_of_order(now, host.signals.highest_rank)
     if given := host.orders.holds.get(command.id) or host.orders.kills.get(command.id):
         return as_json(given, 201)
     if order.order_id:
@@ -77,10 +78,9 @@ async def post_command(request: web.Request) -> web.Response:
 
 def _lifting(order: Command, resume: Command) -> Command:
     """It has the order's target, and an id made from the order's, so that two requests at once are logged once."""
-    time = max(resume.time, order.time)  # even if the order was given on a clock ahead of this one
     reason = resume.reason or f"Lifted the {order.verb} that {order.author} gave."
     own = {"verb": "resume", "author": resume.author, "reason": reason, "order_id": order.id}
-    return replace(order, id=f"{order.id}-lifted", time=time, until=time, **own)
+    return replace(order, id=f"{order.id}-lifted", time=resume.time, until=resume.time, turn=resume.turn, **own)
 
 
 @routes.get("/api/commands")

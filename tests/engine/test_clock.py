@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from spanwatch import clock
+from spanwatch.control.signals import Signals
 from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
 from spanwatch.testing import Simulation, Trace
 from tests.history.making import DAY, NOW, run
+from tests.support.samples import looping
 
 STEPS = [1200, -1200, 40 * DAY, -40 * DAY]
 
@@ -95,6 +97,42 @@ def test_a_run_closes_on_time_after_the_clock_is_set_back_and_stays_the_same_run
     simulation.restart(outage=-40 * DAY)
     simulation.wait(10)
     assert simulation.engine.runs.closed.runs[trace.trace_id].first_arrival == before.first_arrival
+
+
+def served(simulation: Simulation, trace: Trace) -> str:
+    """What an agent would be told by a server that has heard all of it."""
+    signals = Signals(lambda: simulation.now)
+    for record in simulation.records:
+        signals.hear(record)
+    return signal.action if (signal := signals.strongest(trace.trace_id)) else ""
+
+
+def test_a_spare_that_was_lifted_before_the_clock_was_set_back_withholds_no_kill():
+    simulation = Simulation(live=True)
+    simulation.order("spare", agent="shop")
+    simulation.order("resume", agent="shop")
+    simulation.now -= 7200
+    simulation.play(trace := looping("shop", turns=20))
+    assert served(simulation, trace) == "kill"
+    simulation.order("spare", agent="shop")
+    assert (served(simulation, trace), simulation.kills(trace)[-1].status) == ("", "withdrawn")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_what_is_ordered_after_the_clock_is_set_back_overrules_what_came_before(restart):
+    simulation = Simulation(live=True)
+    simulation.play(killed := looping("shop", turns=20))
+    simulation.order("pause", agent="paused")
+    simulation.order("kill", agent="doomed")
+    if restart:
+        simulation.restart(outage=-7200)
+    else:
+        simulation.now -= 7200
+    simulation.engine.context.orders.expire()  # as at each tick of a server
+    simulation.order("spare", killed)
+    simulation.order("resume", agent="paused")
+    simulation.play(Trace("bystander").model(), later := Trace("doomed").model(), loop := looping("paused", turns=20))
+    assert [served(simulation, trace) for trace in (killed, later, loop)] == ["", "", "kill"]
 
 
 def test_history_is_aged_only_by_a_leap_that_has_lasted(tmp_path):

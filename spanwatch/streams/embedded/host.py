@@ -204,6 +204,7 @@ class Embedded(Host):
         before, self._listened = self._listened, now
         if self._failing_since or abs(now - before) > OUTAGE_SECONDS:
             self.engine.excuse(self._failing_since or before, now)
+            self._notices_changed = True  # orders follow a clock that is set back
 
     def _apply(self, steps: list[Step], records: list[AnyRecord]) -> None:
         for record in records:
@@ -418,7 +419,7 @@ class Embedded(Host):
         if key == "notices":
             commands, letters = NOTICES.unpack(value)
             self.dead_letters += letters
-            for command in sorted(commands, key=lambda command: command.time):
+            for command in sorted(commands, key=lambda command: command.rank):
                 self.orders.hear(command)
         else:
             self.signals.hear(SIGNAL.unpack(value))

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from spanwatch.engine.context import FleetKey
-from spanwatch.records import AnyRecord, Erasure, Signal
+from spanwatch.records import AnyRecord, Command, Erasure, Signal
 from spanwatch.spans.recording.flag import Flag
 from spanwatch.streams.host import DEAD_LETTERS, Host
 from spanwatch.streams.kafka.outgoing import ROLL
@@ -17,6 +17,10 @@ from spanwatch.streams.kafka.partitions.fleet import FleetPartition
 from spanwatch.streams.kafka.standing import STANDING, StandingOrders
 from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail
 from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD, Topics
+
+
+def _rank(order: AnyRecord) -> float:
+    return order.rank if isinstance(order, Command) else order.time
 
 
 class Notices:
@@ -40,7 +44,7 @@ class Notices:
     def caught_up(self) -> None:
         """The standing orders come first, since the commands topic has what has lifted them since."""
         early, self._early = self._early or [], None
-        for order in (*sorted(self._standing.kept.values(), key=lambda order: order.time), *early):
+        for order in (*sorted(self._standing.kept.values(), key=_rank), *early):
             self._host.orders.hear(order)
             self._host.signals.hear(order)
         self._host.erase()
