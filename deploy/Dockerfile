@@ -6,7 +6,7 @@ RUN python -m venv /opt/spanwatch
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY spanwatch spanwatch
-RUN /opt/spanwatch/bin/pip install --no-cache-dir ".[apprise]"
+RUN /opt/spanwatch/bin/pip install --no-cache-dir ".[apprise,msk]"
 
 FROM python:3.11-slim
 RUN groupadd --gid 10001 spanwatch \

@@ -104,6 +104,19 @@ def test_the_chart_runs_one_embedded_server_by_default(settings_in_container):
     assert settings_in_container(variables).kafka.bootstrap is None
 
 
+def test_pods_can_log_in_to_msk_with_iam():
+    assert "msk" in re.search(r'pip install .*"\.\[(.*)\]"', DOCKERFILE)[1].split(",")
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::123456789012:role/spanwatch"}
+    objects, _ = rendered(REQUIRED | {"serviceAccount": {"annotations": role}})
+    account = objects["ServiceAccount"]["metadata"]
+    assert (account["name"], account["annotations"]) == ("spanwatch", role)
+    assert objects["StatefulSet"]["spec"]["template"]["spec"]["serviceAccountName"] == "spanwatch"
+
+    objects, _ = rendered(REQUIRED | {"serviceAccount": {"create": False, "name": "ours"}})
+    assert "ServiceAccount" not in objects
+    assert objects["StatefulSet"]["spec"]["template"]["spec"]["serviceAccountName"] == "ours"
+
+
 def test_the_manuals_values_scale_on_the_lag_of_our_real_groups(settings_in_container):
     [example] = blocks("deployment.md", "yaml")
     objects, variables = rendered(yaml.safe_load(example))

@@ -29,6 +29,14 @@ env: []
 volumes: []
 volumeMounts: []
 
+# Who the pods are to your cloud, as for Amazon MSK with IAM. They need no right in Kubernetes itself.
+serviceAccount:
+  create: true
+  # By default the release's name. With `create: false`, an account that exists.
+  name: ""
+  # Such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
 # The name of a Secret with tls.crt, tls.key and ca.crt, to serve HTTPS and gRPC with TLS. Workers reach each other as
 # *.NAME-peers.NAMESPACE.svc, so the certificate needs that name beside the Service's.
 tlsSecret: ""

@@ -26,3 +26,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- join "," $addresses }}
 {{- end }}
+
+{{- define "spanwatch.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (ternary (include "spanwatch.name" .) "default" .Values.serviceAccount.create) }}
+{{- end }}

@@ -22,6 +22,8 @@ spec:
       labels: {{- include "spanwatch.labels" . | nindent 8 }}
       annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
+      serviceAccountName: {{ include "spanwatch.serviceAccount" . | quote }}
+      # EKS mounts a token of its own for IAM.
       automountServiceAccountToken: false
       # Otherwise the Service's own SPANWATCH_* variables would land among the settings.
       enableServiceLinks: false
