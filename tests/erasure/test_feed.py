@@ -3,7 +3,11 @@
 import asyncio
 import json
 import re
+import socket
+import subprocess
 import time
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +15,11 @@ from spanwatch.records import Erasure, digest
 from tests.docs import ROOT, blocks
 from tests.hosts.crashes import START, Clock, Day, settings
 from tests.support.memory_cluster import MemoryCluster
+from tests.support.programs import free_port, require
 from tests.support.samples import consume, healthy, looping
 from tests.support.waiting import until
 
+ZOOKEEPER = Path("/usr/share/java/zookeeper.jar")
 BUDGET = '[detectors.budget]\nperiods = [{ period = "month", per = "user", steps = 22 }]\n'
 
 
@@ -69,9 +75,7 @@ def test_clickhouse_reads_a_workers_feed_and_follows_an_erasure(serve, kafka, pr
         until(enough, 40, count)
 
     def run_file(name: str) -> None:
-        text = (ROOT / "deploy/clickhouse" / name).read_text()
-        # chDB renames a session's database, and its mutations know only the new name.
-        text = text.replace("FROM spanwatch_erased_keys", "FROM __chdb_ns_1__default.spanwatch_erased_keys")
+        text = _in_chdb((ROOT / "deploy/clickhouse" / name).read_text())
         session.query(text.replace("localhost:9092", kafka).replace("spanwatch.feed", f"{prefix}.feed"))
 
     worker = serve(
@@ -113,9 +117,50 @@ def test_clickhouse_reads_a_workers_feed_and_follows_an_erasure(serve, kafka, pr
             run_file("erase.sql")
         users = "SELECT DISTINCT dimensions['user'] FROM spanwatch_{} WHERE dimensions['user'] != ''"
         assert ask(users.format("runs")) == ask(users.format("findings")) == [['o\'neil "bob"']]
-        assert ask("SELECT count() FROM spanwatch_runs FINAL") == [[2]]
+        assert ask("SELECT count() FROM spanwatch_runs FINAL WHERE length(trace_id) = 32") == [[2]]
+        assert ask(*blocks("warehouse.md", "sql"))[0][::2] == ["acme", pytest.approx(usd)]
+
+        assert worker.cli("erase", "tenant=acme").returncode == 0
+        once_read("spanwatch_erasures FINAL", 2)
+        run_file("erase.sql")
+        assert ask("SELECT count() FROM spanwatch_runs") == [[0]]
     finally:
         session.close()
+
+
+@pytest.mark.slow
+def test_replicated_tables_accept_the_deletions(tmp_path):
+    """chDB never wakes a replica, so it checks a deletion as a server does, and then cannot carry it out."""
+    sessions = pytest.importorskip("chdb.session", reason="pip install -e '.[clickhouse]'")
+    if not ZOOKEEPER.exists():
+        pytest.skip("apt install zookeeper")
+    port, config, own = free_port(), tmp_path / "config.xml", tmp_path / "zoo.cfg"
+    own.write_text(f"dataDir={tmp_path}\nclientPort={port}\nclientPortAddress=127.0.0.1\nadmin.enableServer=false")
+    node = f"<node><host>127.0.0.1</host><port>{port}</port></node>"
+    config.write_text(f"<clickhouse><zookeeper>{node}</zookeeper></clickhouse>")
+    command = [require("java"), "-cp", ZOOKEEPER, "org.apache.zookeeper.server.ZooKeeperServerMain", own]
+    tables, erase = ((ROOT / "deploy/clickhouse" / name).read_text() for name in ("tables.sql", "erase.sql"))
+    paths = (f"ReplicatedReplacingMergeTree('/table{number}', 'one'" for number in range(9))
+    with subprocess.Popen(command) as zookeeper, ExitStack() as stack:
+        stack.callback(zookeeper.kill)
+        until(lambda: _listens(port), 120)
+        session = stack.enter_context(sessions.Session(f"{tmp_path}/db?config-file={config}"))
+        session.query(re.sub(r"ReplacingMergeTree\(", lambda _: f"{next(paths)}, ", tables))
+        session.query(re.search(r"CREATE TABLE[^;]+", erase)[0])
+        runs, findings = re.findall(r"ALTER TABLE[^;]+", erase)
+        for deletion in runs, findings:
+            with pytest.raises(Exception, match="Cannot assign mutation"):
+                session.query(_in_chdb(deletion))
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _in_chdb(sql: str) -> str:
+    """chDB renames a session's database, and its mutations know only the new name."""
+    return re.sub(r"FROM (spanwatch_erased_keys\)\nSETTINGS)", r"FROM __chdb_ns_1__default.\1", sql)
 
 
 def _as_sent(name: str, stored: object) -> object:
