@@ -88,7 +88,8 @@ class Keeper:
             carrying.drop_arrivals(self._copy.path)
 
     async def _lead(self) -> None:
-        topics, publisher = self._wiring.topics, Publisher(self._options, self._wiring.topics)
+        topics = self._wiring.topics
+        publisher = Publisher(self._options, topics, self._wiring.host.settings.kafka)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(publisher.close)
             stack.callback((connecting := asyncio.create_task(publisher.connect())).cancel)

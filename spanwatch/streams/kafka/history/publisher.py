@@ -10,17 +10,21 @@ from typing import Any
 from aiokafka.errors import IllegalOperation, KafkaError, TransactionalIdAuthorizationFailed
 
 from spanwatch.history.replica.replica import Replica
+from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.history.copy import HistoryCopy
 from spanwatch.streams.kafka.producer import TimedProducer
 from spanwatch.streams.kafka.topics import Topics
 
 TRANSACTION_SECONDS = 600  # the first publication of a carried file may be gigabytes. Brokers allow 900
 RETRY_SECONDS = 5
+_CODECS = {"uncompressed": None, "gzip": "gzip", "snappy": "snappy", "zstd": "zstd"}  # by a topic's `compression.type`
 
 
 class Publisher:
-    def __init__(self, options: dict[str, Any], topics: Topics) -> None:
+    def __init__(self, options: dict[str, Any], topics: Topics, settings: KafkaSettings) -> None:
         self._options, self._topics = options, topics
+        asked = (settings.topic_config | settings.compacted_topic_config).get("compression.type", "")
+        self._codec = _CODECS.get(asked, "lz4")
         self._producer: Any = None
         self.obstacle = (  # why `connect` has not returned
             "Kafka has no transaction coordinator. With fewer than three brokers, "
@@ -34,7 +38,7 @@ class Publisher:
                 **self._options,
                 transactional_id=self._topics.history_writer,
                 transaction_timeout_ms=1000 * TRANSACTION_SECONDS,
-                compression_type="lz4",
+                compression_type=self._codec,
                 max_batch_size=2**19,
             )
             try:
