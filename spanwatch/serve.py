@@ -191,7 +191,9 @@ async def _reload(host: Host, load: Callable[[], Settings], config: Path | None)
         except UserError as error:
             metrics.RELOADS.labels("failed").inc()
             log.error("the last good settings stay in force: %s", error)
+            host.settings_refusal = str(error)
         else:
+            host.settings_refusal = ""
             file.adopted()
             metrics.RELOADS.labels("ok").inc()
             _announce(host, f"reloaded {config}")

@@ -112,6 +112,7 @@ def _frame(request: web.Request, section: str) -> Context:
         "history_problem": host.history.problem,
         "history_unsaved": host.history.unsaved,
         "damaged_files": host.history.damaged_files(),
+        "settings_refusal": host.settings_refusal,
         "shadow": host.settings.shadow,
         "orders": views.orders_in_force(host),
         "setbacks": host.alerts.setbacks(),
