@@ -173,6 +173,25 @@ def test_a_damaged_history_is_set_aside_and_the_state_stays_whole(server):
     check_state_is_whole(server.start())
 
 
+def test_a_history_from_a_backup_brings_no_erased_user_back(server, tmp_path):
+    def runs_of_alice() -> int:
+        return server.get("/api/runs?where=user=alice").json()["total"]
+
+    server.start().send(healthy(dimensions={"user": "alice"}).protobuf())
+    until(runs_of_alice)
+    history, backup = server.data_dir / "history.db", tmp_path / "backup.db"
+    with closing(sqlite3.connect(history)) as db, closing(sqlite3.connect(backup)) as copy:
+        db.backup(copy)
+    assert server.cli("erase", "user=alice").returncode == 0
+    assert server.stop() == 0
+    for file in server.data_dir.glob("history.db*"):
+        file.unlink()
+    shutil.copy(backup, history)
+    server.start()
+    assert runs_of_alice() == 0
+    assert stored_runs(server) >= RUNS
+
+
 def test_a_reader_is_told_of_damage_which_is_then_set_aside(server):
     overwrite(history := server.data_dir / "history.db", first_page(history, "usage"))
     answer = server.start().get("/costs")

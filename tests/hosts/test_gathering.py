@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -105,6 +106,19 @@ def test_a_patient_sender_is_told_when_the_journal_cannot_be_written(tmp_path):
         await receiver.take(export)
         assert isinstance(await answers.get(), Unavailable)
         db.execute("PRAGMA max_page_count = 1000000")
+
+    with_receiver(tmp_path, play)
+
+
+def test_what_is_acknowledged_is_synced_to_the_disk_without_a_checkpoint(tmp_path, monkeypatch):
+    synced, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino) or fsync(file))
+    monkeypatch.setattr(Embedded, "_worth_saving", lambda *_: False)
+
+    async def play(receiver: Receiver) -> None:
+        await receiver.traces("http", "", Trace().model().protobuf(), False)
+        while (tmp_path / "journal.db-wal").stat().st_ino not in synced:
+            await asyncio.sleep(0.05)
 
     with_receiver(tmp_path, play)
 

@@ -5,7 +5,8 @@ import json
 import subprocess
 import time
 
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 
 from spanwatch.records import FindingRecord
 from spanwatch.streams.kafka.topics import RECORDS
@@ -84,6 +85,33 @@ def test_a_backlog_gives_the_findings_of_replay_and_no_stale_kill(
     assert {found.withheld for found in findings(kafka, prefix) if found.action == "kill"} == {"stale"}
     assert not consume(kafka, f"{prefix}.signals")
     assert len(receiver.requests) <= 3
+
+
+def test_an_outage_spends_no_time_budget_but_input_that_was_deleted_meanwhile_raises_an_alert(
+    serve, kafka, prefix, receiver
+):
+    create_topic(kafka, f"{prefix}.in", 1)
+    server = serve("--kafka", kafka, "--webhook", receiver.url, config="[detectors.budget]\nrun = { seconds = 600 }")
+    began = time.time() - 470  # it is warned after 480 s
+    trace = Trace("punctual", start=began).model(seconds=470)
+    server.send(trace.protobuf())
+    assert server.stop() == 0
+    produce(kafka, f"{prefix}.in", [healthy().protobuf() for _ in range(3)])
+
+    async def delete() -> None:
+        admin = AIOKafkaAdminClient(bootstrap_servers=kafka)
+        await admin.start()
+        await admin.delete_records({TopicPartition(f"{prefix}.in", 0): RecordsToDelete(2)})
+        await admin.close()
+
+    asyncio.run(delete())
+    time.sleep(max(0.0, began + 480 - time.time()))
+    server.start()
+    [alert] = receiver.wait(detector="server")
+    assert f"deleted 2 records of {prefix}.in[0]" in alert["summary"]
+    server.send(trace.end().protobuf(slice(1, None)))
+    until(lambda: {run["agent"] for run in stored_runs(server)} == {"punctual", healthy().agent})
+    assert [each.detector for each in findings(kafka, prefix) if each.action != "record"] == ["server"]
 
 
 def test_an_absent_broker_gives_503_and_its_return_is_noticed(serve, tmp_path):
