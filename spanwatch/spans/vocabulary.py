@@ -12,7 +12,7 @@ from spanwatch.spans import stamps
 from spanwatch.spans.dialects import RECOGNISED, TABLES
 from spanwatch.spans.dialects.table import Dialect
 from spanwatch.spans.mapping import Mapping, listed
-from spanwatch.spans.patterns import fits
+from spanwatch.spans.patterns import all_that_fit, fits
 from spanwatch.spans.step import Kind
 from spanwatch.spans.values import Attributes, label
 
@@ -87,7 +87,7 @@ class Vocabulary:
         tables = (own, *(dialect.mapping for dialect in TABLES))
         self.keys = {fact: [key for table in tables for key in listed(getattr(table, fact))] for fact in _FACTS}
         self.own_keys = {key for fact in _FACTS for key in listed(getattr(own, fact))}
-        self.final_tools = {name for table in tables for name in listed(table.final_tools)}
+        self.final_tools = all_that_fit(frozenset(name for table in tables for name in listed(table.final_tools)))
         self.dimensions = _named(table.dimensions for table in tables)
         self.scores = _named(table.scores for table in tables)
         self._own_rules = _KindRules([own])

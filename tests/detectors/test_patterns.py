@@ -3,6 +3,8 @@
 from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.detectors.builtin.empty_result import EmptyResult
 from spanwatch.detectors.builtin.quality import Quality
+from spanwatch.intake.otlp import Intake
+from spanwatch.spans.mapping import Mapping
 from spanwatch.testing import Trace, detect
 from tests.alerts.bench import Bench
 
@@ -28,6 +30,12 @@ def test_tools_that_look_things_up():
         return any(one.action == "notify" for one in detect(EmptyResult, trace, **settings))
 
     assert (notifies(lookups=["crm_*"]), notifies(actions=["crm_*"])) == (True, False)
+
+
+def test_tools_that_hand_over_the_answer():
+    intake = Intake(Mapping(final_tools="submit_*"))
+    steps = intake.protobuf(Trace().tool("submit_report").tool("search").protobuf(), None).steps
+    assert [step.final for step in steps] == [True, False]
 
 
 def test_expected_agents():
