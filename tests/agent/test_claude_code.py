@@ -117,6 +117,31 @@ def test_a_prompt_is_a_run_with_its_calls_counted_once(session, server, monkeypa
     assert not list((session.transcript.parent / "spanwatch" / "claude-code").iterdir())
 
 
+def test_what_only_the_closing_total_has_goes_to_the_runs_that_searched(session, server):
+    def close(searches: int, replies: int) -> None:
+        own = {"inputTokens": 500, "outputTokens": 20, "cacheReadInputTokens": 400, "cacheCreationInputTokens": 100}
+        usage = {
+            "claude-sonnet-4-5[1m]": {name: replies * amount for name, amount in own.items()},
+            "claude-haiku-4-5": {"inputTokens": 10_000 * searches, "webSearchRequests": searches},
+        }
+        with session.transcript.open("a") as file:
+            print(json.dumps({"type": "cost-state", "modelUsage": usage}), file=file)
+
+    close(searches=7, replies=9)  # before it was resumed
+    for tool in ("WebSearch", "WebSearch", "Read"):
+        session.prompt()
+        session.reply()
+        session.write({"content": [{"tool_use_id": session.prompt_id}]})
+        call = {"tool_name": tool, "tool_use_id": session.prompt_id, "tool_input": {}, "tool_response": PAGE}
+        session.send("PostToolBatch", tool_calls=[call])
+        session.send("Stop")
+    close(searches=9, replies=12)
+    session.send("SessionEnd")
+    reply = (500 * 3 + 400 * 0.3 + 100 * 6 + 20 * 15) / 1e6
+    costs = [run["cost_usd"] for run in session.runs(server, 3, llm_calls=5)]
+    assert costs == pytest.approx([reply + 0.02, reply + 0.02, reply])
+
+
 def test_a_loop_gets_one_hint_and_a_stop_and_the_next_prompt_goes_on(session, server):
     session.prompt()
     answers = []

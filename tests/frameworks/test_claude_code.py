@@ -14,7 +14,7 @@ import pytest
 from tests.docs import blocks
 from tests.frameworks.test_frameworks import CACHE, environment
 from tests.support.programs import free_port, require
-from tests.support.provider import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, Call, Provider, Reply, Request
+from tests.support.provider import APIS, CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, Call, Provider, Reply, Request
 from tests.support.runs import details, hint_of, runs_where, stopped_kill
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -200,6 +200,40 @@ def test_a_spent_budget_refuses_the_next_prompt(claude, server):
 
     claude.environment["SPANWATCH_DIMENSIONS"] = "user=bo"
     assert claude.ask("next")["result"] == ANSWER
+
+
+ADVICE = {"type": "advisor_message", "model": "claude-opus-5", "input_tokens": 40_000, "output_tokens": 1500}
+SEARCHED = {"input_tokens": 50_000, "output_tokens": 900, "server_tool_use": {"web_search_requests": 3}}
+SEARCH = [Call("WebSearch", {"query": "TASK-work kettles"})]
+# Each reply, with what its usage has besides the usual.
+COSTS = {
+    "web_search": [(SEARCH, {}), ("Kettles are sold here.", SEARCHED)],
+    "compaction": [
+        *((bash(f"cat {page}.txt"), {"input_tokens": sent}) for page, sent in enumerate([5000, 5000, 990_000])),
+        ("<summary>TASK-work went on.</summary>", {"input_tokens": 180_000, "output_tokens": 3000}),
+    ],
+    "advisor": [(bash("cat 0.txt"), {"iterations": [{"type": "message", "input_tokens": 600}, ADVICE]})],
+    "fast_mode": [(bash("cat 0.txt"), {"speed": "fast"}), (ANSWER, {"speed": "fast"})],
+}
+
+
+@pytest.mark.parametrize("case", COSTS)
+def test_the_cost_is_claude_codes_own_total_also_when_resumed(claude, server, monkeypatch, case):
+    whole, stream = APIS["/v1/messages"]
+    usages: list[dict] = []
+
+    def with_usage(response: dict) -> list[str]:
+        ending = {"type": "message_delta", "delta": {"stop_reason": response["stop_reason"]}}
+        last = json.dumps(ending | {"usage": response["usage"] | (usages.pop(0) if usages else {})})
+        *opening, _, stop = stream(response)
+        return [*opening, f"event: message_delta\ndata: {last}\n\n", stop]
+
+    monkeypatch.setitem(APIS, "/v1/messages", (whole, with_usage))
+    for prompts in (1, 2):
+        claude.scripts["work"], usages[:] = map(list, zip(*COSTS[case], strict=True))
+        own = claude.ask("work", "--allowedTools", "WebSearch")["total_cost_usd"]
+        until(lambda: sum(run["cost_usd"] or 0 for run in claude.runs(server, prompts)) == pytest.approx(own))  # noqa: B023
+        print(case, own, [run["cost_usd"] for run in claude.runs(server, prompts)])
 
 
 def test_it_finishes_with_no_server(programs, tmp_path):

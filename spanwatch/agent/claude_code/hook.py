@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from spanwatch.agent import environment
-from spanwatch.agent.claude_code import events, steps, transcript
+from spanwatch.agent.claude_code import events, hidden, steps, transcript
 from spanwatch.agent.claude_code.events import Answer, HookEvent
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, SessionAgent, digest
@@ -38,6 +38,8 @@ class Hook:
         self._interrupted = any(not one.ended for one in self._earlier)
         self._was_at_work = worker is not None and not worker.ended
         self._keep([step for one in self._earlier for step in self._last_steps(one)])
+        if event.hook_event_name == "SessionEnd":
+            self._keep(list(hidden.model_calls(transcript.locate(event.transcript_path, ""), self._session.reported())))
         if worker and (event.hook_event_name == "PostToolBatch" or event.hook_event_name in _ENDINGS):
             ends = event.hook_event_name in _ENDINGS and not (
                 event.hook_event_name == "Stop" and event.awaits_sub_agents
@@ -139,7 +141,9 @@ class Hook:
     def _new_steps(self, worker: SessionAgent, calls: list[events.ToolUse]) -> list[Step]:
         path = transcript.locate(self._event.transcript_path, worker.agent_id)
         news = transcript.read(path, worker.offset, [call.tool_use_id for call in calls])
-        return steps.model_calls(worker, news) + steps.tool_calls(worker, news, calls)
+        found = steps.model_calls(worker, news) + steps.tool_calls(worker, news, calls)
+        self._session.note_reported([step for step in found if step.kind == "model" or step.name in hidden.TOOLS])
+        return found
 
     def _last_steps(self, worker: SessionAgent) -> list[Step]:
         found = self._new_steps(worker, [])

@@ -1,4 +1,4 @@
-"""What one hook leaves for the next: ids, times and places in transcripts, in a folder for each session."""
+"""What one hook leaves for the next: ids, times, counts and places in transcripts, in a folder for each session."""
 
 import os
 import time
@@ -9,8 +9,10 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from spanwatch.spans.step import Step
+
 KEPT_SECONDS = 7 * 86400  # a session that crashed leaves its folder behind
-_OUTAGE = "outage"
+_OUTAGE, _REPORTED = "outage", "reported"
 
 
 class SessionAgent(Struct):
@@ -60,6 +62,15 @@ class Session:
 
     def _path(self, agent_id: str) -> Path:
         return self._folder / f"{digest(agent_id)}.json"
+
+    def note_reported(self, calls: list[Step]) -> None:
+        with (self._folder / _REPORTED).open("ab", buffering=0) as file:  # in one write, as hooks work side by side
+            file.write(msgspec.json.Encoder().encode_lines(calls))
+
+    def reported(self) -> list[Step]:
+        with suppress(FileNotFoundError, ValueError):
+            return msgspec.json.Decoder(Step).decode_lines((self._folder / _REPORTED).read_bytes())
+        return []
 
     def is_first_to_see(self, signal_id: str) -> bool:
         try:

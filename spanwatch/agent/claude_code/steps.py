@@ -1,6 +1,7 @@
 """Makes a worker's Steps. Content is reduced here, and goes no further."""
 
 import time
+from collections.abc import Iterator
 
 from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import ToolUse
@@ -15,20 +16,27 @@ DIALECT = "claude_code"
 def model_calls(worker: SessionAgent, news: News) -> list[Step]:
     """Moves the worker on past them. A resumed session's transcript also holds replies from before the run."""
     worker.offset = news.offset
-    return [_model_call(worker, line) for line in news.replies.values() if line.timestamp.timestamp() >= worker.start]
+    lines = (line for line in news.replies.values() if line.timestamp.timestamp() >= worker.start)
+    return [step for line in lines for step in (*_advisor_calls(worker, line), _model_call(worker, line))]
+
+
+def _advisor_calls(worker: SessionAgent, line: Line) -> Iterator[Step]:
+    """The provider asks a second model within the call, and leaves its tokens out of the call's own."""
+    message, start = line.message, min(worker.latest, line.timestamp.timestamp())
+    assert message.usage
+    for number, usage in enumerate(message.usage.iterations or ()):
+        if usage.type == "advisor_message":
+            step = call_step(worker, "model", usage.model or message.model, f"{message.id}/{number}", start, start)
+            usage.fill(step)
+            step.actor = "advisor"
+            yield step
 
 
 def _model_call(worker: SessionAgent, line: Line) -> Step:
     message, end = line.message, line.timestamp.timestamp()
     assert message.usage
     step = call_step(worker, "model", message.model, message.id, min(worker.latest, end), end)
-    step.provider = "anthropic"
-    step.cached_input_tokens = message.usage.cache_read_input_tokens or 0
-    step.cache_write_tokens = message.usage.cache_creation_input_tokens or 0
-    if message.usage.cache_creation:
-        step.cache_write_1h_tokens = message.usage.cache_creation.ephemeral_1h_input_tokens or 0
-    step.input_tokens = message.usage.input_tokens + step.cached_input_tokens + step.cache_write_tokens
-    step.output_tokens = message.usage.output_tokens
+    message.usage.fill(step)
     step.finish = finish(message.stop_reason or "")
     step.truncated = step.finish == "length"
     if step.finish != "tool_calls":

@@ -13,6 +13,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from spanwatch.spans.step import Step
+
 # Claude Code writes its transcript about a tenth of a second late.
 PATIENCE = 0.3
 POLL_SECONDS = 0.005
@@ -23,12 +25,32 @@ class CacheCreation(Struct):
     ephemeral_1h_input_tokens: int | None = None
 
 
+class ServerToolUse(Struct):
+    web_search_requests: int = 0
+
+
 class TranscriptUsage(Struct):
     input_tokens: int = 0  # beside the cache's
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     cache_creation: CacheCreation | None = None
+    server_tool_use: ServerToolUse | None = None
+    speed: str | None = None
+    iterations: "list[TranscriptUsage] | None" = None  # the turns that the provider took within this call
+    type: str = ""  # of an iteration
+    model: str | None = None  # of an iteration
+
+    def fill(self, step: Step) -> None:
+        step.provider, step.service_tier = "anthropic", "fast" if self.speed == "fast" else ""
+        step.cached_input_tokens = self.cache_read_input_tokens or 0
+        step.cache_write_tokens = self.cache_creation_input_tokens or 0
+        if self.cache_creation:
+            step.cache_write_1h_tokens = self.cache_creation.ephemeral_1h_input_tokens or 0
+        step.input_tokens = self.input_tokens + step.cached_input_tokens + step.cache_write_tokens
+        step.output_tokens = self.output_tokens
+        if self.server_tool_use and self.server_tool_use.web_search_requests:
+            step.units = {"web_searches": self.server_tool_use.web_search_requests}
 
 
 class ContentBlock(Struct):
