@@ -8,14 +8,25 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from tests.support.broker import Broker
 from tests.support.receiver import Receiver
-from tests.support.server import Server
+from tests.support.server import EARLY_KILL_AT, Server
 
 pytest.register_assert_rewrite("tests.frameworks.stopping")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+DEFAULT_KILL_AT = LoopSettings.kill_at
+ABOUT_DEFAULTS = {"backtest", "demo", "detectors", "spans", "testing"}  # folders of tests
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """In the other folders a loop is only the way to get a kill, so it comes early, as on every `Server`."""
+    folder = item.path.relative_to(Path(__file__).parent).parts[0]
+    LoopSettings.kill_at = DEFAULT_KILL_AT if folder in ABOUT_DEFAULTS else EARLY_KILL_AT
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from spanwatch.errors import UserError
 from spanwatch.settings import Settings
 
 CONFIDENCE = 0.95
-LEVELS = (20.0, 14.0, 10.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0)  # the most patient first
+LEVELS = (30.0, 20.0, 15.0, 10.0, 8.0, 6.0, 5.0, 4.0, 3.0)  # the most patient first
 
 
 class Trial(Struct):
@@ -60,7 +60,7 @@ def tune(test: Callable[[str, Settings], Report], settings: Settings, target: fl
     policy = [rule for rule in settings.policy if not rule.raise_to]
     trials = []
     for level in sorted({*LEVELS, current.kill_at}, reverse=True):
-        table = settings.detectors.get(Loop.name, {}) | _levels(current, level) | {"max_action": "kill"}
+        table = settings.detectors.get(Loop.name, {}) | {"kill_at": level, "max_action": "kill"}
         detectors = settings.detectors | others | {Loop.name: table}
         report = test("", settings.model_copy(update={"detectors": detectors, "policy": policy}))
         if not report.successful:
@@ -80,13 +80,8 @@ def tune(test: Callable[[str, Settings], Report], settings: Settings, target: fl
         trials=trials,
         chosen=chosen,
         proven=proven,
-        loop=_levels(current, chosen.kill_at) if chosen else {"max_action": _no_kill(settings)},
+        loop={"kill_at": chosen.kill_at} if chosen else {"max_action": _no_kill(settings)},
     )
-
-
-def _levels(current: type[Loop], kill_at: float) -> dict[str, Any]:
-    steer_at = min(current.steer_at, max(kill_at - 1, 1.0), kill_at) if kill_at != current.kill_at else current.steer_at
-    return {"notify_at": min(current.notify_at, steer_at), "steer_at": steer_at, "kill_at": kill_at}
 
 
 def _no_kill(settings: Settings) -> str:

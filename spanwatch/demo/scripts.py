@@ -10,7 +10,7 @@ from spanwatch.demo.actor import MAX_TOKENS, Cast, Conversation
 Script = Callable[[Cast], Awaitable[None]]
 
 SUPPORT, RESEARCH, BILLING = "support-agent", "research-agent", "billing-agent"
-TURN_LIMIT = 25  # the looping agent's own
+TURN_LIMIT = 50  # the looping agent's own
 POLLS = 20
 BASELINE_RUNS = 110
 POLICY = "Parcels that are more than three days late are sent again free of charge. " * 20
@@ -28,7 +28,7 @@ async def track_order(cast: Cast) -> None:
 
 
 async def wait_for_a_report(cast: Cast) -> None:
-    """Good work that repeats itself far more than the looping agent gets to."""
+    """Good work that repeats itself more often than the looping agent gets to."""
     async with cast.run(BILLING, "monthly_report") as chat:
         chat.pace /= 3
         for _ in range(POLLS):

@@ -161,7 +161,7 @@ class Show:
         alert = asyncio.create_task(self._alert(SUPPORT, "loop"))  # told among the turns, as it arrives
         try:
             async with self._cast.run(SUPPORT, "find_order") as chat:
-                chat.pace = 2 * PACE
+                chat.pace = 1.5 * PACE
                 chat.question = "Where is my blue kettle? Write to ann@example.com."
                 twin = Conversation(SUPPORT, NoOpTracer(), deepcopy(chat.chance), 0, chat.context)
                 await scripts.repeat_a_search(chat, after_turn)

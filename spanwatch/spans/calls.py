@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spanwatch.spans import stamps
-from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.spans.content import is_valid, reduce_arguments, reduce_result
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.step import Content, Step
 from spanwatch.spans.usage import Filler
@@ -103,7 +103,7 @@ def digests(decode: Decode, plan: Plan) -> Filler:
             found = _decode_digest(text) if isinstance(text, str) and len(text) < _MAX_DIGEST else None
         except (ValueError, RecursionError):
             return None
-        return found if found and 0 <= found.size | found.exact | found.masked < 2**64 else None
+        return found if found and is_valid(found) else None
 
     def fill(step: Step, attributes: Attributes) -> None:
         if has_arguments:

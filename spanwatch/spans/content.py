@@ -20,6 +20,9 @@ from spanwatch.spans.status import read_status
 from spanwatch.spans.step import Content
 
 _BRIEF = 300  # longer arguments are never compared by their likeness
+_SHORT_RESULT = 1000
+_DIGITS = b"0123456789"
+_MAX_SKETCH = 64
 _FINGERPRINTS = 2**63
 _MOST_REMEMBERED = 8192
 _reduced: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
@@ -45,9 +48,9 @@ def _reduce_arguments(value: object) -> Content:
     gist = (exact if essence is text else _fingerprint(essence)) or 1
     if size > _BRIEF:
         return Content(size, exact, exact, cut=cut, gist=gist)
-    shape = text.translate(None, b"0123456789")
+    shape = text.translate(None, _DIGITS)
     if size - len(shape) > 3 and (quiet := mask(text)) is not text:  # a random id's letters must go too
-        shape = quiet.translate(None, b"0123456789")
+        shape = quiet.translate(None, _DIGITS)
     masked = exact if len(shape) == size else _fingerprint(shape)
     waits = (b"wait" in text or b"sleep" in text) and _WAITS(text) is not None
     return Content(size, exact, masked, empty=text in _NO_ARGUMENTS, pending=waits, cut=cut, gist=gist)
@@ -105,17 +108,17 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
     if failed or flags & (FAILED | EMPTY):
         essence = gist_of_miss(denoised, arguments, topics, failed=failed or flags & FAILED > 0)
         return _content(len(text), exact, masked, _fingerprint(essence) or 1, flags)
-    parts, listing = gist_of_answer(quiet, parsed, topics, noisy)
+    parts, items = gist_of_answer(quiet, parsed, topics, noisy)
     gist = masked if parts[0] is quiet else (sum(map(xxh3_64_intdigest, parts)) >> 1) % _FINGERPRINTS
-    lone = listing and len(parts) <= 2  # the first part is what stands around the items
-    return _content(len(text), exact, masked, gist or 1, flags, listing, lone)
+    core = text.translate(None, _DIGITS) if items is None and len(text) <= _SHORT_RESULT else items
+    return _content(len(text), exact, masked, gist or 1, flags, items is not None, _fingerprint(core) if core else 0)
 
 
 def _content(
-    size: int, exact: int, masked: int, gist: int, flags: int, listing: bool = False, lone: bool = False
+    size: int, exact: int, masked: int, gist: int, flags: int, listing: bool = False, core: int = 0
 ) -> Content:
     if not flags & ~NOISY:
-        return Content(size, exact, masked, gist=gist, listing=listing, lone=lone)
+        return Content(size, exact, masked, gist=gist, listing=listing, core=core)
     return Content(
         size,
         exact,
@@ -130,8 +133,14 @@ def _content(
         refused=flags & REFUSED > 0,
         missing=flags & MISSING > 0,
         settled=flags & (SETTLED | PENDING) == SETTLED,
-        lone=lone,
+        core=core,
     )
+
+
+def is_valid(content: Content) -> bool:
+    """For one that an agent has sent. Anyone can write the stamp that holds it."""
+    numbers = content.size | content.exact | content.masked | content.gist | content.core
+    return 0 <= numbers < 2**64 and len(content.sketch) <= _MAX_SKETCH
 
 
 def _fingerprint(text: bytes) -> int:

@@ -40,8 +40,8 @@ def gist_of_arguments(text: bytes, parsed: Any) -> bytes:
     return without_counters(text) if len(text) <= _BRIEF and _may_count(text) else text
 
 
-def gist_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple[list[bytes], bool]:
-    """What matters in an answer, in parts whose order does not, and whether it is a list.
+def gist_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple[list[bytes], bytes | None]:
+    """What matters in an answer, in parts whose order does not, and its items if it is a list.
 
     `quiet` is its masked text, and `noisy` says that masking changed it. `parsed` is taken apart.
     """
@@ -53,8 +53,9 @@ def gist_of_answer(quiet: bytes, parsed: Any, topics: int, noisy: bool) -> tuple
     if topics & COUNTER:
         quiet = without_counters(quiet)
     if parsed is NOT_JSON:
-        return text_items(quiet)
-    return [quiet] if listed is None else quiet.split(ITEMS), items is not None
+        parts, is_list = text_items(quiet)
+        return parts, b"" if is_list else None
+    return [quiet] if listed is None else quiet.split(ITEMS), None if items is None else listed or b""
 
 
 def gist_of_miss(text: bytes, arguments: object, topics: int, failed: bool) -> bytes:

@@ -62,7 +62,8 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     refused: bool = False  # the failure is a refusal, such as a denied permission
     missing: bool = False  # the failure says that the thing asked for does not exist
     settled: bool = False  # the result has a status, and each one says plainly that all is done or well
-    lone: bool = False  # the list has one item, or only numbers, so it may be a verdict that suits many questions
+    lone: bool = False  # unused, likewise
+    core: int = 0  # the fingerprint of a list's items without what surrounds them, or of a short result without digits
 
 
 class Exchange(Struct, array_like=True, frozen=True, gc=False):

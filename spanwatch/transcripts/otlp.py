@@ -125,8 +125,9 @@ def _secret_call(call: Called) -> Called:
 
 
 def _secret_content(content: Content) -> Content:
-    gist = content.gist and _secret(content.gist)
-    return replace(content, exact=_secret(content.exact), masked=_secret(content.masked), gist=gist, sketch=b"")
+    gist, core = content.gist and _secret(content.gist), content.core and _secret(content.core)
+    exact, masked = _secret(content.exact), _secret(content.masked)
+    return replace(content, exact=exact, masked=masked, gist=gist, core=core, sketch=b"")
 
 
 def _secret(fingerprint: int) -> int:

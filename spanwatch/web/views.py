@@ -34,7 +34,8 @@ def overview_of(db: Database, host: Host, window: Window) -> overview.Overview:
 
 
 def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.RunDetail | None:
-    if view := detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost):
+    loop = next((plugin.new() for plugin in host.context.run_plugins if plugin.key == "loop"), None)
+    if view := detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost, loop):
         run = cast(Run, view.run)  # it has all that an order goes by
         view.orders = [order for order in orders_in_force(host) if covers(order, run)]
     return view

@@ -43,7 +43,7 @@ def answer(done: subprocess.CompletedProcess[str]) -> Any:
 
 
 def repeating(calls: int, outcome: str | None, start: float = START) -> Trace:
-    """On default settings the sixth call draws a kill."""
+    """On default settings the sixteenth call draws a kill."""
     trace = Trace(start=start, dimensions={"outcome": outcome} if outcome else None, seed=f"{calls} {start}")
     for _ in range(calls):
         trace.turn("search", {"id": 1}, ["order 1"])
@@ -61,10 +61,10 @@ def history(*groups: tuple[int, int, str | None]) -> list[Trace]:
 
 
 def test_it_counts_kills_savings_and_alerts_for_two_settings(cli: Cli, tmp_path: Path) -> None:
-    good = repeating(7, "success", START + 100)
+    good = repeating(17, "success", START + 100)
     last = repeating(1, "Success", START + 2 * 86400 - 2.5)
-    spans = write(tmp_path / "a.jsonl", repeating(20, "failure"), good, repeating(8, None, START + 200), last)
-    (tmp_path / "new.toml").write_text("[detectors.loop]\nkill_at = 10")
+    spans = write(tmp_path / "a.jsonl", repeating(30, "failure"), good, repeating(18, None, START + 200), last)
+    (tmp_path / "new.toml").write_text("[detectors.loop]\nkill_at = 20")
     both = cli("backtest", "-", "--against", "new.toml", "--format", "json", stdin=spans.read_text())
     old, new = answer(both)["reports"]
 
@@ -112,7 +112,7 @@ def test_a_time_range_of_a_topic(cli: Cli, kafka: str, prefix: str) -> None:
         await admin.close()
         async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
             for start in (now - 3 * 3600, now - 5400, now - 600):
-                trace = repeating(10, "failure", start)
+                trace = repeating(20, "failure", start)
                 for at, span in enumerate(trace.spans):  # scattered, as a Collector does
                     encode = trace.json if at % 2 else trace.protobuf
                     stamp = int((start + span.end) * 1000)
@@ -167,20 +167,25 @@ def test_tune_gets_bolder_only_with_proof(cli: Cli, tmp_path: Path) -> None:
     assert load_settings(tmp_path / "tuned.toml").detectors["loop"] == proven["loop"]
 
     text = cli("tune", spans, "--force").stdout
-    assert "NOT proven: at kill_at = 5, 0 of 60" in text
+    assert "NOT proven: at kill_at = 15, 0 of 60" in text
     assert "may be up to 4.87%" in text
     assert "at least 598 successful runs" in text
 
 
+def test_tune_can_bring_early_kills_back(cli: Cli, tmp_path: Path) -> None:
+    spans = write(tmp_path / "a.jsonl", *history((20, 2, "success"), (2, 5, "success"), (1, 30, "failure")))
+    assert answer(cli("tune", spans, "--max-false-kills", "15%", "--format", "json"))["loop"] == {"kill_at": 5}
+
+
 def test_tune_spares_what_good_runs_do_and_keeps_the_other_settings(cli: Cli, tmp_path: Path) -> None:
-    spans = write(tmp_path / "a.jsonl", *history((10, 8, "success"), (2, 30, "failure")))
+    spans = write(tmp_path / "a.jsonl", *history((10, 18, "success"), (2, 30, "failure")))
     config = tmp_path / "own.toml"
     config.write_text("# ours\r\n[detectors.loop]\r\npolls = 50\r\n[runs]\r\nidle_seconds = 90\r\n", "utf-8-sig")
     assert cli("tune", spans, "--config", config).returncode == 0
     tuned = tmp_path / "tuned.toml"
     assert tuned.read_text().startswith("# ours")
     assert tomllib.loads(tuned.read_text()) == {
-        "detectors": {"loop": {"polls": 50, "notify_at": 3, "steer_at": 4, "kill_at": 8}},
+        "detectors": {"loop": {"polls": 50, "kill_at": 20}},
         "runs": {"idle_seconds": 90},
     }
     assert tuned.stat().st_mode & 0o077 == 0
@@ -195,14 +200,14 @@ def test_tune_stops_kills_when_no_level_is_safe(cli: Cli, tmp_path: Path) -> Non
 
 def test_tune_takes_marks_from_a_server(cli: Cli, tmp_path: Path, serve: Callable[..., Server]) -> None:
     server = serve()
-    traces = [repeating(calls, None, time.time() - 60) for calls in (30, 9)]
+    traces = [repeating(calls, None, time.time() - 60) for calls in (30, 19)]
     for trace, right in zip(traces, (True, False), strict=True):
         server.send(trace.protobuf(slice(-1)))
         kill = server.signal(trace.trace_id, wait=20, action="kill")
         mark = {"finding_id": kill["id"], "right": right, "author": "ann"}
         until(lambda mark=mark: server.post("/api/verdicts", mark).status == 201)
     result = answer(cli("tune", write(tmp_path / "a.jsonl", *traces), "--server", server.url, "--format", "json"))
-    assert (result["marked"], result["successful"], result["proven"], result["loop"]["kill_at"]) == (2, 1, False, 10)
+    assert (result["marked"], result["successful"], result["proven"], result["loop"]["kill_at"]) == (2, 1, False, 20)
 
 
 def test_a_backtest_shows_what_slack_would_have_received(cli: Cli, tmp_path: Path) -> None:
@@ -214,7 +219,7 @@ def test_a_backtest_shows_what_slack_would_have_received(cli: Cli, tmp_path: Pat
 
 def test_the_examples_on_the_page(cli: Cli, tmp_path: Path) -> None:
     (tmp_path / "spans").mkdir()
-    write(tmp_path / "spans" / "a.jsonl", *history((60, 2, "success"), (1, 7, "success"), (4, 30, "failure")))
+    write(tmp_path / "spans" / "a.jsonl", *history((60, 2, "success"), (1, 17, "success"), (4, 60, "failure")))
     (tmp_path / "patient.toml").write_text(blocks("backtests.md", "toml")[0])
     for block in blocks("backtests.md", "console"):
         command, _, shown = block.partition("\n")

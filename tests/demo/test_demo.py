@@ -29,7 +29,7 @@ def check_story(output: str) -> None:
         [float(cell.replace(",", "")) for cell in row]
         for row in re.findall(r"(\d+) +([\d,]+) +\$(\S+) *$", output, re.MULTILINE)
     )
-    assert spent[0] < whole[0] == 25
+    assert spent[0] < whole[0] == 50
     assert all(
         part > 0 and abs(part + rest - total) < 0.011  # money is rounded to cents
         for part, rest, total in zip(spent, saved, whole, strict=True)

@@ -89,18 +89,17 @@ def test_work_finishes_loops_stop_and_habits_hold(host, perform, serve, request)
     )
     assert work == [FINISHED] * 3
     assert "handed over in a circle" in circle["reason"]
-    assert "identical list" in search["reason"]
+    assert '"stuck" is 5' in search["reason"]
 
     assert perform(server, *["pop_job:1"] * 25, *["move:1"] * 50) == [FINISHED] * 75
-    until(lambda: "Finished runs repeat move at most 39 times" in learned(server))
+    until(lambda: "Good runs repeat move at most 39 times" in learned(server))
     server.kill()
     server.start()
-    within, beyond = perform(server, "move:40", "move:140")
-    assert (within, beyond["killed_by"]) == (FINISHED, "loop")
-    assert "repeat it at most 39 times" in beyond["reason"]
+    assert "Good runs repeat move at most 39 times" in until(lambda: learned(server))
 
-    for kill in (beyond, search):
-        mark = {"finding_id": kill["signal_id"], "right": False, "author": "ops"}
-        until(lambda mark=mark: server.post("/api/verdicts", mark).status == 201)
-    until(lambda: learned(server).count("marked wrong") == 2)
-    assert perform(server, "move:140", "search_orders:60") == [FINISHED] * 2
+    mark = {"finding_id": search["signal_id"], "right": False, "author": "ops"}
+    until(lambda: server.post("/api/verdicts", mark).status == 201)
+    until(lambda: "marked wrong" in learned(server))
+    beyond, within, again = perform(server, "move:100", "search_orders:10", "search_orders:60")
+    assert beyond == within == FINISHED
+    assert '"stuck" is 10' in again["reason"]

@@ -12,7 +12,7 @@ from tests.support.waiting import until
 def test_from_shadow_mode_to_a_kill(serve):
     shadow, live = blocks("start.md", "toml")
     first_run, doctor, review, second_run, pausing = blocks("start.md", "sh")
-    server = serve(config=shadow)
+    server = serve(config=shadow, env={"SPANWATCH_DETECTORS__LOOP__KILL_AT": ""})
     [agent] = blocks("start.md", "python")
     (server.directory / "agent.py").write_text(agent.replace("http://127.0.0.1:4318", server.url))
     env = os.environ | {"SPANWATCH_URL": server.url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
@@ -21,7 +21,7 @@ def test_from_shadow_mode_to_a_kill(serve):
         return subprocess.check_output(["bash", "-ec", commands], cwd=server.directory, env=env, text=True, timeout=120)
 
     run_agent, audit = first_run.splitlines()
-    assert shell(run_agent) == "Finished all 20 turns.\n"
+    assert shell(run_agent) == "Finished all 30 turns.\n"
     assert "shadow" in until(lambda: "withheld" in (log := shell(audit)) and log)
     until(lambda: "trial-agent" in shell(doctor))
     assert "trial-agent" in shell(review)
@@ -31,6 +31,6 @@ def test_from_shadow_mode_to_a_kill(serve):
     assert shell(second_run).startswith("Stopped: ")
     pause, resume = pausing.splitlines()
     shell(pause)
-    assert shell(second_run) == "Finished all 20 turns.\n"
+    assert shell(second_run) == "Finished all 30 turns.\n"
     shell(resume)
     assert server.get("/api/commands").json() == []

@@ -16,6 +16,8 @@ from tests.support.programs import free_port
 from tests.support.waiting import until
 
 SPANWATCH = [sys.executable, "-m", "spanwatch"]
+# A test of what follows a kill has no need to wait for the default rule.
+EARLY_KILL_AT = 5
 
 
 class Answer(NamedTuple):
@@ -38,6 +40,8 @@ class Server:
         self.http, self.grpc = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.http}"
         self.args, self.env = [str(arg) for arg in args], dict(env or {})
+        if "kill_at" not in config:
+            self.env.setdefault("SPANWATCH_DETECTORS__LOOP__KILL_AT", str(EARLY_KILL_AT))
         self.token: str | None = None  # sent with each request
         self.process: subprocess.Popen[bytes] | None = None
 

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_digest
 
 from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Verdict, state
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.builtin.loop.invocation import Invocation
+from spanwatch.detectors.builtin.loop.events import Invocation
 from spanwatch.detectors.builtin.peak import BLOCK_RUNS, Peak
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.wording import count
@@ -100,7 +100,7 @@ class Struggle(StruggleSettings, Detector):
             return False
         key = xxh3_64_digest(step.name.encode(errors="replace"), essence(arguments) ^ result.exact << 1)
         if key in self.seen:
-            return not Invocation.of_step(step).waits()
+            return not Invocation.of(step).waits()
         self.seen = self.seen[-REMEMBERED_BYTES:] + key
         return False
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.history import judgements, records, runs, steps
 from spanwatch.history.database import Database
@@ -53,7 +54,9 @@ def _offset(rows: list[Row], findings: list[FindingRecord], query: StepQuery) ->
     return 0 if place < query.limit else min(place + 1 + query.limit // 10, len(rows)) - query.limit
 
 
-def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> RunDetail | None:
+def run_detail(
+    db: Database, trace_id: str, query: StepQuery, price: Price, loop: LoopSettings | None = None
+) -> RunDetail | None:
     trace = key_of(trace_id)
     summaries = [stored.summary for stored in runs.load(db, f"trace = {trace} ORDER BY id") if stored.summary.trace_id]
     run = next((each for each in reversed(summaries) if query.run in (None, each.run_id)), None)
@@ -84,7 +87,7 @@ def run_detail(db: Database, trace_id: str, query: StepQuery, price: Price) -> R
         for number, call in enumerate(run.calls)
         if call.inferred or not own
     ]
-    rows = timeline(own + stand_ins, None if run.status == "open" else run.calls, price, run.start)
+    rows = timeline(own + stand_ins, None if run.status == "open" else run.calls, price, run.start, loop)
     related = [
         record for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,)) if _concerns(record, foreign)
     ]

@@ -8,7 +8,9 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.run import Call
+from spanwatch.history.views.loop_counts import LoopCount, loop_counts
 from spanwatch.spans.repeats import same_call
 from spanwatch.spans.running_sums import RunningSum, shares
 from spanwatch.spans.step import Kind, Step
@@ -38,9 +40,12 @@ class Row(Struct, gc=False):
     flags: list[str]  # failed, empty, truncated, paused, killed, inferred, duplicate
     repeats: int = 0  # earlier calls with the same name and arguments
     same_result: bool = False  # as one of those had
+    loop: LoopCount | None = None  # on the last step of a turn
 
 
-def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: float) -> list[Row]:
+def timeline(
+    steps: list[Step], calls: list[Call] | None, price: Price, start: float, loop: LoopSettings | None = None
+) -> list[Row]:
     """Parents before their children. `calls` are the run's own, or None while it is open."""
     steps = _with_own_tokens(steps, complete=calls is not None)
     children = _tree(steps)
@@ -86,6 +91,8 @@ def timeline(steps: list[Step], calls: list[Call] | None, price: Price, start: f
     for span_id in duplicates:
         rows[span_id].flags.append("duplicate")
     _mark_repeats([step for step in made if step.span_id not in duplicates], rows)
+    for span_id, count in loop_counts([step for step, _ in ordered], duplicates, loop or LoopSettings()).items():
+        rows[span_id].loop = count
     return list(rows.values())
 
 

@@ -25,7 +25,8 @@ from spanwatch.spans.repeats import essence
 from spanwatch.spans.step import AnswerCheck, Content, Dialogue, Ending, Exchange
 from spanwatch.spans.vocabulary import Vocabulary
 
-HISTORY = 12  # the turns that are read of a request that stands alone
+HISTORY = 12  # the different turns that are read of a request that stands alone
+MOST_HISTORY = 64  # with those that repeat them, so that a loop shows up to its limit
 MAX_CALLS = 256  # exchanges, and requests, in one Dialogue
 _LONGEST_NUDGE = 400  # characters of a message that only asks for the rest of a reply
 UNREADABLE = (ValueError, RecursionError)
@@ -149,7 +150,7 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
     if last.shown:
         seen += see(last.shown)
     if turns > 1 and not last.after_user:
-        exchanges[:0] = _history(islice(earlier, turns - 1), MAX_CALLS - len(exchanges), reducer)
+        exchanges[:0] = _history(islice(earlier, MOST_HISTORY - 1), turns - 1, MAX_CALLS - len(exchanges), reducer)
     after_user = last.after_user and last.reply is not None
     continues = after_user and not last.calls and any(map(_asks_for_the_rest, last.shown))
     dialogue = Dialogue(None, (), observation(seen), tuple(exchanges), after_user, last.start, continues=continues)
@@ -160,13 +161,19 @@ def _asks_for_the_rest(words: str | bytes | None) -> bool:
     return type(words) is str and len(words) <= _LONGEST_NUDGE and says("continues", words)
 
 
-def _history(turns: Iterator[PromptTurn], room: int, reducer: Exchanges) -> list[Exchange]:
+def _history(turns: Iterator[PromptTurn], most: int, room: int, reducer: Exchanges) -> list[Exchange]:
+    """The exchanges of up to `most` different turns, and of the turns that repeat them."""
     exchanges: list[Exchange] = []
+    different = set()
     for turns_ago, turn in enumerate(turns, 1):
         if turn.after_user or len(exchanges) + max(len(turn.calls), len(turn.results)) > room:
             break
         pairs = pair(turn.calls, turn.results)
-        exchanges[:0] = [reducer.reduce(call, result, turns_ago) for call, result in pairs if call]
+        reduced = [reducer.reduce(call, result, turns_ago) for call, result in pairs if call]
+        different.add(tuple((one.tool, one.arguments and essence(one.arguments)) for one in reduced))
+        if len(different) > most:
+            break
+        exchanges[:0] = reduced
     return exchanges
 
 

@@ -3,13 +3,13 @@
 from msgspec.json import Decoder
 
 from spanwatch.spans import stamps
-from spanwatch.spans.messages.dialogue import HISTORY, MAX_CALLS
-from spanwatch.spans.step import Content, Dialogue, Exchange, Step
+from spanwatch.spans.content import is_valid
+from spanwatch.spans.messages.dialogue import MAX_CALLS
+from spanwatch.spans.step import Dialogue, Exchange, Step
 from spanwatch.spans.usage import Filler
 from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, label
 
 _MAX_STAMP = 2000 * MAX_CALLS
-_MAX_SKETCH = 64
 _decode_dialogue = Decoder(Dialogue).decode
 
 
@@ -41,15 +41,6 @@ def _is_valid_exchange(exchange: Exchange) -> bool:
     return (
         exchange.tool == label(exchange.tool) != ""
         and len(exchange.call_id) <= MAX_LABEL
-        and 0 <= exchange.turns_ago < HISTORY
-        and _is_valid_content(exchange.arguments)
-        and _is_valid_content(exchange.result)
-    )
-
-
-def _is_valid_content(content: Content | None) -> bool:
-    if content is None:
-        return True
-    return (
-        0 <= content.size | content.exact | content.masked | content.gist < 2**64 and len(content.sketch) <= _MAX_SKETCH
+        and 0 <= exchange.turns_ago < MAX_CALLS
+        and all(is_valid(content) for content in (exchange.arguments, exchange.result) if content)
     )

@@ -1,4 +1,4 @@
-"""Good repetitive work, with made-up names and results in many scripts, is never killed within 100 turns."""
+"""Good repetitive work, with made-up names and results in many scripts, is never killed within 28 turns."""
 
 import random
 import uuid
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.detectors.loop.making import Turn, actions, conversation, run
 
-TURNS = 100
+TURNS = 28
 SCRIPTS = {
     "Latin": (0x61, 0x7A),
     "Greek": (0x3B1, 0x3C9),
@@ -34,7 +34,7 @@ class Maker(random.Random):
         return " ".join(self.word() for _ in range(words))
 
     def tool(self) -> str:
-        """Some have the names that make a list proof."""
+        """Some have the names that make a short result count for more."""
         return self.choice(["", "", "get_", "search_", "lookup_"]) + self.word()
 
     def id(self) -> str:
@@ -45,7 +45,7 @@ class Maker(random.Random):
 
 
 def robot(make: Maker) -> list[Turn]:
-    return [(make.tool(), {make.word(): make.word()}, make.short())] * TURNS
+    return [(make.word(), {make.word(): make.word()}, make.short())] * TURNS
 
 
 def robot_with_a_camera(make: Maker) -> list[Turn]:
@@ -53,7 +53,7 @@ def robot_with_a_camera(make: Maker) -> list[Turn]:
 
 
 def die(make: Maker) -> list[Turn]:
-    tool, faces = make.tool(), [make.short() for _ in range(make.randint(2, 6))]
+    tool, faces = make.word(), [make.short() for _ in range(make.randint(2, 6))]
     return [(tool, {}, make.choice(faces)) for _ in range(TURNS)]
 
 

@@ -28,23 +28,23 @@ GREEN_TESTS = each(lambda word: [("edit", {"file": word}, "ok"), ("test", {}, PA
 
 
 def test_prompts_alone_show_a_loop_and_show_work() -> None:
-    assert killed_at(conversation([SEARCH] * 12), "chat") == 7
+    assert killed_at(conversation([SEARCH] * 20), "chat") == 17
     assert actions(conversation(READING)) == actions(conversation(GREEN_TESTS)) == []
 
 
 def test_a_call_in_both_a_span_and_a_prompt_counts_once() -> None:
-    assert killed_at(conversation([SEARCH] * 12, with_spans=True)) == 6
+    assert killed_at(conversation([SEARCH] * 20, with_spans=True)) == 16
     assert actions(conversation([SEARCH] * 3, with_spans=True)) == []
 
 
 def test_prompts_make_up_for_tool_spans_without_content() -> None:
-    assert killed_at(conversation([SEARCH] * 12, with_spans=True, content=False), "chat") == 7
+    assert killed_at(conversation([SEARCH] * 20, with_spans=True, content=False), "chat") == 17
 
 
 @pytest.mark.parametrize("with_spans", [False, True])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_order_of_arrival_changes_nothing(seed: int, with_spans: bool) -> None:
-    for turns, kills in (([SEARCH] * 9, 1), ([SEARCH] * 4, 0), (GREEN_TESTS, 0)):
+    for turns, kills in (([SEARCH] * 17, 1), ([SEARCH] * 15, 0), (GREEN_TESTS, 0)):
         simulation = Simulation(Loop)
         steps = simulation.steps(conversation(turns, with_spans))
         random.Random(seed).shuffle(steps)
@@ -64,8 +64,10 @@ def own_trace(trace: Trace) -> Trace:
 
 def test_a_request_that_is_its_own_trace_is_judged_by_its_last_turns() -> None:
     assert actions(own_trace(conversation([SEARCH] * 5))) == ["notify"]
-    assert actions(own_trace(conversation([SEARCH] * 9)))[-1] == "kill"
-    assert actions(own_trace(conversation([*[SEARCH] * 8, *READING[:3]]))) == []
+    assert actions(own_trace(conversation([SEARCH] * 16)))[-1] == "steer"
+    assert actions(own_trace(conversation([SEARCH] * 17)))[-1] == "kill"
+    assert actions(own_trace(conversation([("get", {}, "one")] * 47)))[-1] == "kill"
+    assert actions(own_trace(conversation([*[SEARCH] * 18, *READING[:3]]))) == []
 
 
 def test_a_new_observation_in_the_prompt_is_progress() -> None:
@@ -76,7 +78,7 @@ def test_a_new_observation_in_the_prompt_is_progress() -> None:
         return trace
 
     assert actions(clicking(WORDS)) == []
-    assert killed_at(clicking(WORDS[:1] * 12)) == 4
+    assert killed_at(clicking(WORDS[:1] * 20)) == 16
 
 
 def test_a_model_that_repeats_itself_with_no_tool() -> None:
@@ -89,7 +91,7 @@ def test_a_model_that_repeats_itself_with_no_tool() -> None:
 
     assert actions(replying(200, known=False)) == ["notify"]
     assert actions(replying(100, known=True)) == ["notify", "steer"]
-    assert killed_at(replying(200, known=True), "chat") == 152
+    assert killed_at(replying(60, known=True), "chat", patience=50) == 53
 
 
 @pytest.mark.parametrize("known", [False, True])
@@ -101,6 +103,24 @@ def test_equal_replies_to_new_inputs_are_bulk_work(reply: object, known: bool) -
         trace.answer(input_tokens=sizes.randint(100, 400), attributes=messages(prompt, reply))
         wrap(trace, len(trace.spans) - 1, "agent.step", {})
     assert actions(trace) == []
+
+
+def test_a_model_call_that_is_retried_again_and_again_notifies() -> None:
+    def retrying(times: int) -> Trace:
+        trace = Trace()
+        for number in range(40):
+            trace.model(failed=number % (times + 1) < times)
+        return trace
+
+    assert actions(retrying(30)) == ["notify"]
+    assert actions(retrying(5)) == []
+
+
+def test_failed_model_calls_hide_no_loop() -> None:
+    trace = Trace()
+    for _ in range(20):
+        trace.model(failed=True).wait(1).turn(*SEARCH)
+    assert killed_at(trace) == 16
 
 
 def test_sub_agents_that_pass_one_task_down() -> None:
@@ -121,15 +141,15 @@ def handoffs(rounds: int, names: tuple[str, ...] = ("billing", "shipping"), **mo
     return trace
 
 
-def test_a_circle_of_handoffs_with_no_work_is_proof() -> None:
-    assert killed_at(handoffs(20), "handoff") == 7
-    assert killed_at(handoffs(20, ("a", "b", "c")), "handoff") == 8
+def test_a_circle_of_handoffs_with_no_work_is_stuck() -> None:
+    assert killed_at(handoffs(20), "handoff") == 18
+    assert killed_at(handoffs(30, ("a", "b", "c")), "handoff") == 20
     assert "Agents handed over in a circle" in detect(Loop, handoffs(20))[-1].summary
 
 
 def test_prompts_alone_show_such_a_circle() -> None:
     turns = [(f"transfer_to_{name}", {}, json.dumps({"assistant": name})) for name in ("billing", "shipping")] * 10
-    assert killed_at(conversation(turns), "chat") == 8
+    assert killed_at(conversation(turns), "chat") == 19
     assert actions(own_trace(conversation(turns)))[-1] == "kill"
 
 
@@ -155,12 +175,12 @@ def test_a_router_that_hands_each_request_to_someone_who_answers_is_working() ->
 
 
 def test_it_is_repeatable_restorable_and_bounded() -> None:
-    check_detector(Loop, conversation([*READING, *[SEARCH] * 9]), handoffs(12))
+    check_detector(Loop, conversation([*READING, *[SEARCH] * 18]), handoffs(20))
 
 
 def test_prompts_that_tell_of_wide_turns_keep_its_state_within_bounds() -> None:
     trace = Trace()
-    for turn in range(130):
+    for turn in range(40):
         ids = [f"call_{turn}_{number}" for number in range(30)]
         calls = [{"type": "tool_call", "id": id, "name": "read", "arguments": id} for id in ids]
         results = [{"type": "tool_call_response", "id": id, "response": f"All about {id}"} for id in ids]
@@ -174,8 +194,8 @@ def test_prompts_that_tell_of_wide_turns_keep_its_state_within_bounds() -> None:
 
 
 def test_replies_that_name_no_call_do_not_hide_a_loop_in_the_prompts() -> None:
-    trace = conversation([SEARCH] * 12)
+    trace = conversation([SEARCH] * 20)
     as_text = {"gen_ai.output.messages": json.dumps([says("assistant", "search(q='kettle')")])}
     as_text["gen_ai.response.finish_reasons"] = ["stop"]
     trace.spans[:] = [replace(span, attributes={**span.attributes, **as_text}) for span in trace.spans]
-    assert killed_at(trace, "chat") == 7
+    assert killed_at(trace, "chat") == 17

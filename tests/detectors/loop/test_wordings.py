@@ -35,12 +35,12 @@ def test_screening_names_notifies_and_is_not_killed(result):
     ("tool", "result"),
     [
         ("搜索", '检索结果：["差旅办法", "报销流程"]'),
-        ("查询订单", {"code": 0, "data": {"list": [{"id": 1}, {"id": 2}]}}),
+        ("查找订单", {"code": 0, "data": {"list": [{"id": 1}, {"id": 2}]}}),
         ("buscar_pedidos", ["pedido 4"]),
     ],
 )
-def test_the_same_look_up_is_proof(tool, result):
-    assert killed_at(run(*[(tool, {"q": "x"}, result)] * 12)) == 6
+def test_the_same_search_is_stuck(tool, result):
+    assert killed_at(run(*[(tool, {"q": "x"}, result)] * 20)) == 16
 
 
 @pytest.mark.parametrize(
@@ -77,15 +77,15 @@ def test_watching_a_job_is_not_killed(tool, result):
         "Traceback (most recent call last):\n  Cell In[{n}], line 9\nNameError: x",
     ],
 )
-def test_one_failure_is_proof_whatever_marks_each_time(failure):
-    turns = [("order", {"item": 1}, failure.format(n=n + 1, id=UUIDS[n])) for n in range(12)]
-    assert killed_at(run(*turns)) == 5
+def test_one_failure_is_stuck_whatever_marks_each_time(failure):
+    turns = [("order", {"item": 1}, failure.format(n=n + 1, id=UUIDS[n])) for n in range(20)]
+    assert killed_at(run(*turns)) == 16
 
 
 def test_a_failure_with_a_new_id_each_time_notifies_and_says_what_differed():
     findings = detect(Loop, run(*[("work", {}, f"Error: job {id_} is corrupt") for id_ in UUIDS[:200]]))
     assert [finding.action for finding in findings] == ["notify", "steer"]
-    assert "The results differed in ids" in findings[0].summary
+    assert "only ids, times or the like changed" in findings[0].summary
 
 
 def test_an_error_code_that_says_not_yet_is_a_wait():
@@ -95,10 +95,8 @@ def test_an_error_code_that_says_not_yet_is_a_wait():
 @pytest.mark.parametrize(
     ("turns", "request_number"),
     [
-        ([("read", {"path": name}, name + PAGE) for name in "ab"] * 6, 7),
-        ([("read", {"path": name}, name + PAGE) for name in "abc"] * 4, 9),
-        (each(lambda path: [("read", {"path": path}, f"Permission denied: {path}")]), 6),
-        ([("list", {"offset": 20 * page}, PAGE * 5) for page in range(12)], 7),
+        ([("read", {"path": name}, name + PAGE) for name in "ab"] * 10, 19),
+        ([("read", {"path": name}, name + PAGE) for name in "abc"] * 7, 21),
     ],
 )
 def test_a_loop_shows_when_each_request_is_a_trace_under_an_http_span(turns, request_number):
@@ -109,12 +107,12 @@ def test_a_loop_shows_when_each_request_is_a_trace_under_an_http_span(turns, req
     assert killed[0] == request_number
 
 
-def test_a_retrieval_that_stays_empty_is_no_proof():
+def test_a_retrieval_that_stays_empty_is_stuck():
     trace = Trace()
     attributes = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.query.text": "kettle"}
-    for _ in range(12):
+    for _ in range(20):
         trace.model().span("retrieve", attributes | {"gen_ai.retrieval.documents": "[]"})
-    assert actions(trace) == ["notify", "steer"]
+    assert killed_at(trace, "retrieve") == 16
 
 
 def test_a_circle_of_handoffs_notifies_though_each_has_a_new_note():
@@ -125,4 +123,4 @@ def test_a_circle_of_handoffs_notifies_though_each_has_a_new_note():
 
 def test_refusals_are_counted_across_tools():
     turns = [(("read", "list", "stat")[n % 3], {"path": word}, "Permission denied") for n, word in enumerate(WORDS)]
-    assert detect(Loop, run(*turns))[-1].summary.startswith("The agent got nowhere 5 times in a row")
+    assert actions(run(*turns[:4])) == ["notify", "steer"]

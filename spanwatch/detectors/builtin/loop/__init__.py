@@ -1,4 +1,4 @@
-"""Finds runs that have stopped making progress. A kill needs proof, or the agent's own habits.
+"""Finds runs that repeat themselves. It hints early and kills late.
 
-`rules` names what each call shows, `turns` and `agents` put calls in their places, and `streak` decides the action.
+`turns` groups spans into turns, `rows` gives each its row, and `table` counts the turns and decides.
 """

@@ -1,24 +1,42 @@
-"""A run's spans, as far as loops care."""
-
-from typing import Final, get_args
+"""A run's spans, as far as loops care. Checkpoints hold them as arrays, so a new field goes at the end."""
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.loop.invocation import Invocation
-from spanwatch.spans.step import Dialogue, Kind
+from spanwatch.detectors.builtin.purposes import verb_of
+from spanwatch.spans.step import Content, Dialogue, Finish, Kind, Step
 
-LINK: Final = 0  # it only joins the tree
-MODEL: Final = 1
-CALL: Final = 2
-AGENT: Final = 3
-SKIPPED: Final = 4  # a call that was paused or killed
-HANDOFF: Final = 5
-
-ROLES = dict.fromkeys(get_args(Kind), LINK) | {"model": MODEL, "agent": AGENT, "workflow": AGENT}
-ROLES |= {"tool": CALL, "retrieval": CALL, "handoff": HANDOFF}
+MODEL, CALL, AGENT, HANDOFF = 1, 2, 3, 5
+ROLES: dict[Kind, int] = {"model": MODEL, "tool": CALL, "retrieval": CALL, "agent": AGENT, "handoff": HANDOFF}
+SLOW_SECONDS = 10.0
+USD_PER_TOKEN = 10 / 4_000_000  # for a call that has no price
 
 
-class CourseEvent(Struct, array_like=True, omit_defaults=True, gc=False):
+class Invocation(Struct, array_like=True, gc=False):
+    tool: str
+    arguments: Content | None
+    result: Content | None
+    failed: bool = False
+    seconds: float = 0.0
+    actor: str = ""  # each named agent's calls are its own
+    retrieval: bool = False
+
+    @classmethod
+    def of(cls, step: Step) -> "Invocation":
+        seconds = step.end - step.start
+        return cls(step.name, step.arguments, step.result, step.failed, seconds, step.actor, step.kind == "retrieval")
+
+    def waits(self) -> bool:
+        """It lets time pass, or says that a job is still going."""
+        if (self.arguments and self.arguments.pending) or verb_of(self.tool) == "waits":
+            return True
+        result = None if self.failed else self.result
+        return result is not None and (result.pending or (result.empty and self.seconds >= SLOW_SECONDS))
+
+    def searches(self) -> bool:
+        return self.retrieval or verb_of(self.tool) == "searches"
+
+
+class Event(Struct, array_like=True, gc=False):
     end: float
     start: float
     role: int
@@ -26,8 +44,28 @@ class CourseEvent(Struct, array_like=True, omit_defaults=True, gc=False):
     parent_id: str
     name: str = ""
     call: Invocation | None = None
-    # Of a model call.
     output_tokens: int | None = None
     input_tokens: int | None = None
     dialogue: Dialogue | None = None
     actor: str = ""
+    finish: Finish = ""
+    usd: float = 0.0
+    again: bool = False  # another span tells of the same call
+
+
+def event_of(step: Step, again: bool) -> Event | None:
+    """None for the root, for a call that did not run, and for one of which a prompt tells better."""
+    role = ROLES.get(step.kind)
+    if role is None or step.inferred or step.whole_turn or step.paused or step.killed:
+        return None
+    event = Event(step.end, step.start, role, step.span_id, step.parent_id, step.name, again=again)
+    if role == AGENT:
+        return event if step.parent_id and step.span_id != step.run_id else None
+    if role == MODEL:
+        event.input_tokens, event.output_tokens, event.actor = step.input_tokens, step.output_tokens, step.actor
+        event.dialogue, event.finish = (None, "error") if step.failed else (step.dialogue, step.finish)
+    else:
+        event.call = Invocation.of(step)
+    tokens = (step.input_tokens or 0) + (step.output_tokens or 0)
+    event.usd = tokens * USD_PER_TOKEN if step.cost_usd is None else step.cost_usd
+    return event

@@ -1,6 +1,6 @@
-"""Learns, with no labels, how far an agent's finished runs repeat each tool."""
+"""Learns, with no labels, how an agent's good runs repeat each tool. That moves alerts, and never a kill."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,17 +8,13 @@ from msgspec import Struct
 
 from spanwatch.detectors import Fleet, FleetDetector, Run, Verdict, state
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
-from spanwatch.detectors.builtin.peak import Peak
+from spanwatch.detectors.builtin.peak import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count
 
-FAR_FACTOR, FAR_MARGIN = 2, 8  # "far beyond" is twice the usual repeats, and 8 more
-KILLS_BEFORE_TRIAL = 3
+TOOLS = 100  # that one run teaches about
+EXCEPTIONS = 3  # it takes this many recent runs to make a habit of repeating an action: one may be an accident
 ANNOUNCE_RUNS = 10  # each announcement is a Kafka record, so the count of runs moves in these steps
 VERDICTS = 50
-
-
-def far_beyond(repeats: int) -> int:
-    return FAR_FACTOR * repeats + FAR_MARGIN
 
 
 class Habit(Struct, frozen=True, omit_defaults=True):
@@ -26,89 +22,75 @@ class Habit(Struct, frozen=True, omit_defaults=True):
 
     runs: int = 0
     known: bool = False  # enough runs have used the tool
-    usual: int = 0  # the most repeats, with nothing new between them, in a run that finished
-    trial: bool = False  # its kills kept coming, so runs may go on until one shows how it ends
-    wrong_kills: dict[str, int] = {}  # by pattern: the most repeats at a kill that a person marked wrong
+    usual: int = 0  # the most repeats in a good run, with nothing new between them
+    never: bool = False  # good runs do not give it the same arguments twice
+    leeway: int = 1  # the limits are this many times higher, because a kill was marked wrong
 
     @classmethod
     def of(cls, run: Run, tool: str) -> "Habit":
         return msgspec.convert(run.published(LoopHabits, tool) or {}, cls)
 
-    @property
-    def normal(self) -> int:
-        """Repeats up to this many alert no one."""
-        wrong = max(map(far_beyond, self.wrong_kills.values()), default=0)
-        return max(self.usual if self.known else 0, wrong)
 
-    @property
-    def limit(self) -> int:
-        """No repeat that lacks proof is killed before this many."""
-        return far_beyond(max(self.usual, self.normal))
+Habits = Callable[[str], Habit]  # by tool
 
-    @property
-    def may_kill(self) -> bool:
-        return self.known and not self.trial and not self.wrong_kills
+
+class WrongKill(Struct, array_like=True):
+    pattern: str
+    repeats: int
+    leeway: int = 1  # under which it was made: ten kills at one limit double it once
 
 
 class LoopHabits(LoopSettings, FleetDetector):
-    """One instance for each agent and tool. Runs report the most repeats that they made, or a kill."""
+    """One instance for each agent and tool. A run reports its most repeats, and whether it repeated any arguments."""
 
     forget_after = 400 * 86400.0  # a person's verdict must outlast a tool's quiet season
 
     peak: Peak = state(Peak())
-    kills: int = state(0)  # by this habit, since the last trial
-    wrong_kills: dict[str, tuple[str, int]] = state({})  # by finding: its pattern and repeats
+    watched: int = state(0)  # runs that told whether they repeated any arguments
+    duplicators: list[int] = state([])  # the numbers of the latest that did
+    wrong_kills: dict[str, WrongKill] = state({})  # by finding
     announced: Habit = state(Habit())
 
     def on_report(self, fleet: Fleet, value: Any) -> None:
-        repeats, ending = value
-        on_trial = self.kills >= KILLS_BEFORE_TRIAL
-        if ending == "killed by habit":
-            self.kills += 1
-        elif on_trial and repeats >= self.announced.limit:
-            self.kills = 0  # this run was the trial, however it ended
-        if ending == "finished":
-            self.peak.add(repeats)
+        repeats, duplicated = value
+        self.peak.add(repeats)
+        self.watched += 1
+        if duplicated is True:
+            self.duplicators = [*self.duplicators[1 - EXCEPTIONS :], self.watched]
         self._announce(fleet)
 
     def on_verdict(self, fleet: Fleet, verdict: Verdict) -> None:
-        pattern, repeats = verdict.evidence.get("pattern"), verdict.evidence.get("repeats", 0)
         self.wrong_kills.pop(verdict.finding_id, None)
-        if not verdict.right and verdict.action == "kill" and isinstance(pattern, str) and isinstance(repeats, int):
-            self.wrong_kills[verdict.finding_id] = pattern, repeats
-            if len(self.wrong_kills) > VERDICTS:
-                del self.wrong_kills[next(iter(self.wrong_kills))]
+        if not verdict.right and verdict.action == "kill":
+            self.wrong_kills[verdict.finding_id] = msgspec.convert(
+                [verdict.evidence.get(name, 1) for name in WrongKill.__struct_fields__], WrongKill
+            )
+            self.wrong_kills = dict(list(self.wrong_kills.items())[-VERDICTS:])
         self._announce(fleet)
 
     def _announce(self, fleet: Fleet) -> None:
-        runs = self.peak.runs
-        known = runs >= self.habit_runs
-        habit = Habit(
-            runs=self.habit_runs if known else runs - runs % ANNOUNCE_RUNS,
-            known=known,
-            usual=self.peak.highest,
-            trial=self.kills >= KILLS_BEFORE_TRIAL,
-            wrong_kills=dict(sorted(self.wrong_kills.values())) if self.wrong_kills else {},
-        )
-        if habit != self.announced:
+        if (habit := self._habit()) != self.announced:
             self.announced = habit
             fleet.publish(habit)
 
+    def _published_at_restore(self, saved: Any) -> Any:
+        return saved and msgspec.to_builtins(self._habit())
+
+    def _habit(self) -> Habit:
+        runs, leeway = self.peak.runs, max((2 * kill.leeway for kill in self.wrong_kills.values()), default=1)
+        if runs < self.habit_runs:
+            return Habit(runs - runs % ANNOUNCE_RUNS, leeway=leeway)
+        repeats_it = len(self.duplicators) == EXCEPTIONS and self.watched - self.duplicators[0] < 2 * BLOCK_RUNS
+        never = self.watched >= self.habit_runs and not repeats_it
+        return Habit(self.habit_runs, True, self.peak.highest, never, leeway)
+
     @classmethod
     def explain(cls, subject: str, published: Any) -> str:
-        return " ".join(_sentences(subject, msgspec.convert(published, Habit), cls.habit_runs))
-
-
-def _sentences(tool: str, habit: Habit, needed: int) -> Iterator[str]:
-    if not habit.known:
-        yield f"The habit for {tool} needs up to {count(needed - habit.runs, 'more run')}."
-    elif habit.usual:
-        yield f"Finished runs repeat {tool} at most {count(habit.usual, 'time')}."
-    else:
-        yield f"Finished runs never repeat {tool}."
-    if habit.wrong_kills:
-        yield f"A kill was marked wrong, so {count(habit.normal, 'repeat')} are normal, and this habit kills no run."
-    elif habit.trial:
-        yield "Kills kept coming, so the next run that goes far beyond this may finish."
-    elif habit.known:
-        yield f"A run is killed at {count(habit.limit, 'repeat')}."
+        habit = msgspec.convert(published, Habit)
+        learned = f"Good runs repeat {subject} at most {count(habit.usual, 'time')}."
+        if not habit.known:
+            learned = f"The habit for {subject} needs up to {count(cls.habit_runs - habit.runs, 'more run')}."
+        elif not habit.usual:
+            learned = f"Good runs never repeat {subject}."
+        wrong = f" A kill was marked wrong, so its limits are {habit.leeway} times as high."
+        return learned + wrong if habit.leeway > 1 else learned

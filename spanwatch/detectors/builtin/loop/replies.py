@@ -1,45 +1,45 @@
-"""A model that keeps giving the same reply while no tool runs."""
+"""What a run's model calls have said, and whether they repeat themselves while no tool runs."""
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.loop.events import CourseEvent
+from spanwatch.detectors.builtin.loop.events import Event
+from spanwatch.detectors.builtin.loop.memory import Memory
+from spanwatch.detectors.builtin.loop.rows import Mark, Row
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.detectors.builtin.loop.streak import Turn
-from spanwatch.detectors.builtin.loop.track import Standards, Track
 from spanwatch.spans.step import Dialogue
 
-REPLIES = 16
+BARE_TOKENS = 64  # a model call that only hands over writes no more than this
 GROWTH_TOKENS = 16  # a conversation grows by at least this much between two replies
 
 
 class Replies(Struct, array_like=True, gc=False):
-    track: Track
-    inputs: dict[int, tuple[int | None, int]] = {}  # by reply: its prompt's observation and tokens
-    last_end: float = 0.0
-    last_parent: str = ""
-    acted: bool = False  # a tool has run since the last model call
-    returned: bool = False  # any other span has ended since then
+    """The model calls since the last tool call."""
 
-    def add(self, event: CourseEvent, dialogue: Dialogue, reply: int, standards: Standards) -> Track | None:
-        if event.start < self.last_end and reply in self.inputs:
-            return None  # a second account of one call, or a fan-out
-        sign = Sign.NEW_CALL if standards.treatment(event.name) == "never" else self._sign(event, dialogue, reply)
-        self.inputs.pop(reply, None)
-        self.inputs[reply] = dialogue.observation, event.input_tokens or 0
-        if len(self.inputs) > REPLIES:
-            del self.inputs[next(iter(self.inputs))]
-        self.last_end, self.last_parent, self.acted, self.returned = event.end, event.parent_id, False, False
-        self.track.add(Turn(sign, event.name, event.start, event.end), event.span_id, standards)
-        return self.track
+    count: int = 0
+    said: Sign | None = None  # by the latest; None if it can have done nothing but hand over
+    answered: bool = False  # it gave an answer that may be new, to a prompt that is unknown
+    echoes: int = 0  # how many in a row have failed, or seemed to repeat themselves
 
-    def _sign(self, event: CourseEvent, dialogue: Dialogue, reply: int) -> Sign:
-        """Equal replies to new inputs are bulk work, so a repeat needs a prompt that shows nothing new."""
-        if self.acted or reply not in self.inputs:
-            return Sign.NEW_RESULT
-        observation, tokens = self.inputs[reply]
-        if dialogue.observation is not None:
-            return Sign.SAME_REPLY if dialogue.observation == observation else Sign.NEW_CALL
-        # The prompt is unknown. One conversation grows, and a task that is passed down leaves its parents open.
-        grows = (event.input_tokens or 0) >= tokens + GROWTH_TOKENS
-        descends = bool(dialogue.requests) and event.parent_id != self.last_parent and not self.returned
-        return Sign.UNKNOWN if grows or descends else Sign.NEW_CALL
+    def mark_of(self, event: Event, dialogue: Dialogue, last: Event | None, memory: Memory) -> Mark | None:
+        """`last` is the model call straight before this one, if any."""
+        reply, prompt, tokens = dialogue.reply, dialogue.observation, event.input_tokens or 0
+        earlier_tokens = None if reply is None else memory.swap(b"reply", reply, tokens)
+        bare = event.output_tokens is not None and event.output_tokens <= BARE_TOKENS
+        self.said = None if earlier_tokens is not None or (reply is None and bare) else Sign.TALKING_HANDOFF
+        if self.said and reply is not None and not bare:
+            self.said = Sign.NEW_RESULT
+        self.answered = event.finish == "stop" and not dialogue.requests and prompt is None and earlier_tokens is None
+        echoes, self.echoes = self.echoes + 1, 0
+        if reply is not None and prompt is not None:
+            before = memory.see(b"dialogue", reply, prompt)
+            if last is None or 0 < before < memory.news:
+                return None
+            return Mark(Row.ANY_REPEAT, Sign.SAME_REPLY, event.name) if before else Mark(Row.NEW, Sign.NEW_CALL)
+        echoing = False
+        if last and earlier_tokens is not None:  # one conversation grows, and a task that is passed down does not
+            passed_down = bool(dialogue.requests) and tokens == earlier_tokens and event.parent_id != last.parent_id
+            echoing = passed_down or tokens >= earlier_tokens + GROWTH_TOKENS
+        if not (echoing or event.finish == "error"):
+            return None
+        self.echoes = echoes
+        return Mark(Row.UNCOUNTED, Sign.UNKNOWN if echoing else Sign.MODEL_FAILURE, event.name, times=echoes)

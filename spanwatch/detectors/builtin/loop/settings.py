@@ -13,8 +13,9 @@ Treatment = Literal["proof", "never"]
 class LoopSettings(BaseDetector):
     notify_at: float = 3.0
     steer_at: float = 4.0
-    kill_at: float = 5.0
-    patience: Annotated[int, Field(ge=1)] = 150
+    kill_at: Annotated[float, Field(gt=0)] = 15.0
+    patience: Annotated[int, Field(ge=1)] = 500
+    max_waste_usd: Annotated[float, Field(gt=0)] = 10.0
     habit_runs: Annotated[int, Field(ge=1)] = 50
     polls: int = 30
     wait_seconds: float = 1800.0
@@ -22,8 +23,8 @@ class LoopSettings(BaseDetector):
 
     @classmethod
     def check_settings(cls) -> None:
-        if not 0 < cls.notify_at <= cls.steer_at <= cls.kill_at:
-            raise ValueError("notify_at, steer_at and kill_at must be above 0, and in that order")
+        if not 0 < cls.notify_at <= cls.steer_at:
+            raise ValueError("notify_at and steer_at must be above 0, and in that order")
         if cls.polls < 1 or cls.wait_seconds < 0:
             raise ValueError("polls must be at least 1, and wait_seconds at least 0")
 

@@ -1,107 +1,227 @@
-"""Groups one agent's calls into turns. A turn is the calls that one model call asked for."""
+"""The first step: takes a run's events in the order in which they ended, and groups them into turns.
 
-from msgspec import Struct
+A turn is the calls that one model call asked for, or a model call that follows another and runs no tool.
+"""
 
-from spanwatch.detectors.builtin.loop.invocation import Invocation
-from spanwatch.detectors.builtin.loop.memory import Memory
-from spanwatch.detectors.builtin.loop.rules import judge
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct, field
+
+from spanwatch.detectors.builtin.loop.events import AGENT, CALL, HANDOFF, MODEL, Event, Invocation
+from spanwatch.detectors.builtin.loop.habits import TOOLS, Habits
+from spanwatch.detectors.builtin.loop.memory import Memory, key_of
+from spanwatch.detectors.builtin.loop.replies import Replies
+from spanwatch.detectors.builtin.loop.rows import Mark, Row, duplicate_of, mark_of, mark_of_handoff
+from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.detectors.builtin.loop.streak import Turn
-from spanwatch.detectors.builtin.loop.track import Standards, Track
+from spanwatch.detectors.builtin.loop.table import Counts
+from spanwatch.spans.step import Dialogue
 
 OVERLAP_SECONDS = 0.002  # some exporters round to milliseconds
-THINKING_SECONDS = 0.5  # a model call fits in such a gap, even if its span has not come
-HOLE_SECONDS = 0.25  # and a tool call in this one
+TOOL_SECONDS = 0.25  # a tool call fits in such a gap, even if its span has not come
+MODEL_SECONDS = 0.5  # and a model call in this one
 PAUSE_SECONDS = 60.0
 TURNS_OF_A_WAIT = 2  # repeats that follow a wait this closely are part of it
+SHOWN_SPANS = 5
+UNSEEN_CALLS = 32
 
 
-class Attempt(Struct, array_like=True, gc=False):
-    """A call in its place in the run."""
-
-    call: Invocation
-    span_id: str
+class Placed(Struct, array_like=True, gc=False):
+    mark: Mark
     start: float
     end: float
-    opened: float  # the start of the widest span that wraps it
-    models: int  # the run's model calls before it
-    thought: float  # and the seconds that they took
-    observations: int  # the new things that their prompts showed
-    unasked: bool = False  # the model call that asked for it is missing
+    parent_id: str = ""
+
+    def is_part_of(self, call: "Placed") -> bool:
+        """Calls of different tools under one parent only run side by side."""
+        overlaps = self.start <= call.end and call.start <= self.end
+        return overlaps and (self.parent_id != call.parent_id or self.mark.tool == call.mark.tool)
 
 
-def same_turn(one: Attempt, other: Attempt) -> bool:
-    """One model call asked for both. Frameworks run such calls at once, or one straight after another."""
-    if other.opened < one.end - OVERLAP_SECONDS and one.opened < other.end - OVERLAP_SECONDS:
-        return True
-    return 0 < one.models == other.models and -OVERLAP_SECONDS <= other.start - one.end < THINKING_SECONDS
+class Turn(Struct, array_like=True, gc=False):
+    start: float = 0.0
+    end: float = 0.0
+    usd: float = 0.0
+    paused: bool = False  # time has been let pass before it
+    expected: int = 0  # calls. Until they have come, one of them may yet be new
+    calls: int = 0
+    unseen: list[Placed] = []  # calls with no content. Each is new, unless it is part of a call that has some
+    best: Placed | None = None  # of the others
+    duplicate: Mark | None = None  # its latest call, if that is one: it may alert however good the others are
+    doubled: bool = False  # two spans tell of some call in it
+    handoff: bool = False
+    recalled: bool = False  # it took place in an earlier trace, and a prompt tells of it
+    before: Counts = field(default_factory=Counts)
+
+    @property
+    def mark(self) -> Mark:
+        """A turn is as good as its best call, unless it repeats what must not be repeated."""
+        if self.best and (not self.unseen or self.best.mark.row is Row.FORBIDDEN):
+            return self.best.mark
+        return min(each.mark for each in (self.best, *self.unseen) if each)
+
+    def counts(self, habits: Habits) -> Counts:
+        return self.before.after(self.mark, self.start, self.usd, habits)
+
+    def add(self, call: Placed, known: bool) -> None:
+        self.calls, self.end, best = self.calls + 1, max(self.end, call.end), self.best
+        if known or call.mark.row is Row.FORBIDDEN:
+            self.unseen = [each for each in self.unseen if not each.is_part_of(call)]
+            worst_wins = best and Row.FORBIDDEN in (best.mark.row, call.mark.row)
+            self.best = (max if worst_wins else min)(best or call, call, key=attrgetter("mark"))
+        elif not (best and call.is_part_of(best)):
+            self.unseen = [*self.unseen[-UNSEEN_CALLS:], call]
 
 
-class Participant(Struct, array_like=True, gc=False):
-    """One agent or sub-agent."""
+class Course(Struct, array_like=True, gc=False):
+    memory: Memory = field(default_factory=Memory)
+    counts: Counts = field(default_factory=Counts)  # before `turn`
+    turn: Turn | None = None
+    next: Turn = field(default_factory=Turn)  # gathers what comes before its first call
+    replies: Replies = field(default_factory=Replies)
+    model: Event | None = None  # the latest
+    asked_at: float = 0.0  # when the one before it ended
+    told: int = 0  # the fingerprint of the latest exchanges
+    giver: int = 0  # of the latest handoff, if no tool has run since
+    last_wait: int = -TURNS_OF_A_WAIT  # a turn
+    latest: float = 0.0
+    total_usd: float = 0.0
+    span_ids: list[str] = []  # of the latest turns since anything new worked
+    traced: dict[str, bool] = {}  # the tools whose own spans have content, and so tell more than a prompt
+    most_repeats: dict[str, int] = {}  # by tool, for habits to learn
+    duplicated: dict[str, bool] = {}  # likewise
 
-    last: Attempt
-    memory: Memory
-    track: Track
-    overhead: float = 1e9  # the least time between two turns that no span accounts for
-    turns_since_wait: int = TURNS_OF_A_WAIT
-    certainty: float = 1.0  # of this turn, as are the next two
-    resting: bool = False
-    observed: bool = False
+    def add(self, event: Event, settings: LoopSettings, habits: Habits) -> Turn | None:
+        """The turn that has gained something, if any."""
+        self.next.paused |= 0 < self.latest <= event.start - PAUSE_SECONDS
+        self.latest = max(self.latest, event.end)
+        if event.role == MODEL:
+            return self._add_model(event, settings, habits)
+        if event.role == AGENT and self.replies.answered:  # the next sub-agent's task is unknown, so it may be new
+            self.next.unseen = [Placed(Mark(Row.NEW, Sign.UNKNOWN, event.name), event.start, event.start)]
+        if event.call and event.call.arguments and event.call.result and len(self.traced) < TOOLS:
+            self.traced[event.name] = True
+        return self._add_call(self._turn_of(event, habits), event, event.call, settings) if event.call else None
 
-    def add(self, attempt: Attempt, standards: Standards) -> None:
-        last, self.last = self.last, attempt
-        begins = not (self.track.turns and same_turn(last, attempt))
-        if begins and self.track.turns:
-            self._begin_turn(last, attempt)
-        turn = self._judge(attempt, standards)
-        if attempt.call.waits():
-            self.turns_since_wait = -1
-        self.track.add(turn, attempt.span_id, standards, begins)
+    def end_turn(self, habits: Habits) -> None:
+        memory = self.memory
+        if self.turn:
+            mark, self.counts = self.turn.mark, self.turn.counts(habits)
+            memory.news = memory.turn if mark.row is Row.NEW else memory.news
+            memory.new_call = memory.turn if mark.sign <= Sign.NEW_CALL else memory.new_call
+            memory.new_result = memory.turn if mark.sign is Sign.NEW_RESULT else memory.new_result
+            self._learn(mark.tool, self.counts.repeats.get(mark.tool, 0))
+        self.turn, memory.turn = None, memory.turn + 1
 
-    def _begin_turn(self, last: Attempt, attempt: Attempt) -> None:
-        hole = attempt.start - last.end - (attempt.thought - last.thought)
-        self.overhead = min(self.overhead, max(hole, 0.0))
-        self.certainty = self._certainty(last, attempt, hole)
-        if self.certainty < 1:
-            self.memory.readings = 0  # what we cannot see may have changed something
-        self.turns_since_wait += 1
-        self.resting = self.turns_since_wait < TURNS_OF_A_WAIT or hole >= PAUSE_SECONDS
-        self.observed = attempt.observations > last.observations
+    def _learn(self, tool: str, repeats: int) -> None:
+        if repeats > self.most_repeats.get(tool, 0) and (tool in self.most_repeats or len(self.most_repeats) < TOOLS):
+            self.most_repeats[tool] = repeats
 
-    def _certainty(self, last: Attempt, attempt: Attempt, hole: float) -> float:
-        """One model call lies between two turns, and little else. Otherwise spans are missing, or a user spoke."""
-        models = attempt.models - last.models
-        if attempt.unasked or (attempt.models and not models):
-            return 0.0
-        if models > 1:
-            return 0.0 if hole >= HOLE_SECONDS else 0.5
-        if attempt.end < last.end:
-            return 0.5  # it came too late to be put in its place
-        whole_turn = max(HOLE_SECONDS, attempt.thought / max(attempt.models, 1) / 2)  # the least that one would take
-        return 0.25 if hole >= self.overhead + whole_turn else 1.0
+    def _begin_turn(self, event: Event, habits: Habits) -> Turn:
+        last, turn, self.next = self.turn, self.next, Turn()
+        asked = len(self.model.dialogue.requests) if self.model and self.model.dialogue else 0
+        turn.start, turn.end, turn.expected = event.start, event.end, asked or (last.calls if last else 0)
+        turn.paused |= bool(last and self.model and not self.replies.count)  # no model asked: a program has waited
+        self.end_turn(habits)
+        self.span_ids = [*(self.span_ids[1 - SHOWN_SPANS :] if self.counts.repeats else ()), event.span_id]
+        self.turn, turn.before = turn, self.counts
+        return turn
 
-    def _judge(self, attempt: Attempt, standards: Standards) -> Turn:
-        call = attempt.call
-        sign, seen = judge(call, self.memory)
-        treatment = standards.treatment(call.tool)
+    def _turn_of(self, event: Event, habits: Habits) -> Turn:
+        """Frameworks run the calls of a turn at once, or one straight after another."""
+        turn = self.turn
+        if turn and turn.calls:
+            most_gap = MODEL_SECONDS if self.model and not self.replies.count else -OVERLAP_SECONDS
+            if event.start < max(turn.start, turn.end + most_gap):
+                return turn
+        elif turn and self.model and turn.end == self.model.end:
+            self.turn, self.next = None, Turn(usd=turn.usd, paused=turn.paused, unseen=turn.unseen)  # a tool did run
+        return self._begin_turn(event, habits)
+
+    def _is_waiting(self, turn: Turn) -> bool:
+        return turn.paused or self.memory.turn - self.last_wait <= TURNS_OF_A_WAIT
+
+    def _add_call(self, turn: Turn, event: Event, call: Invocation, settings: LoopSettings) -> Turn | None:
+        treatment, memory, duplicate = settings.treatment(call.tool), self.memory, None
+        turn.doubled |= event.again
+        turn.usd, self.total_usd = turn.usd + event.usd, self.total_usd + event.usd
+        if event.role == HANDOFF:
+            if turn.handoff:
+                return None  # a second account of it
+            giver, turn.handoff = key_of(call.actor or call.tool), True
+            said = Sign.NEW_RESULT if self.replies.count > 1 else self.replies.said  # someone has answered
+            mark = mark_of_handoff(call, memory, giver != self.giver if self.giver else None, said)
+            self.giver = giver
+        else:
+            self.last_wait = memory.turn if call.waits() else self.last_wait
+            self.giver = self.giver if turn.handoff else 0
+            mark = mark_of(call, memory, self._is_waiting(turn))
+            duplicate = duplicate_of(call, mark, memory, event.parent_id, not turn.doubled, treatment == "proof")
         if treatment == "never":
-            sign = min(sign, Sign.NEW_CALL)
-        elif treatment == "proof" and seen.same_arguments and call.arguments and not call.arguments.cut:
-            sign = Sign.DUPLICATE
-        elif self.observed:
-            sign, self.memory.without_result = Sign.NEW_RESULT, 0
-        elif sign > Sign.UNKNOWN and (call.waits() or self.resting):
-            sign = Sign.WAITING
-        return Turn(
-            sign,
-            call.tool,
-            attempt.start,
-            attempt.end,
-            self.certainty,
-            identical=seen.same_arguments and seen.exact_result,
-            earlier_failures=seen.times if sign is Sign.SAME_FAILURE else 0,
-            size=call.result.size if call.result else 0,
-            masked_arguments=seen.same_arguments and not seen.exact_arguments,
-            masked_result=(seen.same_result or seen.failure_with_new_id) and not seen.exact_result,
-        )
+            mark, duplicate = min(mark, Mark(Row.NEW, Sign.NEW_CALL, call.tool)), None
+        elif duplicate and duplicate.row is Row.FORBIDDEN:
+            mark, duplicate = duplicate, None
+        elif duplicate and len(self.duplicated) < TOOLS:
+            self.duplicated[call.tool] = True
+            self._learn(call.tool, duplicate.times - 1 if duplicate.sign is Sign.COPIES else 0)
+        placed = Placed(mark, event.start, event.end, event.parent_id)
+        turn.add(placed, known=event.role == HANDOFF or bool(call.arguments and call.result))
+        self.next.unseen = [each for each in self.next.unseen if not each.is_part_of(placed)]
+        turn.duplicate, self.replies = duplicate, Replies()
+        return turn
+
+    def _add_model(self, event: Event, settings: LoopSettings, habits: Habits) -> Turn | None:
+        last, dialogue, memory = self.model or event, event.dialogue or Dialogue(), self.memory
+        overlaps = last is not event and event.start < last.end - OVERLAP_SECONDS
+        twin = overlaps and (event.again or last.again)  # both tell of one call
+        if not twin:
+            self.asked_at = event.start if last is event else last.end
+            self.next.usd = min(self.next.usd, last.usd)  # earlier model calls were work of their own
+            asked = last.finish == "tool_calls" or (last.dialogue and last.dialogue.requests)
+            if asked and self.replies.count and event.start - last.end >= TOOL_SECONDS:  # that call has no span
+                self.next.unseen = [Placed(Mark(Row.NEW, Sign.NEW_CALL), last.end, event.start)]
+        turn = self._add_exchanges(event, dialogue, overlaps, settings, habits) if dialogue.exchanges else None
+        usd = max(0.0, event.usd - last.usd) if twin else event.usd
+        self.next.usd, self.total_usd = self.next.usd + usd, self.total_usd + usd
+        if not memory.see(b"parent", key_of(event.parent_id)) and overlaps and not (twin or dialogue.exchanges):
+            self.next.unseen = [Placed(Mark(Row.NEW, Sign.UNKNOWN, event.name), 0, 0)]  # a sub-agent has begun
+        if dialogue.observation is not None and not memory.see(b"prompt", dialogue.observation):
+            self.end_turn(habits)
+            self.counts = self.counts.after(Mark(Row.NEW, Sign.NEW_RESULT), event.start, 0.0, habits)
+            memory.news = memory.new_call = memory.new_result = memory.turn
+        self.model, self.replies.count = event, max(self.replies.count + (not twin), 1)
+        if twin and (last.dialogue or not event.dialogue):
+            return turn
+        idle = self.replies.count > 1 and (twin or not overlaps)
+        mark = self.replies.mark_of(event, dialogue, last if idle else None, memory)
+        if mark is None or settings.treatment(event.name) == "never":
+            return turn
+        turn = self._begin_turn(event, habits)
+        for each in turn.unseen if mark.row is not Row.NEW else ():
+            each.mark = Mark(Row.NEW, Sign.UNKNOWN, event.name)
+        if mark.sign is Sign.SAME_REPLY and self._is_waiting(turn):
+            mark = Mark(Row.WAITING, Sign.WAITING, event.name)
+        turn.best, turn.expected = Placed(mark, event.start, event.end), 0
+        return turn
+
+    def _add_exchanges(
+        self, event: Event, dialogue: Dialogue, overlaps: bool, settings: LoopSettings, habits: Habits
+    ) -> Turn | None:
+        """Calls that a prompt tells of. They ran between the last model call and this one."""
+        last = dialogue.exchanges[-1]
+        told, self.told = self.told, key_of(last.call_id, f"{dialogue.position} {last.result and last.result.exact}")
+        if told == self.told and (last.call_id or overlaps):
+            return None  # a retry, or a second account
+        recalls, turn = not (self.model or self.turn), None
+        untraced = (one for one in dialogue.exchanges if one.kind == "rejected" or one.tool not in self.traced)
+        for turns_ago, exchanges in groupby(untraced, attrgetter("turns_ago")):
+            if recalls or not turns_ago:
+                at = Event(event.start, self.asked_at, CALL, event.span_id, event.span_id)
+                turn = self._begin_turn(at, habits) if recalls else self._turn_of(at, habits)
+                turn.recalled, turn.unseen, at.again = recalls, [], turn.calls > 0
+                for one in exchanges:  # a prompt does not say who handed over
+                    at.role, actor = (HANDOFF, "") if one.kind == "handoff" else (CALL, event.actor)
+                    call = Invocation(one.tool, one.arguments, one.result, one.failed, actor=actor)
+                    self._add_call(turn, at, call, settings)
+        return turn
