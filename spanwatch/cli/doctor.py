@@ -35,6 +35,8 @@ def doctor(
         print(msgspec.json.encode({"diagnoses": agents}).decode())
     elif agents:
         print("\n\n".join("\n".join(map(plain, _lines(agent))) for agent in agents))
+        for settings in {problem.settings for agent in agents for problem in agent.problems} - {""}:
+            print("", *map(plain, settings.split("\n")), sep="\n")
     else:
         print("These files hold no spans." if files else f"No spans have come yet. Send them to {server}/v1/traces.")
 

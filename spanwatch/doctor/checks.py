@@ -24,11 +24,19 @@ class Problem(Struct):
     cure: str
     blinds: tuple[str, ...] = ()  # detectors that cannot work
     limits: tuple[str, ...] = ()  # detectors that see only a part
+    settings: str = ""  # TOML that cures it
 
 
 def _some(names: Collection[str]) -> str:
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(sorted(names)[:5]) + more
+
+
+def unread_content(agent: Survey) -> Problem | None:
+    if not agent.unread:
+        return None
+    signs = [f"{attribute} looks like {cures.FACTS[fact]}" for fact, attribute in sorted(agent.unread)[:5]]
+    return Problem("unread_content", f"Content is there but is not read: {', and '.join(signs)}.", cures.MAPPING)
 
 
 def no_tools(agent: Survey) -> Problem | None:
@@ -59,7 +67,7 @@ def content_off(agent: Survey) -> Problem | None:
     return Problem(
         "content_off",
         f"The {missing} of {_some(tools)} are {'redacted' if agent.redacted else 'not on the spans'}.",
-        f"{cure} {cures.PRIVACY}",
+        "Map the attributes that are not read first." if agent.unread else f"{cure} {cures.PRIVACY}",
         blinds=("empty_result",) if all_results else (),
         limits=limits if tools <= agent.told_in_full else (*_REPEAT_DETECTORS, *limits),
     )
@@ -141,7 +149,7 @@ def unpriced(agent: Survey) -> Problem | None:
     return Problem(
         "unpriced_model",
         f"There is no price for {_some(agent.unpriced)}. Such calls are watched in tokens, and left out of costs.",
-        f"Add {table} to the settings, with `input` and `output` in dollars a million tokens.",
+        f"Add {table} to the settings, with `input` and `output` in dollars a million tokens, or in a `currency`.",
         limits=_USAGE_DETECTORS,
     )
 
@@ -231,6 +239,6 @@ def lost_spans(agent: Survey) -> Problem | None:
 
 
 CHECKS: tuple[Callable[[Survey], Problem | None], ...] = (
-    *(no_tools, content_off, content_in_part, dropped_attributes, no_usage, no_finish, unpriced),
+    *(unread_content, no_tools, content_off, content_in_part, dropped_attributes, no_usage, no_finish, unpriced),
     *(late_spans, sampling, broken_context, calls_after_block, lost_spans),
 )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from spanwatch.detectors.plugin import Plugin
+from spanwatch.doctor import cures
 from spanwatch.doctor.checks import CHECKS, Problem
 from spanwatch.doctor.survey import Survey, survey
 from spanwatch.prices import Prices
@@ -49,6 +50,10 @@ def diagnose(steps: Iterable[Step], detectors: list[Plugin], prices: Prices, pub
     surveys = survey(steps, prices)
     agents = {name: one for name, one in surveys.items() if one.dialects} or surveys
     diagnoses = {name: _diagnosis(name, agents[name], plugins) for name in sorted(agents)}
+    # One mapping for all agents, since a settings file can have only one.
+    mapping = cures.mapping({pair for agent in agents.values() for pair in agent.unread})
+    for problem in (problem for diagnosis in diagnoses.values() for problem in diagnosis.problems):
+        problem.settings = mapping if problem.code == "unread_content" else ""
     for agent, lesson in _lessons(detectors, published):
         if agent in diagnoses:
             diagnoses[agent].learned.append(lesson)

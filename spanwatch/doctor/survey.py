@@ -61,6 +61,7 @@ class Survey:
     told_tools: set[str] = field(default_factory=set)  # those whose calls the prompts tell of
     told_in_full: set[str] = field(default_factory=set)  # with arguments and results
     unpriced: set[str] = field(default_factory=set)
+    unread: set[tuple[str, str]] = field(default_factory=set)  # keys of the mapping, and attributes that suit them
     final_calls: int = 0  # of tools that only hand over the answer, and show nothing about the others
     redacted: int = 0
     answered: int = 0  # model calls that did not fail
@@ -83,6 +84,8 @@ class Survey:
         self.loose_calls += step.kind in ("model", "tool") and not step.run_id
         self.scored += bool(step.scores)
         self.with_features += bool(step.features)
+        if step.unread and len(self.unread) < MAX_NAMES:
+            self.unread.update(step.unread.items())
         if step.dialect:
             self.dialects[step.dialect] += 1
         if step.arrival != step.end and len(self.delays) < SAMPLE_DELAYS:

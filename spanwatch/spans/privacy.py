@@ -168,6 +168,7 @@ def step_attributes(step: Step) -> dict[str, Feature]:
         stamps.ARGUMENTS: step.arguments and to_json(step.arguments),
         stamps.RESULT: step.result and to_json(step.result),
         stamps.DIALOGUE: step.dialogue and to_json(step.dialogue),
+        stamps.UNREAD: step.unread and to_json(step.unread),
         stamps.FEATURES: step.features and to_json(step.features),
     }
     found |= {key: value for key, value in optional.items() if value}

@@ -25,6 +25,7 @@ from spanwatch.spans.messages.message import ChatMessage
 from spanwatch.spans.messages.stamp import stamped_dialogue
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.step import Step
+from spanwatch.spans.unread import FACTS, Unread, lacking
 from spanwatch.spans.usage import Filler, Usage
 from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Event, Memo, Undecoded, label, number, parse
 from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary
@@ -44,6 +45,7 @@ class Shape(Struct):
     fillers: list[Filler]
     calls: Calls | None = None
     conversations: Conversations | None = None
+    unread: Unread | None = None
 
 
 class SpanContent(Struct):
@@ -115,7 +117,8 @@ class Reader:
         of attributes that its SDK left out.
         """
         scores = self._lift(events, attributes) if events else None
-        plan = self._plans["\0".join(attributes)]
+        names = "\0".join(attributes)
+        plan = self._plans[names]
         shape = self._shapes[plan, scope, name, plan.labels(attributes)]
         step: Step = shape.template.__copy__()  # type: ignore[attr-defined]
         if error is not None and stamps.VERSION not in plan.present:
@@ -126,6 +129,8 @@ class Reader:
             step.dialogue = shape.conversations.read(step, attributes, events, root, dropped)
         if (error is not None or step.failed) and stamps.VERSION not in plan.present:
             self._fail(step, shape, attributes, error)
+        if shape.unread is not None:
+            step.unread = shape.unread.among(names, attributes)
         if scores:
             step.scores = dict(list((scores | (step.scores or {})).items())[:MAX_NAMED])
         if self._extracts and step.kind != "other" and stamps.VERSION not in plan.present:
@@ -215,6 +220,8 @@ class Reader:
                 if calls.has_content or step.paused:
                     shape.fillers.append(calls.fill)
             shape.fillers += handoffs.fillers(self._decode, plan, step, calls)
+        if facts := lacking(step.kind, step.name, plan):
+            shape.unread = Unread(self._decode, self._vocabulary.known, facts)
         shape.fillers += Oddities(self._decode, self._phrases).fillers(step)
 
     def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
@@ -245,6 +252,12 @@ class Reader:
             with suppress(ValueError, AttributeError):
                 step.features = bounded(parse(decode(attributes[stamps.FEATURES]))) or None
 
+        def stated_unread(step: Step, attributes: Attributes) -> None:
+            if isinstance(stated := parse(decode(attributes[stamps.UNREAD])), dict):
+                step.unread = {fact: label(stated[fact]) for fact in FACTS if fact in stated}
+
+        if stamps.UNREAD in plan.present:
+            yield stated_unread
         if stamps.RUN_ID in plan.present:
             yield run_id
         if id_key and step.kind in ("model", "embedding", "tool"):

@@ -22,6 +22,7 @@ ARGUMENTS = "spanwatch.arguments"
 RESULT = "spanwatch.result"
 DIALOGUE = "spanwatch.dialogue"
 PROMPT_SIZE = "spanwatch.prompt_size"
+UNREAD = "spanwatch.unread"
 FEATURES = "spanwatch.features"
 RECORDED = "spanwatch.recorded"  # beside these it has its masked content, which only a recorder reads
 

@@ -170,6 +170,7 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     whole_turn: bool = False  # a tool's span that also holds the model call which asked for it
     service_tier: str = ""  # such as "priority", "fast", "flex" or "batch"
     units: dict[str, int] | None = None  # counts that have prices of their own, by the names in UNITS
+    unread: dict[str, str] | None = None  # by a key of the mapping: an attribute that seems to hold it, and is not read
 
     @property
     def since(self) -> float:

@@ -52,7 +52,7 @@ _LABEL_STAMPS = (
 _OTHER_KEYS = (
     *(stamps.RUN_ID, stamps.VERSION, stamps.ARGUMENTS, stamps.RESULT, stamps.PROMPT_SIZE, stamps.FEATURES),
     *(EVALUATION + "name", FIRST_PROMPT_PART, FIRST_DOCUMENT, "step.index", "http.method", "http.request.method"),
-    *(stamps.DIALOGUE, METADATA),
+    *(stamps.DIALOGUE, stamps.UNREAD, METADATA),
     *(
         f"{event}/{attribute}"
         for event in (*MESSAGE_EVENTS, CHOICE_EVENT)

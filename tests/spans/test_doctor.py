@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import time
+import tomllib
 
 import pytest
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
@@ -12,8 +13,9 @@ from spanwatch.detectors.loading import load_detectors
 from spanwatch.doctor import diagnose
 from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
+from spanwatch.spans.mapping import Mapping
 from spanwatch.testing import Trace
-from tests.spans.otlp import CAPTURES, EXPECTED, capture, request, span
+from tests.spans.otlp import CAPTURES, CHAT, EXPECTED, TOOL, capture, request, span, step_of, steps_of
 from tests.support.waiting import until
 
 
@@ -184,3 +186,41 @@ def test_messages_and_finish_reasons_that_most_runs_lack_are_missed():
     problems, states = examine(steps(*(trace.protobuf() for trace in traces)))
     assert problems["content_in_part"].summary == "9 of 10 traces lack messages."
     assert (states["loop"], states["truncation"]) == ("limited", "limited")
+
+
+ASKED = json.dumps([{"role": "user", "content": "Where is my kettle?"}])
+SAID = json.dumps({"role": "assistant", "content": "It is on its way."})
+
+
+def test_the_mapping_that_it_prints_for_all_agents_reads_their_content(tmp_path):
+    shop = request(
+        span("ask", CHAT | {"acme.history": ASKED, 'acme."said"': SAID}),
+        span("search", TOOL | {"acme.toolArgs": '{"q": "kettle"}', "acme.返回.reply_text": "[]"}, number=2),
+    )
+    bank = request(
+        span("search", TOOL | {"tool.input": "kettle", "bank.rows": '[{"id": 1}]'}, trace_id=b"b" * 16),
+        resource={"service.name": "bank"},
+    )
+    (tmp_path / "spans.pb").write_bytes(shop.SerializeToString() + bank.SerializeToString())
+    command = [sys.executable, "-m", "spanwatch", "doctor", tmp_path / "spans.pb"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "acme.history looks like a model's messages" in printed
+    pasted = printed[printed.index("\n[mapping]\n") :]
+    mapping = Mapping(**tomllib.loads(pasted)["mapping"])
+    model, search, rows = steps_of(shop, mapping) + steps_of(bank, mapping)
+    assert model.dialogue.reply and model.dialogue.observation and search.arguments and search.empty and rows.result
+    (tmp_path / "settings.toml").write_text(pasted)
+    after = subprocess.run([*command, "--config", tmp_path / "settings.toml"], capture_output=True, text=True)
+    assert after.returncode == 0 and "not read" not in after.stdout and "not on the spans" not in after.stdout
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        TOOL | {"acme.result_size": 120, "acme.result": "[REDACTED]", "acme.output.type": "text", "acme.output": True},
+        TOOL | {"tool.input": "kettle", "acme.json_schema": '{"type": "object"}'},
+        CHAT | {"acme.history": ASKED[:-5], "acme.tools": '[{"name": "search"}]', "acme.response": "ok"},
+    ],
+)
+def test_what_only_describes_content_or_cannot_be_read_gets_no_mapping(attributes):
+    assert step_of(attributes).unread is None
