@@ -39,10 +39,8 @@ class ModelTotal(Struct, rename="camel"):
         return cls(sent, call.output_tokens or 0, read, written, call.cache_write_1h_tokens, searches)
 
     def usage(self) -> TranscriptUsage:
-        *tokens, for_an_hour, searches = msgspec.structs.astuple(self)
-        return TranscriptUsage(
-            *tokens, cache_creation=CacheCreation(for_an_hour), server_tool_use=ServerToolUse(searches)
-        )
+        sent, received, read, written, for_an_hour, searches = msgspec.structs.astuple(self)
+        return TranscriptUsage(sent, received, read, written, CacheCreation(for_an_hour), ServerToolUse(searches))
 
 
 class SessionTotal(Struct, rename="camel"):
