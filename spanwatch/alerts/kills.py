@@ -40,6 +40,7 @@ class TraceKills(Struct):
 class KillWatches:
     def __init__(self, store: Store) -> None:
         self._traces = store.table("kill", TraceKills)
+        self.listening_since = 0.0
         self._waiting: deque[tuple[float, str, str]] = deque(maxlen=MOST_TRACES)
 
     def start(self, now: float) -> None:
@@ -81,7 +82,7 @@ class KillWatches:
         return [kill, *self.spread(receipt.trace_id)] if kill.move(receipt.status) else []
 
     def overdue(self, patience: float, now: float) -> Iterator[Receipt]:
-        while self._waiting and self._waiting[0][0] + patience <= now:
+        while self._waiting and max(self._waiting[0][0], self.listening_since) + patience <= now:
             _, trace_id, signal_id = self._waiting.popleft()
             trace = self._traces.get(trace_id)
             if trace and (kill := trace.kills.get(signal_id)) and not kill.status:

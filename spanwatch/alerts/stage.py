@@ -157,6 +157,11 @@ class Alerts:
         self._admission.heard(names, now)
         self._expected.heard(names, now)
 
+    def excuse(self, now: float) -> None:
+        """The host could not hear until now, so agents get the same time to answer as after a start."""
+        self._kills.listening_since = now
+        self._expected.start(now)
+
     def advance(self, now: float) -> None:
         self._start(now)
         self._alive = time.monotonic()

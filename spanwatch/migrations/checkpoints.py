@@ -1,4 +1,4 @@
-"""0.2.0's embedded server saved a long run once whole, and then only what it had gained."""
+"""Items of a checkpoint, as earlier releases saved them."""
 
 import msgspec
 from msgspec import Raw
@@ -12,7 +12,7 @@ _LINKS, _STATED, _INFERRED = 0, 1, 4  # the fields of a ledger that an addition 
 
 
 def with_additions(run: bytes, *additions: bytes) -> bytes:
-    """The run as if it had been saved whole."""
+    """0.2.0's embedded server saved a long run once whole, and then only what it had gained."""
     if not additions:
         return run
     _, (ledger, _) = _decode_run(run)
@@ -24,3 +24,9 @@ def with_additions(run: bytes, *additions: bytes) -> bytes:
         links |= _decode_links(later[_LINKS])
     ledger[_LINKS], ledger[_STATED], ledger[_INFERRED] = Raw(_encode(links)), later[_STATED], later[_INFERRED]
     return _encode((facts, (ledger, detectors)))
+
+
+def newest_observations(saved: bytes) -> dict[int, tuple[int, set[int]]]:
+    """0.1.0 saved a count in place of their identities, so its newest record is taken to have come whole."""
+    newest = msgspec.msgpack.decode(saved, type=dict[int, tuple[int, set[int] | int]])
+    return {source: (at + 1, set()) if isinstance(ids, int) else (at, ids) for source, (at, ids) in newest.items()}

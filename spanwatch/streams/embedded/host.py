@@ -202,7 +202,9 @@ class Embedded(Host):
     def _listen(self, now: float) -> None:
         """Tell the engine of any time in which senders were not heard, or were turned away."""
         before, self._listened = self._listened, now
-        if self._failing_since or abs(now - before) > OUTAGE_SECONDS:
+        if was_away := abs(now - before) > OUTAGE_SECONDS:
+            self.alerts.excuse(now)
+        if was_away or self._failing_since:
             self.engine.excuse(self._failing_since or before, now)
             self._notices_changed = True  # orders follow a clock that is set back
 

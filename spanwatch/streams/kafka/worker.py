@@ -141,6 +141,8 @@ class Worker:
             began = clock.now()
             if due and abs(began - due) > OUTAGE_SECONDS:  # it was frozen, or its clock has been set
                 self._deaf_since = self._deaf_since or due
+            for partition in self._owned.of(AlertsPartition) if self._deaf_since else ():
+                partition.alerts.excuse(began)
             self._host.expire()
             lag = await self._tick(watermark)
             self._look_for_stalls(intake)

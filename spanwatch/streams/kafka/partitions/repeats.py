@@ -9,6 +9,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.engine.observation import Observation
+from spanwatch.migrations.checkpoints import newest_observations
 
 
 def label(observations: list[Observation], offset: int) -> None:
@@ -47,8 +48,4 @@ class Repeats:
         return {"seen": msgspec.msgpack.encode(self._newest)}
 
     def restore(self, _key: str, value: bytes) -> None:
-        for source, (offset, known) in msgspec.msgpack.decode(
-            value, type=dict[int, tuple[int, set[int] | int]]
-        ).items():
-            # 0.1.0 saved a count in place of the identities, so its newest record is taken to have come whole.
-            self._newest[source] = (offset + 1, set()) if isinstance(known, int) else (offset, known)
+        self._newest |= newest_observations(value)
