@@ -5,11 +5,15 @@ import subprocess
 
 import pytest
 
+from spanwatch.agent.signals import STOPPED_MESSAGE
 from spanwatch.testing import Trace
+from tests.agent.conftest import certificate  # noqa: F401 (a fixture)
+from tests.agent.test_streaming import documented_location, tinyproxy
 from tests.docs import ROOT, blocks
-from tests.frameworks.stopping import model_environment, stored_run
-from tests.support.model import ANSWER, SEARCHES, Model
+from tests.frameworks.stopping import PATIENT, check_hints, model_environment, stored_run
+from tests.support.model import ANSWER, LOOP_CALLS, SEARCHES, Model
 from tests.support.programs import free_port, require
+from tests.support.proxy import nginx
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -51,9 +55,9 @@ def project(package):
     return folder
 
 
-def start(project, model, url, *arguments, program="agent", **variables):
+def start(project, model, url, *arguments, program="agent.js", **variables):
     environment = model_environment(model) | {"SPANWATCH_URL": url} | variables
-    command = [require("node"), f"out/{program}.js", *arguments]
+    command = [require("node"), f"out/{program}", *arguments]
     return subprocess.Popen(command, cwd=project, env=environment, stdout=subprocess.PIPE, text=True)
 
 
@@ -86,7 +90,7 @@ def test_a_server_that_records_plain_otlp_records_its_runs(project, serve):
 
 @WAYS
 def test_a_looping_agent_is_stopped_beside_a_healthy_one(project, serve, way):
-    server = serve(config='[server.tokens]\nagent = "for-agents"\noperator = "for-people"')
+    server = serve(config=PATIENT + '\n[server.tokens]\nagent = "for-agents"\noperator = "for-people"')
     server.token = "for-people"
     with Model() as model:
         agent = start(project, model, server.url, *way, "TASK-loop-1", "TASK-healthy-1", SPANWATCH_TOKEN="for-agents")
@@ -98,6 +102,7 @@ def test_a_looping_agent_is_stopped_beside_a_healthy_one(project, serve, way):
     [drew] = [finding["span_id"] for finding in run["findings"] if finding["id"] == kill["id"]]
     [end] = [run["run"]["start"] + row["offset"] + row["seconds"] for row in run["steps"] if row["span_id"] == drew]
     assert sum(start > end for start in model.calls["TASK-loop-1"]) <= 1
+    check_hints("agent", model, server, "loop-1", kill)
 
 
 @WAYS
@@ -155,8 +160,56 @@ def test_a_run_is_killed_by_its_own_budget_and_no_span_is_lost_to_broken_text(pr
     """)
     server = serve()
     with Model() as model:
-        assert lines_of(start(project, model, server.url, program="limited")) == ["budget"]
+        assert lines_of(start(project, model, server.url, program="limited.js")) == ["budget"]
     assert server.get("/api/dead-letters").json() == []
+
+
+def test_a_commonjs_project_on_opentelemetry_1_stops_an_agent_that_answers_a_browser(project, serve):
+    (project / "handler.cts").write_text("""
+        import { AsyncLocalStorageContextManager } from "@opentelemetry/context-async-hooks";
+        import { BasicTracerProvider } from "opentelemetry-sdk-1";
+        import { connect, spanProcessor } from "spanwatch-js";
+        import { guard, hints } from "spanwatch-js/ai";
+
+        async function main() {
+          const contextManager = new AsyncLocalStorageContextManager().enable();
+          new BasicTracerProvider({ spanProcessors: [spanProcessor] }).register({ contextManager });
+          const watch = connect({ service: "shop-agent" });
+          const [ai, { openai }, { z }] = await Promise.all([import("ai"), import("@ai-sdk/openai"), import("zod")]);
+          ai.registerTelemetry(new (await import("@ai-sdk/otel")).OpenTelemetry());
+          const search_orders = ai.tool({ inputSchema: z.object({ query: z.string() }), execute: () => ["A-17"] });
+          const model = ai.wrapLanguageModel({ model: openai.chat("gpt-4o-mini"), middleware: hints });
+          const agent = new ai.ToolLoopAgent({ model, tools: { search_orders }, stopWhen: ai.stepCountIs(100) });
+          const uiMessages = [{ id: "1", role: "user", parts: [{ type: "text", text: "TASK-loop-1" }] }];
+          const response = await watch.run("chat", () => guard(ai.createAgentUIStreamResponse)({ agent, uiMessages }));
+          console.log(await response.text());
+        }
+        void main();
+    """)
+    # Under node16, TypeScript refuses to require an ES module.
+    options = ["--ignoreConfig", "--module", "node16", "--strict", "--skipLibCheck", "--types", "node"]
+    run(project, "npx", "--no-install", "tsc", *options, "handler.cts")
+    (project / "handler.cjs").rename(project / "out" / "handler.cjs")
+    server = serve(config=PATIENT)
+    with Model() as model:
+        no_modules = {"NODE_OPTIONS": "--no-experimental-require-module"}
+        events = lines_of(start(project, model, server.url, program="handler.cjs", **no_modules))
+    assert f'data: {{"type":"error","errorText":"{STOPPED_MESSAGE}"}}' in events
+    assert len(model.calls["TASK-loop-1"]) < LOOP_CALLS
+    [kill] = until(lambda: server.get("/api/review").json()["kills"])
+    stored_run(server, kill["trace_id"])
+    check_hints("handler", model, server, "loop-1", kill)
+
+
+def test_it_goes_through_https_proxy(project, serve, certificate, tmp_path):  # noqa: F811
+    server, port = serve(config="[detectors.budget]\nrun.steps = 3"), free_port()
+    tls = f"listen 127.0.0.1:{port} ssl; ssl_certificate {certificate.path}; ssl_certificate_key {certificate.key};"
+    with nginx(tmp_path / "nginx", free_port(), tls + documented_location(server)), tinyproxy(tmp_path) as proxy:
+        variables = {"https_proxy": proxy, "no_proxy": "", "NODE_EXTRA_CA_CERTS": str(certificate.path)}
+        with Model() as model:
+            [stopped] = lines_of(start(project, model, f"https://127.0.0.1:{port}", "TASK-budget-1", **variables))
+    assert stopped.startswith("Stopped by budget") and server.metric("spanwatch_spans_total", source="stream") > 0
+    assert f"CONNECT 127.0.0.1:{port}" in (tmp_path / "tinyproxy.log").read_text()
 
 
 def test_it_answers_with_no_server(project):
@@ -169,5 +222,5 @@ def test_the_examples_of_the_manual_run(project, serve, monkeypatch):
     server = serve()
     with Model() as model:
         for name in PAGES:
-            assert lines_of(start(project, model, server.url, program=name)) == [ANSWER]
+            assert lines_of(start(project, model, server.url, program=f"{name}.js")) == [ANSWER]
     until(lambda: [run["llm_calls"] for run in server.get("/api/runs").json()["runs"]] == [1, 1])

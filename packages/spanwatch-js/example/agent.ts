@@ -6,7 +6,7 @@ import { openai } from "@ai-sdk/openai";
 import { OpenTelemetry } from "@ai-sdk/otel";
 import * as ai from "ai";
 import { connect, RunKilled } from "spanwatch-js";
-import { guard } from "spanwatch-js/ai";
+import { guard, hints } from "spanwatch-js/ai";
 import { z } from "zod";
 
 const watch = connect({ service: "shop-agent" });
@@ -15,7 +15,7 @@ const generateText = guard(ai.generateText);
 const streamText = guard(ai.streamText);
 
 const agent = {
-  model: openai.chat("gpt-4o-mini"),
+  model: ai.wrapLanguageModel({ model: openai.chat("gpt-4o-mini"), middleware: hints }),
   stopWhen: ai.stepCountIs(100),
   tools: {
     search_orders: ai.tool({

@@ -23,7 +23,9 @@ const RECEIPTS: Destination = {
 /** How long a sub-agent waits to hear whether its run has been killed. */
 const CONFIRM_MS = 100;
 const EXIT_PATIENCE_MS = 3_000;
-const MOST_KILLS = 10_000;
+/** The server's own limits. An older server states no time to live. */
+const MOST_KILLS = 200_000;
+const SIGNAL_SECONDS = 3_600;
 
 /** The promise's value, or `late` after that many milliseconds. Until then it keeps the process alive. */
 export async function within<T>(milliseconds: number, promise: Promise<T>, late: T): Promise<T> {
@@ -38,6 +40,16 @@ export async function within<T>(milliseconds: number, promise: Promise<T>, late:
   }
 }
 
+/** The application's provider may be of OpenTelemetry 1.x, whose spans have other names for these two. */
+export function asVersion2(span: ReadableSpan): ReadableSpan {
+  if (span.instrumentationScope) return span;
+  const { instrumentationLibrary, parentSpanId } = span as { instrumentationLibrary?: object; parentSpanId?: string };
+  return Object.create(span, {
+    instrumentationScope: { value: instrumentationLibrary },
+    parentSpanContext: { value: parentSpanId ? { ...span.spanContext(), spanId: parentSpanId } : undefined },
+  });
+}
+
 export class Link {
   readonly service: string;
   readonly listener: Listener;
@@ -48,7 +60,7 @@ export class Link {
   readonly #runs = new Map<string, Set<WeakRef<Run>>>();
   readonly #collected = new FinalizationRegistry<() => void>((forget) => forget());
   /** Kills that may concern a sub-agent which has yet to start here, by run or else by trace. */
-  readonly #kills = new Map<string, Signal>();
+  readonly #kills = new Map<string, { kill: Signal; until: number }>();
   #flushedForExit = false;
 
   constructor(service: string, spans: Server, signals: Server) {
@@ -70,14 +82,15 @@ export class Link {
   send(span: ReadableSpan): void {
     this.#flushedForExit = false;
     try {
-      this.spans.add(ProtobufTraceSerializer.serializeRequest([span]) ?? new Uint8Array());
+      this.spans.add(ProtobufTraceSerializer.serializeRequest([asVersion2(span)]) ?? new Uint8Array());
     } catch (error) {
       this.spans.drop(1, `a span cannot be encoded: ${error}`);
     }
   }
 
-  acknowledge(kill: Signal): void {
-    this.#receipts.add(Buffer.from(JSON.stringify({ signal_id: kill.id, trace_id: kill.trace_id, status: "stopped" })));
+  acknowledge({ id, trace_id, action }: Signal): void {
+    const status = action === "steer" ? "steered" : "stopped";
+    this.#receipts.add(Buffer.from(JSON.stringify({ signal_id: id, trace_id, status })));
   }
 
   /** Waits a moment to hear whether a caller's run has been killed, since we have not held it until now. */
@@ -92,8 +105,9 @@ export class Link {
     const { runId, traceId } = run;
     const forget = this.#enrol(new WeakRef(run), [runId, traceId]);
     this.#collected.register(run, forget, forget);
-    const kill = this.#kills.get(runId) ?? this.#kills.get(traceId);
-    if (kill && (kill.expires ?? 0) > Date.now() / 1000) run.hear(kill);
+    for (const heard of [this.#kills.get(runId), this.#kills.get(traceId)]) {
+      if (heard && performance.now() < heard.until) run.hear(heard.kill);
+    }
     return () => {
       this.#collected.unregister(forget);
       forget();
@@ -116,8 +130,12 @@ export class Link {
   #hear(signal: Signal): void {
     const key = signal.run_id || signal.trace_id;
     if (signal.action === "kill") {
-      this.#kills.set(key, signal);
-      if (this.#kills.size > MOST_KILLS) this.#kills.delete(this.#kills.keys().next().value ?? "");
+      this.#kills.delete(key);
+      this.#kills.set(key, { kill: signal, until: performance.now() + 1000 * (signal.ttl ?? SIGNAL_SECONDS) });
+      for (const [oldest, { until }] of this.#kills) {
+        if (this.#kills.size <= MOST_KILLS && performance.now() < until) break;
+        this.#kills.delete(oldest);
+      }
     }
     for (const run of [...(this.#runs.get(key) ?? [])]) run.deref()?.hear(signal);
   }

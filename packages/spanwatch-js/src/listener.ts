@@ -185,7 +185,7 @@ export class Listener {
 
   #update(refusals: RefusalList, changes: RefusalChanges): void {
     refusals.update(changes);
-    if (refusals.leasedUntil) this.#adopt(refusals); // the lease comes last
+    if (refusals.lease) this.#adopt(refusals); // the lease comes last
   }
 
   #adopt(refusals: RefusalList): void {

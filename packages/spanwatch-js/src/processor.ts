@@ -2,13 +2,8 @@
 
 import { type Context, type ProxyTracerProvider, type Span, trace } from "@opentelemetry/api";
 import { defaultResource, detectResources, envDetector, resourceFromAttributes } from "@opentelemetry/resources";
-import {
-  AlwaysOnSampler,
-  NodeTracerProvider,
-  type ReadableSpan,
-  type SpanProcessor,
-} from "@opentelemetry/sdk-trace-node";
-import type { Link } from "./link.js";
+import { AlwaysOnSampler, NodeTracerProvider, type ReadableSpan } from "@opentelemetry/sdk-trace-node";
+import { asVersion2, type Link } from "./link.js";
 import { type Run, runIn } from "./run.js";
 import { AGENT, KILLED } from "./stamps.js";
 
@@ -39,8 +34,10 @@ export function warnOnce(warning: string): void {
 }
 
 /** Put this among the `spanProcessors` of a tracer provider that you set up yourself. */
-export const spanProcessor: SpanProcessor = {
-  onStart(span, parentContext) {
+export const spanProcessor = {
+  // Spans are typed loosely, so that this fits a provider of 1.x as well as of 2.x.
+  onStart(started: Span, parentContext: Context) {
+    const span = started as Span & ReadableSpan;
     shared.started.add(span);
     const run = runOf(span, parentContext);
     if (!run) {
@@ -56,10 +53,10 @@ export const spanProcessor: SpanProcessor = {
     }
   },
 
-  onEnd(span) {
+  onEnd(span: object) {
     const run = shared.runs.get(span);
-    run?.spans.delete(span as unknown as Span);
-    (run?.link ?? shared.links.at(-1))?.send(span);
+    run?.spans.delete(span as Span);
+    (run?.link ?? shared.links.at(-1))?.send(span as ReadableSpan);
   },
 
   async forceFlush() {
@@ -74,7 +71,7 @@ export const spanProcessor: SpanProcessor = {
 function runOf(span: Span & ReadableSpan, parentContext: Context): Run | undefined {
   const parent = trace.getSpan(parentContext);
   const run = runIn(parentContext) ?? (parent && shared.runs.get(parent));
-  const startsNextRun = span.instrumentationScope.name === SCOPE && !run?.open;
+  const startsNextRun = !run?.open && asVersion2(span).instrumentationScope.name === SCOPE;
   return run?.traceId === span.spanContext().traceId && !startsNextRun ? run : undefined;
 }
 

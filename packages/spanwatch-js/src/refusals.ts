@@ -15,7 +15,7 @@ type Spent = { type: "spent"; budget: string; reason: string; expires?: number }
 type KillOrder = { type: "kill"; match: Condition[]; time: number; reason: string; expires: number };
 type Hold = { type: "hold"; match: Condition[]; time: number; verb: "spare" | "pause" };
 type Policy = { type: "policy"; rules: { match: Condition[]; kills: boolean }[] };
-type Lease = { type: "lease"; expires: number };
+type Lease = { type: "lease"; expires: number; ttl?: number };
 export type Entry = Spent | KillOrder | Hold | Policy | Lease;
 
 /** A run's dimensions, with its agent and its trace. */
@@ -33,7 +33,8 @@ export function digest(dimension: string, value: string): string {
 
 /** When in doubt it refuses nothing: the server can still kill. */
 export class RefusalList {
-  leasedUntil = 0;
+  /** `heard` is our time of day, which also counts the time that we were frozen. `serverTime` is of that moment. */
+  lease: { heard: number; ttl: number; serverTime: number } | undefined;
   readonly #spent = new Map<string, Spent>();
   /** By the digest of their first condition, and their id. */
   readonly #orders = new Map<string, Map<string, KillOrder>>();
@@ -62,7 +63,8 @@ export class RefusalList {
     } else if (entry.type === "policy") {
       this.#rules = entry.rules;
     } else if (entry.type === "lease") {
-      this.leasedUntil = Math.min(entry.expires, Date.now() / 1000 + LEASE_SECONDS); // our clock may be slow
+      const ttl = entry.ttl ?? LEASE_SECONDS;
+      this.lease = { heard: Date.now() / 1000, ttl, serverTime: entry.expires - ttl };
     } else {
       this.#unreadable.add(id);
     }
@@ -77,12 +79,14 @@ export class RefusalList {
       if (!this.#orders.get(first)?.size) this.#orders.delete(first);
     }
     if (id === "policy") this.#rules = [];
-    if (id === "lease") this.leasedUntil = 0;
+    if (id === "lease") this.lease = undefined;
   }
 
   refusal(agent: string, dimensions: Record<string, string>, traceId: string): Refusal | undefined {
-    const now = Date.now() / 1000;
-    if (!(this.#spent.size || this.#orders.size) || this.#unreadable.size || !(now < this.leasedUntil)) return;
+    if (!(this.#spent.size || this.#orders.size) || this.#unreadable.size || !this.lease) return;
+    const elapsed = Date.now() / 1000 - this.lease.heard;
+    if (elapsed < 0 || elapsed >= this.lease.ttl) return;
+    const now = this.lease.serverTime + elapsed;
     const given = Object.entries(dimensions).map(([name, value]) => [name, label(value)] as const);
     const facts: Facts = new Map(given.filter(([, value]) => value)).set(":agent", label(agent)).set(":all", "");
     const digests = Array.from(facts, ([name, value]) => digest(name, value));

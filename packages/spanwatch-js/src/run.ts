@@ -38,7 +38,7 @@ export class Run {
   readonly #leave: () => void;
   readonly #steers = new Set<string>();
   readonly #holds = new Set<object>();
-  #hint: string | undefined;
+  #steer: Signal | undefined;
   #returned = false;
 
   /** @internal */
@@ -69,16 +69,17 @@ export class Run {
 
   /** Advice from the server for the next prompt, if there is any. Each hint is given out once. */
   hint(): string | undefined {
-    const hint = this.#hint;
-    this.#hint = undefined;
-    return hint;
+    const steer = this.#steer;
+    this.#steer = undefined;
+    if (steer) this.link.acknowledge(steer);
+    return steer?.hint;
   }
 
   /** @internal Signals come again after each reconnection. */
   hear(signal: Signal): void {
     if (signal.action === "steer" && signal.hint && !this.#steers.has(signal.id)) {
       this.#steers.add(signal.id);
-      this.#hint = signal.hint;
+      this.#steer = signal;
     } else if (signal.action === "kill") {
       this.link.acknowledge(signal);
       this.kill(signal);

@@ -56,7 +56,7 @@ export class Sender {
   async flush(): Promise<boolean> {
     if (!(await this.#sendNow())) return false;
     if (!this.#unacknowledgedBytes) return true;
-    return (await this.#stream()?.ask()) || this.#sendNow();
+    return (await this.#stream()?.probe()) || this.#sendNow();
   }
 
   #sendNow(): Promise<boolean> {

@@ -6,9 +6,12 @@ import type { SecureContextOptions } from "node:tls";
 import { context, ROOT_CONTEXT } from "@opentelemetry/api";
 import { suppressTracing } from "@opentelemetry/core";
 import { WebSocket } from "ws";
+import { proxyFor, TunnelAgent } from "./proxy.js";
 
 /** A socket that is still connecting holds the process whatever we do, so it gets little time. */
 const CONNECT_MS = 3_000;
+/** A connection can die unnoticed while it is idle, as when a process is frozen. One in doubt gets only this long. */
+export const PROBE_MS = 1_000;
 const HANDSHAKE_MS = 10_000;
 const FIRST_WAIT_MS = 50;
 const LONGEST_WAIT_MS = 2_000;
@@ -45,6 +48,7 @@ export class Server {
   readonly #headers: Record<string, string>;
   /** By job, while it fails. */
   readonly #waits = new Map<string, number>();
+  #answeredAt = 0;
 
   constructor(url: string, token: string, tls?: SecureContextOptions) {
     const parsed = URL.canParse(url) ? new URL(url) : undefined;
@@ -55,7 +59,9 @@ export class Server {
     if (/[^ -~]/.test(token)) throw new TypeError("the token has characters that an HTTP header cannot carry");
     this.#base = parsed.origin + parsed.pathname.replace(/(\/v1\/traces)?\/*$/, "");
     this.#client = parsed.protocol === "https:" ? https : http;
-    this.#agent = new this.#client.Agent({ keepAlive: true, ...tls });
+    const proxy = proxyFor(parsed);
+    const options = { keepAlive: true, ...tls };
+    this.#agent = proxy ? new TunnelAgent(proxy, CONNECT_MS, options) : new this.#client.Agent(options);
     this.#headers = token ? { Authorization: `Bearer ${token}` } : {};
   }
 
@@ -65,7 +71,8 @@ export class Server {
     return context.with(suppressTracing(ROOT_CONTEXT), () => this.#send(request));
   }
 
-  #send({ path, headers, body, silenceMs, signal }: Request): Promise<http.IncomingMessage> {
+  #send(wanted: Request): Promise<http.IncomingMessage> {
+    const { path, headers, body, silenceMs, signal } = wanted;
     return new Promise((resolve, reject) => {
       const request = this.#client.request(this.#base + path, {
         method: body ? "POST" : "GET",
@@ -74,10 +81,12 @@ export class Server {
         timeout: CONNECT_MS,
         signal,
       });
-      request.setTimeout(silenceMs, () => request.destroy(new Error("it does not answer")));
+      const inDoubt = body && request.reusedSocket && Date.now() - this.#answeredAt > PROBE_MS;
+      request.setTimeout(inDoubt ? PROBE_MS : silenceMs, () => request.destroy(new Error("it does not answer")));
       request.on("socket", (socket) => socket.unref());
-      request.on("error", reject);
+      request.on("error", (error) => (inDoubt ? resolve(this.#send(wanted)) : reject(error)));
       request.on("response", (response) => {
+        this.#answeredAt = Date.now();
         if ((response.statusCode ?? 0) < 300) return resolve(response);
         response.resume();
         reject(new BadAnswer(response));

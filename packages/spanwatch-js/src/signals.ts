@@ -10,7 +10,8 @@ export interface Signal {
   detector: string;
   reason: string;
   hint?: string;
-  expires?: number;
+  /** The seconds that it had left as it was handed to us. */
+  ttl?: number;
 }
 
 const STOPPED_MESSAGE = "This request was stopped before it could finish.";

@@ -2,6 +2,7 @@
 
 import type { WebSocket } from "ws";
 import type { RefusalList } from "./refusals.js";
+import { PROBE_MS } from "./server.js";
 
 export const PROTOCOL = "spanwatch.v1";
 export const LARGEST_MESSAGE = 1 << 20;
@@ -71,6 +72,12 @@ export class Stream {
   /** Asks for an acknowledgement of all that we have sent, which also follows the signals for all that we hold. */
   ask(): Promise<boolean> {
     return new Promise((resolve) => this.send(JSON.stringify({ ack: true }), resolve));
+  }
+
+  /** As `ask`, but a connection that does not answer at once is given up, so that another can be tried. */
+  probe(): Promise<boolean> {
+    const timer = setTimeout(() => this.close(new Error("it does not answer")), PROBE_MS).unref();
+    return this.ask().finally(() => clearTimeout(timer));
   }
 
   close(reason: Error): void {

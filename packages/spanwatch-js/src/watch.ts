@@ -93,7 +93,7 @@ export class Watch {
     const { run, span } = this.#start(name, dimensions, budget, joined);
     this.#working.add(run);
     try {
-      return await perform(run, span, work);
+      return holdForEvents(run, await perform(run, span, work));
     } finally {
       this.#working.delete(run);
       run.returned();
@@ -163,6 +163,16 @@ export class Watch {
     shared.links = shared.links.filter((link) => link !== this.#link);
     await this.#link.close();
   }
+}
+
+/** A response of server-sent events does its work after it has been returned, so the run lasts until its end. */
+function holdForEvents<T>(run: Run, result: T): T {
+  const isEvents = result instanceof Response && result.headers.get("content-type")?.startsWith("text/event-stream");
+  if (!isEvents || !result.body || result.body.locked || result.url) return result; // `fetch` gives the ones with a URL
+  const { readable, writable } = new TransformStream();
+  const release = run.hold();
+  result.body.pipeTo(writable).then(release, release);
+  return new Response(readable, result) as T;
 }
 
 function startSpan(name: string, kind: "workflow" | "agent", stamps: Stamps): Span {

@@ -1,6 +1,7 @@
 /** The real Vercel AI SDK, on a model that says a few words and then goes quiet. */
 
 import assert from "node:assert/strict";
+import { AsyncResource } from "node:async_hooks";
 import { text as readText } from "node:stream/consumers";
 import { test, type TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -10,7 +11,7 @@ import { createOpenAI } from "@ai-sdk/openai";
 import { OpenTelemetry } from "@ai-sdk/otel";
 import * as ai from "ai";
 import { MockLanguageModelV4 } from "ai/test";
-import { RunKilled } from "spanwatch-js";
+import { currentRun, type Run, RunKilled } from "spanwatch-js";
 import { guard, reportKill } from "spanwatch-js/ai";
 import { connected, listen, until, warnings } from "./stand-in.js";
 
@@ -196,4 +197,39 @@ test("a stream that nobody reads does not keep its run in memory", async (t) => 
   const options = { prompt: "hello", telemetry: { isEnabled: false } }; // the SDK's own would keep the call for ever
   const run = await watch.run("chat", (run) => (streamText({ ...options, model: model() }), new WeakRef(run)));
   await until(() => (collect(), !run.deref()));
+});
+
+const uiMessages = [{ id: "1", role: "user", parts: [{ type: "text", text: "hello" }] }];
+const agentHelpers: Record<string, (agent: ai.ToolLoopAgent, t: TestContext) => Promise<Response>> = {
+  createAgentUIStreamResponse: (agent) => guard(ai.createAgentUIStreamResponse)({ agent, uiMessages }),
+  createAgentUIStream: async (agent) =>
+    ai.createUIMessageStreamResponse({ stream: await guard(ai.createAgentUIStream)({ agent, uiMessages }) }),
+  async pipeAgentUIStreamToResponse(agent, t) {
+    const pipe = AsyncResource.bind(guard(ai.pipeAgentUIStreamToResponse));
+    return fetch(await listen(t, (_, response) => void pipe({ agent, uiMessages, response })));
+  },
+};
+for (const [way, respond] of Object.entries(agentHelpers)) {
+  test(`${way} keeps its run open, and ends with an error chunk after a kill`, async (t) => {
+    const start = ({ model }: { model: ai.LanguageModel }) => respond(new ai.ToolLoopAgent({ model }), t);
+    const events = await killedWhile(t, (response) => (response as unknown as Response).text(), start as never);
+    assert.ok(events.endsWith(`data: {"type":"error","errorText":"${MESSAGE}"}\n\ndata: [DONE]\n\n`), events);
+  });
+}
+
+test("without guard, a response of events still keeps its run open until its end", async (t) => {
+  const [{ server, watch }, { model }] = await Promise.all([connected(t), scriptedModel(t)]);
+  const start = () => {
+    const agent = new ai.ToolLoopAgent({ model });
+    return ai.createAgentUIStreamResponse({ agent, uiMessages, abortSignal: currentRun()?.signal });
+  };
+  let run: Run | undefined;
+  const events = (await watch.run("chat", (ours) => ((run = ours), start()))).text();
+  await server.kill(run as Run);
+  assert.match(await events, /"abort"/);
+
+  const agent = new ai.ToolLoopAgent({ model, instructions: "healthy" });
+  const healthy = await watch.run("healthy-run", () => ai.createAgentUIStreamResponse({ agent, uiMessages }));
+  assert.match(await healthy.text(), /ships/);
+  await until(() => server.spans.includes("healthy-run"));
 });

@@ -3,9 +3,12 @@ import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
-import { trace } from "@opentelemetry/api";
-import { connect } from "spanwatch-js";
+import { ROOT_CONTEXT, trace } from "@opentelemetry/api";
+import { BasicTracerProvider as Version1 } from "opentelemetry-sdk-1";
+import { connect, spanProcessor } from "spanwatch-js";
+import { proxyFor } from "../src/proxy.js";
 import { connected, listen, StandIn, until, warnings } from "./stand-in.js";
 
 /** Runs a program that never closes its watch. It fails if the program does not end by itself. */
@@ -87,4 +90,50 @@ test("an outage keeps only the latest 16 MiB", async (t) => {
   for (let count = 0; count < 20; count++) trace.getTracer("shop").startSpan("chat", { attributes: { prompt } }).end();
   assert.deepEqual([await watch.flush(), await watch.ready(), watch.stats], [false, false, { sent: 0, dropped: 5 }]);
   await watch.close();
+});
+
+test("a flush gets past a kept connection that has died unnoticed", async (t) => {
+  const known = new Set<unknown>();
+  const url = await listen(t, (request, response) => {
+    if (request.method !== "POST") return void response.writeHead(404, { Connection: "close" }).end();
+    if (!known.has(request.socket)) response.end();
+    known.add(request.socket);
+  });
+  warnings(t);
+  const watch = connect({ service: "shop-agent", url });
+  t.after(() => watch.close());
+  for (const pause of [0, 1_100]) {
+    await sleep(pause);
+    await watch.run("answer", () => "done");
+    assert.ok(await watch.flush(9_000));
+  }
+});
+
+test("a provider of OpenTelemetry 1.x works, and its spans keep their parents", async (t) => {
+  const server = await StandIn.start(t);
+  const provider = new Version1({ spanProcessors: [spanProcessor] });
+  const watch = connect({ service: "shop-agent", url: server.url });
+  const parent = provider.getTracer("old-scope").startSpan("parent");
+  provider.getTracer("old-scope").startSpan("child", {}, trace.setSpan(ROOT_CONTEXT, parent)).end();
+  await watch.close();
+  assert.deepEqual(watch.stats, { sent: 1, dropped: 0 });
+  assert.match(server.spans, /old-scope/);
+  assert.ok(server.bytes.includes(Buffer.from(parent.spanContext().spanId, "hex")));
+});
+
+test("a proxy that hangs keeps no program alive", async (t) => {
+  const silent = createServer((socket) => socket.unref());
+  await once(silent.listen(0, "127.0.0.1"), "listening");
+  t.after(() => silent.close());
+  const proxy = `127.0.0.1:${(silent.address() as AddressInfo).port}`;
+  const setUp = `Object.assign(process.env, { https_proxy: "${proxy}", no_proxy: "" });`;
+  assert.equal((await program((await closedPort()).replace("http", "https"), setUp)).stdout, "done\n");
+});
+
+test("NO_PROXY names hosts and domains, and plain HTTP takes no proxy", (t) => {
+  t.after(() => delete process.env.https_proxy);
+  Object.assign(process.env, { https_proxy: "proxy.test:3128", no_proxy: ".inside.test, one.test:444" });
+  const urls = ["https://a.inside.test", "https://one.test:444", "http://far.test", "https://notinside.test"];
+  const proxies = urls.map((url) => proxyFor(new URL(url))?.host);
+  assert.deepEqual(proxies, [undefined, undefined, undefined, "proxy.test:3128"]);
 });

@@ -15,7 +15,7 @@ test("digests are those of the server", () => {
 
 for (const { name, changes, runs } of vectors.cases) {
   test(name, (t) => {
-    t.mock.method(Date, "now", () => vectors.now * 1000);
+    t.mock.method(Date, "now", () => 3e12); // decades from the server's clock
     const list = new RefusalList();
     for (const change of [vectors.list, ...changes]) list.update(change);
     for (const run of runs) {
@@ -50,7 +50,8 @@ test("the first run of a new process is refused, until the refusal is lifted", a
     await until(() => run.hint());
   });
   await attempt("acme");
-  assert.deepEqual([started, server.receipts], [["globex", "acme"], []]);
+  await watch.flush();
+  assert.deepEqual([started, server.receipts.map((receipt) => receipt.status)], [["globex", "acme"], ["steered"]]);
 });
 
 test("no run waits for a list from an older server", { timeout: 30_000 }, async (t) => {

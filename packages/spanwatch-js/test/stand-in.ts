@@ -25,13 +25,17 @@ export async function listen(t: TestContext, handle: (request: IncomingMessage, 
 export class StandIn {
   url = "";
   /** The bytes of the spans that it has accepted. Text in protobuf can be searched as it is. */
-  spans = "";
-  readonly receipts: unknown[] = [];
+  bytes = Buffer.alloc(0);
+  readonly receipts: Record<string, string>[] = [];
   readonly listeners: { query: URLSearchParams; token?: string; response: ServerResponse }[] = [];
   /** Statuses to give in place of 200, in order. */
   readonly answers: number[] = [];
   /** The refusal list, without its lease. With none it is an older server. */
   refusals: Record<string, unknown> | undefined = {};
+
+  get spans(): string {
+    return this.bytes.toString();
+  }
 
   static async start(t: TestContext): Promise<StandIn> {
     const server = new StandIn();
@@ -47,15 +51,15 @@ export class StandIn {
         ...(this.refusals && { "Spanwatch-Refusals": "1" }),
       });
       this.listeners.push({ query: searchParams, token: request.headers.authorization, response });
-      if (this.refusals) this.change({ ...this.refusals, lease: { type: "lease", expires: Date.now() / 1000 + 60 } });
+      if (this.refusals) this.change({ ...this.refusals, lease: { type: "lease", expires: 60, ttl: 60 } });
       this.write(": ready\n\n");
       return;
     }
     if (pathname === "/v1/stream") return void response.writeHead(404).end(); // so the library falls back
-    const body = (await buffer(request)).toString();
+    const body = await buffer(request);
     response.statusCode = this.answers.shift() ?? 200;
-    if (response.statusCode === 200 && pathname === "/v1/traces") this.spans += body;
-    if (response.statusCode === 200 && pathname === "/v1/receipts") this.receipts.push(JSON.parse(body));
+    if (response.statusCode === 200 && pathname === "/v1/traces") this.bytes = Buffer.concat([this.bytes, body]);
+    if (response.statusCode === 200 && pathname === "/v1/receipts") this.receipts.push(JSON.parse(`${body}`));
     response.end();
   }
 
@@ -69,7 +73,7 @@ export class StandIn {
 
   signal(run: Pick<Run, "traceId" | "runId">, fields: Record<string, unknown> = {}): string {
     const id = randomBytes(8).toString("hex");
-    const kill = { id, action: "kill", trace_id: run.traceId, run_id: run.runId, expires: Date.now() / 1000 + 3600 };
+    const kill = { id, action: "kill", trace_id: run.traceId, run_id: run.runId, expires: 3600, ttl: 3600 };
     this.write(`data: ${JSON.stringify({ ...kill, detector: "loop", reason: "search repeats", ...fields })}\n\n`);
     return id;
   }

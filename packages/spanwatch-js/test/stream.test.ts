@@ -41,7 +41,9 @@ async function streaming(t: TestContext) {
     server.close().closeAllConnections();
   });
   await watch.ready(30_000);
-  return { seen, watch, hangUp: () => sockets.clients.forEach((socket) => socket.terminate()) };
+  const hangUp = () => sockets.clients.forEach((socket) => socket.terminate());
+  const goSilent = () => sockets.clients.forEach((socket) => socket.removeAllListeners("message"));
+  return { seen, watch, hangUp, goSilent };
 }
 
 const call = (name: string) => trace.getTracer("shop").startSpan(name).end();
@@ -80,4 +82,13 @@ test("a sub-agent hears of a kill that came before it, and sends the receipt on 
   assert.ok(await watch.flush());
   assert.ok(seen.receipts > 0);
   assert.equal(seen.posted, "");
+});
+
+test("a flush gets past a stream that has died unnoticed", async (t) => {
+  warnings(t);
+  const { seen, watch, goSilent } = await streaming(t);
+  goSilent();
+  call("after-the-thaw");
+  assert.ok(await watch.flush());
+  assert.ok(seen.posted.includes("after-the-thaw"));
 });
