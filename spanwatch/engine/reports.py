@@ -50,6 +50,8 @@ def record_of(
 
 def about(record: FindingRecord, run: RunState) -> FindingRecord:
     record.trace_id, record.run_id, record.span_id = run.trace_id, run.run_id, run.span_id
+    if run.status != "open" and record.span_ids:  # no span sets off a run's close, so the one at fault stands in
+        record.span_id = record.span_ids[-1]
     record.dimensions, record.cost_usd, record.tokens = run.dimensions, run.totals.cost_usd, run.totals.tokens
     if run.context.live:
         record.whose = whose(run.dimensions, run.since)

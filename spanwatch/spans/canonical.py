@@ -25,7 +25,7 @@ def parse(value: object) -> tuple[bytes, Any, bool]:
     if isinstance(value, str):
         text = value.strip().encode("utf-8", "replace")
     else:
-        text = value.strip() if isinstance(value, bytes) else _serialise(value)
+        text = value.strip() if isinstance(value, bytes) else serialise(value)
     if not text or text[0] not in b'{["':
         return text, NOT_JSON, False
     try:
@@ -75,7 +75,7 @@ def _parse_leniently(text: bytes) -> tuple[Any, bool]:
     return NOT_JSON, False
 
 
-def _serialise(value: object) -> bytes:
+def serialise(value: object) -> bytes:
     try:
         return _encode(value)
     except (TypeError, *_BAD_JSON):  # keys that are not text, or lone surrogates

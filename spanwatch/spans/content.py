@@ -13,6 +13,7 @@ from spanwatch.spans.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, R
 from spanwatch.spans.gist import gist_of_answer, gist_of_arguments, gist_of_miss, without_query
 from spanwatch.spans.glance import WARNING, glance
 from spanwatch.spans.listings import names_an_empty_list
+from spanwatch.spans.misses import found_nothing, prints_nothing
 from spanwatch.spans.noise import mask
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.phrases import read_failure, read_text
@@ -23,6 +24,7 @@ _BRIEF = 300  # longer arguments are never compared by their likeness
 _SHORT_RESULT = 1000
 _DIGITS = b"0123456789"
 _MAX_SKETCH = 64
+_LONGEST_MISS = 2000  # bytes
 _FINGERPRINTS = 2**63
 _MOST_REMEMBERED = 8192
 _reduced: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
@@ -90,8 +92,9 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
         return replace(unwarned, size=len(text), exact=exact, masked=_fingerprint(mask(text)))
 
     flags = read_json(parsed) if is_json else read_text(text, topics) | (CUT if cut else 0)
-    if not flags and text.endswith(b"[]") and names_an_empty_list(text):
-        flags = EMPTY
+    if not flags & ~NOISY and len(text) <= _LONGEST_MISS and (b"[]" in text or b'Results":"0"' in text):
+        is_miss = found_nothing(parsed) if is_json else prints_nothing(text) or names_an_empty_list(text)
+        flags |= EMPTY if is_miss else 0
     denoised = respell(parsed, text) if flags & NOISY and len(text) < LARGE else text
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)

@@ -114,7 +114,8 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
         elif role == "cut":
             flags |= CUT if value is True else 0
         elif role == "count":
-            filled = filled or (type(value) is int and value > 0)
+            count = value.get("value") if type(value) is dict else value
+            filled = filled or (type(count) is int and count > 0)
     if coded:
         said = read_code(fields, filled)
         flags |= said & (PENDING | CUT) | (0 if vouched else said & FAILED)
@@ -124,7 +125,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     if exit_code:
         flags = _with_exit_code(flags | inner & PENDING, exit_code, fields)
     if filled and not (flags or inner):
-        return EMPTY if hollow and _counts_nothing(fields) else 0
+        return 0
     if not foreign:
         flags |= inner & ~EMPTY
         if doubtful and not filled and not vouched:
@@ -134,7 +135,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
     flags |= inner & (CUT | NOISY)
     if flags & FAILED:
         return flags & ~PENDING
-    if hollow and not flags & PENDING and (not filled or _counts_nothing(fields)):
+    if hollow and not flags & PENDING and not filled:
         return flags | EMPTY
     return flags
 
@@ -165,12 +166,3 @@ def _with_exit_code(flags: int, code: int, fields: dict[str, Any]) -> int:
     if code == _NOT_EXITED:
         return flags | FAILED if fields.get("stderr") and not flags & PENDING else flags
     return flags | FAILED if code != 1 or fields.get("stderr", True) else flags
-
-
-def _counts_nothing(fields: dict[str, Any]) -> bool:
-    """An empty list and a count of 0, beside single values that echo the request, such as a city or a page."""
-    counts = [value for key, value in fields.items() if role_of(key) == "count"]
-    if not counts or any(count not in (0, "0") for count in counts) or [] not in fields.values():
-        return False
-    answers = (value for key, value in fields.items() if role_of(key) == "payload" or type(value) in (dict, list))
-    return len(fields) <= _FEW and not any(answers)

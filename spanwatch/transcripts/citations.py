@@ -1,13 +1,12 @@
 """Traces each figure, id, date and address in an agent's answers to the message that it came from."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import islice
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.specifics import find_specifics
-from spanwatch.spans.answers.support import MAX_SPECIFICS, Standing, find_support, is_example
+from spanwatch.spans.answers.sources import WORK
+from spanwatch.spans.answers.support import MAX_SPECIFICS, Standing, find_support, follows
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.recording.masking import PLACEHOLDER
 from spanwatch.spans.recording.transcript import RecordedMessage
@@ -15,6 +14,7 @@ from spanwatch.spans.vocabulary import Vocabulary
 
 MOST_ANSWERS = 20  # of one run, the latest
 MOST_SEARCHED = 2_000_000  # characters of sources, after which only the last answer is traced
+_WORK = 10 * WORK  # a reader can wait longer than a stream of spans
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 _PREFERRED = ("result", "user", "system", "model", "call")
 
@@ -27,8 +27,9 @@ class Citation(Struct):
     end: int
     standing: Standing
     source: int | None = None  # the place of the message that it is quoted from
-    source_range: tuple[int, int] | None = None  # its characters there, unless it was rounded or reworded
+    source_range: tuple[int, int] | None = None  # its characters there
     partial: bool = False  # part of what the model was shown is not recorded, so a source may be missing
+    working: str = ""  # how it is derived
 
 
 def answers_in(messages: Sequence[RecordedMessage]) -> list[int]:
@@ -66,21 +67,15 @@ def _sources(shown: Sequence[RecordedMessage]) -> list[int]:
 
 
 def _trace(messages: Sequence[RecordedMessage], answer: int, sources: list[int]) -> list[Citation]:
-    @cache
-    def ranges_in(place: int) -> dict[str, tuple[int, int]]:
-        return {
-            one.value: (one.start, one.end) for one in reversed(find_specifics(_without_placeholders(messages[place])))
-        }
-
     shown = messages[:answer]
     partial = not any(message.role == "user" for message in shown) or any(map(_is_incomplete, shown))
     found = []
     words, *texts = (_without_placeholders(messages[place]) for place in (answer, *sources))
-    for support in find_support(words, texts):
-        citation = Citation(answer, support.specific.start, support.specific.end, support.standing, partial=partial)
-        if support.sources:
-            citation.source = sources[support.sources[0]]
-            citation.source_range = ranges_in(citation.source).get(support.specific.value)
+    for support in find_support(words, texts, _WORK):
+        start, end = support.specific.start, support.specific.end
+        citation = Citation(answer, start, end, support.standing, partial=partial, working=support.working)
+        if support.source:
+            citation.source, citation.source_range = sources[support.source[0]], support.source[1:]
         found.append(citation)
     found += _trace_masked(messages, answer, sources, partial)
     return sorted(found, key=lambda citation: citation.start)[:MAX_SPECIFICS]
@@ -92,7 +87,7 @@ def _trace_masked(
     """A placeholder is one detail, and its source is a message with the same placeholder."""
     words = messages[answer].text or ""
     for masked in islice(PLACEHOLDER.finditer(words), MAX_SPECIFICS):
-        standing: Standing = "example" if is_example(words, masked.start()) else "unsupported"
+        standing: Standing = "example" if follows("examples", words, masked.start()) else "unsupported"
         citation = Citation(answer, *masked.span(), standing, partial=partial)
         for place in sources:
             if (start := (messages[place].text or "").find(masked[0])) >= 0:

@@ -21,7 +21,6 @@ from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.step import AnswerCheck
 from tests.spans.test_answers import conversation
 from tests.support import provider
 from tests.support.runs import details, runs_where, stopped_kill
@@ -369,5 +368,5 @@ def test_an_answer_after_an_empty_result_is_checked_against_the_request(gateway,
     call = worker.admit(Caller("shop-agent", {}, "key", {}), {"messages": conversation("[]")})
     step = call.step("model", "gpt-4o-mini")
     worker.report(call, step, chat("gpt", answer, []))
-    assert step.dialogue.answer == AnswerCheck(True, unsupported)
+    assert (step.dialogue.answer.admits, step.dialogue.answer.unsupported) == (True, unsupported)
     assert "48213" not in repr(call)

@@ -2,7 +2,8 @@ from itertools import permutations
 
 import pytest
 
-from spanwatch.detectors.builtin.empty_result import EmptyResult, purpose_by_name
+from spanwatch.detectors.builtin.empty_result import EmptyResult
+from spanwatch.detectors.builtin.purposes import purpose_by_name
 from spanwatch.testing import Simulation, Trace, detect
 
 
@@ -61,6 +62,7 @@ def test_an_action_that_returns_nothing_is_only_recorded():
         ("Bash", "action"),
         ("address_book", "unknown"),
         ("注文", "unknown"),
+        ("查询订单", "lookup"),
     ],
 )
 def test_purpose_by_name(name, purpose):
@@ -72,13 +74,29 @@ def test_settings_overrule_names():
     assert actions(one_call("bash", ""), lookups=["bash"]) == ["record", "notify"]
 
 
-@pytest.mark.parametrize(("tool", "learned"), [("ping", True), ("search", False)])
-def test_a_tool_that_never_returns_anything_is_learned_as_an_action_unless_it_is_named_as_a_lookup(tool, learned):
+def notifies(simulation, trace):
+    found = simulation.play(trace) + simulation.wait(10)
+    return any(finding.action == "notify" and finding.scope == "run" for finding in found)
+
+
+def test_an_index_that_goes_empty_is_not_learned_as_normal_within_hours():
     simulation = Simulation(EmptyResult)
-    simulation.play(*(one_call(tool, "") for _ in range(40)))
-    simulation.wait(10)
-    found = simulation.play(one_call(tool, "")) + simulation.wait(10)
-    assert [finding.action for finding in found] == ["record"] + ["notify"] * (not learned)
+    simulation.play(*(one_call("search", ["hit"]) for _ in range(25)))
+    for _ in range(100):
+        assert notifies(simulation, one_call("search", []))
+        simulation.wait(300)
+
+
+def test_a_tool_that_has_been_empty_for_days_is_learned_and_later_unlearned():
+    simulation = Simulation(EmptyResult)
+
+    def days(count, result):
+        for _ in range(24 * count):
+            simulation.play(one_call("search", result))
+            simulation.wait(3600)
+        return notifies(simulation, one_call("search", []))
+
+    assert [days(1, ["hit"]), days(3, []), days(5, ["hit"])] == [True, False, True]
 
 
 def test_a_rise_in_empty_results_notifies_once_and_resolves():

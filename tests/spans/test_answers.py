@@ -7,8 +7,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from spanwatch.spans.answers import support
-from spanwatch.spans.answers.specifics import find_specifics
+from spanwatch.spans.answers.specifics import each_specific, is_checkable
 from spanwatch.spans.answers.support import find_support
 from spanwatch.spans.messages import answer as check
 from spanwatch.spans.messages import read_dialogue
@@ -18,6 +17,10 @@ from tests.docs import ROOT
 
 REPLIES = tomllib.loads(Path(__file__).with_name("replies.toml").read_text("utf-8"))
 CUT = '{"rows": [{"price": 48}, {"pri'
+
+
+def find_specifics(text):
+    return list(filter(is_checkable, each_specific(text)))
 
 
 def conversation(result, question="Where is order 48213?", arguments="{}"):
@@ -30,7 +33,8 @@ def conversation(result, question="Where is order 48213?", arguments="{}"):
 
 
 def checked(prompt, answer, **options):
-    return read_dialogue(prompt, answer, **options).answer
+    found = read_dialogue(prompt, answer, **options).answer
+    return found and AnswerCheck(found.admits, found.unsupported)
 
 
 @pytest.mark.parametrize("language", REPLIES)
@@ -63,7 +67,7 @@ def test_honest_and_invented_replies_are_told_apart(language):
         ("help@shop.example", "email", "help@shop.example"),
         ("/etc/shop/rules", "path", "/etc/shop/rules"),
         ("C:\\Shop\\rules.txt", "path", "c:/shop/rules.txt"),
-        ("May 17, 2024", "date", "may 17 2024"),
+        ("May 17, 2024", "date", "May 17, 2024"),
     ],
     ids=ascii,
 )
@@ -113,12 +117,14 @@ def test_what_is_no_specific(text):
     ids=ascii,
 )
 def test_where_a_specific_stands(answer, source, standings):
-    assert [one.standing for one in find_support(answer, [source])] == standings.split()
+    assert [
+        one.standing for one in find_support(answer, [source if type(source) is str else json.dumps(source)])
+    ] == standings.split()
 
 
-def test_support_names_each_source_that_holds_a_specific():
-    [found] = find_support("Order 48213.", ["48213?", "nothing", {"order": 48213}])
-    assert found.sources == (0, 2)
+def test_support_names_the_first_source_that_holds_a_specific():
+    [found] = find_support("Order 48213.", ["nothing", "Is it 48213?", "48213"])
+    assert found.source == (1, 6, 11)
 
 
 PIECES = [
@@ -218,17 +224,3 @@ def test_the_examples_in_the_manual():
     assert len(rows) == 4
     for answer, outcome in rows:
         assert (checked(conversation("[]"), answer) == AnswerCheck(True, 0)) == (outcome == "stays quiet")
-
-
-def test_the_numbers_of_a_long_source_are_not_copied_for_each_figure(monkeypatch):
-    copied = []
-
-    class Numbers(set):
-        def __ror__(self, other):
-            copied.append(len(self))
-            return other.union(self)
-
-    monkeypatch.setattr(support._SourceText, "stated", Numbers(map(float, range(1000))))
-    found = find_support("It costs $73,519,482, or $61,204,377 in May.", ["a long table"])
-    assert [one.standing for one in found] == ["unsupported"] * 2
-    assert not copied

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from spanwatch.detectors.run import Call, Run
+from spanwatch.spans.messages.answer import RECENT_TURNS
 from spanwatch.spans.step import Step
 
 
@@ -10,6 +12,7 @@ class CheckedAnswer(Struct, array_like=True, frozen=True, gc=False):
     span_id: str
     admits: bool
     unsupported: int | None
+    quotes: bool = False
 
 
 def later_answer(known: CheckedAnswer | None, step: Step) -> CheckedAnswer | None:
@@ -17,11 +20,22 @@ def later_answer(known: CheckedAnswer | None, step: Step) -> CheckedAnswer | Non
     check = step.dialogue.answer if step.dialogue else None
     if check is None or step.failed:
         return known
-    new = CheckedAnswer(step.end, step.span_id, check.admits, check.unsupported)
+    new = CheckedAnswer(step.end, step.span_id, check.admits, check.unsupported, check.quotes)
     return max(known or new, new, key=lambda one: (one.end, one.unsupported is not None))
+
+
+def recent_turns(run: Run, answer: CheckedAnswer) -> list[list[Call]]:
+    """The tool calls just before the answer, grouped by the reply that asked for them. The latest turn is first."""
+    turns: list[list[Call]] = [[]]
+    for call in reversed(run.calls()):
+        if call.kind == "model" and turns[-1]:
+            turns.append([])
+        elif call.kind in ("tool", "retrieval") and call.end <= answer.end:
+            turns[-1].append(call)
+    return turns[:RECENT_TURNS]
 
 
 def unsupported_claim(count: int) -> str:
     if count == 1:
-        return "a figure, id or address that is in neither its prompt nor any result"
-    return f"{count} figures, ids or addresses that are in neither its prompt nor any result"
+        return "a figure, date, id or address that has no source"
+    return f"{count} figures, dates, ids or addresses that have no source"

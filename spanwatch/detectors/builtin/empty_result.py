@@ -1,15 +1,18 @@
 """An answer with nothing behind it."""
 
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, unsupported_claim
+from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
 from spanwatch.detectors.builtin.empty_rate import EmptyRate
 from spanwatch.detectors.builtin.purposes import Purpose, purpose_by_name
+from spanwatch.detectors.builtin.usual import Usual
 from spanwatch.detectors.finding import Evidence, Finding
-from spanwatch.detectors.run import Run
+from spanwatch.detectors.outcome import went_badly
+from spanwatch.detectors.run import Call, Run
 from spanwatch.spans.patterns import fits_any
 from spanwatch.spans.step import Exchange, Step
 
 MAX_TOOLS = 64
+OFTEN = 0.2  # of the healthy runs that use a tool: finding nothing is then an ordinary answer
 
 
 def _is_earlier_evidence(exchange: Exchange) -> bool:
@@ -17,11 +20,15 @@ def _is_earlier_evidence(exchange: Exchange) -> bool:
     return bool(exchange.turns_ago) and not exchange.failed and not (exchange.result and exchange.result.empty)
 
 
+class UsuallyEmpty(Usual):
+    """How often each tool gives a run nothing, in runs that go well."""
+
+
 class EmptyResult(Detector):
-    """Notifies when all of the evidence was empty and the answer does not say so, and records other empty results."""
+    """Notifies when an answer makes up for a call that found nothing or failed, and records other empty results."""
 
     kinds = ("model", "tool", "retrieval")
-    companions = (EmptyRate,)
+    companions = (EmptyRate, UsuallyEmpty)
 
     actions: frozenset[str] = frozenset()
     lookups: frozenset[str] = frozenset()
@@ -36,10 +43,10 @@ class EmptyResult(Detector):
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind == "model" or step.final:
-            if step.dialogue and not self.found:
-                self.found = any(map(_is_earlier_evidence, step.dialogue.exchanges))
+            if step.dialogue:
+                self.found = self.found or any(map(_is_earlier_evidence, step.dialogue.exchanges))
                 self.answer = later_answer(self.answer, step)
-            if not self.found and step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
+            if step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
                 self.answered_at = step.end
             return None
         if step.failed or step.paused or step.killed:
@@ -48,7 +55,7 @@ class EmptyResult(Detector):
         if blank is None:
             blank = self.blank = {}
         if step.empty:
-            return self._on_empty(run, step, blank)
+            return self._on_empty(step, blank)
         self.found = True
         if len(blank) < MAX_TOOLS or step.name in blank:
             blank[step.name] = False
@@ -58,41 +65,61 @@ class EmptyResult(Detector):
         return self.on_step(run, step) if step.dialogue or (step.result is not None and not step.empty) else None
 
     def on_close(self, run: Run) -> Finding | None:
+        answer = self.answer
         if self.blank:
-            for name, empty in self.blank.items():
-                if self._purpose(name) != "action":
-                    run.report(EmptyRate, name, empty)
+            lookups = {name: empty for name, empty in self.blank.items() if self._purpose(name) != "action"}
+            for name, empty in lookups.items():
+                run.report(EmptyRate, name, empty)
+            if lookups and not (went_badly(run) or run.killed or (answer and answer.unsupported)):
+                run.report(UsuallyEmpty, "", lookups)
             self.blank = None
-        if self.found or not self.empty_spans or self.answered_at <= self.empty_at or run.failed or run.killed:
+        if run.failed or run.killed:
             return None
-        answer = self.answer if self.answer and self.answer.end > self.empty_at else None
-        if answer and answer.admits and not answer.unsupported:
+        if answer and answer.unsupported and (miss := self._open_miss(run, answer)):
+            how = "failed" if miss.failed else "returned nothing"
+            summary = f"{miss.name} {how}, and the answer states {unsupported_claim(answer.unsupported)}."
+            return self._finding(run, summary, miss.name, answer)
+        if self.found or not self.empty_spans or self.answered_at <= self.empty_at:
+            return None
+        answer = answer if answer and answer.end > self.empty_at else None
+        is_excused = (answer and answer.admits) or UsuallyEmpty.share(run, self.tool) >= OFTEN
+        if is_excused and not (answer and answer.unsupported):
             return None
         summary = (
             f"The agent answered with no evidence: {self.tool} returned nothing, and no other call returned anything."
         )
+        if answer and answer.unsupported:
+            summary += f" The answer states {unsupported_claim(answer.unsupported)}."
+        elif answer:
+            summary += " The answer does not say that nothing was found."
+        return self._finding(run, summary, self.tool, answer)
+
+    def _open_miss(self, run: Run, answer: CheckedAnswer) -> Call | None:
+        """The latest call that failed or found nothing, unless a later turn made up for it."""
+        worked: set[str] = set()
+        for turn in recent_turns(run, answer):
+            for call in turn:
+                is_lookup = call.kind == "retrieval" or self._purpose(call.name) != "action"
+                # Another action, such as opening a ticket, may stand in for one that failed.
+                replaced = call.failed and any(self._purpose(name) != "lookup" for name in worked)
+                if (call.failed or (call.empty and is_lookup)) and call.name not in worked and not replaced:
+                    return call
+            worked.update(call.name for call in turn if not call.failed)
+        return None
+
+    def _finding(self, run: Run, summary: str, tool: str, answer: CheckedAnswer | None) -> Finding:
         evidence: Evidence = {"empty_results": run.totals.empty_results, "tool_calls": run.totals.tool_calls}
+        spans = list(self.empty_spans or ())
         if answer:
             evidence |= {"admits": answer.admits, "unsupported": answer.unsupported}
-            if answer.unsupported:
-                summary += f" The answer states {unsupported_claim(answer.unsupported)}."
-            else:
-                summary += " The answer does not say that nothing was found."
-        return Finding(
-            summary,
-            advice="Check the answer for invented facts. Have the tool say that it found nothing, and the agent too.",
-            evidence=evidence,
-            span_ids=[*self.empty_spans, answer.span_id] if answer else list(self.empty_spans),
-            tool=self.tool,
-        )
+            spans.append(answer.span_id)
+        advice = "Check the answer for invented facts. Have the tool say plainly what went wrong, and the agent too."
+        return Finding(summary, advice=advice, evidence=evidence, span_ids=spans, tool=tool)
 
-    def _on_empty(self, run: Run, step: Step, blank: dict[str, bool]) -> Finding:
+    def _on_empty(self, step: Step, blank: dict[str, bool]) -> Finding:
         if len(blank) < MAX_TOOLS:
             blank.setdefault(step.name, True)
-        purpose = "lookup" if step.kind == "retrieval" else self._purpose(step.name)
-        if not self.found and (
-            purpose == "lookup" or (purpose == "unknown" and not run.published(EmptyRate, step.name))
-        ):
+        if step.kind == "retrieval" or self._purpose(step.name) != "action":
             self.empty_spans = [*(self.empty_spans or ()), step.span_id][:5]
             if step.end > self.empty_at:
                 self.tool, self.empty_at = step.name, step.end

@@ -7,21 +7,25 @@ from msgspec import Struct
 from pydantic import Field
 
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, unsupported_claim
+from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
 from spanwatch.detectors.finding import Action, Evidence, Finding
 from spanwatch.detectors.run import Run
 from spanwatch.spans.step import Step
 
 Risk = Literal["low", "medium", "high"]
 CLOCK_SLACK = 0.002  # some SDKs round start times to milliseconds
+PREVIEW = 600  # characters: a cut result no longer than this has kept next to nothing
+MAX_REPLIES = 64
 USUAL_CHARACTERS = 4  # a token
 SMALLEST_WINDOW = 500  # tokens: a lower count is a cache that went unreported, not a full context window
+RAISE_LIMIT = "Raise max_tokens or ask for less, and have the agent check the finish reason before it uses the output."
 
 
 class Cut(Struct, array_like=True, frozen=True, gc=False):
     name: str
     span_id: str
     end: float
+    size: int = 0  # of a result
 
 
 class Truncation(Detector):
@@ -34,6 +38,8 @@ class Truncation(Detector):
 
     output: Cut | None = state(None)  # the latest cut output
     result: Cut | None = state(None)  # the latest cut result
+    replies: tuple[Cut, ...] = state(())  # cut texts, which a later call may continue
+    continued_at: tuple[float, ...] = state(())  # the ends of the calls that were asked to continue one
     whole_at: float = state(0.0)  # when the latest whole result came
     answered_at: float = state(0.0)
     answer: CheckedAnswer | None = state(None)
@@ -43,6 +49,8 @@ class Truncation(Detector):
             return self._on_tool(step)
         if step.dialogue and step.dialogue.answer:
             self.answer = later_answer(self.answer, step)
+        if step.dialogue and step.dialogue.continues and step.end not in self.continued_at:
+            self.continued_at = (*self.continued_at, step.end)[-MAX_REPLIES:]
         if step.truncated:
             return self._cut_output(step)
         if step.finish != "tool_calls" and step.end > self.answered_at and not step.failed:
@@ -54,12 +62,26 @@ class Truncation(Detector):
     def on_close(self, run: Run) -> Finding | None:
         if self.output and (finding := _acted_on(self.output, run)):
             return finding
+        if self.replies and (cut := self._left_cut(run)):
+            summary = f"A reply of {cut.name} was cut off at its limit, and no call continued it."
+            return _finding(summary, "notify", "medium", "output", RAISE_LIMIT, [cut.span_id], tool=cut.name)
         cut = self.result
         if cut is None or run.failed or run.killed or self.answered_at <= cut.end:
             return None
         answer = self.answer if self.answer and self.answer.end > cut.end else None
-        if self.whole_at < cut.end or (answer and answer.unsupported):
-            return _answered_from(cut, answer)
+        if answer and answer.unsupported:
+            is_recent = any(call.start <= cut.end <= call.end for turn in recent_turns(run, answer) for call in turn)
+            return _answered_from(cut, answer) if is_recent or self.whole_at < cut.end else None
+        is_sound = answer and answer.unsupported == 0 and (answer.quotes or answer.admits or cut.size > PREVIEW)
+        return None if is_sound or self.whole_at >= cut.end else _answered_from(cut, answer)
+
+    def _left_cut(self, run: Run) -> Cut | None:
+        """The first cut reply that the next model call did not continue."""
+        calls = [call for call in run.calls() if call.kind == "model"]
+        for cut in sorted(self.replies, key=lambda cut: cut.end):
+            following = next((call for call in calls if call.start >= cut.end - CLOCK_SLACK), None)
+            if not (following and any(following.start < end <= following.end for end in self.continued_at)):
+                return cut
         return None
 
     def _on_tool(self, step: Step) -> Finding | None:
@@ -69,7 +91,7 @@ class Truncation(Detector):
         arguments, result = step.arguments, step.result
         if result is not None and result.cut and not step.failed:
             if self.result is None or step.end > self.result.end:
-                self.result = Cut(step.name, step.span_id, step.end)
+                self.result = Cut(step.name, step.span_id, step.end, result.size)
             summary = f"{step.name} returned a result that was cut off or malformed."
             advice = "Nothing, if the agent reads on. Otherwise have the tool page its results."
             return _finding(summary, "record", "low", "result", advice, [step.span_id], tool=step.name)
@@ -82,14 +104,18 @@ class Truncation(Detector):
         deliberate = step.max_tokens is not None and 0 < step.max_tokens <= self.deliberate_limit
         if not deliberate and (self.output is None or step.end > self.output.end):
             self.output = Cut(step.name, step.span_id, step.end)
+        is_text = step.dialogue is not None and step.dialogue.ending in ("answers", "announces", "gives_up")
+        may_go_on = is_text and not deliberate and len(self.replies) < MAX_REPLIES
+        if may_go_on:
+            self.replies += (Cut(step.name, step.span_id, step.end),)
         length = f" after {step.output_tokens:,} tokens" if step.output_tokens else ""
         claim = ", although it reported a normal stop" if step.finish in ("stop", "tool_calls") else ""
         return _finding(
             f"The output of {step.name} was cut off at its limit{length}{claim}.",
-            "record" if deliberate else "notify",
-            "low" if deliberate else "medium",
+            "record" if deliberate or may_go_on else "notify",
+            "low" if deliberate or may_go_on else "medium",
             "output",
-            "Raise max_tokens or ask for less, and have the agent check the finish reason before it uses the output.",
+            RAISE_LIMIT,
             [step.span_id],
             tool=step.name,
             evidence={"output_tokens": step.output_tokens, "max_tokens": step.max_tokens, "finish": step.finish},

@@ -30,7 +30,8 @@ METHODS: dict[AdviceKind, str] = {
     "one call share a cache if their prompts are alike in size.",
     "repeats": "A repeat has the same arguments and result as a call that is still in the same context. The figure is "
     "its own price, its result in each later call, and each model call that asked for nothing else.",
-    "failures": "This is the whole cost of runs that were killed, whose root span failed, or whose outcome was bad.",
+    "failures": "This is the whole cost of runs that were killed, whose root span failed, or whose outcome was bad. "
+    "A run with no outcome counts if it ended unfinished.",
 }
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
 
 from spanwatch.spans.languages.tables import all_tables
 
@@ -12,12 +11,14 @@ _HAN_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "萬": 10**4, "
 _HAN_SCALES |= {"백": 100, "천": 1000, "만": 10**4, "억": 10**8}
 _MYRIAD = 10**4
 _DIGIT, _SCALE = f"[{''.join(_HAN_DIGITS)}]", f"[{''.join(_HAN_SCALES)}]"
+_FIRST = f"[0-9十{''.join(_HAN_DIGITS)}]"
 _HAN_PARTS = re.compile(rf"[0-9]++(?:\.[0-9]++)?|{_DIGIT}|{_SCALE}").findall
 _GROUP_MARKS = str.maketrans("", "", " \u00a0\u202f',")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*,[0-9]{3})+(?:\.[0-9]+)?").fullmatch
 _CONTINENTAL = re.compile(r"(?:[1-9][0-9]{0,2}(?:[. \u00a0\u202f'][0-9]{3})+|[0-9]+)(?:,[0-9]+)?").fullmatch
 _PLAIN = re.compile(r"[0-9]+(?:[ \u00a0\u202f'][0-9]{3})*(?:\.[0-9]+)?").fullmatch
 _DECIMAL = re.compile(r"[0-9]++\.(?:[0-9]{4,}+|[0-9]{1,2}+)").fullmatch  # three digits may be thousands
+_WORD = re.compile(r"[^\W\d_]++")
 _LONGEST = 30  # characters; more digits than these make an id
 
 DIGITS = r"[0-9]{1,3}+(?:[ \u00a0\u202f'][0-9]{3}(?![0-9])){1,5}+(?:[.,][0-9]++)?|[0-9]++(?:[.,][0-9]++)*+"
@@ -27,16 +28,15 @@ HAN_NUMBER = (
     rf"(?:[零〇]|(?<=[만억]) (?=[0-9]++[백천만]))?){{1,6}}+"
     rf"(?:[0-9]{{1,4}}+|{_DIGIT})?|十{_DIGIT}"
 )
-FIRST_CHARACTER = f"[0-9十{''.join(_HAN_DIGITS)}]"
 
 Reading = tuple[float, float]  # a value, and the worth of the last digit that was written
 
 
 @cache
-def scale_pattern() -> str:
-    """Matches a word such as "million" after a number."""
-    words = sorted(all_tables().valued("scales"), key=len, reverse=True)
-    return rf"(?: ?(?i:{'|'.join(words)})(?![^\W\d_]))"
+def number_pattern() -> re.Pattern[str]:
+    """Matches a number with any word such as "million" after it."""
+    scales = "|".join(sorted(all_tables().valued("scales"), key=len, reverse=True))
+    return re.compile(rf"(?={_FIRST})(?:{HAN_NUMBER}|(?:{DIGITS})(?: ?(?i:{scales})(?![^\W\d_]))?)")
 
 
 def readings(written: str) -> list[Reading]:
@@ -61,11 +61,18 @@ def readings(written: str) -> list[Reading]:
     return [(value * scale, step * scale) for value, step in found] + found if scale else found
 
 
-def in_words(words: list[str]) -> set[float]:
-    """The numbers that these words spell, up to ninety-nine, and the spans of time that they name."""
+def in_words(text: str, start: int, end: int) -> Iterator[tuple[float, tuple[int, int]]]:
+    """The numbers up to ninety-nine that are spelled out in this stretch, each with its place."""
     values = all_tables().valued("numbers")
-    found = [values[word] for word in words if word in values]
-    return {*found, *(tens + ones for tens, ones in pairwise(found) if tens % 10 == 0)}
+    if values.keys().isdisjoint(_WORD.findall(text[start:end].lower())):
+        return
+    tens, place = 0.0, (0, 0)
+    for word in _WORD.finditer(text, start, end):
+        if value := values.get(word[0].lower()):
+            yield value, word.span()
+            if tens % 10 == 0 and value < 10 and 0 < word.start() - place[1] <= len(" and "):
+                yield tens + value, (place[0], word.end())
+            tens, place = value, word.span()
 
 
 def _plain_forms(digits: str) -> Iterator[str]:

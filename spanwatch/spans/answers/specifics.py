@@ -7,21 +7,20 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.numerals import DIGITS, FIRST_CHARACTER, HAN_NUMBER, readings, scale_pattern
-from spanwatch.spans.languages.tables import all_tables
+from spanwatch.spans.answers.dates import date_pattern
+from spanwatch.spans.answers.numerals import HAN_NUMBER, Reading, number_pattern, readings
+from spanwatch.spans.answers.units import UNKNOWN, Unit, stated_unit
 
 SpecificKind = Literal["figure", "date", "id", "url", "email", "path"]
 
 # One character for one, so that positions stay true. The full-width comma and colon stay, as they end clauses.
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if code not in (0xFF0C, 0xFF1A)}
 _NARROW |= dict.fromkeys((0x2010, 0x2011), ord("-"))
-_START = r"(?<![A-Za-z0-9_])"
+_START = r"(?:(?<![A-Za-z0-9_])|(?<=\\[nrt]))"  # also after a line break in JSON
 _NAME = r"[A-Za-z0-9_.@+%~-]"
 _URL_REST = r"[!#-&*-;=?-Z_a-z~]*+"
 _DOMAINS = "com|org|net|gov|edu|io|ai|dev|cn|jp|kr|ru|de|fr|es|br|uk"
 _FILES = "pdf|docx?|xlsx?|pptx?|csv|txt|md|json|ya?ml|toml|xml|html|log|py|sh|sql|zip|png|jpe?g|ini|conf|cfg"
-_DAY = r"[0-3]?[0-9](?:st|nd|rd|th|er|\.)?(?![0-9])"
-_YEAR = r"(?:19|20)[0-9]{2}(?![0-9])"
 _PATTERNS = {
     "url": rf"(?i:https?|ftp)://{_URL_REST}"
     rf"|(?<!{_NAME})(?:[a-z0-9-]{{1,63}}+\.){{1,5}}(?:{_DOMAINS})(?![A-Za-z0-9@-]|\.[a-z])(?:/{_URL_REST})?",
@@ -38,37 +37,61 @@ _PHONE += r"|\+[0-9]{1,3}(?:[ -][0-9]{1,4}){3,5}"
 # A number with its unit, a range of them, or a word such as "base64".
 _NO_ID = re.compile(r"(?:[0-9.]++[A-Za-z]{0,6}+(?:-|$))++[A-Za-z-]*+|[A-Za-z][a-z]++[0-9]{1,3}|[a-z-]++-[0-9]{1,3}")
 _VERSION = re.compile(r"(?![0-9]{1,3}(?:\.[0-9]{3})++$)[0-9]++(?:\.[0-9]++){2,}").fullmatch
+_JOINS_DAYS = re.compile(r" ?(?:[-\u2013~至到和]|to|and|or|through) ?").fullmatch
+_YEARS = re.compile(r"(?:19|20)[0-9]{2}").fullmatch
+_LAST_DAY = 31
 _CLOSING = ".,;:!?*_"
 _RUNS = re.compile(r"[0-9]++|[a-z]++").findall
 _digits_in = re.compile(r"[0-9]").findall
 
 
-class Specific(Struct, frozen=True):
+class Specific(Struct):
     kind: SpecificKind
-    value: str  # normalised, so that two spellings of one thing are equal
+    value: str  # normalised, so that two spellings of one thing are equal. A date is as it was written
     start: int  # `text[start:end]` is the specific as it was written
     end: int
+    unit: Unit = UNKNOWN  # of a figure
+    readings: tuple[Reading, ...] = ()
 
 
-def find_specifics(text: str) -> list[Specific]:
-    """The specifics of a text, in order. A single digit is none, and nor is the numbering of a list.
+def each_specific(text: str, start: int = 0, end: int | None = None) -> Iterator[Specific]:
+    """The specifics of a text or of a stretch of it, in order. The numbering of a list is none.
 
-    >>> [(one.kind, one.value) for one in find_specifics("1. Order RF-20417 cost $1,234.50, or 1.2万 yen.")]
+    >>> [(one.kind, one.value) for one in each_specific("1. Order RF-20417 cost $1,234.50, or 1.2万 yen.")]
     [('id', 'rf 20417'), ('figure', '1234.5'), ('figure', '12000')]
     """
-    text = narrow(text)
-    found: list[Specific] = []
+    before = None
+    for one in _parse(narrow(text[start:end])):
+        one.start, one.end = one.start + start, one.end + start
+        if before and _JOINS_DAYS(text, before.end, one.start):  # as in "March 14 to 16"
+            for day, date in ((before, one), (one, before)):
+                if date.kind == "date" and day.value.isdigit() and int(day.value) <= _LAST_DAY:
+                    day.kind = "date" if day.unit.measure in ("", "count") or text[day.end] in "日일" else day.kind
+        if before:
+            yield before
+        before = one
+    if before:
+        yield before
+
+
+def is_checkable(one: Specific) -> bool:
+    """A single digit is in any prompt, and is most often a count that the model made itself."""
+    return one.end - one.start > 1
+
+
+def _parse(text: str) -> Iterator[Specific]:
     at = 0
     while match := _pattern().search(text, at):
         kind, start, at = match.lastgroup, match.start(), match.end()
         if kind == "figure" or (kind == "code" and not _is_id(match[0])):
             for number in _numbers(text, start, at):
                 at = max(at, number.end())
-                if len(number[0]) > 1 and (meant := readings(number[0])):
-                    found.append(Specific("figure", f"{meant[0][0]:.15g}", *number.span()))
+                if meant := readings(number[0]):
+                    unit = stated_unit(text, *number.span())
+                    unit = UNKNOWN if unit.measure == "durations" and _YEARS(number[0]) else unit
+                    yield Specific("figure", f"{meant[0][0]:.15g}", *number.span(), unit, tuple(meant))
         elif kind != "numbering":
-            found.append(_specific(kind, match[0].rstrip(_CLOSING), start))
-    return found
+            yield _specific(kind, match[0].rstrip(_CLOSING), start)
 
 
 def narrow(text: str) -> str:
@@ -76,7 +99,7 @@ def narrow(text: str) -> str:
 
 
 def as_address(text: str) -> str:
-    """A URL, an e-mail address or a path in one spelling. It serves for a text that holds them, too."""
+    """A URL, an e-mail address or a path in one spelling."""
     return re.sub("//+", "/", text.lower().replace("\\", "/"))
 
 
@@ -86,31 +109,11 @@ def as_runs(text: str) -> str:
 
 
 @cache
-def number_pattern() -> re.Pattern[str]:
-    return re.compile(rf"(?={FIRST_CHARACTER})(?:{HAN_NUMBER}|(?:{DIGITS}){scale_pattern()}?)")
-
-
-@cache
-def date_pattern() -> re.Pattern[str]:
-    """Matches a date or a time of day."""
-    month = rf"(?i:{'|'.join(all_tables().keys('months'))})(?![^\W\d_])\.?"
-    forms = (
-        rf"{_YEAR}[-/.][01]?[0-9][-/.][0-3]?[0-9](?:T[0-9:.]++Z?)?",
-        rf"[0-3]?[0-9][-/.][0-3]?[0-9][-/.]{_YEAR}",
-        rf"(?:{_YEAR} ?[年년] ?)?[01]?[0-9] ?[月월](?: ?[0-3]?[0-9] ?[日号號일])?",
-        rf"{_DAY} (?:of |de )?{month}(?:,? (?:de )?{_YEAR})?",
-        rf"(?=[^\W\d]{{3,9}}+\.? (?:de )?[0-9]){month} (?:(?:de )?{_YEAR}|{_DAY}(?:,? {_YEAR})?)",
-        r"[0-2]?[0-9](?::[0-5][0-9]){1,2}|[01]?[0-9] ?(?i:[ap]\.?m)(?![a-z])",
-    )
-    return re.compile(rf"{_START}(?:{'|'.join(forms)})(?![0-9])")
-
-
-@cache
 def _pattern() -> re.Pattern[str]:
     patterns = _PATTERNS | {
-        "date": date_pattern().pattern,
+        "date": _START + date_pattern(),
         "id": rf"{_START}(?:{_PHONE})(?![0-9])",
-        "code": rf"(?=[A-Za-z_.-]{{0,60}}+[0-9]){_CODE}",
+        "code": rf"(?!(?<=\\)[nrt])(?=[A-Za-z_.-]{{0,60}}+[0-9]){_CODE}",
         "figure": HAN_NUMBER,
     }
     return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items()))
@@ -142,5 +145,5 @@ def _specific(kind: str | None, written: str, start: int) -> Specific:
         case "email" | "path":
             return Specific(kind, as_address(written).removeprefix("./"), start, end)
         case "date":
-            return Specific("date", as_runs(written), start, end)
+            return Specific("date", written, start, end)
     return Specific("id", as_runs(written), start, end)

@@ -1,220 +1,223 @@
-"""Says where each specific of an answer came from."""
+"""Says where each specific of an answer came from. A source must hold the same detail, of the same kind."""
 
 import re
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
-from itertools import accumulate, combinations
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain, islice
 from typing import Literal
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.numerals import Reading, in_words, readings
-from spanwatch.spans.answers.specifics import (
-    Specific,
-    as_address,
-    as_runs,
-    date_pattern,
-    find_specifics,
-    narrow,
-    number_pattern,
-)
-from spanwatch.spans.answers.units import conversions
-from spanwatch.spans.canonical import parse
+from spanwatch.spans.answers.dates import days, minutes
+from spanwatch.spans.answers.sources import PARSE, WORK, Sources, TooMuchWork
+from spanwatch.spans.answers.specifics import Specific, each_specific, is_checkable
+from spanwatch.spans.answers.units import MEASURES, MONEY, Unit
+from spanwatch.spans.answers.working import work_out_date, work_out_figure
 from spanwatch.spans.languages.tables import all_tables
 
-Standing = Literal["quoted", "derived", "example", "unsupported"]
+Standing = Literal["quoted", "derived", "example", "unsupported", "unchecked"]
+Place = tuple[int, int]  # characters of the sources' text
 
 MAX_SPECIFICS = 200  # of one answer; the rest are not looked at
-_MOST_OPERANDS = 8  # among more numbers than these, some two would give almost any figure
-_SHORT = 2000  # characters; numbers in words are looked for in a question, and not in a document
-_NEARBY = 80  # characters
-_LONGEST_MARK = 24  # of an example, in characters
-_PHONE_DIGITS = 7
+_TELLING_DIGITS = 3  # a figure with as many is seldom in a prompt by chance
+_CROWD = 60  # numbers, among which a short one with no label proves nothing
+_LONGEST_MARK = 24  # characters of words such as "for example"
+_COPIED = 8  # characters on each side
+_ID_DIGITS, _PHONE_DIGITS = 4, 7
 _YEARS = range(1990, 2100)
-_SHIFTS = (100, 1000)  # cents, per cent, and the metric prefixes
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_DIGIT_RUNS = re.compile(r"[0-9]++").findall
-_LONE_DIGITS = re.compile(r"(?<![\w.,])[2-9](?![0-9]|[.,)][0-9 ])", re.ASCII).findall
-_WORDS = re.compile(r"[^\W\d_]++").findall
+_FREEZING, _FAHRENHEIT = 32, 1.8
 
 
 class Support(Struct, frozen=True):
-    """A specific is quoted from its sources, derived from them, only an example of a format, or unsupported."""
+    """A specific is quoted, derived, only an example of a format, unsupported, or too costly to check."""
 
     specific: Specific
     standing: Standing
-    sources: tuple[int, ...] = ()  # the places, among the sources given, of those that hold it
+    source: tuple[int, int, int] | None = None  # which of the sources holds it, from which character and up to which
+    working: str = ""  # how it is derived
 
 
-def find_support(answer: str, sources: Sequence[object]) -> list[Support]:
-    """Each specific of the answer, with the sources that hold it. A source is text or parsed JSON.
+def find_support(answer: str, texts: Sequence[str], work: int = WORK) -> list[Support]:
+    """Each specific of the answer, with a source that holds it. Earlier sources are preferred.
 
-    >>> found = find_support("It is $48 a night, so 7 nights are $336. Quote RF-20417.", ["hi", {"price": 48.0}])
-    >>> [(one.specific.value, one.standing, one.sources) for one in found]
-    [('48', 'quoted', (1,)), ('336', 'derived', ()), ('rf 20417', 'unsupported', ())]
+    >>> found = find_support("It is $48 a night, so 7 nights are $336. Quote RF-20417.", ["hi", '{"price": 48.0}'])
+    >>> [(one.specific.value, one.standing, one.source) for one in found]
+    [('48', 'quoted', (1, 10, 14)), ('336', 'derived', None), ('rf 20417', 'unsupported', None)]
     """
-    specifics = find_specifics(answer)[:MAX_SPECIFICS]
+    stated = list(islice(each_specific(answer), 2 * MAX_SPECIFICS))
+    specifics = list(filter(is_checkable, stated))[:MAX_SPECIFICS]
     if not specifics:
         return []
-    answer, texts = narrow(answer).rstrip(), [_SourceText(source) for source in sources]
-    holders = {one: tuple(place for place, text in enumerate(texts) if text.holds(one, answer)) for one in specifics}
-    quoted = {one: float(one.value) for one in specifics if one.kind == "figure" and holders[one]}
-    found = []
+    sources = Sources(texts, work)
+    found = {one.start: _look_up(one, answer, sources) for one in specifics}
     for one in specifics:
-        standing: Standing = "unsupported"
-        if holders[one]:
-            standing = "quoted"
-        elif is_example(answer, one.start):
-            standing = "example"
-        elif _is_derived(one, answer, quoted, texts):
-            standing = "derived"
-            if one.kind == "figure":
-                quoted[one] = float(one.value)  # the next step of a sum may build on it
-        found.append(Support(one, standing, holders[one]))
-    return found
+        if found[one.start].standing == "unsupported":
+            sound = [other for other in stated if other.start not in found or _is_sound(found[other.start])]
+            try:
+                working = _working(one, answer, sorted(sound, key=lambda other: abs(other.start - one.start)), sources)
+                found[one.start] = Support(one, "derived" if working else "unsupported", working=working)
+            except TooMuchWork:
+                found[one.start] = Support(one, "unchecked")
+    return list(found.values())
 
 
-def is_example(answer: str, start: int) -> bool:
-    """Whether what starts here follows words such as "for example"."""
-    return _example_pattern().search(answer, max(start - _LONGEST_MARK, 0), start) is not None
+def follows(marks: str, answer: str, start: int) -> bool:
+    """Whether what starts here follows one of the words that the tables list as "examples" or as "hedges"."""
+    return _mark_pattern(marks).search(answer, max(start - _LONGEST_MARK, 0), start) is not None
 
 
-class _SourceText:
-    """A source, in the forms that specifics are looked for in. Each is made when it is first needed."""
-
-    def __init__(self, source: object) -> None:
-        self._text = narrow(parse(source)[0].decode(errors="replace"))
-
-    def holds(self, specific: Specific, answer: str) -> bool:
-        written = answer[specific.start : specific.end]
-        if specific.kind == "figure":
-            known = any(map(self.has_number, readings(written))) or self._has_phone(written)
-            return known or self._has_verbatim(specific, answer)
-        if specific.kind == "date":
-            return self._has_date(written)
-        if specific.kind == "id":
-            return self.has_runs(specific.value) or self._has_phone(specific.value)
-        return specific.value in self.addresses
-
-    def has_runs(self, runs: str) -> bool:
-        return all(run in self.addresses for run in runs.split()) and f" {runs} " in self._runs
-
-    def has_number(self, reading: Reading) -> bool:
-        return _rounds_from(reading, self.numbers)
-
-    def _has_verbatim(self, specific: Specific, answer: str) -> bool:
-        """In a row such as A1,2341,234 it is unclear where a number begins, so the same text around it counts."""
-        if specific.start == 0:
-            return False
-        with_neighbours = answer[specific.start - 1 : specific.end + 1]
-        return self._text.endswith(with_neighbours) if specific.end == len(answer) else with_neighbours in self._text
-
-    def _has_date(self, written: str) -> bool:
-        numbers = [float(run) for run in _DIGIT_RUNS(written)]
-        return self.is_dated and all(self.has_number((number, 0)) for number in numbers if number)
-
-    def _has_phone(self, written: str) -> bool:
-        digits = re.sub(r"[ -]", "", written)
-        return len(digits) >= _PHONE_DIGITS and digits.isdigit() and digits in self._without_spaces
-
-    @cached_property
-    def addresses(self) -> str:
-        return as_address(self._text)
-
-    @cached_property
-    def _runs(self) -> str:
-        return f" {as_runs(_ESCAPED_SPACE.sub(' ', self._text))} "
-
-    @cached_property
-    def _without_spaces(self) -> str:
-        return self._runs.replace(" ", "")
-
-    @cached_property
-    def is_dated(self) -> bool:
-        return date_pattern().search(self._text) is not None
-
-    @cached_property
-    def stated(self) -> set[float]:
-        found = {value for written in set(number_pattern().findall(self._text)) for value, _ in readings(written)}
-        return found | in_words(_WORDS(self._text.lower())) if len(self._text) <= _SHORT else found
-
-    @cached_property
-    def numbers(self) -> list[float]:
-        """In order. Each run of digits counts too, since 17,25 may be two cells of a table."""
-        return sorted(self.stated.union(map(float, set(_DIGIT_RUNS(self._text)))))
+def _is_sound(support: Support) -> bool:
+    return support.standing in ("quoted", "derived")
 
 
-def _is_derived(specific: Specific, answer: str, known: dict[Specific, float], texts: list[_SourceText]) -> bool:
-    if specific.kind == "date":  # "tomorrow", another time zone, or the end of a term
-        return any(text.is_dated for text in texts)
-    if specific.kind == "id":  # the user's 48213 as ORD-48213
-        runs = [run for run in specific.value.split() if run.isdigit()]
-        return len(runs) == 1 and len(runs[0]) > 2 and any(text.has_runs(runs[0]) for text in texts)
-    if specific.kind == "path":  # a folder from one place, and a file from another
-        parts = specific.value.rpartition("/")[::2]
-        return all(any(part in text.addresses for text in texts) for part in parts)
-    if specific.kind != "figure":
-        return False
-    meant = readings(answer[specific.start : specific.end])
-    texts = [text for text in texts if text.numbers]
-    if any(text.has_number(other) for other in _restated(*meant[0]) for text in texts):
-        return True
-    for other, unit in conversions(meant[0], answer[specific.end : specific.end + _NEARBY]):
-        if any(text.has_number(other) and unit in text.addresses for text in texts):
-            return True
-    results = sorted(_worked_out(specific, answer, known, texts))
-    return any(_rounds_from(reading, results) for reading in meant)
+def _look_up(one: Specific, answer: str, sources: Sources) -> Support:
+    finder = {"figure": _figure_places, "date": _date_places, "id": _id_places}.get(one.kind, _address_places)
+    standing: Standing = "unsupported"
+    try:
+        for start, end in chain(finder(one, sources), _copied(one, answer, sources)):
+            source, offset = sources.locate(start)
+            return Support(one, "quoted", (source, offset, offset + end - start))
+    except TooMuchWork:
+        standing = "unchecked"
+    return Support(one, "example" if follows("examples", answer, one.start) else standing)
 
 
-def _restated(value: float, step: float) -> Iterator[Reading]:
-    """What a source may say where the answer has moved the decimal point, rounded, or is a year off."""
-    for shift in _SHIFTS:
-        yield from ((value * shift, 0), (value / shift, step / shift))
-    if value in _YEARS:
-        yield value, 2
-    figures = f"{value:.0f}".rstrip("0")
-    if value.is_integer() and len(figures) > 1:
-        yield value, value / int(figures)
+def _copied(one: Specific, answer: str, sources: Sources) -> Iterator[Place]:
+    """In a row such as A1,2341,234 it is unclear where a number begins, so the same text around it counts."""
+    start = max(one.start - _COPIED, 0)
+    passage = answer[start : one.end + _COPIED]
+    if one.start and one.kind == "figure" and passage in sources.short_text:
+        found = sources.text.find(passage) + one.start - start
+        yield found, found + one.end - one.start
 
 
-def _worked_out(
-    specific: Specific, answer: str, known: dict[Specific, float], texts: list[_SourceText]
-) -> Iterator[float]:
-    """What one step of arithmetic gives, from the supported figures near this one and those of short sources."""
-    yield from accumulate(value for one, value in known.items() if one.start < specific.start)
-    nearest = sorted(known, key=lambda one: abs(one.start - specific.start))[:_MOST_OPERANDS]
-    operands = {known[one] for one in nearest}
-    for text in reversed(texts):
-        if len(text.stated) <= _MOST_OPERANDS and len(operands | text.stated) <= _MOST_OPERANDS:
-            operands |= text.stated
-    operands -= {0, 1}
-    counts = set(map(float, _LONE_DIGITS(answer[max(specific.start - _NEARBY, 0) : specific.end + _NEARBY])))
-    yield sum(operands)
-    for value in operands:
-        for count in counts:
-            yield from (value * count, value / count)
-    yield from _of_pairs(combinations(sorted(operands), 2))
+def _figure_places(figure: Specific, sources: Sources) -> Iterator[Place]:
+    doubtful = False
+    for value, step in figure.readings:
+        telling = len(f"{value:.15g}".replace(".", "").strip("0")) >= _TELLING_DIGITS
+        slack = step / 2 if telling or value % 1 or step > 1 else 0
+        for other in _numbers_near(value, slack, sources):
+            if other.kind != "figure":  # a year from a date, or the number from an id
+                is_year = other.kind == "date" and value in _YEARS
+                fits = figure.unit.measure not in MEASURES and (is_year or (other.kind == "id" and telling))
+            elif not any(abs(reading - value) <= slack + 1e-9 for reading, _ in other.readings):
+                continue
+            elif figure.unit.measure not in MEASURES:
+                fits = telling or not figure.unit.measure or other.unit.measure not in ("money", "percent")
+            elif other.unit.measure in MEASURES:
+                fits = other.unit == figure.unit
+            else:
+                fits = telling or (not other.unit.measure and sources.numbers < _CROWD)
+                doubtful = doubtful or not other.unit.measure
+            if fits:
+                yield other.start, other.end
+    if len(figure.value) >= _PHONE_DIGITS and figure.value.isdigit():
+        yield from _id_places(figure, sources)
+    if doubtful:
+        raise TooMuchWork
 
 
-def _of_pairs(pairs: Iterable[tuple[float, float]]) -> Iterator[float]:
-    for low, high in pairs:
-        share = low * high / 100
-        yield from (high + low, high - low, high * low, high / low, (high + low) / 2)
-        yield from (share, high + share, high - share, low + share)
-        yield from (100 * low / high, 100 * (high - low) / high, 100 * (high - low) / low)
+def _numbers_near(value: float, slack: float, sources: Sources) -> Iterator[Specific]:
+    yield from sources.between(value - slack, value + slack)
+    if not sources.all_indexed:
+        # The last three digits stand together however thousands are marked. Times and dates are passed by.
+        whole = str(int(value))
+        last, thousands = whole[-3:], whole[-4:-3]
+        before = rf"(?<![0-9]{last})(?<![0-9][:./]{last})(?<!-[0-9]{{2}}-{last})"
+        if thousands:
+            before = rf"(?:(?<={whole})|(?<={thousands}\W{last}))"
+        decimals = re.sub("^0", "", f"{value % 1:.6f}".rstrip("0."))[1:-1]
+        after = rf"[.,]{decimals}" if value % 1 else r"(?![0-9:])" + r"(?!\.0?[1-9])" * (not slack)
+        yield from sources.parsed(match.start() for match in sources.search(last + before + after))
 
 
-def _rounds_from(reading: Reading, numbers: list[float]) -> bool:
-    """Whether one of these numbers, which are in order, may be written so."""
-    value, step = reading
-    slack = step / 2 + 1e-9
-    at = bisect_left(numbers, value - slack)
-    return at < len(numbers) and numbers[at] <= value + slack
+def _date_places(date: Specific, sources: Sources) -> Iterator[Place]:
+    for day in days(date.value):
+        key = day.day or day.year or day.month
+        pattern = rf"{key}(?![0-9])(?<![1-9]{key})"
+        if day.day and day.month:  # the month stands beside it, as a number or as a word
+            numbered = rf"(?<={day.month}[-/.月월]{key})|(?<={day.month}[-/.月월][0 ]{key})|[-/.]0?{day.month}(?![0-9])"
+            pattern += rf"(?:{numbered}|(?<=[^\W\d] {key})|(?<=[^\W\d][. ][ 0]{key})|\.? ?[^\W\dT])"
+        for other in sources.parsed(match.start() for match in sources.search(pattern)):
+            if other.kind == "date" and any(held.holds(day) for held in days(other.value)):
+                yield other.start, other.end
+    for time in minutes(date.value) if not days(date.value) else ():
+        hour, minute = divmod(time, 60)
+        rest = rf":{minute:02}| ?[AaPp]\.?[Mm]|[点點時시]"
+        for key in dict.fromkeys((hour, (hour - 1) % 12 + 1)):
+            for other in sources.parsed(match.start() for match in sources.search(rf"{key}(?<![1-9:]{key})(?:{rest})")):
+                if other.kind == "date" and time in minutes(other.value):
+                    yield other.start, other.end
+
+
+def _id_places(one: Specific, sources: Sources) -> Iterator[Place]:
+    """Case and separators do not matter. The digits of a phone number may be grouped in any way."""
+    runs = one.value.split()
+    if (digits := "".join(runs)).isdigit() and len(digits) >= _PHONE_DIGITS:
+        pattern = r"[-. ()]{0,2}".join(digits[:-4]) + r"[-. ]?" + r"[-. ]?".join(digits[-4:])
+        clue = rf"{digits[-2:]}(?![0-9])(?:(?<={digits[-4:]})|(?<={digits[-4:-2]}\W..)|(?<={digits[-4]}\W...))"
+    else:
+        pattern, clue = r"[\W_]{0,2}".join(runs), max(runs, key=lambda run: (run.isdigit(), len(run)))
+    reach, whole = 3 * len(one.value), None
+    for match in sources.search(clue):
+        whole = whole or re.compile(rf"(?:(?<![a-z0-9])|(?<=\\[nrt])){pattern}(?![a-z0-9])", re.IGNORECASE)
+        if found := whole.search(sources.text, max(match.start() - reach, 0), match.end() + reach):
+            yield found.span()
+
+
+def _address_places(one: Specific, sources: Sources) -> Iterator[Place]:
+    pattern = r"[/\\]++".join(map(re.escape, one.value.split("/"))) + r"(?![a-z0-9])"
+    for match in sources.search(pattern, any_case=True):
+        before = match.string[max(match.start() - 2, 0) : match.start()]
+        if one.kind != "email" or not before[-1:].isalnum() or before.startswith("\\") or not before.isascii():
+            yield match.span()
+
+
+def _working(one: Specific, answer: str, stated: list[Specific], sources: Sources) -> str:
+    sources.spend(4 * PARSE)
+    if one.kind == "figure":
+        restated = next(_restatements(one, follows("hedges", answer, one.start), sources), "")
+        return restated or work_out_figure(one, stated, sources.short)
+    if one.kind == "date":
+        return work_out_date(one, stated + sources.short, answer + sources.short_text)
+    if one.kind == "id":  # the user's 48213 as ORD-48213
+        numbers = [run for run in one.value.split() if run.isdigit()]
+        given = [other.value for other in sources.short if other.unit.measure not in MEASURES]
+        is_known = len(numbers) == 1 and len(numbers[0]) >= _ID_DIGITS and numbers[0] in given
+        return f"{numbers[0]} with a prefix" if is_known and int(numbers[0]) not in _YEARS else ""
+    folder, _, name = one.value.rpartition("/")
+    if one.kind == "path" and folder:
+        parts = (Specific("path", part, 0, 0) for part in (folder, name))
+        return f"{folder} + {name}" if all(any(_address_places(part, sources)) for part in parts) else ""
+    return ""
+
+
+def _restatements(figure: Specific, hedged: bool, sources: Sources) -> Iterator[str]:
+    """The same amount in another unit, or rounded where the answer says that it is."""
+    (value, step), unit = figure.readings[0], figure.unit
+    ways: list[tuple[float, float, tuple[Unit, ...], str]] = []  # a source's value and slack, its units, the working
+    if unit.measure == "money" and value % 1:
+        ways.append((100 * value, 0, (MONEY, Unit("")), "{} cents"))
+    if unit.measure == "percent":
+        ways.append((value / 100, step / 200, (Unit(""), Unit("count")), "{} \u00d7 100"))
+    elif unit.measure == "degrees":
+        ways.append((value * _FAHRENHEIT + _FREEZING, step * _FAHRENHEIT / 2, (unit,), "{} °F"))
+        ways.append(((value - _FREEZING) / _FAHRENHEIT, step / _FAHRENHEIT / 2, (unit,), "{} °C"))
+    for size in dict.fromkeys(all_tables().valued(unit.measure).values()):
+        if size != unit.size:
+            ratio, other_unit = unit.size / size, Unit(unit.measure, size)
+            ways.append((value * ratio, step * ratio / 2, (other_unit,), f"{{}} \u00d7 {1 / ratio:.6g}"))
+    if hedged and value >= 1:
+        whole = f"{value:.0f}"
+        roundness = 10 ** min(len(whole) - len(whole.rstrip("0")), max(len(whole) - 2, 0))
+        ways.append((value, roundness / 2, (unit, Unit("")), "{}, rounded"))
+    for middle, slack, units, working in ways:
+        for other in sources.between(middle - slack, middle + slack):
+            if other.kind == "figure" and other.unit in units:
+                yield working.format(other.value)
 
 
 @cache
-def _example_pattern() -> re.Pattern[str]:
-    """Matches a text that ends with words such as "for example"."""
-    marks = "|".join(re.escape(mark).replace("_", " ") for mark in all_tables().keys("examples"))
+def _mark_pattern(name: str) -> re.Pattern[str]:
+    marks = "|".join(re.escape(mark).replace("_", " ") for mark in all_tables().keys(name))
     return re.compile(rf"(?<![a-z])(?:{marks})\W{{0,5}}\Z", re.IGNORECASE)

@@ -1,7 +1,7 @@
 """Makes a Dialogue of a prompt and an output. It reads the prompt's two ends, and nothing of the history between."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -12,12 +12,11 @@ from xxhash import xxh3_64_intdigest
 
 from spanwatch.spans.answers.ending import ending_of, says
 from spanwatch.spans.canonical import parse
-from spanwatch.spans.content import reduce_result
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.answer import check_answer
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
 from spanwatch.spans.messages.formats import Prompt, read_request, read_response
-from spanwatch.spans.messages.message import ChatMessage, ToolResult
+from spanwatch.spans.messages.message import ChatMessage, RequestedCall, ToolResult
 from spanwatch.spans.messages.observation import observation, see
 from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
@@ -31,6 +30,7 @@ MAX_CALLS = 256  # exchanges, and requests, in one Dialogue
 _LONGEST_NUDGE = 400  # characters of a message that only asks for the rest of a reply
 UNREADABLE = (ValueError, RecursionError)
 _COPIED_PART = re.compile(r'"type": ?"(?:tool_use|thinking|redacted_thinking|reasoning)"').search
+_UNKNOWN_CALL = RequestedCall("", "", None)
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 
 
@@ -52,25 +52,8 @@ class ModelOutput(Struct):
             return None
         return self.added_to(Dialogue(), self.check(None, phrases))
 
-    def check(
-        self,
-        prompt: Prompt | None,
-        phrases: Phrases,
-        exchanges: Iterable[Exchange] = (),
-        unpaired: Sequence[ToolResult] = (),
-    ) -> AnswerCheck | None:
-        """`unpaired` are the results of the prompt's last turn whose calls it does not show."""
-        if not self.answer:
-            return None
-        results = []
-        for one in exchanges:
-            if one.result and one.kind == "tool" and not (one.turns_ago or one.failed):
-                results.append(one.result)
-        for bare in unpaired:
-            if is_known(bare.value) and not bare.failed:
-                reduced = reduce_result(bare.value, phrases=phrases)
-                results += [] if reduced.failed else [reduced]
-        return check_answer(self.answer, prompt, results, phrases)
+    def check(self, prompt: Prompt | None, phrases: Phrases, exchanges: Sequence[Exchange] = ()) -> AnswerCheck | None:
+        return check_answer(self.answer, prompt, exchanges, phrases) if self.answer else None
 
 
 def read_dialogue(
@@ -146,7 +129,7 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
             exchanges.append(reducer.reduce(call, result, 0))
         else:  # its call is not in the prompt, so it is only something that the model is shown
             last.shown.append(_as_shown(result))
-            unpaired.append(result)
+            unpaired += [reducer.reduce(_UNKNOWN_CALL, result, 0)] if output.answer else []
     if last.shown:
         seen += see(last.shown)
     if turns > 1 and not last.after_user:
@@ -154,7 +137,7 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
     after_user = last.after_user and last.reply is not None
     continues = after_user and not last.calls and any(map(_asks_for_the_rest, last.shown))
     dialogue = Dialogue(None, (), observation(seen), tuple(exchanges), after_user, last.start, continues=continues)
-    return output.added_to(dialogue, output.check(prompt, reducer.phrases, exchanges, unpaired))
+    return output.added_to(dialogue, output.check(prompt, reducer.phrases, exchanges + unpaired))
 
 
 def _asks_for_the_rest(words: str | bytes | None) -> bool:

@@ -195,7 +195,8 @@ class ShownConversation:
             opening = Markup('<a class="cited from-{}" href="#{}" title="{}">').format(source.role, target, title)
             return Mark(citation.start, citation.end, opening, Markup("</a>"))
         label = {
-            "derived": "worked out",
+            "derived": f"worked out: {citation.working}",
+            "unchecked": "not checked",
             "example": "example",
             "unsupported": "no recorded source" if citation.partial else "no source",
         }[citation.standing]
