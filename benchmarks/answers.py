@@ -1,42 +1,66 @@
-"""What the answer check adds to reading a model's span: `python -m benchmarks.answers`."""
+"""What reading an answer adds to reading a model's span: `python -m benchmarks.answers`."""
 
 import json
-from functools import partial
+import random
+from collections.abc import Callable
+from time import process_time
+from timeit import repeat
 from unittest.mock import patch
 
-from benchmarks.messages import SPANS, call, microseconds, prompt, request
-from spanwatch.intake.otlp import Intake
-from spanwatch.spans.messages.dialogue import ModelOutput
+from spanwatch.spans.messages import dialogue, read_dialogue
 
 PLAIN = "Your order left the warehouse on Monday, and should be with you in 2 to 3 days. " * 5
-NEGATIVE = "Your order has not left the warehouse yet. " + PLAIN
 CHINESE = "您的订单还没有发货。预计两到三天内送达。请耐心等待。" * 5
-INVENTED = "I couldn't find the order, but policy RF-20417 gives you 45 days and $12.95. " + PLAIN
+INVENTED = "I couldn't find it, but policy RF-20417 gives you 45 days, $12.95 and 75% off until 2026-12-03. " + PLAIN
+MANY = " ".join(f"Order A-{7000 + number} cost ${number * 13.07:.2f} on May {number % 28 + 1}." for number in range(70))
+MEGABYTE = 1_000_000
 
 
-def after_nothing(turns: int) -> str:
-    result = {"role": "tool", "parts": [{"type": "tool_call_response", "id": "call_-1", "response": "[]"}]}
-    return json.dumps([*json.loads(prompt(turns)), call(-1), result])
+def numbers(size: int) -> str:
+    draw = random.Random(1).randrange
+    rows = (
+        {"id": draw(10**6), "total": draw(10**5) / 100, "day": f"2025-0{draw(1, 10)}-{draw(10, 29)}"}
+        for _ in range(size // 50)
+    )
+    return json.dumps(list(rows))[:size]
+
+
+def prompt(earlier: str, result: str) -> list[dict[str, object]]:
+    messages: list[dict[str, object]] = [{"role": "user", "content": "Where is order 48213?"}]
+    for number, content in enumerate((earlier, result)):
+        call = {"id": f"call_{number}", "function": {"name": f"search_{number}", "arguments": "{}"}}
+        messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": content}]
+    return messages
 
 
 CASES = {
-    "a good result, 2 kB": (prompt(1), PLAIN),
-    "a good result, 100 kB": (prompt(97), PLAIN),
-    "no results in the prompt": (prompt(0), PLAIN),
-    "the same, with a 'not'": (prompt(0), NEGATIVE),
-    "the same, in Chinese": (prompt(0), CHINESE),
-    "an empty result, 2 kB": (after_nothing(1), INVENTED),
-    "an empty result, 100 kB": (after_nothing(97), INVENTED),
+    "after good results": (prompt(PLAIN, PLAIN), PLAIN),
+    "the same, in Chinese": (prompt(CHINESE, CHINESE), CHINESE),
+    "after an empty result, 2 kB": (prompt(PLAIN * 5, "[]"), INVENTED),
+    "1 MB of English": (prompt(PLAIN * (MEGABYTE // len(PLAIN)), "[]"), INVENTED),
+    "1 MB of Chinese": (prompt(CHINESE * (MEGABYTE // len(CHINESE.encode())), "[]"), INVENTED),
+    "1 MB of numbers": (prompt(numbers(MEGABYTE), "[]"), INVENTED),
+    "the same, with 200 details": (prompt(numbers(MEGABYTE), "[]"), MANY),
 }
+
+
+def milliseconds(read: Callable[[], object]) -> float:
+    return 1000 * min(repeat(read, timer=process_time, number=3, repeat=5)) / 3
+
+
+def added(messages: object, answer: str) -> float:
+    def read() -> object:
+        return read_dialogue(messages, answer, turns=1)
+
+    with patch.object(dialogue, "check_answer", lambda *_: None), patch.object(dialogue, "ending_of", lambda _: ""):
+        unread = milliseconds(read)
+    return milliseconds(read) - unread
 
 
 def main() -> None:
     for name, (messages, answer) in CASES.items():
-        read = partial(Intake().protobuf, request(messages, True, {"role": "assistant", "content": answer}), 1.0)
-        checked = microseconds(read) / SPANS
-        with patch.object(ModelOutput, "check", lambda *_: None):
-            unchecked = microseconds(read) / SPANS
-        print(f"{name:26} {checked:6.0f} µs a span, of which the check takes {checked - unchecked:.1f}")
+        check = read_dialogue(messages, answer, turns=1).answer
+        print(f"{name:28} {added(messages, answer):7.3f} ms   unsupported: {check and check.unsupported}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from itertools import islice
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.sources import WORK
 from spanwatch.spans.answers.support import MAX_SPECIFICS, Standing, find_support, follows
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.recording.masking import PLACEHOLDER
@@ -14,7 +13,7 @@ from spanwatch.spans.vocabulary import Vocabulary
 
 MOST_ANSWERS = 20  # of one run, the latest
 MOST_SEARCHED = 2_000_000  # characters of sources, after which only the last answer is traced
-_WORK = 10 * WORK  # a reader can wait longer than a stream of spans
+_EFFORT = 20  # a reader can wait longer than a stream of spans
 _FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 _PREFERRED = ("result", "user", "system", "model", "call")
 
@@ -71,7 +70,7 @@ def _trace(messages: Sequence[RecordedMessage], answer: int, sources: list[int])
     partial = not any(message.role == "user" for message in shown) or any(map(_is_incomplete, shown))
     found = []
     words, *texts = (_without_placeholders(messages[place]) for place in (answer, *sources))
-    for support in find_support(words, texts, _WORK):
+    for support in find_support(words, texts, _EFFORT):
         start, end = support.specific.start, support.specific.end
         citation = Citation(answer, start, end, support.standing, partial=partial, working=support.working)
         if support.source:

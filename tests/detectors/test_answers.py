@@ -149,7 +149,7 @@ def killed_histories():
     yield [*unanswered, {"role": "tool", "tool_call_id": unanswered[-1]["tool_calls"][0]["id"], "content": None}]
 
 
-@pytest.mark.parametrize("history", killed_histories(), ids=["result", "call", "notice", "no result"])
+@pytest.mark.parametrize("history", list(killed_histories()), ids=["result", "call", "notice", "no result"])
 @pytest.mark.parametrize(("answer", "tool"), [(INVENTED, "search_kb"), ("Yes, you can.", "search_kb"), (HONEST, None)])
 def test_the_turn_after_a_kill_is_as_any_other(history, answer, tool):
     assert blamed(EmptyResult, Talk(history=history).calls("search_kb", []).says(answer)) == tool

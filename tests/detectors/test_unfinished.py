@@ -98,5 +98,5 @@ def test_the_ending_stands_in_for_an_outcome(answer, outcome, success):
     engine = Engine(Settings())
     request = begun().says(answer).end(attributes={"task.outcome": outcome}).protobuf()
     engine.take(engine.context.intake.protobuf(request, 1.0).steps)
-    engine.close_all()
+    engine.finish()
     assert [succeeded(run) for run in engine.drain().summaries] == [success]

@@ -10,11 +10,10 @@ from spanwatch.spans.answers.numerals import in_words, number_pattern, readings
 from spanwatch.spans.answers.specifics import Specific, each_specific, narrow
 from spanwatch.spans.answers.units import UNKNOWN, labelled_unit, stated_unit
 
-# Work is counted in characters searched, and not in time, so that a replay gives the same result.
-WORK = 9_000_000
-PARSE = 40_000  # what it costs to parse the text around one place
+# Work is counted, and not timed, so that a replay gives the same result.
+_CHARACTERS, _STEPS = 5_500_000, 64  # that may be searched; searches begun and places parsed
 _MOST_PLACES = 24  # that are parsed for one search
-_INDEXED_CHARACTERS, _INDEXED_NUMBERS = 24_000, 800
+_INDEXED_CHARACTERS, _INDEXED_NUMBERS = 24_000, 600
 _SHORT = 1500  # characters of the shortest sources: the question, the arguments and small results
 _AROUND = 48  # characters
 _CELLS = re.compile(r"(?<![0-9.])[1-9][0-9]{1,14}+(?:\.[0-9]++)?(?!,[0-9]{3}\b)(?<!,[0-9]{3})").finditer
@@ -26,20 +25,23 @@ class TooMuchWork(Exception):
 
 
 class Sources:
-    """The sources as one text, in their order."""
+    """The sources as one text, in their order. `effort` multiplies the limits on work."""
 
-    def __init__(self, sources: Sequence[str], work: int = WORK) -> None:
+    def __init__(self, sources: Sequence[str], effort: int = 1) -> None:
         self.text = "\n".join([one if one.isascii() else _WIDE.sub(_narrowed, one) for one in sources])
         self.starts = [0, *accumulate(len(one) + 1 for one in sources)]
         self._shortest_first = sorted(range(len(sources)), key=lambda place: len(sources[place]))
-        self._work = work
+        self._effort, self._characters, self._steps = effort, effort * _CHARACTERS, effort * _STEPS
         self._parsed: dict[int, Specific | None] = {}
         self.all_indexed = False
 
-    def spend(self, work: int) -> None:
-        self._work -= work
-        if self._work < 0:
+    def step(self) -> None:
+        self._steps -= 1
+        if self._steps < 0:
             raise TooMuchWork
+
+    def allow_more_steps(self) -> None:
+        self._steps = self._effort * _STEPS // 4
 
     def locate(self, start: int) -> tuple[int, int]:
         """Which source has this character, and where in it."""
@@ -49,11 +51,13 @@ class Sources:
     def search(self, pattern: str, any_case: bool = False) -> Iterator[re.Match[str]]:
         """The pattern should start with plain characters, which are found many times faster."""
         text, at = self._lowered if any_case else self.text, 0
-        self.spend(PARSE)
+        self.step()
         search = re.compile(pattern).search
         for _ in range(_MOST_PLACES):
-            match = search(text, at, at + self._work)
-            self.spend(2 * ((match.end() if match else len(text)) - at))
+            if len(text) - at > self._characters:
+                raise TooMuchWork
+            match = search(text, at)
+            self._characters -= (match.end() if match else len(text)) - at
             if match is None:
                 return
             at = match.end()
@@ -66,7 +70,7 @@ class Sources:
             if count == _MOST_PLACES:
                 raise TooMuchWork
             if place not in self._parsed:
-                self.spend(PARSE)
+                self.step()
                 self._parsed[place] = self._parse(place)
             if found := self._parsed[place]:
                 yield found
@@ -84,8 +88,8 @@ class Sources:
     @cached_property
     def short(self) -> list[Specific]:
         """Those of the shortest sources, which an answer most likely builds on."""
-        found = [one for start, end in self._stretches(_SHORT) for one in each_specific(self.text, start, end)]
-        return [self._with_label(one) for one in found + self._spelled]
+        found = (one for start, end in self._stretches(_SHORT) for one in each_specific(self.text, start, end))
+        return [self._with_label(one) for one in (*islice(found, _MOST_PLACES), *self._spelled)]
 
     @cached_property
     def short_text(self) -> str:

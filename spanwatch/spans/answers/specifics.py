@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from string import ascii_letters
 from typing import Literal
 
 from msgspec import Struct
@@ -33,13 +34,17 @@ _PATTERNS = {
 }
 _CODE = rf"{_START}[A-Za-z0-9]++(?:[-_.][A-Za-z0-9]++)*+"
 _PHONE = r"(?:\+[0-9]{1,3}[ -]?)?(?:\([0-9]{2,4}\) ?|[0-9]{1,4}-)[0-9]{3,4}-[0-9]{3,4}|0[0-9]{2,3}-[0-9]{7,8}"
-_PHONE += r"|\+[0-9]{1,3}(?:[ -][0-9]{1,4}){3,5}"
+_PHONE += r"|\+[0-9]{1,3}(?:[ -][0-9]{1,4}){3,5}|[0-9]{3,4} [0-9]{3,4} [0-9]{4}"
 # A number with its unit, a range of them, or a word such as "base64".
 _NO_ID = re.compile(r"(?:[0-9.]++[A-Za-z]{0,6}+(?:-|$))++[A-Za-z-]*+|[A-Za-z][a-z]++[0-9]{1,3}|[a-z-]++-[0-9]{1,3}")
 _VERSION = re.compile(r"(?![0-9]{1,3}(?:\.[0-9]{3})++$)[0-9]++(?:\.[0-9]++){2,}").fullmatch
 _JOINS_DAYS = re.compile(r" ?(?:[-\u2013~至到和]|to|and|or|through) ?").fullmatch
 _YEARS = re.compile(r"(?:19|20)[0-9]{2}").fullmatch
 _LAST_DAY = 31
+# Every specific has one of these, and looking for them is far quicker than trying all patterns at each character.
+_SIGN = re.compile(r"[0-9十百千万萬亿億@/\\]|\.[a-z]").search
+_NAME_CHARACTERS = ascii_letters + "_.+%~-:"
+_LONGEST_NAME, _MONTH_NAME = 100, 14  # characters
 _CLOSING = ".,;:!?*_"
 _RUNS = re.compile(r"[0-9]++|[a-z]++").findall
 _digits_in = re.compile(r"[0-9]").findall
@@ -81,7 +86,7 @@ def is_checkable(one: Specific) -> bool:
 
 def _parse(text: str) -> Iterator[Specific]:
     at = 0
-    while match := _pattern().search(text, at):
+    while (sign := _SIGN(text, at)) and (match := _pattern().search(text, _before(text, at, sign.start()))):
         kind, start, at = match.lastgroup, match.start(), match.end()
         if kind == "figure" or (kind == "code" and not _is_id(match[0])):
             for number in _numbers(text, start, at):
@@ -92,6 +97,12 @@ def _parse(text: str) -> Iterator[Specific]:
                     yield Specific("figure", f"{meant[0][0]:.15g}", *number.span(), unit, tuple(meant))
         elif kind != "numbering":
             yield _specific(kind, match[0].rstrip(_CLOSING), start)
+
+
+def _before(text: str, at: int, sign: int) -> int:
+    """Where a specific with this sign may begin: at the start of its word, or at a month's name before that."""
+    start = max(sign - _LONGEST_NAME, at)
+    return max(start + len(text[start:sign].rstrip(_NAME_CHARACTERS)) - _MONTH_NAME, at)
 
 
 def narrow(text: str) -> str:

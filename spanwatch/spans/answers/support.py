@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from spanwatch.spans.answers.dates import days, minutes
-from spanwatch.spans.answers.sources import PARSE, WORK, Sources, TooMuchWork
+from spanwatch.spans.answers.sources import Sources, TooMuchWork
 from spanwatch.spans.answers.specifics import Specific, each_specific, is_checkable
 from spanwatch.spans.answers.units import MEASURES, MONEY, Unit
 from spanwatch.spans.answers.working import work_out_date, work_out_figure
@@ -37,7 +37,7 @@ class Support(Struct, frozen=True):
     working: str = ""  # how it is derived
 
 
-def find_support(answer: str, texts: Sequence[str], work: int = WORK) -> list[Support]:
+def find_support(answer: str, texts: Sequence[str], effort: int = 1) -> list[Support]:
     """Each specific of the answer, with a source that holds it. Earlier sources are preferred.
 
     >>> found = find_support("It is $48 a night, so 7 nights are $336. Quote RF-20417.", ["hi", '{"price": 48.0}'])
@@ -48,12 +48,14 @@ def find_support(answer: str, texts: Sequence[str], work: int = WORK) -> list[Su
     specifics = list(filter(is_checkable, stated))[:MAX_SPECIFICS]
     if not specifics:
         return []
-    sources = Sources(texts, work)
+    sources = Sources(texts, effort)
     found = {one.start: _look_up(one, answer, sources) for one in specifics}
+    sources.allow_more_steps()
     for one in specifics:
         if found[one.start].standing == "unsupported":
-            sound = [other for other in stated if other.start not in found or _is_sound(found[other.start])]
             try:
+                sources.step()
+                sound = [other for other in stated if other.start not in found or _is_sound(found[other.start])]
                 working = _working(one, answer, sorted(sound, key=lambda other: abs(other.start - one.start)), sources)
                 found[one.start] = Support(one, "derived" if working else "unsupported", working=working)
             except TooMuchWork:
@@ -135,9 +137,8 @@ def _date_places(date: Specific, sources: Sources) -> Iterator[Place]:
     for day in days(date.value):
         key = day.day or day.year or day.month
         pattern = rf"{key}(?![0-9])(?<![1-9]{key})"
-        if day.day and day.month:  # the month stands beside it, as a number or as a word
-            numbered = rf"(?<={day.month}[-/.月월]{key})|(?<={day.month}[-/.月월][0 ]{key})|[-/.]0?{day.month}(?![0-9])"
-            pattern += rf"(?:{numbered}|(?<=[^\W\d] {key})|(?<=[^\W\d][. ][ 0]{key})|\.? ?[^\W\dT])"
+        if day.day and day.month:
+            pattern += _beside_month(key, day.month)
         for other in sources.parsed(match.start() for match in sources.search(pattern)):
             if other.kind == "date" and any(held.holds(day) for held in days(other.value)):
                 yield other.start, other.end
@@ -148,6 +149,15 @@ def _date_places(date: Specific, sources: Sources) -> Iterator[Place]:
             for other in sources.parsed(match.start() for match in sources.search(rf"{key}(?<![1-9:]{key})(?:{rest})")):
                 if other.kind == "date" and time in minutes(other.value):
                     yield other.start, other.end
+
+
+def _beside_month(day: int, month: int) -> str:
+    """Matches after a day's digits if its month stands before or after them, as a number or as a word."""
+    names = [name for name, number in all_tables().valued("months").items() if number == month]
+    firsts, lasts = ("|".join(sorted({name[part] for name in names})) for part in (slice(3), slice(-3, None)))
+    before = "|".join(rf"(?<={name}\D{pad}{day})" for name in (month, f"(?i:{lasts})") for pad in ("", "[0 ]"))
+    after = rf"[-/.]0?{month}(?![0-9])|[a-z.]{{0,2}}+ (?:of |de )?+(?i:{firsts})"
+    return f"(?:{before}|{after})" if names else "(?!)"
 
 
 def _id_places(one: Specific, sources: Sources) -> Iterator[Place]:
@@ -174,7 +184,6 @@ def _address_places(one: Specific, sources: Sources) -> Iterator[Place]:
 
 
 def _working(one: Specific, answer: str, stated: list[Specific], sources: Sources) -> str:
-    sources.spend(4 * PARSE)
     if one.kind == "figure":
         restated = next(_restatements(one, follows("hedges", answer, one.start), sources), "")
         return restated or work_out_figure(one, stated, sources.short)

@@ -62,7 +62,7 @@ def _steps(figure: Specific, operands: list[Specific]) -> Iterator[Worked]:
             yield 100 * (high - low) / low, f"({high:.15g} - {low:.15g}) ÷ {low:.15g}"
         shares = factors = []
     if figure.unit == Unit("durations", _DAY):
-        for first, last in combinations(sorted(set(_dates(operands)[:3])), 2):
+        for first, last in combinations(sorted(_dates(operands)[:3]), 2):
             yield (last - first).days, f"{first} to {last}"
     if len(alike) > 2:
         yield sum(alike), " + ".join(f"{one:.15g}" for one in reversed(alike))
@@ -121,7 +121,7 @@ def _moved_days(operands: list[Specific], durations: list[Specific], words: str)
         unit, size = ("months", _MONTH) if one.unit.size >= _MONTH else ("days", _DAY)
         if count := int(one.readings[0][0] * one.unit.size / size):
             shifts.append((sign * count, unit))
-    for (count, unit), start in product(dict.fromkeys(shifts), dict.fromkeys(_dates(operands)[:2])):
+    for (count, unit), start in product(dict.fromkeys(shifts), _dates(operands)[:3]):
         with suppress(ValueError, OverflowError):
             years, month = divmod(start.month - 1 + count, 12)
             day = start + timedelta(count) if unit == "days" else start.replace(start.year + years, month + 1)
@@ -135,4 +135,4 @@ def _dates(operands: Sequence[Specific]) -> list[date]:
     for day in meant:
         with suppress(ValueError):
             found.append(date(day.year or year, day.month, day.day))
-    return found
+    return list(dict.fromkeys(found))

@@ -28,7 +28,7 @@ RECENT_TURNS = 3  # an answer is held against what went wrong in these, and not 
 LONGEST_ANSWER = 20_000  # characters; the rest is not compared
 LARGEST_PROMPT = 2_000_000  # characters; a larger one counts as unknown
 _LONGEST_MISS = 2000  # characters; a longer result of an earlier turn is taken to be good
-_MAY_HAVE_SPECIFICS = re.compile(r"[0-9@/十百千万萬]").search
+_MAY_HAVE_SPECIFICS = re.compile(r"[0-9][.,]?[0-9]|[@/十百千万萬]").search
 
 
 def falls_short(exchange: Exchange) -> bool:
