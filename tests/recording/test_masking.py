@@ -129,6 +129,7 @@ HEX, UUID, BASE36 = (
         *("/data?q=Oslo&appid={}&n=5", "Here is the token for the staging cluster:\n\n{}", "{} is my API key"),
         *('setProperty("MAPS_TOKEN", "{}")', 'var mapsKey string = "{}"', "<ApiSecret>\n  {}\n</ApiSecret>"),
         *("curl -H 'X-Shop-Key: {}' a.example", "tool --key {} run", '{{"name": "key", "value": "{}"}}', "ak={}"),
+        "Here is the key that you sent. It is {}",
         "My key for the weather service, if you need it, is {}",
         *("高德的key是{}谢谢", "这是我的密钥\uff0c{}", "访问凭证如下\uff1a{}", "{}是我的令牌", "APIキーは{}です"),
     ],
@@ -146,6 +147,7 @@ def test_a_word_that_might_be_an_id_is_masked_near_a_label(wording: str, key: st
         *(("my PIN number is {}", "4821"), ("卡背面三位是{}", "737"), ("My password is {}.", "sunshine")),
         *((wording, "Tr0ub4dor") for wording in ("the password for the staging db is {}", "密码我改成了{}")),
         *(("用户名ann 密码{}", "admin"), ("get(url, auth={})", "('ann', 'swordfish')")),
+        *(("log in with admin / {}", "Hunter22!"), ("Your code is {}.", "482913"), ("后三位 {}", "321")),
         ('the passphrase is "{}", I think', "correct horse"),
         *(
             (command, "swordfish")

@@ -58,7 +58,8 @@ _FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
 # The label, some more words of the same clause or field, and then only punctuation. "Is" may come after a longer way.
 _LABELLED = re.compile(
     rf"""(?P<harmless>(?:{_NOT_SECRET})[_\ -]?)? {_LABEL}
-         (?: [^,;.&。\n]{{0,40}}? | [^;."。\n]{{0,70}}?(?:\bis|[是为為]) ) \W{{0,16}} (?:value\W{{1,8}})? \Z""",
+         (?: [^,;.&。\n]{{0,40}}? | [^;."。\n]{{0,70}}?(?:\bis|[是为為]) | [^"\n]{{0,60}}?\bit(?:'s|\ is) )
+         \W{{0,16}} (?:value\W{{1,8}})? \Z""",
     _FLAGS,
 ).search
 _HAS_LABEL = re.compile(rf"[a-z_-]{{0,24}}? {_LABEL} [_-]", _FLAGS).match
@@ -79,7 +80,10 @@ _PIECES = re.compile(r"[A-Za-z0-9]+").findall
 _SYLLABLES = re.compile(r"[a-z]{4,}").findall
 _DIGIT_THEN_LETTER = re.compile(r"\d[A-Za-z]").findall
 _IS_HEX = re.compile(r"(?:0x)?[0-9a-fA-F]+").fullmatch
-_UNBROKEN = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{8}(?:-\w{4}){3}-|\A(?:[a-z]{16,}|[A-Z]{16,})\Z").search
+_UNBROKEN = re.compile(
+    r"[0-9a-fA-F]{16} | [0-9a-fA-F]{8}(?:-\w{4}){3}- | \A(?=\w{16})(?:[a-z0-9]+|[A-Z0-9]+|[A-Za-z0-9]*\d[A-Za-z]+)\Z",
+    re.VERBOSE,
+).search
 _PREFIXED_HEX = re.compile(r"[A-Za-z]\w{0,11}(?:[_-]\w{1,24})?[_-][0-9a-fA-F]{32,}+(?:[_-]\w{1,16})?").fullmatch
 _WORDY = 0.4  # the share of a word that is in runs of small letters: 0.1 in a random key, and 0.7 in a path
 _CAPITALS = 1 / 8  # a name in code has fewer

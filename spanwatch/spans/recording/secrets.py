@@ -10,11 +10,12 @@ from string import ascii_lowercase, ascii_uppercase
 from spanwatch.spans.recording.keys import Range, find_keys
 
 _HEADERS = "authorization|cookie"  # their values have spaces
-_PASSWORDS = r"""pass(?:word|wd|phrase|code) | 密码 | 密碼 | 口令 | パスワード | 비밀번호
+_PASSWORDS = r"""pass(?:word|wd|phrase|code) | (?<![a-z])pwd\b | 密码 | 密碼 | 口令 | パスワード | 비밀번호
     | passwort | kennwort | contraseña | senha | mot\ de\ passe | пароль"""
 _CODES = r"""(?<![a-z])(?:cv[vcn]2?|csc|pin|t?otp|[2m]fa)(?![a-z])
     | (?:security|verification|one.time|auth(?:entication|enticator)?|access|login|sms|backup|digit)[_\ -]?code
-    | digits\ on\ the\ back | 背面的?[后後末]?[三3]位 | (?:[验驗][证證]|校[验驗]|安全|[动動][态態])[码碼]
+    | (?:digits|number|code)\ on\ the\ back | your\ code | [后後末面][三3]位
+    | (?:[验驗][证證]|校[验驗]|安全|[动動][态態])[码碼]
     | 暗証番号 | 認証コード | セキュリティコード | 인증\ ?번호"""
 _NAMES = rf"""
     (?: (?:(?P<password>{_PASSWORDS})|secret) (?:(?:[_-]|(?-i:[A-Z]))[\w-]{{1,24}}+)?
@@ -35,7 +36,8 @@ _FIELD = re.compile(
         | (?:{_QUOTE}\]?|\*\*|`)? [\ \t]*+ (?P<sign>=>|[:?.]{{0,3}}=|:) (?![:=]) (?:\*\*)?
           (?:\s*+(?=[\[{{"'\\])|[\ \t]*+)
         | >\s*+(?=[^<]{{1,200}}+</)
-        | (?P<prose> (?:\ (?:for|of|on|to|I)\ [\w@.\ -]{{1,40}}?)? (?P<verb>\ (?:is|was|ist|es|est)\b:?|'s|:)\s{{1,4}}
+        | (?P<prose> (?:\ (?:for|of|on|to|I)\ [\w@.\ -]{{1,40}}?)?
+            (?P<verb>\ (?:is|was|ist|lautet|es|est)\b:?|'s|:)\s{{1,4}}
             | \ (?:(?:is|was|has\ been)\ )?(?:(?:set|reset|changed)\ )?to[ ]
             | \ ?[{_HAN}]{{0,8}}?(?:[是为為成は]了?:?|:)\s{{0,4}} | \ [-|]\  | \ | (?<=[^\x00-\x7f]),?)
     )""",
@@ -53,6 +55,7 @@ _COMMAND = re.compile(
            | (?:sqlcmd|bcp|zip|mosquitto_[ps]ub|ipmitool) {_ARGUMENTS} -P\ ?
            | -cli {_ARGUMENTS} -a\  | ldap\w{{3,8}} {_ARGUMENTS} -w\ ?
            | \ (?:-u|-U|--user)[\ =]["']?[\w.@-]{{0,100}}+[:%] | sqlplus\ \w{{1,100}}+/ | \ pass:
+           | (?:in\ with|credentials(?::|\ are)|号密码[是:]?)\ ?[\w.@-]{{1,100}}+\ /\ (?=\S{{0,40}}[\d!@])
            | \ -u\ (?=["']?[^\s:]{{1,200}}+:["'\s])                  # a key in place of a user's name
            | \ (?i:identified\ (?:with\ \w{{1,40}}\ )?by)\ (?=\\*+["'])
            | echo\ (?=\S{{1,100}}+\ ?\|\ ?(?:sudo\ -S|chpasswd))
