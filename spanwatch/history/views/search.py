@@ -17,6 +17,7 @@ _ID_LENGTH = 32
 _OPEN_RUNS_READ = 200
 _WRAPPING = " \"'`“”‘’「」『』<>()[],;.。…"  # noqa: RUF001
 _WHOLE_ID = re.compile(rf"(?<![0-9a-f])[0-9a-f]{{{_ID_LENGTH}}}(?![0-9a-f])")
+_RUN_ID = re.compile("[0-9a-f]{16}").fullmatch
 _ID_START = re.compile(r"(?:trace[ _-]?(?:id|parent)?\W+)?(?:0x|00-)?([0-9a-f][0-9a-f -]*)")
 _NAMED = re.compile(r"(.+?)[=:＝：](.+)", re.DOTALL).fullmatch  # noqa: RUF001
 # Where one term ends and the next begins: before a NAME= or at a comma, and failing that at any space.
@@ -61,10 +62,12 @@ def _term(db: Database, text: str) -> Term | None:
     if (named := _NAMED(_tidy(text))) and re.search(r"(?:name|id|run|signal)\W*$", named[1], re.IGNORECASE):
         wanted.add(_tidy(named[2]))
     ids = sorted({each.lower() for each in wanted})
-    conditions += [has(kind, each) for kind in ("name", "run") for each in ids]
     for record in records.load(db, f"id IN ({marks(ids)}) AND trace IS NOT NULL", ids):
         run_id = getattr(record, "run_id", "")
         conditions.append(f"(trace_id = '{_hex(records.trace_of(record))}' AND {has('run', run_id) if run_id else 1})")
+    if _WHOLE_ID.search(text.lower()):
+        return Term([], " OR ".join(dict.fromkeys(conditions)) or "false")
+    conditions += [has("run" if _RUN_ID(each) else "name", each) for each in ids]
     condition = " OR ".join(dict.fromkeys(conditions))
     return Term([], condition) if db.execute(f"SELECT 1 FROM catalog WHERE {condition} LIMIT 1").fetchone() else None
 
