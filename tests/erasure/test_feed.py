@@ -6,7 +6,7 @@ import re
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -143,19 +143,21 @@ def test_replicated_tables_accept_the_deletions(tmp_path):
     paths = (f"ReplicatedReplacingMergeTree('/table{number}', 'one'" for number in range(9))
     with subprocess.Popen(command) as zookeeper, ExitStack() as stack:
         stack.callback(zookeeper.kill)
-        until(lambda: _listens(port), 120)
+        until(lambda: _serves(port), 120)
         session = stack.enter_context(sessions.Session(f"{tmp_path}/db?config-file={config}"))
         session.query(re.sub(r"ReplacingMergeTree\(", lambda _: f"{next(paths)}, ", tables))
         session.query(re.search(r"CREATE TABLE[^;]+", erase)[0])
         runs, findings = re.findall(r"ALTER TABLE[^;]+", erase)
         for deletion in runs, findings:
             with pytest.raises(Exception, match="Cannot assign mutation"):
-                session.query(_in_chdb(deletion))
+                session.query(deletion)
 
 
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def _serves(port: int) -> bool:
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as zookeeper:
+        zookeeper.sendall(b"srvr")
+        return b"Mode" in zookeeper.makefile("rb").read()
+    return False
 
 
 def _in_chdb(sql: str) -> str:

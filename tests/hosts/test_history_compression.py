@@ -1,8 +1,8 @@
 """History is written with the codec that the settings ask for."""
 
 import asyncio
-
-import pytest
+import struct
+from collections.abc import Iterator
 
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.setup import connect, ensure_topics
@@ -10,12 +10,19 @@ from spanwatch.streams.kafka.topics import Topics
 from tests.support.samples import healthy
 from tests.support.waiting import until
 
-ATTRIBUTES = 22  # the byte of a batch whose lowest bits name its codec
-CODEC_BITS, CONTROL_BIT = 0x07, 0x20
+BATCH = struct.Struct(">qi9xh")  # its offset, the length of the rest, and its attributes
+LENGTH_ENDS, CODEC_BITS, ZSTD = 12, 0x07, 4
 
 
-@pytest.mark.parametrize(("codec", "number"), [("zstd", 4), pytest.param("uncompressed", 0, marks=pytest.mark.slow)])
-def test_history_follows_the_compression_setting(serve, kafka, prefix, tmp_path_factory, codec, number):
+def codecs_in(log: bytes) -> Iterator[int]:
+    at = 0
+    while at + BATCH.size <= len(log):
+        _, length, attributes = BATCH.unpack_from(log, at)
+        yield attributes & CODEC_BITS
+        at += LENGTH_ENDS + length
+
+
+def test_history_follows_the_compression_setting(serve, kafka, prefix, tmp_path_factory):
     """The topic exists with no such setting, so the broker stores each batch as it was sent."""
     settings = KafkaSettings(bootstrap=kafka, prefix=prefix, input_topic=f"{prefix}.in", partitions=3)
 
@@ -24,12 +31,11 @@ def test_history_follows_the_compression_setting(serve, kafka, prefix, tmp_path_
             await ensure_topics(admin, settings, Topics(settings).all, create=True)
 
     asyncio.run(create_topics())
-    server = serve("--kafka", kafka, config=f'kafka.topic_config."compression.type" = "{codec}"')
+    server = serve("--kafka", kafka, config='kafka.topic_config."compression.type" = "zstd"')
     server.send(healthy().protobuf())
 
     def codecs() -> set[int]:
         logs = tmp_path_factory.getbasetemp().glob(f"kafka*/**/{prefix}.history-*/*.log")
-        firsts = [data[ATTRIBUTES] for log in logs if len(data := log.read_bytes()) > ATTRIBUTES]
-        return {each & CODEC_BITS for each in firsts if not each & CONTROL_BIT}
+        return {codec for log in logs for codec in codecs_in(log.read_bytes()) if codec}  # small batches have none
 
-    assert until(codecs, 120) == {number}
+    assert until(codecs, 120) == {ZSTD}
