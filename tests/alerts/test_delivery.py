@@ -19,7 +19,7 @@ from tests.support.waiting import until
 
 
 def now(run=0, action="notify", **fields):
-    return finding(run, action, time=time.time(), **fields)
+    return finding(run, action, time=time.time(), urgent=True, **fields)
 
 
 def webhooks(sink, *names):

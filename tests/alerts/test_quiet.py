@@ -185,11 +185,18 @@ def rehearse(bad, *, runs=250, later=0, extra=(), **settings):
     replay = Replay(Settings(**settings), extra)
     rehearsal = replay.rehearse()
     starts = [START + 2 * HOUR + 30 * number for number in range(runs + 1)]
-    traces = [Trace("shop", start=start).turn("fetch", {}, "A page").answer().end() for start in starts[:-1]]
+    traces = [paying(1, start) for start in starts[:-1]]
     bad.start = starts[-1] + 60 + later
     results = list(replay.run(replay.intake.protobuf(each.protobuf(), None).steps for each in [*traces, bad]))
     found = [each for each in results if isinstance(each, FindingRecord) and each.action != "record"]
     return list(rehearsal.posts()), [each for each in found if each.scope == "run"]
+
+
+def paying(times, start=None):
+    trace = Trace("shop", start=start)
+    for number in range(times):
+        trace.turn("send_payment", {"order": 7}, {"payment": f"P-{number}", "status": "pending"})
+    return trace.answer().end()
 
 
 def looping(turns, tokens=1000, model="gpt-4o"):
@@ -242,6 +249,7 @@ def test_a_run_that_was_found_cheap_is_heard_of_once_it_does_harm(detector, chea
     ("detector", "bad", "settings"),
     [
         ("refunds", Trace("shop").turn("refund", {}, "ok").answer().end(), {"extra": [Refunds]}),
+        ("loop", paying(2), {"detectors": {"loop": {"tools": {"send_payment": "proof"}}}}),
         (
             "quality",
             Trace("shop").answer().score("right", 0.1).end(),
@@ -258,3 +266,8 @@ def test_a_run_that_was_found_cheap_is_heard_of_once_it_does_harm(detector, chea
 def test_what_the_user_asked_for_is_heard(detector, bad, settings):
     (post,) = about(rehearse(bad, **settings)[0], detector)
     assert ("refund usd: 30" in post.text) == (detector == "refunds")
+
+
+@pytest.mark.parametrize(("times", "heard"), [(2, 0), (3, 1)])
+def test_an_action_that_the_agent_never_repeats_is_heard_when_it_is_repeated(times, heard):
+    assert len(about(rehearse(paying(times))[0], "loop")) == heard

@@ -22,7 +22,7 @@ CONFIG = (
 [alerts]
 resolve_seconds = {resolve}
 update_seconds = 1
-routes = [{{ match.agent = "unheard-of", to = "pager" }}]
+routes = [{{ match.agent = "unheard-*", to = "pager" }}]
 destinations.team = {{ type = "webhook", url = "{url}/team" }}
 destinations.pager = {{ type = "webhook", url = "{url}/pager" }}
 
@@ -240,7 +240,7 @@ def test_every_page_warns_while_alerts_do_not_arrive_and_a_failed_resend_says_so
 
 def test_a_failed_message_can_be_dismissed(server, sink, page):
     sink.standing["/pager"] = 400
-    server.send(looping(9, "dismissed").protobuf())
+    server.send(looping(9, "unheard-too").protobuf())
     (item, *_) = until(lambda: server.get("/api/alerts/failed").json())
     sink.standing.clear()
     page.goto(f"{server.url}/silences")
