@@ -81,7 +81,7 @@ class Detector(BaseDetector):
     escalates: ClassVar[bool] = False  # report the actions that it skips, so that the order of spans changes no id
     fused: ClassVar[bool] = True  # the fuse may withhold its kills
     _dormant: ClassVar[bool] = False  # it wants a step only if that has scores, or its run an allowance
-    _last: ClassVar[bool] = False  # its hooks are called after all others, so that it knows their findings
+    _closes_last: ClassVar[bool] = False  # its `on_close` is called after all others, so that it knows their findings
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         """A step has arrived. Steps come once each, but in any order."""

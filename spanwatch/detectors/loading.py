@@ -38,7 +38,7 @@ def load_detectors(extra: Iterable[str | type[BaseDetector]], tables: Tables) ->
     keys = [plugin.key for plugin in plugins]
     for key in {key for key in keys if keys.count(key) > 1}:
         raise UserError(f"two detectors or companions are named {key!r}")
-    return sorted(plugins, key=lambda plugin: getattr(plugin.cls, "_last", False) is True)
+    return plugins
 
 
 def extractors_of(plugins: Iterable[Plugin]) -> list[Any]:

@@ -8,9 +8,13 @@ _BAD_OUTCOMES = frozenset(
 )
 
 
+def is_bad_outcome(outcome: str) -> bool:
+    return outcome.lower() in _BAD_OUTCOMES
+
+
 def failed(run: Run | Summary) -> bool:
     """Its root span failed, or its agent recorded a bad outcome."""
-    return run.failed or run.dimensions.get("outcome", "").lower() in _BAD_OUTCOMES
+    return run.failed or is_bad_outcome(run.dimensions.get("outcome", ""))
 
 
 def went_badly(run: Run | Summary) -> bool:

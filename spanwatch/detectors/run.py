@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from spanwatch.detectors.base import FleetDetector
 
 Status = Literal["open", "finished", "idle"]
+VERSIONS = ("prompt_version", "agent_version")
 
 
 class Timings(Struct, array_like=True, frozen=True, gc=False):
@@ -120,6 +121,10 @@ class Summary(Struct, array_like=True, gc=False):
     faults: tuple[str, ...] = ()  # a `fault` for each tool or model that failed it or gave it nothing
 
 
+def only(dimensions: dict[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    return {name: dimensions[name] for name in names if name in dimensions} if dimensions else {}
+
+
 def fault(how: Literal["failed", "empty"], name: str) -> str:
     return f"{how} {name}"
 
@@ -177,6 +182,10 @@ class Fleet(Protocol):
     subject: str
     now: float  # our clock, at this hook
     trace_id: str  # the run behind this hook; "" in a timer
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """That run's `agent_version` and `prompt_version`, where it has them."""
 
     @property
     def detectors(self) -> tuple[str, ...]:

@@ -63,7 +63,7 @@ class Context:
         self.on_step = _by_kind(_hooks(self.run_plugins, "on_step"))
         self.on_plain_step = _by_kind(_hooks([plugin for plugin in self.run_plugins if not plugin.dormant], "on_step"))
         self.on_update = _by_kind(_hooks(self.run_plugins, "on_update"))
-        self.on_close = _hooks(self.run_plugins, "on_close")
+        self.on_close = _hooks(sorted(self.run_plugins, key=lambda plugin: plugin.cls._closes_last), "on_close")
         self.on_timer = _hooks(self.run_plugins, "on_timer")
         self.timer = {key: plugin.method("timer") for plugin, key, _ in self.on_timer}
         fleets = self.fleet_plugins.values()

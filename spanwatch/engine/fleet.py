@@ -11,6 +11,7 @@ from spanwatch.control.erasures import is_stand_in, whose
 from spanwatch.control.policy import decide
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Hook, Plugin, SavedState
+from spanwatch.detectors.run import VERSIONS, only
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.observation import Observation, Origin
 from spanwatch.engine.outages import Outages
@@ -48,7 +49,7 @@ class Instance:
 
     __slots__ = (
         *("agent", "subject", "now", "trace_id", "key", "plugin", "hooks", "detector"),
-        *("heard", "last_heard", "episodes", "value", "slot", "owner", "since", "detectors", "_publish"),
+        *("heard", "last_heard", "episodes", "value", "slot", "owner", "since", "detectors", "dimensions", "_publish"),
     )
 
     def __init__(self, key: FleetKey, plugin: Plugin, detector: Any, now: float, publish: Publish) -> None:
@@ -63,6 +64,11 @@ class Instance:
         self.hooks: dict[str, Hook | None] = {}
         self.value: Any = None
         self.detectors: tuple[str, ...] = ()
+        self.dimensions: dict[str, str] = {}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return only(self.dimensions, VERSIONS)
 
     def publish(self, value: object) -> None:
         # Through the codec, so that runs see on every host what they would see across Kafka.
@@ -131,7 +137,7 @@ class Fleets(Stage[Observation]):
             instance.since = min(instance.since, origin.since)
         self._touched.add(key)
         instance.now = instance.last_heard = origin.now
-        instance.trace_id = origin.trace_id
+        instance.trace_id, instance.dimensions = origin.trace_id, origin.dimensions
         instance.heard += 1
         if instance.heard % ESTABLISHED == 0:
             self._queues[name, False].pop(key, None)
@@ -212,7 +218,7 @@ class Fleets(Stage[Observation]):
             instance = self.instances.get(key)
             if instance is None:
                 continue
-            instance.now, instance.trace_id = now, ""
+            instance.now, instance.trace_id, instance.dimensions = now, "", {}
             cls = instance.plugin.cls
             if function := instance.hooks["on_timer"]:
                 self._touched.add(key)
@@ -259,7 +265,7 @@ class Fleets(Stage[Observation]):
             episode.last_seen = instance.now
             if not is_repeat:
                 episode.action = action
-            elif not (finding.chart and self.context.live and action == "notify"):  # a chart is kept up to date
+            elif not (finding.chart and action == "notify"):  # a chart is kept up to date
                 return
         elif len(instance.episodes) >= SUBJECTS_A_RUN:
             self.context.limits_hit["subjects_per_run"] += 1

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from spanwatch.detectors.finding import Verdict
 from spanwatch.detectors.plugin import Plugin
-from spanwatch.detectors.run import Summary
+from spanwatch.detectors.run import VERSIONS, Summary, only
 from spanwatch.engine.context import Context
 from spanwatch.records import Judgement
 from spanwatch.spans.step import Step
@@ -30,6 +30,7 @@ class Origin(Protocol):
     trace_id: str
     span_id: str | None
     now: float
+    dimensions: dict[str, str]
 
     @property
     def since(self) -> float:
@@ -54,6 +55,7 @@ class Observation(Struct, array_like=True, gc=False):
     value: Raw
     nth: int = 0  # its place among those of them with the same trace, detector and subject
     began: float | None = None  # of its run. 0.1.0 did not say
+    dimensions: dict[str, str] = {}  # only its run's versions
 
     @property
     def since(self) -> float:
@@ -65,7 +67,8 @@ class Observation(Struct, array_like=True, gc=False):
         if len(data) + len(subject) > REPORT_BYTES:
             raise ValueError(f"a report may take {REPORT_BYTES // 1024} KiB at most")
         moment = origin.trace_id, origin.span_id, origin.now
-        return cls(0, 0, detector, agent, subject, hook, *moment, Raw(data), began=origin.since)
+        versions = only(origin.dimensions, VERSIONS)
+        return cls(0, 0, detector, agent, subject, hook, *moment, Raw(data), began=origin.since, dimensions=versions)
 
     def argument(self) -> Any:
         return _DECODERS[self.hook](self.value)

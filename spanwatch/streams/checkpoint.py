@@ -18,6 +18,7 @@ from msgspec import Struct
 from spanwatch.engine.stage import State
 from spanwatch.errors import UserError
 from spanwatch.formats import Format
+from spanwatch.migrations.baselines import with_monitor
 from spanwatch.migrations.checkpoints import with_additions
 
 SEGMENT_BYTES = 512 * 1024  # Kafka's records end at 1 MB
@@ -102,7 +103,8 @@ class Checkpoint:
         except (KeyError, ValueError, cramjam.DecompressionError) as error:
             raise Damaged(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
         for name in list(items):
-            self._stages[name[0]].restore(name[1], with_additions(*items.pop(name)))
+            (stage, key), value = name, with_additions(*items.pop(name))
+            self._stages[stage].restore(key, with_monitor(key[0], value) if stage == "fleets" else value)
 
     def overtaken(self, written_since: Iterable[str]) -> bool:
         """Whether a later owner has written. What an earlier one has written, on waking from a pause, is swept away."""

@@ -23,11 +23,11 @@ def test_a_fall_is_told_with_its_cost_and_version_and_then_resolves() -> None:
     simulation.play(*runs(40, 0.8))
     simulation.restart()
     (finding,) = simulation.play(*runs(30, 0.1, "2.0"))
-    assert finding.summary.startswith("Cached input has fallen from 80% to 10% over 20 runs. That costs about $3.")
-    assert finding.summary.endswith("It began under version 2.0, after version 1.0.")
+    assert finding.title == "Prompts have stopped hitting the cache in test-agent"
+    assert finding.summary.startswith("80% → 10% of input tokens since version 2.0 appeared at 08:06 UTC. 20 runs so")
     # 7,000 tokens at $1.25 a million more, in a run every ten seconds.
     assert finding.evidence["usd_an_hour"] == pytest.approx(7000 * 1.25e-6 * 360, rel=0.06)
-    assert [each.resolved for each in simulation.play(*runs(20, 0.8, "2.1"))] == [True]
+    assert [each.resolved for each in simulation.play(*runs(50, 0.8, "2.1"))] == [True]
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,12 @@ def test_it_stays_quiet(traces: list[Trace]) -> None:
 
 def shares_to_findings(shares: list[float]) -> list[tuple[int, Finding]]:
     """The detector alone, which is quick enough for long streams."""
-    detector, found = CacheMiss(), []
+    detector, found = Simulation(CacheMiss).engine.context.fleet_plugins["cache_miss"].new(), []
     for number, share in enumerate(shares):
         totals = Totals(llm_calls=1, input_tokens=10_000, cached_input_tokens=int(10_000 * share))
         summary = Summary("", "", "agent", "", "finished", 0, 0, 0, 0, False, totals, {}, {}, False, [])
-        if finding := detector.on_close(SimpleNamespace(now=float(number)), summary):
-            found.append((number, finding))
+        fleet = SimpleNamespace(now=600.0 * number, agent="agent", subject="", versions={})
+        found += [(number, finding) for finding in detector.on_close(fleet, summary) or ()]
     return found
 
 
@@ -71,9 +71,9 @@ def test_a_fall_from_80_to_10_percent_is_found_within_30_runs(seed: int) -> None
     assert found and found[0][0] >= 300
 
 
-def test_a_fall_that_lasts_becomes_the_usual() -> None:
+def test_a_fall_that_lasts_a_week_becomes_the_usual() -> None:
     found = shares_to_findings([0.8] * 100 + [0.3] * 3000)
-    assert (found[-1][0], found[-1][1].resolved) == (2099, True)
+    assert (found[-1][0], found[-1][1].resolved) == (100 + 7 * 144, True)
 
 
 def test_it_is_repeatable_restorable_and_bounded() -> None:

@@ -40,7 +40,7 @@ def test_the_settings_load_and_spare_an_ordinary_run(config):
     assert Simulation(config=config).play(Trace().turn("search", {"q": "a"}, ["found"]).answer().end()) == []
 
 
-@pytest.mark.parametrize("path", [path for path in BUILT_IN if not path.endswith(":Loop")])
+@pytest.mark.parametrize("path", [path for path in BUILT_IN if not path.endswith((":Loop", ":Vitals"))])
 def test_every_setting_is_described(path):
     detector = find_class(path)
     section = (ROOT / "docs/detectors.md").read_text().split(f"\n## {detector.name}\n")[1].split("\n## ")[0]

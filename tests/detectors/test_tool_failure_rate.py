@@ -23,7 +23,8 @@ def test_a_rise_notifies_once_and_resolves():
     simulation = healthy()
     [rise] = simulation.play(*calls(25, fail_every=3))
     assert (rise.action, rise.scope, rise.tool) == ("notify", "fleet", "get_order")
-    assert "against a usual 2%" in rise.summary
+    assert rise.title == "get_order is failing in test-agent"
+    assert rise.summary == "2% → 37.5% of calls since 08:02 UTC. 6 of 16 calls so far."
     assert simulation.play(*calls(300, fail_every=3)) == []
     [end] = simulation.play(*calls(60))
     assert (end.resolved, end.subject) == (True, rise.subject)
@@ -46,16 +47,44 @@ def test_an_outage_that_ended_unseen_does_not_make_the_next_failure_an_alert():
 def test_a_tool_that_always_failed_often_is_quiet_until_its_ceiling():
     assert detect(ToolFailureRate, *calls(400, fail_every=4)) == []
     [finding] = detect(ToolFailureRate, *calls(400, fail_every=4), ceiling=0.1)
-    assert "its ceiling is 10%" in finding.summary
+    assert "above its ceiling of 10%" in finding.summary
 
 
 def test_a_tool_that_is_down_from_the_start_notifies():
     assert len(detect(ToolFailureRate, *calls(12, fail_every=1))) == 1
 
 
-def test_a_lasting_rise_below_the_ceiling_becomes_the_norm():
+@pytest.mark.parametrize("fail_every", [3, 1])
+def test_a_rise_that_lasts_a_week_becomes_the_norm(fail_every):
     simulation = healthy()
-    assert [finding.resolved for finding in simulation.play(*calls(2200, fail_every=4))] == [False, True]
+    for _ in range(20):
+        simulation.play(*calls(30, fail_every))
+        simulation.wait(12 * 3600)
+    assert [finding.title for finding in simulation.findings] == [
+        "get_order is failing in test-agent",
+        "The new normal: Failures of get_order in test-agent",
+    ]
+
+
+def fixing(passes, **options):
+    trace = Trace(**options).tool("run_tests", {}, "2 failed", failed=True)
+    return trace.tool("run_tests", {}, "result", failed=not passes).end()
+
+
+def test_a_failure_that_its_run_gets_past_does_not_count_towards_the_ceiling():
+    assert detect(ToolFailureRate, *(fixing(passes=number % 5 > 1) for number in range(80))) == []
+    assert detect(ToolFailureRate, *(fixing(False, dimensions={"outcome": "success"}) for _ in range(30))) == []
+    assert len(detect(ToolFailureRate, *(fixing(passes=False) for _ in range(30)))) == 1
+
+
+def test_a_release_that_breaks_a_tool_is_named_and_an_outage_after_a_release_is_not_blamed_on_it():
+    def after(*traces):
+        old = calls(300, fail_every=50, dimensions={"agent_version": "1"})
+        return [finding.dimensions for finding in detect(ToolFailureRate, *old, *traces)]
+
+    new = {"dimensions": {"agent_version": "2"}}
+    assert after(*calls(20, fail_every=2, **new)) == [{"agent_version": "2"}]
+    assert after(*calls(40, **new), *calls(20, fail_every=1, **new)) == [{}]
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)

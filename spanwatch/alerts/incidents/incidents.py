@@ -17,7 +17,7 @@ from spanwatch.alerts.incidents.incident import (
     IncidentState,
     Tally,
 )
-from spanwatch.alerts.incidents.outages import Outages
+from spanwatch.alerts.incidents.outages import HELD, Outages
 from spanwatch.alerts.incidents.quiet import Quiet
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
@@ -185,12 +185,13 @@ class Incidents:
     def _prolong(self, name: str, old: Case, shown: FindingRecord, now: float) -> None:
         key = _incident_key(name)
         incident = self.by_key[key]
-        held = old.held and self._outages.behind(shown, now) is not None
+        held = old.held and self._outages.behind(shown, incident.opened, old.to, now) is not None
         case = self._cases.put(name, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held))
         self._recount(incident, old, case)
         for tally in _tallies(incident, case):
             if shown.summary and _run_key(tally.latest) == _run_key(shown):
-                tally.latest = replace(tally.latest, summary=shown.summary, evidence=shown.evidence)
+                words = {name: getattr(shown, name) for name in ("title", "summary", "evidence", "chart")}
+                tally.latest = replace(tally.latest, **words)
         if old.held and not held:  # the run has outlasted the outage that explained it
             self._tell(incident, case)
         _keep_going(incident, case, now)
@@ -251,14 +252,15 @@ class Incidents:
         case.late = now - finding.time > self.settings.late_seconds
         case.to, case.trace_id = list(old.to if old else ()), finding.trace_id or ""
         case.urgent = finding.urgent or bool(old and old.urgent)
-        if silence := self._silences.covering(labels_of(finding)):
+        if silence := self._silences.covering(labels := labels_of(finding)):
             case.silence = silence.id
-        elif behind := self._outages.behind(shown, now):
+        elif behind := self._outages.behind(shown, incident.opened, self.settings.route(labels), now):
             key, outage = behind
             case.held = True
-            outage.held_back += not (old and old.held)
+            outage.held_back += finding.scope == "run" and not (old and old.held)
             self.by_key.touch(key)
-            incident.muted = f"held back by the {outage.detector} incident of {shown.tool}"
+            first = outage.total.latest
+            incident.muted = f"{HELD} {outage.detector} incident of {first.tool or first.subject or first.agent}"
         return case
 
     def _route(self, incident: IncidentState, case: Case, shown: FindingRecord, labels: Labels, now: float) -> None:
@@ -326,7 +328,7 @@ def _keys(finding: FindingRecord) -> list[str]:
     """A finding's own incident, the one for its agent's surplus subjects, and the one for surplus agents."""
     kind = (finding.detector, finding.scope)
     # A fleet that belongs to someone, as a tenant's account does, is nobody else's trouble.
-    owner = [finding.fleet] if finding.fleet and finding.dimensions else []
+    owner = [finding.fleet] if finding.fleet and finding.dimensions and not finding.chart else []
     return [digest(*kind, finding.agent, finding.subject, *owner), digest(*kind, finding.agent), digest(*kind)]
 
 

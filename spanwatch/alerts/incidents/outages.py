@@ -1,32 +1,66 @@
-"""Firing fleet findings about a tool, which hold back the run alerts about the same tool."""
+"""Fleet incidents that explain other findings, and hold back their alerts: one cause is one incident."""
+
+from collections.abc import Collection
 
 from spanwatch.alerts.incidents.incident import IncidentState
 from spanwatch.records import FindingRecord
 
-_LONGEST_HOLD = 86400  # after which run alerts are news again, and a lost all-clear stops hiding them
+HELD = "held back by the"  # begins the reason for which an incident is muted
+
+_LONGEST_HOLD = 86400  # after which alerts are news again, and a lost all-clear stops hiding them
+# Two changes began together if they are this close, in seconds. One that took long to find has a vaguer start.
+_TOGETHER, _VAGUEST = 3600, 6 * 3600
 
 
 class Outages:
     def __init__(self) -> None:
-        self._by_tool: dict[tuple[str, str], dict[str, IncidentState]] = {}
+        self._by_agent: dict[str, dict[str, IncidentState]] = {}
 
     def note(self, key: str, incident: IncidentState) -> None:
         """Call it whenever a fleet incident begins or stops to hold."""
         finding = incident.total.latest
-        if finding.scope == "fleet" and finding.tool and not incident.merged:
-            where = finding.agent, finding.tool
-            incidents = self._by_tool.setdefault(where, {})
+        if finding.scope == "fleet" and (finding.tool or finding.chart) and not incident.merged:
+            incidents = self._by_agent.setdefault(finding.agent, {})
             incidents[key] = incident
             if not incident.episodes:
                 del incidents[key]
             if not incidents:
-                del self._by_tool[where]
+                del self._by_agent[finding.agent]
 
-    def behind(self, finding: FindingRecord, now: float) -> tuple[str, IncidentState] | None:
-        """The incident that explains a run's finding, and its key. Two agents' tools may share no more than a name."""
-        if finding.scope == "run":
-            for agent in (finding.agent, ""):
-                for key, incident in self._by_tool.get((agent, finding.tool), {}).items():
-                    if incident.episodes and now - incident.active < _LONGEST_HOLD:
+    def behind(
+        self, finding: FindingRecord, found: float, destinations: Collection[str], now: float
+    ) -> tuple[str, IncidentState] | None:
+        """The incident that explains a finding, and its key. Two agents' tools may share no more than a name."""
+        for agent in (finding.agent, ""):
+            for key, incident in self._by_agent.get(agent, {}).items():
+                if not incident.episodes or now - incident.active >= _LONGEST_HOLD:
+                    continue
+                if finding.scope == "run":
+                    if finding.tool and finding.tool == incident.total.latest.tool:
                         return key, incident
+                elif _is_told_to(incident, destinations) and _explains(incident, finding, found):
+                    return key, incident
         return None
+
+
+def _is_told_to(incident: IncidentState, destinations: Collection[str]) -> bool:
+    return not incident.muted.startswith(HELD) and all(name in incident.briefings for name in destinations)
+
+
+def _explains(incident: IncidentState, change: FindingRecord, found: float) -> bool:
+    """Whether a change has the incident's cause, or else began with it and names no other."""
+    first = incident.total.latest
+    if not (change.agent and change.chart and change.since and first.chart and first.since) or change.id == first.id:
+        return False
+    causes, known = _causes(change), _causes(first)
+    if change.tool and change.tool == first.tool and change.detector != first.detector:
+        return True
+    if any(name not in ("model", "tool") for name, _ in causes & known):  # the same release or tenant
+        return True
+    slack = min(max(found - change.since, _TOGETHER), _VAGUEST)
+    together = min(abs(change.since - first.since), found - incident.opened) < slack
+    return together and causes <= known and change.agent in (first.agent, *first.agents)
+
+
+def _causes(finding: FindingRecord) -> set[tuple[str, str]]:
+    return {*finding.dimensions.items(), *([("tool", finding.tool)] if finding.tool else [])}

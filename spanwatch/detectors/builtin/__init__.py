@@ -8,6 +8,7 @@ BUILT_IN = [
     "spanwatch.detectors.builtin.empty_result:EmptyResult",
     "spanwatch.detectors.builtin.cost_spike.detector:CostSpike",
     "spanwatch.detectors.builtin.cache_miss:CacheMiss",
+    "spanwatch.detectors.builtin.vitals.detector:Vitals",  # a model's outage is told before each agent's part in it
     "spanwatch.detectors.builtin.tool_failure_rate:ToolFailureRate",
     "spanwatch.detectors.builtin.budget.detector:Budget",
     "spanwatch.detectors.builtin.stall:Stall",

@@ -1,50 +1,31 @@
 """A tool that has started to return nothing."""
 
-from typing import Any
-
-from spanwatch.detectors.base import FleetDetector, state
-from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
+from spanwatch.detectors.builtin.trends.change import Change
+from spanwatch.detectors.builtin.trends.detector import Details, ToolTrend
+from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.finding import Finding
-from spanwatch.detectors.run import Fleet
+from spanwatch.detectors.run import VERSIONS, Fleet
 
-SILENT_AFTER = 30  # runs in which a tool never returned anything, after which it counts as an action
+EMPTY = Sign(
+    name="empty_results",
+    subject="",
+    label="Empty results of {subject}",
+    title="{subject} is coming back empty in {agent}",
+    advice="Check its index or data source, its permissions, and whether its arguments have changed.",
+    least=0.2,
+    suspects=VERSIONS,
+)
 
 
-class EmptyRate(FleetDetector):
+class EmptyRate(ToolTrend):
     """One instance for each agent and tool. A sample is a run, and says whether the tool gave it nothing at all."""
 
-    resolve_after = UNHEARD
+    version = 2
+    signs = {EMPTY.name: EMPTY}
 
-    rate: Proportion = state(Proportion(Alarm()))
-    silent_runs: int | None = state(0)  # None once the tool has returned something
-    since: float = state(0.0)  # when the evidence began to gather
+    def on_report(self, fleet: Fleet, value: bool) -> list[Finding] | None:
+        return self.watch(fleet, [(EMPTY, value, value)], fleet.versions)
 
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
-        if self.silent_runs is not None:
-            self._learn_silence(fleet, value)
-        alarm, name = self.rate.alarm, fleet.subject
-        was_firing = alarm.firing
-        if value and not alarm.level:
-            self.since = fleet.now
-        self.rate.add(value)
-        if was_firing and not alarm.firing:
-            return Finding(f"{name} is no longer empty more often than usual.", subject=name, tool=name, resolved=True)
-        if not (alarm.firing and value):
-            return None
-        return Finding(
-            f"{name} returned nothing in {alarm.total:.0f} of the last {alarm.samples} runs that used it "
-            f"({alarm.mean:.0%}), against a usual {self.rate.usual:.0%}.",
-            subject=name,
-            tool=name,
-            advice="Check its index or data source, its permissions, and whether its arguments have changed.",
-            evidence={"empty": int(alarm.total), "runs": alarm.samples, "usual_rate": round(self.rate.usual, 4)},
-            since=self.since,
-        )
-
-    def _learn_silence(self, fleet: Fleet, empty: bool) -> None:
-        runs = self.silent_runs or 0
-        self.silent_runs = runs + 1 if empty else None
-        if empty and runs + 1 == SILENT_AFTER:
-            fleet.publish(True)
-        elif not empty and runs >= SILENT_AFTER:
-            fleet.publish(False)
+    def details(self, fleet: Fleet, change: Change) -> Details:
+        before, after = change.before[EMPTY.name], change.after[EMPTY.name]
+        return "", "", {"empty": round(after.amount), "runs": after.samples, "usual_rate": round(before.average, 4)}

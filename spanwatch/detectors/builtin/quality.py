@@ -1,22 +1,23 @@
 """Evaluation scores, against fixed bounds and against their own history."""
 
 import re
+from functools import cache
 from math import isfinite, sqrt
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector, state
-from spanwatch.detectors.builtin.drift import MEMORY, UNHEARD, Alarm
-from spanwatch.detectors.finding import Finding
-from spanwatch.detectors.run import Fleet, Run
+from spanwatch.detectors.base import BaseDetector, Detector, state
+from spanwatch.detectors.builtin.trends.change import Change
+from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
+from spanwatch.detectors.builtin.trends.sign import Sign
+from spanwatch.detectors.finding import Finding, Verdict
+from spanwatch.detectors.run import VERSIONS, Fleet, Run
 from spanwatch.spans.patterns import entry_for, fits_any
 from spanwatch.spans.step import Step
 
 HARM = re.compile(r"toxic|hallucinat|bias|harm(?!less)|error|risk|violation|leak|latency|cost|distance", re.IGNORECASE)
-# In standard deviations: the fall that is ignored, the most that one run can count, and the sum that fires.
-SLACK, CLIP, LIMIT = 0.5, 3.0, 14.0
-WILD = 10.0  # a score further out than this is learned as this, so that one bad value cannot blind the history
+WILD = 20.0  # standard deviations: a score further out counts as this, so that one bad value cannot blind the history
 MAX_SCORES = 64
 
 
@@ -27,52 +28,58 @@ class QualitySettings(BaseDetector):
     warm_up: Annotated[int, Field(ge=2)] = 50
 
 
-class ScoreHistory(QualitySettings, FleetDetector):
+class ScoreHistory(TrendDetector, QualitySettings):
     """One instance for each agent and score. A sample is a run's mean."""
 
-    resolve_after = UNHEARD
+    version = 2
     _follows_scores = True
 
-    runs: int = state(0)
-    mean: float = state(0.0)
-    variance: float = state(0.0)
-    alarm: Alarm = state(Alarm())
+    direction: int = state(1)  # -1 if higher is better, since it is a rise that is watched for
 
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
-        alarm, name = self.alarm, fleet.subject
-        was_firing = alarm.firing
-        if self.runs >= self.warm_up:
-            # A score that has never varied would make any change look huge.
-            deviation = max(sqrt(self.variance), abs(self.mean) / 20) or 1e-9
-            fall = (self.mean - value if self._higher_is_better(name) else value - self.mean) / deviation
-            alarm.add(value, min(max(fall, -CLIP), CLIP) - SLACK, LIMIT)
-            value = min(max(value, self.mean - WILD * deviation), self.mean + WILD * deviation)
-        if not alarm.firing:
-            self._learn(value)
-        elif alarm.samples >= MEMORY:
-            alarm.clear()
-            self.runs = 0
-        if not alarm.firing:
-            return (
-                Finding(f"{name} is no longer worse than usual.", subject=name, resolved=True) if was_firing else None
-            )
-        return Finding(
-            f"{name} has averaged {alarm.mean:.3g} over {alarm.samples} runs, against a usual {self.mean:.3g}.",
-            subject=name,
-            advice="Compare the prompts, models and data before and after, and check that the evaluator is the same.",
-            evidence={"score": name, "mean": alarm.mean, "runs": alarm.samples, "usual_mean": self.mean},
-        )
+    @classmethod
+    def _verdict_subject(cls, verdict: Verdict) -> str:
+        return str(verdict.evidence.get("score", ""))
+
+    def sign(self, name: str) -> Sign:
+        return _score(self.warm_up)
+
+    def on_report(self, fleet: Fleet, score: float) -> list[Finding] | None:
+        sign, direction = _score(self.warm_up), -1 if self._higher_is_better(fleet.subject) else 1
+        if direction != self.direction:
+            self.direction = direction
+            self.monitor.turn_over()
+        if (trend := self.monitor.trends.get(sign.name)) and trend.usual:
+            reach = WILD * sqrt(trend.variance)
+            score = min(max(score, trend.usual.average - reach), trend.usual.average + reach)
+        return self.watch(fleet, [(sign, direction * score, score)], fleet.versions)
 
     def _higher_is_better(self, name: str) -> bool:
         if (given := entry_for(name, self.higher_is_better)) is not None:
             return given
         return fits_any(name, self.floors) or not (fits_any(name, self.ceilings) or HARM.search(name))
 
-    def _learn(self, value: float) -> None:
-        self.runs = min(self.runs + 1, max(MEMORY, self.warm_up))
-        gap = value - self.mean
-        self.mean += gap / self.runs
-        self.variance += (gap * (value - self.mean) - self.variance) / self.runs
+    def details(self, fleet: Fleet, change: Change) -> Details:
+        before, after = change.before[change.sign], change.after[change.sign]
+        return (
+            "",
+            "",
+            {"score": fleet.subject, "mean": after.average, "runs": after.samples, "usual_mean": before.average},
+        )
+
+
+@cache
+def _score(warm_up: int) -> Sign:
+    return Sign(
+        name="score",
+        subject="",
+        label="The {subject} score",
+        title="The {subject} score has got worse in {agent}",
+        advice="Compare the prompts, models and data before and after, and check that the evaluator is the same.",
+        unit="score",
+        least=1.0,
+        suspects=VERSIONS,
+        warm_up=warm_up,
+    )
 
 
 class Quality(QualitySettings, Detector):

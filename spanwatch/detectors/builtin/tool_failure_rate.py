@@ -1,79 +1,102 @@
 """A tool or a model that fails across runs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from spanwatch.detectors.base import Detector, FleetDetector, state
-from spanwatch.detectors.builtin.drift import UNHEARD, Alarm, Proportion
+from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors.builtin.trends.change import Change
+from spanwatch.detectors.builtin.trends.detector import Details, ToolTrend
+from spanwatch.detectors.builtin.trends.sign import Sign
+from spanwatch.detectors.builtin.trends.tally import Tally
+from spanwatch.detectors.builtin.trends.wording import ERRORS, usual_error
 from spanwatch.detectors.finding import Finding
-from spanwatch.detectors.run import Fleet, Run
+from spanwatch.detectors.outcome import failed
+from spanwatch.detectors.run import VERSIONS, Fleet, Run
 from spanwatch.spans.step import Step
 
 EXCESS = 6.0  # failures beyond what the ceiling allows, at which it fires
 FAILURES_A_RUN = 3  # of one tool: after these, the run has no more say
 MAX_TOOLS = 64
+CLUSTERS_KNOWN = 200  # calls, after which it is known whether failures come together in runs
+
+FAILURES = Sign(
+    name="failures",
+    subject="",
+    label="Failures of {subject}",
+    title="{subject} is failing in {agent}",
+    advice="Check the service behind it, its credentials and quota, and what was deployed last.",
+    least=0.25,
+    suspects=VERSIONS,
+    sample="call",
+)
+
+# 0 for a call that succeeded. For one that failed: its span, its error's class, and whether its run had one before.
+CallReport = int | tuple[str, str, bool]
 
 
-class FailureRate(FleetDetector):
+class FailureRate(ToolTrend):
     """One instance for each agent and tool or model."""
 
-    resolve_after = UNHEARD
+    version = 2
+    signs = {FAILURES.name: FAILURES}
 
     ceiling: Annotated[float, Field(gt=0, le=1)] = 0.5
 
-    rate: Proportion = state(Proportion(Alarm()))
-    excess: Alarm = state(Alarm())
-    last_failure: float = state(0.0)
-    since: float = state(0.0)  # when the evidence began to gather
+    failures: int = state(0)
+    repeats: int = state(0)  # failures in a run that had one before
+    errors: list[str] = state([])
+    span_id: str = state("")
+    excess: float = state(0.0)  # failures beyond the ceiling
+    accepted: bool = state(False)  # a rate above the ceiling has become the new normal
+    stuck: Tally | None = state(None)  # the calls since that was zero
 
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
-        rate, rise, excess = self.rate, self.rate.alarm, self.excess
-        failed = bool(value)
-        if not (failed or rise.level or excess.level):
-            rate.samples += 1
+    def on_report(self, fleet: Fleet, value: CallReport | bool) -> list[Finding] | None:
+        """A run that has had a failure says at its end, with a boolean, whether it never got past that."""
+        if isinstance(value, bool):
+            return self._against_ceiling(fleet, value)
+        if isinstance(value, int):
+            if self.excess:
+                self._against_ceiling(fleet, False)
+            return self.watch(fleet, [(FAILURES, 0, 0)], fleet.versions)
+        self.span_id, error, repeat = value
+        self.errors = [*self.errors[1 - ERRORS :], error]
+        weight = self._independence() if repeat else 1.0
+        trend = self.monitor.trends.get(FAILURES.name)
+        if not (self.monitor.changes or (trend and trend.score > trend.limit / 2)):  # an outage repeats, too
+            self.failures, self.repeats = self.failures + 1, self.repeats + repeat
+        return self.watch(fleet, [(FAILURES, 1, 1)], fleet.versions, weight)
+
+    def _independence(self) -> float:
+        """A run's further failures are news only as far as history shows that they do not cluster inside runs."""
+        return max(0.0, 1 - 3 * self.repeats / (self.failures + 1)) * min(1.0, self.monitor.samples / CLUSTERS_KNOWN)
+
+    def _against_ceiling(self, fleet: Fleet, stuck: bool) -> list[Finding] | None:
+        self.excess = min(max(self.excess + stuck - self.ceiling, 0.0), EXCESS)
+        self.accepted &= self.excess > 0
+        if not self.excess or self.monitor.changes:
+            self.excess, self.stuck = 0.0, None
             return None
-        was_firing = rise.firing or excess.firing
-        if was_firing and fleet.now - self.last_failure > self.resolve_after:
-            rise.clear()
-            excess.clear()
-        if not (rise.level or excess.level):
-            self.since = fleet.now
-        span_id, error_type, repeat = value or ("", "", False)
-        rate.add(failed, repeat)
-        if not repeat:
-            excess.add(failed, failed - self.ceiling, EXCESS)
-        if failed:
-            self.last_failure = fleet.now
-        if rise.firing or excess.firing:
-            return self._outage(fleet.subject, span_id, error_type) if failed else None
-        if was_firing:
-            name = fleet.subject
-            return Finding(f"{name} no longer fails more than usual.", subject=name, tool=name, resolved=True)
-        return None
+        calls = self.stuck = self.stuck or Tally(fleet.now)
+        calls.add(fleet.now, stuck, stuck, 1.0)
+        if self.excess < EXCESS or self.accepted:
+            return None
+        return [self.finding(fleet, self.monitor.past_bound(FAILURES, fleet.now, self.ceiling, calls))]
 
-    def _outage(self, name: str, span_id: str, error_type: str) -> Finding:
-        if self.rate.alarm.firing:
-            alarm, norm = self.rate.alarm, f"against a usual {self.rate.usual:.0%}"
-        else:
-            alarm, norm = self.excess, f"and its ceiling is {self.ceiling:.0%}"
-        return Finding(
-            f"{name} failed {alarm.total:.0f} of its last {alarm.samples} calls across runs "
-            f"({alarm.mean:.0%}), {norm}.",
-            subject=name,
-            tool=name,
-            advice="Check the service behind it, its credentials and quota, and what was deployed last.",
-            evidence={
-                "failures": int(alarm.total),
-                "calls": alarm.samples,
-                "rate": round(alarm.mean, 4),
-                "usual_rate": round(self.rate.usual, 4),
-                "ceiling": self.ceiling,
-                "last_error_type": error_type or None,
-            },
-            span_ids=[span_id],
-            since=self.since,
-        )
+    def details(self, fleet: Fleet, change: Change) -> Details:
+        before, after = change.before[FAILURES.name], change.after[FAILURES.name]
+        sentence, _, error = usual_error(self.errors[-round(after.amount) :])
+        evidence = {"failures": round(after.amount), "calls": after.samples, "rate": round(after.average, 4)}
+        evidence |= {"usual_rate": round(before.average, 4), "ceiling": self.ceiling}
+        return sentence, "", {**evidence, "last_error_type": error.get("error_type")}
+
+    def finding(self, fleet: Fleet, change: Change) -> Finding:
+        finding = super().finding(fleet, change)
+        finding.span_ids = [self.span_id]
+        if change.ending:
+            self.accepted = change.ending != "recovered" and change.after[change.sign].average > self.ceiling
+            self.excess = EXCESS * self.accepted
+        return finding
 
 
 class ToolFailureRate(Detector):
@@ -84,22 +107,23 @@ class ToolFailureRate(Detector):
 
     failures: dict[str, int] | None = state(None)  # by name; negative while the latest call is a failure
 
-    def on_step(self, run: Run, step: Step) -> Finding | None:
+    def on_step(self, run: Run, step: Step) -> None:
         if step.paused or step.killed:
-            return None
-        if self.failures is None:
-            if not step.failed:
-                run.report(FailureRate, step.name, 0)
-                return None
-            self.failures = {}
-        failures = self.failures.get(step.name, 0)
+            return
+        failures = self.failures.get(step.name, 0) if self.failures else 0
         if failures < 0:  # a retry says more about the run than about the tool
-            if not step.failed:
+            if self.failures and not step.failed:
                 self.failures[step.name] = -failures
-        elif failures < FAILURES_A_RUN:
-            if not step.failed:
-                run.report(FailureRate, step.name, 0)
-            elif failures or len(self.failures) < MAX_TOOLS:
-                self.failures[step.name] = -failures - 1
+        elif failures < FAILURES_A_RUN and not step.failed:
+            run.report(FailureRate, step.name, 0)
+        elif step.failed and (failures or len(self.failures or ()) < MAX_TOOLS):
+            self.failures = (self.failures or {}) | {step.name: -failures - 1}
+            if failures < FAILURES_A_RUN:
                 run.report(FailureRate, step.name, (step.span_id, step.error_type, failures > 0))
-        return None
+
+    def on_close(self, run: Run) -> None:
+        if self.failures:
+            succeeded = "outcome" in run.dimensions and not failed(run)
+            for name, failures in self.failures.items():
+                run.report(FailureRate, name, failures < 0 and not succeeded)
+            self.failures = None

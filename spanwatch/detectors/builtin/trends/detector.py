@@ -1,0 +1,103 @@
+"""The base of the fleet detectors that watch signs."""
+
+from typing import ClassVar
+
+from spanwatch.detectors.base import FleetDetector, state
+from spanwatch.detectors.builtin.trends import wording
+from spanwatch.detectors.builtin.trends.change import Change
+from spanwatch.detectors.builtin.trends.labels import Labels, key_from
+from spanwatch.detectors.builtin.trends.monitor import Monitor
+from spanwatch.detectors.builtin.trends.sign import Reading, Sign
+from spanwatch.detectors.builtin.trends.trend import DAY
+from spanwatch.detectors.finding import Evidence, Finding, Verdict
+from spanwatch.detectors.run import Fleet
+from spanwatch.figures import measure
+
+# A sentence to go before the count of samples, a clause to follow it, and evidence.
+Details = tuple[str, str, Evidence]
+
+_LONGEST_NAME = 80
+
+
+class TrendDetector(FleetDetector):
+    """A subclass passes its samples to `watch`."""
+
+    signs: ClassVar[dict[str, Sign]] = {}
+    resolve_after = DAY  # what nobody calls has not recovered, but cannot stay open for ever
+
+    monitor: Monitor = state(Monitor())
+
+    def sign(self, name: str) -> Sign:
+        return self.signs[name]
+
+    def headline(self, fleet: Fleet, change: Change) -> Sign:
+        """The sign of the change's family that people are told of."""
+        return self.sign(change.sign)
+
+    def details(self, fleet: Fleet, change: Change) -> Details:
+        return "", "", {}
+
+    def watch(self, fleet: Fleet, readings: list[Reading], labels: Labels, weight: float = 1.0) -> list[Finding] | None:
+        monitor = self.monitor
+        if monitor.changes:
+            for change in [each for each in monitor.changes if fleet.now - each.said_at > self.resolve_after]:
+                monitor.end(change, "recovered")  # the engine has said so already
+        news = monitor.add(fleet.now, readings, labels, weight)
+        return [self.finding(fleet, change) for change in news] if news else None
+
+    def on_verdict(self, fleet: Fleet, verdict: Verdict) -> list[Finding]:
+        """To accept a change, or to call its finding wrong, makes it the new normal."""
+        if verdict.right and not verdict.accepted:
+            return []
+        meant = [
+            change
+            for change in self.monitor.changes
+            if self._subject(fleet, change) == verdict.subject and change.since <= verdict.time
+        ]
+        for change in meant:
+            self.monitor.end(change, "accepted")
+        return [self.finding(fleet, change) for change in meant]
+
+    def _erase(self, digests: list[str]) -> bool:
+        return self.monitor.forget(set(map(key_from, digests)))
+
+    def finding(self, fleet: Fleet, change: Change) -> Finding:
+        sign = self.headline(fleet, change)
+        before, after = change.before[sign.name].average, change.after[sign.name].average
+        names = {"agent": fleet.agent[:_LONGEST_NAME], "subject": fleet.subject[:_LONGEST_NAME]}
+        label = sign.label.format_map(names)
+        place = f"{label} in {names['agent']}" if fleet.agent else label
+        chart = wording.chart(sign, self.monitor.trends[sign.name], change, fleet.now)
+        chart.label = label
+        finding = Finding("", subject=self._subject(fleet, change), since=change.since, chart=chart)
+        finding.dimensions = dict(change.cause)
+        if change.ending == "recovered":
+            finding.title = f"Back to normal: {place}"
+            finding.summary = f"It had gone from {measure(before, sign.unit)} to {measure(after, sign.unit)}."
+        elif change.ending:
+            finding.title = f"The new normal: {place}"
+            finding.summary = f"{wording.figures(sign, change)}. {wording.NEW_NORMAL[change.ending]}"
+        else:
+            sentence, clause, evidence = self.details(fleet, change)
+            finding.title = sign.title.format(**names, grown=wording.grown(after / before) if before > 0 else "risen")
+            so_far = ", ".join(filter(None, (wording.so_far(sign, self.sign(change.sign), change), clause)))
+            finding.summary = " ".join(filter(None, (wording.opening(sign, change, fleet.now), sentence, f"{so_far}.")))
+            finding.advice = (
+                "Compare the release with the one before, or roll it back. " * change.released
+            ) + sign.advice
+            finding.evidence = {"sign": sign.name, "before": before, "after": after, **change.cause, **evidence}
+        finding.resolved = bool(change.ending)
+        return finding
+
+    def _subject(self, fleet: Fleet, change: Change) -> str:
+        again = f"({change.number})" if change.number > 1 else ""
+        return " ".join(filter(None, (fleet.subject, change.subject, again)))
+
+
+class ToolTrend(TrendDetector):
+    """Its subject is the tool or model at fault."""
+
+    def finding(self, fleet: Fleet, change: Change) -> Finding:
+        finding = super().finding(fleet, change)
+        finding.tool = fleet.subject
+        return finding

@@ -1,0 +1,226 @@
+"""One sign over time: its usual level, and a cumulative sum of the evidence that it has risen."""
+
+from math import exp, log, sqrt
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spanwatch.detectors.builtin.trends.sign import Sign
+from spanwatch.detectors.builtin.trends.tally import BLOCK, MOST_BLOCKS, Tally, ended_by, summed, thinned
+
+HOUR, DAY, WEEK = 3600.0, 86_400.0, 604_800.0
+
+# Evidence is the logarithm of the odds for a rise.
+ODDS = 10.0
+ODDS_A_SAMPLE = ODDS / 3.5  # the most that one sample adds or takes away
+RELEASE_ODDS = 6.0  # less, since a release is one moment to test, and a likely one
+RELEASE_ODDS_LEVEL = 4.0
+BUSY = 1000  # samples a week. Beyond that there are more chances of a fluke, so it takes more evidence
+BLIP = 0.0005  # of a day's samples: no more than these going wrong is not worth a message
+
+MEMORY = WEEK  # and at least this many samples:
+FEWEST_KEPT = 200
+LAG = 1.75 * DAY  # what is usual leaves out so much of the latest time, or it would follow a slow drift
+WINDOW = 6 * HOUR  # wander is how far the mean of one such window is from that of the next
+WANDER_WINDOWS, PRIOR_WINDOWS = 28, 3
+WANDERS = 1.5  # the usual range reaches this many times the wander above the mean
+LEAST_SPREAD = 0.1  # of a logarithm, or twice that of a score as a share of its mean
+LEAST_SHARE, MOST_SHARE = 0.002, 0.99
+LEAST_ODDS_RATIO = 2.5
+MOST_PARTS = 40
+RECENT_BLOCKS = 5
+
+
+class Wander(Struct, array_like=True, gc=False):
+    variance: float
+    windows: int = PRIOR_WINDOWS
+    window: Tally | None = None
+    previous: Tally | None = None
+
+    def learn(self, block: Tally, now: float, within: float, most: float) -> None:
+        window = self.window = self.window.plus(block) if self.window else block
+        if now - window.start < WINDOW or window.weight < BLOCK / 2:
+            return
+        if previous := self.previous:
+            # One step, such as a release, must not pass for wander.
+            moved = min(abs(window.mean - previous.mean), most)
+            by_chance = within * (1 / window.weight + 1 / previous.weight)
+            self.windows = min(self.windows + 1, WANDER_WINDOWS)
+            self.variance += (moved**2 - by_chance - self.variance) / self.windows
+        self.previous, self.window = window, None
+
+    @property
+    def size(self) -> float:
+        return sqrt(max(self.variance, 0.0))
+
+    def within(self, seconds: float) -> float:
+        """How far apart two moments that far apart usually are."""
+        return self.size * sqrt(1.5 * (1 - exp(-abs(seconds) / WINDOW)))
+
+
+class Trend(Struct, array_like=True):
+    blocks: list[Tally]  # the last is being filled
+    wander: Wander
+    variance: float = 0.0  # between samples that are close in time
+    usual: Tally | None = None
+    normal: float = 0.0  # the top of the usual range
+    worse: float = 0.0  # the lowest level that would matter
+    score: float = 0.0
+    rise: Tally | None = None  # the samples since the score was zero
+    parts: dict[int, Tally] | None = None  # the same, for each label
+    alarmed_at: float = 0.0  # when the score first reached its limit in this rise
+    limit: float = ODDS
+
+    @classmethod
+    def starting(cls, sign: Sign, now: float) -> "Trend":
+        return cls([Tally(now)], Wander(sign.wander**2))
+
+    def evidence(self, sign: Sign, value: float, low: float, high: float) -> float:
+        """How much a sample speaks for the level being `high`, and not `low`."""
+        if sign.unit == "share":
+            return value * log(high / low) + (1 - value) * log((1 - high) / (1 - low))
+        return (value - (low + high) / 2) * (high - low) / self.variance
+
+    def bounded_evidence(self, sign: Sign, value: float, low: float, high: float) -> float:
+        """No one sample decides. A score may be pass or fail, and then a pass does not make up for a failure."""
+        least = -ODDS_A_SAMPLE / (4 if sign.unit == "score" else 1)
+        return max(least, min(self.evidence(sign, value, low, high), ODDS_A_SAMPLE))
+
+    def gain(self, sign: Sign, tally: Tally, level: float) -> float:
+        """How much better these samples are explained by a level of their own."""
+        own = _possible(tally.mean) if sign.unit == "share" else tally.mean
+        return tally.weight * self.evidence(sign, tally.mean, level, own)
+
+    def gain_over_rise(self, sign: Sign, samples: Tally, before: Tally) -> tuple[float, float]:
+        """How well these samples alone explain a change from `before`, and how well all of the rise's samples do."""
+        level = _possible(before.mean) if sign.unit == "share" else before.mean
+        own, whole = (
+            self.gain(sign, each, level) if each and each.mean > level else 0.0 for each in (samples, self.rise)
+        )
+        return own, whole
+
+    def weigh(self, sign: Sign, now: float, value: float, amount: float, weight: float, keys: list[int]) -> None:
+        """Add a sample to the rise. It is tested against a level as bad as the rise has been so far."""
+        rise = self.rise = self.rise or Tally(now)
+        high = max(self.worse, (rise.total + self.worse * BLOCK / 2) / (rise.weight + BLOCK / 2))
+        self.score = min(self.score + weight * self.bounded_evidence(sign, value, self.normal, high), self.limit)
+        if self.score <= 0:
+            self.calm()
+            return
+        rise.add(now, value, amount, weight)
+        if self.score == self.limit and not self.alarmed_at:
+            self.alarmed_at = now
+        parts = self.parts = self.parts or {}
+        for key in keys:
+            if (part := parts.get(key)) is None and len(parts) < MOST_PARTS:
+                part = parts[key] = Tally(now)
+            if part:
+                part.add(now, value, amount, weight)
+
+    def calm(self) -> None:
+        self.score, self.rise, self.parts, self.alarmed_at = 0.0, None, None, 0.0
+
+    def has_risen(self, sign: Sign, now: float) -> bool:
+        rise = self.rise
+        if rise is None or self.score < self.limit or rise.samples < sign.fewest:
+            return False
+        if sign.unit == "share":
+            return rise.total >= max(sign.fewest, BLIP * self.samples_since(now - DAY))
+        doublings = max((rise.mean - self.normal) / log(2), 1.0)
+        lasted = min(now - self.alarmed_at, 2 * (rise.middle - rise.start))  # one burst of samples does not last
+        return lasted >= sign.hours * HOUR / doublings**2
+
+    def sharpen(self, sign: Sign) -> None:
+        """A rise may have begun by chance, before the change did. Let it begin where that explains it best."""
+        assert self.rise and self.usual
+        later = Tally(0)
+        for block in reversed(self.blocks):
+            if block.start <= self.rise.start:
+                break
+            later = block.plus(later)
+            own, whole = self.gain_over_rise(sign, later, self.usual)
+            if own > whole + 1 and later.samples >= BLOCK / 2:
+                self.rise = later
+
+    def before(self, sign: Sign, trial: Tally) -> Tally:
+        """The latest samples that are not a release's. A level wanders, so only the very latest show where it stood."""
+        enough = max(3 * BLOCK, trial.weight / 2) if sign.unit != "share" else 2 * FEWEST_KEPT
+        weight, first = -trial.weight, 0
+        for first in reversed(range(len(self.blocks))):
+            weight += self.blocks[first].weight
+            if weight >= enough and self.blocks[first].start <= trial.start:
+                break
+        return summed(self.blocks[first:]).plus(trial, -1)
+
+    def is_worse(self, sign: Sign, before: Tally, after: Tally) -> bool:
+        """Whether a release is worse than what came before it, by more than chance and wander explain."""
+        gap = after.mean - before.mean
+        if before.weight < sign.warm_up * 0.75 or after.weight < BLOCK / 2 or gap <= 0 or after.total < sign.fewest > 0:
+            return False
+        if sign.unit == "share":
+            both = _possible(before.plus(after).mean)
+            matters = gap > sign.least * (1 - before.mean) + WANDERS * self.wander.size and after.total > 3
+            return matters and self.gain(sign, before, both) + self.gain(sign, after, both) > RELEASE_ODDS
+        doubt = 1.3 * (max(self.variance, after.variance) / after.weight + self.variance / before.weight)
+        doubt += self.wander.within(after.middle - before.middle) ** 2
+        least = sign.least * sqrt(self.variance) if sign.unit == "score" else sign.least
+        return gap > 0.65 * least and gap**2 / (2 * doubt) > RELEASE_ODDS_LEVEL
+
+    def next_block(self, sign: Sign, now: float, raised: Tally | None) -> Tally:
+        """Learn from the block that is full, and begin another. `raised` is the level of an open change."""
+        blocks = self.blocks
+        full = blocks[-1]
+        if sign.unit != "share" and full.weight > 1:
+            floor = LEAST_SPREAD * (abs(full.mean) / 2 if sign.unit == "score" else 1)
+            known = min(len(blocks), 2 * BLOCK) if self.variance else 1
+            self.variance += (max(full.variance, floor**2, 1e-18) - self.variance) / known
+        if not raised:
+            share = sign.unit == "share"
+            within = self.normal * (1 - self.normal) if share else self.variance
+            self.wander.learn(full, now, within, 2 * (sign.least + 2 * sqrt(within) / 5) if share else 1.0)
+        if len(blocks) >= MOST_BLOCKS:
+            blocks = self.blocks = thinned(blocks)
+        if blocks[1:] and blocks[1].start < now - MEMORY and summed(blocks[1:]).samples >= FEWEST_KEPT:
+            del blocks[0]
+        blocks.append(Tally(now))
+        self.learn_usual(sign, raised)
+        return blocks[-1]
+
+    def learn_usual(self, sign: Sign, raised: Tally | None) -> None:
+        """Samples are learned only once they prove ordinary, so that a rise cannot hide itself."""
+        usual = raised or self._ordinary(sign)
+        if usual.samples < sign.warm_up or not sign.tested or not (self.variance or sign.unit == "share"):
+            if not self.rise:
+                self.usual = None
+            return
+        self.usual = replace(usual)
+        self.limit = ODDS + log(max(usual.samples / BUSY, 1.0))
+        wander = self.wander.within(self.blocks[-1].start - usual.middle) if sign.sudden else self.wander.size
+        self.normal, self.worse = self.range_above(sign, usual, WANDERS * wander)
+
+    def _ordinary(self, sign: Sign) -> Tally:
+        latest = self.blocks[-1].start
+        blocks = ended_by(self.blocks, self.rise.start if self.rise else latest)
+        if sign.sudden:
+            return summed(blocks[-RECENT_BLOCKS:])
+        lag = min(max(latest - self.blocks[0].start - LAG, 0.0), LAG)
+        settled = summed(block for block in blocks if block.start <= latest - lag)
+        return settled if settled.samples >= 2 * sign.warm_up else summed(blocks)
+
+    def range_above(self, sign: Sign, usual: Tally, margin: float) -> tuple[float, float]:
+        """The top of what is usual, and the lowest level that matters. A short history may have been lucky."""
+        if sign.unit == "share":
+            lucky = 1 + sqrt(max(usual.total, 0)) / 2
+            normal = min(_possible((usual.total + lucky) / (usual.weight + 2) + margin), MOST_SHARE)
+            odds = LEAST_ODDS_RATIO * normal / (1 - normal)
+            return normal, max(normal + sign.least * (1 - normal), odds / (1 + odds))
+        spread = sqrt(self.variance)
+        normal = usual.mean + margin + spread / sqrt(usual.weight + 1)
+        return normal, normal + sign.least * (spread if sign.unit == "score" else 1)
+
+    def samples_since(self, moment: float) -> int:
+        return sum(block.samples for block in self.blocks if block.start >= moment)
+
+
+def _possible(share: float) -> float:
+    return min(max(share, LEAST_SHARE), 1 - LEAST_SHARE)

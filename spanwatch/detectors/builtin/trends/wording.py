@@ -1,0 +1,117 @@
+"""Puts a change into words, and draws its chart."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from math import exp, sqrt
+
+from spanwatch.detectors.builtin.trends.change import Change
+from spanwatch.detectors.builtin.trends.labels import named
+from spanwatch.detectors.builtin.trends.sign import Sign
+from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
+from spanwatch.detectors.builtin.trends.trend import DAY, WANDERS, Trend
+from spanwatch.detectors.finding import Chart, Evidence
+from spanwatch.detectors.wording import count
+from spanwatch.figures import measure, money, percent
+
+POINTS = 20  # of a chart, on each side of the change
+CONTEXT = 3  # a chart shows this many times as long before the change as after it
+RANGE_SPREADS = 2  # chance moves a point by up to this many standard deviations
+ERRORS = 9  # the latest errors whose class is kept
+NEW_NORMAL = {
+    "lasted": "It has lasted a week, so this is now what is usual.",
+    "accepted": "An operator has accepted this as what is usual.",
+}
+
+
+def moment(time: float, now: float) -> str:
+    """Such as "at 10:02 UTC", with the day if that is not today."""
+    then = datetime.fromtimestamp(min(max(time, 0), 2.5e11), UTC)
+    day = "" if time // DAY == now // DAY else f"on {then.day} {then:%b} "
+    return f"{day}at {then:%H:%M} UTC"
+
+
+def since(time: float, now: float) -> str:
+    return "since " + moment(time, now).partition(" ")[2]
+
+
+def grown(factor: float) -> str:
+    if factor < 1.9:
+        return f"risen by {factor - 1:.0%}"
+    if abs(factor - 2) < 0.2 or abs(factor - 3) < 0.25:
+        return "doubled" if factor < 2.5 else "tripled"
+    return f"risen {factor:,.{1 if factor < 9.95 else 0}f}-fold"
+
+
+def rounded(estimate: float) -> float:
+    return float(f"{estimate:.2g}")
+
+
+def about(usd: float) -> str:
+    return "about " + money(rounded(usd)).removesuffix(".00")
+
+
+def figures(sign: Sign, change: Change) -> str:
+    before, after = change.before[sign.name], change.after[sign.name]
+    of = f" of {sign.sample}s" if sign.unit == "share" else ""
+    return f"{measure(before.average, sign.unit)} → {measure(after.average, sign.unit)}{of}"
+
+
+def opening(sign: Sign, change: Change, now: float) -> str:
+    """Before and after, since when, and the cause."""
+    if change.bound:
+        after = percent(change.after[sign.name].average)
+        return f"{after} of {sign.sample}s {since(change.since, now)}, above its ceiling of {percent(change.bound)}."
+    if change.released:
+        canary = f", which has {change.reach:.0%} of the traffic" if change.reach < 0.9 else ""
+        return f"{figures(sign, change)} since {named(change.cause)} appeared {moment(change.since, now)}{canary}."
+    cause = f", mostly with {named(change.cause)}" if change.cause else ""
+    return f"{figures(sign, change)} {since(change.since, now)}{cause}."
+
+
+def so_far(sign: Sign, tested: Sign, change: Change) -> str:
+    after = change.after[change.sign]
+    some = f"{after.amount:,.0f} of " if sign.unit == "share" and sign == tested else ""
+    return f"{some}{count(after.samples, tested.sample)} so far"
+
+
+def more_a_day(extra_usd: float, trend: Trend, change: Change, now: float) -> tuple[str, Evidence]:
+    """What it comes to if each affected run costs that much more, at the agent's pace over the past week."""
+    whole = summed(trend.blocks)
+    usd = extra_usd * change.reach * whole.samples * DAY / max(now - whole.start, 1.0)
+    return f"{about(usd)} more a day", {"usd_a_day": usd}
+
+
+def usual_error(errors: list[str]) -> tuple[str, str, Evidence]:
+    """The details of a change whose latest errors had these classes."""
+    for error, times in Counter(filter(None, errors)).most_common(1):
+        return f"The {'' if times == len(errors) else 'commonest '}error is {error[:80]}.", "", {"error_type": error}
+    return "", "", {}
+
+
+def chart(sign: Sign, trend: Trend, change: Change, now: float) -> Chart:
+    usual, earlier = change.before[sign.name], ended_by(trend.blocks, change.since)
+    recent = sum(block.start >= change.since - CONTEXT * (now - change.since) for block in earlier)
+    before = _points(earlier[-max(recent, POINTS // 2) :] or [usual])
+    # Chance moves the smallest point most.
+    samples = max(min(point.samples for point in before), 1)
+    variance = max(usual.mean, 1 / samples) * (1 - usual.mean) if sign.unit == "share" else trend.variance
+    reach = WANDERS * trend.wander.size + RANGE_SPREADS * sqrt(variance / samples)
+    if sign.unit in ("share", "score"):
+        low, high = usual.average - reach, usual.average + reach
+    else:
+        low, high = usual.average / exp(reach), usual.average * exp(reach)
+    if sign.unit == "share":
+        low, high = (0.0, change.bound) if change.bound else (max(low, 0.0), min(high, 1.0))
+    points = [(each.middle, each.average) for each in (*before, *_points(change.series[sign.name]))]
+    return Chart(sign.label, sign.unit, points, low, high, change.since)
+
+
+def _points(blocks: list[Tally]) -> list[Tally]:
+    enough = max(BLOCK, sum(block.samples for block in blocks) / POINTS)
+    points: list[Tally] = []
+    for block in blocks:
+        if points and (points[-1].samples < enough or block.samples < BLOCK):
+            points[-1] = points[-1].plus(block)
+        else:
+            points.append(block)
+    return points

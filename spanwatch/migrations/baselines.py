@@ -1,0 +1,57 @@
+"""Up to 0.2.0, four fleet detectors each kept what is usual in a form of their own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from spanwatch.detectors.builtin.trends.monitor import Monitor
+from spanwatch.detectors.builtin.trends.tally import Tally
+from spanwatch.detectors.builtin.trends.trend import DAY, Trend, Wander
+from spanwatch.engine.fleet import SavedInstance
+
+Fields = dict[str, Any]
+
+_decode = msgspec.msgpack.Decoder(SavedInstance).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def _monitor(sign: str, time: float, samples: float, mean: float, variance: float) -> Monitor:
+    """An alarm that was firing is not carried over. If its trouble lasts, the next samples find it again."""
+    total, squares = samples * mean, samples * (variance + mean**2)
+    block = Tally(time - DAY, round(samples), total, samples, total, squares, samples * (time - DAY / 2))
+    return Monitor(block.samples, {sign: Trend([block], Wander(0.0))})
+
+
+def _rate(sign: str, old: Fields, time: float) -> Fields:
+    _, samples, hits, repeats, _ = old["rate"]
+    share = hits / samples if samples else 0.0
+    monitor = _monitor(sign, time, samples, share, share * (1 - share))
+    return {"monitor": monitor, "failures": round(hits), "repeats": round(repeats)}
+
+
+def _scores(old: Fields, time: float) -> Fields:
+    return {"monitor": _monitor("score", time, old.get("runs", 0), old.get("mean", 0.0), old.get("variance", 0.0))}
+
+
+def _caching(old: Fields, time: float) -> Fields:
+    runs, share, cold, *_ = old["fall"][1] if old.get("fall") else old["usual"]
+    return {"monitor": _monitor("cold", time, runs, cold, cold * (1 - cold)), "runs": runs, "share": share}
+
+
+_UPGRADES: dict[str, Callable[[Fields, float], Fields]] = {
+    "failure_rate": lambda old, time: _rate("failures", old, time),
+    "empty_rate": lambda old, time: _rate("empty_results", old, time),
+    "score_history": _scores,
+    "cache_miss": _caching,
+}
+
+
+def with_monitor(detector: str, instance: bytes) -> bytes:
+    """A saved fleet instance, with the state that its detector has now."""
+    if detector not in _UPGRADES or (saved := _decode(instance)).state[0] != 1:
+        return instance
+    old = msgspec.msgpack.decode(saved.state[1])
+    saved.state = 2, Raw(_encode(_UPGRADES[detector](old, saved.last_heard) if old else {}))
+    return _encode(saved)
