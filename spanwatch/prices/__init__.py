@@ -83,7 +83,8 @@ class Prices:
         if step.kind == "tool" or step.kind == "retrieval":
             price = None if step.paused else self._tools[step.name]
             return (step.cost_usd or None) if price is None else price
-        tariff = self._tariff_of(step)
+        model = step.model or step.name
+        tariff = self._tariffs[step.server, step.provider, model, step.service_tier, step.start // _PERIOD]
         sent, received = step.input_tokens, step.output_tokens
         if tariff is None or (step.cost_usd and not tariff.own):
             return step.cost_usd or None
@@ -105,7 +106,8 @@ class Prices:
 
     def ratios(self, step: Step) -> PriceRatios | None:
         """Those of this step's model, if its input has a price."""
-        tariff = self._tariff_of(step)
+        model = step.model or step.name
+        tariff = self._tariffs[step.server, step.provider, model, step.service_tier, step.start // _PERIOD]
         if tariff is None or not (rates := tariff.tiers[-1]).input:
             return None
         return PriceRatios(rates.output / rates.input, rates.cache_read / rates.input, rates.cache_write / rates.input)
@@ -113,10 +115,6 @@ class Prices:
     def _tool(self, name: str) -> float | None:
         own = _match(self._settings.tools, [name])
         return own.price / self._settings.dollar(own.currency) if own else None
-
-    def _tariff_of(self, step: Step) -> _Tariff | None:
-        model = step.model or step.name
-        return self._tariffs[step.server, step.provider, model, step.service_tier, step.start // _PERIOD]
 
     def _tariff(self, server: str, provider: str, model: str, service_tier: str, period: float) -> _Tariff | None:
         when = datetime.fromtimestamp(min(max(period * _PERIOD, 0), _MAX_TIME), UTC)

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, St
 
 from spanwatch.section import Section
 
-Currency = Annotated[str, StringConstraints(to_upper=True, min_length=1)]
+Currency = Annotated[str, StringConstraints(to_upper=True, pattern="^[A-Za-z]{3}$")]
 
 
 class Rate(Section):

@@ -107,6 +107,15 @@ def test_replays_are_no_loop_even_past_the_ledgers_window():
     assert not {action for detector, action in actions(spans) if detector == "loop"}
 
 
+def test_one_replay_of_a_long_run_is_not_counted():
+    spans = Spans()
+    for seconds in (1.0, 0.002):
+        for turn in range(1100):
+            spans.model(turn, seconds)
+            spans.tool(1, seconds, f"call_{turn}")
+    assert (totals(spans).llm_calls, totals(spans).tool_calls) == (1100, 1100)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_tool_that_really_runs_again_under_one_id_counts_among_replays(seed):
     assert totals(replaying(8, 0.8, stuck=True), seed).tool_calls == 8

@@ -111,19 +111,26 @@ class Ledger:
             step.final,
             step.paused,
             step.actor,
+            None,
+            0,
+            step.dialect == "mcp",
+            step.service_tier,
+            step.units,
         )
         if result := step.result:
             entry.result_size, entry.fingerprint = result.size, call_fingerprint(step.arguments, result)
-        entry.service_tier, entry.units = step.service_tier, step.units
-        entry.over_mcp, step.running_sum = step.dialect == "mcp", False
-        if step.call_id and self._is_replay(entry, step.dialogue.position if step.dialogue else 0):
+        step.running_sum = False
+        # Until a run shows that it replays, the timeline remembers its tools.
+        may_repeat = step.call_id and (step.kind != "tool" or (self.replays and self.replays.found))
+        if may_repeat and self._is_replay(entry, step.dialogue.position if step.dialogue else 0):
             self._link(step.span_id, step.parent_id, price)
         else:
             if self.shelf and step.kind == "model" and step.end - step.start <= INSTANT:
                 self.unshelve()  # it may be their total
             is_new = self._enter(entry, price)
-            if step.kind == "model":
-                self._drop_totals(entry)
+            if step.kind != "model" or (step.call_id and self.timeline[-1] is entry):
+                return is_new
+            self._drop_totals(entry)
             if self.links[step.span_id] is entry:
                 return is_new
         step.kind, step.dialogue, step.failed, step.empty = "other", None, False, False  # nothing has happened
@@ -142,7 +149,7 @@ class Ledger:
         """A run's total may look like one more model call. It ends last, so only a late span comes after it."""
         if self.timeline[-1] is not entry:
             self._drop([one for one in self.timeline[-NEIGHBOURS:] if is_total(one, self.timeline)])
-        elif not entry.call_id and is_total(entry, self.timeline):
+        elif is_total(entry, self.timeline):
             self._drop([entry])
 
     def _drop(self, entries: list[Entry]) -> None:
@@ -382,6 +389,8 @@ class Ledger:
         leaving = [entry for span_id in old if isinstance(entry := self.links[span_id], Entry)]
         calls = [entry.call() for entry in leaving if not entry.group]
         for entry in leaving:
+            if self.replays and entry.kind == "tool" and entry.call_id:
+                self.replays.is_replay(entry)  # which remembers it
             if self.groups and entry.group in self.groups:
                 members, merged = self.groups.pop(entry.group)
                 old |= dict.fromkeys(member.span_id for member in members)

@@ -22,6 +22,7 @@ Pricer = Callable[[Step], float | None]
 
 _SEPARATORS = re.compile(r"[\W_]+")
 _in_order = attrgetter("start", "span_id")
+_terms = attrgetter("server", "cache_write_1h_tokens", "service_tier", "units")
 _figures = attrgetter(
     *("start", "end", "input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens"),
     *("stated_usd", "first_token_seconds", "failed", "empty", "truncated"),
@@ -185,10 +186,9 @@ def _combine(entries: list[Entry], price: Pricer) -> Call:
     known = min(entries, key=lambda entry: (entry.cost_usd is None, entry.name == NAMELESS_TOOL))
     step = known.priced_as()
     step.start, step.end, step.failed = min(starts), max(ends), any(failed)
-    step.service_tier = max(entry.service_tier for entry in entries)
-    step.units = next((entry.units for entry in entries if entry.units), None)
-    step.server = max(entry.server for entry in entries)
-    step.cache_write_1h_tokens = max(entry.cache_write_1h_tokens for entry in entries)
+    servers, for_an_hour, tiers, units = zip(*map(_terms, entries), strict=True)
+    step.server, step.cache_write_1h_tokens, step.service_tier = max(servers), max(for_an_hour), max(tiers)
+    step.units = next(filter(None, units), None)
     step.input_tokens, step.output_tokens = max(sent) or None, max(received) or None
     step.cached_input_tokens, step.cache_write_tokens = max(cached), max(written)
     step.cost_usd = _best(max, stated)

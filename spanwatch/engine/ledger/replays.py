@@ -2,7 +2,7 @@
 
 import struct
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from xxhash import xxh3_64_digest
 
 from spanwatch.engine.ledger.merge import UNIQUE_ID, Entry
@@ -12,6 +12,7 @@ REAL_SECONDS = 0.25  # a replay only reads a result back, so a tool that takes t
 
 _TIMES = struct.Struct("<dd")
 _KEY_BYTES = 8
+_encode = msgpack.Encoder().encode
 
 
 class Replays(Struct, array_like=True, gc=False):
@@ -25,7 +26,7 @@ class Replays(Struct, array_like=True, gc=False):
         if len(entry.call_id) < UNIQUE_ID and entry.kind != "tool":
             return False
         figures = entry.input_tokens, entry.output_tokens, position, entry.fingerprint, entry.failed, entry.paused
-        key = xxh3_64_digest(f"{entry.source} {entry.name} {entry.call_id} {figures}".encode(errors="replace"))
+        key = xxh3_64_digest(_encode((entry.source, entry.name, entry.call_id, figures)))
         place = self.seen.find(key)
         if place < 0:
             if len(self.seen) < CALLS * (_KEY_BYTES + _TIMES.size):
