@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ from spanwatch.streams.checkpoint import CannotSave
 log = logging.getLogger(__name__)
 
 SMALL_BYTES = 32 * 2**20  # up to this size the file is quick to rewrite, and no threat to the disk
+_LOG_PAGES, _PAGE_BYTES = 4000, 4096  # of SQLite's log, which then starts again from its beginning
 _ENTRIES_AT_ONCE = 20  # dropped, when the journal is over its limit
 _PAGES_AT_ONCE = 1000  # given back to the disk, after a backlog
 
@@ -67,6 +69,8 @@ class Journal:
         self._damage: UserError | None = None
         # What a former process left for history may include an order to erase.
         self._scrub_after: int | None = self.position
+        self._log = Path(f"{self.path}-wal")  # SQLite holds no lock on this file, so we may open it too
+        self._reserve()
 
     def _open(self) -> Database:
         try:
@@ -80,6 +84,12 @@ class Journal:
                 *(self.path, error, set_aside(self.path).name),
             )
             return _open_alone(self.path)
+
+    def _reserve(self) -> None:
+        """Take the log's room now, so that operators' orders can still be saved when something else fills the disk."""
+        if sys.platform == "linux":
+            with suppress(OSError), self._log.open("r+b") as file:
+                os.posix_fallocate(file.fileno(), 0, _LOG_PAGES * _PAGE_BYTES)
 
     def after(self, position: int) -> Iterator[tuple[int, JournalEntry]]:
         """The later entries, with their positions. Do not write to the journal before this is closed."""
@@ -113,7 +123,7 @@ class Journal:
     def sync(self) -> None:
         """Make what was flushed survive a power cut. It waits for the disk, so call it from another thread."""
         self.unsynced = False
-        with Path(f"{self.path}-wal").open("r+b") as file:  # SQLite holds no lock on this one
+        with self._log.open("r+b") as file:
             os.fsync(file.fileno())
 
     @property
@@ -133,6 +143,7 @@ class Journal:
             if self._scrub_after is not None and released >= self._scrub_after and self._bytes() < SMALL_BYTES:
                 self._scrub_after = None
                 scrub(self._db)
+                self._reserve()
             self._shrinking = self._shrinking and self._bytes_of("freelist_count") > SMALL_BYTES
             if self._shrinking:
                 self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
@@ -194,7 +205,7 @@ def _open_alone(path: Path) -> Database:
         # The lock lasts as long as this process, so two servers cannot share a folder.
         db.executescript(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
-            "PRAGMA wal_autocheckpoint = 4000; BEGIN IMMEDIATE; COMMIT"
+            f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}; BEGIN IMMEDIATE; COMMIT"
         )
         check_whole(db)
     except sqlite3.Error:
