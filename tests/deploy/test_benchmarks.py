@@ -73,6 +73,12 @@ def test_a_section_prints_figures(section, programs):
 
 
 @pytest.mark.slow
+def test_the_flood_benchmark_runs():
+    flags = "--host", "embedded", "--shape", "small", "--encoding", "json", "--kills", "5", "--bytes", "1000000"
+    assert "| embedded | small, json |" in printed("benchmarks.flood", *flags)
+
+
+@pytest.mark.slow
 def test_the_memory_benchmark_runs():
     output = printed("benchmarks.memory", "--open", "100", "--soak", "1000")
     assert "| 100 |" in output and "| 1,000 |" in output

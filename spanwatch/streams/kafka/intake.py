@@ -26,7 +26,7 @@ from spanwatch.streams.storable import UNSTORABLE, storable
 COMMIT_SECONDS = 0.25  # the watermark waits for commits
 GATHER_SECONDS = 0.04  # so that many agents' small records make one record of steps
 POLL_SECONDS = 0.5  # after a rebalance, the first fetch may wait this long
-BATCH_STEPS, BATCH_SECONDS = 1000, 0.1  # then what has been read is passed on
+BATCH_STEPS, BATCH_SECONDS = 1000, 0.5  # then what has been read is passed on
 
 
 class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -73,9 +73,9 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 await asyncio.wait_for(consumer.stop(), 3)
 
     async def _poll(self) -> None:
-        asked, self.polled = clock.now(), time.monotonic()
+        asked = clock.now()
         batches = await self._source.batches(POLL_SECONDS)
-        now, arrivals = clock.now(), []
+        now, self.polled, arrivals = clock.now(), time.monotonic(), []
         for partition, records in batches.items():
             await self._go_on_at(partition, records[0].offset, records[-1].offset + 1)
             # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
