@@ -79,6 +79,7 @@ def test_a_detail_is_not_pieced_together_or_taken_from_another_kind(detail):
         ("With 15% off, $24.50 is $20.83.", "24.5 - 15%"),
         ("It was about $130.", "128.45, rounded"),
         ("You ordered on November 14, 2026, and have 30 days. Tomorrow is December 15.", "2026-12-14 + 1 day"),
+        ("From 9:00 to 17:30 is 510 minutes.", "9:00 to 17:30"),
         ("The code is RMA-48213.", "48213 with a prefix"),
     ],
 )
@@ -103,6 +104,9 @@ def test_what_is_worked_out_shows_its_working(answer, working):
         ("the 14th", "2027-03-14"),
         ("3 PM", "2027-03-14T15:00:00"),
         ("下午3点", "15:00"),
+        ("2 PM", "between 2 and 4pm"),
+        ("99元", "满99包邮"),
+        ("1-800-555-0199", "+1 (800) 555-0199"),
         ("2027", "2027-03-14"),
         ("order 48213", "ORD-48213"),
         ("138 0013 8000", "13800138000"),

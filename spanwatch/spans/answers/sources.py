@@ -12,6 +12,7 @@ from spanwatch.spans.answers.units import UNKNOWN, labelled_unit, stated_unit
 
 # Work is counted, and not timed, so that a replay gives the same result.
 _CHARACTERS, _STEPS = 5_500_000, 64  # that may be searched; searches begun and places parsed
+_LARGE = 100_000  # characters; a smaller text is soon searched, which leaves time for more steps
 _MOST_PLACES = 24  # that are parsed for one search
 _INDEXED_CHARACTERS, _INDEXED_NUMBERS = 24_000, 600
 _SHORT = 1500  # characters of the shortest sources: the question, the arguments and small results
@@ -31,7 +32,8 @@ class Sources:
         self.text = "\n".join([one if one.isascii() else _WIDE.sub(_narrowed, one) for one in sources])
         self.starts = [0, *accumulate(len(one) + 1 for one in sources)]
         self._shortest_first = sorted(range(len(sources)), key=lambda place: len(sources[place]))
-        self._effort, self._characters, self._steps = effort, effort * _CHARACTERS, effort * _STEPS
+        self.most_steps = effort * (_STEPS if len(self.text) > _LARGE else 8 * _STEPS)
+        self._characters, self._steps = effort * _CHARACTERS, self.most_steps
         self._parsed: dict[int, Specific | None] = {}
         self.all_indexed = False
 
@@ -41,7 +43,7 @@ class Sources:
             raise TooMuchWork
 
     def allow_more_steps(self) -> None:
-        self._steps = self._effort * _STEPS // 4
+        self._steps = self.most_steps // 4
 
     def locate(self, start: int) -> tuple[int, int]:
         """Which source has this character, and where in it."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.dates import date_pattern
+from spanwatch.spans.answers.dates import date_pattern, days
 from spanwatch.spans.answers.numerals import HAN_NUMBER, Reading, number_pattern, readings
 from spanwatch.spans.answers.units import UNKNOWN, Unit, stated_unit
 
@@ -33,7 +33,8 @@ _PATTERNS = {
     rf"|{_START}(?:24/7|24 ?[x\u00d7*] ?7|7 ?[x\u00d7*] ?24)(?![0-9])",
 }
 _CODE = rf"{_START}[A-Za-z0-9]++(?:[-_.][A-Za-z0-9]++)*+"
-_PHONE = r"(?:\+[0-9]{1,3}[ -]?)?(?:\([0-9]{2,4}\) ?|[0-9]{1,4}-)[0-9]{3,4}-[0-9]{3,4}|0[0-9]{2,3}-[0-9]{7,8}"
+_PHONE = r"(?:\+[0-9]{1,3}[ -]?|1-(?=[0-9-]{12}))?(?:\([0-9]{2,4}\) ?|[0-9]{1,4}-)[0-9]{3,4}-[0-9]{3,4}"
+_PHONE += r"|0[0-9]{2,3}-[0-9]{7,8}"
 _PHONE += r"|\+[0-9]{1,3}(?:[ -][0-9]{1,4}){3,5}|[0-9]{3,4} [0-9]{3,4} [0-9]{4}"
 # A number with its unit, a range of them, or a word such as "base64".
 _NO_ID = re.compile(r"(?:[0-9.]++[A-Za-z]{0,6}+(?:-|$))++[A-Za-z-]*+|[A-Za-z][a-z]++[0-9]{1,3}|[a-z-]++-[0-9]{1,3}")
@@ -68,10 +69,9 @@ def each_specific(text: str, start: int = 0, end: int | None = None) -> Iterator
     before = None
     for one in _parse(narrow(text[start:end])):
         one.start, one.end = one.start + start, one.end + start
-        if before and _JOINS_DAYS(text, before.end, one.start):  # as in "March 14 to 16"
-            for day, date in ((before, one), (one, before)):
-                if date.kind == "date" and day.value.isdigit() and int(day.value) <= _LAST_DAY:
-                    day.kind = "date" if day.unit.measure in ("", "count") or text[day.end] in "日일" else day.kind
+        if before and _JOINS_DAYS(text, before.end, one.start):
+            _share_date(before, one)
+            _share_date(one, before)
         if before:
             yield before
         before = one
@@ -79,9 +79,17 @@ def each_specific(text: str, start: int = 0, end: int | None = None) -> Iterator
         yield before
 
 
+def _share_date(date: Specific, figure: Specific) -> None:
+    """In "March 14 to 16" and "2 to 4 PM", the bare number is a day or an hour too."""
+    is_small = figure.kind == "figure" and figure.value.isdigit() and int(figure.value) <= _LAST_DAY
+    if date.kind == "date" and is_small and figure.unit.measure not in ("money", "percent"):
+        figure.kind, figure.value = "date", figure.value if days(date.value) else f"{figure.value}:00"
+
+
 def is_checkable(one: Specific) -> bool:
     """A single digit is in any prompt, and is most often a count that the model made itself."""
-    return one.end - one.start > 1
+    is_bare_digit = one.kind == "figure" and len(one.value) == 1 and one.unit.measure in ("", "count")
+    return one.end - one.start > 1 and not is_bare_digit
 
 
 def _parse(text: str) -> Iterator[Specific]:

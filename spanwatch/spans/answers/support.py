@@ -44,11 +44,13 @@ def find_support(answer: str, texts: Sequence[str], effort: int = 1) -> list[Sup
     >>> [(one.specific.value, one.standing, one.source) for one in found]
     [('48', 'quoted', (1, 10, 14)), ('336', 'derived', None), ('rf 20417', 'unsupported', None)]
     """
-    stated = list(islice(each_specific(answer), 2 * MAX_SPECIFICS))
-    specifics = list(filter(is_checkable, stated))[:MAX_SPECIFICS]
-    if not specifics:
+    every = each_specific(answer)
+    stated = list(islice(every, 1))
+    if not stated:
         return []
     sources = Sources(texts, effort)
+    stated += islice(every, min(2 * MAX_SPECIFICS, sources.most_steps))
+    specifics = list(filter(is_checkable, stated))[:MAX_SPECIFICS]
     found = {one.start: _look_up(one, answer, sources) for one in specifics}
     sources.allow_more_steps()
     for one in specifics:
@@ -144,7 +146,7 @@ def _date_places(date: Specific, sources: Sources) -> Iterator[Place]:
                 yield other.start, other.end
     for time in minutes(date.value) if not days(date.value) else ():
         hour, minute = divmod(time, 60)
-        rest = rf":{minute:02}| ?[AaPp]\.?[Mm]|[点點時시]"
+        rest = rf":{minute:02}| ?[AaPp]\.?[Mm]|[点點時시]| ?(?:[-~至到]|to|and) ?[0-9]{{1,2}}[^0-9-]"
         for key in dict.fromkeys((hour, (hour - 1) % 12 + 1)):
             for other in sources.parsed(match.start() for match in sources.search(rf"{key}(?<![1-9:]{key})(?:{rest})")):
                 if other.kind == "date" and time in minutes(other.value):
@@ -186,6 +188,9 @@ def _address_places(one: Specific, sources: Sources) -> Iterator[Place]:
 def _working(one: Specific, answer: str, stated: list[Specific], sources: Sources) -> str:
     if one.kind == "figure":
         restated = next(_restatements(one, follows("hedges", answer, one.start), sources), "")
+        is_tail = one.end - one.start == _ID_DIGITS and one.value.isdigit() and one.unit.measure not in MEASURES
+        if is_tail and re.search(rf"{one.value}(?<=[0-9]{{{_PHONE_DIGITS}}})(?![0-9])", sources.short_text):
+            return "the end of a longer number"
         return restated or work_out_figure(one, stated, sources.short)
     if one.kind == "date":
         return work_out_date(one, stated + sources.short, answer + sources.short_text)

@@ -38,7 +38,8 @@ def stated_unit(text: str, start: int, end: int) -> Unit:
     word = _NEXT_WORD(text, end)
     if word is None or word[1].lower() in all_tables().keys("connectives"):
         return UNKNOWN
-    return _named(word[1].lower()) or COUNT
+    counts = word[1] < _UNSPACED or word[0][0] in "个個" or word[1][0] in all_tables().keys("classifiers")
+    return _named(word[1].lower()) or (COUNT if counts else UNKNOWN)
 
 
 def labelled_unit(text: str, start: int) -> Unit:

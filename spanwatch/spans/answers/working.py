@@ -64,6 +64,10 @@ def _steps(figure: Specific, operands: list[Specific]) -> Iterator[Worked]:
     if figure.unit == Unit("durations", _DAY):
         for first, last in combinations(sorted(_dates(operands)[:3]), 2):
             yield (last - first).days, f"{first} to {last}"
+    if figure.unit == Unit("durations", _MINUTE):
+        times = [(minutes(one.value)[0], one.value) for one in operands if one.kind == "date" and minutes(one.value)]
+        for (start, since), (end, until) in combinations(sorted(times[:3]), 2):
+            yield from ((length, f"{since} to {until}") for length in (end - start, (end - start) % 60))
     if len(alike) > 2:
         yield sum(alike), " + ".join(f"{one:.15g}" for one in reversed(alike))
     # Each further operand is tried with all the nearer ones, before the next is.
