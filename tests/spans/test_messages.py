@@ -363,11 +363,6 @@ def test_history_and_tool_results_are_no_observation_but_instructions_are():
     assert one.observation != other.observation
 
 
-def test_a_result_whose_call_is_kept_on_the_providers_server_is_an_observation():
-    one, other = (observed({"type": "function_call_output", "call_id": "c1", "output": text}) for text in "AB")
-    assert one != other
-
-
 @pytest.mark.parametrize(
     "content",
     [

@@ -1,5 +1,7 @@
 """A model provider on loopback that speaks chat completions, Responses and Anthropic's messages, streamed or not.
 
+It also speaks Gemini's generateContent and plain completions, compacts, and gives responses in the background.
+
 A test gives it a script: a function from a request's body to the model's reply.
 """
 
@@ -41,6 +43,7 @@ class Provider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.latency = script, latency
         self.requests: list[Request] = []
+        self.polls: dict[str, list[dict]] = {}  # for each response in the background, its states to come
 
     def asked(self, words: str) -> list[Request]:
         """The requests that hold these words."""
@@ -61,9 +64,15 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: object) -> None:
         pass
 
+    def do_GET(self) -> None:
+        if not (states := self.server.polls.get(self.path.rpartition("/")[2])):
+            return self.send_error(404)
+        return self._answer("application/json", json.dumps(states.pop(0) if len(states) > 1 else states[0]))
+
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        api = APIS.get(self.path.partition("?")[0])
+        path = self.path.partition("?")[0]
+        api = (APIS | _OTHER_APIS).get(path.rpartition(":")[2])
         if api is None:
             return self.send_error(404)
         self.server.requests.append(request := Request(time.time(), body))
@@ -72,9 +81,13 @@ class _Handler(BaseHTTPRequestHandler):
         text, calls = (reply, []) if isinstance(reply, str) else ("", reply)
         calls = [call._replace(id=call.id or f"call_{secrets.token_hex(12)}") for call in calls]
         whole, stream = api
-        response = whole(body["model"], text, calls)
-        if body.get("stream"):
+        response = whole(body.get("model", "gemini-2.5-flash"), text, calls)
+        if body.get("stream") or path.endswith("streamGenerateContent"):
             return self._answer("text/event-stream", "".join(stream(response)))
+        if body.get("background"):
+            done = response | {"background": True, "metadata": body.get("metadata")}
+            response = done | {"status": "queued", "output": [], "usage": None}
+            self.server.polls[done["id"]] = [response | {"status": "in_progress"}, done]
         return self._answer("application/json", json.dumps(response))
 
     def _answer(self, content_type: str, text: str) -> None:
@@ -201,6 +214,46 @@ def _messages_stream(response: dict) -> Iterator[str]:
     yield _event("message_stop")
 
 
+def _gemini(model: str, text: str, calls: list[Call]) -> dict:
+    """Its calls have no ids."""
+    parts = [{"functionCall": {"name": call.tool, "args": call.arguments}} for call in calls] or [{"text": text}]
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP", "index": 0}],
+        "usageMetadata": {
+            "promptTokenCount": INPUT_TOKENS,
+            "cachedContentTokenCount": CACHED_TOKENS,
+            "candidatesTokenCount": OUTPUT_TOKENS,
+            "totalTokenCount": INPUT_TOKENS + OUTPUT_TOKENS,
+        },
+        "modelVersion": model,
+        "responseId": secrets.token_hex(12),
+    }
+
+
+def _completion(model: str, text: str, calls: list[Call]) -> dict:
+    choice = {"index": 0, "text": text or "Searching.", "finish_reason": "stop", "logprobs": None}
+    return _chat(model, text, []) | {"object": "text_completion", "choices": [choice]}
+
+
+def _compaction(model: str, text: str, calls: list[Call]) -> dict:
+    whole = _responses(model, "", [])
+    output = [{"type": "compaction", "id": "cmp_1", "encrypted_content": secrets.token_hex(12)}]
+    return {key: whole[key] for key in ("id", "created_at", "usage")} | {
+        "object": "response.compaction",
+        "output": output,
+    }
+
+
+def _one_event(response: dict) -> Iterator[str]:
+    yield f"data: {json.dumps(response)}\r\n\r\n"
+
+
+_OTHER_APIS = {
+    "generateContent": (_gemini, None),
+    "streamGenerateContent": (_gemini, _one_event),
+    "/v1/completions": (_completion, _one_event),
+    "/v1/responses/compact": (_compaction, None),
+}
 APIS = {
     "/v1/chat/completions": (_chat, _chat_stream),
     "/v1/responses": (_responses, _responses_stream),

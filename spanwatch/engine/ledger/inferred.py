@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.detectors.run import Call, Totals
-from spanwatch.engine.ledger.merge import UNIQUE_ID, Entry
+from spanwatch.engine.ledger.merge import NAMELESS_TOOL, UNIQUE_ID, Entry
 from spanwatch.engine.ledger.tally import add, condense, count
 from spanwatch.spans.repeats import call_fingerprint
 from spanwatch.spans.step import Dialogue, Exchange, Step
@@ -100,7 +100,7 @@ class Inferred(Struct, array_like=True, gc=False):
     def add_model_span(self, step: Step, totals: Totals) -> list[Step]:
         """The steps of the calls that this prompt is the first to tell of."""
         is_first = self._note_reply(step.end)
-        if step.dialogue and (step.dialogue.asked or self.asked):
+        if step.dialogue and (step.dialogue.asked or any(map(_is_bare, step.dialogue.exchanges))):
             step.dialogue = self._complete(step.dialogue)
         dialogue, untraced = step.dialogue, []
         if dialogue and dialogue.exchanges:
@@ -118,17 +118,24 @@ class Inferred(Struct, array_like=True, gc=False):
         return list(self._add_turn(step, dialogue, untraced, totals)) if dialogue and untraced else []
 
     def _complete(self, dialogue: Dialogue) -> Dialogue:
-        """Gives bare results the calls that an earlier reply asked for. One that overtakes its call stays unknown."""
-        exchanges = []
+        """Gives bare results the calls that an earlier reply asked for.
+
+        One that overtakes its call may have a span of its own, so it is only something that the model was shown.
+        """
+        exchanges, seen = [], dialogue.observation
         for exchange in dialogue.exchanges:
-            call = self.asked.get(exchange.call_id) if exchange.arguments is None else None
-            exchanges.append(replace(exchange, tool=call.tool, arguments=call.arguments) if call else exchange)
+            if not _is_bare(exchange):
+                exchanges.append(exchange)
+            elif call := self.asked.get(exchange.call_id):
+                exchanges.append(replace(exchange, tool=call.tool, arguments=call.arguments))
+            else:
+                seen = seen ^ exchange.result.exact if seen and exchange.result else None
         for call in dialogue.asked:
             self.asked.pop(call.call_id, None)
             self.asked[call.call_id] = call
         for oldest in list(islice(self.asked, max(0, len(self.asked) - ASKED))):
             del self.asked[oldest]
-        return replace(dialogue, exchanges=tuple(exchanges))
+        return replace(dialogue, exchanges=tuple(exchanges), observation=seen)
 
     def calls(self) -> list[Call]:
         if not self.trusted:
@@ -272,3 +279,8 @@ def _as_step(exchange: Exchange, empty: bool, prompt: Step) -> Step:
         dimensions=prompt.dimensions,
         inferred=True,
     )
+
+
+def _is_bare(exchange: Exchange) -> bool:
+    """A result that came without its call."""
+    return exchange.arguments is None and exchange.tool == NAMELESS_TOOL

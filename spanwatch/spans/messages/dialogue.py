@@ -22,6 +22,7 @@ from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_
 from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
 from spanwatch.spans.repeats import essence
 from spanwatch.spans.step import AnswerCheck, Content, Dialogue, Ending, Exchange
+from spanwatch.spans.values import MAX_LABEL
 from spanwatch.spans.vocabulary import Vocabulary
 
 HISTORY = 12  # the different turns that are read of a request that stands alone
@@ -40,6 +41,10 @@ class ModelOutput(Struct):
     answer: str = ""  # its words if it calls no tool, or what it gives to a tool that only hands over the answer
     ending: Ending = ""
     tool: str = ""
+    calls: Sequence[tuple[str, str, Content]] = ()  # the tool, the id and the arguments of each that is known
+
+    def asked(self) -> tuple[Exchange, ...]:
+        return tuple(Exchange(tool, id[:MAX_LABEL], reduced, None) for tool, id, reduced in self.calls if id)
 
     def added_to(self, dialogue: Dialogue, answer: AnswerCheck | None) -> Dialogue:
         return replace(
@@ -85,19 +90,20 @@ def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINA
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
     said = [own_words(part) for message in messages for part in message.shown]
     answer = "" if calls else "\n".join([part for part in said if type(part) is str])
-    requests, tool = [], ""
+    requests, known, tool = [], [], ""
     for call in calls:
         tool, reduced = tool_name(call), arguments(call.arguments)
         said.append(f"{tool} {reduced.exact}" if reduced else None)
         if reduced:
             requests.append(request_fingerprint(tool, reduced))
+            known.append((tool, call.id, reduced))
             if tool in final_tools:
                 answer = parse(call.arguments)[0].decode(errors="replace")
     if None in said or not any(said):
         return ModelOutput(None, tuple(requests), ending="blank" if messages and None not in said else "", tool=tool)
     text = b"\0".join([part.encode(errors="replace") if isinstance(part, str) else part for part in said if part])
     ending = ending_of(answer) if answer and not calls else ""
-    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests), answer, ending, tool)
+    return ModelOutput(xxh3_64_intdigest(text) >> 1, tuple(requests), answer, ending, tool, known)
 
 
 def own_words(part: str | bytes | None) -> str | bytes | None:
@@ -124,10 +130,14 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
         return output.added_to(dialogue, output.check(prompt, reducer.phrases))
 
     exchanges, unpaired = [], []
+    provider_may_keep_history = not (last.reply or last.results)  # the first prompt cannot show whether it does
     for call, result in pair(last.calls, last.results)[-MAX_CALLS:] if last.results else ():
         if call:
             exchanges.append(reducer.reduce(call, result, 0))
-        else:  # its call is not in the prompt, so it is only something that the model is shown
+        elif result.id:  # the provider has its call, and the server finds it by this id among those that were asked for
+            exchanges.append(reducer.reduce(RequestedCall(result.id, "", None), result, 0))
+            provider_may_keep_history = True
+        else:  # it is only something that the model is shown
             last.shown.append(_as_shown(result))
             unpaired += [reducer.reduce(_UNKNOWN_CALL, result, 0)] if output.answer else []
     if last.shown:
@@ -137,6 +147,8 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
     after_user = last.after_user and last.reply is not None
     continues = after_user and not last.calls and any(map(_asks_for_the_rest, last.shown))
     dialogue = Dialogue(None, (), observation(seen), tuple(exchanges), after_user, last.start, continues=continues)
+    if provider_may_keep_history and output.calls:
+        dialogue = replace(dialogue, asked=output.asked())
     return output.added_to(dialogue, output.check(prompt, reducer.phrases, exchanges + unpaired))
 
 
