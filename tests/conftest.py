@@ -1,5 +1,6 @@
 """Real servers for tests."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -11,7 +12,7 @@ from hypothesis import settings
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from tests.support.broker import Broker
 from tests.support.receiver import Receiver
-from tests.support.server import EARLY_KILL_AT, Server
+from tests.support.server import EARLY_KILL_AT, KILL_AT, Server
 
 pytest.register_assert_rewrite("tests.frameworks.stopping")
 
@@ -20,6 +21,7 @@ settings.load_profile("seeded")
 
 DEFAULT_KILL_AT = LoopSettings.kill_at
 ABOUT_DEFAULTS = {"backtest", "demo", "detectors", "spans", "testing"}  # folders of tests
+WITH_COMMANDS = {"console", "transcripts"}  # these also compare a server with `spanwatch replay`
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -27,6 +29,9 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """In the other folders a loop is only the way to get a kill, so it comes early, as on every `Server`."""
     folder = item.path.relative_to(Path(__file__).parent).parts[0]
     LoopSettings.kill_at = DEFAULT_KILL_AT if folder in ABOUT_DEFAULTS else EARLY_KILL_AT
+    os.environ.pop(KILL_AT, None)
+    if folder in WITH_COMMANDS:
+        os.environ[KILL_AT] = str(EARLY_KILL_AT)
 
 
 @pytest.fixture(scope="session")

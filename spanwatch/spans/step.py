@@ -53,7 +53,7 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     pending: bool = False  # a job is still going, or the failure is a passing one; in arguments, the call sleeps
     cut: bool = False  # truncated or malformed
     sketch: bytes = b""  # unused: it keeps its place in stored arrays
-    moves: bool = False  # unused, likewise
+    writes: bool = False  # the arguments hold a statement that changes a database
     # The fingerprint of what matters, or 0 if it is unknown. In a result it also leaves out scores, the order of a
     # list, attempt counters and a quoted query. In arguments it leaves out only attempt counters and descriptions.
     gist: int = 0
@@ -62,7 +62,7 @@ class Content(Struct, array_like=True, frozen=True, gc=False):
     refused: bool = False  # the failure is a refusal, such as a denied permission
     missing: bool = False  # the failure says that the thing asked for does not exist
     settled: bool = False  # the result has a status, and each one says plainly that all is done or well
-    lone: bool = False  # unused, likewise
+    lone: bool = False  # unused, as `sketch` is
     core: int = 0  # the fingerprint of a list's items without what surrounds them, or of a short result without digits
 
 

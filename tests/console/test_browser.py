@@ -26,7 +26,7 @@ def test_from_an_alert_to_the_run_then_a_kill_a_verdict_and_a_silence(serve, rec
     expect(page.get_by_role("heading", name="Live runs")).to_be_visible()  # with no reload
     links = receiver.wait(detector="loop")[0]["links"]
     page.goto(links["run"])
-    expect(page.get_by_text("stuck 8")).to_be_visible()
+    expect(page.locator(".tag.loop")).to_have_text(["new", *(f"stuck {count}" for count in range(1, 9))])
     expect(page.locator("tr.remark").first).to_contain_text("loop")
 
     assert server.signal(trace.trace_id) is None

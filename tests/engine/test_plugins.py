@@ -87,7 +87,7 @@ def test_the_watchdog_names_a_detector_that_hangs(tmp_path):
     source = "from spanwatch.detectors import Detector\nclass Stuck(Detector):\n def on_step(*_):\n  while True: pass"
     (tmp_path / "mine.py").write_text(source)
     command = [*SPANWATCH, "replay", "-", "--detector", "mine:Stuck"]
-    done = subprocess.run(command, input=looping().json(), cwd=tmp_path, capture_output=True, timeout=100)
+    done = subprocess.run(command, input=looping(turns=16).json(), cwd=tmp_path, capture_output=True, timeout=100)
     assert b"detector stuck is SWITCHED OFF" in done.stderr
     assert b"watchdog" in done.stderr
     assert b"KILL" in done.stdout
@@ -135,7 +135,7 @@ def test_a_detector_that_sleeps_for_seconds_finishes_only_its_first_call(tmp_pat
         " def on_step(*_):\n  time.sleep(4)\n  print('awake', file=sys.stderr)"
     )
     command = [*SPANWATCH, "replay", "-", "--detector", "mine:Sleepy"]
-    done = subprocess.run(command, input=looping().json(), cwd=tmp_path, capture_output=True, timeout=100)
+    done = subprocess.run(command, input=looping(turns=16).json(), cwd=tmp_path, capture_output=True, timeout=100)
     assert done.stderr.count(b"awake") == 1
     assert b"detector sleepy is SWITCHED OFF" in done.stderr
     assert b"KILL" in done.stdout

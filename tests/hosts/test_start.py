@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 from tests.docs import blocks
+from tests.support.server import KILL_AT
 from tests.support.waiting import until
 
 
 def test_from_shadow_mode_to_a_kill(serve):
     shadow, live = blocks("start.md", "toml")
     first_run, doctor, review, second_run, pausing = blocks("start.md", "sh")
-    server = serve(config=shadow, env={"SPANWATCH_DETECTORS__LOOP__KILL_AT": ""})
+    server = serve(config=shadow, env={KILL_AT: ""})
     [agent] = blocks("start.md", "python")
     (server.directory / "agent.py").write_text(agent.replace("http://127.0.0.1:4318", server.url))
     env = os.environ | {"SPANWATCH_URL": server.url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

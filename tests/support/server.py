@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 SPANWATCH = [sys.executable, "-m", "spanwatch"]
 # A test of what follows a kill has no need to wait for the default rule.
-EARLY_KILL_AT = 5
+KILL_AT, EARLY_KILL_AT = "SPANWATCH_DETECTORS__LOOP__KILL_AT", 5
 
 
 class Answer(NamedTuple):
@@ -40,8 +40,7 @@ class Server:
         self.http, self.grpc = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.http}"
         self.args, self.env = [str(arg) for arg in args], dict(env or {})
-        if "kill_at" not in config:
-            self.env.setdefault("SPANWATCH_DETECTORS__LOOP__KILL_AT", str(EARLY_KILL_AT))
+        self.env.setdefault(KILL_AT, "" if "kill_at" in config else str(EARLY_KILL_AT))
         self.token: str | None = None  # sent with each request
         self.process: subprocess.Popen[bytes] | None = None
 

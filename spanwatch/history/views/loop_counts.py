@@ -26,6 +26,8 @@ def loop_counts(steps: list[Step], duplicates: set[str], settings: LoopSettings)
     for step in sorted(steps, key=lambda step: step.end):
         event = event_of(step, again=step.span_id in duplicates)
         if event and (turn := course.add(event, settings, no_habit)):
+            if turn is last_turn and not event.call and not (event.dialogue and event.dialogue.exchanges):
+                continue  # it has only ended
             if turn is last_turn or (last_turn and not last_turn.calls and turn.before is last_turn.before):
                 del counts[last_span]  # the turn has gained a call
             row, now = turn.mark.row, turn.counts(no_habit)

@@ -57,6 +57,7 @@ AMBIGUOUS: dict[str, list[Turn]] = {
     "a new error each time": [("sql", f"SELECT {id}", f"no column {id[:5]}x", True) for id in UUIDS[:20]],
     "a cursor that changes": [("list", {"after": f"{w}=="}, {"items": [PAGE], "next": f"{w}/"}) for w in WORDS],
     "clicks near each other": [turn for x in range(15) for turn in [("click", [x, 9], "ok"), ("look", {}, PAGE)]],
+    "clicks that are echoed": [t for x in range(15) for t in [("click", x, f"Clicked at {x}"), ("look", {}, PAGE)]],
     "a tool that counts its calls": [("note", "Think again.", f"已记录第 {n} 条") for n in range(70)],
     "arguments that are cut": each(lambda word: [("write", f'{{"text": "{word}', f"Bad JSON near {word}", True)]),
     "a result that is cut": [("cat", "log", f"{PAGE}\n[output truncated]")] * 20,

@@ -104,6 +104,15 @@ def test_a_run_that_went_wrong_teaches_nothing(ending: Callable[[Trace], Trace])
     assert strongest(attempt(simulation, [MOVE] * 9)) == "steer"
 
 
+def test_a_run_that_ended_unfinished_teaches_nothing() -> None:
+    simulation = Simulation(config="[detectors.loop]\nhabit_runs = 5", live=True)
+    simulation.play(*(run(MOVE).answer().end() for _ in range(60)))
+    simulation.wait(10)
+    simulation.play(run(*[MOVE] * 30).end())
+    assert "unfinished" in [found.detector for found in simulation.wait(10)]
+    assert "steer" in [found.action for found in attempt(simulation, [MOVE] * 9)]
+
+
 def repeats_at_kill(simulation: Simulation, turns: Sequence[Turn], **options: str) -> object:
     kill = attempt(simulation, turns, **options)[-1]
     return kill.action == "kill" and kill.evidence["repeats"]

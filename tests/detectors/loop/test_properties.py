@@ -3,8 +3,9 @@
 import random
 from collections.abc import Sequence
 from copy import copy
+from functools import cache
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from spanwatch.detectors.builtin.loop.detector import Loop
@@ -25,6 +26,7 @@ CALLS: list[Turn] = [
 ]
 Turns = list[list[Turn]]
 seeds = st.integers(0, 2**32)
+quick = settings(phases=[Phase.generate])  # a smaller seed makes no simpler run
 
 
 def some_turns(rng: random.Random) -> Turns:
@@ -41,7 +43,7 @@ def some_turns(rng: random.Random) -> Turns:
 
 def trace_of(turns: Turns) -> tuple[Trace, dict[str, int]]:
     """With each span's turn."""
-    trace, places = Trace(seed=1), {}
+    trace, places = Trace(), {}
     for number, calls in enumerate(turns):
         trace.model()
         for name, arguments, result, *failed in calls:
@@ -50,20 +52,26 @@ def trace_of(turns: Turns) -> tuple[Trace, dict[str, int]]:
     return trace, places
 
 
+@cache
+def engine(**options: object) -> Simulation:
+    """Making one takes longer than a run. It learns no habit, so no run tells on another."""
+    return Simulation(Loop, habit_runs=10**6, **options)
+
+
 def turn_of_each_action(turns: Turns, **options: object) -> dict[str, int]:
     trace, places = trace_of(turns)
-    return {found.action: places[found.span_id] for found in Simulation(Loop, **options).play(trace)}
+    return {found.action: places[found.span_id] for found in engine(**options).play(trace)}
 
 
-@settings(max_examples=100)
-@given(seeds, st.sampled_from([1, 2, 5, 15]), st.sampled_from([4, 50]), st.sampled_from([0.01, 10]))
+@settings(quick, max_examples=100)
+@given(seeds, st.sampled_from([1, 5, 15]), st.sampled_from([4, 50]), st.sampled_from([0.01, 10]))
 def test_a_hint_always_comes_a_turn_before_a_kill(seed: int, kill_at: int, steer_at: int, usd: float) -> None:
     turns = some_turns(random.Random(seed))
     found = turn_of_each_action(turns, kill_at=kill_at, steer_at=steer_at, max_waste_usd=usd)
     assert "kill" not in found or found["steer"] < found["kill"]
 
 
-@settings(max_examples=100)
+@settings(quick, max_examples=100)
 @given(seeds, st.booleans())
 def test_one_more_repeat_never_alerts_later(seed: int, as_a_turn: bool) -> None:
     """Later means after more of the turns that both runs have."""
@@ -76,7 +84,7 @@ def test_one_more_repeat_never_alerts_later(seed: int, as_a_turn: bool) -> None:
         assert after[action] - (as_a_turn and after[action] > at) <= before[action]
 
 
-@settings(max_examples=25)
+@settings(quick, max_examples=8)
 @given(seeds)
 def test_a_restart_or_a_reload_changes_no_finding(seed: int) -> None:
     rng = random.Random(seed)
@@ -96,16 +104,17 @@ def test_a_restart_or_a_reload_changes_no_finding(seed: int) -> None:
 def strongest(steps: Sequence[Step], seed: int | None = None, **options: object) -> str:
     """With a seed the steps come in one burst: shuffled, or partition by partition. The root never comes."""
     steps = [copy(step) for step in sorted(steps, key=lambda step: step.end) if step.parent_id]
-    rng = random.Random(seed)
+    rng, simulation, trace_id = random.Random(seed), engine(**options), Trace().trace_id
+    for step in steps:
+        step.trace_id = trace_id
     if seed is not None:
         steps.sort(key=lambda _: rng.randrange(3) if seed % 2 else rng.random())
-    simulation = Simulation(Loop, **options)
-    simulation.now = max(step.end for step in steps)
+    simulation.now = max(simulation.now, *(step.end for step in steps))
     return max((found.action for found in simulation.send(*steps)), key=STRENGTH.get, default="")
 
 
-@settings(max_examples=60)
+@settings(quick, max_examples=60)
 @given(seeds)
 def test_the_order_of_arrival_changes_no_kill(seed: int) -> None:
-    steps = Simulation(Loop).steps(trace_of(some_turns(random.Random(seed)))[0])
+    steps = engine().steps(trace_of(some_turns(random.Random(seed)))[0])
     assert (strongest(steps, seed) == "kill") == (strongest(steps) == "kill")

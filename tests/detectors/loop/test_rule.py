@@ -60,6 +60,7 @@ ANY_REPEAT: dict[str, list[Turn]] = {
     "a failure with a fresh id": [("work", {}, f"Error: job {id} is corrupt") for id in UUIDS],
     "a time": [("read", {}, f"{PAGE} at 2026-09-21T10:{n // 60:02}:{n % 60:02}Z") for n in range(99)],
     "a duration": [("get", {}, f"took {n} ms") for n in range(99)],
+    "a query that writes": [("mysql_query", {"sql": "DELETE FROM logs LIMIT 5000"}, {"affectedRows": 5000})],
     "a counter": [("get", {}, f"Nothing to do (attempt {n})") for n in range(99)],
     **{tool: [(tool, {}, "10000 rows")] for tool in ("execute_query", "find_and_replace", "查找并删除", "research")},
 }
@@ -149,6 +150,13 @@ def test_a_wait_is_killed_after_120_checks_and_half_an_hour() -> None:
 )
 def test_waiting_is_in_no_other_count(seconds: float, turns: list[Turn]) -> None:
     assert killed_at(polling(seconds, (turns * 100)[:100]), patience=20, max_waste_usd=0.01) is None
+
+
+@pytest.mark.parametrize(
+    "command", ["sleep $DELAY; tail log", "Start-Sleep -Seconds 9", "time.sleep(delay)", "timeout /t 9 && type log"]
+)
+def test_a_command_that_sleeps_is_waiting(command: str) -> None:
+    assert actions(run(*[("shell", command, PAGE)] * 20)) == []
 
 
 def test_a_wait_resets_nothing() -> None:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.loop.events import HANDOFF, ROLES, Event, event_of
 from spanwatch.detectors.builtin.loop.habits import TOOLS, Habit, LoopHabits
-from spanwatch.detectors.builtin.loop.requeue import LoopRequeue, report_failure
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.builtin.loop.table import decide, decide_duplicate
 from spanwatch.detectors.builtin.loop.turns import Course
 from spanwatch.detectors.builtin.loop.wording import describe
+from spanwatch.detectors.builtin.requeue import LoopRequeue, report_failure
 from spanwatch.detectors.finding import STRENGTH, Finding
 from spanwatch.detectors.outcome import went_badly
 from spanwatch.detectors.run import Run
@@ -122,14 +122,12 @@ class Loop(LoopSettings, Detector):
         turn = course.add(event, self, habits)
         if turn is None or ((mark := turn.mark).sign <= Sign.SIMILAR_CALL and not turn.duplicate):
             return None
-        counts, facts = turn.counts(habits), (mark, turn.end, course.total_usd, habits(mark.tool), self)
-        decision = decide(counts, *facts)
-        if decision.action == "kill":
-            # A call that is still out may save this turn, but not if the turn before had reached the limit.
-            is_whole = turn.calls >= turn.expected or decide(turn.before, *facts).action == "kill"
-            # No kill without an earlier hint. A turn that a prompt recalls got its hint with an earlier request.
-            was_hinted = turn.recalled or (self.hinted < turn.start and self.said >= STRENGTH["steer"])
-            decision = decision if is_whole and was_hinted else decision._replace(action="steer")
+        counts = turn.counts(habits)
+        decision = decide(counts, mark, turn.end, course.total_usd, habits(mark.tool), self)
+        # No kill without an earlier hint. A turn that a prompt recalls got its hint with an earlier request.
+        was_hinted = turn.recalled or (self.hinted < turn.start and self.said >= STRENGTH["steer"])
+        if decision.action == "kill" and not (was_hinted and turn.calls >= turn.expected):
+            decision = decision._replace(action="steer")
         if turn.duplicate:
             other = decide_duplicate(turn.duplicate, habits(turn.duplicate.tool))
             if STRENGTH[other.action] > STRENGTH[decision.action]:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.purposes import verb_of
+from spanwatch.detectors.builtin.purposes import Verb, verb_of
 from spanwatch.spans.step import Content, Dialogue, Finish, Kind, Step
 
 MODEL, CALL, AGENT, HANDOFF = 1, 2, 3, 5
@@ -32,8 +32,11 @@ class Invocation(Struct, array_like=True, gc=False):
         result = None if self.failed else self.result
         return result is not None and (result.pending or (result.empty and self.seconds >= SLOW_SECONDS))
 
-    def searches(self) -> bool:
-        return self.retrieval or verb_of(self.tool) == "searches"
+    @property
+    def verb(self) -> Verb:
+        if self.arguments and self.arguments.writes:
+            return "acts"
+        return "searches" if self.retrieval else verb_of(self.tool)
 
 
 class Event(Struct, array_like=True, gc=False):

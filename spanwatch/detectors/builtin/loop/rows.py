@@ -7,7 +7,6 @@ from msgspec import Struct
 from spanwatch.detectors.builtin.loop.events import Invocation
 from spanwatch.detectors.builtin.loop.memory import Memory, key_of
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.detectors.builtin.purposes import verb_of
 from spanwatch.spans.repeats import essence, result_essence
 from spanwatch.spans.step import Content
 
@@ -70,10 +69,10 @@ def _repeat(call: Invocation, result: Content, identical: bool) -> tuple[Row, Si
     if call.failed:
         return Row.PROBABLY_STUCK if result.pending else Row.STUCK, Sign.SAME_FAILURE
     sign = Sign.LONG_RESULT if result.size >= LONG_RESULT else Sign.SHORT_RESULT
-    if sign is Sign.LONG_RESULT or call.searches():
+    if sign is Sign.LONG_RESULT or call.verb == "searches":
         row = Row.PROBABLY_STUCK if unknown_status else Row.STUCK
     else:
-        row = Row.PROBABLY_STUCK if verb_of(call.tool) == "reads" else Row.ANY_REPEAT
+        row = Row.PROBABLY_STUCK if call.verb == "reads" else Row.ANY_REPEAT
     return row, Sign.SAME_STATUS if unknown_status else sign
 
 
@@ -89,7 +88,7 @@ def _sign_of_new(call: Invocation, arguments: Content, result: Content, memory: 
     """Whether a call that is no repeat has got the run anywhere."""
     alike = memory.see(b"answer", tool, result_essence(result))
     if result.empty:  # it is no failure, though a grep that finds nothing exits with 1
-        return Sign.SAME_ANSWER if alike and call.searches() else Sign.NEW_CALL
+        return Sign.SAME_ANSWER if alike and call.verb == "searches" else Sign.NEW_CALL
     if result.refused:
         return Sign.REFUSAL
     if call.failed:
@@ -103,9 +102,10 @@ def _sign_of_new(call: Invocation, arguments: Content, result: Content, memory: 
         return Sign.RISING_COUNT
     if arguments.size > LONG_ARGUMENTS:
         return Sign.NEW_CALL
-    if (known and result.size >= LONG_RESULT) or (alike and not similar and call.searches()):
+    if (known and result.size >= LONG_RESULT) or (alike and not similar and call.verb == "searches"):
         return Sign.SAME_ANSWER
-    if known:
+    echoes = call.verb == "acts" and may_count and memory.see(b"echo", tool, result.core)  # as "Clicked at 7, 9" does
+    if known or (echoes and similar and result.size < LONG_RESULT):
         return Sign.SIMILAR_CALL if similar else Sign.NEW_CALL
     return Sign.NEW_RESULT
 
@@ -124,8 +124,7 @@ def duplicate_of(call: Invocation, mark: Mark, memory: Memory, parent_id: str, e
         copies = 1 + memory.count(b"copies", *request, key_of(parent_id), since=memory.turn, each=each)[1]
         if copies >= MANY_COPIES:
             return Mark(Row.UNCOUNTED, Sign.COPIES, call.tool, times=copies)
-    acts = verb_of(call.tool) == "acts" and not call.retrieval
-    return Mark(Row.UNCOUNTED, Sign.DUPLICATE, call.tool, times=times) if acts else None
+    return Mark(Row.UNCOUNTED, Sign.DUPLICATE, call.tool, times=times) if call.verb == "acts" else None
 
 
 def mark_of_handoff(call: Invocation, memory: Memory, comes_back: bool | None, said: Sign | None) -> Mark:

@@ -63,7 +63,7 @@ class Sign(IntEnum):
         "{tool} seems to have repeated itself {repeats}",
         ("`spanwatch doctor` says what its spans lack.", ""),
     )
-    CUT = 0.5, "{tool} was tried {repeats}, and its arguments or its result were cut", _CUT
+    CUT = 1, "{tool} was tried {repeats}, and its arguments or its result were cut", _CUT
     SAME_ANSWER = 0.5, "{tool} gave the same answer {calls}, each time to other arguments"
     REFUSAL = 1, "{tool} was refused {repeats}, whatever the agent tried", _FAILURE
     IGNORED_ARGUMENTS = 1, "{tool} brought the same page {calls}, whatever its arguments"

@@ -182,6 +182,8 @@ class Course(Struct, array_like=True, gc=False):
             if asked and self.replies.count and event.start - last.end >= TOOL_SECONDS:  # that call has no span
                 self.next.unseen = [Placed(Mark(Row.NEW, Sign.NEW_CALL), last.end, event.start)]
         turn = self._add_exchanges(event, dialogue, overlaps, settings, habits) if dialogue.exchanges else None
+        if self.turn and self.turn.calls < self.turn.expected and not overlaps:
+            turn, self.turn.expected = self.turn, 0  # no more will come
         usd = max(0.0, event.usd - last.usd) if twin else event.usd
         self.next.usd, self.total_usd = self.next.usd + usd, self.total_usd + usd
         if not memory.see(b"parent", key_of(event.parent_id)) and overlaps and not (twin or dialogue.exchanges):
