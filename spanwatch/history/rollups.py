@@ -8,16 +8,17 @@
 - "result" and "cause": model calls, charged to each tool's results and to the other causes of their tokens
 - each `savings.Change`: what that change would have saved
 
-`shares` has whole runs for each value of each dimension. Old hours are folded into days. `unpriced` counts
-the calls that the cost leaves out, for want of a price or of token counts.
+`shares` has whole runs for each value of each dimension, and for versions also what it takes to compare them. Old
+hours are folded into days. `unpriced` counts the calls that the cost leaves out, for want of a price or of
+token counts.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from spanwatch.detectors.outcome import succeeded
-from spanwatch.detectors.run import Call, Summary
+from spanwatch.detectors.outcome import failed, succeeded
+from spanwatch.detectors.run import VERSIONS, Call, Summary
 from spanwatch.history import histogram
 from spanwatch.history.causes import Charge, charges, layers_of
 from spanwatch.history.database import Database, execute_rows
@@ -30,23 +31,27 @@ SUMS = (
     *("input_tokens", "cached_input_tokens", "output_tokens", "cost", "priced", "unpriced"),
 )
 HISTOGRAMS = ("seconds", "first_token", "costs", "lengths")
+VERSION_SUMS = ("crashes", "outcomes", "failed_outcomes", "cost_squares", "token_squares", "call_squares")
 OWNERS = ("user", "tenant")
 STEP_NAMES = ["1", *map(str, range(1, 21)), *["21-50"] * 30, "51+"]
 
 _ADD = ", ".join(f"{column} = {column} + excluded.{column}" for column in SUMS)
+_ADD_VERSION = ", ".join(f"{column} = {column} + excluded.{column}" for column in VERSION_SUMS)
+_EARLIEST = "appeared = min(appeared, excluded.appeared)"
 _MERGE = ", ".join(
     f"{column} = iif(excluded.{column} IS NULL, {column}, merge({column}, excluded.{column}))" for column in HISTOGRAMS
 )
 _SHARED = ", ".join(f"{column} = iif({column} = excluded.{column}, {column}, NULL)" for column in OWNERS)
 _COLUMNS = {
     "usage": ", ".join(("facet", "period", "agent", "name", *SUMS, *HISTOGRAMS)),
-    "shares": ", ".join(("dimension", "name", "period", "agent", *SUMS, *OWNERS)),
+    "shares": ", ".join(("dimension", "name", "period", "agent", *SUMS, *OWNERS, "appeared", *VERSION_SUMS)),
 }
 _ON_CONFLICT = {
     "usage": f"ON CONFLICT DO UPDATE SET {_ADD}, {_MERGE}",
-    "shares": f"ON CONFLICT DO UPDATE SET {_ADD}, {_SHARED}",
+    "shares": f"ON CONFLICT DO UPDATE SET {_ADD}, {_SHARED}, {_EARLIEST}, {_ADD_VERSION}",
 }
 _NO_HISTOGRAMS = (None,) * len(HISTOGRAMS)
+_NO_VERSION = (None,) * (1 + len(VERSION_SUMS))
 
 Sums = tuple[float, ...]
 Row = tuple[Any, ...]
@@ -71,7 +76,7 @@ def count(db: Database, runs: Iterable[Summary], sign: float = 1.0) -> None:
         usage += [(facet, period, agent, *rest) for facet, *rest in _run_rows(group, sums, sign)]
         usage += [(facet, period, agent, *rest) for facet, *rest in _call_rows(group, sign)]
         usage += [(facet, period, agent, *rest) for facet, *rest in _cause_rows(group, sign)]
-        shares += _share_rows(group, sums, period, agent)
+        shares += _share_rows(group, sums, sign, period, agent)
     for table, rows in (("usage", usage), ("shares", shares)):
         execute_rows(db, f"INSERT INTO {table} ({_COLUMNS[table]}) VALUES {{}} {_ON_CONFLICT[table]}", rows)
     if sign < 0:
@@ -127,23 +132,32 @@ def _run_rows(runs: list[Summary], sums: list[Sums], sign: float) -> list[Row]:
     ]
 
 
-def _share_rows(runs: list[Summary], sums: list[Sums], period: int, agent: str) -> list[Row]:
-    groups: dict[tuple[str, str], list[tuple[Sums, int | None, int | None]]] = defaultdict(list)
+def _share_rows(runs: list[Summary], sums: list[Sums], sign: float, period: int, agent: str) -> list[Row]:
+    groups: dict[tuple[str, str], list[tuple[Summary, Sums, int | None, int | None]]] = defaultdict(list)
     for run, own in zip(runs, sums, strict=True):
         if dimensions := run.dimensions:
             user, tenant = dimensions.get("user"), dimensions.get("tenant")
-            member = (own, label("user", user) if user else None, label("tenant", tenant) if tenant else None)
+            member = (run, own, label("user", user) if user else None, label("tenant", tenant) if tenant else None)
             for pair in dimensions.items():
                 groups[pair].append(member)
     rows: list[Row] = []
     for pair, members in groups.items():
         if len(members) == 1:
-            own, *owners = members[0]
+            _, own, *owners = members[0]
         else:
-            parts, *columns = zip(*members, strict=True)
+            _, parts, *columns = zip(*members, strict=True)
             own, owners = _total(list(parts)), [each[0] if len(set(each)) == 1 else None for each in columns]
-        rows.append((*pair, period, agent, *own, *owners))
+        version = _version_columns([member[0] for member in members], sign) if pair[0] in VERSIONS else _NO_VERSION
+        rows.append((*pair, period, agent, *own, *owners, *version))
     return rows
+
+
+def _version_columns(runs: list[Summary], sign: float) -> Row:
+    judged = [run for run in runs if "outcome" in run.dimensions and not run.failed]
+    counts = sum(run.failed and not run.killed for run in runs), len(judged), sum(map(failed, judged))
+    amounts = ((run.totals.cost_usd or 0.0, float(run.totals.tokens), float(run.totals.steps)) for run in runs)
+    squares = (sum(amount * amount for amount in column) for column in zip(*amounts, strict=True))
+    return min(run.last_arrival for run in runs), *(sign * value for value in (*counts, *squares))
 
 
 def _call_rows(runs: list[Summary], sign: float) -> list[Row]:
@@ -190,12 +204,12 @@ def _tools_first(calls: list[Call]) -> list[Call]:
 
 
 def _call_sums(calls: list[Call], weight: float) -> Sums:
-    number = failed = empty = truncated = sent = cached = received = priced = unpriced = 0
+    number = failures = empty = truncated = sent = cached = received = priced = unpriced = 0
     cost = 0.0
     for call in calls:
         number += call.count
         if call.failed or call.empty or call.truncated:
-            failed += call.failed
+            failures += call.failed
             empty += call.empty
             truncated += call.truncated
         if call.input_tokens or call.output_tokens:
@@ -209,5 +223,5 @@ def _call_sums(calls: list[Call], weight: float) -> Sums:
         if call.cost_usd is not None:
             cost += call.cost_usd
             priced += 1
-    sums = (0, 0, number, failed, empty, truncated, sent, cached, received, cost, priced, unpriced)
+    sums = (0, 0, number, failures, empty, truncated, sent, cached, received, cost, priced, unpriced)
     return tuple([weight * value for value in sums])

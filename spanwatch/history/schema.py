@@ -69,6 +69,16 @@ MIGRATIONS = [
     )
     """,
     "DELETE FROM catalog",  # it is made again, with the runs' names and ids among its traits
+    """
+    -- These are NULL but for versions, and stay so in a row that an earlier release began.
+    ALTER TABLE shares ADD appeared REAL;
+    ALTER TABLE shares ADD crashes REAL;
+    ALTER TABLE shares ADD outcomes REAL;
+    ALTER TABLE shares ADD failed_outcomes REAL;
+    ALTER TABLE shares ADD cost_squares REAL;
+    ALTER TABLE shares ADD token_squares REAL;
+    ALTER TABLE shares ADD call_squares REAL
+    """,
 ]
 
 

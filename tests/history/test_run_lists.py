@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from spanwatch.detectors.run import Summary
 from spanwatch.errors import UserError
 from spanwatch.history import History
+from spanwatch.history.rollups import VERSION_SUMS
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.views import costs, paging, selection
 from spanwatch.history.views.changes import iso
@@ -189,6 +190,8 @@ def test_runs_that_0_2_0_stored_are_found_by_name(tmp_path):
         history.write([], [run(1)])
     with closing(sqlite3.connect(path)) as db:
         db.executescript("UPDATE catalog SET traits = x''; PRAGMA user_version = 3")
+        for column in ("appeared", *VERSION_SUMS):
+            db.execute(f"ALTER TABLE shares DROP {column}")
     with closing(History(path, HistorySettings())) as history:
         assert page(history, q="refund").total == 1
 
