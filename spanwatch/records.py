@@ -8,6 +8,7 @@ import hashlib
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from spanwatch.detectors.finding import Action, Chart, Evidence, Severity
 from spanwatch.detectors.finding import Verdict as Verdict
@@ -74,6 +75,10 @@ class FindingRecord(Record, tag="finding"):
             evidence=self.evidence,
             whose=self.whose,
         )
+
+    def acceptance(self, author: str, reason: str, time: float) -> Verdict:
+        """The change that it tells of is the new normal. That is not about the run that set it off."""
+        return replace(self.verdict(True, author, time), trace_id="", accepted=True, reason=reason)
 
 
 class Recurrence(Record):
@@ -191,6 +196,10 @@ class Incident(Record):
     cost_usd: float | None = None
     silenced_until: float = 0.0
     title: str = ""  # of the finding that `summary` comes from, if that has one
+    finding_id: str = ""  # of that finding, if it is about many runs
+    chart: Chart | None = None
+    new_normal: bool = False  # it has ended because its change was accepted, or has lasted a week
+    held_by: str = ""  # the id of the incident that last held back its alerts
 
 
 class Erasure(Record):

@@ -145,6 +145,10 @@ class Alerts:
         labels = {label: getattr(shown, label) for label in LABELS if hasattr(shown, label)}
         return [silence for silence in self.silences.active if self.silences.matches(silence.match, labels)]
 
+    def finding_of(self, shown: Incident) -> FindingRecord | None:
+        """The one that stands for an incident, clipped and masked. Any thread may ask."""
+        return next((each.total.latest for each in list(self._incidents.by_key.values()) if each.id == shown.id), None)
+
     def _is_paused(self, incident: IncidentState) -> bool:
         return bool(self._paused) and (incident.merged or not self._paused.isdisjoint(("", incident.agent)))
 

@@ -76,7 +76,7 @@ def without_run(finding: FindingRecord) -> FindingRecord:
 
 
 def without_words(finding: FindingRecord) -> FindingRecord:
-    return replace(finding, title="", summary=ERASED, advice="", evidence={})
+    return replace(finding, title="", summary=ERASED, advice="", evidence={}, chart=None)
 
 
 def without_quotation(muted: str) -> str:

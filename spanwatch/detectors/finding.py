@@ -11,6 +11,7 @@ Whose = dict[str, float]  # for erasure: the digest of each dimension's value, a
 Unit = Literal["share", "usd", "count", "seconds", "score"]
 
 STRENGTH: dict[Action, int] = {"record": 0, "notify": 1, "steer": 2, "kill": 3}
+NEW_NORMAL_TITLE = "The new normal"  # begins the title of an all-clear whose change has come to stay
 
 
 class Chart(Struct):
@@ -64,3 +65,4 @@ class Verdict(Struct, kw_only=True, tag_field="type", tag="verdict"):
     withdrawn: bool = False  # the verdict was taken back; `right` is then true, as if nobody had objected
     whose: Whose = {}
     accepted: bool = False  # the change that a fleet finding tells of is the new normal
+    reason: str = ""  # of an acceptance

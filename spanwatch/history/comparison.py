@@ -1,16 +1,22 @@
 """Whether one set of runs is worse than another, beyond what chance explains."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import hypot, sqrt
 from statistics import NormalDist, fmean, variance
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from spanwatch.errors import UserError
 from spanwatch.history.views.listing import RunLine
 
-MEASURES = ("success", "steps", "cost_usd", "tool_failure_rate")
+CONFIDENCE, TOLERANCE = 0.95, 0.05
+
+
+class Sample(NamedTuple):
+    mean: float
+    size: float
+    variance: float | None = None  # a share needs none
 
 
 class Difference(Struct):
@@ -35,20 +41,38 @@ def compare(before: Sequence[RunLine], after: Sequence[RunLine], confidence: flo
     for side, runs in (("baseline", before), ("candidate", after)):
         if len(runs) < 2:
             raise UserError(f"the {side} has {len(runs)} closed runs, and a comparison needs at least 2 on each side")
-    level = 1 - (1 - confidence) / len(MEASURES) / 2  # Bonferroni, two-sided
     sides = (before, after)
-    successes = [(sum(bool(run.succeeded) for run in runs) / len(runs), len(runs)) for runs in sides]
-    steps = [[float(run.llm_calls + run.tool_calls) for run in runs] for runs in sides]
-    costs = [[run.cost_usd for run in runs if run.cost_usd is not None] for runs in sides]
-    failures = _failure_shares(before, after)
-    differences = [
-        _judged(_of_shares("success", successes[0], successes[1], level), -1, 0),
-        _judged(_of_means("steps", steps[0], steps[1], level), 1, tolerance),
-        _judged(_of_means("cost_usd", costs[0], costs[1], level), 1, tolerance),
-        _judged(_of_shares("tool_failure_rate", failures[0], failures[1], level), 1, 0),
-    ]
+    pairs = {
+        "success": [Sample(fmean(bool(run.succeeded) for run in runs), len(runs)) for runs in sides],
+        "steps": [_sample([float(run.llm_calls + run.tool_calls) for run in runs]) for runs in sides],
+        "cost_usd": [_sample([run.cost_usd for run in runs if run.cost_usd is not None]) for runs in sides],
+        "tool_failure_rate": _failure_shares(before, after),
+    }
+    differences = compare_samples(pairs, ("success", "tool_failure_rate"), confidence, tolerance)
     worse = any(each.verdict == "worse" for each in differences)
     return Comparison(len(before), len(after), confidence, differences, worse)
+
+
+def compare_samples(
+    pairs: Mapping[str, Sequence[Sample]],
+    shares: Collection[str],
+    confidence: float = CONFIDENCE,
+    tolerance: float = TOLERANCE,
+) -> list[Difference]:
+    """Each measure has a sample before and one after. Those named in `shares` are shares, and the rest means."""
+    level = 1 - (1 - confidence) / len(pairs) / 2  # Bonferroni, two-sided
+    differences = []
+    for measure, (before, after) in pairs.items():
+        difference = Difference(measure, before.mean if before.size else None, after.mean if after.size else None)
+        interval, margin = (_of_shares, 0.0) if measure in shares else (_of_means, tolerance)
+        if before.size and after.size and (ends := interval(before, after, level)):
+            difference.low, difference.high = ends
+        differences.append(_judged(difference, -1 if measure == "success" else 1, margin))
+    return differences
+
+
+def _sample(values: list[float]) -> Sample:
+    return Sample(fmean(values or [0]), len(values), variance(values) if len(values) > 1 else None)
 
 
 def _judged(difference: Difference, bad: int, tolerance: float) -> Difference:
@@ -59,7 +83,7 @@ def _judged(difference: Difference, bad: int, tolerance: float) -> Difference:
     return difference
 
 
-def _failure_shares(*sides: Sequence[RunLine]) -> list[tuple[float, float]]:
+def _failure_shares(*sides: Sequence[RunLine]) -> list[Sample]:
     """Each side's share of tool calls that failed, and how many independent calls it is worth.
 
     Failures come in runs. How much they do shows in how seldom two calls of one run differ, against chance.
@@ -71,21 +95,18 @@ def _failure_shares(*sides: Sequence[RunLine]) -> list[tuple[float, float]]:
     differing = sum(run.tool_errors * (run.tool_calls - run.tool_errors) for runs in sides for run in runs)
     correlation = max(0.0, 1 - differing / by_chance) if by_chance else 1.0
     return [
-        (share, calls**2 / (calls + correlation * count) if calls else 0)
+        Sample(share, calls**2 / (calls + correlation * count) if calls else 0)
         for share, calls, count in zip(shares, totals, pairs, strict=True)
     ]
 
 
-def _of_shares(measure: str, first: tuple[float, float], second: tuple[float, float], level: float) -> Difference:
-    """Newcombe's interval, from a share and a sample size for each side."""
-    (before, before_size), (after, after_size) = first, second
-    if not (before_size and after_size):
-        return Difference(measure, before if before_size else None, after if after_size else None)
-    z = NormalDist().inv_cdf(level)
-    (before_low, before_high), (after_low, after_high) = _wilson(*first, z), _wilson(*second, z)
+def _of_shares(first: Sample, second: Sample, level: float) -> tuple[float, float] | None:
+    """Newcombe's interval."""
+    z, before, after = NormalDist().inv_cdf(level), first.mean, second.mean
+    (before_low, before_high), (after_low, after_high) = _wilson(before, first.size, z), _wilson(after, second.size, z)
     low = after - before - hypot(after - after_low, before_high - before)
     high = after - before + hypot(after_high - after, before - before_low)
-    return Difference(measure, before, after, low, high)
+    return low, high
 
 
 def _wilson(share: float, size: float, z: float) -> tuple[float, float]:
@@ -94,15 +115,14 @@ def _wilson(share: float, size: float, z: float) -> tuple[float, float]:
     return centre - reach, centre + reach
 
 
-def _of_means(measure: str, first: list[float], second: list[float], level: float) -> Difference:
+def _of_means(first: Sample, second: Sample, level: float) -> tuple[float, float] | None:
     """Welch's interval."""
     from scipy.special import stdtrit
 
-    if min(len(first), len(second)) < 2:
-        return Difference(measure, fmean(first) if first else None, fmean(second) if second else None)
-    before, after = fmean(first), fmean(second)
-    one, two = variance(first) / len(first), variance(second) / len(second)
+    if first.variance is None or second.variance is None:
+        return None
+    one, two = first.variance / first.size, second.variance / second.size
     reach = 0.0
-    if weights := one**2 / (len(first) - 1) + two**2 / (len(second) - 1):
-        reach = float(stdtrit((one + two) ** 2 / weights, level)) * sqrt(one + two)
-    return Difference(measure, before, after, after - before - reach, after - before + reach)
+    if weights := one * one / (first.size - 1) + two * two / (second.size - 1):
+        reach = float(stdtrit((one + two) * (one + two) / weights, level)) * sqrt(one + two)
+    return second.mean - first.mean - reach, second.mean - first.mean + reach

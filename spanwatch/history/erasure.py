@@ -44,7 +44,7 @@ from spanwatch.spans.step import Step
 MOST_LINKED = 10_000  # an order must fit in a Kafka record
 
 _BATCH = 2000
-_ABOUT_MANY_RUNS = ("fleet finding", "all clear", *records.INCIDENTS, "command", "silence")
+_ABOUT_MANY_RUNS = ("fleet finding", "all clear", *records.INCIDENTS, "command", "silence", "acceptance")
 
 
 def covered_traces(
@@ -78,6 +78,8 @@ def what_stays(erasures: Erasures, record: AnyRecord, erased: Collection[str]) -
             return _incident(erasures, record, erased)
         case Command() if is_stand_in(erasures.command(record).session):
             return replace(record, session=ERASED, reason=ERASED)
+        case Verdict(accepted=True) if erasures.cover_any(record.whose):
+            return _without_trace(record)
         case Silence():
             return erasures.silence(record, lambda dimension, value: ERASED)
     return record
@@ -107,7 +109,7 @@ def _incident(erasures: Erasures, incident: Incident, erased: Collection[str]) -
 
 def _without_words(incident: Incident, subject: str) -> Incident:
     account = "" if incident.title else incident.account  # with a title, that is the finding's own all-clear
-    return replace(incident, subject=subject, title="", summary=ERASED, account=account)
+    return replace(incident, subject=subject, title="", summary=ERASED, account=account, chart=None)
 
 
 def _without_trace(record: AnyRecord) -> AnyRecord | None:
@@ -124,7 +126,7 @@ def _without_trace(record: AnyRecord) -> AnyRecord | None:
         case Receipt():
             return replace(record, trace_id="")
         case Verdict():
-            return replace(record, trace_id="", subject="", evidence={}, whose={})
+            return replace(record, trace_id="", subject="", evidence={}, whose={}, reason=record.reason and ERASED)
         case FindingRecord(scope="fleet"):  # the run only set it off
             return replace(record, trace_id=None, span_id=None, span_ids=[])
         case FindingRecord(withheld=withheld) if withheld:

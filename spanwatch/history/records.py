@@ -32,6 +32,7 @@ AUDITED = (
     "command",
     "silence",
     "resend",
+    "acceptance",
     "erasure",
     "contentread",
 )
@@ -59,6 +60,8 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
             return record.action, record.id
         case Receipt():
             return record.status, record.signal_id
+        case Verdict(accepted=True):
+            return "acceptance", record.finding_id
         case Verdict(withdrawn=True):
             return "unjudged", record.finding_id  # "withdrawn" is a receipt, which has the same id
         case Verdict():
@@ -93,7 +96,7 @@ def write(db: Database, records: Iterable[AnyRecord]) -> None:
             continue
         kind, id = _kind_and_id(record)
         row = (kind, id, key_of(trace_of(record)) if trace_of(record) else None, record.time, encode_record(record))
-        if isinstance(record, Incident | Verdict):
+        if kind in INCIDENTS or kind in VERDICTS_AND_WITHDRAWALS:
             _keep_newest(db, INCIDENTS if isinstance(record, Incident) else VERDICTS_AND_WITHDRAWALS, row)
         else:
             rows.append(row)

@@ -143,6 +143,11 @@ class Simulation:
         self._hear(finding.verdict(right, "tester", self.now))
         return self._collect()
 
+    def accept(self, finding: FindingRecord) -> list[FindingRecord]:
+        """An operator accepts the change that the finding tells of as the new normal, as with `spanwatch accept`."""
+        self._hear(finding.acceptance("tester", "a test", self.now))
+        return self._collect()
+
     def restart(self, outage: float = 0.0) -> None:
         """Keep only what checkpoints hold, as after a crash. The server is away for `outage` seconds."""
         self._collect()

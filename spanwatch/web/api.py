@@ -17,7 +17,7 @@ from spanwatch.detectors.builtin.budget.accounts import SessionAccount
 from spanwatch.history import erasure, records
 from spanwatch.history.database import Database
 from spanwatch.history.schema import label
-from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing
+from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, versions
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.incident import IncidentDetail
 from spanwatch.history.views.overview import Overview
@@ -30,6 +30,7 @@ from spanwatch.history.views.query import (
     Period,
     RunQuery,
     StepQuery,
+    VersionQuery,
     Window,
 )
 from spanwatch.records import Erasure, FindingRecord, Verdict, digest
@@ -152,6 +153,12 @@ def get_agents(db: Database, request: web.Request, query: HealthQuery) -> views.
     return views.agents_of(db, request.app[HOST], query)
 
 
+@_view("/api/versions")
+def get_versions(db: Database, request: web.Request, query: VersionQuery) -> versions.VersionList:
+    """Each agent's agent and prompt versions, newest first, each beside the one before."""
+    return versions.versions(db, query)
+
+
 @_view("/api/tools")
 def get_tools(db: Database, request: web.Request, query: HealthQuery) -> CallList:
     """Each tool's and model's rates and percentiles, beside the week before."""
@@ -172,13 +179,13 @@ def get_incidents(db: Database, request: web.Request, query: Page) -> audit.Inci
 
 @_view("/api/incidents/{id}")
 def get_incident(db: Database, request: web.Request, query: Section) -> IncidentDetail | None:
-    """One incident, with its latest runs and findings, and the silences that match it."""
+    """One incident, with its chart, its latest runs and findings, the silences that match it and what it holds back."""
     return views.incident_of(db, request.app[HOST], request.match_info["id"])
 
 
 @_view("/api/audit")
 def get_audit(db: Database, request: web.Request, query: Page) -> audit.Audit:
-    """Every signal, sent or withheld, and every order, silence and erasure, newest first."""
+    """Every signal, sent or withheld, and every order, silence, acceptance and erasure, newest first."""
     return audit.audit(db, query)
 
 

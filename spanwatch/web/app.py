@@ -6,7 +6,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from spanwatch.streams.host import Unavailable
-from spanwatch.web import alerts, api, commands, openapi, otlp, prefix, signals, stream, transcripts
+from spanwatch.web import accepting, alerts, api, commands, openapi, otlp, prefix, signals, stream, transcripts
 from spanwatch.web.console import pages, sign_in
 from spanwatch.web.forward import client, forward
 from spanwatch.web.guard import guard
@@ -60,6 +60,7 @@ def create_app(receiver: Receiver) -> web.Application:
         routes,
         commands.routes,
         alerts.routes,
+        accepting.routes,
         api.routes,
         transcripts.routes,
         openapi.routes,

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 from spanwatch.control.signals import Acknowledgement, Offer
 from spanwatch.history.recordings import RecordingList
 from spanwatch.history.views.query import TranscriptQuery
-from spanwatch.records import Command, Silence, Verdict
+from spanwatch.records import Command, Incident, Silence, Verdict
 from spanwatch.spans import refusals
 from spanwatch.spans.recording import flag
 from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.streams.host import DeadLetter
 from spanwatch.transcripts.conversation import ConversationView
-from spanwatch.web import alerts, api, commands
+from spanwatch.web import accepting, alerts, api, commands
 from spanwatch.web.bodies import as_json
 from spanwatch.web.prefix import prefix_of
 
@@ -85,6 +85,9 @@ ENDPOINTS = {
     "GET /api/alerts/failed": Endpoint(list[alerts.UndeliveredLine]),
     "POST /api/alerts/resend": Endpoint(alerts.Resent, 202, alerts.ResendRequest),
     "POST /api/alerts/dismiss": Endpoint(alerts.Dismissed, 202, alerts.ResendRequest),
+    "POST /api/incidents/{id}/accept": Endpoint(
+        Incident, body=accepting.Acceptance, others={202: "Accepted, and the incident has not ended yet."}
+    ),
     "POST /api/verdicts": Endpoint(Verdict, 201, api.NewVerdict),
     "POST /api/erasures": Endpoint(api.Erased, body=api.NewErasure, others={202: "Saved, and not yet carried out."}),
     "GET /api/openapi.json": Endpoint(dict[str, Any]),

@@ -5,6 +5,7 @@ from typing import cast
 from msgspec import Struct
 
 from spanwatch import clock
+from spanwatch.alerts.incidents.incident import MANY_AGENTS, MANY_SUBJECTS
 from spanwatch.control.orders import covers
 from spanwatch.detectors import Run
 from spanwatch.doctor import Diagnosis, diagnose
@@ -12,7 +13,7 @@ from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview
 from spanwatch.history.views.incident import IncidentDetail, incident_detail
 from spanwatch.history.views.query import HealthQuery, StepQuery, Window
-from spanwatch.records import Command
+from spanwatch.records import Command, Incident
 from spanwatch.streams.host import Host
 
 
@@ -44,7 +45,19 @@ def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.
 def incident_of(db: Database, host: Host, incident_id: str) -> IncidentDetail | None:
     if view := incident_detail(db, incident_id, host.settings.runs.grace_seconds):
         view.silences = host.alerts.silences_over(view.incident)
+        # A change may outlast its finding in history.
+        if view.incident.chart and not view.findings and (finding := host.alerts.finding_of(view.incident)):
+            view.findings = [finding]
+        view.acceptable = bool(view.findings) and _is_acceptable(view.incident, host)
     return view
+
+
+def _is_acceptable(incident: Incident, host: Host) -> bool:
+    """It tells of one change, which goes on, and its detector listens to people."""
+    is_one = incident.agent != MANY_AGENTS and incident.subject != MANY_SUBJECTS
+    plugins = host.context.fleet_plugins.values()
+    listens = any(plugin.name == incident.detector and plugin.hook("on_verdict") for plugin in plugins)
+    return bool(incident.chart) and is_one and listens and incident.status == "firing" and not incident.new_normal
 
 
 def agents_of(db: Database, host: Host, query: HealthQuery) -> AgentList:

@@ -231,4 +231,8 @@ class Dispatch:
             cost_usd=incident.total.spent,
             silenced_until=incident.silenced_until,
             title=incident.total.latest.title,
+            finding_id=incident.total.latest.id if incident.total.latest.scope == "fleet" else "",
+            chart=incident.total.latest.chart,
+            new_normal=incident.new_normal and not incident.episodes,
+            held_by=incident.held_by,
         )

@@ -186,6 +186,8 @@ class IncidentState(Struct, kw_only=True):
     closing_title: str = ""  # that of the finding in `all_clear`
     sequence: int = 0  # from which a new briefing counts, so that it repeats no id of one that has ended
     troubled: dict[str, Outcome] = {}  # traces whose kill is unheard or ignored, the latest last
+    new_normal: bool = False  # its all-clear says that the change has come to stay
+    held_by: str = ""  # the id of the incident that last held back its alerts
 
     def note_trouble(self, case: Case) -> None:
         self.troubled.pop(case.trace_id, None)

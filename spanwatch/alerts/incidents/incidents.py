@@ -27,7 +27,7 @@ from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
 from spanwatch.alerts.text import clean
 from spanwatch.control.kills import came_to_nothing, transition
-from spanwatch.detectors.finding import STRENGTH
+from spanwatch.detectors.finding import NEW_NORMAL_TITLE, STRENGTH
 from spanwatch.records import FindingRecord
 
 MOST_INCIDENTS = 5000
@@ -117,6 +117,9 @@ class Incidents:
                     del incident.episodes[episode]
                     incident.active, incident.all_clear = now, clean(finding.summary, 600, self.settings.mask)
                     incident.closing_title = clean(finding.title, masks=self.settings.mask)
+                    incident.new_normal = finding.title.startswith(NEW_NORMAL_TITLE)
+                    if finding.chart:  # it shows the recovery
+                        incident.total.latest = replace(incident.total.latest, chart=tidy(finding, self.settings).chart)
                     self._outages.note(key, incident)
                     self.touch(key)
 
@@ -256,7 +259,7 @@ class Incidents:
             case.silence = silence.id
         elif behind := self._outages.behind(shown, incident.opened, self.settings.route(labels), now):
             key, outage = behind
-            case.held = True
+            case.held, incident.held_by = True, outage.id
             outage.held_back += finding.scope == "run" and not (old and old.held)
             self.by_key.touch(key)
             first = outage.total.latest

@@ -10,6 +10,7 @@ from spanwatch.control.erasures import whose_finding
 from spanwatch.records import FindingRecord
 
 _MOST_DETAILS = 12
+_MOST_POINTS = 200  # of a chart, the latest
 
 
 def tidy(finding: FindingRecord, settings: AlertSettings) -> FindingRecord:
@@ -19,6 +20,7 @@ def tidy(finding: FindingRecord, settings: AlertSettings) -> FindingRecord:
     def detail(value: bool | int | float | str | None) -> bool | int | float | str | None:
         return text(value) if isinstance(value, str) else value
 
+    chart = finding.chart
     return replace(
         finding,
         agent=text(finding.agent),
@@ -30,6 +32,7 @@ def tidy(finding: FindingRecord, settings: AlertSettings) -> FindingRecord:
         advice=text(finding.advice, 600),
         run_id=clean(finding.run_id, 100),
         span_ids=[],
+        chart=chart and replace(chart, label=text(chart.label), points=chart.points[-_MOST_POINTS:]),
         whose=whose_finding(finding),  # while its values are still whole
         evidence={text(name, 60): detail(value) for name, value in islice(finding.evidence.items(), _MOST_DETAILS)},
         dimensions={text(name, 60): text(value) for name, value in islice(finding.dimensions.items(), _MOST_DETAILS)},

@@ -19,6 +19,7 @@ from spanwatch.records import (
     Resend,
     Signal,
     Silence,
+    Verdict,
 )
 
 UNNAMED = "someone who gave no name"
@@ -78,6 +79,9 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
             event = "dismissal" if record.dismiss else "resend"
             target = record.notification_id + (record.destination and f" to {record.destination}")
             entry = AuditEntry(record.time, event, record.author or UNNAMED, target, "")
+        case Verdict():
+            target = " · ".join(filter(None, (record.agent, record.detector, record.subject)))
+            entry = AuditEntry(record.time, "new normal", record.author, target, record.reason)
         case Erasure():
             entry = AuditEntry(record.time, "erasure", record.author, f"one {record.dimension}", "")
         case ContentRead():
@@ -86,7 +90,8 @@ def _entry(record: AnyRecord, receipts: dict[str, str]) -> AuditEntry:
             raise TypeError(f"{type(record).__name__} is not audited")
     if not isinstance(record, FindingRecord) and (record.author or not isinstance(record, Signal)):
         entry.by, entry.verified = name_and_proof(entry.by)
-    entry.id, entry.trace_id, entry.run_id = record.id, records.trace_of(record), getattr(record, "run_id", "")
+    entry.id = record.finding_id if isinstance(record, Verdict) else record.id
+    entry.trace_id, entry.run_id = records.trace_of(record), getattr(record, "run_id", "")
     if getattr(record, "until", 0) > record.time:
         entry.until = getattr(record, "until", None)
     return entry

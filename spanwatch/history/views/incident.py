@@ -1,21 +1,25 @@
 """One incident in full."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
 
 from spanwatch.detectors.run import fault
+from spanwatch.figures import utc
 from spanwatch.history import records, runs
 from spanwatch.history.database import Database, among
 from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, of_type
 from spanwatch.history.views.listing import RunLine, find_runs, line_of
-from spanwatch.history.views.query import RunQuery
-from spanwatch.records import FindingRecord, Incident, Silence
+from spanwatch.history.views.query import MOST_PAIRS, RunQuery
+from spanwatch.records import FindingRecord, Incident, Silence, Verdict
+
+Parameters = dict[str, str | list[str]]
 
 # The detectors of outages, and what an outage does to the runs that hit it.
 _FAULTS: dict[str, Literal["failed", "empty"]] = {"tool_failure_rate": "failed", "empty_result": "empty"}
+_MOST_HELD = 50
+_LATEST_RUNS = 10
 
 
 class IncidentDetail(Struct):
@@ -23,14 +27,20 @@ class IncidentDetail(Struct):
     runs: list[RunLine]  # those whose kill has not stopped them, and the latest
     findings: list[FindingRecord]
     outage_runs: int | None = None  # how many stored runs hit it, if it is an outage
-    more_runs: dict[str, str] = {}  # parameters of /api/runs that find more of its runs
+    more_runs: Parameters = {}  # parameters of /api/runs that find more of its runs
     silences: list[Silence] = []  # those in force that match it
+    held_back: list[Incident] = []  # those whose alerts it has held back, the latest first
+    acceptable: bool = False  # an operator can accept its change as the new normal
+    acceptance: Verdict | None = None  # if one has
+
+
+def incident_with(db: Database, id: str) -> Incident | None:
+    return next(iter(of_type(Incident, records.load(db, "id = ?", (id,)))), None)
 
 
 def incident_detail(db: Database, id: str, grace_seconds: float) -> IncidentDetail | None:
     """`grace_seconds` is how long after its last span a run closes, and tells the fleets how it went."""
-    incident = next(iter(of_type(Incident, records.load(db, "id = ?", (id,)))), None)
-    if incident is None:
+    if (incident := incident_with(db, id)) is None:
         return None
     traces = f"trace IN {among(map(key_of, incident.trace_ids))}"
     findings = _findings(db, incident, traces)
@@ -38,7 +48,9 @@ def incident_detail(db: Database, id: str, grace_seconds: float) -> IncidentDeta
     # A trace may hold other runs beside the one at fault.
     at_fault = [run for run in stored if incident.detector in run.actions] or stored
     at_fault.sort(key=lambda run: (run.kill_state != "ignored", run.kill_state != "signalled"))
-    detail = IncidentDetail(incident, [line_of(run) for run in at_fault], findings)
+    detail = IncidentDetail(incident, [line_of(run) for run in at_fault], findings, held_back=_held_by(db, incident))
+    accepted = of_type(Verdict, records.load(db, "id = ? AND kind = 'acceptance'", (incident.finding_id,)))
+    detail.acceptance = next(iter(accepted), None)
     if findings and findings[0].scope == "run":
         # A run that is still open may have spent more since alerts last heard of it.
         if listed := sum(run.totals.cost_usd or 0.0 for run in at_fault if incident.detector in run.actions):
@@ -49,20 +61,46 @@ def incident_detail(db: Database, id: str, grace_seconds: float) -> IncidentDeta
         hit = find_runs(db, RunQuery.model_validate(query))
         if hit.runs:  # the runs that 0.1.0 stored do not say what failed them
             detail.runs, detail.outage_runs, detail.more_runs = hit.runs, hit.total, query
+    elif findings and incident.chart:
+        detail.more_runs = _change_query(incident, findings[0], grace_seconds)
+        affected = find_runs(db, RunQuery.model_validate(detail.more_runs | {"limit": _LATEST_RUNS}))
+        detail.runs = affected.runs
     return detail
 
 
 def _findings(db: Database, incident: Incident, traces: str) -> list[FindingRecord]:
-    found = of_type(FindingRecord, records.load(db, f"{traces} AND +kind IN {FINDINGS} ORDER BY time DESC"))
+    """A timer's finding has no trace."""
+    chosen = f"({traces} OR id = ?1) AND +kind IN {FINDINGS} ORDER BY id = ?1 DESC, time DESC"
+    found = of_type(FindingRecord, records.load(db, chosen, (incident.finding_id,)))
     found = [finding for finding in found if finding.detector == incident.detector]
     # An incident's subject may be masked, or stand for many.
-    return [finding for finding in found if finding.subject == incident.subject] or found
+    return [each for each in found if each.subject == incident.subject or each.id == incident.finding_id] or found
 
 
-def _outage_query(incident: Incident, findings: list[FindingRecord], grace_seconds: float) -> dict[str, str]:
+def _held_by(db: Database, incident: Incident) -> list[Incident]:
+    if not incident.finding_id:
+        return []
+    naming = f"kind IN {records.INCIDENTS} AND time >= ? AND id != ?2 AND instr(record, CAST(?2 AS BLOB))"
+    found = records.load(db, f"{naming} ORDER BY time DESC LIMIT {_MOST_HELD}", (incident.opened, incident.id))
+    return [each for each in of_type(Incident, found) if each.held_by == incident.id]
+
+
+def _change_query(incident: Incident, finding: FindingRecord, grace_seconds: float) -> Parameters:
+    """The runs that have its cause, since it began. A silence names no start, so it gets the runs before it."""
+    cause = dict(finding.dimensions)
+    named = {"agent": finding.agent, "model": cause.pop("model", "")}
+    query: Parameters = {name: value for name, value in named.items() if value}
+    if cause:
+        query["where"] = [f"{name}={value}" for name, value in cause.items() if name and value][:MOST_PAIRS]
+    if finding.since:
+        query["since"] = _iso(finding.since - grace_seconds - 1)
+    return query | {"began_until": _iso(incident.time + 1)} if incident.status == "resolved" else query
+
+
+def _outage_query(incident: Incident, findings: list[FindingRecord], grace_seconds: float) -> Parameters:
     """From the first failure that counted towards it, which was before anyone could call it an outage."""
     began = min([incident.opened, *(finding.since for finding in findings if finding.since)])
-    query = {
+    query: Parameters = {
         "agent": findings[0].agent,
         "fault": fault(_FAULTS[incident.detector], findings[0].tool),
         "since": _iso(began - grace_seconds),
@@ -71,4 +109,4 @@ def _outage_query(incident: Incident, findings: list[FindingRecord], grace_secon
 
 
 def _iso(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
+    return utc(moment).replace(" ", "T") + "+00:00"

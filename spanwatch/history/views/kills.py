@@ -77,9 +77,10 @@ def of_type(kind: type[R], some: Iterable[AnyRecord]) -> list[R]:
 
 
 def with_ids(db: Database, ids: Sequence[str]) -> list[AnyRecord]:
-    """Findings, their signals, receipts and verdicts all share an id."""
+    """Findings, their signals, receipts and verdicts all share an id. So does an acceptance, which is no verdict."""
     batches = (ids[at : at + 1000] for at in range(0, len(ids), 1000))
-    return [record for batch in batches for record in records.load(db, f"id IN ({marks(batch)})", batch)]
+    chosen = "id IN ({}) AND +kind != 'acceptance'"
+    return [record for batch in batches for record in records.load(db, chosen.format(marks(batch)), batch)]
 
 
 def newest(

@@ -11,6 +11,7 @@ from spanwatch.section import Section
 
 MOST_ROWS = 1_000_000
 MOST_RUNS = 5000
+MOST_PAIRS = 16  # of a dimension and a value, in one query
 NO_END = 1e18
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -81,6 +82,10 @@ class HealthQuery(Window):
     limit: int = Field(default=200, ge=1, le=MOST_ROWS, description="The most rows of each kind, the busiest first.")
 
 
+class VersionQuery(AgentQuery):
+    limit: int = Field(default=5, ge=1, le=5000, description="The most versions of each agent and kind, newest first.")
+
+
 class CostQuery(Window):
     by: Grouping = Field(default="agent", description="agent, model, tool, cause, step, or a dimension.")
     limit: int = Field(default=50, ge=1, le=MOST_ROWS, description="The most rows. The rest are summed in one more.")
@@ -112,7 +117,7 @@ class RunQuery(Window):
     )
     detector: str | None = Field(default=None, description="Only runs with a finding of this detector.")
     where: list[Annotated[str, AfterValidator(_check_pair)]] = Field(
-        default=[], max_length=16, description="DIMENSION=VALUE. Repeatable."
+        default=[], max_length=MOST_PAIRS, description="DIMENSION=VALUE. Repeatable."
     )
     without: str | None = Field(default=None, description="Only runs that lack this dimension.")
     model: str | None = Field(default=None, description="Only closed runs that called this model.")

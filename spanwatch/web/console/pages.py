@@ -14,7 +14,7 @@ from spanwatch import clock
 from spanwatch.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import latest_recorded
-from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, paging
+from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, paging, versions
 from spanwatch.history.views.query import (
     ChangeQuery,
     CostQuery,
@@ -24,6 +24,7 @@ from spanwatch.history.views.query import (
     RunQuery,
     StepQuery,
     TranscriptQuery,
+    VersionQuery,
     Window,
 )
 from spanwatch.history.views.sums import end_of
@@ -56,6 +57,10 @@ routes = web.RouteTableDef()
 class SessionQuery(Section):
     id: str = Field(min_length=1)
     before: int | None = Field(default=None, ge=0, lt=2**63)
+
+
+class AgentsQuery(HealthQuery):
+    versions: int = Field(default=5, ge=1, le=5000)
 
 
 def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
@@ -205,10 +210,11 @@ def audit_log(db: Database, request: web.Request, query: Page) -> Context:
 
 
 @_page("/agents", "agents.html", "agents")
-def agents(db: Database, request: web.Request, query: HealthQuery) -> Context:
+def agents(db: Database, request: web.Request, query: AgentsQuery) -> Context:
     host = request.app[HOST]
     return {
         "view": views.agents_of(db, host, query),
+        "lineages": versions.versions(db, VersionQuery(agent=query.agent, limit=query.versions)).lineages,
         "doctor": views.doctor_of(db, host, query.agent),
         "agents": health.known_agents(db),
     }

@@ -12,6 +12,7 @@ from spanwatch.detectors.wording import amount
 from spanwatch.history.views.query import moment
 from spanwatch.terminal import plain
 from spanwatch.web.console.links import counted_runs, link, run_link, unpaged
+from spanwatch.web.console.plot import plot
 
 STATIC = Path(__file__).parent / "static"
 
@@ -52,10 +53,10 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals |= {"link": link, "run_link": run_link, "counted_runs": counted_runs, "part": _part}
-templates.globals |= {"unpaged": unpaged, "used_and_left": used_and_left}
+templates.globals |= {"unpaged": unpaged, "used_and_left": used_and_left, "plot": plot}
 templates.globals["modules"] = sorted(file.name for file in STATIC.glob("*.js") if file.name != "door.js")
 templates.filters |= {"moment": moment, "relative": _relative, "ceiling": _ceiling, "amount": amount}
 templates.filters |= {
     name: getattr(figures, name)
-    for name in ("money", "money_change", "cost", "number", "short", "percent", "duration", "utc")
+    for name in ("money", "money_change", "cost", "number", "short", "percent", "duration", "measure", "utc")
 }
