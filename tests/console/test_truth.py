@@ -265,11 +265,11 @@ def test_an_outage_lists_every_run_that_hit_it(server, page):
         return (trace if number % 2 else trace.end()).protobuf()
 
     server.send(run(0, "charge", False) + run(1, "refund", True))
-    server.send(b"".join(run(number, "charge", True) for number in range(16)))
+    server.send(b"".join(run(number, "charge", True) for number in range(26)))
     page.goto(f"{server.url}/incidents/{incident_of(server, 'payer', 'tool_failure_rate')['id']}")
-    expect(page.get_by_role("row").filter(has_text="payer")).to_have_count(16)
-    page.get_by_role("link", name="All 16").click()
-    expect(page.get_by_role("heading", name="16 runs")).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text="payer")).to_have_count(26)
+    page.get_by_role("link", name="All 26").click()
+    expect(page.get_by_role("heading", name="26 runs")).to_be_visible()
 
 
 def test_one_tenants_recovery_leaves_the_others_warning_open(server, workers, page):

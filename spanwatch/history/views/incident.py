@@ -20,6 +20,7 @@ Parameters = dict[str, str | list[str]]
 _FAULTS: dict[str, Literal["failed", "empty"]] = {"tool_failure_rate": "failed", "empty_result": "empty"}
 _MOST_HELD = 50
 _LATEST_RUNS = 10
+_LATE_SECONDS = 5  # by which a run may close after its grace
 
 
 class IncidentDetail(Struct):
@@ -93,7 +94,7 @@ def _change_query(incident: Incident, finding: FindingRecord, grace_seconds: flo
     if cause:
         query["where"] = [f"{name}={value}" for name, value in cause.items() if name and value][:MOST_PAIRS]
     if finding.since:
-        query["since"] = _iso(finding.since - grace_seconds - 1)
+        query["since"] = _iso(finding.since - grace_seconds - _LATE_SECONDS)
     return query | {"began_until": _iso(incident.time + 1)} if incident.status == "resolved" else query
 
 
@@ -103,7 +104,7 @@ def _outage_query(incident: Incident, findings: list[FindingRecord], grace_secon
     query: Parameters = {
         "agent": findings[0].agent,
         "fault": fault(_FAULTS[incident.detector], findings[0].tool),
-        "since": _iso(began - grace_seconds),
+        "since": _iso(began - grace_seconds - _LATE_SECONDS),
     }
     return query | {"began_until": _iso(incident.time + 1)} if incident.status == "resolved" else query
 
