@@ -31,6 +31,7 @@ _CACHED_IN_TEXT = re.compile(r'cached_tokens(?:": ?|=)(\d{1,9})').search
 _DETAIL = re.compile(r"(?!(in|out)put_tokens$|.*(cost|price|seconds))\w+_\w+").fullmatch
 _LIMIT_IN_TEXT = re.compile(r'"max_?(?:completion_|output_|Output|new_)?[tT]okens": ?"?(\d{1,9})').search
 _TIER_IN_TEXT = re.compile(r'"service_tier": ?"(\w{1,20})"').search
+_SEARCHES_IN_TEXT = re.compile(r'"web_search_requests": ?(\d{1,4})|"type": ?"web_search_call"').findall
 _USUAL_TIERS = ("default", "auto", "standard", "standard_only", "normal", "on_demand")
 # Where a usage object has each of UNITS.
 _IN_USAGE = {
@@ -89,7 +90,8 @@ class Usage:
     def _model_fillers(self, plan: Plan, template: Step) -> Iterator[Filler]:
         first = plan.first
         wants_cache = not (first("cached_input_tokens") or first("usage") or first("response").startswith("gen_ai"))
-        if first("response") and (wants_cache or not template.finish):
+        may_be_whole = not first("response").startswith("gen_ai")  # as the provider sent it
+        if first("response") and (may_be_whole or not template.finish):
             yield self._response(first("response"), wants_cache)
         if template.max_tokens and not template.running_sum:
             yield check_limit
@@ -165,8 +167,10 @@ class Usage:
                 step.finish = finish(found[1])
                 step.truncated = step.finish == "length"
                 step.failed = step.failed or (step.finish == "error" and not step.paused)
-            if wants_cache and (found := _TIER_IN_TEXT(text)):  # a provider's whole response
+            if found := _TIER_IN_TEXT(text):
                 step.service_tier = service_tier(found[1])
+            if "web_search_" in text and (searches := sum(int(n or 1) for n in _SEARCHES_IN_TEXT(text))):
+                step.units = {"web_searches": searches} | (step.units or {})
             if wants_cache and (found := _CACHED_IN_TEXT(text)) and int(found[1]) <= (step.input_tokens or 0):
                 step.cached_input_tokens = min(int(found[1]), (step.input_tokens or 0) - step.cache_write_tokens)
 

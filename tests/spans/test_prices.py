@@ -225,8 +225,15 @@ def test_a_service_tier_changes_the_rates(model, more, times):
     assert cost_of(model, 1000, 100, more) == pytest.approx(times * cost_of(model, 1000, 100, {}))
 
 
-def test_the_providers_searches_are_charged():
-    searches = {"gen_ai.usage.server_tool_use.web_search_requests": 3}
+@pytest.mark.parametrize(
+    "searches",
+    [
+        {"gen_ai.usage.server_tool_use.web_search_requests": 3},
+        {"output.value": json.dumps({"usage": {"server_tool_use": {"web_search_requests": 3}}})},
+        {"output.value": json.dumps({"output": [{"type": "web_search_call"}] * 3}), "llm.finish_reason": "stop"},
+    ],
+)
+def test_the_providers_searches_are_charged(searches):
     assert cost_of("claude-opus-5", 1000, 0, searches) == pytest.approx(0.035)
 
 

@@ -12,6 +12,7 @@ def _media(side: str, medium: str) -> tuple[str, ...]:
         *prefixed("gen_ai.usage.", f"{medium}.{side}_tokens {side}_{medium}_tokens {side}_tokens.{medium}"),
         *prefixed("gen_ai.usage.", f"{side}_tokens_details.{medium}_tokens {older}_tokens_details.{medium}_tokens"),
         *prefixed("gen_ai.usage.details.", f"{side}_{medium}_tokens {medium}_{older}_tokens"),
+        *([f"gen_ai.usage.details.{medium}_candidates_tokens"] if side == "output" else []),
         f"llm.token_count.{older}_details.{medium}",
     )
 
@@ -61,6 +62,7 @@ GEN_AI = Dialect(
                 "gen_ai.usage.", "cache_read.input_tokens cache_read_input_tokens cache_read_tokens cached_tokens"
             ),
             *prefixed("gen_ai.usage.", "cached_input_tokens input_tokens.cached input_tokens_details.cached_tokens"),
+            "gen_ai.usage.input_cached_tokens",
             "gen_ai.aggregated_usage.cache_read.input_tokens",
             DETAILS + "gen_ai.usage.cache_read.input_tokens",
         ),
@@ -78,8 +80,8 @@ GEN_AI = Dialect(
         input_image_tokens=_media("input", "image"),
         cached_image_tokens=_cached_media("image"),
         output_image_tokens=_media("output", "image"),
-        web_searches=prefixed(
-            "gen_ai.usage.", "server_tool_use.web_search_requests details.web_search_requests web_search_requests"
+        web_searches=either(
+            "gen_ai.usage. gen_ai.usage.details. llm.usage.", "server_tool_use.web_search_requests web_search_requests"
         ),
         service_tier=(
             *either("gen_ai.response. openai.response. gen_ai.openai.response. gen_ai.usage.", "service_tier"),

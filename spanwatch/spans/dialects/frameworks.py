@@ -176,20 +176,29 @@ LLAMA_INDEX = Dialect(
 OPENCLAW = Dialect(
     "openclaw",
     Mapping(
-        names={"openclaw.model.usage": "step"},  # the total of a run's calls
+        names={"openclaw.model.usage": "step", "openclaw.model.failover": "other"},  # the first is a run's total
         model="openclaw.model",
         provider="openclaw.provider",
         first_token_ms="openclaw.model_call.time_to_first_byte_ms",
-        tool="openclaw.toolName",
+        input_tokens="openclaw.tokens.input",
+        output_tokens="openclaw.tokens.output",
+        cached_input_tokens="openclaw.tokens.cache_read",
+        cache_write_tokens="openclaw.tokens.cache_write",
         arguments="openclaw.content.tool_input",
         result="openclaw.content.tool_output",
     ),
     scopes=("openclaw",),
+    cache_beside_keys=("openclaw.tokens.input",),
 )
 
 PIPECAT = Dialect(
     "pipecat",
-    Mapping(kinds={"gen_ai.operation.name": kinds(other="stt tts")}, first_token_seconds="metrics.ttfb"),
+    Mapping(
+        kinds={"gen_ai.operation.name": kinds(other="llm_setup llm_tool_call", tool="llm_tool_result")},  # realtime
+        first_token_seconds="metrics.ttfb",
+        tool="tool.function_name",
+        status="tool.result_status",
+    ),
     scopes=("pipecat*",),
 )
 
