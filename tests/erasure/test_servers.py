@@ -195,7 +195,8 @@ def check_later_spans(server: Server, erased: Person, other: Person, send: Calla
     for trace in (*erased.traces, other.going):
         send(trace.protobuf())
     until(lambda: any(kill["withheld"] for kill in server.get(f"/api/runs/{other.going.trace_id}").json()["kills"]))
-    until(lambda: server.get("/api/audit").body.count(b'"withheld kill"') == 4)  # two for each person
+    # Two for each person, behind all the reads of recordings that looking at every page has made.
+    until(lambda: server.get("/api/audit?limit=1000").body.count(b'"withheld kill"') == 4)
     assert server.signal(erased.going.trace_id) is None
 
 
