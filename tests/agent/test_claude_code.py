@@ -117,7 +117,8 @@ def test_a_prompt_is_a_run_with_its_calls_counted_once(session, server, monkeypa
     assert not list((session.transcript.parent / "spanwatch" / "claude-code").iterdir())
 
 
-def test_what_only_the_closing_total_has_goes_to_the_runs_that_searched(session, server):
+@pytest.mark.parametrize("cleared", [False, True])
+def test_what_only_the_closing_total_has_goes_to_the_runs_that_searched(session, server, cleared):
     def close(searches: int, replies: int) -> None:
         own = {"inputTokens": 500, "outputTokens": 20, "cacheReadInputTokens": 400, "cacheCreationInputTokens": 100}
         usage = {
@@ -135,11 +136,25 @@ def test_what_only_the_closing_total_has_goes_to_the_runs_that_searched(session,
         call = {"tool_name": tool, "tool_use_id": session.prompt_id, "tool_input": {}, "tool_response": PAGE}
         session.send("PostToolBatch", tool_calls=[call])
         session.send("Stop")
+    if cleared:
+        session.send("SessionEnd", reason="clear")
     close(searches=9, replies=12)
-    session.send("SessionEnd")
+    (Session(session.transcript.parent) if cleared else session).send("SessionEnd")
     reply = (500 * 3 + 400 * 0.3 + 100 * 6 + 20 * 15) / 1e6
     costs = [run["cost_usd"] for run in session.runs(server, 3, llm_calls=5)]
     assert costs == pytest.approx([reply + 0.02, reply + 0.02, reply])
+
+
+def test_a_fork_is_not_charged_for_the_session_that_it_came_from(session, server):
+    session.reply()
+    session.prompt()
+    session.reply(stop_reason="end_turn")
+    with session.transcript.open("a") as file:
+        print(json.dumps({"type": "cost-state", "modelUsage": {"claude-sonnet-4-5": {"inputTokens": 9000}}}), file=file)
+    session.send("SessionEnd")
+    [run] = session.runs(server)
+    until(lambda: details(server, run)["run"]["status"] == "finished")
+    session.runs(server, llm_calls=1, input_tokens=1000)
 
 
 def test_a_loop_gets_one_hint_and_a_stop_and_the_next_prompt_goes_on(session, server):

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 import msgspec
@@ -10,7 +11,7 @@ from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import Answer, HookEvent, read_event
 from spanwatch.agent.claude_code.hook import Hook
 from spanwatch.agent.claude_code.server import ServerClient
-from spanwatch.agent.claude_code.session import Session
+from spanwatch.agent.claude_code.session import Session, cache, digest
 from spanwatch.agent.transport import Unavailable
 from spanwatch.spans.values import label
 
@@ -29,12 +30,23 @@ def run() -> None:
 
 
 def respond(event: HookEvent) -> Answer:
-    session, server = Session(event.session_id), ServerClient()
-    agent = environment.service(DEFAULT_SERVICE)
+    server, agent = ServerClient(), environment.service(DEFAULT_SERVICE)
+    # After /clear, a session's total is written only once its last hook has run, so a later hook ends it again.
+    cleared = cache() / "cleared" / digest(server.address, agent, str(environment.dimensions()))
+    if event.hook_event_name in ("UserPromptSubmit", "SessionEnd"):
+        for path in list(cleared.glob("*")):
+            with suppress(FileNotFoundError, ValueError):  # another hook has taken it
+                ending = path.read_bytes()
+                path.unlink()
+                respond(read_event(ending))
+    session = Session(event.session_id)
     hook = Hook(event, session, server, agent, environment.dimensions() | {"session": label(event.session_id)})
     hook.note()
     answer = {} if session.resting() else _ask(hook, session, server.address)
-    if event.hook_event_name == "SessionEnd":
+    if event.hook_event_name == "SessionEnd" and event.reason == "clear":
+        cleared.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (cleared / digest(event.session_id)).write_bytes(msgspec.json.encode(msgspec.structs.replace(event, reason="")))
+    elif event.hook_event_name == "SessionEnd":
         session.remove()
     return answer
 

@@ -32,6 +32,7 @@ class HookEvent(Struct):
     agent_type: str = ""
     prompt: str = ""
     source: str = ""
+    reason: str = ""  # why the session has ended
     tool_calls: list[ToolUse] = []
     background_tasks: list[BackgroundTask] = []
 

@@ -90,6 +90,8 @@ def _spent(transcript: Path, calls: list[Step]) -> Counts:
         text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         begin = next((at for call in calls if (at := text.find(call.call_id.encode())) >= 0), len(text))
         before, after = _total(text, 0, begin), _total(text, begin, len(text))
+        if not before.model_usage and text.find(b'"output_tokens"', 0, text.rfind(b"\n", 0, begin) + 1) >= 0:
+            return spent  # a fork goes on from a total that is in another transcript
         for total, add in (after, Counter.update), (before, Counter.subtract):
             for model, counts in total.model_usage.items():
                 add(spent[model.partition("[")[0]], msgspec.structs.asdict(counts))  # "[1m]" is the context's size
