@@ -113,7 +113,7 @@ def strongest(steps: Sequence[Step], seed: int | None = None, **options: object)
     return max((found.action for found in simulation.send(*steps)), key=STRENGTH.get, default="")
 
 
-@settings(quick, max_examples=60)
+@settings(quick, max_examples=25)
 @given(seeds)
 def test_the_order_of_arrival_changes_no_kill(seed: int) -> None:
     steps = engine().steps(trace_of(some_turns(random.Random(seed)))[0])

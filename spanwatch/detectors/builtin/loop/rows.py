@@ -48,10 +48,10 @@ def mark_of(call: Invocation, memory: Memory, waiting: bool) -> Mark:
     before, times = memory.count(b"call", tool, request, answer, since=since)
     if arguments is None or result is None or arguments.cut or result.cut:
         return Mark(Row.NEW, _sign_of_unknown(call, before >= memory.new_call and not waiting), call.tool)
+    exact = memory.see(b"exact", tool, request, result.exact)  # another release may give it another essence
+    identical, before = bool(exact or (call.failed and before)), max(before, exact)
     if call.failed:  # its essence leaves out counters, but not ids
-        identical, before = before > 0, max(before, memory.see(b"failure", tool, request, result.masked))
-    else:
-        identical = memory.see(b"exact", tool, request, result.exact) > 0
+        before = max(before, memory.see(b"failure", tool, request, result.masked))
     if not before:
         return Mark(Row.NEW, _sign_of_new(call, arguments, result, memory, tool, waiting), call.tool)
     row, sign = (Row.WAITING, Sign.WAITING) if waiting else _repeat(call, result, identical)
