@@ -321,7 +321,8 @@ def test_a_framework_gets_the_same_action_in_any_order(stack: str) -> None:
         own = [step for step in steps if step.trace_id in EXPECTED[stack][scenario]["traces"]]
         expected = "steer" if scenario == "loop" and any(step.arguments for step in own) else ""
         assert {strongest(own, seed) for seed in (None, *range(3))} == {expected}
-        assert {strongest(own, seed, kill_at=7) for seed in (None, *range(3))} == {expected and "kill"}
+        # Of 7 repeats, the first is uncounted where a model's span, with the task, ends after its tool's.
+        assert {strongest(own, seed, kill_at=6) for seed in (None, *range(3))} == {expected and "kill"}
 
 
 def test_a_run_is_not_killed_for_want_of_its_late_spans() -> None:
