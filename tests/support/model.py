@@ -75,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer("application/json", json.dumps({"error": error}), status=400)
             return
         self.server.prompts[task[0]].append(request["messages"])
-        self.server.models[task[0]].append(request["model"])
+        self.server.models[task[0]].append(request.get("model", ""))
         calls = self.server.calls[task[0]]
         calls.append(time.time())
         turn, searches = len(calls), SEARCHES[task[1]]
