@@ -9,6 +9,7 @@ from spanwatch.detectors.builtin.trends.change import Change
 from spanwatch.detectors.builtin.trends.detector import Details, ToolTrend
 from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.builtin.trends.tally import Tally
+from spanwatch.detectors.builtin.trends.trend import DAY
 from spanwatch.detectors.builtin.trends.wording import ERRORS, usual_error
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.outcome import failed
@@ -16,6 +17,7 @@ from spanwatch.detectors.run import VERSIONS, Fleet, Run
 from spanwatch.spans.step import Step
 
 EXCESS = 6.0  # failures beyond what the ceiling allows, at which it fires
+FORGIVEN_A_DAY = 3.0  # of those: a tool that a model misuses a few times a day is not down
 FAILURES_A_RUN = 3  # of one tool: after these, the run has no more say
 MAX_TOOLS = 64
 CLUSTERS_KNOWN = 200  # calls, after which it is known whether failures come together in runs
@@ -48,6 +50,7 @@ class FailureRate(ToolTrend):
     errors: list[str] = state([])
     span_id: str = state("")
     excess: float = state(0.0)  # failures beyond the ceiling
+    counted_at: float = state(0.0)
     accepted: bool = state(False)  # a rate above the ceiling has become the new normal
     stuck: Tally | None = state(None)  # the calls since that was zero
 
@@ -72,14 +75,16 @@ class FailureRate(ToolTrend):
         return max(0.0, 1 - 3 * self.repeats / (self.failures + 1)) * min(1.0, self.monitor.samples / CLUSTERS_KNOWN)
 
     def _against_ceiling(self, fleet: Fleet, stuck: bool) -> list[Finding] | None:
-        self.excess = min(max(self.excess + stuck - self.ceiling, 0.0), EXCESS)
+        forgiven = FORGIVEN_A_DAY * max(fleet.now - self.counted_at, 0.0) / DAY
+        self.excess = min(max(max(self.excess - forgiven, 0.0) + stuck - self.ceiling, 0.0), EXCESS)
+        self.counted_at = fleet.now
         self.accepted &= self.excess > 0
         if not self.excess or self.monitor.changes:
             self.excess, self.stuck = 0.0, None
             return None
         calls = self.stuck = self.stuck or Tally(fleet.now)
         calls.add(fleet.now, stuck, stuck, 1.0)
-        if self.excess < EXCESS or self.accepted:
+        if round(self.excess, 1) < EXCESS or self.accepted:
             return None
         return [self.finding(fleet, self.monitor.past_bound(FAILURES, fleet.now, self.ceiling, calls))]
 

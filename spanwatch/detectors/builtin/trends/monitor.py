@@ -7,12 +7,13 @@ from spanwatch.detectors.builtin.trends.change import NOTABLE, Change, Ending
 from spanwatch.detectors.builtin.trends.labels import Labels, drop_keys, has_key, key_of
 from spanwatch.detectors.builtin.trends.sign import Reading, Sign
 from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
-from spanwatch.detectors.builtin.trends.trend import Trend
+from spanwatch.detectors.builtin.trends.trend import DAY, Trend
 from spanwatch.detectors.run import VERSIONS
 
 # A value of these labels is a release if it first appears after so many samples. A rare model takes long to show.
 RELEASED_AFTER = dict.fromkeys(VERSIONS, 20) | {"model": 200}
 YOUNG = 250  # the samples for which a release is compared with what came before it
+LEAST_USD = 1.0  # until a rise has cost this much, it must come with a release or last a day
 MOST_RELEASES = 32
 MOST_CHANGES = 3  # of one subject, each worse than the last
 # A cause is named if its samples alone explain a rise this well, where all samples since the rise began count as 1.
@@ -36,27 +37,37 @@ class Monitor(Struct, array_like=True):
 
     def add(self, now: float, readings: list[Reading], labels: Labels, weight: float = 1.0) -> list[Change]:
         """Take in one run or call. Returns the changes that there is news of."""
-        young = self._young_releases(now, labels) if labels else {}
+        young = self._young_releases(now, labels) if labels else None
         self.samples += 1
-        trends, suspects = self.trends, []
+        trends, suspects, moment = self.trends, [], weight * now
         for sign, value, amount in readings:
             if (trend := trends.get(sign.name)) is None:
                 trend = trends[sign.name] = Trend.starting(sign, now)
             block = trend.blocks[-1]
-            if block.samples >= BLOCK:
+            if block.samples >= trend.room:
                 block = trend.next_block(sign, now, self._raised(sign))
-            block.add(now, value, amount, weight)
-            if trend.rise or (trend.usual and 2 * value > trend.normal + trend.worse):
-                keys = [key_of(name, labels[name]) for name in sign.suspects if name in labels]
-                trend.weigh(sign, now, value, amount, weight, keys)
-            if (young and _try(young, sign, now, value, amount, weight)) or trend.score >= trend.limit:
+            # As `block.add`, which would cost each sign of each run a call.
+            block.samples += 1
+            block.weight += weight
+            block.times += moment
+            if amount:
+                block.amount += amount
+                block.total += weight * value
+                block.squares += weight * value * value
+            if value > trend.line or trend.rise is not None:
+                trend.weigh(sign, now, value, amount, weight, labels)
+                if trend.score >= trend.limit:
+                    suspects.append(sign)
+            if young and _try(young, sign, now, value, amount, weight) and sign not in suspects:
                 suspects.append(sign)
         if not (suspects or self.changes):
             return []
         for change in self.changes:
             change.follow(trends[change.sign], now, readings, labels, weight)
         for sign in suspects:
-            self._judge(sign, now, [each for each, _, _ in readings if each.subject == sign.subject], labels, young)
+            self._judge(
+                sign, now, [each for each, _, _ in readings if each.subject == sign.subject], labels, young or {}
+            )
         return self._news(now)
 
     def end(self, change: Change, ending: Ending) -> None:
@@ -114,8 +125,8 @@ class Monitor(Struct, array_like=True):
 
     def _young_releases(self, now: float, labels: Labels) -> dict[str, Release]:
         young, releases = {}, self.releases
-        for name, value in labels.items():
-            if name not in RELEASED_AFTER:
+        for name in RELEASED_AFTER:
+            if (value := labels.get(name)) is None:
                 continue
             if (release := releases.get(key := key_of(name, value))) is None:
                 if len(releases) >= MOST_RELEASES:
@@ -145,7 +156,7 @@ class Monitor(Struct, array_like=True):
             return
         risen = trend.has_risen(sign, now)
         change = self._released(sign, risen, family, labels, young) or (risen and self._risen(sign, family, labels))
-        if not change or not _shows(sign, family, change):
+        if not change or not _matters(sign, family, change, now):
             return
         change.number = max(numbers, default=0) + 1
         self._open(change, family, list(young.values()))
@@ -154,7 +165,7 @@ class Monitor(Struct, array_like=True):
         change.series = {name: [replace(after)] for name, after in change.after.items()}
         self.changes.append(change)
         for sign in family:
-            self.trends[sign.name].calm()
+            self.trends[sign.name].unlearn()
             self.trends[sign.name].learn_usual(sign, change.after.get(sign.name))
             self._end_trials(sign.name, young)
 
@@ -212,8 +223,8 @@ class Monitor(Struct, array_like=True):
     def _start_afresh(self, name: str) -> None:
         """The sign's blocks have changed, so what was worked out from them no longer holds."""
         trend = self.trends[name]
-        trend.usual, trend.wander.window, trend.wander.previous = None, None, None
-        trend.calm()
+        trend.unlearn()
+        trend.wander.window = trend.wander.previous = None
         self._end_trials(name, list(self.releases.values()))
 
     def _end_trials(self, name: str, releases: list[Release]) -> None:
@@ -243,9 +254,16 @@ def _try(young: dict[str, Release], sign: Sign, now: float, value: float, amount
     return due
 
 
-def _shows(sign: Sign, family: list[Sign], change: Change) -> bool:
-    """The tests use logarithms, but people see averages, and those must have grown too."""
-    return sign.unit in ("share", "score") or any(change.growth(each.name) >= NOTABLE for each in family if each.title)
+def _matters(sign: Sign, family: list[Sign], change: Change, now: float) -> bool:
+    """The tests use logarithms, but people see averages and pay in dollars."""
+    if sign.unit in ("share", "score"):
+        return True
+    for each in family:
+        if each.unit == "usd" and each.name in change.after and not change.released:
+            extra = change.after[each.name].amount - change.before[each.name].average * change.after[each.name].samples
+            if extra < LEAST_USD and now - change.since < DAY:
+                return False
+    return any(change.growth(each.name) >= NOTABLE for each in family if each.title)
 
 
 def _zeroed(tally: Tally) -> Tally:

@@ -6,7 +6,7 @@ from spanwatch.detectors.finding import Unit
 from spanwatch.detectors.run import VERSIONS
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Sign:
     name: str
     subject: str  # signs with the same subject are a family: they move together, and make one finding

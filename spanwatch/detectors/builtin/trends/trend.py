@@ -1,10 +1,11 @@
 """One sign over time: its usual level, and a cumulative sum of the evidence that it has risen."""
 
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.detectors.builtin.trends.labels import Labels, key_of
 from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.builtin.trends.tally import BLOCK, MOST_BLOCKS, Tally, ended_by, summed, thinned
 
@@ -13,8 +14,11 @@ HOUR, DAY, WEEK = 3600.0, 86_400.0, 604_800.0
 # Evidence is the logarithm of the odds for a rise.
 ODDS = 10.0
 ODDS_A_SAMPLE = ODDS / 3.5  # the most that one sample adds or takes away
-RELEASE_ODDS = 6.0  # less, since a release is one moment to test, and a likely one
-RELEASE_ODDS_LEVEL = 4.0
+RELEASE_ODDS = 7.5  # less, since a release is one moment to test, and a likely one
+SMALL_STEP_ODDS, LARGE_STEP_ODDS = 4.2, 2.8  # for a level. Wander takes small steps far more often than large ones
+SMALL_STEP, LARGE_STEP = 0.65, 1.35  # times the least rise that matters
+FEWEST_BAD = 4  # samples of a release
+ALIKE = 1.3  # runs of one session or tenant are alike, so a mean of them varies this much more
 BUSY = 1000  # samples a week. Beyond that there are more chances of a fluke, so it takes more evidence
 BLIP = 0.0005  # of a day's samples: no more than these going wrong is not worth a message
 
@@ -24,9 +28,12 @@ LAG = 1.75 * DAY  # what is usual leaves out so much of the latest time, or it w
 WINDOW = 6 * HOUR  # wander is how far the mean of one such window is from that of the next
 WANDER_WINDOWS, PRIOR_WINDOWS = 28, 3
 WANDERS = 1.5  # the usual range reaches this many times the wander above the mean
+LASTING_WANDERS = 0.9  # or this many, for a rise that must also last
+LARGE_WANDERS = 2.3  # a rise of this many, and the least that matters, must last the sign's hours
 LEAST_SPREAD = 0.1  # of a logarithm, or twice that of a score as a share of its mean
 LEAST_SHARE, MOST_SHARE = 0.002, 0.99
 LEAST_ODDS_RATIO = 2.5
+BLOCK_SECONDS = 300
 MOST_PARTS = 40
 RECENT_BLOCKS = 5
 
@@ -70,6 +77,9 @@ class Trend(Struct, array_like=True):
     parts: dict[int, Tally] | None = None  # the same, for each label
     alarmed_at: float = 0.0  # when the score first reached its limit in this rise
     limit: float = ODDS
+    line: float = inf  # a value above this begins a rise
+    room: int = BLOCK  # for samples in the last block
+    learned: int = 0  # blocks since `usual` was worked out
 
     @classmethod
     def starting(cls, sign: Sign, now: float) -> "Trend":
@@ -99,19 +109,20 @@ class Trend(Struct, array_like=True):
         )
         return own, whole
 
-    def weigh(self, sign: Sign, now: float, value: float, amount: float, weight: float, keys: list[int]) -> None:
+    def weigh(self, sign: Sign, now: float, value: float, amount: float, weight: float, labels: Labels) -> None:
         """Add a sample to the rise. It is tested against a level as bad as the rise has been so far."""
         rise = self.rise = self.rise or Tally(now)
         high = max(self.worse, (rise.total + self.worse * BLOCK / 2) / (rise.weight + BLOCK / 2))
         self.score = min(self.score + weight * self.bounded_evidence(sign, value, self.normal, high), self.limit)
-        if self.score <= 0:
+        # A rise that outgrows the history behind it shows only that the history was too short.
+        if self.score <= 0 or (self.usual and rise.samples > 2 * max(self.usual.samples, sign.fewest)):
             self.calm()
             return
         rise.add(now, value, amount, weight)
         if self.score == self.limit and not self.alarmed_at:
             self.alarmed_at = now
         parts = self.parts = self.parts or {}
-        for key in keys:
+        for key in [key_of(name, labels[name]) for name in sign.suspects if name in labels]:
             if (part := parts.get(key)) is None and len(parts) < MOST_PARTS:
                 part = parts[key] = Tally(now)
             if part:
@@ -120,15 +131,21 @@ class Trend(Struct, array_like=True):
     def calm(self) -> None:
         self.score, self.rise, self.parts, self.alarmed_at = 0.0, None, None, 0.0
 
+    def unlearn(self) -> None:
+        self.usual, self.line, self.room = None, inf, BLOCK
+        self.calm()
+
     def has_risen(self, sign: Sign, now: float) -> bool:
         rise = self.rise
         if rise is None or self.score < self.limit or rise.samples < sign.fewest:
             return False
         if sign.unit == "share":
             return rise.total >= max(sign.fewest, BLIP * self.samples_since(now - DAY))
-        doublings = max((rise.mean - self.normal) / log(2), 1.0)
+        # Wander averages out, so a rise that is half as large must last four times as long.
+        assert self.usual
+        large = LARGE_WANDERS * self.wander.size + sign.least
         lasted = min(now - self.alarmed_at, 2 * (rise.middle - rise.start))  # one burst of samples does not last
-        return lasted >= sign.hours * HOUR / doublings**2
+        return not sign.hours or lasted * max(rise.mean - self.usual.mean, 0.0) ** 2 >= sign.hours * HOUR * large**2
 
     def sharpen(self, sign: Sign) -> None:
         """A rise may have begun by chance, before the change did. Let it begin where that explains it best."""
@@ -143,28 +160,40 @@ class Trend(Struct, array_like=True):
                 self.rise = later
 
     def before(self, sign: Sign, trial: Tally) -> Tally:
-        """The latest samples that are not a release's. A level wanders, so only the very latest show where it stood."""
-        enough = max(3 * BLOCK, trial.weight / 2) if sign.unit != "share" else 2 * FEWEST_KEPT
-        weight, first = -trial.weight, 0
-        for first in reversed(range(len(self.blocks))):
-            weight += self.blocks[first].weight
-            if weight >= enough and self.blocks[first].start <= trial.start:
+        """The latest samples that are not a release's. A level wanders, so older ones may only add doubt."""
+        since = summed(block for block in self.blocks if block.start > trial.start)
+        control = since.plus(trial, -1)
+        for block in reversed(self.blocks):
+            if block.start > trial.start:
+                continue
+            longer = block.plus(control)
+            if control.weight >= 2 * FEWEST_KEPT or (
+                sign.unit != "share"
+                and control.weight >= sign.warm_up
+                and self._doubt(longer, trial) > self._doubt(control, trial)
+            ):
                 break
-        return summed(self.blocks[first:]).plus(trial, -1)
+            control = longer
+        return control
 
     def is_worse(self, sign: Sign, before: Tally, after: Tally) -> bool:
         """Whether a release is worse than what came before it, by more than chance and wander explain."""
         gap = after.mean - before.mean
-        if before.weight < sign.warm_up * 0.75 or after.weight < BLOCK / 2 or gap <= 0 or after.total < sign.fewest > 0:
+        if before.samples < sign.warm_up or before.weight < BLOCK or after.weight < BLOCK / 2 or gap <= 0:
             return False
         if sign.unit == "share":
             both = _possible(before.plus(after).mean)
-            matters = gap > sign.least * (1 - before.mean) + WANDERS * self.wander.size and after.total > 3
-            return matters and self.gain(sign, before, both) + self.gain(sign, after, both) > RELEASE_ODDS
-        doubt = 1.3 * (max(self.variance, after.variance) / after.weight + self.variance / before.weight)
-        doubt += self.wander.within(after.middle - before.middle) ** 2
-        least = sign.least * sqrt(self.variance) if sign.unit == "score" else sign.least
-        return gap > 0.65 * least and gap**2 / (2 * doubt) > RELEASE_ODDS_LEVEL
+            matters = gap > sign.least * (1 - before.mean) + WANDERS * self.wander.size
+            evidence = self.gain(sign, before, both) + self.gain(sign, after, both)
+            return matters and after.total >= max(sign.fewest, FEWEST_BAD) and evidence > RELEASE_ODDS
+        step = gap / (sign.least * sqrt(self.variance) if sign.unit == "score" else sign.least)
+        odds = LARGE_STEP_ODDS if step > LARGE_STEP and sign.wander else SMALL_STEP_ODDS
+        return step > SMALL_STEP and gap**2 / (2 * self._doubt(before, after)) > odds
+
+    def _doubt(self, before: Tally, after: Tally) -> float:
+        """The variance of the gap between two levels, if nothing has changed."""
+        by_chance = max(self.variance, after.variance) / max(after.weight, 1) + self.variance / max(before.weight, 1)
+        return ALIKE * by_chance + self.wander.within(after.middle - before.middle) ** 2
 
     def next_block(self, sign: Sign, now: float, raised: Tally | None) -> Tally:
         """Learn from the block that is full, and begin another. `raised` is the level of an open change."""
@@ -180,23 +209,30 @@ class Trend(Struct, array_like=True):
             self.wander.learn(full, now, within, 2 * (sign.least + 2 * sqrt(within) / 5) if share else 1.0)
         if len(blocks) >= MOST_BLOCKS:
             blocks = self.blocks = thinned(blocks)
-        if blocks[1:] and blocks[1].start < now - MEMORY and summed(blocks[1:]).samples >= FEWEST_KEPT:
+        if len(blocks) > 1 and blocks[1].start < now - MEMORY and summed(blocks[1:]).samples >= FEWEST_KEPT:
             del blocks[0]
         blocks.append(Tally(now))
-        self.learn_usual(sign, raised)
+        # To save time, a busy sign has larger blocks, and a well-known one is learned less often.
+        known = self.usual.samples if self.usual else 0
+        filled_in = max(now - full.start, 1e-3)
+        self.room = max(BLOCK, int(min(known / MOST_BLOCKS, full.samples * BLOCK_SECONDS / filled_in)))
+        self.learned += 1
+        if raised or sign.sudden or self.learned * BLOCK * BLOCK >= min(known, BLOCK * BLOCK * BLOCK):
+            self.learn_usual(sign, raised)
         return blocks[-1]
 
     def learn_usual(self, sign: Sign, raised: Tally | None) -> None:
         """Samples are learned only once they prove ordinary, so that a rise cannot hide itself."""
-        usual = raised or self._ordinary(sign)
-        if usual.samples < sign.warm_up or not sign.tested or not (self.variance or sign.unit == "share"):
-            if not self.rise:
-                self.usual = None
+        if not sign.tested:
+            return
+        usual, self.learned = raised or self._ordinary(sign), 0
+        if usual.samples < sign.warm_up or not (self.variance or sign.unit == "share"):
             return
         self.usual = replace(usual)
         self.limit = ODDS + log(max(usual.samples / BUSY, 1.0))
         wander = self.wander.within(self.blocks[-1].start - usual.middle) if sign.sudden else self.wander.size
-        self.normal, self.worse = self.range_above(sign, usual, WANDERS * wander)
+        self.normal, self.worse = self.range_above(sign, usual, wander * (LASTING_WANDERS if sign.hours else WANDERS))
+        self.line = (self.normal + self.worse) / 2
 
     def _ordinary(self, sign: Sign) -> Tally:
         latest = self.blocks[-1].start

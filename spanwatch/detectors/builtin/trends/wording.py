@@ -70,7 +70,7 @@ def opening(sign: Sign, change: Change, now: float) -> str:
 
 def so_far(sign: Sign, tested: Sign, change: Change) -> str:
     after = change.after[change.sign]
-    some = f"{after.amount:,.0f} of " if sign.unit == "share" and sign == tested else ""
+    some = f"{after.amount:,.0f} of " if sign.unit == "share" and sign is tested else ""
     return f"{some}{count(after.samples, tested.sample)} so far"
 
 

@@ -95,8 +95,8 @@ class AgentVitals(TrendDetector):
 
     def headline(self, fleet: Fleet, change: Change) -> Sign:
         """Tokens and steps often show a rise first, but money is what people want to hear of."""
-        grown = (sign for sign in signs.SPEND if change.growth(sign.name) >= NOTABLE)
-        return next(grown, self.sign(change.sign))
+        known = [sign for sign in signs.SPEND if sign.name in change.after] or [self.sign(change.sign)]
+        return max(known, key=lambda sign: min(change.growth(sign.name), NOTABLE))
 
     def details(self, fleet: Fleet, change: Change) -> Details:
         if change.sign == signs.CRASHES.name:

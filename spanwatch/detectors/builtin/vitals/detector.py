@@ -23,17 +23,19 @@ class Vitals(Detector):
     measured: bool = state(False)
 
     def on_step(self, run: Run, step: Step) -> None:
-        if step.failed and step.error_type:
-            self.error = step.error_type
-        if step.kind != "model" or step.killed or step.paused:
-            return
-        calls, is_first_failure = run.totals.llm_calls, step.failed and not self.model_failed
-        if is_first_failure or (calls % SAMPLED_EVERY == 1 and not step.failed):
-            self.model_failed = self.model_failed or step.failed
-            failed = step.failed if is_first_failure or calls == 1 else None
-            call = run.agent, failed, step.error_type, step.end - step.start, step.output_tokens or 0
-            run.report(ModelVitals, step.name, call)
-        self.on_update(run, step)
+        if step.failed:
+            self._on_failure(run, step)
+        elif step.kind == "model" and not (step.killed or step.paused):
+            if (calls := run.totals.llm_calls) % SAMPLED_EVERY == 1:
+                call = run.agent, False if calls == 1 else None, "", step.end - step.start, step.output_tokens or 0
+                run.report(ModelVitals, step.name, call)
+            self.on_update(run, step)
+
+    def _on_failure(self, run: Run, step: Step) -> None:
+        self.error = step.error_type or self.error
+        if step.kind == "model" and not (self.model_failed or step.killed):
+            self.model_failed = True
+            run.report(ModelVitals, step.name, (run.agent, True, step.error_type, 0.0, 0))
 
     def on_update(self, run: Run, step: Step) -> None:
         if step.kind == "model" and step.end >= self.reply[0] and not step.failed:
