@@ -95,7 +95,7 @@ class AlertSettings(Section):
     # People hear at once of a loop or a cost spike that has passed this much. Tokens stand in for missing prices.
     harm_usd: PositiveFloat = 10
     harm_tokens: PositiveInt = 4_000_000
-    digest_hour: int = Field(9, ge=0, le=23)  # UTC
+    digest_hour: int = Field(default=9, ge=0, le=23)  # UTC
 
     expected_agents: dict[str, PositiveFloat] = {}  # name: the longest silence that is normal, in seconds
     heartbeat: Heartbeat | None = None

@@ -37,7 +37,9 @@ def _scores(old: Fields, time: float) -> Fields:
 
 def _caching(old: Fields, time: float) -> Fields:
     runs, share, cold, *_ = old["fall"][1] if old.get("fall") else old["usual"]
-    return {"monitor": _monitor("cold", time, runs, cold, cold * (1 - cold)), "runs": runs, "share": share}
+    monitor = _monitor("cold", time, runs, cold, cold * (1 - cold))
+    monitor.trends |= _monitor("cached", time, runs, share, 0.0).trends
+    return {"monitor": monitor, "runs": runs, "share": share}
 
 
 _UPGRADES: dict[str, Callable[[Fields, float], Fields]] = {

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from msgspec.structs import replace
 
 from spanwatch.detectors import Detector, Finding
 from spanwatch.detectors.builtin.vitals.detector import Vitals
@@ -23,11 +22,11 @@ def titles(findings):
 
 def test_a_release_that_doubles_the_cost_is_named_from_its_first_runs_and_its_rollback_ends_it():
     fleet = settled(every=200)
-    [found] = fleet.runs(10, every=200, tokens=8400, prompt_version="p13")
+    [found] = fleet.runs(12, every=200, tokens=8400, prompt_version="p13")
     assert found.title == "Cost per run has doubled in shop"
     figures = re.fullmatch(
         r"\$(\S+) → \$(\S+) since prompt version p13 appeared at 16:20 UTC\. The prompt grew by (\S+) tokens\. "
-        r"5 runs so far, about \$(\S+) more a day\.",
+        r"10 runs so far, about \$(\S+) more a day\.",
         found.summary,
     )
     before, after, tokens, daily = (float(figure.replace(",", "")) for figure in figures.groups())
@@ -63,14 +62,14 @@ def test_a_canary_on_a_tenth_of_the_runs_is_caught(worse, title):
 @pytest.mark.parametrize("calls", [1, 3])
 def test_without_a_price_it_speaks_of_tokens(calls):
     fleet = settled(model="home-made")
-    [found] = fleet.runs(10, model="home-made", tokens=12_000 // calls, calls=calls, prompt_version="p13")
+    [found] = fleet.runs(12, model="home-made", tokens=12_000 // calls, calls=calls, prompt_version="p13")
     assert found.title.startswith("Tokens per run have")
     assert ("A run takes 3 steps, up from 1." in found.summary) == (calls == 3)
     assert "$" not in found.summary
 
 
 def test_a_dearer_model_is_a_release_too():
-    found, *_ = settled(runs=250, model="gpt-4o-mini").runs(10, prompt_version="p12")
+    found, *_ = settled(runs=250, model="gpt-4o-mini").runs(12, prompt_version="p12")
     assert "since model gpt-4o appeared" in found.summary
     assert "Each token costs more" in found.summary
 
@@ -126,8 +125,14 @@ def test_an_agent_with_one_lasting_session_is_still_watched():
 def test_a_rise_in_cost_without_a_release_must_last_some_hours():
     fleet = settled(every=300)
     assert fleet.runs(100, tokens=10_000) + fleet.runs(100, every=300) == []
-    [found] = fleet.runs(100, every=300, tokens=10_000)
-    assert 3 * HOUR < found.time - found.since < 8 * HOUR
+    [found] = fleet.runs(200, every=300, tokens=10_000)
+    assert 3 * HOUR < found.time - found.since < 14 * HOUR
+
+
+def test_a_rise_that_costs_cents_must_last_a_day():
+    fleet = settled(every=300, model="gpt-4o-mini")
+    [found] = fleet.runs(400, every=300, tokens=10_000, model="gpt-4o-mini")
+    assert found.time - found.since >= DAY
 
 
 def test_a_slow_drift_is_caught():
@@ -147,10 +152,11 @@ def test_a_change_that_lasts_a_week_is_the_new_normal():
 def test_an_operator_can_accept_a_change_and_the_next_is_measured_from_it():
     fleet = settled()
     [found] = fleet.runs(20, tokens=8400, prompt_version="p13")
-    fleet.simulation.engine.hear(replace(found.verdict(True, "tester", fleet.simulation.now), accepted=True))
-    [ending] = fleet.runs(100, every=600, tokens=8400, prompt_version="p13")
+    [ending] = fleet.simulation.accept(found)
+    assert fleet.runs(100, every=600, tokens=8400, prompt_version="p13") == []
     assert (ending.title, ending.resolved) == ("The new normal: Cost per run in shop", True)
-    assert titles(fleet.runs(10, tokens=17_000, prompt_version="p14")) == ["Cost per run has doubled in shop"]
+    [again] = fleet.runs(12, tokens=17_000, prompt_version="p14")
+    assert again.evidence["before"] == pytest.approx(found.evidence["after"], rel=0.2)
 
 
 class Lavish(Detector):

@@ -11,12 +11,11 @@ from spanwatch.detectors.builtin.trends.sign import Reading, Sign
 from spanwatch.detectors.builtin.trends.trend import DAY
 from spanwatch.detectors.finding import Evidence, Finding, Verdict
 from spanwatch.detectors.run import Fleet
-from spanwatch.figures import measure
 
 # A sentence to go before the count of samples, a clause to follow it, and evidence.
 Details = tuple[str, str, Evidence]
 
-_LONGEST_NAME = 80
+_ROLL_BACK = "Compare the release with the one before, or roll it back."
 
 
 class TrendDetector(FleetDetector):
@@ -63,31 +62,29 @@ class TrendDetector(FleetDetector):
 
     def finding(self, fleet: Fleet, change: Change) -> Finding:
         sign = self.headline(fleet, change)
-        before, after = change.before[sign.name].average, change.after[sign.name].average
-        names = {"agent": fleet.agent[:_LONGEST_NAME], "subject": fleet.subject[:_LONGEST_NAME]}
-        label = sign.label.format_map(names)
-        place = f"{label} in {names['agent']}" if fleet.agent else label
+        names = {"agent": fleet.agent[: wording.LONGEST_NAME], "subject": fleet.subject[: wording.LONGEST_NAME]}
         chart = wording.chart(sign, self.monitor.trends[sign.name], change, fleet.now)
-        chart.label = label
-        finding = Finding("", subject=self._subject(fleet, change), since=change.since, chart=chart)
-        finding.dimensions = dict(change.cause)
-        if change.ending == "recovered":
-            finding.title = f"Back to normal: {place}"
-            finding.summary = f"It had gone from {measure(before, sign.unit)} to {measure(after, sign.unit)}."
-        elif change.ending:
-            finding.title = f"The new normal: {place}"
-            finding.summary = f"{wording.figures(sign, change)}. {wording.NEW_NORMAL[change.ending]}"
+        chart.label = sign.label.format_map(names)
+        if change.ending:
+            what = f"{chart.label} in {names['agent']}" if fleet.agent else chart.label
+            summary = f"The change was {wording.figures(sign, change)}."
+            finding = wording.closing(change.ending, "", what, summary, chart)
         else:
-            sentence, clause, evidence = self.details(fleet, change)
-            finding.title = sign.title.format(**names, grown=wording.grown(after / before) if before > 0 else "risen")
-            so_far = ", ".join(filter(None, (wording.so_far(sign, self.sign(change.sign), change), clause)))
-            finding.summary = " ".join(filter(None, (wording.opening(sign, change, fleet.now), sentence, f"{so_far}.")))
-            finding.advice = (
-                "Compare the release with the one before, or roll it back. " * change.released
-            ) + sign.advice
-            finding.evidence = {"sign": sign.name, "before": before, "after": after, **change.cause, **evidence}
-        finding.resolved = bool(change.ending)
+            finding = self._alert(fleet, change, sign, names)
+        finding.subject, finding.since, finding.chart = self._subject(fleet, change), change.since, chart
+        finding.dimensions = dict(change.cause)
         return finding
+
+    def _alert(self, fleet: Fleet, change: Change, sign: Sign, names: dict[str, str]) -> Finding:
+        sentence, clause, evidence = self.details(fleet, change)
+        so_far = ", ".join(filter(None, (wording.so_far(sign, self.sign(change.sign), change), clause)))
+        figures = {"before": change.before[sign.name].average, "after": change.after[sign.name].average}
+        return Finding(
+            " ".join(filter(None, (wording.opening(sign, change, fleet.now), sentence, f"{so_far}."))),
+            title=sign.title.format(**names, grown=wording.grown(change.growth(sign.name))),
+            advice=f"{_ROLL_BACK} {sign.advice}" if change.released else sign.advice,
+            evidence={"sign": sign.name, **figures, **change.cause, **evidence},
+        )
 
     def _subject(self, fleet: Fleet, change: Change) -> str:
         again = f"({change.number})" if change.number > 1 else ""

@@ -77,6 +77,8 @@ class Monitor(Struct, array_like=True):
         for name in change.after:
             trend = self.trends[name]
             if ending == "recovered":
+                series = change.series[name]
+                series += [block for block in trend.blocks if block.start > series[-1].middle and change.missed]
                 trend.blocks = ended_by(trend.blocks, change.since) or [change.before[name]]
             else:
                 trend.blocks = change.series[name]

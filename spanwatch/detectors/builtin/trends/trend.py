@@ -114,8 +114,9 @@ class Trend(Struct, array_like=True):
         rise = self.rise = self.rise or Tally(now)
         high = max(self.worse, (rise.total + self.worse * BLOCK / 2) / (rise.weight + BLOCK / 2))
         self.score = min(self.score + weight * self.bounded_evidence(sign, value, self.normal, high), self.limit)
-        # A rise that outgrows the history behind it shows only that the history was too short.
-        if self.score <= 0 or (self.usual and rise.samples > 2 * max(self.usual.samples, sign.fewest)):
+        # A faint rise that outgrows the history behind it shows only that the history was too short.
+        is_faint = self.usual and not self.alarmed_at and rise.samples > 2 * self.usual.samples
+        if self.score <= 0 or is_faint:
             self.calm()
             return
         rise.add(now, value, amount, weight)
@@ -188,12 +189,13 @@ class Trend(Struct, array_like=True):
             return matters and after.total >= max(sign.fewest, FEWEST_BAD) and evidence > RELEASE_ODDS
         step = gap / (sign.least * sqrt(self.variance) if sign.unit == "score" else sign.least)
         odds = LARGE_STEP_ODDS if step > LARGE_STEP and sign.wander else SMALL_STEP_ODDS
-        return step > SMALL_STEP and gap**2 / (2 * self._doubt(before, after)) > odds
+        return after.samples >= BLOCK and step > SMALL_STEP and gap**2 / (2 * self._doubt(before, after)) > odds
 
     def _doubt(self, before: Tally, after: Tally) -> float:
         """The variance of the gap between two levels, if nothing has changed."""
         by_chance = max(self.variance, after.variance) / max(after.weight, 1) + self.variance / max(before.weight, 1)
-        return ALIKE * by_chance + self.wander.within(after.middle - before.middle) ** 2
+        windows = 2 * (after.middle - after.start) / WINDOW  # over several, wander averages out
+        return ALIKE * by_chance + self.wander.within(after.middle - before.middle) ** 2 / (1 + windows / 3)
 
     def next_block(self, sign: Sign, now: float, raised: Tally | None) -> Tally:
         """Learn from the block that is full, and begin another. `raised` is the level of an open change."""

@@ -4,12 +4,12 @@ from collections import Counter
 from datetime import UTC, datetime
 from math import exp, sqrt
 
-from spanwatch.detectors.builtin.trends.change import Change
+from spanwatch.detectors.builtin.trends.change import Change, Ending
 from spanwatch.detectors.builtin.trends.labels import named
 from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
 from spanwatch.detectors.builtin.trends.trend import DAY, WANDERS, Trend
-from spanwatch.detectors.finding import Chart, Evidence
+from spanwatch.detectors.finding import NEW_NORMAL_TITLE, Chart, Evidence, Finding
 from spanwatch.detectors.wording import count
 from spanwatch.figures import measure, money, percent
 
@@ -17,10 +17,17 @@ POINTS = 20  # of a chart, on each side of the change
 CONTEXT = 3  # a chart shows this many times as long before the change as after it
 RANGE_SPREADS = 2  # chance moves a point by up to this many standard deviations
 ERRORS = 9  # the latest errors whose class is kept
-NEW_NORMAL = {
-    "lasted": "It has lasted a week, so this is now what is usual.",
-    "accepted": "An operator has accepted this as what is usual.",
+LONGEST_NAME = 80
+_WHY_NORMAL = {
+    "lasted": " It has lasted a week, so this is now what is usual.",
+    "accepted": " An operator has accepted this as what is usual.",
 }
+
+
+def closing(ending: Ending, subject: str, what: str, summary: str, chart: Chart | None) -> Finding:
+    """The all-clear of a change in `what`."""
+    title = f"{NEW_NORMAL_TITLE if ending in _WHY_NORMAL else 'Back to normal'}: {what}"
+    return Finding(summary + _WHY_NORMAL.get(ending, ""), subject=subject, title=title, chart=chart, resolved=True)
 
 
 def moment(time: float, now: float) -> str:
@@ -35,7 +42,7 @@ def since(time: float, now: float) -> str:
 
 
 def grown(factor: float) -> str:
-    if factor < 1.9:
+    if factor < 1.85:
         return f"risen by {factor - 1:.0%}"
     if abs(factor - 2) < 0.2 or abs(factor - 3) < 0.25:
         return "doubled" if factor < 2.5 else "tripled"
@@ -84,7 +91,8 @@ def more_a_day(extra_usd: float, trend: Trend, change: Change, now: float) -> tu
 def usual_error(errors: list[str]) -> tuple[str, str, Evidence]:
     """The details of a change whose latest errors had these classes."""
     for error, times in Counter(filter(None, errors)).most_common(1):
-        return f"The {'' if times == len(errors) else 'commonest '}error is {error[:80]}.", "", {"error_type": error}
+        which = "The error" if times == len(errors) else "The commonest error"
+        return f"{which} is {error[:LONGEST_NAME]}.", "", {"error_type": error}
     return "", "", {}
 
 

@@ -4,9 +4,10 @@ from math import exp, inf
 
 from msgspec import Struct
 
+from spanwatch.detectors.builtin.trends.change import Ending
 from spanwatch.detectors.builtin.trends.labels import Labels, drop_keys, has_key, key_of, named
 from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WEEK
-from spanwatch.detectors.builtin.trends.wording import NEW_NORMAL, about, rounded, since
+from spanwatch.detectors.builtin.trends.wording import LONGEST_NAME, about, closing, rounded, since
 from spanwatch.detectors.finding import Chart, Finding
 from spanwatch.detectors.run import Fleet, only
 from spanwatch.figures import number
@@ -91,13 +92,13 @@ class Senders(Struct, array_like=True):
         """A flood's end brings no runs."""
         return self._end_round(fleet) if self.flooder else []
 
-    def accept(self, fleet: Fleet, subject: str, why: str = "accepted") -> list[Finding]:
+    def accept(self, fleet: Fleet, subject: str, why: Ending = "accepted") -> list[Finding]:
         if subject != SUBJECT or not self.flooder:
             return []
         if (sender := self.known.get(self.flooder)) and sender.burst:
             self.bursts = [sender.burst, sender.burst, *self.bursts]
             sender.burst, sender.share = None, sender.hourly / self.hourly
-        return [self._end(fleet, "The new normal", f"Such traffic is no longer a flood. {NEW_NORMAL[why]}")]
+        return [self._end(fleet, why, "Such traffic is no longer a flood.")]
 
     def forget(self, keys: set[int]) -> bool:
         """Returns whether it knew any of these senders."""
@@ -120,7 +121,7 @@ class Senders(Struct, array_like=True):
         if not self.flooder:
             return []
         if not (flooder := self.known.get(self.flooder)) or not flooder.burst:
-            return [self._end(fleet, "Back to normal", "The flood is over.")]
+            return [self._end(fleet, "recovered", "The flood is over.")]
         if fleet.now - flooder.burst.since >= WEEK:
             return self.accept(fleet, SUBJECT, "lasted")
         return [self._finding(fleet, flooder.burst)]
@@ -137,9 +138,8 @@ class Senders(Struct, array_like=True):
         for key, sender in self.known.items():
             runs = self.round.get(sender.dimension, {}).get(key, 0)
             sender.hourly = fading * sender.hourly + fresh * runs
-            if self.round_runs and (
-                self.rounds <= WARM_UP or not (sender.burst or runs > BURST_TIMES * sender.share * ROUND + ROUND / 2)
-            ):
+            is_usual = not sender.burst and runs <= BURST_TIMES * sender.share * ROUND + ROUND / 2
+            if self.round_runs and (is_usual or self.rounds <= WARM_UP):
                 sender.share += (runs / self.round_runs - sender.share) / min(self.rounds, MEMORY)
         self.sessions = self.round.get("session", {})
         self.round, self.round_runs = {}, 0
@@ -182,7 +182,7 @@ class Senders(Struct, array_like=True):
             f"{number(burst.usual)} → {number(rounded(hourly))} runs an hour {since(burst.since, fleet.now)}, "
             f"from {who}. About {number(rounded(burst.runs))} runs so far{cost}.",
             subject=SUBJECT,
-            title=f"One {burst.dimension} is flooding {fleet.agent[:80]} with runs",
+            title=f"One {burst.dimension} is flooding {fleet.agent[:LONGEST_NAME]} with runs",
             advice="Look for a retry loop or an auto-responder. A budget for each session or tenant would stop it.",
             evidence={"sign": SUBJECT, "before": burst.usual, "after": hourly},
             since=burst.since,
@@ -190,6 +190,6 @@ class Senders(Struct, array_like=True):
             dimensions=self.names,
         )
 
-    def _end(self, fleet: Fleet, heading: str, summary: str) -> Finding:
+    def _end(self, fleet: Fleet, ending: Ending, summary: str) -> Finding:
         self.flooder, self.names = 0, {}
-        return Finding(summary, subject=SUBJECT, title=f"{heading}: Traffic of {fleet.agent[:80]}", resolved=True)
+        return closing(ending, SUBJECT, f"Traffic of {fleet.agent[:LONGEST_NAME]}", summary, None)

@@ -107,4 +107,6 @@ def findings_of(detector: str) -> Sign:
     """The share of runs that have a finding of this detector."""
     trouble = _TROUBLES.get(detector, f"have a {detector} finding").replace("{", "{{").replace("}", "}}")
     advice = f"Read a few of these runs: the Runs page can show only those with a {detector} finding."
-    return _share(f"{detector} findings", f"Runs that {trouble}", f"More runs {trouble} in {{agent}}", advice)
+    sign = _share(f"{detector} findings", f"Runs that {trouble}", f"More runs {trouble} in {{agent}}", advice)
+    # A release that makes every run a spike is better told as a rise in cost, which takes ten runs to find.
+    return replace(sign, fewest=2 * sign.fewest) if detector == "cost_spike" else sign

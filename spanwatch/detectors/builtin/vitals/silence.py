@@ -5,8 +5,9 @@ from statistics import median
 
 from msgspec import Struct
 
+from spanwatch.detectors.builtin.trends.change import Ending
 from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WEEK
-from spanwatch.detectors.builtin.trends.wording import NEW_NORMAL, since
+from spanwatch.detectors.builtin.trends.wording import LONGEST_NAME, closing, since
 from spanwatch.detectors.finding import Chart, Finding
 from spanwatch.detectors.run import Fleet
 from spanwatch.figures import duration, number
@@ -16,9 +17,9 @@ OVERDUE = 15  # runs
 OVERDUE_AN_HOUR, LONG_HOURS = 10, 8  # and more for each hour of the gap, since traffic wanders
 QUARTER, QUARTERS = HOUR / 4, 7
 GROWTH = 1.3
-USUAL_GROWTH = 1.25  # the quieter hour of a quieter day is below the usual
+USUAL_GROWTH = 1.5  # the quieter hour of a quieter day is below the usual
 SHORTEST = 600.0  # seconds: a restart is no silence
-BEYOND_PRECEDENT = 2.0  # a gap must be this many times one that the agent has had twice before
+BEYOND_PRECEDENT = 1.7  # a gap must be this many times one that the agent has had twice before
 MOST_GAPS = 8
 LOOKS = 8  # before `OVERDUE` runs are overdue
 SOONEST_LOOK = 60.0
@@ -40,11 +41,9 @@ class Pulse(Struct, array_like=True):
     def beat(self, fleet: Fleet) -> list[Finding]:
         """A run has ended."""
         now, hour = fleet.now, int(fleet.now // HOUR)
-        findings = (
-            [self._end(fleet, "Back to normal", f"They stopped for {duration(now - self.last)}.")]
-            if self.silent
-            else []
-        )
+        findings = []
+        if self.silent:
+            findings.append(self._end(fleet, "recovered", f"They stopped for {duration(now - self.last)}."))
         if self.overdue:
             recent = [gap for gap in self.gaps if gap[1] > now - 2 * WEEK]
             self.gaps = sorted([*recent, (self.overdue, now)], reverse=True)[:MOST_GAPS]
@@ -76,21 +75,17 @@ class Pulse(Struct, array_like=True):
         if waited <= 0 or self.excused:
             return []
         self.overdue += waited * self._expected(now)
-        usual = self.gaps[1][0] if len(self.gaps) > 1 else 0.0
-        is_known = self.last - self.first >= DAY
-        self.silent = (
-            is_known
-            and now - self.last >= SHORTEST
-            and self.overdue
-            >= max(OVERDUE + OVERDUE_AN_HOUR * min((now - self.last) / HOUR, LONG_HOURS), BEYOND_PRECEDENT * usual)
-        )
+        precedent = self.gaps[1][0] if len(self.gaps) > 1 else 0.0
+        enough = OVERDUE + OVERDUE_AN_HOUR * min((now - self.last) / HOUR, LONG_HOURS)
+        if self.last - self.first >= DAY and now - self.last >= SHORTEST:
+            self.silent = self.overdue >= max(enough, BEYOND_PRECEDENT * precedent)
         return [self._finding(fleet)] if self.silent else []
 
-    def accept(self, fleet: Fleet, subject: str, why: str = "accepted") -> list[Finding]:
+    def accept(self, fleet: Fleet, subject: str, why: Ending = "accepted") -> list[Finding]:
         if subject != SUBJECT or not self.silent:
             return []
         self.excused = True
-        return [self._end(fleet, "The new normal", f"It sends none. {NEW_NORMAL[why]}")]
+        return [self._end(fleet, why, "It sends none.")]
 
     def _pace(self) -> float:
         """Runs a second, up to the last. A median, as one burst does not make an agent steady."""
@@ -107,22 +102,23 @@ class Pulse(Struct, array_like=True):
         usual = min([sorted(earlier)[len(earlier) // 3], *earlier[DAYS - 1 :]]) * USUAL_GROWTH / HOUR
         return min(sqrt(pace * usual), GROWTH * pace, GROWTH * usual)
 
-    def _finding(self, fleet: Fleet) -> Finding:
-        hour = int(fleet.now // HOUR)
+    def _chart(self, now: float) -> Chart:
         first = max(int(self.first // HOUR), int(self.last // HOUR) - CHART_HOURS)
-        points = [((each + 0.5) * HOUR, float(self.hours.get(each, 0))) for each in range(first, hour)]
+        points = [((hour + 0.5) * HOUR, float(self.hours.get(hour, 0))) for hour in range(first, int(now // HOUR))]
         runs = sorted(count for time, count in points if time < self.last - HOUR) or [0.0]
-        chart = Chart("Runs per hour", "count", [*points, (fleet.now, 0.0)], runs[0], runs[-1], self.last)
-        hourly = number(self._pace() * HOUR)
+        return Chart("Runs per hour", "count", [*points, (now, 0.0)], runs[0], runs[-1], self.last)
+
+    def _finding(self, fleet: Fleet) -> Finding:
+        hourly = self._pace() * HOUR
         return Finding(
-            f"{hourly} runs an hour → none {since(self.last, fleet.now)}. It is usually busy at this time of day.",
+            f"{number(hourly)} runs an hour → none {since(self.last, fleet.now)}. It is usually busy at this hour.",
             subject=SUBJECT,
-            title=f"{fleet.agent[:80]} has gone silent",
+            title=f"{fleet.agent[:LONGEST_NAME]} has gone silent",
             advice="Check that the agent is running and gets work, and that its spans can reach spanwatch.",
-            evidence={"sign": SUBJECT, "before": self._pace() * HOUR, "after": 0},
-            chart=chart,
+            evidence={"sign": SUBJECT, "before": hourly, "after": 0},
+            chart=self._chart(fleet.now),
         )
 
-    def _end(self, fleet: Fleet, heading: str, summary: str) -> Finding:
+    def _end(self, fleet: Fleet, ending: Ending, summary: str) -> Finding:
         self.silent = False
-        return Finding(summary, subject=SUBJECT, title=f"{heading}: Runs of {fleet.agent[:80]}", resolved=True)
+        return closing(ending, SUBJECT, f"Runs of {fleet.agent[:LONGEST_NAME]}", summary, self._chart(fleet.now))
