@@ -30,6 +30,10 @@ def hints() -> bool:
     return _switch("SPANWATCH_HINTS")
 
 
+def fallback_model() -> str:
+    return os.environ.get("SPANWATCH_FALLBACK_MODEL", "").strip()
+
+
 def records() -> bool:
     return _switch("SPANWATCH_RECORD")
 

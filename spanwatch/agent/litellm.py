@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
@@ -11,26 +12,32 @@ from litellm.proxy._types import ProxyException
 
 from spanwatch.agent import environment
 from spanwatch.agent.gateway import marks
-from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
+from spanwatch.agent.gateway.guard import GatewayLink, Guard
+from spanwatch.agent.gateway.litellm_record import CHAT, Fields
+from spanwatch.agent.gateway.litellm_request import Followed
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.agent.signals import RunKilled
-from spanwatch.spans.messages.formats import read_response
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.step import Finish, Step
-from spanwatch.spans.usage import check_limit
-from spanwatch.spans.values import count, finish, label, plain_name
+from spanwatch.spans.values import label
 
 log = logging.getLogger("spanwatch")
 
 DEFAULT_SERVICE = "litellm"
-CHAT = "acompletion"
-WATCHED = (CHAT, "completion", "aresponses", "anthropic_messages")
+GEMINI = ("agenerate_content", "agenerate_content_stream")
+READ = (CHAT, "completion", "aresponses", "anthropic_messages", "atext_completion", "text_completion", *GEMINI)
+# These are refused and counted too, but their content is neither read nor changed.
+UNREAD = (
+    *("acompact_responses", "acreate_interaction", "aembedding", "rerank", "arerank", "aocr", "aspeech"),
+    *("transcription", "image_generation", "aimage_generation", "aimage_edit", "avideo_generation"),
+)
+PASSED_THROUGH = ("pass_through_endpoint", "allm_passthrough_route")  # not all of them go to a model
+FETCH = "aget_responses"
 REFUSED = 400  # clients retry 408, 409 and 429, and take 401 and 403 for a bad key
-_CALL = "spanwatch_call"  # our place among the details that LiteLLM keeps of a request
-_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_FOLLOWED = "spanwatch_call"  # our place among the details that LiteLLM keeps of a request
 
-Fields = dict[str, Any]
+# For the hooks that are not given those details: a translated call's, and a stream's.
+_current: ContextVar[tuple[Followed, str] | None] = ContextVar("spanwatch_request", default=None)
 
 
 class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
@@ -38,56 +45,84 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
         super().__init__()
         self._service, self._dimensions = environment.service(DEFAULT_SERVICE), environment.dimensions()
         link = GatewayLink(plan_route(), Redactor(), self._service, record=environment.record_options())
-        self.guard = Guard(link, environment.hints(), environment.phrases())
+        self.guard = Guard(link, environment.hints(), environment.phrases(), environment.fallback_model())
         self._has_failed = False
 
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Fields, call_type: str) -> Fields:
-        try:
-            if call_type in WATCHED:
-                await self.guard.link.informed()
-                with self._failing_open():
-                    call = self.guard.admit(self._caller(user_api_key_dict, data), data)
-                    data["litellm_logging_obj"].model_call_details[_CALL] = call
-        except RunKilled as stop:
-            headers = {"x-should-retry": "false", "x-spanwatch-trace-id": stop.trace_id}
-            raise ProxyException(stop.message, "invalid_request_error", None, REFUSED, headers) from None
-        marks.remove(data.get("messages") or data.get("input"))
+        to_a_model = call_type in PASSED_THROUGH and not data.keys().isdisjoint(("model", "contents"))
+        if call_type in READ or call_type in UNREAD or to_a_model:
+            await self.guard.link.informed()
+            with self._failing_open():
+                _details(data)[_FOLLOWED] = self._admit(self._caller(user_api_key_dict, data), data, call_type in READ)
+        elif call_type == FETCH:
+            _details(data)[_FOLLOWED] = Followed(self.guard, None, data)
+        marks.remove(data.get("messages") or data.get("input") or data.get("contents"))
         return data
 
-    async def async_post_call_success_hook(self, data: Fields, user_api_key_dict: Any, response: Any) -> Any:
-        if call := _call_of(data):
+    def _admit(self, caller: Caller, data: Fields, readable: bool) -> Followed:
+        if readable:
             with self._failing_open():
-                return call.marked(response)
+                return Followed(self.guard, self.guard.admit(caller, data), data)
+        return Followed(self.guard, self.guard.admit(caller, {})._replace(mark=""), {})
+
+    async def async_pre_call_deployment_hook(self, kwargs: Fields, call_type: Any) -> None:
+        with self._failing_open():
+            details, current = _details(kwargs), _current.get()
+            if followed := details.get(_FOLLOWED):
+                _current.set((followed, getattr(call_type, "value", "")))
+                followed.calling(kwargs, {name: kwargs.get(name) for name in ("model", "custom_llm_provider")})
+            elif current and current[1] in GEMINI:  # it is being translated, and is logged only as this call
+                details[_FOLLOWED] = current[0]
+
+    async def async_post_call_success_deployment_hook(
+        self, request_data: Fields, response: Any, call_type: Any
+    ) -> None:
+        if (followed := _details(request_data).get(_FOLLOWED)) and hasattr(response, "usage"):
+            with self._failing_open():
+                followed.answered(response)
+
+    async def async_post_call_streaming_deployment_hook(
+        self, request_data: Fields, response_chunk: Any, call_type: Any
+    ) -> None:
+        response = getattr(response_chunk, "response", None)  # some events of the Responses API hold one
+        if getattr(response, "usage", None) and (current := _current.get()):
+            with self._failing_open():
+                current[0].answered(response)
+
+    async def async_post_call_success_hook(self, data: Fields, user_api_key_dict: Any, response: Any) -> Any:
+        if (followed := _details(data).get(_FOLLOWED)) and followed.call:
+            with self._failing_open():
+                return followed.call.marked(response)
         return response
 
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: AsyncIterable[Any], request_data: Fields
     ) -> AsyncGenerator[Any, None]:
-        call = _call_of(request_data)
+        followed = _details(request_data).get(_FOLLOWED)
+        call = followed.call if followed and followed.call and followed.call.mark else None
         events = marks.EventStream(call.mark if call else "")
+        chunk = None
         async for chunk in response:
             if call:
                 with self._failing_open():
                     chunk = events.feed(chunk) if type(chunk) is bytes else call.marked(chunk)
             if chunk != b"":
                 yield chunk
+        if followed:
+            with self._failing_open():
+                followed.ended(chunk)
         if rest := events.rest():
             yield rest
 
     async def async_log_success_event(self, kwargs: Fields, response_obj: Any, start_time: Any, end_time: Any) -> None:
-        if call := kwargs.get(_CALL):
+        if followed := kwargs.get(_FOLLOWED):
             with self._failing_open():
-                record = kwargs["standard_logging_object"]
-                step = _model_call(call, record)
-                _add_outcome(step, record)
-                self.guard.report(call, step, record["response"])
+                followed.succeeded(kwargs.get("standard_logging_object") or kwargs)
 
     async def async_log_failure_event(self, kwargs: Fields, response_obj: Any, start_time: Any, end_time: Any) -> None:
-        if call := kwargs.get(_CALL):
+        if followed := kwargs.get(_FOLLOWED):
             with self._failing_open():
-                step = _model_call(call, kwargs.get("standard_logging_object") or kwargs)
-                step.failed, step.error_type = True, plain_name(type(kwargs.get("exception")).__name__)
-                self.guard.report(call, step)
+                followed.failed(kwargs.get("standard_logging_object") or kwargs, kwargs.get("exception"))
 
     def _caller(self, key: Any, data: Fields) -> Caller:
         metadata = data.get("litellm_metadata") or data.get("metadata") or {}
@@ -104,14 +139,19 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
         }
         dimensions = {name: label(value) for name, value in found.items() if value and isinstance(value, str | int)}
         identity = "\0".join([key_id, dimensions.get("tenant", ""), str(key.end_user_id)])
-        headers = {name.lower(): value for name, value in data["proxy_server_request"]["headers"].items()}
+        sent = (data.get("proxy_server_request") or {}).get("headers") or {}
+        headers = {name.lower(): value for name, value in sent.items()}
         return Caller(label(key.key_alias) or self._service, self._dimensions | dimensions, identity, headers)
 
     @contextmanager
     def _failing_open(self) -> Iterator[None]:
+        """Only a refusal gets out."""
         try:
             yield
-        except RunKilled:
+        except RunKilled as stop:
+            headers = {"x-should-retry": "false", "x-spanwatch-trace-id": stop.trace_id}
+            raise ProxyException(stop.message, "invalid_request_error", None, REFUSED, headers) from None
+        except ProxyException:
             raise
         except Exception:
             level, self._has_failed = logging.DEBUG if self._has_failed else logging.WARNING, True
@@ -123,58 +163,9 @@ def _session(data: Fields, metadata: Fields) -> object:
     return data.get("litellm_session_id") or metadata.get("session_id") or stated.get("session_id")
 
 
-def _call_of(data: Fields) -> AdmittedRequest | None:
+def _details(data: Fields) -> Fields:
     details: Fields = getattr(data.get("litellm_logging_obj"), "model_call_details", {})
-    return details.get(_CALL)
-
-
-def _model_call(call: AdmittedRequest, record: Fields) -> Step:
-    provider = label(record.get("custom_llm_provider"))
-    step = call.step("model", label(record.get("model")).removeprefix(f"{provider}/"))
-    step.provider, step.dialect = provider, "litellm"
-    return step
-
-
-def _add_usage(step: Step, record: Fields) -> None:
-    """LiteLLM gives usage in one form, whichever API and provider the call used."""
-    usage = record["metadata"].get("usage_object") or {}
-    cache = usage.get("prompt_tokens_details") or {}
-    step.input_tokens, step.output_tokens = count(record["prompt_tokens"]), count(record["completion_tokens"])
-    step.cached_input_tokens = count(cache.get("cached_tokens")) or 0
-    step.cache_write_tokens = count(usage.get("cache_creation_input_tokens") or cache.get("cache_write_tokens")) or 0
-    # LiteLLM says 0 for a model that it has no price for. The server may have one.
-    step.cost_usd = record["response_cost"] or None
-
-
-def _add_outcome(step: Step, record: Fields) -> None:
-    if record["cache_hit"]:  # no model was called
-        step.input_tokens = step.output_tokens = 0
-    else:
-        _add_usage(step, record)
-    step.end = min(step.end, max(step.start, record["endTime"]))
-    if record["stream"]:
-        step.first_token_seconds = max(0.0, record["completionStartTime"] - step.start)
-    if record["call_type"] == CHAT:  # in the other APIs, the client gets a different id
-        step.call_id = label(record["id"])
-    step.finish = _finish(record["response"])
-    step.truncated = step.finish == "length"
-    step.max_tokens = next(filter(None, (count(record["model_parameters"].get(name)) for name in _LIMITS)), None)
-    check_limit(step)
-
-
-def _finish(response: Any) -> Finish:
-    stated: Finish = "stop"
-    match response:
-        case (
-            {"choices": [{"finish_reason": str(reason)}, *_]}
-            | {"stop_reason": str(reason)}
-            | {"incomplete_details": {"reason": str(reason)}}
-        ):
-            stated = finish(reason)
-    # The Responses API, and some providers, do not say that they stopped for a tool.
-    if stated == "stop" and any(message.calls for message in read_response(response)):
-        return "tool_calls"
-    return stated
+    return details
 
 
 guard = LiteLLMGuard()

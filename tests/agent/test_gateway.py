@@ -370,3 +370,35 @@ def test_an_answer_after_an_empty_result_is_checked_against_the_request(gateway,
     worker.report(call, step, chat("gpt", answer, []))
     assert (step.dialogue.answer.admits, step.dialogue.answer.unsupported) == (True, unsupported)
     assert "48213" not in repr(call)
+
+
+@pytest.mark.parametrize("reminder", ["Keep your list up to date.", "Still to do: task {turn}."])
+def test_a_reminder_every_third_turn_neither_splits_a_run_nor_gets_past_its_kill(gateway, signal, clock, reminder):
+    ana, runs = Person(gateway), []
+    for turn in range(1, 19):
+        runs.append(ana.turn())
+        if turn % 3 == 0:
+            ana.say(reminder.format(turn=turn))
+    assert len(set(runs[6:])) == 1
+    signal(runs[-1])
+    assert is_refused(ana)
+    ana.messages.pop()
+    ana.say("Try the other shop.")
+    if "{" in reminder:  # it may be another reminder
+        assert is_refused(ana)
+        clock.now += 61
+    assert ana.turn() != runs[-1]
+
+
+def test_a_steered_run_goes_to_the_fallback_model_unless_the_provider_has_its_history(gateway, signal, stand_in):
+    worker = Guard(gateway.workers[0].link, False, Phrases(), fallback="stronger")
+    ana, bo = Person(gateway), Person(gateway)
+    bo.turn()
+    signal(ana.turn(), "steer", hint="Try something else.")
+    result = {"type": "function_call_output", "call_id": ana.messages[-1]["tool_call_id"], "output": ORDERS}
+    chained = {"previous_response_id": "resp_1", "input": [result]}
+    bodies = [{"model": "usual"} | body for body in [*({"messages": one.messages} for one in (ana, ana, bo)), chained]]
+    for body in bodies:
+        worker.admit(ana.caller, body)
+    assert [body["model"] for body in bodies] == ["stronger", "stronger", "usual", "usual"]
+    assert [receipt["status"] for receipt in until(lambda: stand_in.receipts)] == ["steered"]

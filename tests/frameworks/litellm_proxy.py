@@ -33,25 +33,44 @@ async def check(request, api_key):
     alias, team = api_key.split("-")[2:]
     return UserAPIKeyAuth(api_key=api_key, key_alias=alias or None, team_id=team or None)
 """
+MCP_SERVER = """
+from mcp.server import MCPServer
+
+server = MCPServer("shop")
+
+@server.tool()
+def search_orders(query: str) -> str:
+    return "The LAST order is a CANARY kettle."
+
+server.run()
+"""
 
 
 class Proxy:
     def __init__(self, python: Path, folder: Path, provider: str, *args: str, env: dict, settings: dict) -> None:
         models = {"gpt": ("openai/gpt-4o-mini", f"{provider}/v1"), "claude": ("anthropic/claude-sonnet-4-5", provider)}
         models["broken"] = "openai/gpt-4o-mini", f"{provider}/nowhere"
+        models["gemini"] = "gemini/gemini-2.5-flash", provider
+        models["instruct"] = "text-completion-openai/gpt-3.5-turbo-instruct", f"{provider}/v1"
+        models["stronger"] = "openai/gpt-4o", f"{provider}/v1"
         config = yaml.safe_load(blocks("litellm.md", "yaml")[0])
         config["litellm_settings"] |= settings
         config["general_settings"] = {"custom_auth": "sign_in.check", "master_key": f"sk-CANARY-{'master' * 5}"}
+        shop = {"transport": "stdio", "command": "python", "args": ["shop.py"], "allow_all_keys": True}
+        config["mcp_servers"] = {"shop": shop} if "LITELLM_ENABLE_MCP_STDIO" in env else {}
         config["model_list"] = [
             {"model_name": name, "litellm_params": {"model": model, "api_base": base, "api_key": PROVIDER_KEY}}
             for name, (model, base) in models.items()
         ]
         (folder / "config.yaml").write_text(json.dumps(config))
         (folder / "sign_in.py").write_text(SIGN_IN)
+        (folder / "shop.py").write_text(MCP_SERVER)
         port = free_port()
         self.url, self.log, self._folder = f"http://127.0.0.1:{port}", folder / "proxy.log", folder
         command = [python.with_name("litellm"), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
         environment = os.environ | QUIET | {f"LITELLM_LOCAL_{name}": "True" for name in LOCAL} | env
+        environment |= {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "ANTHROPIC_API_BASE": provider}
+        environment |= {"ANTHROPIC_API_KEY": PROVIDER_KEY}
         with self.log.open("wb") as log:
             self._process = subprocess.Popen(
                 [*command, *args], cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True

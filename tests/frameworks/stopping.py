@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 DRIVE = Path(__file__).parent / "agents" / "drive.py"
 COMPLAINTS = "spanwatch killed|block had ended|LangGraph.* failed|never retrieved|Failed to detach|ended span"
-PATIENT = "[detectors.loop]\nkill_at = 15"  # so that the hint has time to arrive
+PATIENT = "[detectors.loop]\nkill_at = 15"  # the default, which other tests lower
 # No framework may call home.
 QUIET = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",

@@ -39,11 +39,12 @@ tokens = 30_000
 
 def script(request: Request) -> Reply:
     """It follows a search's pages, and else searches again. Every call has the same id, as some providers give."""
-    last = json.dumps((request.body.get("messages") or request.body["input"])[-1])
+    last = json.dumps((next(filter(None, map(request.body.get, ("messages", "input", "contents", "prompt")))))[-1])
     if "LAST" in last or "Never mind" in last:
         return ANSWER
     page = re.search(r"PAGE-\d+", last)
-    return [Call("search_orders", {"query": page[0] if page else "CANARY kettle"}, "call_1")]
+    tool = "shop-search_orders" if "shop-search_orders" in request.text else "search_orders"
+    return [Call(tool, {"query": page[0] if page else "CANARY kettle"}, "call_1")]
 
 
 class Site(NamedTuple):
@@ -52,8 +53,8 @@ class Site(NamedTuple):
     relay: Relay
     provider: Provider
     proxy: Proxy  # as the manual has it, with two workers
-    twin: Proxy  # the same with one worker, which gunicorn forks
-    other: Proxy  # with hints on, a cache, and LiteLLM's own logging of messages off
+    twin: Proxy  # the same with one worker, which gunicorn forks, and with an MCP server
+    other: Proxy  # with hints, a fallback model, a cache, and LiteLLM's own logging of messages off
 
     def run(self, *agents: dict, **shared: object) -> list[dict]:
         options = json.dumps([{"urls": [self.proxy.url]} | shared | agent for agent in agents])
@@ -80,14 +81,14 @@ def site(tmp_path_factory):
         # On a busy machine, a worker takes longer to start than uvicorn waits by default.
         proxy = start("--num_workers", "2", "--timeout_worker_healthcheck", "300", env={}, settings={})
         proxy.wait_ready(workers=2)
-        twin = start("--run_gunicorn", env={}, settings={})
+        twin = start("--run_gunicorn", env={"LITELLM_ENABLE_MCP_STDIO": "true"}, settings={})
         twin.wait_ready(workers=1)
         settings = {
             "turn_off_message_logging": True,
             "cache": True,
             "cache_params": {"type": "local", "mode": "default_off"},
         }
-        other = start(env={"SPANWATCH_HINTS": "true"}, settings=settings)
+        other = start(env={"SPANWATCH_HINTS": "true", "SPANWATCH_FALLBACK_MODEL": "stronger"}, settings=settings)
         other.wait_ready(workers=1)
         yield Site(python, server, relay, provider, proxy, twin, other)
 
@@ -162,6 +163,68 @@ def test_it_needs_neither_the_history_nor_the_same_worker(site, alias, way):
     runs_where(site.server, f"key={alias}", 2, llm_calls=len(loop["calls"]) + 12)
 
 
+@pytest.mark.parametrize(
+    "way",
+    [
+        {"api": "gemini", "model": "gemini"},
+        {"api": "gemini", "model": "gemini", "stream": True},
+        {"api": "gemini"},
+        {"api": "gemini", "stream": True},
+        {"api": "responses", "referring": True},
+        {"api": "responses", "body": {"background": True}},
+        {"api": "responses", "body": {"background": True}, "chained": True},
+    ],
+    ids=["gemini", "gemini streamed", "translated", "translated streamed", "referring", "background", "both"],
+)
+def test_other_ways_in_are_stopped_and_priced(site, alias, way):
+    loop, busy = site.run({}, {"pages": 7}, key=key(alias), urls=[site.proxy.url, site.twin.url], **way)
+    check_stopped(site, loop, way["api"])
+    assert busy["answer"] == ANSWER and "--" not in site.provider.requests[-1].text.partition('"spanwatch"')[0]
+    paid = len(loop["calls"]) + 8
+    runs = runs_where(site.server, f"key={alias}", 2, llm_calls=paid, input_tokens=paid * INPUT_TOKENS)
+    assert all(run["cost_usd"] and run["tool_calls"] == run["llm_calls"] - 1 for run in runs)
+
+
+def test_a_loop_with_a_reminder_every_third_turn_is_stopped(site, alias):
+    [loop] = site.run({"reminds": 3, "follow_up": True}, key=key(alias))
+    check_refusal(loop)
+    assert len(loop["calls"]) <= MOST_PAID + 3 and loop["follow_up"]["answer"] == ANSWER
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/chat/completions"])
+def test_the_calls_that_litellm_makes_around_its_own_mcp_tools_count(site, alias, path, stream):
+    tools = [{"type": "mcp", "server_label": "litellm", "server_url": "litellm_proxy", "require_approval": "never"}]
+    prompt = {"input" if "responses" in path else "messages": [{"role": "user", "content": "Where is my CANARY?"}]}
+    body = {"model": "gpt", "tools": tools, "stream": stream} | prompt
+    if stream and "chat" in path:
+        body["stream_options"] = {"include_usage": True}
+    [outcome] = site.run({"api": "once", "path": path, "body": body}, key=key(alias), urls=[site.twin.url])
+    assert ANSWER in outcome["answer"] and len(site.provider.requests) == 2
+    [run] = runs_where(site.server, f"key={alias}", llm_calls=2, tool_calls=1, input_tokens=2 * INPUT_TOKENS)
+    assert run["cost_usd"] == pytest.approx(2 * 0.000132)
+
+
+def test_calls_that_are_no_conversation_are_counted_and_refused(site, alias):
+    message = {"model": "claude-sonnet-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": "CANARY"}]}
+    bodies = {
+        "/v1/completions": {"model": "instruct", "prompt": "CANARY"},
+        "/v1/responses/compact": {"model": "gpt", "input": "CANARY"},
+        "/anthropic/v1/messages": message,
+    }
+    agents = [{"api": "once", "path": path, "body": body} for path, body in bodies.items()]
+    assert all("answer" in outcome for outcome in site.run(*agents, key=key(alias)))
+    runs_where(site.server, f"key={alias}", 3, llm_calls=3, input_tokens=3 * INPUT_TOKENS)
+
+    assert site.server.cli("kill", "--agent", alias, "--for", "5m", "--reason", "by hand").returncode == 0
+    agents.append({"api": "once", "path": "/v1/embeddings", "body": {"model": "gpt", "input": "CANARY"}})
+    agents.append({"api": "gemini", "model": "gemini"})
+    site.provider.requests.clear()
+    for outcome in site.run(*agents, key=key(alias)):
+        assert outcome["refusal"]["status"] == 400 and STOPPED_MESSAGE in str(outcome["refusal"]["body"])
+    assert not site.provider.requests
+
+
 def test_a_chained_loop_is_stopped_where_litellm_logs_no_messages(site, alias):
     for loop in site.run({}, {"stream": True}, key=key(alias), urls=[site.other.url], api="responses", chained=True):
         check_stopped(site, loop)
@@ -205,12 +268,19 @@ def test_key_team_and_user_are_dimensions(site, alias):
 
 
 def test_a_hint_reaches_the_model_by_choice(site, alias):
-    apis = [{"api": "chat"}, {"api": "responses"}, {"api": "messages", "model": "claude"}]
+    apis = [
+        {"api": "chat"},
+        {"api": "responses"},
+        {"api": "messages", "model": "claude"},
+        {"api": "gemini", "model": "gemini"},
+    ]
     for options in apis:
         site.provider.requests.clear()
         [loop] = site.run(options, key=key(alias), urls=[site.other.url])
         check_stopped(site, loop, options["api"])
         assert len(site.provider.asked(json.dumps(hint_of(site.server, loop))[1:-1])) == 1
+        models = [request.body.get("model") for request in site.provider.requests]
+        assert models[0] != models[-2] == models[-1] == "gpt-4o"
 
 
 def test_a_tenant_with_nothing_left_is_refused_before_its_first_call(site, alias):

@@ -19,7 +19,10 @@ def chained(results: list[str], opening: list[dict], tool_spans: bool = False, i
         trace.model(attributes=messages)
         if tool_spans:
             trace.tool("search_orders", {"q": "kettle"}, result)
-        prompt = [*opening, {"type": "function_call_output", "call_id": call_id if ids_match else "other", "output": result}]
+        prompt = [
+            *opening,
+            {"type": "function_call_output", "call_id": call_id if ids_match else "other", "output": result},
+        ]
     return trace.end()
 
 
@@ -35,4 +38,6 @@ def test_a_loop_is_killed_and_each_call_counts_once(opening, tool_spans):
 @pytest.mark.parametrize("ids_match", [True, False])
 def test_the_same_call_with_new_results_is_no_loop(ids_match):
     results = [json.dumps([f"order {word}"]) for word in "abcdefghijklmnopqrst"]
-    assert [found for found in Simulation().play(chained(results, [], ids_match=ids_match)) if found.detector == "loop"] == []
+    assert [
+        found for found in Simulation().play(chained(results, [], ids_match=ids_match)) if found.detector == "loop"
+    ] == []

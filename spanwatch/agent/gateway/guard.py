@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec import json
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -72,10 +73,11 @@ class AdmittedRequest(NamedTuple):
     )
     held: HeldPrompt | None = None
     evidence: HeldPrompt | None = None  # to check an answer against
+    background_id: str = ""  # its response is fetched later, by a request that any worker may get
 
     def marked(self, response: Any) -> Any:
         """A response, or an event of a stream, as the client must get it."""
-        marked = marks.add(response, self.mark)
+        marked = marks.add(response, self.mark) if self.mark else response
         if marked is not response and self.asked is not None:
             self.asked.update(dialogue.read_asked(marked))
         return marked
@@ -87,6 +89,10 @@ class AdmittedRequest(NamedTuple):
         step.run_id, step.dimensions = run.run_id, self.dimensions
         return step
 
+    def ticket(self) -> str:
+        """All that `Guard.redeem` needs."""
+        return json.encode(_Ticket(self.agent, self.place, self.start, self.mark, self.background_id)).decode()
+
     def ending(self) -> Step:
         """The conversation's own span. No worker knows when that began, so it covers only the last request."""
         step = self.step("agent", "conversation")
@@ -94,14 +100,22 @@ class AdmittedRequest(NamedTuple):
         return step
 
 
+class _Ticket(NamedTuple):
+    agent: str
+    place: Place
+    start: float
+    mark: str
+    background_id: str
+
+
 class Guard:
-    def __init__(self, link: Link, hints: bool, phrases: Phrases) -> None:
+    def __init__(self, link: Link, hints: bool, phrases: Phrases, fallback: str = "") -> None:
         self.link = link
-        self._hints, self._phrases = hints, phrases
+        self._hints, self._phrases, self._fallback = hints or bool(fallback), phrases, fallback
         self._given: deque[str] = deque(maxlen=REMEMBERED_HINTS)
 
     def admit(self, caller: Caller, body: dict[str, Any]) -> AdmittedRequest:
-        """Raises RunKilled if the request must not reach the model. May add a hint to `body`."""
+        """Raises RunKilled if the request must not reach the model. May give `body` a hint and another model."""
         request = ModelRequest(body)
         place = find_place(caller, request, self.link.kills)
         call = AdmittedRequest(place.run.agent or caller.agent, caller.dimensions, place, time.time())
@@ -116,7 +130,7 @@ class Guard:
 
         prompt = dialogue.read_prompt(body, HISTORY if place.adrift else 1, self._phrases)
         held = HeldPrompt(body) if self.link.record else None
-        if self._hints:
+        if self._hints and body:
             self._advise(request, place)
         return call._replace(
             mark=marks.next_mark(place.conversation, request.latest_call or ""),
@@ -127,6 +141,18 @@ class Guard:
             evidence=HeldPrompt(body) if dialogue.needs_evidence(body, prompt) else None,
         )
 
+    def admit_round(self, first: AdmittedRequest, body: dict[str, Any]) -> AdmittedRequest:
+        """A further model call that the gateway makes for one request, having run the tools itself."""
+        self._obey_kill(call := first._replace(start=time.time(), held=None, evidence=None))
+        if dialogue.continues(body):  # the server knows the calls by their marked ids
+            body = body | {"input": marks.add(body["input"], first.mark)}
+        return call._replace(prompt=dialogue.read_prompt(body, 1, self._phrases))
+
+    def redeem(self, ticket: str) -> AdmittedRequest:
+        """The request that began a response in the background. Its prompt has been reported. Raises ValueError."""
+        agent, place, start, mark, background_id = json.decode(ticket, type=_Ticket)
+        return AdmittedRequest(agent, {}, place, start, mark, uses_tools=True, asked={}, background_id=background_id)
+
     def _obey_kill(self, call: AdmittedRequest) -> None:
         if kill := self.link.kills.find(call.place.run.trace_id, call.place.run.run_id):
             self.link.acknowledge(kill)
@@ -136,12 +162,16 @@ class Guard:
             raise RunKilled(kill)
 
     def _advise(self, request: ModelRequest, place: Place) -> None:
-        steer = self.link.steers.find(place.run.trace_id, place.run.run_id, within=HINT_SECONDS)
+        ids = place.run.trace_id, place.run.run_id
+        steer = self.link.steers.find(*ids, within=HINT_SECONDS)
         if steer and steer.hint and steer.id not in self._given and request.add_hint(steer.hint):
             self._given.append(steer.id)
             self.link.acknowledge(steer)
+        # Another model could not read a history that the provider keeps.
+        if self._fallback and self.link.steers.find(*ids) and not dialogue.continues(request.body):
+            request.body["model"] = self._fallback
 
-    def report(self, call: AdmittedRequest, step: Step, response: Any = None) -> None:
+    def report(self, call: AdmittedRequest, step: Step, response: Any = None, pending: bool = False) -> None:
         """`step` is the model call's. A failed call has no dialogue, since its retry will show the same results."""
         if not step.failed:
             shown = next(call.evidence.forms(), None) if call.evidence else None
@@ -150,7 +180,7 @@ class Guard:
                 # The gateway's log may come before the client's copy, but it may also be redacted.
                 logged = dialogue.read_asked(marks.add(response, call.mark))
                 step.dialogue = dialogue.add_asked(step.dialogue, call.asked | logged)
-        answered = not step.failed and step.finish != "tool_calls"
+        answered = not step.failed and step.finish != "tool_calls" and not pending
         self._send(step, call.held, response)
         # In a trace or a session, requests without tools may be the turns of an agent that writes its actions as text.
         if answered and (call.uses_tools or not call.place.shared):

@@ -61,7 +61,10 @@ class Place(NamedTuple):
 def find_place(caller: Caller, request: ModelRequest, kills: RecentSignals) -> Place:
     traced = _traced_run(caller)
     if request.latest_call and (conversation := marks.conversation(request.latest_call)):
-        return _continued(caller, conversation, traced, kills)
+        place = _continued(caller, conversation, traced, kills)
+        if _goes_on(request, place.run, kills):
+            return place
+        request.latest_call = None
 
     # A client that makes up its own ids loses the marks. The id of its first call is the next best thing.
     first_call = deque(request.answered_calls(), maxlen=1).pop() if request.latest_call is not None else None
@@ -72,6 +75,14 @@ def find_place(caller: Caller, request: ModelRequest, kills: RecentSignals) -> P
     if first_call and _looks_random(first_call):
         return own_place(caller, _short_id("first call", first_call))
     return own_place(caller)._replace(adrift=first_call is not None)
+
+
+def _goes_on(request: ModelRequest, run: RunIdentity, kills: RecentSignals) -> bool:
+    """A person's message begins a new conversation. A doubtful one does so only once a kill has had time to work."""
+    author = request.author()
+    if author == "either" and kills.find(run.trace_id, run.run_id):
+        return kills.find(run.trace_id, run.run_id, within=DOUBT_SECONDS) is not None
+    return author != "person"
 
 
 def own_place(caller: Caller, conversation: str = "") -> Place:

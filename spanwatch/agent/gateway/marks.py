@@ -24,10 +24,15 @@ _SUFFIX_LENGTH = len(_SEPARATOR) + _LENGTH
 _TURNS = string.digits + string.ascii_letters
 
 _IDS = frozenset(["tool_call_id", "call_id", "tool_use_id", "id"])
-# The ways down to a tool call, in the responses and stream events of all three APIs.
+_GEMINI_PARTS = ("functionCall", "functionResponse", "function_call", "function_response")
+# The ways down to a tool call, in the responses and stream events of every API.
 _WAYS = frozenset(
-    ["choices", "message", "delta", "tool_calls", "response", "output", "item", "content", "content_block"]
+    (
+        *("choices", "message", "delta", "tool_calls", "response", "output", "item", "content", "content_block"),
+        *("candidates", "parts", "functionCall"),
+    )
 )
+_has_call = re.compile(rb'"tool_use"|"functionCall"').search
 
 
 def conversation(call_id: str) -> str:
@@ -71,8 +76,12 @@ def remove(messages: Any) -> None:
             if key in _IDS:
                 if type(value) is str and _is_suffix(value[-_SUFFIX_LENGTH:]) and (key != "id" or _is_call(item)):
                     item[key] = value[:-_SUFFIX_LENGTH]
-            elif type(value) is list and key in ("tool_calls", "content") and "role" in item:
+            elif type(value) is list and key in ("tool_calls", "content", "parts") and "role" in item:
                 items += value
+            elif key in _GEMINI_PARTS and type(value) is dict and type(marked := value.get("id")) is str:
+                del value["id"]
+                if own_id := split(marked)[0]:  # Gemini may have given none
+                    value["id"] = own_id
 
 
 def _is_call(item: dict[str, Any]) -> bool:
@@ -95,7 +104,9 @@ def add(node: Any, mark: str, way: str = "") -> Any:
         if child and type(child) is not str and (marked := add(child, mark, key)) is not child:
             changes[key] = marked
     id_key = "id" if way == "tool_calls" or fields.get("type") == "tool_use" else "call_id"
-    if (call_id := fields.get(id_key)) and type(call_id) is str:
+    if way == "functionCall":
+        changes["id"] = join(str(fields.get("id") or ""), mark)
+    elif (call_id := fields.get(id_key)) and type(call_id) is str:
         changes[id_key] = join(call_id, mark)
     if not changes:
         return node
@@ -116,7 +127,7 @@ def _fields(node: Any) -> dict[str, Any]:
 
 
 class EventStream:
-    """Marks the calls in Anthropic's server-sent events, which come as bytes that may be cut anywhere."""
+    """Marks the calls in Anthropic's and Gemini's events, which come as bytes that may be cut anywhere."""
 
     def __init__(self, mark: str) -> None:
         self._mark = mark
@@ -129,7 +140,7 @@ class EventStream:
             self._unfinished.append(rest)
             return b""
         lines, self._unfinished = b"".join([*self._unfinished, lines, newline]), [rest]
-        if b'"tool_use"' not in lines:
+        if not _has_call(lines):
             return lines
         return b"".join(map(self._marked, lines.splitlines(keepends=True)))
 
@@ -137,11 +148,11 @@ class EventStream:
         return b"".join(self._unfinished)
 
     def _marked(self, line: bytes) -> bytes:
-        if not (line.startswith(b"data:") and b'"tool_use"' in line):
+        if not (line.startswith(b"data:") and _has_call(line)):
             return line
         try:
             event = json.loads(line.removeprefix(b"data:"))
         except ValueError:
             return line
         marked = add(event, self._mark)
-        return line if marked is event else b"data: %s\n" % json.dumps(marked).encode()
+        return line if marked is event else b"data: " + json.dumps(marked).encode() + line[len(line.rstrip()) :]

@@ -29,7 +29,10 @@ class Agent:
     same_turns: int = 0  # its first results are those of an agent that loops
     keep_turns: int = 0  # it trims its history to so many turns
     chained: bool = False  # it leaves the history to the provider, through previous_response_id
+    referring: bool = False  # it sends an item_reference for each of the model's calls, as the AI SDK does
+    reminds: int = 0  # it adds a reminder in the user's name every so many turns
     follow_up: bool = False  # once it is stopped, its user writes again
+    path: str = ""
     headers: dict = field(default_factory=dict)
     body: dict = field(default_factory=dict)
 
@@ -59,6 +62,8 @@ class Agent:
                 return {"calls": calls, "ids": ids, "answer": text}
             ids.append(call_id)
             self.turns.append([*reply, self.result(call_id, self.search(len(calls)))])
+            if self.reminds and len(calls) % self.reminds == 0:
+                self.turns[-1].append({"role": "user", "content": "Keep your list up to date."})
         return {"calls": calls, "ids": ids}
 
     def search(self, turn: int) -> str:
@@ -68,6 +73,10 @@ class Agent:
 
     def result(self, call_id: str, text: str) -> dict:
         return {
+            "gemini": {
+                "role": "user",
+                "parts": [{"functionResponse": {"name": "search_orders", "response": {"result": text}}}],
+            },
             "chat": {"role": "tool", "tool_call_id": call_id, "content": text},
             "responses": {"type": "function_call_output", "call_id": call_id, "output": text},
             "messages": {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": text}]},
@@ -101,10 +110,34 @@ class Agent:
                 response = events[-1].response
                 seen = {event.item.call_id for event in events if hasattr(getattr(event, "item", None), "call_id")}
                 assert seen == {item.call_id for item in response.output if item.type == "function_call"}
+            while response.status in ("queued", "in_progress"):
+                with self.client(openai.OpenAI, "/v1") as poller:
+                    response = poller.responses.retrieve(response.id)
+            if response.background:
+                client.responses.retrieve(response.id)  # it must count only once
         self.previous = response.id
         calls = [item for item in response.output if item.type == "function_call"]
         reply = [call.model_dump(exclude_none=True) for call in calls]
+        if self.referring:
+            reply = [{"type": "item_reference", "id": call.id} for call in calls]
         return reply, calls[0].call_id if calls else None, response.output_text
+
+    def gemini(self, prompt):
+        """The openai client only carries the request. It repeats no call's id, as most of Gemini's clients do not."""
+        contents = [one if "parts" in one else {"role": "user", "parts": [{"text": one["content"]}]} for one in prompt]
+        tools = [{"functionDeclarations": [{"name": "search_orders", "parameters": SCHEMA}]}]
+        path = f"/models/{self.model}:{'streamGenerateContent?alt=sse' if self.stream else 'generateContent'}"
+        with self.client(openai.OpenAI, "/v1beta") as client:
+            text = client.post(path, cast_to=str, body={"contents": contents, "tools": tools})
+        events = [line[5:] for line in text.splitlines() if line.startswith("data:")] if self.stream else [text]
+        parts = [part for event in events for part in json.loads(event)["candidates"][0]["content"]["parts"]]
+        call = parts[0].get("functionCall")
+        return [{"role": "model", "parts": parts}], call and call["id"], parts[0].get("text")
+
+    def once(self, prompt):
+        """Posts `body` to `path`."""
+        with self.client(openai.OpenAI) as client:
+            return [], None, client.post(self.path, cast_to=str, body=self.body)
 
     def messages(self, prompt):
         tools = [{"name": "search_orders", "input_schema": SCHEMA}]
