@@ -278,9 +278,9 @@ def test_a_hint_reaches_the_model_by_choice(site, alias):
         site.provider.requests.clear()
         [loop] = site.run(options, key=key(alias), urls=[site.other.url])
         check_stopped(site, loop, options["api"])
-        assert len(site.provider.asked(json.dumps(hint_of(site.server, loop))[1:-1])) == 1
-        models = [request.body.get("model") for request in site.provider.requests]
-        assert models[0] != models[-2] == models[-1] == "gpt-4o"
+        [hinted] = site.provider.asked(json.dumps(hint_of(site.server, loop))[1:-1])
+        for request in site.provider.requests:
+            assert (request.body.get("model") == "gpt-4o") == (request.time >= hinted.time)
 
 
 def test_a_tenant_with_nothing_left_is_refused_before_its_first_call(site, alias):
