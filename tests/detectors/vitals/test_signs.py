@@ -6,7 +6,7 @@ import pytest
 
 from spanwatch.detectors import Detector, Finding
 from spanwatch.detectors.builtin.vitals.detector import Vitals
-from spanwatch.testing import Trace, check_detector
+from spanwatch.testing import Trace, check_detector, detect
 from tests.detectors.vitals.fleet import DAY, HOUR, Fleet
 
 
@@ -178,6 +178,17 @@ def test_a_detector_that_has_just_been_loaded_is_no_rise():
     fleet.runs(100, model="gpt-4.1")
     fleet.simulation.engine.configure(Fleet(config=LOADED).simulation.engine.context.settings)
     assert fleet.runs(100, model="gpt-4.1") == []
+
+
+def test_a_detector_that_has_finished_learning_is_no_rise():
+    def run(number):
+        trace = Trace().turn("search", {"q": number}, "found")
+        return (trace.answer() if number % 5 else trace).end()
+
+    found = detect(None, *map(run, range(300)))
+    assert {(finding.detector, finding.scope) for finding in found if finding.action != "record"} == {
+        ("unfinished", "run")
+    }
 
 
 AGENTS = tuple("abcdef")

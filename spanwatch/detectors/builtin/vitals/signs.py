@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 from math import inf, log
+from typing import Any
 
 from spanwatch.detectors.builtin.trends.sign import Sign
 
@@ -100,6 +101,13 @@ _TROUBLES = {
 }
 # These also record what is ordinary, so only their stronger findings count.
 RECORDING_THE_ORDINARY = frozenset({"loop", "truncation", "empty_result", "cost_spike"})
+_ADJUSTED: dict[str, dict[str, Any]] = {
+    # A release that makes every run a spike is better told as a rise in cost, which takes ten runs to find.
+    "cost_spike": {"fewest": 12},
+    # These find little until they have learned what is usual, and that is no rise.
+    "unfinished": {"warm_up": 80},
+    "struggle": {"warm_up": 80},
+}
 
 
 @lru_cache(256)
@@ -108,5 +116,4 @@ def findings_of(detector: str) -> Sign:
     trouble = _TROUBLES.get(detector, f"have a {detector} finding").replace("{", "{{").replace("}", "}}")
     advice = f"Read a few of these runs: the Runs page can show only those with a {detector} finding."
     sign = _share(f"{detector} findings", f"Runs that {trouble}", f"More runs {trouble} in {{agent}}", advice)
-    # A release that makes every run a spike is better told as a rise in cost, which takes ten runs to find.
-    return replace(sign, fewest=2 * sign.fewest) if detector == "cost_spike" else sign
+    return replace(sign, **_ADJUSTED.get(detector, {}))
