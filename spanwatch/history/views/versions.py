@@ -63,24 +63,30 @@ def _sample_sql(amount: str, size: str, squares: str | None) -> str:
     return f"json_array({mean(amount)}, total({size}), {variance})"
 
 
-# Ranking reads little of each row, and only the newest versions' rows are read in full.
-_QUERY = f"""
-    SELECT newest.agent, count, newest.name, first, total(runs), json_array({{}}) FROM (
-        SELECT agent, name, {_APPEARED} AS first, count(*) OVER (PARTITION BY agent) AS count,
-            row_number() OVER (PARTITION BY agent ORDER BY {_APPEARED} DESC, name DESC) AS place
-        FROM shares WHERE dimension = :dimension AND agent = coalesce(:agent, agent) GROUP BY name, agent
-    ) newest CROSS JOIN shares ON (dimension, shares.name, shares.agent) = (:dimension, newest.name, newest.agent)
-    WHERE place <= :limit + 1 GROUP BY newest.agent, place ORDER BY newest.agent, place
-""".format(", ".join(_sample_sql(*columns) for columns in _MEASURES.values()))
+_ROWS = "FROM shares WHERE dimension = :dimension AND agent = coalesce(:agent, agent)"
+# Ranking reads little of each row.
+_NEWEST = f"""SELECT json_group_array(json_array(name, agent, count)) FROM (
+    SELECT name, agent, count(*) OVER (PARTITION BY agent) AS count,
+        row_number() OVER (PARTITION BY agent ORDER BY {_APPEARED} DESC, name DESC) AS place
+    {_ROWS} GROUP BY name, agent
+) WHERE place <= :limit + 1"""
+# The pluses have SQLite read a name's rows once, however many agents share it.
+_SUMS = f"""SELECT agent, name, {_APPEARED} AS first, total(runs),
+        json_array({", ".join(_sample_sql(*columns) for columns in _MEASURES.values())})
+    {_ROWS} AND name IN (SELECT json_extract(value, '$[0]') FROM json_each(:newest))
+    AND (+name, +agent) IN (SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(:newest))
+    GROUP BY name, agent ORDER BY first DESC, name DESC"""
 
 
 def versions(db: Database, query: VersionQuery) -> VersionList:
     measured: defaultdict[tuple[str, str, int], list[_Measured]] = defaultdict(list)
     for dimension in VERSIONS:
-        rows = db.execute(_QUERY, {"dimension": dimension, "agent": query.agent, "limit": query.limit})
-        for agent, count, name, appeared, runs, sums in rows:
+        values = {"dimension": dimension, "agent": query.agent, "limit": query.limit}
+        (newest,) = db.execute(_NEWEST, values).fetchone()
+        counts = {agent: count for _, agent, count in json.loads(newest)}
+        for agent, name, appeared, runs, sums in db.execute(_SUMS, values | {"newest": newest}):
             samples = [_sample(*each) for each in json.loads(sums)]
-            measured[agent, dimension, count].append(_Measured(name, appeared, round(runs), samples))
+            measured[agent, dimension, counts[agent]].append(_Measured(name, appeared, round(runs), samples))
     return VersionList(
         [
             Lineage(*key, [_beside(*pair) for pair in zip_longest(newest[: query.limit], newest[1:])])
