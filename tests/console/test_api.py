@@ -193,6 +193,7 @@ def test_odd_parameters_never_break_a_page_or_the_api(server, query):
         "runs/%27",
         "costs",
         "agents",
+        "versions",
         "tools",
         "audit",
         "review",
