@@ -16,6 +16,7 @@ MODELS = {
     "support-agent": ("openai", "gpt-4o"),
     "research-agent": ("anthropic", "claude-sonnet-4-5"),
     "billing-agent": ("openai", "gpt-4o-mini"),
+    "sales-assistant": ("openai", "gpt-4.1"),
 }
 TENANTS = ["acme", "acme", "acme", "globex", "globex", "initech"]
 MAX_TOKENS = 1024
@@ -40,6 +41,7 @@ class Conversation:
     context: int = 1400  # tokens
     question: str = ""  # the user's, which the first prompt shows
     calls: list[Billed] = field(default_factory=list)  # a cancelled one counts too, since it may be billed
+    helped: bool = True  # the user got what they asked for
 
     async def think(self, finish: str = "tool_calls", output_tokens: int = 0) -> None:
         provider, model = MODELS[self.agent]
@@ -107,10 +109,10 @@ class Cast:
         tenant = self.chance.choice(TENANTS)
         user = f"{tenant}-{self.chance.randint(1, 6)}"
         options |= {"tenant": tenant, "user": user, "session": f"{user}-{self.chance.randint(1, 9)}"}
-        options |= {"task_type": task, "prompt_version": self.chance.choice(["v6", "v7"])}
+        options = {"task_type": task, "prompt_version": self.chance.choice(["v6", "v7"])} | options
         context = self.chance.randint(1100, 1500) + 300 * (options["prompt_version"] == "v7")
         async with self.watches[agent].run(task, **options) as run:
             run.outcome = "failure"
-            yield Conversation(agent, self.tracer, self.chance, self.pace, context)
-            if not run.killed:
+            yield (chat := Conversation(agent, self.tracer, self.chance, self.pace, context))
+            if chat.helped and not run.killed:
                 run.outcome = "failure" if self.chance.random() < 0.08 else "success"

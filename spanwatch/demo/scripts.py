@@ -9,10 +9,11 @@ from spanwatch.demo.actor import MAX_TOKENS, Cast, Conversation
 
 Script = Callable[[Cast], Awaitable[None]]
 
-SUPPORT, RESEARCH, BILLING = "support-agent", "research-agent", "billing-agent"
+SUPPORT, RESEARCH, BILLING, SALES = "support-agent", "research-agent", "billing-agent", "sales-assistant"
 TURN_LIMIT = 50  # the looping agent's own
 POLLS = 20
 BASELINE_RUNS = 110
+PROMPT_TOKENS = {"p12": 2400, "p13": 6400}  # beyond those of every agent
 POLICY = "Parcels that are more than three days late are sent again free of charge. " * 20
 ORDERS = [{"order": 1000 + number, "item": "kettle", "total": 39.5} for number in range(40)]
 
@@ -49,9 +50,21 @@ async def refund(cast: Cast, outage: bool = False) -> None:
         await chat.use("get_invoice", {"order": order}, {"order": order, "total": 39.5})
         if outage:
             await chat.use("refund_card", {"order": order}, "the gateway timed out", error="TimeoutError")
+            chat.helped = False
         else:
             await chat.use("refund_card", {"order": order}, {"refunded": 39.5})
         await chat.answer()
+
+
+async def quote(cast: Cast, version: str = "p13") -> None:
+    async with cast.run(SALES, "quote", prompt_version=version) as chat:
+        chat.context += PROMPT_TOKENS[version]
+        await chat.answer()
+
+
+async def release_a_long_prompt(cast: Cast) -> None:
+    for version, runs in (("p12", 50), ("p13", 20)):
+        await asyncio.gather(*(quote(cast, version) for _ in range(runs)))
 
 
 async def learn_usual_costs(cast: Cast) -> None:
@@ -115,6 +128,7 @@ async def keep_busy(cast: Cast) -> None:
         track_order: 45,
         summarise: 20,
         refund: 22,
+        quote: 10,
         wait_for_a_report: 2,
         lambda cast: refund(cast, outage=True): 1,
         loop: 3,

@@ -24,7 +24,7 @@ from spanwatch.agent import RunKilled, connect, current_run
 from spanwatch.demo import scripts
 from spanwatch.demo.actor import MODELS, Cast, Conversation
 from spanwatch.demo.inbox import Inbox, listening
-from spanwatch.demo.scripts import BILLING, RESEARCH, SUPPORT
+from spanwatch.demo.scripts import BILLING, RESEARCH, SALES, SUPPORT
 from spanwatch.demo.server import Server, serving
 from spanwatch.errors import UserError
 from spanwatch.figures import money
@@ -58,6 +58,7 @@ SCENES = [
     Scene(BILLING, "tool_failure_rate", "meets a payment outage, run after run", scripts.meet_an_outage),
     Scene(SUPPORT, "empty_result", "finds nothing, and answers anyway", scripts.answer_from_nothing),
     Scene(RESEARCH, "budget", "reads on past its budget of five cents", scripts.overspend),
+    Scene(SALES, "vitals", "gets a new, much longer prompt. Nobody has set a threshold", scripts.release_a_long_prompt),
     Scene(BILLING, "stall", "hangs in a tool", scripts.hang),
     Scene(RESEARCH, "cost_spike", f"reads a huge page, after {scripts.BASELINE_RUNS} usual runs", _cost_spike),
 ]
@@ -213,7 +214,8 @@ class Show:
         alert = await self._inbox.wait(agent, detector)
         if alert is None:
             raise UserError(f"no {detector} alert reached the demo's webhook")
-        self._say("alert", "bold yellow", Text.assemble((f"{alert.detector}: ", "bold"), alert.summary))
+        words = f"{alert.title}\n{alert.summary}" if alert.scope == "fleet" else alert.summary
+        self._say("alert", "bold yellow", Text.assemble((f"{alert.detector}: ", "bold"), words))
 
     def _stopped(self, stop: RunKilled) -> None:
         self._say("stopped", "bold red", Text.assemble(("RunKilled: ", "bold"), stop.reason))

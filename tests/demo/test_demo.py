@@ -15,11 +15,13 @@ from tests.support.server import SPANWATCH
 from tests.support.waiting import until
 
 DETECTORS = {"loop", "truncation", "empty_result", "cost_spike", "tool_failure_rate", "budget", "stall", "quality"}
+DETECTORS |= {"vitals"}
 
 
 def check_story(output: str) -> None:
     assert set(re.findall(r"^ +alert +(\w+): ", output, re.MULTILINE)) == DETECTORS
     assert "drew no alerts" in output
+    assert re.search(r"Cost per run has .* in sales-assistant *\n.* since prompt version p13 appeared", output)
     assert re.search(r"asks 20 times.*\n +spared ", output)
     transcript = output.partition("The killed run's transcript")[2].partition("What the kill saved")[0]
     assert re.search(r"user +Where is my blue kettle\? Write to \[email \w+\]", transcript)
