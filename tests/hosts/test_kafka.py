@@ -46,7 +46,8 @@ def test_two_workers_share_unkeyed_records(serve, kafka, prefix, receiver):
     # The topic keeps its producers' timestamps, and this one's clock is a year slow.
     produce(kafka, f"{prefix}.in", records, time.time() - 3e7, compression_type="zstd")
 
-    (signal,) = {json.dumps(worker.signal(bad, 60, "kill")) for worker in workers}
+    offers = [worker.signal(bad, 60, "kill") for worker in workers]
+    (signal,) = {json.dumps({key: offer[key] for key in offer if key != "ttl"}) for offer in offers}
     on_the_topic = until(lambda: [r for r in consume(kafka, f"{prefix}.signals") if b'"kill"' in r.value])
     assert [(record.key.decode(), json.loads(record.value)) for record in on_the_topic] == [(bad, json.loads(signal))]
     assert all(worker.metric("spanwatch_spans_total", source="kafka") for worker in workers)
