@@ -8,7 +8,7 @@ from spanwatch.detectors.builtin.trends.change import Change, Ending
 from spanwatch.detectors.builtin.trends.labels import named
 from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
-from spanwatch.detectors.builtin.trends.trend import DAY, WANDERS, Trend
+from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WANDERS, Trend
 from spanwatch.detectors.finding import NEW_NORMAL_TITLE, Chart, Evidence, Finding
 from spanwatch.detectors.wording import count
 from spanwatch.figures import measure, money, percent
@@ -85,7 +85,8 @@ def more_a_day(extra_usd: float, trend: Trend, change: Change, now: float) -> tu
     """What it comes to if each affected run costs that much more, at the agent's pace over the past week."""
     whole = summed(trend.blocks)
     usd = extra_usd * change.reach * whole.samples * DAY / max(now - whole.start, 1.0)
-    return f"{about(usd)} more a day", {"usd_a_day": usd}
+    pace = "at this pace " if now - whole.start < HOUR else ""
+    return f"{pace}{about(usd)} more a day", {"usd_a_day": usd}
 
 
 def usual_error(errors: list[str]) -> tuple[str, str, Evidence]:
