@@ -8,6 +8,7 @@ import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import ANY
 
 import grpc
 import pytest
@@ -66,7 +67,7 @@ def test_a_long_poll_and_an_event_stream_hear_a_kill_as_it_comes(server):
         events = (json.loads(line[5:]) for line in stream if line.startswith(b"data:"))
         kills = (event for event in events if event["action"] == "kill")
         assert next(kills)["trace_id"] == earlier.trace_id
-        assert next(kills) == poll.result()
+        assert next(kills) == poll.result() | {"ttl": ANY}
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,7 @@ def test_signals_orders_and_half_a_loop_survive_a_kill_9(serve):
     signal = server.signal(killed.trace_id)
     server.kill()
     server.start()
-    assert server.signal(killed.trace_id) == signal
+    assert server.signal(killed.trace_id) == signal | {"ttl": ANY}
     server.send(halfway.protobuf(slice(8, 14)) + (vip := looping("vip")).protobuf())
     assert server.signal(halfway.trace_id)["action"] == "kill"
     assert server.signal(vip.trace_id) is None
