@@ -9,7 +9,7 @@ from spanwatch.detectors.builtin.trends.change import Change, Ending
 from spanwatch.detectors.builtin.trends.labels import Labels, drop_keys, has_key, key_of
 from spanwatch.detectors.builtin.trends.sign import Reading, Sign
 from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
-from spanwatch.detectors.builtin.trends.trend import DAY, LARGE_STEP, SMALL_STEP, Trend
+from spanwatch.detectors.builtin.trends.trend import DAY, SMALL_STEP, Trend
 from spanwatch.detectors.run import VERSIONS
 
 # A value of these labels is a release if it first appears after so many samples. A rare model takes long to show.
@@ -267,7 +267,7 @@ def _matters(sign: Sign, family: list[Sign], change: Change, now: float) -> bool
             extra = change.after[each.name].amount - change.before[each.name].average * change.after[each.name].samples
             if extra < LEAST_USD and now - change.since < DAY:
                 return False
-    least = exp(sign.least * (LARGE_STEP if sign.hours and not change.released else SMALL_STEP))
+    least = exp(sign.least * (1 if sign.hours and not change.released else SMALL_STEP))
     return any(change.growth(each.name) >= least for each in family if each.title)
 
 
