@@ -16,8 +16,6 @@ from spanwatch.spans.step import Kind, Step
 T = TypeVar("T")
 Found = Finding | list[Finding] | None
 
-_IMMUTABLE = (int, float, str, bytes, type(None))
-
 
 @dataclass(frozen=True)
 class _State:
@@ -29,13 +27,19 @@ def state(initial: T) -> T:
     return cast(T, _State(initial))
 
 
+def _is_immutable(value: object) -> bool:
+    return (
+        all(map(_is_immutable, value)) if type(value) is tuple else isinstance(value, int | float | str | bytes | None)
+    )
+
+
 def _copier(value: Any) -> Callable[[], Any]:
     """Makes deep copies of the value. `deepcopy` would take it apart anew for each, which is many times slower."""
     if type(value) in (list, dict, set) and not value:
         return type(value)
     if not isinstance(value, Struct):
         return partial(deepcopy, value)
-    parts = [(name, _copier(part)) for name, part in structs.asdict(value).items() if not isinstance(part, _IMMUTABLE)]
+    parts = [(name, _copier(part)) for name, part in structs.asdict(value).items() if not _is_immutable(part)]
     if not parts:
         return partial(structs.replace, value)
     return lambda: structs.replace(value, **{name: fresh() for name, fresh in parts})
@@ -60,9 +64,7 @@ class BaseDetector:
         cls.state_fields = cls.state_fields | own
         # Instances share immutable starting values through the class, so a new run costs next to nothing.
         cls._mutable = tuple(
-            (field, _copier(initial))
-            for field, initial in cls.state_fields.items()
-            if not isinstance(initial, _IMMUTABLE)
+            (field, _copier(initial)) for field, initial in cls.state_fields.items() if not _is_immutable(initial)
         )
 
     def __init__(self) -> None:

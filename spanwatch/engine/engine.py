@@ -37,6 +37,7 @@ class Engine(Stage[Step]):
         output = Output()
         self.fleets = Fleets(self.context, output=output, publish=self.context.publish)
         self.runs = Runs(self.context, output=output, observe=self.fleets.observe, with_calls=with_calls)
+        self._state = {**self.runs.state(), **self.fleets.state()}
 
     def take(self, batch: Iterable[Step]) -> None:
         """Exporters group a batch by scope, so it is put back in the order in which its spans ended."""
@@ -66,12 +67,12 @@ class Engine(Stage[Step]):
     def drain(self, progress: bool = False) -> Output:
         output = self.runs.drain(progress)
         if not self._checkpoints:  # nobody else asks, and the keys would pile up
-            for state in self.state().values():
+            for state in self._state.values():
                 state.changed()
         return output
 
     def state(self) -> Mapping[str, State]:
-        return {**self.runs.state(), **self.fleets.state()}
+        return self._state
 
     def needs_saving(self) -> bool:
         return self.runs.needs_saving()

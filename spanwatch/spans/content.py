@@ -30,8 +30,8 @@ _MOST_REMEMBERED = 8192
 _reduced: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
-_WAITS = re.compile(rb'\bsleep(?:[ "(:]{1,3}[\d$]|\(\w| -\w)|timeout(?: /t|\()|(?:^|:")wait(?:$|["(]| \d)').search
-_WRITES = re.compile(rb'(?:^|:")(?:update \S+ set|delete from|insert into)\b').search
+_WAITS = re.compile(r'(?a)\bsleep(?:[ "(:]{1,3}[\d$]|\(\w| -\w)|timeout(?: /t|\()|(?:^|:")wait(?:$|["(]| \d)').search
+_WRITES = re.compile(r'(?a)(?:^|:")(?:update \S+ set|delete from|insert into)\b').search
 
 
 def reduce_arguments(value: object) -> Content:
@@ -49,15 +49,15 @@ def _reduce_arguments(value: object) -> Content:
     exact = _fingerprint(text)
     essence = gist_of_arguments(text, parsed)
     gist = (exact if essence is text else _fingerprint(essence)) or 1
-    lower = text[:_BRIEF].lower()
-    writes = (b" set " in lower or b"delete " in lower or b"insert " in lower) and _WRITES(lower) is not None
+    lower = text[:_BRIEF].lower().decode("latin-1")  # `in` is many times faster on text than on bytes
+    writes = (" set " in lower or "delete " in lower or "insert " in lower) and _WRITES(lower) is not None
     if size > _BRIEF:
         return Content(size, exact, exact, cut=cut, writes=writes, gist=gist)
     shape = text.translate(None, _DIGITS)
     if size - len(shape) > 3 and (quiet := mask(text)) is not text:  # a random id's letters must go too
         shape = quiet.translate(None, _DIGITS)
     masked = exact if len(shape) == size else _fingerprint(shape)
-    waits = (b"wait" in lower or b"sleep" in lower or b"timeout" in lower) and _WAITS(lower) is not None
+    waits = ("wait" in lower or "sleep" in lower or "timeout" in lower) and _WAITS(lower) is not None
     return Content(size, exact, masked, empty=text in _NO_ARGUMENTS, pending=waits, cut=cut, writes=writes, gist=gist)
 
 

@@ -22,7 +22,7 @@ def has_wildcard(pattern: str) -> bool:
 
 
 def fits_any(name: str, patterns: Collection[str]) -> bool:
-    return name in patterns or any(fits(name, pattern) for pattern in _wild(frozenset(patterns)))
+    return bool(patterns) and (name in patterns or any(fits(name, pattern) for pattern in _wild(frozenset(patterns))))
 
 
 def all_that_fit(patterns: frozenset[str]) -> Container[str]:

@@ -14,9 +14,11 @@ _CLAUSES = re.compile(r"[,;:，；：、—]|[.!?](?!\w)|[。！？\n]").split
 _QUOTED = re.compile(r'"[^"\n]*+"|“[^”\n]*+”|「[^」\n]*+」|`[^`\n]*+`')
 _LIST_ITEM = re.compile(r"\s*+(?:[-*•>|]\s|\d++[.)、])").match
 _THOUGHT = re.compile(r"<(think(?:ing)?)>.*?(?:</\1>|\Z)", re.DOTALL)
+# Each choice begins with a rare character, so that the regex engine can skip to it.
 _OPENS_CALL = re.compile(
-    r"""(?<!`)<(?:\w++:)?(?:tool[_-]?(?:call|use|code)|function[_-]?call|function=|invoke\ name=)
-      | <[|｜](?:tool|python) | \[TOOL_(?:CALLS?|REQUEST)\] | ```tool_(?:code|call) | \bto=functions\. | ✿FUNCTION✿
+    r"""<(?<!`<)(?:\w++:)?(?:tool[_-]?(?:call|use|code)|function[_-]?call|function=|invoke\ name=)
+      | <[|｜](?:tool|python) | \[TOOL_(?:CALLS?|REQUEST)\] | ```tool_(?:code|call) | ✿FUNCTION✿
+      | =(?<=\bto=)functions\.
       | "(?:name|tool|tool_name|function|action)":\s*+"(?![Ff]inal)[\w.-]++",\s*+
         "(?:arguments|parameters|args|action_input|tool_input)":(?!\s*+\{\s*+"type":\s*+"object")""",
     re.VERBOSE,

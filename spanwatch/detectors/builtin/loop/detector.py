@@ -87,16 +87,21 @@ class Loop(LoopSettings, Detector):
             self.recent, self.count, self.before, self.present, self.accounts = b"", 0, b"", None, {}
 
     def _may_repeat(self, event: Event) -> bool:
-        """A fingerprint is packed as its eight bytes, so the recent events can be searched for it as they are."""
-        fingerprints = []
+        if event.role == HANDOFF:
+            return True
         if call := event.call:
-            fingerprints += [essence(call.arguments)] if call.arguments else []
-            fingerprints += [result_essence(call.result), call.result.core] if call.result else []
-        elif dialogue := event.dialogue:
-            if not all(self.accounts.get(exchange.tool) and not exchange.failed for exchange in dialogue.exchanges):
+            if call.arguments and self._has_seen(essence(call.arguments)):
                 return True
-            fingerprints.append(dialogue.reply or 0)
-        return event.role == HANDOFF or any(each and each.to_bytes(8) in self.recent for each in fingerprints)
+            result = call.result
+            return result is not None and (self._has_seen(result_essence(result)) or self._has_seen(result.core))
+        if dialogue := event.dialogue:
+            traced = all(self.accounts.get(exchange.tool) and not exchange.failed for exchange in dialogue.exchanges)
+            return not traced or self._has_seen(dialogue.reply)
+        return False
+
+    def _has_seen(self, fingerprint: int | None) -> bool:
+        """A fingerprint is packed as its eight bytes, so the recent events can be searched for it as they are."""
+        return self.recent.find(fingerprint.to_bytes(8)) >= 0 if fingerprint else False
 
     def _events(self) -> list[Event]:
         array_header = b"\xdd" + self.count.to_bytes(4)
@@ -140,7 +145,8 @@ class Loop(LoopSettings, Detector):
         return replace(describe(mark, counts, decision, run.totals), span_ids=list(dict.fromkeys(course.span_ids)))
 
     def _teach(self, run: Run) -> None:
-        course = self.present or Course()
-        course.end_turn(partial(Habit.of, run))
-        for tool in self.accounts | course.duplicated | course.most_repeats:
-            run.report(LoopHabits, tool, (course.most_repeats.get(tool, 0), tool in course.duplicated))
+        if course := self.present:
+            course.end_turn(partial(Habit.of, run))
+        duplicated, repeats = (course.duplicated, course.most_repeats) if course else ({}, {})
+        for tool in self.accounts | duplicated | repeats:
+            run.report(LoopHabits, tool, (repeats.get(tool, 0), tool in duplicated))

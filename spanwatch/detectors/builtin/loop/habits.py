@@ -77,7 +77,8 @@ class LoopHabits(LoopSettings, FleetDetector):
         return saved and msgspec.to_builtins(self._habit())
 
     def _habit(self) -> Habit:
-        runs, leeway = self.peak.runs, max((2 * kill.leeway for kill in self.wrong_kills.values()), default=1)
+        runs = self.peak.runs
+        leeway = 2 * max(kill.leeway for kill in self.wrong_kills.values()) if self.wrong_kills else 1
         if runs < self.habit_runs:
             return Habit(runs - runs % ANNOUNCE_RUNS, leeway=leeway)
         repeats_it = len(self.duplicators) == EXCEPTIONS and self.watched - self.duplicators[0] < 2 * BLOCK_RUNS
