@@ -30,7 +30,13 @@ _MOST_REMEMBERED = 8192
 _reduced: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
-_WAITS = re.compile(r'(?a)\bsleep(?:[ "(:]{1,3}[\d$]|\(\w| -\w)|timeout(?: /t|\()|(?:^|:")wait(?:$|["(]| \d)').search
+_WAITS = re.compile(
+    r"""\bsleep(?:[\ "(:.]{1,3}[\d$]|\(\w|\ -\w) | timeout(?:\ /t|\() | (?:^|:")wait(?:$|["(]|\ \d)
+      | "(?:wait|sleep|delay)\w*+":"?(?:true|[0.]*+[1-9])              # an argument, as in "wait_seconds": 10
+      | --wait\b | \b(?:kubectl|docker|aws|az|gh)\ [^;&|"]*?\b(?:wait|watch)(?![^\ "])  # a command that blocks
+      | timeout\ \d\w*+\ [^;&|"]*?\b(?:tail|logs|journalctl)\ [^;&|"]*?(?<=\ )(?:-f|--follow)\b""",
+    re.ASCII | re.VERBOSE,
+).search
 _WRITES = re.compile(r'(?a)(?:^|:")(?:update \S+ set|delete from|insert into)\b').search
 
 
@@ -57,7 +63,8 @@ def _reduce_arguments(value: object) -> Content:
     if size - len(shape) > 3 and (quiet := mask(text)) is not text:  # a random id's letters must go too
         shape = quiet.translate(None, _DIGITS)
     masked = exact if len(shape) == size else _fingerprint(shape)
-    waits = ("wait" in lower or "sleep" in lower or "timeout" in lower) and _WAITS(lower) is not None
+    may_wait = "wait" in lower or "sleep" in lower or "timeout" in lower or "delay" in lower or " watch" in lower
+    waits = may_wait and _WAITS(lower) is not None
     return Content(size, exact, masked, empty=text in _NO_ARGUMENTS, pending=waits, cut=cut, writes=writes, gist=gist)
 
 

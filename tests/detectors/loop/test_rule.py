@@ -153,10 +153,24 @@ def test_waiting_is_in_no_other_count(seconds: float, turns: list[Turn]) -> None
 
 
 @pytest.mark.parametrize(
-    "command", ["sleep $DELAY; tail log", "Start-Sleep -Seconds 9", "time.sleep(delay)", "timeout /t 9 && type log"]
+    "command",
+    [
+        *("sleep $DELAY; tail log", "Start-Sleep -Seconds 9", "time.sleep(delay)", "timeout /t 9 && type log"),
+        *("sleep .5m; tail log", "timeout 30 tail -n 20 -f log", "timeout 9s docker logs --follow web"),
+        *("kubectl wait --for=condition=ready pod/web", "aws ecs wait services-stable", "gh run watch 12"),
+        *("helm status web --wait", {"id": 1, "wait_seconds": 10}, {"id": 1, "wait": True}, {"delayMs": 500}),
+    ],
 )
-def test_a_command_that_sleeps_is_waiting(command: str) -> None:
+def test_a_call_that_sleeps_or_blocks_is_waiting(command: object) -> None:
     assert actions(run(*[("shell", command, PAGE)] * 20)) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["timeout 60 make -f Makefile", "docker logs wait-for-db", {"wait": False}, {"wait_seconds": 0}, {"timeout": 30}],
+)
+def test_a_time_limit_or_a_mention_of_waiting_is_no_wait(command: object) -> None:
+    assert killed_at(run(*[("shell", command, PAGE)] * 20)) == 1 + 15
 
 
 def test_a_wait_resets_nothing() -> None:
