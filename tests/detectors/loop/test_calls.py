@@ -126,7 +126,7 @@ def test_a_kill_explains_itself() -> None:
     *_, kill = detect(Loop, trace)
     assert kill.summary == (
         "The same call to obey_me brought an identical long result 16 times ($0.048 spent so far). "
-        'The run\'s count of "stuck" is 15, and the limit is 15.'
+        "The run has been stuck for 15 turns, and the limit is 15."
     )
     assert kill.span_ids == [span.span_id for span in trace.spans[-9::2]]
     assert kill.evidence == {

@@ -10,6 +10,7 @@ from spanwatch.detectors.builtin.loop.rows import Mark, Row
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.finding import Action
+from spanwatch.detectors.wording import count
 from spanwatch.figures import money
 
 
@@ -37,6 +38,13 @@ TABLE = (
     Limit(Row.FORBIDDEN, (), "", 3, 'A tool that you set to `"proof"` gets the same arguments again, at any time'),
 )  # fmt: skip
 LIMITS_OF = {row: [limit for limit in TABLE if row in (limit.row, *limit.also)] for row in Row}
+_STANDING = {
+    Row.STUCK: "has been stuck for {}",
+    Row.PROBABLY_STUCK: "has probably been stuck for {}",
+    Row.ANY_REPEAT: "has done nothing new for {}",
+    Row.WAITING: "has waited for {} with no change",
+    Row.FORBIDDEN: 'has repeated a "proof" tool in {}',
+}
 PAID = (Row.STUCK, Row.PROBABLY_STUCK, Row.ANY_REPEAT)  # the rows whose cost counts against `max_waste_usd`
 WASTED_SHARE = 0.5
 LAST_WARNING = 0.8  # the share of a limit at which the agent gets a hint, whatever its habits
@@ -110,12 +118,12 @@ def decide(counts: Counts, mark: Mark, end: float, total_usd: float, habit: Habi
     for limit in LIMITS_OF[mark.row]:
         turns, most = counts.turns.get(limit.row, 0), limit.under(settings) * counts.leeway
         seconds = settings.wait_seconds * counts.leeway if limit.row is Row.WAITING else 0
-        count = f'The run\'s count of "{limit.row.label}" is {turns}, and the limit is {most:g}.'
+        standing = f"The run {_STANDING[limit.row].format(count(turns, 'turn'))}, and the limit is {most:g}."
         if turns >= most and end - counts.waiting_since >= seconds:
-            return Decision("kill", count, urgent)
+            return Decision("kill", standing, urgent)
         if turns >= min(LAST_WARNING * most, most - 1) and end - counts.waiting_since >= LAST_WARNING * seconds:
             action = "steer"
-        grounds = grounds or count
+        grounds = grounds or standing
     most_usd = max(settings.max_waste_usd * counts.leeway, WASTED_SHARE * total_usd)
     share = min(counts.wasted_usd / most_usd, counts.wasted_turns / (settings.kill_at * counts.leeway))
     if mark.row in PAID and share >= LAST_WARNING:
