@@ -36,7 +36,9 @@ def test_a_release_that_doubles_the_cost_is_named_from_its_first_runs_and_its_ro
     chart = found.chart
     assert chart.changed_at == found.since
     assert all((chart.low <= value <= chart.high) == (time < found.since) for time, value in chart.points)
-    assert titles(fleet.runs(60, prompt_version="p12")) == ["Back to normal: Cost per run in shop"]
+    [over] = fleet.runs(60, prompt_version="p12")
+    assert over.title == "Back to normal: Cost per run in shop"
+    assert re.fullmatch(r"During the incident it averaged \$0\.02\d+, against \$0\.01\d+ before\.", over.summary)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ class TrendDetector(FleetDetector):
         chart.label = sign.label.format_map(names)
         if change.ending:
             what = f"{chart.label} in {names['agent']}" if fleet.agent else chart.label
-            summary = f"The change was {wording.figures(sign, change)}."
+            summary = wording.figures(sign, change, "During the incident it averaged {after}, against {before} before.")
             finding = wording.closing(change.ending, "", what, summary, chart)
         else:
             finding = self._alert(fleet, change, sign, names)

@@ -57,10 +57,10 @@ def about(usd: float) -> str:
     return "about " + money(rounded(usd)).removesuffix(".00")
 
 
-def figures(sign: Sign, change: Change) -> str:
+def figures(sign: Sign, change: Change, form: str = "{before} → {after}") -> str:
     before, after = change.before[sign.name], change.after[sign.name]
     of = f" of {sign.sample}s" if sign.unit == "share" else ""
-    return f"{measure(before.average, sign.unit)} → {measure(after.average, sign.unit)}{of}"
+    return form.format(before=measure(before.average, sign.unit), after=measure(after.average, sign.unit) + of)
 
 
 def opening(sign: Sign, change: Change, now: float) -> str:
