@@ -114,6 +114,8 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
         topics = glance(denoised)
 
     flags |= read_status(text, is_json, topics)
+    if flags & STATUS and not is_json and read_status(heading := text.partition(b"\n")[0], False, topics):
+        flags |= read_text(heading) & PENDING  # a job's status, above its log
     if failed or flags & FAILED:
         flags = flags & ~PENDING | read_failure(without_query(denoised, arguments))
     if phrases is not NO_PHRASES:

@@ -162,6 +162,14 @@ def test_only_some_failures_may_pass() -> None:
     assert not reduce_result("The timeout is 30.").pending
 
 
+def test_a_status_above_a_log_says_whether_the_job_is_going() -> None:
+    log = "\nCompiling serde v1.0.1" * 40
+    for going in ("<status>running</status>", "Status: running", "状态\uff1a运行中"):
+        assert reduce_result(going + log).pending
+    for other in ("<status>completed</status>", "Status: Active", "Running tests...\nStatus: Active"):
+        assert not reduce_result(other + log).pending
+
+
 def test_arguments_can_be_cut_or_sleep() -> None:
     assert reduce_arguments('{"path": "a", "text": "Dear').cut
     assert not reduce_arguments('{"path": "a"}').cut
