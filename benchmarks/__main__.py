@@ -6,13 +6,14 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import fleet, kafka_soak, loads, mass_kill, offline, online
+from benchmarks import fleet, kafka_soak, loads, mass_kill, offline, online, vitals
 from benchmarks.bench import Bench
 
 SECTIONS = {
     "replay": offline.replay,
     "json": offline.json,
     "scale": offline.scale,
+    "vitals": vitals.vitals,
     "otlp": online.otlp,
     "fleet": fleet.fleet,
     "crowd": online.crowd,

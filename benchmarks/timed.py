@@ -12,6 +12,8 @@ from pathlib import Path
 
 from benchmarks.decode import plain_decode
 
+WITHOUT_VITALS = str(Path(__file__).with_name("without_vitals.toml"))
+
 
 def decode(path: str) -> None:
     with Path(path).open("rb") as file:
@@ -35,6 +37,7 @@ def command(*arguments: str) -> None:
 WORK = {
     "decode": decode,
     "replay": lambda path: command("replay", "--format", "jsonl", path),
+    "replay-without-vitals": lambda path: command("replay", "--config", WITHOUT_VITALS, "--format", "jsonl", path),
     "backtest": lambda path: command("backtest", path),
 }
 

@@ -61,7 +61,7 @@ def test_a_target_can_be_missed():
         pytest.param("fleet", ["go", "java", "mvn"], marks=pytest.mark.slow),
         *(
             pytest.param(section, [], marks=pytest.mark.slow)
-            for section in ("replay", "json", "scale", "otlp", "crowd", "agent", "backtest", "startup")
+            for section in ("replay", "json", "scale", "vitals", "otlp", "crowd", "agent", "backtest", "startup")
         ),
         *(pytest.param(section, ["java", "mvn"], marks=pytest.mark.slow) for section in ("kafka", "soak", "kills")),
     ],
