@@ -5,6 +5,7 @@ from itertools import pairwise
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 BLOCK = 10  # the samples in each of a series' newest blocks
 MOST_BLOCKS = 40
@@ -64,16 +65,8 @@ class Tally(Struct, array_like=True, gc=False):
 
 
 def summed(blocks: Iterable[Tally]) -> Tally:
-    whole = Tally(inf)
-    for block in blocks:
-        whole.start = min(whole.start, block.start)
-        whole.samples += block.samples
-        whole.amount += block.amount
-        whole.weight += block.weight
-        whole.total += block.total
-        whole.squares += block.squares
-        whole.times += block.times
-    return whole
+    starts, *columns = zip(*map(astuple, (Tally(inf), *blocks)), strict=True)
+    return Tally(min(starts), *map(sum, columns))
 
 
 def thinned(blocks: list[Tally]) -> list[Tally]:

@@ -35,7 +35,7 @@ class AgentVitals(TrendDetector):
     def _verdict_subject(cls, verdict: Verdict) -> str:
         return ""
 
-    def on_report(self, fleet: Fleet, value: Measure) -> list[Finding]:
+    def on_report(self, fleet: Fleet, value: Measure) -> list[Finding] | None:
         labels, cost, tokens, steps, prompt, error, bad_outcome, blank, cut, found = value
         findings = self.pulse.beat(fleet)
         weight = self.senders.add(fleet, labels, cost, findings)
@@ -65,7 +65,8 @@ class AgentVitals(TrendDetector):
             self._note_detectors(fleet, found)
         for name in self.troubles:
             readings.append((signs.findings_of(name), name in found, name in found))
-        return findings + (self.watch(fleet, readings, labels, weight) or [])
+        news = self.watch(fleet, readings, labels, weight)
+        return findings + (news or []) if findings else news
 
     def _note_detectors(self, fleet: Fleet, found: list[str]) -> None:
         """A detector's findings cost nothing to watch until it has one."""
