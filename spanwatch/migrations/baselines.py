@@ -1,6 +1,7 @@
 """Up to 0.2.0, four fleet detectors each kept what is usual in a form of their own."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 import msgspec
@@ -31,6 +32,11 @@ def _rate(sign: str, old: Fields, time: float) -> Fields:
     return {"monitor": monitor, "failures": round(hits), "repeats": round(repeats)}
 
 
+def _failures(old: Fields, time: float) -> Fields:
+    """The time that the upgrade takes forgives no failure."""
+    return _rate("failures", old, time) | {"excess": old["excess"][0], "counted_at": inf}
+
+
 def _scores(old: Fields, time: float) -> Fields:
     return {"monitor": _monitor("score", time, old.get("runs", 0), old.get("mean", 0.0), old.get("variance", 0.0))}
 
@@ -43,7 +49,7 @@ def _caching(old: Fields, time: float) -> Fields:
 
 
 _UPGRADES: dict[str, Callable[[Fields, float], Fields]] = {
-    "failure_rate": lambda old, time: _rate("failures", old, time),
+    "failure_rate": _failures,
     "empty_rate": lambda old, time: _rate("empty_results", old, time),
     "score_history": _scores,
     "cache_miss": _caching,

@@ -74,13 +74,13 @@ def test_a_mistyped_operator_token_leaves_the_reader_signed_in(server, page):
     expect(page.get_by_text("Bob spared this run")).to_be_visible()
 
 
-def test_a_refused_settings_file_shows_on_every_page_and_its_cause_to_operators(server, page):
+def test_a_refused_settings_file_shows_on_every_page_and_its_cause_to_operators(server, page, monkeypatch):
     page.goto(server.url)
     sign_in(page, "doer")
     good = server.config.read_text()
     server.config.write_text(f"{good}\n[detectors.budget]\nwarn_att = 1\n")
     expect(page.locator(".banner.bad")).to_contain_text("warn_att")
-    server.token = "looker"
+    monkeypatch.setattr(server, "token", "looker")
     for path in ("/", "/runs", "/budgets", "/audit"):
         body = server.get(path).body
         assert (b"settings file was refused" in body, b"warn_att" in body) == (True, False)

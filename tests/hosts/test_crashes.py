@@ -116,9 +116,10 @@ async def live(events: list[Event], clock: Clock, seed: int = 0, delays: tuple[f
 def counts(day: Day) -> dict:
     """What the fleet stage has heard, but for that which depends on kills."""
     fleets = day.fleets()
-    heard = {key: each.heard for key, each in fleets.items() if key[0] not in ("noise", "cost_baseline")}
+    of_good_runs = ("noise", "cost_baseline", "usually_empty", "usual_endings", "loop_habits")
+    heard = {key: each.heard for key, each in fleets.items() if key[0] not in of_good_runs}
     spent = {
-        key: [round(used, 6) for used in each.detector.used]
+        key: [round(used, 6) for used in each.detector.used[:-1]]  # the last is when it was first charged
         for key, each in fleets.items()
         if key[0].startswith("session")
     }

@@ -52,7 +52,7 @@ def test_totals_are_the_scripted_models_and_only_faults_alert(stack, scenario):
     truth = {key: value for key, value in TRUTH[stack][scenario].items() if key != "traces"}
     assert {key: getattr(run.totals, key) for key in truth} == pytest.approx(truth)
     name = scenario.removeprefix("openai_").removeprefix("anthropic_")
-    faults = {"loop": {"loop"}, "truncated": {"truncation"}, "cut": {"truncation"}, "empty": {"empty_result"}}
+    faults = {"loop": {"loop"}, "truncated": {"truncation"}, "empty": {"empty_result"}}
     assert alerts(scenario_steps(stack, scenario)) == faults.get(name, set())
 
 
@@ -191,3 +191,10 @@ def test_a_silently_cut_prompt_is_found_in_chinese_as_in_english(sentence, token
     text = sentence * round(times_the_window * 4096 / tokens)
     prompt = json.dumps([{"role": "user", "parts": [{"type": "text", "content": text}]}], ensure_ascii=escaped)
     assert alerts([step_of(usage(4096, 50) | {"gen_ai.input.messages": prompt})]) == ({"truncation"} if cut else set())
+
+
+def test_a_long_output_that_was_clipped_is_only_recorded():
+    results = Replay(Settings()).run([scenario_steps("smolagents_code", "cut")])
+    assert {(one.detector, one.action) for one in results if isinstance(one, FindingRecord)} == {
+        ("truncation", "record")
+    }
