@@ -19,8 +19,8 @@ from spanwatch.detectors.run import Call, Summary
 from spanwatch.engine.ledger.tally import total
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Signal
-from spanwatch.spans.step import Step
 from tests.support.server import Server
 
 AGENTS, TENANTS = 20, 500

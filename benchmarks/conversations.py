@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable
 
-from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
+from spanwatch.recording.transcript import RecordedMessage, Transcript
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.console.conversation import render_conversation
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from spanwatch.detectors import Detector, Step
 from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
 from spanwatch.detectors.builtin.tool_failure_rate import ToolFailureRate
+from spanwatch.protocol.step import Kind
 from spanwatch.records import FindingRecord
-from spanwatch.spans.step import Kind
 from spanwatch.testing import Simulation
 
 CALLS_A_RUN = 10  # model calls, in the runs of the cost trials

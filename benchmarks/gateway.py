@@ -21,7 +21,7 @@ from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.guard import GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.spans.own_phrases import Phrases
+from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
 from tests.frameworks.litellm_proxy import Proxy
 from tests.frameworks.test_frameworks import environment

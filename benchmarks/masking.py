@@ -16,8 +16,8 @@ from difflib import SequenceMatcher
 from itertools import islice
 from pathlib import Path
 
-from spanwatch.spans.recording.masking import PLACEHOLDER, Masking, RunMask
-from spanwatch.spans.recording.parts import Excerpt, Note, RecordingPart
+from spanwatch.recording.masking import PLACEHOLDER, Masking, RunMask
+from spanwatch.recording.parts import Excerpt, Note, RecordingPart
 
 LEAK = 8  # a secret has leaked if this many of its characters in a row are left, beyond a provider's prefix
 RUNS_OF_A_FILE = 25

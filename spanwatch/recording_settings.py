@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from spanwatch.plugins import import_plugin
+from spanwatch.recording.masking import Masking
 from spanwatch.section import Section
-from spanwatch.spans.recording.masking import Masking
 
 
 class RecordingSettings(Section):

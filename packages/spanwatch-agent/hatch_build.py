@@ -5,7 +5,9 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PARTS = ("spanwatch/__init__.py", "spanwatch/py.typed", "spanwatch/agent", "spanwatch/spans")
+PARTS = [
+    f"spanwatch/{part}" for part in ("__init__.py", "py.typed", "agent", "content", "protocol", "recording", "spans")
+]
 
 
 class Subset(BuildHookInterface):

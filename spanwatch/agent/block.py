@@ -16,8 +16,8 @@ from spanwatch.agent.hooks import await_hook, call_hook
 from spanwatch.agent.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, run_in
 from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import KILL_REASON, Stamps, inherited
-from spanwatch.spans.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
-from spanwatch.spans.values import label
+from spanwatch.content.values import label
+from spanwatch.protocol.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
 
 if TYPE_CHECKING:
     from spanwatch.agent.watch import Watch

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from spanwatch.agent.stamps import Stamps
-from spanwatch.spans.stamps import BUDGET
+from spanwatch.protocol.stamps import BUDGET
 
 
 @dataclass(frozen=True, kw_only=True)

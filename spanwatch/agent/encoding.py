@@ -12,11 +12,11 @@ from opentelemetry.trace import Status
 
 from spanwatch.agent.kinds import Kinds
 from spanwatch.agent.stamps import Stamps
-from spanwatch.spans.messages.formats import Prompt
+from spanwatch.content.messages.formats import Prompt
+from spanwatch.protocol.stamps import KIND
+from spanwatch.protocol.step import Step
 from spanwatch.spans.privacy import Redactor
 from spanwatch.spans.reader import SpanContent
-from spanwatch.spans.stamps import KIND
-from spanwatch.spans.step import Step
 
 log = logging.getLogger("spanwatch")
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from spanwatch.spans.values import label
+from spanwatch.content.values import label
 
 if TYPE_CHECKING:
     from spanwatch.agent.record_options import RecordOptions
-    from spanwatch.spans.own_phrases import Phrases
+    from spanwatch.content.results.own_phrases import Phrases
 
 _SWITCH = {"true": True, "1": True, "false": False, "0": False, "": False}
 

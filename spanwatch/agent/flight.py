@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from opentelemetry.sdk.trace import Span
 
 from spanwatch.agent.kinds import Kinds, by_callback
-from spanwatch.spans.stamps import KILLED
+from spanwatch.protocol.stamps import KILLED
 
 
 def running_task() -> asyncio.Task[object] | None:

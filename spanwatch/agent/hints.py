@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from spanwatch.agent.run import current_run
-from spanwatch.spans.stamps import HINT_PREFIX
+from spanwatch.protocol.stamps import HINT_PREFIX
 
 
 def _take() -> str | None:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter, OrderedDict, deque
 
-from spanwatch.spans.stream import AgentMessage, is_id
+from spanwatch.protocol.stream import AgentMessage, is_id
 
 LINGER_SECONDS = 3600.0  # as long as the recorder keeps content
 MOST_LINGERING = 20_000  # ids

@@ -10,9 +10,9 @@ from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport import PROBE_SECONDS, TIMEOUT, Listener, Rejected, Unavailable
-from spanwatch.spans.recording import flag
-from spanwatch.spans.refusals import EVENT, HEADER
-from spanwatch.spans.values import number
+from spanwatch.content.values import number
+from spanwatch.protocol import flag
+from spanwatch.protocol.refusals import EVENT, HEADER
 
 SILENCE = 30.0  # the server writes at least every 10 s
 LONGEST_LINE = 1 << 20

@@ -19,12 +19,12 @@ from spanwatch.agent.encoding import Encoder
 from spanwatch.agent.forks import after_fork
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport import TIMEOUT, FlagListener, Listener, Rejected, Sasl, Unavailable
+from spanwatch.protocol.flag import KAFKA_SETTLE_SECONDS
+from spanwatch.recording.parts import key_of_part
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.recording.flag import KAFKA_SETTLE_SECONDS
-from spanwatch.spans.recording.parts import key_of_part
 
 log = logging.getLogger("spanwatch")
 

@@ -25,8 +25,8 @@ from spanwatch.agent.sender import Stats
 from spanwatch.agent.signals import RecentSignals, Signal
 from spanwatch.agent.stamps import Stamps
 from spanwatch.agent.wires import Wires
+from spanwatch.protocol.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
 
 log = logging.getLogger("spanwatch")
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from spanwatch.agent.run import current_run
 from spanwatch.agent.stamps import inherited
 from spanwatch.agent.tracker import Tracker
-from spanwatch.spans.stamps import AGENT
+from spanwatch.protocol.stamps import AGENT
 
 _joining = threading.Lock()
 

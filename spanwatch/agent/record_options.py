@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from spanwatch.spans.recording.masking import Masking
+    from spanwatch.recording.masking import Masking
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class RecordOptions:
             raise ValueError(f"exit_wait is a number of seconds, not {self.exit_wait!r}")
 
     def masking(self) -> "Masking":
-        from spanwatch.spans.recording.masking import Masking  # an agent that does not record never loads it
+        from spanwatch.recording.masking import Masking  # an agent that does not record never loads it
 
         return Masking(self.patterns, self.function)
 

@@ -15,13 +15,13 @@ from spanwatch.agent.outage import Outage
 from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.stamps import Stamps
 from spanwatch.agent.transport import Rejected, ServerTransport
-from spanwatch.spans.messages.formats import read_response
+from spanwatch.content.messages.formats import read_response
+from spanwatch.protocol.flag import Flag
+from spanwatch.protocol.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import encode_in_pieces
+from spanwatch.recording.recorder import Recorder
 from spanwatch.spans.reader import SpanContent
-from spanwatch.spans.recording.flag import Flag
-from spanwatch.spans.recording.parts import encode_in_pieces
-from spanwatch.spans.recording.recorder import Recorder
-from spanwatch.spans.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
-from spanwatch.spans.step import Step
 
 log = logging.getLogger("spanwatch")
 

@@ -13,7 +13,7 @@ from spanwatch.agent.flight import Flight, calls, running_task
 from spanwatch.agent.kinds import scope_of
 from spanwatch.agent.signals import RunKilled, Signal, Stop
 from spanwatch.agent.stamps import SCOPE, Stamps
-from spanwatch.spans.stamps import RUN_ID
+from spanwatch.protocol.stamps import RUN_ID
 
 if TYPE_CHECKING:
     from spanwatch.agent.link import Link

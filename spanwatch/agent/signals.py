@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec import Struct, json
 
-from spanwatch.spans.stream import MOST_SIGNALS
+from spanwatch.protocol.stream import MOST_SIGNALS
 
 # What the agent's own users may be shown. A signal's `reason` names tools and costs, and is for operators.
 STOPPED_MESSAGE = "This request was stopped before it could finish."

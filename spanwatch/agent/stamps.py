@@ -3,7 +3,7 @@
 from opentelemetry import baggage, trace
 from opentelemetry.context import Context
 
-from spanwatch.spans.stamps import AGENT, RUN_ID
+from spanwatch.protocol.stamps import AGENT, RUN_ID
 
 KILL_REASON = "spanwatch.kill.reason"
 REFUSED = "spanwatch.refused"  # on the span of a call that a kill kept from starting

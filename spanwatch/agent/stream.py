@@ -9,7 +9,7 @@ from spanwatch.agent.holdings import Holdings
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport import TIMEOUT, Listener, Unavailable
 from spanwatch.agent.websocket import WebSocket
-from spanwatch.spans.stream import HEARTBEAT_SECONDS, AgentMessage, ServerMessage
+from spanwatch.protocol.stream import HEARTBEAT_SECONDS, AgentMessage, ServerMessage
 
 SILENCE = 4 * HEARTBEAT_SECONDS
 IDS_AT_ONCE = 10_000  # well inside the largest message

@@ -13,9 +13,9 @@ from spanwatch.agent.http import HttpTransport, unavailable
 from spanwatch.agent.stream import OpenStream
 from spanwatch.agent.transport import Listener, Unavailable
 from spanwatch.agent.websocket import WebSocket
-from spanwatch.spans.recording.flag import SETTLE_HEADER
-from spanwatch.spans.stream import PATH, PROTOCOL
-from spanwatch.spans.values import number
+from spanwatch.content.values import number
+from spanwatch.protocol.flag import SETTLE_HEADER
+from spanwatch.protocol.stream import PATH, PROTOCOL
 
 log = logging.getLogger("spanwatch")
 

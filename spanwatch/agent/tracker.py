@@ -13,7 +13,7 @@ from spanwatch.agent.late import LateCalls
 from spanwatch.agent.run import Run, run_in
 from spanwatch.agent.signals import Signal, Stop
 from spanwatch.agent.stamps import KILL_REASON, REFUSED, SCOPE, inherited
-from spanwatch.spans.stamps import AGENT, KILLED, RUN_ID
+from spanwatch.protocol.stamps import AGENT, KILLED, RUN_ID
 
 if TYPE_CHECKING:
     from spanwatch.agent.link import Link

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 from spanwatch.agent.open_runs import OpenRuns
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.spans import refusals as refusals_wire
-from spanwatch.spans.recording import flag
+from spanwatch.protocol import flag
+from spanwatch.protocol import refusals as refusals_wire
 
 # A mechanism with a user name and a password; or OAUTHBEARER with a function that gives a token, and SASL extensions.
 Sasl = tuple[str, str, str] | tuple[str, Callable[[], Any]] | tuple[str, Callable[[], Any], dict[str, str]]

@@ -17,12 +17,12 @@ from spanwatch.agent.signals import RunKilled
 from spanwatch.agent.stamps import SCOPE, Stamps
 from spanwatch.agent.tracker import Tracker
 from spanwatch.agent.transport import Sasl
+from spanwatch.content.values import label
+from spanwatch.protocol.stamps import DIMENSION_PREFIX
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.stamps import DIMENSION_PREFIX
-from spanwatch.spans.values import label
 
 
 class Watch:

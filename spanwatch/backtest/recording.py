@@ -11,8 +11,8 @@ from spanwatch.backtest.report import Report, Success, sum_up
 from spanwatch.detectors.loading import extractors_of
 from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Decoded, Intake
+from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
 
 Source = Callable[[Intake], Iterator[Decoded]]

@@ -18,9 +18,9 @@ from spanwatch.history.recordings import all_recordings
 from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import RunLine
 from spanwatch.history.views.query import StepQuery, TranscriptQuery
+from spanwatch.recording.recorder import Recorder
+from spanwatch.recording.transcript import Transcript
 from spanwatch.settings import load_settings
-from spanwatch.spans.recording.recorder import Recorder
-from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.streams.replay import Replay
 from spanwatch.transcripts.cases import case_of
 from spanwatch.transcripts.conversation import ConversationView, converse

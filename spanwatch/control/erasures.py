@@ -10,9 +10,9 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from spanwatch.protocol.refusals import BUDGET, TRACE, digest
 from spanwatch.records import Command, Erasure, FindingRecord, Incident, Signal, Silence, Whose
 from spanwatch.spans.patterns import fits, has_wildcard
-from spanwatch.spans.refusals import BUDGET, TRACE, digest
 
 ERASED = "[erased]"
 DIMENSION_LABEL = "dimension."  # begins the name of a dimension in a silence's match

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from spanwatch.protocol.flag import Flag
 from spanwatch.records import Signal
-from spanwatch.spans.recording.flag import Flag
 
 BACKLOG = 50_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
 

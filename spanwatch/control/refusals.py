@@ -11,10 +11,10 @@ from spanwatch.control.policy import Rule, decide
 from spanwatch.detectors.builtin.budget.balances import SharedBudget
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.plugin import Plugin
+from spanwatch.protocol import refusals as wire
+from spanwatch.protocol.refusals import Condition, Hold, KillOrder, Policy, PolicyRule, Spent
 from spanwatch.records import Command
-from spanwatch.spans import refusals as wire
 from spanwatch.spans.patterns import fits
-from spanwatch.spans.refusals import Condition, Hold, KillOrder, Policy, PolicyRule, Spent
 
 
 def spent_id(per: str, name: str) -> str:

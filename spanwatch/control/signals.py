@@ -11,8 +11,8 @@ from msgspec.structs import asdict
 from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
 from spanwatch.control.listeners import Audience, Subscriber, address
 from spanwatch.detectors.finding import STRENGTH
+from spanwatch.protocol.stream import MOST_SIGNALS
 from spanwatch.records import AnyRecord, Command, Receipt, Signal
-from spanwatch.spans.stream import MOST_SIGNALS
 
 
 class Acknowledgement(msgspec.Struct):

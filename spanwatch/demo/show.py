@@ -29,7 +29,7 @@ from spanwatch.demo.server import Server, serving
 from spanwatch.errors import UserError
 from spanwatch.figures import money
 from spanwatch.prices import Prices, PriceSettings
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 PACE = 0.15  # seconds a model call: quicker than life, so that the demo is short
 RECORDING_SECONDS = 10

@@ -3,7 +3,7 @@
 from spanwatch.detectors.base import Detector, FleetDetector, state
 from spanwatch.detectors.finding import Action, Finding, Verdict
 from spanwatch.detectors.run import Fleet, Run, Summary, Totals
-from spanwatch.spans.step import Content, Step
+from spanwatch.protocol.step import Content, Step
 
 __all__ = [
     "Action",

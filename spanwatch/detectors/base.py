@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from spanwatch.detectors.finding import Finding, Verdict
 from spanwatch.detectors.run import Fleet, Run, Summary
-from spanwatch.spans.step import Kind, Step
+from spanwatch.protocol.step import Kind, Step
 
 T = TypeVar("T")
 Found = Finding | list[Finding] | None

@@ -14,8 +14,8 @@ from spanwatch.detectors.plugin import Plugin, annotations
 from spanwatch.errors import UserError
 from spanwatch.plugins import import_plugin
 from spanwatch.problems import explain, suggestion
+from spanwatch.protocol.step import Kind
 from spanwatch.section import Section
-from spanwatch.spans.step import Kind
 
 ENTRY_POINTS = "spanwatch.detectors"
 

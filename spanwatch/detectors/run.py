@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from spanwatch.detectors.finding import Action
 from spanwatch.prices import PriceRatios
-from spanwatch.spans.step import Allowance, Kind
+from spanwatch.protocol.step import Allowance, Kind
 
 if TYPE_CHECKING:
     from spanwatch.detectors.base import FleetDetector

@@ -10,7 +10,7 @@ from spanwatch.doctor import cures
 from spanwatch.doctor.checks import CHECKS, Problem
 from spanwatch.doctor.survey import Survey, survey
 from spanwatch.prices import Prices
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 __all__ = ["Diagnosis", "Problem", "Sight", "diagnose"]
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from spanwatch.agent.stamps import SCOPE
 from spanwatch.prices import Prices
-from spanwatch.spans.step import Dialogue, Step
+from spanwatch.protocol.step import Dialogue, Step
 
 SAMPLE_SPANS = 200_000  # the trees of the first traces stand for all
 SAMPLE_DELAYS = 10_000

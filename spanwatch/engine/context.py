@@ -16,9 +16,9 @@ from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
 from spanwatch.problems import suggestion
+from spanwatch.protocol.step import Kind
 from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Kind
 
 FleetKey = tuple[str, str, str]  # detector, agent, subject
 Hooks = list[tuple[Plugin, str, Hook]]

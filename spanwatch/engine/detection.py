@@ -6,7 +6,7 @@ from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context, Hooks
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.run import RunState
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 SHORTEST_TIMER_SECONDS = 0.25
 

@@ -9,9 +9,9 @@ from spanwatch.engine.fleet import Fleets
 from spanwatch.engine.observation import observations_of
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, Stage, State
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord, Judgement, Verdict
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 
 LONGEST_STEPPED_GAP = 86400.0
 

@@ -11,7 +11,7 @@ from spanwatch.engine.closed import Closed
 from spanwatch.engine.context import Context
 from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.run import RunState
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 
 class Erasing:

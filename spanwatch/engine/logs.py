@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from spanwatch.control.erasures import Erasures
 from spanwatch.engine.ledger.merge import Entry
 from spanwatch.engine.run import RunState
-from spanwatch.spans.stamps import LOG_SOURCE
-from spanwatch.spans.step import Step
+from spanwatch.protocol.stamps import LOG_SOURCE
+from spanwatch.protocol.step import Step
 
 WAITING_BYTES = 32 * 2**20
 _KEY_BYTES = 300  # besides its steps

@@ -10,8 +10,8 @@ from spanwatch.detectors.finding import Verdict
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.detectors.run import VERSIONS, Summary, only
 from spanwatch.engine.context import Context
+from spanwatch.protocol.step import Step
 from spanwatch.records import Judgement
-from spanwatch.spans.step import Step
 
 REPORT_BYTES = 64 * 1024
 

@@ -1,7 +1,7 @@
 """Bounds the memory of open runs: those for which there is no room wait for their next step mostly as bytes."""
 
 from spanwatch.engine.run import RunState
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 UNPACKED_SPANS = 150_000
 GROWN_RUNS = 250  # packing more at once would hold up a kill, and meanwhile they would cost the garbage collector time

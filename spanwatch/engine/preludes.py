@@ -9,7 +9,7 @@ from msgspec import Struct
 from spanwatch.control.erasures import Erasures
 from spanwatch.engine.closed import KEPT_SECONDS
 from spanwatch.engine.run import RunState
-from spanwatch.spans.step import Allowance
+from spanwatch.protocol.step import Allowance
 
 BYTES_A_SPAN = 200  # a longer prelude counts as several spans
 

@@ -4,8 +4,8 @@ from spanwatch.engine.reports import about
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import Output
+from spanwatch.protocol.refusals import BUDGET, OPERATOR, signal_id
 from spanwatch.records import FindingRecord
-from spanwatch.spans.refusals import BUDGET, OPERATOR, signal_id
 
 
 def record_refusal(run: RunState, cause: str, reason: str, output: Output, signalling: Signalling | None) -> None:

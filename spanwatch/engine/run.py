@@ -16,7 +16,7 @@ from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
 from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.observation import Observe
 from spanwatch.prices import PriceRatios
-from spanwatch.spans.step import Allowance, Step
+from spanwatch.protocol.step import Allowance, Step
 
 REAL_KINDS = frozenset({"model", "tool", "agent"})
 AFTER_ANY_CALL = 1e11  # seconds

@@ -22,8 +22,8 @@ from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
 from spanwatch.engine.timers import Timers
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord, Erasure
-from spanwatch.spans.step import Step
 
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
 RETIMED_AT_ONCE = 1000  # runs, after the settings have changed

@@ -9,9 +9,9 @@ from spanwatch.engine import recurrences
 from spanwatch.engine.reports import about, finding_id
 from spanwatch.engine.run import RunState
 from spanwatch.engine.stage import Output
+from spanwatch.protocol.refusals import OPERATOR
+from spanwatch.protocol.step import Step
 from spanwatch.records import Command, Fate, FindingRecord, Receipt, Signal
-from spanwatch.spans.refusals import OPERATOR
-from spanwatch.spans.step import Step
 
 REACTION_SECONDS = 1.0
 IGNORED_AFTER_CALLS = 3

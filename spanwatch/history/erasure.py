@@ -25,6 +25,8 @@ from spanwatch.detectors.run import Summary
 from spanwatch.history import recordings, records, rollups, runs, steps
 from spanwatch.history.database import Database, among, execute_rows
 from spanwatch.history.schema import key_of, label, label_of_digest
+from spanwatch.protocol.refusals import TRACE
+from spanwatch.protocol.step import Step
 from spanwatch.records import (
     AnyRecord,
     Command,
@@ -38,8 +40,6 @@ from spanwatch.records import (
     Silence,
     Verdict,
 )
-from spanwatch.spans.refusals import TRACE
-from spanwatch.spans.step import Step
 
 MOST_LINKED = 10_000  # an order must fit in a Kafka record
 

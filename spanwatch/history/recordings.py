@@ -15,10 +15,10 @@ from spanwatch.history.database import Database, among
 from spanwatch.history.rollups import DAY
 from spanwatch.history.schema import key_of, label, label_of_digest
 from spanwatch.history.settings import HistorySettings
+from spanwatch.recording.assembly import assemble, in_order
+from spanwatch.recording.parts import RecordingPart, Reel, decode_part, encode_part, judge_reason
+from spanwatch.recording.transcript import Transcript
 from spanwatch.records import Erasure
-from spanwatch.spans.recording.assembly import assemble, in_order
-from spanwatch.spans.recording.parts import RecordingPart, Reel, decode_part, encode_part, judge_reason
-from spanwatch.spans.recording.transcript import Transcript
 
 # The start has room for all that an agent holds when the run is flagged, which is what led to the finding.
 OPENING_BYTES, RUN_BYTES = 3 * 2**20, 4 * 2**20

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from spanwatch.detectors.run import Summary
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store import History
+from spanwatch.protocol.step import Step
 from spanwatch.records import FindingRecord
-from spanwatch.spans.step import Step
 
 _BATCH = 5000
 

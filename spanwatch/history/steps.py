@@ -10,7 +10,7 @@ from msgspec import Raw, msgpack
 
 from spanwatch.history.database import Database, among, execute_rows
 from spanwatch.history.schema import key_of
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 LATEST_TRACES = 10  # for each agent: `doctor` reads them
 _BATCH_STEPS = 2000

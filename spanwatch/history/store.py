@@ -17,9 +17,9 @@ from spanwatch.history.purging import Purge
 from spanwatch.history.retention import Retention
 from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import AnyRecord, Erasure
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.step import Step
 
 BOOKS = ("published", "unpublished", "shelves")  # the tables that a replica adds
 

@@ -9,7 +9,7 @@ from yarl import URL
 
 from spanwatch.alerts.secret import reveal
 from spanwatch.judge_settings import JudgeSettings
-from spanwatch.spans.recording.parts import LONGEST_REASON
+from spanwatch.recording.parts import LONGEST_REASON
 
 LARGEST_REPLY = 2**20  # bytes
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, json
 
-from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
+from spanwatch.recording.transcript import RecordedMessage, Transcript
 from spanwatch.transcripts.folding import fold
 
 INSTRUCTIONS = """\

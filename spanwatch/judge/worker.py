@@ -24,10 +24,10 @@ from spanwatch.judge.bounds import breaches
 from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
 from spanwatch.judge.prompt import prompt_for
 from spanwatch.judge_settings import JudgeSettings
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import ContentRead, Judgement
-from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.spans.servers import server_of
-from spanwatch.spans.step import Step
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Host, Unavailable
 from spanwatch.web.reading import read_history

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from spanwatch.content.values import Memo
 from spanwatch.prices import china
 from spanwatch.prices.settings import ModelPrice, PriceSettings, Rate
+from spanwatch.protocol.step import SELF_HOSTED, Step
 from spanwatch.spans.patterns import fits, has_open_weights
-from spanwatch.spans.step import SELF_HOSTED, Step
-from spanwatch.spans.values import Memo
 
 __all__ = ["PriceRatios", "PriceSettings", "Prices"]
 

@@ -6,12 +6,12 @@ from itertools import takewhile
 import msgspec
 from msgspec.structs import replace
 
-from spanwatch.spans import stamps
-from spanwatch.spans.content import is_valid, reduce_arguments, reduce_result
-from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import Content, Step
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.content.results.reduction import is_valid, reduce_arguments, reduce_result
+from spanwatch.content.values import Attributes, Decode, count, is_placeholder
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import Content, Step
 from spanwatch.spans.usage import Filler
-from spanwatch.spans.values import Attributes, Decode, count, is_placeholder
 from spanwatch.spans.vocabulary import FIRST_DOCUMENT, OWN_ERRORS, OWN_RESULTS, Plan
 from spanwatch.spans.wrappers import ToolCall, call_record, message_parts, under_name
 

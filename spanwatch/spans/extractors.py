@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanwatch.spans.step import Feature, Kind, Step
-from spanwatch.spans.values import Value, label, parse
+from spanwatch.content.values import Value, label, parse
+from spanwatch.protocol.step import Feature, Kind, Step
 from spanwatch.spans.vocabulary import MAX_NAMED
 from spanwatch.spans.wrappers import ToolCall
 

@@ -5,11 +5,11 @@ A tool's name is not enough to tell a handoff: `transfer_to_savings` may move mo
 
 import re
 
+from spanwatch.content.results.reduction import reduce_arguments
+from spanwatch.content.values import Attributes, Decode, label
+from spanwatch.protocol.step import Step
 from spanwatch.spans.calls import Calls
-from spanwatch.spans.content import reduce_arguments
-from spanwatch.spans.step import Step
 from spanwatch.spans.usage import Filler
-from spanwatch.spans.values import Attributes, Decode, label
 from spanwatch.spans.vocabulary import METADATA, Plan
 
 _BUILT_IN = ("transfer_to_agent", "handoff_to_agent")  # Google ADK and Strands

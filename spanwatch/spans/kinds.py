@@ -2,8 +2,8 @@
 
 import re
 
-from spanwatch.spans.step import Kind
-from spanwatch.spans.values import plain_name
+from spanwatch.content.values import plain_name
+from spanwatch.protocol.step import Kind
 from spanwatch.spans.vocabulary import EVALUATION, Plan
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall

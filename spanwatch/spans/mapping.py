@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from spanwatch.spans.step import Kind
+from spanwatch.protocol.step import Kind
 
 # Attribute names, best first. "EVENT/ATTRIBUTE" names an attribute of one of the span's events.
 Keys = str | tuple[str, ...]

@@ -9,13 +9,13 @@ from collections.abc import Mapping as AnyMapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spanwatch.spans import stamps
+from spanwatch.content.values import Value, label, to_json
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import UNITS, Feature, Kind, Step
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
 from spanwatch.spans.reader import Reader, Tap
-from spanwatch.spans.step import UNITS, Feature, Kind, Step
-from spanwatch.spans.values import Value, label, to_json
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan

@@ -11,23 +11,24 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanwatch.spans import handoffs, stamps, template
+from spanwatch.content.messages.formats import Prompt
+from spanwatch.content.messages.message import ChatMessage
+from spanwatch.content.results.own_phrases import NO_PHRASES, Phrases
+from spanwatch.content.results.reduction import reduce_result
+from spanwatch.content.values import MAX_LABEL, Attributes, Decode, Event, Memo, Undecoded, label, number, parse
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import Step
+from spanwatch.spans import handoffs, template
 from spanwatch.spans.calls import Calls, digests
-from spanwatch.spans.content import reduce_result
 from spanwatch.spans.dialects.oddities import Oddities
 from spanwatch.spans.dialects.table import Dialect, unwrappers
 from spanwatch.spans.extractors import Extractor, Extractors, bounded
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.attributes import Conversations
 from spanwatch.spans.messages.exchanges import Exchanges
-from spanwatch.spans.messages.formats import Prompt
-from spanwatch.spans.messages.message import ChatMessage
 from spanwatch.spans.messages.stamp import stamped_dialogue
-from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
-from spanwatch.spans.step import Step
 from spanwatch.spans.unread import FACTS, Unread, lacking
 from spanwatch.spans.usage import Filler, Usage
-from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, Event, Memo, Undecoded, label, number, parse
 from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary
 from spanwatch.spans.wrappers import ToolCall
 

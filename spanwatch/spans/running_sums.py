@@ -6,7 +6,7 @@ the total is right in any order of arrival.
 
 from msgspec import Struct
 
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 Tokens = tuple[int, int]  # input and output
 

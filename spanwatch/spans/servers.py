@@ -3,8 +3,8 @@
 import re
 from urllib.parse import urlsplit
 
+from spanwatch.protocol.step import SELF_HOSTED
 from spanwatch.spans.patterns import has_open_weights
-from spanwatch.spans.step import SELF_HOSTED
 
 _SELF_HOSTED_PORTS = ("11434", "1234")  # the defaults of Ollama and LM Studio
 _SELF_HOSTED_NAMES = re.compile(r"ollama|vllm|sglang|lm-?studio|llama-?cpp").search

@@ -3,12 +3,12 @@
 import re
 from typing import cast, get_args
 
-from spanwatch.spans import stamps
+from spanwatch.content.values import count, finish, number, plain_name
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import Allowance, Kind, Step
 from spanwatch.spans.kinds import guess_kind, name_from
 from spanwatch.spans.servers import server_of
-from spanwatch.spans.step import Allowance, Kind, Step
 from spanwatch.spans.usage import service_tier
-from spanwatch.spans.values import count, finish, number, plain_name
 from spanwatch.spans.vocabulary import Plan, Vocabulary
 
 _NO_VALUE = {"", "unknown", "none", "null", "undefined", "n/a"}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Container
 from contextlib import suppress
 
+from spanwatch.content.messages.formats import read_request, read_response
+from spanwatch.content.values import MAX_LABEL, Attributes, Decode, is_placeholder, number, parse
+from spanwatch.protocol.step import Kind
 from spanwatch.spans.messages.dialogue import UNREADABLE
-from spanwatch.spans.messages.formats import read_request, read_response
-from spanwatch.spans.step import Kind
-from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, is_placeholder, number, parse
 from spanwatch.spans.vocabulary import NUMBERED_OUTPUTS, NUMBERED_PROMPTS, OWN_RESULTS, Plan
 
 FACTS = ("prompt", "response", "arguments", "result")

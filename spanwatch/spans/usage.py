@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spanwatch.spans import stamps
+from spanwatch.content.values import Attributes, Decode, Memo, count, finish, number, parse, plain_name
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import UNITS, Step
 from spanwatch.spans.dialects.table import Dialect
-from spanwatch.spans.step import UNITS, Step
-from spanwatch.spans.values import Attributes, Decode, Memo, count, finish, number, parse, plain_name
 from spanwatch.spans.vocabulary import FIRST_PROMPT_PART, Plan
 
 # Adds some of a span's attributes to its Step.

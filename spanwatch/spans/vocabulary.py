@@ -8,13 +8,13 @@ from itertools import product
 from operator import itemgetter
 from typing import Any
 
-from spanwatch.spans import stamps
+from spanwatch.content.values import Attributes, label
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import Kind
 from spanwatch.spans.dialects import RECOGNISED, TABLES
 from spanwatch.spans.dialects.table import Dialect
 from spanwatch.spans.mapping import Mapping, listed
 from spanwatch.spans.patterns import all_that_fit, fits
-from spanwatch.spans.step import Kind
-from spanwatch.spans.values import Attributes, label
 
 MAX_NAMED = 32  # dimensions, scores or features on one span
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanwatch.spans.values import parse
+from spanwatch.content.values import parse
 
 _BARE_MESSAGE = re.compile(r"""(?!\s*(["\[{]|(true|false|null|[-+\d.eE]+)\s*$)).{1,1000}""", re.DOTALL).fullmatch
 _ABOUT_A_BLOCK = {"type", "block_type", "id", "annotations"}

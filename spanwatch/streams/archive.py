@@ -16,10 +16,10 @@ from spanwatch.history import History
 from spanwatch.history.database import Database, snapshot
 from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.history.replica.replica import OutOfStep
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import AnyRecord, Erasure
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.step import Step
 from spanwatch.streams.checkpoint import CannotSave
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """Arrival times for spans from files."""
 
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 FAR_SECONDS = 180 * 86400
 MOST_VOTES = 1000

@@ -17,10 +17,10 @@ from spanwatch.engine.reports import finding_id
 from spanwatch.engine.stage import Output
 from spanwatch.intake.otlp import Decoded
 from spanwatch.intake.otlp.pieces import HUGE_BYTES, PIECE_BYTES, pieces_of
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import AnyRecord, FindingRecord
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.huge import HugeSpans

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from spanwatch import clock
 from spanwatch.engine.context import Context
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.recording.recorder import Recorder
+from spanwatch.recording.parts import RecordingPart
+from spanwatch.recording.recorder import Recorder
 
 log = logging.getLogger(__name__)
 

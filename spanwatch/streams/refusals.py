@@ -17,9 +17,9 @@ from spanwatch.control.refusals import order_entry, policy_entry, spent_entry, s
 from spanwatch.detectors.builtin.budget.balances import SharedBudget, shared_budgets
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context, FleetKey
+from spanwatch.protocol.refusals import BUDGET, LEASE_ID, LEASE_SECONDS, POLICY_ID, Entry, Lease
 from spanwatch.records import Command
 from spanwatch.settings import Settings
-from spanwatch.spans.refusals import BUDGET, LEASE_ID, LEASE_SECONDS, POLICY_ID, Entry, Lease
 
 T = TypeVar("T")
 Owner = tuple[str, str]  # a budget's `per`, and the name that an account is for

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from spanwatch.alerts.destinations.slack import Slack
 from spanwatch.alerts.stage import Alerts
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord, FindingRecord, Receipt, Recurrence
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 
 TICK_SECONDS = 10.0
 LULL_SHARE = 0.05  # of a pause between spans, by which the clock jumps, so that a pause of years is soon over

@@ -9,10 +9,10 @@ from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.engine import Engine, by_end
 from spanwatch.intake.files.reading import read_files
+from spanwatch.protocol.step import Step
+from spanwatch.recording.recorder import Recorder
 from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.recorder import Recorder
-from spanwatch.spans.step import Step
 from spanwatch.streams.file_clock import FileClock
 
 if TYPE_CHECKING:

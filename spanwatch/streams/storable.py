@@ -2,7 +2,7 @@
 
 import msgspec
 
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 from spanwatch.streams.host import Host
 
 UNSTORABLE = (TypeError, OverflowError, UnicodeError)  # what encoding such a step raises

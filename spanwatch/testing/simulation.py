@@ -10,9 +10,9 @@ from spanwatch.control.kills import KillState, Reason, transition
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.engine.engine import Engine, by_end
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord, Command, FindingRecord, Receipt, Signal, Verb
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 from spanwatch.testing.trace import Trace
 
 EPOCH = 1_800_000_000.0  # 2027-01-15 08:00 UTC

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from spanwatch.history.views.detail import RunDetail
-from spanwatch.spans.recording.transcript import RecordedMessage
+from spanwatch.recording.transcript import RecordedMessage
 from spanwatch.transcripts.conversation import ConversationView
 
 # The format has no place for a result that answers no call, such as a framework's complaint, but the user's.

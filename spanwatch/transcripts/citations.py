@@ -5,10 +5,10 @@ from itertools import islice
 
 from msgspec import Struct
 
-from spanwatch.spans.answers.support import MAX_SPECIFICS, Standing, find_support, follows
+from spanwatch.content.answers.support import MAX_SPECIFICS, Standing, find_support, follows
+from spanwatch.recording.masking import PLACEHOLDER
+from spanwatch.recording.transcript import RecordedMessage
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.recording.masking import PLACEHOLDER
-from spanwatch.spans.recording.transcript import RecordedMessage
 from spanwatch.spans.vocabulary import Vocabulary
 
 MOST_ANSWERS = 20  # of one run, the latest

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from spanwatch.spans.recording.masking import PLACEHOLDER
-from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
+from spanwatch.recording.masking import PLACEHOLDER
+from spanwatch.recording.transcript import RecordedMessage, Transcript
 from spanwatch.transcripts.citations import Citation, answers_in, cite
 from spanwatch.transcripts.folding import Passage, fold
 

@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from spanwatch.content.values import to_json
 from spanwatch.history import steps as step_table
 from spanwatch.history.database import Database
 from spanwatch.history.schema import key_of
-from spanwatch.spans import stamps
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import Content, Dialogue, Exchange, Feature, Step
+from spanwatch.recording.transcript import RecordedMessage, Transcript
 from spanwatch.spans.messages.dialogue import request_fingerprint
 from spanwatch.spans.privacy import step_attributes
-from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
-from spanwatch.spans.step import Content, Dialogue, Exchange, Feature, Step
-from spanwatch.spans.values import to_json
 from spanwatch.transcripts.cases import chat_messages
 
 Called = TypeVar("Called", Step, Exchange)

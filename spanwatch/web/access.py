@@ -8,7 +8,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from spanwatch import authors
-from spanwatch.spans.values import label
+from spanwatch.content.values import label
 from spanwatch.token_settings import Holder, TokenRole, Tokens
 from spanwatch.web.keys import HOST
 from spanwatch.web.sessions import COOKIE, session_holder

@@ -21,10 +21,10 @@ from spanwatch.detectors.wording import count
 from spanwatch.errors import UserError
 from spanwatch.history.views import audit, health
 from spanwatch.problems import suggestion
+from spanwatch.protocol.refusals import OPERATOR
 from spanwatch.records import Resend, Silence
 from spanwatch.section import Section
 from spanwatch.spans.patterns import fits
-from spanwatch.spans.refusals import OPERATOR
 from spanwatch.streams.host import Host
 from spanwatch.web.access import authored
 from spanwatch.web.bodies import Words, as_json, new_id

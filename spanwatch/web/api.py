@@ -13,6 +13,7 @@ from msgspec import Struct
 from pydantic import BaseModel, Field
 
 from spanwatch import clock
+from spanwatch.content import values
 from spanwatch.detectors.builtin.budget.accounts import SessionAccount
 from spanwatch.history import erasure, records
 from spanwatch.history.database import Database
@@ -35,7 +36,6 @@ from spanwatch.history.views.query import (
 )
 from spanwatch.records import Erasure, FindingRecord, Verdict, digest
 from spanwatch.section import Section
-from spanwatch.spans import values
 from spanwatch.streams.host import Host
 from spanwatch.web import views
 from spanwatch.web.access import authored

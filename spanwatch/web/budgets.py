@@ -4,10 +4,10 @@ from msgspec import Struct
 from pydantic import Field
 
 from spanwatch import clock
+from spanwatch.content.values import label
 from spanwatch.detectors.builtin.budget.balances import BudgetReport, shared_budgets
 from spanwatch.history.views.query import MOST_ROWS
 from spanwatch.section import Section
-from spanwatch.spans.values import label
 from spanwatch.streams.host import Host
 from spanwatch.streams.refusals import budget_plugin
 

@@ -11,10 +11,9 @@ from pydantic import BaseModel
 from spanwatch.control.signals import Acknowledgement, Offer
 from spanwatch.history.recordings import RecordingList
 from spanwatch.history.views.query import TranscriptQuery
+from spanwatch.protocol import flag, refusals
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import Command, Incident, Silence, Verdict
-from spanwatch.spans import refusals
-from spanwatch.spans.recording import flag
-from spanwatch.spans.recording.parts import RecordingPart
 from spanwatch.streams.host import DeadLetter
 from spanwatch.transcripts.conversation import ConversationView
 from spanwatch.web import accepting, alerts, api, commands

@@ -21,7 +21,7 @@ from spanwatch.engine.engine import by_end
 from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.intake.otlp.logs import LogIntake
 from spanwatch.intake.otlp.pieces import pieces_of
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable, Unsaved
 from spanwatch.streams.storable import UNSTORABLE, storable

@@ -14,8 +14,8 @@ from spanwatch.control.flags import Flags
 from spanwatch.control.listeners import Audience, Bulletin, Subscriber, as_bulletin, interests
 from spanwatch.control.signals import Signals, read_receipt
 from spanwatch.errors import UserError
-from spanwatch.spans.recording import flag as flag_wire
-from spanwatch.spans.refusals import EVENT, HEADER, VERSION
+from spanwatch.protocol import flag as flag_wire
+from spanwatch.protocol.refusals import EVENT, HEADER, VERSION
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.refusals import Refusals
 from spanwatch.web.bodies import as_json

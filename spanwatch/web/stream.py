@@ -12,9 +12,8 @@ from spanwatch import clock
 from spanwatch.control.listeners import EVERYTHING, Interest, Subscriber
 from spanwatch.control.signals import read_receipt
 from spanwatch.errors import UserError
-from spanwatch.spans import refusals
-from spanwatch.spans.recording import flag
-from spanwatch.spans.stream import (
+from spanwatch.protocol import flag, refusals
+from spanwatch.protocol.stream import (
     EVERY_RUN,
     HEARTBEAT_SECONDS,
     LARGEST_MESSAGE,

@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from spanwatch.spans.stream import LARGEST_MESSAGE, MOST_HELD, PROTOCOL
+from spanwatch.protocol.stream import LARGEST_MESSAGE, MOST_HELD, PROTOCOL
 from spanwatch.testing import Trace
 from tests.support.runs import stopped_kill
 from tests.support.server import Server

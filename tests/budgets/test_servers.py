@@ -13,7 +13,7 @@ from aiokafka import AIOKafkaProducer
 
 from spanwatch.agent import RunKilled, WatchMiddleware, connect
 from spanwatch.agent.refusals import ask
-from spanwatch.spans.refusals import digest
+from spanwatch.protocol.refusals import digest
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn
 from tests.docs import ROOT, blocks

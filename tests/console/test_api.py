@@ -13,7 +13,7 @@ import time
 import jsonschema
 import pytest
 
-from spanwatch.spans.recording.parts import encode_part
+from spanwatch.recording.parts import encode_part
 from spanwatch.testing import Trace
 from spanwatch.web import openapi
 from tests.docs import ROOT, blocks

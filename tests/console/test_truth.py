@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from spanwatch.spans.stamps import RUN_ID
+from spanwatch.protocol.stamps import RUN_ID
 from spanwatch.testing import Trace
 from tests.alerts.live import Sink
 from tests.console.steps import QUICK, looping, order

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.engine.ledger import doubts
 from spanwatch.engine.ledger.ledger import Ledger
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 from spanwatch.testing import Simulation
 from tests.engine.test_totals import model, step
 

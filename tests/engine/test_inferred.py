@@ -7,15 +7,15 @@ import pytest
 from msgspec.structs import replace
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 from spanwatch.detectors import Detector, Finding, state
 from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.detectors.builtin.empty_result import EmptyResult
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.ledger.inferred import WINDOW
 from spanwatch.intake.otlp import Intake
+from spanwatch.protocol.step import Dialogue, Exchange, Step
 from spanwatch.settings import Settings
-from spanwatch.spans.content import reduce_arguments, reduce_result
-from spanwatch.spans.step import Dialogue, Exchange, Step
 from spanwatch.testing import Simulation
 from tests.docs import blocks
 from tests.engine.test_totals import TRACE, facts, in_every_order, model, step, summaries

@@ -12,8 +12,8 @@ from spanwatch.engine.engine import Engine
 from spanwatch.engine.ledger.ledger import WINDOW
 from spanwatch.history.views.timeline import timeline
 from spanwatch.prices import Prices
+from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 from tests.engine.test_totals import TRACE, in_every_order, model, summaries
 
 NAME = "claude-sonnet-4-5"  # which costs more above 200,000 tokens

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from spanwatch.engine import packing
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.ledger.ledger import WINDOW
+from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 from spanwatch.streams import checkpoint
 from spanwatch.streams.checkpoint import Checkpoint
 from spanwatch.testing import Trace

@@ -15,8 +15,8 @@ from spanwatch.detectors.run import Summary
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.ledger.ledger import WINDOW
 from spanwatch.engine.ledger.tally import total
+from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
 from tests.support.samples import DATA
 

@@ -9,9 +9,9 @@ from prometheus_client import generate_latest
 from spanwatch.control.erasures import ERASED, digest_of
 from spanwatch.control.refusals import order_entry
 from spanwatch.detectors import Detector, Finding, FleetDetector
+from spanwatch.protocol.refusals import TRACE
+from spanwatch.protocol.step import Step
 from spanwatch.records import Erasure, digest
-from spanwatch.spans.refusals import TRACE
-from spanwatch.spans.step import Step
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import accepted, healthy, looping
 

@@ -7,7 +7,7 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from spanwatch.spans.stamps import HINT_PREFIX
+from spanwatch.protocol.stamps import HINT_PREFIX
 from tests.docs import ROOT
 from tests.support.model import ANSWER, LOOP_CALLS, Model
 from tests.support.runs import hint_of

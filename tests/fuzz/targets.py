@@ -9,13 +9,13 @@ from functools import cache
 
 from msgspec import msgpack
 
+from spanwatch.content.values import parse
 from spanwatch.intake.files.formats import UnknownFormat, read_stream
 from spanwatch.intake.otlp import Intake, Undecodable
 from spanwatch.prices import Prices
+from spanwatch.protocol.step import Step
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.dialogue import MAX_CALLS, read_dialogue
-from spanwatch.spans.step import Step
-from spanwatch.spans.values import parse
 from spanwatch.spans.vocabulary import Vocabulary
 from tests.spans.otlp import CHAT, EXPECTED, TOOL, as_json, capture, request, span
 

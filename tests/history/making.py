@@ -11,9 +11,9 @@ from spanwatch.history.views import costs, health
 from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
+from spanwatch.protocol.step import Step
 from spanwatch.records import Erasure, FindingRecord, Signal, digest
 from spanwatch.settings import Settings
-from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace
 

@@ -11,9 +11,9 @@ from spanwatch.history.erasure import linked
 from spanwatch.history.schema import key_of
 from spanwatch.history.views import audit
 from spanwatch.history.views.query import Page
+from spanwatch.protocol.refusals import TRACE
+from spanwatch.protocol.step import Step
 from spanwatch.records import Command, Incident, Silence
-from spanwatch.spans.refusals import TRACE
-from spanwatch.spans.step import Step
 from tests.history.making import DAY, NOW, detail, erasure, found, listed, run, signal, steps_of, table, trace
 
 ALICE = "alice.o'neil@example.com"

@@ -13,8 +13,8 @@ from spanwatch.history.replica.merging import merge
 from spanwatch.history.replica.replica import NotACopy, OutOfStep, Replica
 from spanwatch.history.replica.tables import SHELVES
 from spanwatch.history.settings import HistorySettings
+from spanwatch.recording.parts import Excerpt, Note, RecordingPart
 from spanwatch.records import Verdict
-from spanwatch.spans.recording.parts import Excerpt, Note, RecordingPart
 from tests.history.making import DAY, NOW, detail, erasure, everything, found, listed, run, signal, steps_of, trace
 
 USERS = ("alice-secret", "bob", "李雷")

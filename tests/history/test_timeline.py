@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from spanwatch.detectors.run import Call
 from spanwatch.history.views.timeline import timeline
-from spanwatch.spans.step import Content, Step
+from spanwatch.protocol.step import Content, Step
 
 
 def step(id, parent, kind, start, end, **fields):

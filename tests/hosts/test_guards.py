@@ -15,7 +15,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from spanwatch.spans.stream import PROTOCOL
+from spanwatch.protocol.stream import PROTOCOL
 from spanwatch.testing import Trace
 from tests.support.samples import export, healthy, looping
 from tests.support.secure_broker import make_certificate

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from spanwatch.intake.otlp import Intake
-from spanwatch.spans.recording.assembly import assemble
-from spanwatch.spans.recording.flag import Flag
-from spanwatch.spans.recording.masking import Masking
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.recording.recorder import Recorder
-from spanwatch.spans.recording.transcript import Transcript
+from spanwatch.protocol.flag import Flag
+from spanwatch.recording.assembly import assemble
+from spanwatch.recording.masking import Masking
+from spanwatch.recording.parts import RecordingPart
+from spanwatch.recording.recorder import Recorder
+from spanwatch.recording.transcript import Transcript
 from spanwatch.testing import Trace
 from tests.support.samples import consume
 from tests.support.server import Server

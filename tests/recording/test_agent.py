@@ -15,9 +15,9 @@ from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.guard import GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.spans.own_phrases import Phrases
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.recording.masking import WITHHELD
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.recording.masking import WITHHELD
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn
 from tests.frameworks.litellm_proxy import Relay

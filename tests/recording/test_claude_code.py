@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from spanwatch.agent.claude_code import command
-from spanwatch.spans.recording.masking import WITHHELD
+from spanwatch.recording.masking import WITHHELD
 from tests.agent.test_claude_code import Session
 from tests.frameworks.litellm_proxy import Relay
 from tests.frameworks.test_claude_code import ANSWER, LOOP, Claude, bash, delegate, programs  # noqa: F401 (a fixture)

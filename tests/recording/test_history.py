@@ -8,9 +8,9 @@ from spanwatch.history import History
 from spanwatch.history.recordings import RUN_BYTES, recorded_runs, recorded_since, transcript_of
 from spanwatch.history.settings import HistorySettings
 from spanwatch.intake.otlp import Intake
+from spanwatch.recording.parts import RecordingPart
+from spanwatch.recording.transcript import Transcript
 from spanwatch.records import Erasure, digest
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.testing import Trace
 from tests.recording.making import Chat, files_with, lines, parts_of, record
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanwatch.spans.recording.masking import PLACEHOLDER, WITHHELD, Masking, RunMask
-from spanwatch.spans.recording.parts import LONGEST_TEXT, Excerpt, Note, RecordingPart, encode_part
+from spanwatch.recording.masking import PLACEHOLDER, WITHHELD, Masking, RunMask
+from spanwatch.recording.parts import LONGEST_TEXT, Excerpt, Note, RecordingPart, encode_part
 from spanwatch.testing import Trace
 from tests.recording.making import lines, record
 

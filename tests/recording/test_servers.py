@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from spanwatch.errors import UserError
+from spanwatch.recording.parts import encode_part
 from spanwatch.settings import load_settings
-from spanwatch.spans.recording.parts import encode_part
 from spanwatch.testing import Trace
 from tests.recording.making import Chat, files_with, parts_of, served_lines, topic_bytes
 from tests.support.samples import produce

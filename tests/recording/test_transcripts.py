@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from spanwatch.detectors.run import Summary
+from spanwatch.recording.assembly import assemble
+from spanwatch.recording.parts import LARGEST_PART, LONGEST_TEXT, decode_part, encode_in_pieces, encode_part
+from spanwatch.recording.recorder import RUN_BYTES, Recorder
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.assembly import assemble
-from spanwatch.spans.recording.parts import LARGEST_PART, LONGEST_TEXT, decode_part, encode_in_pieces, encode_part
-from spanwatch.spans.recording.recorder import RUN_BYTES, Recorder
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace
 from tests.recording.making import Chat, flag_for, lines, parts_of, record

@@ -15,9 +15,9 @@ from opentelemetry.trace import SpanContext, StatusCode
 from opentelemetry.trace import Status as ApiStatus
 
 from spanwatch.intake.otlp import Intake
+from spanwatch.protocol.step import Step
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.step import Step
 
 CAPTURES = Path(__file__).parents[1] / "data" / "captures"
 EXPECTED = json.loads((CAPTURES / "expected.json").read_text())

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from spanwatch.spans.answers.specifics import each_specific, is_checkable
-from spanwatch.spans.answers.support import find_support
+from spanwatch.content.answers.specifics import each_specific, is_checkable
+from spanwatch.content.answers.support import find_support
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.protocol.step import AnswerCheck
 from spanwatch.spans.messages import answer as check
 from spanwatch.spans.messages import read_dialogue
-from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import AnswerCheck
 from tests.docs import ROOT
 
 REPLIES = tomllib.loads(Path(__file__).with_name("replies.toml").read_text("utf-8"))

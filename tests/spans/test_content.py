@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanwatch.spans.content import reduce_arguments, reduce_result
-from spanwatch.spans.step import Content
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
+from spanwatch.protocol.step import Content
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanwatch.spans.content import reduce_result
+from spanwatch.content.results.reduction import reduce_result
 
 NOTHING = {
     # As their Python clients print them.

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from spanwatch.spans.answers.ending import ending_of
+from spanwatch.content.answers.ending import ending_of
 
 ENDINGS = tomllib.loads(Path(__file__).with_name("endings.toml").read_text("utf-8"))
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 
 WARNING = "\n\n[Loop warning: count={0}; this call has now failed {0} times. Try something else.]"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from spanwatch.spans.content import reduce_result
-from spanwatch.spans.glance import REMARK, glance
+from spanwatch.content.results.glance import REMARK, glance
+from spanwatch.content.results.reduction import reduce_result
 
 
 def test_prose_whose_single_characters_are_in_many_phrases_needs_no_closer_look():

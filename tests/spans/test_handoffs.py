@@ -6,7 +6,7 @@ import json
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from spanwatch.spans.content import reduce_arguments
+from spanwatch.content.results.reduction import reduce_arguments
 from tests.engine.test_totals import summaries
 from tests.spans.otlp import CAPTURES, TOOL, step_of, steps_of
 

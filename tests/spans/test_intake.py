@@ -7,9 +7,9 @@ from google.protobuf.json_format import MessageToDict, MessageToJson
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spanwatch.content.values import Memo
 from spanwatch.intake.otlp import Intake, Undecodable
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.values import Memo
 from spanwatch.spans.vocabulary import Vocabulary
 from tests.fuzz.targets import TARGETS, check, seeds
 from tests.spans.otlp import CHAT, START, TOOL, as_json, capture, request, span, step_of

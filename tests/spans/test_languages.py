@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwatch.spans.content import reduce_result
-from spanwatch.spans.languages.tables import LATIN, OTHERS, load, tables_for
+from spanwatch.content.languages.tables import LATIN, OTHERS, load, tables_for
+from spanwatch.content.results.reduction import reduce_result
 from tests.docs import ROOT
 
 WORDINGS = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text("utf-8"))
@@ -118,8 +118,8 @@ def test_flags_never_contradict_each_other(parts: list[str]) -> None:
 def test_tables_are_loaded_only_when_needed() -> None:
     program = """
 import spanwatch.agent
-from spanwatch.spans.content import reduce_result
-from spanwatch.spans.languages.tables import load
+from spanwatch.content.results.reduction import reduce_result
+from spanwatch.content.languages.tables import load
 from tests.docs import ROOT
 for text in ("Error: no", "\\u9519\\u8bef"):
     print(load.cache_info().currsize)

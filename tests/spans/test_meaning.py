@@ -5,9 +5,9 @@ import json
 import pytest
 
 from spanwatch.detectors.run import Summary
+from spanwatch.protocol.step import Allowance
 from spanwatch.settings import Settings
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.step import Allowance
 from spanwatch.streams.replay import Replay
 from tests.spans.otlp import CHAT, START, TOOL, request, span, step_of, steps_of
 

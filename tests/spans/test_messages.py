@@ -5,13 +5,13 @@ import random
 
 import pytest
 
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 from spanwatch.intake.otlp import Intake
-from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.protocol.step import Dialogue, Exchange
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages import HISTORY, read_dialogue, request_fingerprint
 from spanwatch.spans.messages.dialogue import MAX_CALLS
 from spanwatch.spans.privacy import Redactor
-from spanwatch.spans.step import Dialogue, Exchange
 from tests.spans.otlp import CHAT, EXPECTED, capture, reduced, request, span, step_of
 
 IN_RUN = {"parent_span_id": b"p" * 8}

@@ -6,12 +6,12 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 from spanwatch.detectors.run import Summary, Totals
 from spanwatch.engine.ledger.ledger import Ledger
+from spanwatch.protocol.step import Step
 from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
-from spanwatch.spans.content import reduce_arguments, reduce_result
-from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
 from tests.spans.otlp import CHAT, TOOL, step_of
 from tests.spans.test_counts import PRICES, captured

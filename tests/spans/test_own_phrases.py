@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from spanwatch.content.results.reduction import reduce_result
 from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Intake
 from spanwatch.settings import load_settings
-from spanwatch.spans.content import reduce_result
 from spanwatch.spans.own_phrases import as_phrases
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace

@@ -8,7 +8,7 @@ from genai_prices.data import providers
 from pydantic import ValidationError
 
 from spanwatch.prices import Prices, PriceSettings, china
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 from tests.spans.otlp import CHAT, step_of
 
 NOON = datetime(2026, 9, 1, 12, tzinfo=UTC)

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from spanwatch.spans.answers.support import find_support
+from spanwatch.content.answers.support import find_support
 
 ORDER = {
     "order": "ORD-48213",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanwatch.spans.recording.transcript import RecordedMessage, Transcript
+from spanwatch.recording.transcript import RecordedMessage, Transcript
 from spanwatch.testing import Trace
 from tests.recording.making import Chat
 from tests.support.server import Server

@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import astuple
 
 from spanwatch.history.scratch import scratch
+from spanwatch.recording.parts import LONGEST_TEXT
 from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.parts import LONGEST_TEXT
 from spanwatch.streams.replay import Replay
 from spanwatch.transcripts.otlp import as_otlp
 from tests.docs import blocks

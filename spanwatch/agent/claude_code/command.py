@@ -13,7 +13,7 @@ from spanwatch.agent.claude_code.hook import Hook
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, cache, digest
 from spanwatch.agent.transport import Unavailable
-from spanwatch.spans.values import label
+from spanwatch.content.values import label
 
 DEFAULT_SERVICE = "claude-code"
 PATIENCE = 1.5  # seconds for all that one event needs

@@ -15,14 +15,14 @@ from spanwatch.agent import environment
 from spanwatch.agent.claude_code import steps
 from spanwatch.agent.claude_code.errand import Errand, Stretch
 from spanwatch.agent.claude_code.transcript import NO_MODEL
+from spanwatch.content.messages.formats import Prompt, read_message, read_response
+from spanwatch.content.messages.message import RequestedCall
+from spanwatch.protocol.flag import Flag
+from spanwatch.protocol.step import Kind, Step
+from spanwatch.recording.masking import Masking
+from spanwatch.recording.parts import encode_in_pieces
+from spanwatch.recording.recorder import Recorder
 from spanwatch.spans.messages.exchanges import tool_name
-from spanwatch.spans.messages.formats import Prompt, read_message, read_response
-from spanwatch.spans.messages.message import RequestedCall
-from spanwatch.spans.recording.flag import Flag
-from spanwatch.spans.recording.masking import Masking
-from spanwatch.spans.recording.parts import encode_in_pieces
-from spanwatch.spans.recording.recorder import Recorder
-from spanwatch.spans.step import Kind, Step
 
 
 class _Said(Struct):

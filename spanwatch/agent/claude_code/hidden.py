@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from spanwatch.agent.claude_code.session import digest
 from spanwatch.agent.claude_code.transcript import CacheCreation, ServerToolUse, TranscriptUsage
-from spanwatch.spans.step import Step
-from spanwatch.spans.values import label
+from spanwatch.content.values import label
+from spanwatch.protocol.step import Step
 
 TOOLS = ("WebSearch", "WebFetch")  # each asks a model
 _TOTAL = b'"cost-state"'

@@ -12,8 +12,8 @@ from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, SessionAgent, digest
 from spanwatch.agent.signals import Signal
 from spanwatch.agent.transport import Unavailable
-from spanwatch.spans.step import Step
-from spanwatch.spans.values import plain_name
+from spanwatch.content.values import plain_name
+from spanwatch.protocol.step import Step
 
 _ENDINGS = ("Stop", "StopFailure", "SubagentStop")
 

@@ -12,7 +12,7 @@ from spanwatch.agent.claude_code.errand import Errand
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.transcript import PATIENCE
 from spanwatch.agent.transport import Unavailable
-from spanwatch.spans.recording.flag import Flag
+from spanwatch.protocol.flag import Flag
 
 T = TypeVar("T")
 

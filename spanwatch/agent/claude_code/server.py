@@ -13,9 +13,9 @@ from spanwatch.agent.refusals import Refusal, ask
 from spanwatch.agent.route import plan_route
 from spanwatch.agent.signals import Signal
 from spanwatch.agent.transport import Rejected, Unavailable
-from spanwatch.spans.recording.flag import SETTLE_HEADER, Flag
-from spanwatch.spans.step import Feature, Step
-from spanwatch.spans.values import number
+from spanwatch.content.values import number
+from spanwatch.protocol.flag import SETTLE_HEADER, Flag
+from spanwatch.protocol.step import Feature, Step
 
 SCOPE = "spanwatch.claude_code"
 _VALUE_KEYS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 KEPT_SECONDS = 7 * 86400  # a session that crashed leaves its folder behind
 _OUTAGE, _REPORTED = "outage", "reported"

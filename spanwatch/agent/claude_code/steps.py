@@ -7,8 +7,8 @@ from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import ToolUse
 from spanwatch.agent.claude_code.session import SessionAgent, digest
 from spanwatch.agent.claude_code.transcript import Line, News, Outcome, TranscriptMessage
-from spanwatch.spans.step import Dialogue, Kind, Step
-from spanwatch.spans.values import finish, label
+from spanwatch.content.values import finish, label
+from spanwatch.protocol.step import Dialogue, Kind, Step
 
 DIALECT = "claude_code"
 

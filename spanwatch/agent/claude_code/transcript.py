@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 # Claude Code writes its transcript about a tenth of a second late.
 PATIENCE = 0.3

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from spanwatch.content.messages.formats import Prompt, read_response
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.protocol.step import Dialogue, Exchange
 from spanwatch.spans.messages import read_dialogue
 from spanwatch.spans.messages.answer import falls_short
 from spanwatch.spans.messages.dialogue import MAX_CALLS, read_output
-from spanwatch.spans.messages.formats import Prompt, read_response
-from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import Dialogue, Exchange
 
 
 def read_prompt(body: dict[str, Any], turns: int, phrases: Phrases) -> Dialogue:

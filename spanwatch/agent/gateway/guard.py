@@ -18,12 +18,12 @@ from spanwatch.agent.gateway.joining import Place, find_place, own_place
 from spanwatch.agent.gateway.request import Caller, ModelRequest
 from spanwatch.agent.link import Link
 from spanwatch.agent.signals import RunKilled
+from spanwatch.content.messages.formats import Prompt, read_request
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.protocol.step import Dialogue, Exchange, Kind, Step
+from spanwatch.protocol.stream import EVERY_RUN
 from spanwatch.spans.messages import HISTORY
-from spanwatch.spans.messages.formats import Prompt, read_request
-from spanwatch.spans.own_phrases import Phrases
 from spanwatch.spans.privacy import step_attributes
-from spanwatch.spans.step import Dialogue, Exchange, Kind, Step
-from spanwatch.spans.stream import EVERY_RUN
 
 SCOPE = InstrumentationScope("spanwatch.gateway")
 REMEMBERED_HINTS = 1000

@@ -21,7 +21,7 @@ from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.request import Caller, ModelRequest
 from spanwatch.agent.signals import RecentSignals
 from spanwatch.agent.stamps import inherited
-from spanwatch.spans.stamps import AGENT, RUN_ID
+from spanwatch.protocol.stamps import AGENT, RUN_ID
 
 TAG_LENGTH = 3
 # A session starts a new run each hour. A kill is remembered for that long, so a killed run is never entered again.

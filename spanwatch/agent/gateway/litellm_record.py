@@ -3,10 +3,10 @@
 from typing import Any
 
 from spanwatch.agent.gateway.guard import AdmittedRequest
-from spanwatch.spans.messages.formats import read_response
-from spanwatch.spans.step import Finish, Kind, Step
+from spanwatch.content.messages.formats import read_response
+from spanwatch.content.values import count, finish, label
+from spanwatch.protocol.step import Finish, Kind, Step
 from spanwatch.spans.usage import check_limit
-from spanwatch.spans.values import count, finish, label
 
 CHAT = "acompletion"
 _LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")

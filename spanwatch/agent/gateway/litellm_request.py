@@ -7,7 +7,7 @@ from typing import Any
 
 from spanwatch.agent.gateway.guard import AdmittedRequest, Guard
 from spanwatch.agent.gateway.litellm_record import Fields, add_outcome, add_unlogged_outcome, model_call
-from spanwatch.spans.values import plain_name
+from spanwatch.content.values import plain_name
 
 TICKET = "spanwatch"  # in the metadata of a response in the background, which the provider returns with it
 MOST_METADATA, LONGEST_METADATA = 16, 512  # OpenAI's limits on its keys and on each value

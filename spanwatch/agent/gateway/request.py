@@ -5,10 +5,10 @@ from itertools import groupby, islice, takewhile
 from typing import Any, Literal, NamedTuple
 
 from spanwatch.agent.gateway import marks
+from spanwatch.content.messages.formats import read_message, read_request
+from spanwatch.content.messages.message import ChatMessage
+from spanwatch.content.messages.observation import observation, see
 from spanwatch.spans.messages import HISTORY
-from spanwatch.spans.messages.formats import read_message, read_request
-from spanwatch.spans.messages.message import ChatMessage
-from spanwatch.spans.messages.observation import observation, see
 
 
 class Caller(NamedTuple):

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from spanwatch.detectors.run import Call, Run
+from spanwatch.protocol.step import Step
 from spanwatch.spans.messages.answer import RECENT_TURNS
-from spanwatch.spans.step import Step
 
 
 class CheckedAnswer(Struct, array_like=True, frozen=True, gc=False):

@@ -8,8 +8,8 @@ from spanwatch.detectors.builtin.usual import Usual
 from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.outcome import went_badly
 from spanwatch.detectors.run import Call, Run
+from spanwatch.protocol.step import Exchange, Step
 from spanwatch.spans.patterns import fits_any
-from spanwatch.spans.step import Exchange, Step
 
 MAX_TOOLS = 64
 OFTEN = 0.2  # of the healthy runs that use a tool: finding nothing is then an ordinary answer

@@ -13,8 +13,8 @@ from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
 from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.finding import Finding, Verdict
 from spanwatch.detectors.run import VERSIONS, Fleet, Run
+from spanwatch.protocol.step import Step
 from spanwatch.spans.patterns import entry_for, fits_any
-from spanwatch.spans.step import Step
 
 HARM = re.compile(r"toxic|hallucinat|bias|harm(?!less)|error|risk|violation|leak|latency|cost|distance", re.IGNORECASE)
 WILD = 20.0  # standard deviations: a score further out counts as this, so that one bad value cannot blind the history

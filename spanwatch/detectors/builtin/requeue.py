@@ -4,12 +4,12 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors import Finding, Fleet, FleetDetector, Run, state
 from spanwatch.detectors.builtin.loop.events import Invocation
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.wording import exemption
 from spanwatch.detectors.wording import count
-from spanwatch.spans.repeats import essence, result_essence
 
 RUNS = 5
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.finding import Action, Finding
 from spanwatch.detectors.run import Run
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 
 def explains_silence(run: Run, step: Step) -> bool:

@@ -14,7 +14,7 @@ from spanwatch.detectors.builtin.trends.wording import ERRORS, usual_error
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import VERSIONS, Fleet, Run
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 EXCESS = 6.0  # failures beyond what the ceiling allows, at which it fires
 FORGIVEN_A_DAY = 3.0  # of those: a tool that a model misuses a few times a day is not down

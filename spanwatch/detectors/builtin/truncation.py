@@ -10,7 +10,7 @@ from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
 from spanwatch.detectors.finding import Action, Evidence, Finding
 from spanwatch.detectors.run import Run
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 Risk = Literal["low", "medium", "high"]
 CLOCK_SLACK = 0.002  # some SDKs round start times to milliseconds

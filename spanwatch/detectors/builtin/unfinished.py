@@ -7,7 +7,7 @@ from spanwatch.detectors.builtin.purposes import hands_over, purpose_by_name
 from spanwatch.detectors.builtin.usual import Usual
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Run
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 USUALLY = 0.75  # of runs
 HABIT = 0.25  # of runs: an agent that so often ends on a call in text has a client that runs such calls

@@ -15,11 +15,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from spanwatch.content.results.repeats import call_fingerprint
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.merge import NAMELESS_TOOL, UNIQUE_ID, Entry
 from spanwatch.engine.ledger.tally import add, condense, count
-from spanwatch.spans.repeats import call_fingerprint
-from spanwatch.spans.step import Dialogue, Exchange, Step
+from spanwatch.protocol.step import Dialogue, Exchange, Step
 
 WINDOW = 512  # the latest calls, among which two prompts that tell of one call find each other
 NEIGHBOURS = 32  # and among which they do so by their times alone

@@ -8,6 +8,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.content.results.repeats import call_fingerprint
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.doubts import Doubts
 from spanwatch.engine.ledger.inferred import Inferred
@@ -16,9 +17,8 @@ from spanwatch.engine.ledger.replays import Replays
 from spanwatch.engine.ledger.shelf import Link, Shelf, links_on
 from spanwatch.engine.ledger.sums import RunningSums
 from spanwatch.engine.ledger.tally import add, condense, count, total
-from spanwatch.spans.repeats import call_fingerprint
+from spanwatch.protocol.step import Step
 from spanwatch.spans.running_sums import Tokens
-from spanwatch.spans.step import Step
 
 WINDOW = 1024  # the latest spans, among which two accounts of one call find each other
 REMEMBERED_IDS = 20_000  # before those, a span that is sent again is still known by its id

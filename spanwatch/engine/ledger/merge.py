@@ -10,7 +10,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from spanwatch.detectors.run import Call
-from spanwatch.spans.step import Kind, Step
+from spanwatch.protocol.step import Kind, Step
 
 CALL_KINDS = frozenset({"model", "embedding", "tool", "retrieval"})
 NAMELESS_TOOL = "tool"

@@ -7,7 +7,7 @@ from cramjam import snappy
 from msgspec import Raw, Struct
 
 from spanwatch.engine.ledger.merge import CALL_KINDS, Entry, Pricer
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 # A call's entry; the parent of a span that only links the tree; or None for any other span.
 Link = Entry | str | None

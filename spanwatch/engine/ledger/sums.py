@@ -4,8 +4,8 @@ from bisect import insort
 
 from msgspec import Struct
 
+from spanwatch.protocol.step import Step
 from spanwatch.spans.running_sums import RunningSum, Tokens, shares
-from spanwatch.spans.step import Step
 
 SIBLINGS = 128  # the latest of one parent
 PARENTS = 1024

@@ -12,8 +12,8 @@ from spanwatch.history.views.kills import KillLine, describe, of_type, verdicts_
 from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
 from spanwatch.history.views.timeline import Price, Row, timeline
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord, Command, FindingRecord, Signal, Verdict
-from spanwatch.spans.step import Step
 
 
 class RunDetail(Struct):

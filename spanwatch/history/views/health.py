@@ -15,7 +15,7 @@ from spanwatch.history.rollups import DAY
 from spanwatch.history.views.kills import steered_runs
 from spanwatch.history.views.query import Window
 from spanwatch.history.views.sums import Sums, between, end_of, ratio, start_of, total, usage, within
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 Published = Mapping[tuple[str, str, str], Any]
 

@@ -7,7 +7,7 @@ from spanwatch.detectors.builtin.loop.habits import Habit
 from spanwatch.detectors.builtin.loop.rows import Row
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.turns import Course
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 
 class LoopCount(Struct):

@@ -8,12 +8,12 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.content.results.repeats import same_call
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.run import Call
 from spanwatch.history.views.loop_counts import LoopCount, loop_counts
-from spanwatch.spans.repeats import same_call
+from spanwatch.protocol.step import Kind, Step
 from spanwatch.spans.running_sums import RunningSum, shares
-from spanwatch.spans.step import Kind, Step
 
 Price = Callable[[Step], float | None]
 

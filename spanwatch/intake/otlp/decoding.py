@@ -10,16 +10,16 @@ from google.protobuf.message import DecodeError
 from msgspec import Struct
 from prometheus_client import Counter
 
+from spanwatch.content.values import Memo, label
 from spanwatch.errors import UserError
 from spanwatch.intake.otlp import otlp_json, wire
 from spanwatch.intake.otlp.otlp_json import as_dict, id_bytes, whole
+from spanwatch.protocol.stamps import FINDINGS_SCOPE
+from spanwatch.protocol.step import Step
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
 from spanwatch.spans.reader import Reader, Tap
-from spanwatch.spans.stamps import FINDINGS_SCOPE
-from spanwatch.spans.step import Step
-from spanwatch.spans.values import Memo, label
 
 EXTRACTOR_ERRORS = Counter(
     "spanwatch_extractor_errors_total", "Calls of an extractor that raised or gave no valid feature", ["extractor"]

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Decoder
 
+from spanwatch.content.values import Value, label
 from spanwatch.intake.otlp import otlp_json, wire
 from spanwatch.intake.otlp.otlp_json import AnyValue, KeyValue, as_dict, id_bytes, whole
 from spanwatch.spans.dialects.table import DETAILS
-from spanwatch.spans.values import Value, label
 from spanwatch.spans.vocabulary import CHOICE_EVENT, EVALUATION, MESSAGE_EVENTS
 
 DETAILS_EVENT = DETAILS.removesuffix("/")

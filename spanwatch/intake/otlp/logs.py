@@ -11,12 +11,12 @@ from google.protobuf.message import DecodeError
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from spanwatch.content.values import Value, parse, to_json
 from spanwatch.intake.otlp import log_records, otlp_json
 from spanwatch.intake.otlp.decoding import Intake, Undecodable, own_fault
 from spanwatch.intake.otlp.log_records import DETAILS_EVENT, EVALUATION_EVENT, LogEvent
-from spanwatch.spans.stamps import LOG_SOURCE
-from spanwatch.spans.step import Step
-from spanwatch.spans.values import Value, parse, to_json
+from spanwatch.protocol.stamps import LOG_SOURCE
+from spanwatch.protocol.step import Step
 from spanwatch.spans.vocabulary import CHOICE_EVENT, MESSAGE_EVENTS
 
 PROMPT_SECONDS = 300

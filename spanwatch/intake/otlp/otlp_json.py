@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Struct, ValidationError
 from msgspec.json import Decoder
 
-from spanwatch.spans.values import Value, to_json
+from spanwatch.content.values import Value, to_json
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spanwatch.spans.values import Value, to_json
+from spanwatch.content.values import Value, to_json
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _BYTES, _MAP = "bytes", "map"

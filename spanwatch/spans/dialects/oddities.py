@@ -2,11 +2,11 @@
 
 import re
 
-from spanwatch.spans.content import reduce_arguments, reduce_result
-from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import Step
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
+from spanwatch.content.values import Attributes, Decode, is_placeholder, label
+from spanwatch.protocol.step import Step
 from spanwatch.spans.usage import Filler
-from spanwatch.spans.values import Attributes, Decode, is_placeholder, label
 
 _DENIAL = "Permission denied: the call was rejected."
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from spanwatch.protocol.step import Kind
 from spanwatch.spans import wrappers
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.step import Kind
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-from spanwatch.spans.answers.admission import admits
-from spanwatch.spans.answers.support import find_support
-from spanwatch.spans.canonical import parse, serialise
-from spanwatch.spans.content import reduce_result
+from spanwatch.content.answers.admission import admits
+from spanwatch.content.answers.support import find_support
+from spanwatch.content.messages.formats import Prompt
+from spanwatch.content.messages.message import ChatMessage, ToolResult
+from spanwatch.content.messages.turns import turns_of
+from spanwatch.content.results.canonical import parse, serialise
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.content.results.reduction import reduce_result
+from spanwatch.protocol.step import AnswerCheck, Exchange
 from spanwatch.spans.messages.exchanges import is_known
-from spanwatch.spans.messages.formats import Prompt
-from spanwatch.spans.messages.message import ChatMessage, ToolResult
-from spanwatch.spans.messages.turns import turns_of
-from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import AnswerCheck, Exchange
 
 RECENT_TURNS = 3  # an answer is held against what went wrong in these, and not against all of a long run
 LONGEST_ANSWER = 20_000  # characters; the rest is not compared

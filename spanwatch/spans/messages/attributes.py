@@ -4,6 +4,12 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
+from spanwatch.content.messages.flattened import Numbered, parts_or_text
+from spanwatch.content.messages.formats import Prompt, read_request, read_response, skim_request
+from spanwatch.content.messages.message import ChatMessage
+from spanwatch.content.messages.turns import goes_round
+from spanwatch.content.values import Attributes, Decode, Event, Undecoded, Value, is_placeholder, parse
+from spanwatch.protocol.step import Dialogue, Step
 from spanwatch.spans.messages.dialogue import (
     HISTORY,
     UNREADABLE,
@@ -13,12 +19,6 @@ from spanwatch.spans.messages.dialogue import (
     request_fingerprint,
 )
 from spanwatch.spans.messages.exchanges import Exchanges
-from spanwatch.spans.messages.flattened import Numbered, parts_or_text
-from spanwatch.spans.messages.formats import Prompt, read_request, read_response, skim_request
-from spanwatch.spans.messages.message import ChatMessage
-from spanwatch.spans.messages.turns import goes_round
-from spanwatch.spans.step import Dialogue, Step
-from spanwatch.spans.values import Attributes, Decode, Event, Undecoded, Value, is_placeholder, parse
 from spanwatch.spans.vocabulary import CHOICE_EVENT, MESSAGE_EVENTS, NUMBERED_OUTPUTS, NUMBERED_PROMPTS, Plan
 
 _OPENS_JSON = re.compile(r"""\s*[\[{]\s*[\[\]{}"']""").match

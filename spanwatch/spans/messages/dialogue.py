@@ -10,19 +10,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from spanwatch.spans.answers.ending import ending_of, says
-from spanwatch.spans.canonical import parse
+from spanwatch.content.answers.ending import ending_of, says
+from spanwatch.content.messages.formats import Prompt, read_request, read_response
+from spanwatch.content.messages.message import ChatMessage, RequestedCall, ToolResult
+from spanwatch.content.messages.observation import observation, see
+from spanwatch.content.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
+from spanwatch.content.results.canonical import parse
+from spanwatch.content.results.own_phrases import NO_PHRASES, Phrases
+from spanwatch.content.results.repeats import essence
+from spanwatch.content.values import MAX_LABEL
+from spanwatch.protocol.step import AnswerCheck, Content, Dialogue, Ending, Exchange
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.answer import check_answer
 from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
-from spanwatch.spans.messages.formats import Prompt, read_request, read_response
-from spanwatch.spans.messages.message import ChatMessage, RequestedCall, ToolResult
-from spanwatch.spans.messages.observation import observation, see
-from spanwatch.spans.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
-from spanwatch.spans.own_phrases import NO_PHRASES, Phrases
-from spanwatch.spans.repeats import essence
-from spanwatch.spans.step import AnswerCheck, Content, Dialogue, Ending, Exchange
-from spanwatch.spans.values import MAX_LABEL
 from spanwatch.spans.vocabulary import Vocabulary
 
 HISTORY = 12  # the different turns that are read of a request that stands alone

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Container, Sequence
 
-from spanwatch.spans.content import reduce_arguments, reduce_result
+from spanwatch.content.messages.message import RequestedCall, ToolResult
+from spanwatch.content.results.own_phrases import Phrases
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
+from spanwatch.content.values import MAX_LABEL, Memo, is_placeholder, plain_name
+from spanwatch.protocol.step import Content, Exchange, ExchangeKind
 from spanwatch.spans.dialects.table import Dialect, unwrappers
 from spanwatch.spans.handoffs import is_handoff
-from spanwatch.spans.messages.message import RequestedCall, ToolResult
-from spanwatch.spans.own_phrases import Phrases
-from spanwatch.spans.step import Content, Exchange, ExchangeKind
-from spanwatch.spans.values import MAX_LABEL, Memo, is_placeholder, plain_name
 from spanwatch.spans.wrappers import ToolCall, under_name
 
 # A model may write anything where a tool's name belongs, and only a name may be kept.

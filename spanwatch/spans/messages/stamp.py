@@ -2,12 +2,12 @@
 
 from msgspec.json import Decoder
 
-from spanwatch.spans import stamps
-from spanwatch.spans.content import is_valid
+from spanwatch.content.results.reduction import is_valid
+from spanwatch.content.values import MAX_LABEL, Attributes, Decode, label
+from spanwatch.protocol import stamps
+from spanwatch.protocol.step import Dialogue, Exchange, Step
 from spanwatch.spans.messages.dialogue import MAX_CALLS
-from spanwatch.spans.step import Dialogue, Exchange, Step
 from spanwatch.spans.usage import Filler
-from spanwatch.spans.values import MAX_LABEL, Attributes, Decode, label
 
 _MAX_STAMP = 2000 * MAX_CALLS
 _decode_dialogue = Decoder(Dialogue).decode

@@ -11,11 +11,11 @@ from spanwatch.alerts.stage import Alerts
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.stage import Output
 from spanwatch.formats import Format
+from spanwatch.protocol.flag import Flag
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.flag import Flag
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive, SetAside
 from spanwatch.streams.checkpoint import CannotSave, Items

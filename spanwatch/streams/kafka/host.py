@@ -13,10 +13,10 @@ from spanwatch import clock
 from spanwatch.engine.context import Context
 from spanwatch.engine.observation import observations_of
 from spanwatch.errors import UserError
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart
 from spanwatch.records import AnyRecord, Command, Erasure, Judgement, Receipt, Verdict
 from spanwatch.settings import Settings
-from spanwatch.spans.recording.parts import RecordingPart
-from spanwatch.spans.step import Step
 from spanwatch.streams.host import DeadLetter, Host, Unavailable
 from spanwatch.streams.kafka import outgoing, setup
 from spanwatch.streams.kafka.client import client_options

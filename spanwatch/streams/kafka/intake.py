@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError
 from spanwatch import clock
 from spanwatch.control.signals import read_receipt
 from spanwatch.intake.otlp import Decoded, Undecodable
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.client import GROUP_OPTIONS

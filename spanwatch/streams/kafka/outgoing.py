@@ -11,10 +11,10 @@ from spanwatch import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
+from spanwatch.protocol.flag import Flag
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart, encode_in_pieces, key_of_part
 from spanwatch.records import AnyRecord, Signal
-from spanwatch.spans.recording.flag import Flag
-from spanwatch.spans.recording.parts import RecordingPart, encode_in_pieces, key_of_part
-from spanwatch.spans.step import Step
 from spanwatch.streams.host import own_trouble
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,

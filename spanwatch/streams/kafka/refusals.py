@@ -6,7 +6,7 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
-from spanwatch.spans.refusals import LEASE_ID, POLICY_ID
+from spanwatch.protocol.refusals import LEASE_ID, POLICY_ID
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail, tail

@@ -10,9 +10,9 @@ from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.formats import Format
 from spanwatch.history.replica.tables import SHELVES
+from spanwatch.protocol.step import Step
 from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
-from spanwatch.spans.step import Step
 from spanwatch.streams.host import DeadLetter
 
 HOUR_MS = 3_600_000

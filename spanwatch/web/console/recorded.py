@@ -17,8 +17,8 @@ from spanwatch.history.recordings import listed
 from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, KillLine, of_type
 from spanwatch.history.views.listing import RunLine
+from spanwatch.recording.transcript import Transcript
 from spanwatch.records import FindingRecord
-from spanwatch.spans.recording.transcript import Transcript
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.access import may
 from spanwatch.web.console.conversation import Extent, render_conversation

@@ -20,9 +20,9 @@ from spanwatch.history.views.kills import of_type
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.history.views.timeline import Price
+from spanwatch.protocol.step import Step
+from spanwatch.recording.recorder import Recorder
 from spanwatch.records import FindingRecord
-from spanwatch.spans.recording.recorder import Recorder
-from spanwatch.spans.step import Step
 from spanwatch.streams.replay import Replay
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.console.conversation import render_conversation

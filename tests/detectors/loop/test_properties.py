@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spanwatch.detectors.builtin.loop.detector import Loop
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 from spanwatch.testing import Simulation, Trace
 from tests.detectors.loop.making import MOVE, PAGE, SEARCH, Turn
 

@@ -3,7 +3,7 @@
 import random
 from itertools import count
 
-from spanwatch.spans.step import Dialogue, Step
+from spanwatch.protocol.step import Dialogue, Step
 from spanwatch.testing import Simulation
 
 HOUR, DAY = 3600.0, 86400.0

@@ -13,9 +13,9 @@ from spanwatch.detectors.base import BaseDetector, FleetDetector, state
 from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.detectors.wording import amount
+from spanwatch.protocol.step import Allowance
 from spanwatch.section import Section
 from spanwatch.spans.patterns import fits_any
-from spanwatch.spans.step import Allowance
 
 DAY_SECONDS = 86400.0
 SPARE_SECONDS = 7200.0  # a day is longer when the clocks go back

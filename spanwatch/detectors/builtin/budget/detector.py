@@ -19,9 +19,9 @@ from spanwatch.detectors.builtin.budget.accounts import (
 from spanwatch.detectors.builtin.stall import explains_silence
 from spanwatch.detectors.finding import STRENGTH, Finding
 from spanwatch.detectors.run import Run
+from spanwatch.protocol.refusals import BUDGET
+from spanwatch.protocol.step import Allowance, Step
 from spanwatch.spans.patterns import entry_for
-from spanwatch.spans.refusals import BUDGET
-from spanwatch.spans.step import Allowance, Step
 
 POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared budget is spent
 UNPRICED = "unpriced"  # the subject of the finding that some calls cannot be counted

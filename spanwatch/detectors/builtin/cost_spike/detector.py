@@ -7,7 +7,7 @@ from spanwatch.detectors.builtin.cost_spike.baseline import CostBaseline, CostSe
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.run import Run, Totals
 from spanwatch.detectors.wording import amount, count
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 CHARACTERS_PER_TOKEN = 4
 LARGE_RESULT = 2000  # characters: smaller ones drive no spike

@@ -7,6 +7,7 @@ from operator import attrgetter
 import msgspec
 from msgspec.structs import replace
 
+from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.loop.events import HANDOFF, ROLES, Event, event_of
 from spanwatch.detectors.builtin.loop.habits import TOOLS, Habit, LoopHabits
@@ -19,8 +20,7 @@ from spanwatch.detectors.builtin.requeue import LoopRequeue, report_failure
 from spanwatch.detectors.finding import STRENGTH, Finding
 from spanwatch.detectors.outcome import went_badly
 from spanwatch.detectors.run import Run
-from spanwatch.spans.repeats import essence, result_essence
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 WINDOW = 64  # a span is put in its place if no more than this many later ones came before it
 RECENT_BYTES = 64 * 1024  # prompts that tell of many calls shorten that window

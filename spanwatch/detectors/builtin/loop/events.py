@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from spanwatch.detectors.builtin.purposes import Verb, verb_of
-from spanwatch.spans.step import Content, Dialogue, Finish, Kind, Step
+from spanwatch.protocol.step import Content, Dialogue, Finish, Kind, Step
 
 MODEL, CALL, AGENT, HANDOFF = 1, 2, 3, 5
 ROLES: dict[Kind, int] = {"model": MODEL, "tool": CALL, "retrieval": CALL, "agent": AGENT, "handoff": HANDOFF}

@@ -6,7 +6,7 @@ from spanwatch.detectors.builtin.loop.events import Event
 from spanwatch.detectors.builtin.loop.memory import Memory
 from spanwatch.detectors.builtin.loop.rows import Mark, Row
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.spans.step import Dialogue
+from spanwatch.protocol.step import Dialogue
 
 BARE_TOKENS = 64  # a model call that only hands over writes no more than this
 GROWTH_TOKENS = 16  # a conversation grows by at least this much between two replies

@@ -4,11 +4,11 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors.builtin.loop.events import Invocation
 from spanwatch.detectors.builtin.loop.memory import Memory, key_of
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.spans.repeats import essence, result_essence
-from spanwatch.spans.step import Content
+from spanwatch.protocol.step import Content
 
 LONG_RESULT = 256  # bytes: anything shorter may only acknowledge the call
 WHOLE_PAGE = 2000  # no acknowledgement is as long

@@ -16,7 +16,7 @@ from spanwatch.detectors.builtin.loop.rows import Mark, Row, duplicate_of, mark_
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.builtin.loop.table import Counts
-from spanwatch.spans.step import Dialogue
+from spanwatch.protocol.step import Dialogue
 
 OVERLAP_SECONDS = 0.002  # some exporters round to milliseconds
 TOOL_SECONDS = 0.25  # a tool call fits in such a gap, even if its span has not come

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from spanwatch.spans.refusals import digest
+from spanwatch.protocol.refusals import digest
 
 Labels = dict[str, str]  # such as {"model": "gpt-4o"}
 

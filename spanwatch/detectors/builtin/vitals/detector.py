@@ -6,7 +6,7 @@ from spanwatch.detectors.builtin.vitals.model import ModelVitals
 from spanwatch.detectors.builtin.vitals.signs import RECORDING_THE_ORDINARY
 from spanwatch.detectors.outcome import is_bad_outcome
 from spanwatch.detectors.run import VERSIONS, Run, only
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 SAMPLED_EVERY = 16  # model calls of a run, beginning with its first: one long run must not speak for a model
 DIMENSIONS = (*VERSIONS, "tenant", "user", "session")

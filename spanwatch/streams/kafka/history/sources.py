@@ -8,9 +8,9 @@ from typing import Any
 
 from spanwatch import clock
 from spanwatch.detectors.run import Summary
+from spanwatch.protocol.step import Step
+from spanwatch.recording.parts import RecordingPart, decode_part
 from spanwatch.records import AnyRecord
-from spanwatch.spans.recording.parts import RecordingPart, decode_part
-from spanwatch.spans.step import Step
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka.history.carrying import FILE_PIECE, FilePiece
 from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES, Topics

@@ -8,7 +8,7 @@ from math import inf
 from operator import attrgetter
 
 from spanwatch.formats import Format
-from spanwatch.spans.step import Step
+from spanwatch.protocol.step import Step
 
 BEHIND_SECONDS = 2.5
 LONGEST_HOLD_SECONDS = 20.0  # better out of order than blind

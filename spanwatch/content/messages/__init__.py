@@ -1,0 +1,1 @@
+"""Reads a conversation's messages, in the format of any model's API."""

@@ -1,0 +1,1 @@
+"""Reduces a tool's arguments and result to fingerprints and flags."""
