@@ -15,12 +15,12 @@ from pathlib import Path
 
 from benchmarks import loads
 from benchmarks.table import Table, at_least, at_most
+from spanwatch.control.records import AnyRecord, FindingRecord, Incident, Receipt, Signal
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.engine.ledger.tally import total
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, FindingRecord, Incident, Receipt, Signal
 from tests.support.server import Server
 
 AGENTS, TENANTS = 20, 500

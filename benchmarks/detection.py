@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors import Detector, Step
 from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
 from spanwatch.detectors.builtin.tool_failure_rate import ToolFailureRate
 from spanwatch.protocol.step import Kind
-from spanwatch.records import FindingRecord
 from spanwatch.testing import Simulation
 
 CALLS_A_RUN = 10  # model calls, in the runs of the cost trials

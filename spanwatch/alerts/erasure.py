@@ -8,7 +8,7 @@ from spanwatch.alerts.incidents.quiet import DigestLine
 from spanwatch.alerts.kills import TraceKills
 from spanwatch.alerts.store import Store
 from spanwatch.control.erasures import ERASED, NAMING_NOBODY, Erasures, whose, whose_finding, without_quotation
-from spanwatch.records import Silence
+from spanwatch.control.records import Silence
 
 
 def erase(store: Store, erasures: Erasures) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from spanwatch.alerts import metrics
 from spanwatch.alerts.store import Store
 from spanwatch.control.kills import SIGNAL_SECONDS, Reason, transition
-from spanwatch.records import FindingRecord, Receipt, Signal
+from spanwatch.control.records import FindingRecord, Receipt, Signal
 
 MOST_TRACES = 50_000
 _MOST_IN_A_TRACE = 20

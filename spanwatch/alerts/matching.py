@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
+from spanwatch.common.problems import suggestion
 from spanwatch.control.erasures import DIMENSION_LABEL
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import Severity
-from spanwatch.problems import suggestion
-from spanwatch.records import FindingRecord
 from spanwatch.spans.patterns import fits
 
 Labels = dict[str, str]

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from spanwatch import clock
 from spanwatch.alerts.delivery.courier import attempt
 from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Undelivered
@@ -16,9 +15,10 @@ from spanwatch.alerts.incidents.incidents import outcome_of
 from spanwatch.alerts.incidents.tidy import tidy
 from spanwatch.alerts.incidents.wording import Wording
 from spanwatch.alerts.settings import AlertSettings
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
 from spanwatch.control.policy import SEVERITY
-from spanwatch.errors import UserError
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 
 _DEFAULTS = {"agent": "sample-agent", "detector": "loop", "scope": "run", "action": "kill"}
 

@@ -18,9 +18,9 @@ from pydantic import (
 from spanwatch.alerts.destinations import Destination, build_destination
 from spanwatch.alerts.matching import Labels, check_match
 from spanwatch.alerts.secret import Headers, HookUrl, Secret, SecretUrl, check_url
-from spanwatch.errors import UserError
-from spanwatch.problems import suggestion
-from spanwatch.section import Section
+from spanwatch.common.errors import UserError
+from spanwatch.common.problems import suggestion
+from spanwatch.common.section import Section
 from spanwatch.spans.patterns import fits
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]

@@ -27,7 +27,17 @@ from spanwatch.alerts.store import Store
 from spanwatch.alerts.text import clean
 from spanwatch.control.erasures import Erasures, whose_finding
 from spanwatch.control.orders import Orders
-from spanwatch.records import AnyRecord, Erasure, FindingRecord, Incident, Receipt, Recurrence, Resend, Signal, Silence
+from spanwatch.control.records import (
+    AnyRecord,
+    Erasure,
+    FindingRecord,
+    Incident,
+    Receipt,
+    Recurrence,
+    Resend,
+    Signal,
+    Silence,
+)
 
 _REVIEW_SECONDS = 0.5
 _STALLED_SECONDS = 30  # without a call of advance(), the heartbeat stops

@@ -5,8 +5,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import xxhash
 
-from spanwatch.errors import UserError
-from spanwatch.formats import VERSION, NewerFormat, refuse_newer
+from spanwatch.common.errors import UserError
+from spanwatch.common.formats import VERSION, NewerFormat, refuse_newer
 
 T = TypeVar("T")
 

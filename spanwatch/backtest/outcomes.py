@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
-from spanwatch.errors import UserError
 from spanwatch.history.views.kills import VerdictLine, Verdicts
 
 

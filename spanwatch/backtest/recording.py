@@ -8,8 +8,8 @@ from typing import IO
 import msgspec
 
 from spanwatch.backtest.report import Report, Success, sum_up
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.loading import extractors_of
-from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Decoded, Intake
 from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings

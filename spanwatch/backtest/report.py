@@ -6,8 +6,8 @@ from math import inf
 
 from msgspec import Struct, field
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary
-from spanwatch.records import FindingRecord
 from spanwatch.streams.rehearsal import Post
 
 Success = Callable[[Summary], bool | None]  # None when nobody knows

@@ -8,7 +8,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.intake.otlp import Decoded, Intake, Undecodable
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.client import client_options

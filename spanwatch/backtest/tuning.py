@@ -10,9 +10,9 @@ import tomlkit
 from msgspec import Struct
 
 from spanwatch.backtest.report import Report
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.builtin.loop.detector import Loop
 from spanwatch.detectors.loading import load_detectors
-from spanwatch.errors import UserError
 from spanwatch.settings import Settings
 
 CONFIDENCE = 0.95

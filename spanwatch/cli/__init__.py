@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 
 def main() -> None:

@@ -8,8 +8,8 @@ import urllib.error
 import urllib.request
 from typing import Any
 
-from spanwatch.errors import UserError
-from spanwatch.terminal import plain
+from spanwatch.common.errors import UserError
+from spanwatch.common.terminal import plain
 
 
 def call(server: str, method: str, path: str, body: object = None) -> Any:

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 
 import typer
 
-from spanwatch.errors import UserError
-from spanwatch.terminal import plain
+from spanwatch.common.errors import UserError
+from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -46,8 +46,8 @@ class Source(Protocol):
 def checked(model: type[M], /, **values: Any) -> M:
     from pydantic import ValidationError
 
+    from spanwatch.common.problems import explain
     from spanwatch.history.views.query import Window
-    from spanwatch.problems import explain
 
     try:
         query = model.model_validate(values)
@@ -63,10 +63,10 @@ def checked(model: type[M], /, **values: Any) -> M:
 
 def check_dimension(ask: Source, pair: str) -> None:
     """Refuses a DIMENSION=VALUE whose name is plainly a slip, which would otherwise match no run and say nothing."""
+    from spanwatch.common.problems import suggestion
     from spanwatch.history.views.costs import BUILT_IN, PREFIX, groupings
     from spanwatch.history.views.listing import find_runs
     from spanwatch.history.views.query import RunQuery
-    from spanwatch.problems import suggestion
 
     name = pair.partition("=")[0]
     # The groupings know only of closed runs.
@@ -110,7 +110,7 @@ def source(files: Sequence[Path] | None, server: str, config: Path | None, load:
 def file_source(files: Sequence[Path], replay: "Replay") -> Iterator[Source]:
     from spanwatch.cli._printing import warn
     from spanwatch.history.scratch import scratch
-    from spanwatch.runtime import prepare
+    from spanwatch.streams.runtime import prepare
 
     prepare()
     with scratch() as store:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 HELP = "Labels are agent, detector, subject, tool, scope, severity, action and dimension.NAME."
 

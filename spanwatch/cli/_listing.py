@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spanwatch.terminal import plain
+from spanwatch.common.terminal import plain
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 if TYPE_CHECKING:
     from spanwatch.backtest.outcomes import Outcomes
@@ -50,7 +50,7 @@ def recording(
     from spanwatch.cli._printing import warn
     from spanwatch.history.views.query import Window
     from spanwatch.intake.files.reading import read_files
-    from spanwatch.runtime import prepare
+    from spanwatch.streams.runtime import prepare
 
     if files and (kafka or topic or since or until):
         raise UserError("--kafka, --topic, --since and --until are for a Kafka topic, and cannot go with files")

@@ -9,11 +9,11 @@ import msgspec
 
 from spanwatch.cli._tables import print_table
 from spanwatch.cli._values import moment
+from spanwatch.common.figures import money
+from spanwatch.common.terminal import plain
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.detectors.wording import count
-from spanwatch.figures import money
-from spanwatch.records import FindingRecord
-from spanwatch.terminal import plain
 
 if TYPE_CHECKING:
     from spanwatch.streams.rehearsal import Post

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 
-from spanwatch.terminal import plain
+from spanwatch.common.terminal import plain
 
 _WIDEST = 60
 

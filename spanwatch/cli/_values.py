@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PART = (

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
-from spanwatch.terminal import plain
+from spanwatch.common.terminal import plain
 
 app = typer.Typer()
 

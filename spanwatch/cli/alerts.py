@@ -9,8 +9,8 @@ from spanwatch.cli._labels import HELP, parse_labels
 from spanwatch.cli._listing import AsJson, print_list
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Config, Server, Slacks, Webhooks
 from spanwatch.cli._values import moment
-from spanwatch.errors import UserError
-from spanwatch.terminal import plain
+from spanwatch.common.errors import UserError
+from spanwatch.common.terminal import plain
 
 app = typer.Typer(name="alerts", help="Try out destinations, and send failed alerts again.", no_args_is_help=True)
 
@@ -31,7 +31,7 @@ def test(
 
     from spanwatch.alerts.matching import labels_of
     from spanwatch.alerts.sample import sample, send_sample
-    from spanwatch.problems import suggestion
+    from spanwatch.common.problems import suggestion
     from spanwatch.settings import load_settings
 
     settings = load_settings(config)

@@ -9,7 +9,7 @@ import typer
 from spanwatch.cli._history import server_source
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
 from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 app = typer.Typer()
 
@@ -71,7 +71,7 @@ def _newest(server: str, path: str, view: Callable[..., Any], field: str, limit:
 
 
 def _print(items: list[Any], format: TableFormat, columns: Sequence[str], text: Sequence[str], if_none: str) -> None:
-    from spanwatch.figures import utc
+    from spanwatch.common.figures import utc
 
     if format is TableFormat.JSON:
         print_json(items)

@@ -10,8 +10,8 @@ import typer
 from spanwatch.cli._options import Config, Detectors, Messages
 from spanwatch.cli._past import Files, Kafka, OutputFormat, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
-from spanwatch.figures import money
-from spanwatch.terminal import plain
+from spanwatch.common.figures import money
+from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
     from spanwatch.backtest.report import Effect, Report

@@ -9,7 +9,7 @@ import typer
 from spanwatch.cli._options import DEFAULT_SERVER, Server
 from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
 from spanwatch.cli._values import moment
-from spanwatch.terminal import plain
+from spanwatch.common.terminal import plain
 
 app = typer.Typer()
 

@@ -20,8 +20,8 @@ def check(
 ) -> None:
     """Validate the settings, and load the detectors that they name."""
     from spanwatch.cli._printing import warn
+    from spanwatch.common.problems import suggestion
     from spanwatch.engine.context import Context
-    from spanwatch.problems import suggestion
     from spanwatch.settings import load_settings
     from spanwatch.spans.patterns import fits
 

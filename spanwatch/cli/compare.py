@@ -9,7 +9,7 @@ from spanwatch.cli._history import Agent, Since, all_runs, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Server
 from spanwatch.cli._past import OutputFormat
 from spanwatch.cli._tables import print_json, print_table
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 if TYPE_CHECKING:
     from spanwatch.history.comparison import Comparison
@@ -64,7 +64,7 @@ def compare(
 
 
 def _print_text(result: "Comparison") -> None:
-    from spanwatch.figures import UNKNOWN, money, percent
+    from spanwatch.common.figures import UNKNOWN, money, percent
 
     def steps(value: float | None) -> str:
         return UNKNOWN if value is None else f"{value:.1f}"

@@ -8,8 +8,8 @@ import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
 from spanwatch.cli._past import OutputFormat
-from spanwatch.errors import UserError
-from spanwatch.terminal import plain
+from spanwatch.common.errors import UserError
+from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
     from spanwatch.doctor import Diagnosis

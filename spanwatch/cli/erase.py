@@ -7,7 +7,7 @@ import typer
 
 from spanwatch.cli._history import check_dimension, server_source
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def erase(
     from getpass import getuser
 
     from spanwatch.cli._client import call
-    from spanwatch.terminal import plain
+    from spanwatch.common.terminal import plain
 
     dimension, _, value = (part.strip() for part in target.partition("="))
     if not (dimension and value):

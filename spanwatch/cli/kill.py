@@ -10,8 +10,8 @@ import typer
 
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
 from spanwatch.cli._values import moment, seconds
-from spanwatch.errors import UserError
-from spanwatch.terminal import plain
+from spanwatch.common.errors import UserError
+from spanwatch.common.terminal import plain
 
 app = typer.Typer()
 

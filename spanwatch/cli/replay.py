@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from spanwatch.cli._options import Config, Detectors, Messages
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 app = typer.Typer()
 
@@ -32,9 +32,9 @@ def replay(
 ) -> None:
     """Run the detectors over files of spans. Nothing is sent."""
     from spanwatch.cli._printing import print_lines, print_posts, print_text, warn
-    from spanwatch.runtime import prepare
     from spanwatch.settings import load_settings
     from spanwatch.streams.replay import Replay
+    from spanwatch.streams.runtime import prepare
 
     if content and not html:
         raise UserError("--content is for the report, so it needs --html FILE")

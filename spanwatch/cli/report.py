@@ -7,7 +7,7 @@ import typer
 from spanwatch.cli._history import USUAL_DIMENSIONS, Agent, Files, Since, Until, checked, source
 from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
 from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 if TYPE_CHECKING:
     from spanwatch.history.views.advice import Advice
@@ -38,11 +38,11 @@ def report(
     detector: Detectors = None,
 ) -> None:
     """Show what runs cost, by agent, model, tool, cause, step or any dimension."""
+    from spanwatch.common.problems import suggestion
+    from spanwatch.common.terminal import plain
     from spanwatch.history.views.advice import advice as find_advice
     from spanwatch.history.views.costs import PREFIX, CostRow, breakdown, groupings
     from spanwatch.history.views.query import MOST_ROWS, CostQuery, Window
-    from spanwatch.problems import suggestion
-    from spanwatch.terminal import plain
 
     if advice:
         if by or limit is not None:
@@ -77,9 +77,9 @@ def _print_advice(pieces: list["Advice"], format: TableFormat) -> None:
 
     from msgspec.structs import astuple
 
-    from spanwatch.figures import percent
+    from spanwatch.common.figures import percent
+    from spanwatch.common.terminal import plain
     from spanwatch.history.views.advice import LEAST_SHARE, Advice
-    from spanwatch.terminal import plain
 
     if format is TableFormat.JSON:
         print_json(pieces)
@@ -99,7 +99,7 @@ def _print_advice(pieces: list["Advice"], format: TableFormat) -> None:
 
 
 def _print_text(tables: list["Breakdown"]) -> None:
-    from spanwatch.figures import money, number, percent
+    from spanwatch.common.figures import money, number, percent
 
     for table in tables:
         print_table(

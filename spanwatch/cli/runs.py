@@ -85,7 +85,7 @@ def runs(
 
 
 def _cells(run: "RunLine") -> list[str]:
-    from spanwatch.figures import cost, duration, number, utc
+    from spanwatch.common.figures import cost, duration, number, utc
 
     troubles = [words for words in (run.kill_words, run.failed and "failed") if words]
     return [

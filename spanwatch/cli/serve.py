@@ -36,8 +36,8 @@ def serve(
     shadow: Annotated[bool, typer.Option("--shadow", help="Do everything except signal agents.")] = False,
 ) -> None:
     """Take spans, detect trouble, send alerts and stop bad runs."""
-    from spanwatch.serve import serve
     from spanwatch.settings import load_settings
+    from spanwatch.web.server import serve
 
     def load() -> "Settings":
         server = {"data_dir": data_dir, "http": http, "grpc": grpc}

@@ -10,7 +10,7 @@ from spanwatch.cli._labels import Matchers, parse_match
 from spanwatch.cli._listing import AsJson, print_list
 from spanwatch.cli._options import DEFAULT_SERVER, Author, Server
 from spanwatch.cli._values import moment, seconds
-from spanwatch.terminal import plain
+from spanwatch.common.terminal import plain
 
 app = typer.Typer(name="silence", help="Mute alerts for a while. Kills go on.", no_args_is_help=True)
 

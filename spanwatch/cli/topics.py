@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from spanwatch.cli._options import Config, Kafka
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 app = typer.Typer()
 

@@ -8,9 +8,9 @@ import typer
 from spanwatch.cli._options import Config
 from spanwatch.cli._past import Files, Kafka, OutputFormat, Since, Successes, Topic, Until, percent, recording
 from spanwatch.cli._tables import print_json, print_table
-from spanwatch.errors import UserError
-from spanwatch.figures import money
-from spanwatch.terminal import plain
+from spanwatch.common.errors import UserError
+from spanwatch.common.figures import money
+from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
     from spanwatch.backtest.tuning import Tuning

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from spanwatch.control.records import Command, Erasure, FindingRecord, Incident, Signal, Silence, Whose
 from spanwatch.protocol.refusals import BUDGET, TRACE, digest
-from spanwatch.records import Command, Erasure, FindingRecord, Incident, Signal, Silence, Whose
 from spanwatch.spans.patterns import fits, has_wildcard
 
 ERASED = "[erased]"

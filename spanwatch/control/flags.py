@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable
 from spanwatch.control.erasures import digest_of
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.control.listeners import Audience, address
+from spanwatch.control.records import AnyRecord, FindingRecord
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.stream import MOST_SIGNALS
-from spanwatch.records import AnyRecord, FindingRecord
 
 
 class Flags:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from spanwatch.control.erasures import digest_of
-from spanwatch.records import Fate, Withheld
+from spanwatch.control.records import Fate, Withheld
 
 SIGNAL_SECONDS = 3600.0  # how long a signal is on offer
 

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from spanwatch.control.records import Signal
 from spanwatch.protocol.flag import Flag
-from spanwatch.records import Signal
 
 BACKLOG = 50_000  # a listener that falls this far behind is dropped, and catches up when it reconnects
 

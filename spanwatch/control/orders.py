@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from spanwatch.control.erasures import Erasures, digest_of, same
 from spanwatch.control.kills import SIGNAL_SECONDS
+from spanwatch.control.records import AnyRecord, Command, Erasure
 from spanwatch.detectors import Run
-from spanwatch.records import AnyRecord, Command, Erasure
 
 STALE_SECONDS = 300.0  # a run that we hear of this late may be long over
 SKEW_SECONDS = 2.0  # between the clocks of two workers

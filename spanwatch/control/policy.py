@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import model_validator
 
+from spanwatch.common.section import Section
 from spanwatch.control.erasures import is_stand_in, may_fit
 from spanwatch.detectors.finding import STRENGTH, Action, Finding, Severity
 from spanwatch.detectors.plugin import Plugin
-from spanwatch.section import Section
 from spanwatch.spans.patterns import fits, has_wildcard
 
 SEVERITY: dict[Action, Severity] = {"record": "info", "notify": "warning", "steer": "warning", "kill": "critical"}

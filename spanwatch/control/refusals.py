@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from spanwatch.control.erasures import digest_of
 from spanwatch.control.policy import Rule, decide
+from spanwatch.control.records import Command
 from spanwatch.detectors.builtin.budget.balances import SharedBudget
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.protocol import refusals as wire
 from spanwatch.protocol.refusals import Condition, Hold, KillOrder, Policy, PolicyRule, Spent
-from spanwatch.records import Command
 from spanwatch.spans.patterns import fits
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from spanwatch.control.fuse import Fuse
 from spanwatch.control.orders import STALE_SECONDS, Orders
+from spanwatch.control.records import Withheld
 from spanwatch.detectors import Run
 from spanwatch.detectors.plugin import Plugin
-from spanwatch.records import Withheld
 
 
 class Safeguards:

@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 
 from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
 from spanwatch.control.listeners import Audience, Subscriber, address
+from spanwatch.control.records import AnyRecord, Command, Receipt, Signal
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.protocol.stream import MOST_SIGNALS
-from spanwatch.records import AnyRecord, Command, Receipt, Signal
 
 
 class Acknowledgement(msgspec.Struct):

@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.settings import split_address
 from spanwatch.transcripts.conversation import ConversationView
 

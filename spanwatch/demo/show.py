@@ -21,13 +21,13 @@ from rich.table import Table
 from rich.text import Text
 
 from spanwatch.agent import RunKilled, connect, current_run
+from spanwatch.common.errors import UserError
+from spanwatch.common.figures import money
 from spanwatch.demo import scripts
 from spanwatch.demo.actor import MODELS, Cast, Conversation
 from spanwatch.demo.inbox import Inbox, listening
 from spanwatch.demo.scripts import BILLING, RESEARCH, SALES, SUPPORT
 from spanwatch.demo.server import Server, serving
-from spanwatch.errors import UserError
-from spanwatch.figures import money
 from spanwatch.prices import Prices, PriceSettings
 from spanwatch.protocol.step import Step
 

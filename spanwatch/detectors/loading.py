@@ -7,15 +7,15 @@ from typing import Any, get_args
 
 from pydantic import PydanticUserError, ValidationError, create_model
 
+from spanwatch.common.errors import UserError
+from spanwatch.common.plugins import import_plugin
+from spanwatch.common.problems import explain, suggestion
+from spanwatch.common.section import Section
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.builtin import BUILT_IN
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.plugin import Plugin, annotations
-from spanwatch.errors import UserError
-from spanwatch.plugins import import_plugin
-from spanwatch.problems import explain, suggestion
 from spanwatch.protocol.step import Kind
-from spanwatch.section import Section
 
 ENTRY_POINTS = "spanwatch.detectors"
 

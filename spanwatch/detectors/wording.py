@@ -1,6 +1,6 @@
 """Numbers as findings write them."""
 
-from spanwatch.figures import money
+from spanwatch.common.figures import money
 
 
 def amount(value: float, unit: str) -> str:

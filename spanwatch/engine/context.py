@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 from zlib import crc32
 
+from spanwatch.common.errors import UserError
+from spanwatch.common.problems import suggestion
 from spanwatch.control.erasures import Erasures
 from spanwatch.control.newcomers import RecentRuns
+from spanwatch.control.records import AnyRecord
 from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.loading import extractors_of, load_detectors
 from spanwatch.detectors.plugin import Hook, Plugin
 from spanwatch.detectors.states import DetectorStates
-from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
-from spanwatch.problems import suggestion
 from spanwatch.protocol.step import Kind
-from spanwatch.records import AnyRecord
 from spanwatch.settings import Settings
 
 FleetKey = tuple[str, str, str]  # detector, agent, subject

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
+from spanwatch.control.records import AnyRecord, Judgement, Verdict
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.engine.context import Context
 from spanwatch.engine.fleet import Fleets
@@ -10,7 +11,6 @@ from spanwatch.engine.observation import observations_of
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, Judgement, Verdict
 from spanwatch.settings import Settings
 
 LONGEST_STEPPED_GAP = 86400.0

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from spanwatch.control.newcomers import is_newcomer
 from spanwatch.control.policy import WASTEFUL, decide, is_raised
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.detectors.run import Totals
@@ -13,7 +14,6 @@ from spanwatch.engine.reports import SUBJECTS_A_RUN, TEXT, finding_id, record_of
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import Output
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 
 

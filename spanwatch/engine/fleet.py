@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from spanwatch.control.erasures import is_stand_in, whose
 from spanwatch.control.policy import decide
+from spanwatch.control.records import AnyRecord, Erasure, FindingRecord, Recurrence
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
 from spanwatch.detectors.plugin import Hook, Plugin, SavedState
 from spanwatch.detectors.run import VERSIONS, only
@@ -18,7 +19,6 @@ from spanwatch.engine.outages import Outages
 from spanwatch.engine.reports import SUBJECTS_A_RUN, finding_id, record_of
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.engine.timers import SLOTS_A_SECOND, Timers
-from spanwatch.records import AnyRecord, Erasure, FindingRecord, Recurrence
 
 Publish = Callable[[FleetKey, Any], None]
 

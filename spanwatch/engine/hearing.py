@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from spanwatch.control.orders import covers
+from spanwatch.control.records import AnyRecord, Command, Receipt
 from spanwatch.engine.closed import Closed
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
-from spanwatch.records import AnyRecord, Command, Receipt
 
 
 class Hearing:

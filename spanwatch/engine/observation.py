@@ -6,12 +6,12 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Raw, Struct
 
+from spanwatch.control.records import Judgement
 from spanwatch.detectors.finding import Verdict
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.detectors.run import VERSIONS, Summary, only
 from spanwatch.engine.context import Context
 from spanwatch.protocol.step import Step
-from spanwatch.records import Judgement
 
 REPORT_BYTES = 64 * 1024
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from spanwatch.control.policy import SEVERITY
+from spanwatch.control.records import FindingRecord, Recurrence
 from spanwatch.detectors.finding import Action, Finding
 from spanwatch.engine.reports import about, finding_id
 from spanwatch.engine.run import RunState
-from spanwatch.records import FindingRecord, Recurrence
 
 TIMES_IN_A_QUIET = 20  # in `alerts.resolve_seconds`: by default twice a minute
 _URGENT = "/"  # before a key in `said_at`, where no detector's name can be empty

@@ -1,11 +1,11 @@
 """Records a run that its agent refused to start. That has happened already, so no policy or safeguard has a say."""
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.engine.reports import about
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import Output
 from spanwatch.protocol.refusals import BUDGET, OPERATOR, signal_id
-from spanwatch.records import FindingRecord
 
 
 def record_refusal(run: RunState, cause: str, reason: str, output: Output, signalling: Signalling | None) -> None:

@@ -4,10 +4,10 @@ from xxhash import xxh3_128_hexdigest
 
 from spanwatch.control.erasures import whose
 from spanwatch.control.policy import SEVERITY
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import Action, Finding
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.run import RunState
-from spanwatch.records import FindingRecord
 
 SUBJECTS_A_RUN = 100
 TEXT = 1000

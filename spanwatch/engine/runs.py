@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.engine.closed import Closed
 from spanwatch.engine.context import Context
 from spanwatch.engine.detection import Detection
@@ -23,7 +24,6 @@ from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
 from spanwatch.engine.timers import Timers
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, Erasure
 
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
 RETIMED_AT_ONCE = 1000  # runs, after the settings have changed

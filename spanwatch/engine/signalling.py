@@ -3,6 +3,7 @@
 from collections import Counter
 
 from spanwatch.control.kills import SIGNAL_SECONDS, Kill, Reason, session_digest, transition
+from spanwatch.control.records import Command, Fate, FindingRecord, Receipt, Signal
 from spanwatch.control.safeguards import Safeguards
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine import recurrences
@@ -11,7 +12,6 @@ from spanwatch.engine.run import RunState
 from spanwatch.engine.stage import Output
 from spanwatch.protocol.refusals import OPERATOR
 from spanwatch.protocol.step import Step
-from spanwatch.records import Command, Fate, FindingRecord, Receipt, Signal
 
 REACTION_SECONDS = 1.0
 IGNORED_AFTER_CALLS = 3

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
+from spanwatch.control.records import AnyRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
-from spanwatch.records import AnyRecord
 
 Input = TypeVar("Input", contravariant=True)
 

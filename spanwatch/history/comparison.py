@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.history.views.listing import RunLine
 
 CONFIDENCE, TOLERANCE = 0.95, 0.05

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
-from spanwatch.formats import refuse_newer
+from spanwatch.common.formats import refuse_newer
 from spanwatch.history.faults import DamagedFile
 
 Database = sqlite3.Connection

@@ -21,13 +21,7 @@ from spanwatch.control.erasures import (
     without_run,
     without_words,
 )
-from spanwatch.detectors.run import Summary
-from spanwatch.history import recordings, records, rollups, runs, steps
-from spanwatch.history.database import Database, among, execute_rows
-from spanwatch.history.schema import key_of, label, label_of_digest
-from spanwatch.protocol.refusals import TRACE
-from spanwatch.protocol.step import Step
-from spanwatch.records import (
+from spanwatch.control.records import (
     AnyRecord,
     Command,
     ContentRead,
@@ -40,6 +34,12 @@ from spanwatch.records import (
     Silence,
     Verdict,
 )
+from spanwatch.detectors.run import Summary
+from spanwatch.history import recordings, records, rollups, runs, steps
+from spanwatch.history.database import Database, among, execute_rows
+from spanwatch.history.schema import key_of, label, label_of_digest
+from spanwatch.protocol.refusals import TRACE
+from spanwatch.protocol.step import Step
 
 MOST_LINKED = 10_000  # an order must fit in a Kafka record
 

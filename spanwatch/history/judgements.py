@@ -1,11 +1,11 @@
 """What the judge has been asked, what it said, and what that cost."""
 
+from spanwatch.control.records import Judgement
 from spanwatch.detectors.run import Summary
 from spanwatch.history import records, runs
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY
 from spanwatch.history.schema import key_of
-from spanwatch.records import Judgement
 
 
 def of_run(db: Database, trace_id: str, run_id: str) -> list[Judgement]:

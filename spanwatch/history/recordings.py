@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from spanwatch.control.records import Erasure
 from spanwatch.history.database import Database, among
 from spanwatch.history.rollups import DAY
 from spanwatch.history.schema import key_of, label, label_of_digest
@@ -18,7 +19,6 @@ from spanwatch.history.settings import HistorySettings
 from spanwatch.recording.assembly import assemble, in_order
 from spanwatch.recording.parts import RecordingPart, Reel, decode_part, encode_part, judge_reason
 from spanwatch.recording.transcript import Transcript
-from spanwatch.records import Erasure
 
 # The start has room for all that an agent holds when the run is flagged, which is what led to the finding.
 OPENING_BYTES, RUN_BYTES = 3 * 2**20, 4 * 2**20

@@ -6,9 +6,7 @@ from typing import get_args
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from spanwatch.history.database import Database, execute_rows
-from spanwatch.history.schema import key_of
-from spanwatch.records import (
+from spanwatch.control.records import (
     AnyRecord,
     Fate,
     FindingRecord,
@@ -21,6 +19,8 @@ from spanwatch.records import (
     Verdict,
     Whose,
 )
+from spanwatch.history.database import Database, execute_rows
+from spanwatch.history.schema import key_of
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
 AUDITED = (

@@ -5,11 +5,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store import History
 from spanwatch.protocol.step import Step
-from spanwatch.records import FindingRecord
 
 _BATCH = 5000
 

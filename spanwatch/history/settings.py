@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from spanwatch.section import Section
+from spanwatch.common.section import Section
 
 
 class HistorySettings(Section):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.control.erasures import Erasures
+from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.detectors.run import Summary
 from spanwatch.history import erasure, histogram, leaps, recordings, runs
 from spanwatch.history import records as record_table
@@ -19,7 +20,6 @@ from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import AnyRecord, Erasure
 
 BOOKS = ("published", "unpublished", "shelves")  # the tables that a replica adds
 

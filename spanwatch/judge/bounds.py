@@ -6,11 +6,11 @@ They do not go to the run as a step: that would open it again, and show it to de
 from collections.abc import Iterator
 
 from spanwatch.control.policy import decide
+from spanwatch.control.records import FindingRecord, Judgement
 from spanwatch.detectors.builtin.quality import Quality
 from spanwatch.detectors.finding import Action
 from spanwatch.engine.context import Context
 from spanwatch.engine.reports import finding_id, record_of
-from spanwatch.records import FindingRecord, Judgement
 
 
 def breaches(context: Context, judgement: Judgement, dimensions: dict[str, str]) -> Iterator[FindingRecord]:

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from yarl import URL
 
 from spanwatch.alerts.secret import reveal
-from spanwatch.judge_settings import JudgeSettings
 from spanwatch.recording.parts import LONGEST_REASON
+from spanwatch.settings.judge import JudgeSettings
 
 LARGEST_REPLY = 2**20  # bytes
 

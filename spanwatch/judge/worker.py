@@ -15,7 +15,8 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.control.records import ContentRead, Judgement
 from spanwatch.detectors.run import Summary
 from spanwatch.history import judgements, recordings
 from spanwatch.history.database import Database
@@ -23,10 +24,9 @@ from spanwatch.history.rollups import DAY
 from spanwatch.judge.bounds import breaches
 from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
 from spanwatch.judge.prompt import prompt_for
-from spanwatch.judge_settings import JudgeSettings
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import ContentRead, Judgement
+from spanwatch.settings.judge import JudgeSettings
 from spanwatch.spans.servers import server_of
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Host, Unavailable

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, StringConstraints, model_validator
 
-from spanwatch.section import Section
+from spanwatch.common.section import Section
 
 Currency = Annotated[str, StringConstraints(to_upper=True, pattern="^[A-Za-z]{3}$")]
 

@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from spanwatch.common.formats import NewerFormat
+from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.detectors.run import Summary
-from spanwatch.formats import NewerFormat
 from spanwatch.history import History
 from spanwatch.history.database import Database, snapshot
 from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.history.replica.replica import OutOfStep
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import AnyRecord, Erasure
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import CannotSave
 

@@ -15,9 +15,9 @@ from typing import Any
 import cramjam
 from msgspec import Struct
 
+from spanwatch.common.errors import UserError
+from spanwatch.common.formats import Format
 from spanwatch.engine.stage import State
-from spanwatch.errors import UserError
-from spanwatch.formats import Format
 from spanwatch.migrations.baselines import with_monitor
 from spanwatch.migrations.checkpoints import with_additions
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanwatch import clock
 from spanwatch.alerts.stage import Alerts
+from spanwatch.common import clock
 from spanwatch.control.flags import Flags
+from spanwatch.control.records import AnyRecord, FindingRecord
 from spanwatch.control.signals import Signals
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.reports import finding_id
@@ -19,7 +20,6 @@ from spanwatch.intake.otlp import Decoded
 from spanwatch.intake.otlp.pieces import HUGE_BYTES, PIECE_BYTES, pieces_of
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import AnyRecord, FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive

@@ -9,11 +9,11 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disab
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from spanwatch.control.records import FindingRecord, Signal
 from spanwatch.detectors.plugin import faults
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import Context
 from spanwatch.engine.stage import Output
-from spanwatch.records import FindingRecord, Signal
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.engine.context import Context
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.recording.recorder import Recorder

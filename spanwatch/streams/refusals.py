@@ -13,12 +13,12 @@ from typing import TypeVar
 import msgspec
 
 from spanwatch.control.orders import Orders
+from spanwatch.control.records import Command
 from spanwatch.control.refusals import order_entry, policy_entry, spent_entry, spent_id
 from spanwatch.detectors.builtin.budget.balances import SharedBudget, shared_budgets
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.protocol.refusals import BUDGET, LEASE_ID, LEASE_SECONDS, POLICY_ID, Entry, Lease
-from spanwatch.records import Command
 from spanwatch.settings import Settings
 
 T = TypeVar("T")

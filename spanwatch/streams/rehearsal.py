@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from spanwatch.alerts.destinations.slack import Slack
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.records import AnyRecord, FindingRecord, Receipt, Recurrence
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, FindingRecord, Receipt, Recurrence
 from spanwatch.settings import Settings
 
 TICK_SECONDS = 10.0

@@ -5,13 +5,13 @@ from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.engine import Engine, by_end
 from spanwatch.intake.files.reading import read_files
 from spanwatch.protocol.step import Step
 from spanwatch.recording.recorder import Recorder
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.file_clock import FileClock
 

@@ -7,11 +7,11 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 from spanwatch.control.kills import KillState, Reason, transition
+from spanwatch.control.records import AnyRecord, Command, FindingRecord, Receipt, Signal, Verb
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.engine.engine import Engine, by_end
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, Command, FindingRecord, Receipt, Signal, Verb
 from spanwatch.settings import Settings
 from spanwatch.testing.trace import Trace
 

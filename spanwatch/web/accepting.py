@@ -6,10 +6,10 @@ import time
 from aiohttp import web
 from pydantic import Field
 
-from spanwatch import clock
-from spanwatch.errors import UserError
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.common.section import Section
 from spanwatch.history.views.incident import incident_with
-from spanwatch.section import Section
 from spanwatch.web import views
 from spanwatch.web.access import authored
 from spanwatch.web.bodies import Words, as_json

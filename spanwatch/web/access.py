@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 from pydantic import BaseModel
 
-from spanwatch import authors
+from spanwatch.common import authors
 from spanwatch.content.values import label
-from spanwatch.token_settings import Holder, TokenRole, Tokens
+from spanwatch.settings.tokens import Holder, TokenRole, Tokens
 from spanwatch.web.keys import HOST
 from spanwatch.web.sessions import COOKIE, session_holder
 

@@ -11,19 +11,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import Field, field_validator
 
-from spanwatch import clock
 from spanwatch.alerts.delivery.outbox import Notification
 from spanwatch.alerts.incidents.expected import SILENT_AGENT
 from spanwatch.alerts.incidents.silences import MOST_SILENCES
 from spanwatch.alerts.incidents.wording import name_of
 from spanwatch.alerts.matching import check_match, patterns_of
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.common.problems import suggestion
+from spanwatch.common.section import Section
+from spanwatch.control.records import Resend, Silence
 from spanwatch.detectors.wording import count
-from spanwatch.errors import UserError
 from spanwatch.history.views import audit, health
-from spanwatch.problems import suggestion
 from spanwatch.protocol.refusals import OPERATOR
-from spanwatch.records import Resend, Silence
-from spanwatch.section import Section
 from spanwatch.spans.patterns import fits
 from spanwatch.streams.host import Host
 from spanwatch.web.access import authored

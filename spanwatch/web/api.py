@@ -12,8 +12,10 @@ from aiohttp import web
 from msgspec import Struct
 from pydantic import BaseModel, Field
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.section import Section
 from spanwatch.content import values
+from spanwatch.control.records import Erasure, FindingRecord, Verdict, digest
 from spanwatch.detectors.builtin.budget.accounts import SessionAccount
 from spanwatch.history import erasure, records
 from spanwatch.history.database import Database
@@ -34,8 +36,6 @@ from spanwatch.history.views.query import (
     VersionQuery,
     Window,
 )
-from spanwatch.records import Erasure, FindingRecord, Verdict, digest
-from spanwatch.section import Section
 from spanwatch.streams.host import Host
 from spanwatch.web import views
 from spanwatch.web.access import authored

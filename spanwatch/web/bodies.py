@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from spanwatch.problems import explain
+from spanwatch.common.problems import explain
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 

@@ -3,11 +3,11 @@
 from msgspec import Struct
 from pydantic import Field
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.section import Section
 from spanwatch.content.values import label
 from spanwatch.detectors.builtin.budget.balances import BudgetReport, shared_budgets
 from spanwatch.history.views.query import MOST_ROWS
-from spanwatch.section import Section
 from spanwatch.streams.host import Host
 from spanwatch.streams.refusals import budget_plugin
 

@@ -6,11 +6,11 @@ from aiohttp import web
 from msgspec.structs import replace
 from pydantic import Field, StringConstraints, model_validator
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.common.section import Section
 from spanwatch.control.kills import SIGNAL_SECONDS
-from spanwatch.errors import UserError
-from spanwatch.records import Command
-from spanwatch.section import Section
+from spanwatch.control.records import Command
 from spanwatch.web.access import authored
 from spanwatch.web.bodies import Words, as_json, new_id
 from spanwatch.web.keys import HOST

@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
 from spanwatch.web.access import bearer

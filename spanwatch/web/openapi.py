@@ -8,12 +8,12 @@ import msgspec
 from aiohttp import web
 from pydantic import BaseModel
 
+from spanwatch.control.records import Command, Incident, Silence, Verdict
 from spanwatch.control.signals import Acknowledgement, Offer
 from spanwatch.history.recordings import RecordingList
 from spanwatch.history.views.query import TranscriptQuery
 from spanwatch.protocol import flag, refusals
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import Command, Incident, Silence, Verdict
 from spanwatch.streams.host import DeadLetter
 from spanwatch.transcripts.conversation import ConversationView
 from spanwatch.web import accepting, alerts, api, commands

@@ -12,7 +12,7 @@ from typing import TypeVar, get_origin
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.streams.host import Host
 from spanwatch.web.bodies import in_plain_words

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.engine.engine import by_end
 from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.intake.otlp.logs import LogIntake

@@ -5,7 +5,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Unavailable
 from spanwatch.web import otlp

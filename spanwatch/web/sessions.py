@@ -5,8 +5,8 @@ Nothing is stored, so every worker knows a session, it outlasts a restart, and i
 
 import hmac
 
-from spanwatch import clock
-from spanwatch.token_settings import Holder, Tokens
+from spanwatch.common import clock
+from spanwatch.settings.tokens import Holder, Tokens
 
 COOKIE = "spanwatch-session"
 SESSION_SECONDS = 7 * 86400

@@ -9,11 +9,11 @@ from typing import Any
 
 from aiohttp import web
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
 from spanwatch.control.flags import Flags
 from spanwatch.control.listeners import Audience, Bulletin, Subscriber, as_bulletin, interests
 from spanwatch.control.signals import Signals, read_receipt
-from spanwatch.errors import UserError
 from spanwatch.protocol import flag as flag_wire
 from spanwatch.protocol.refusals import EVENT, HEADER, VERSION
 from spanwatch.streams.host import Host, Overloaded, Unavailable

@@ -8,10 +8,10 @@ from contextlib import suppress
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
 from spanwatch.control.listeners import EVERYTHING, Interest, Subscriber
 from spanwatch.control.signals import read_receipt
-from spanwatch.errors import UserError
 from spanwatch.protocol import flag, refusals
 from spanwatch.protocol.stream import (
     EVERY_RUN,

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from spanwatch import clock
-from spanwatch.errors import UserError
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.control.records import ContentRead
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import all_recordings, latest_recorded, transcript_of
 from spanwatch.history.views.query import TranscriptQuery
 from spanwatch.recording.parts import decode_part
 from spanwatch.recording.transcript import Transcript
-from spanwatch.records import ContentRead
 from spanwatch.transcripts.conversation import converse
 from spanwatch.transcripts.otlp import as_otlp
 from spanwatch.web.access import content_reader

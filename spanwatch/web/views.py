@@ -4,16 +4,16 @@ from typing import cast
 
 from msgspec import Struct
 
-from spanwatch import clock
 from spanwatch.alerts.incidents.incident import MANY_AGENTS, MANY_SUBJECTS
+from spanwatch.common import clock
 from spanwatch.control.orders import covers
+from spanwatch.control.records import Command, Incident
 from spanwatch.detectors import Run
 from spanwatch.doctor import Diagnosis, diagnose
 from spanwatch.history.database import Database
 from spanwatch.history.views import detail, health, overview
 from spanwatch.history.views.incident import IncidentDetail, incident_detail
 from spanwatch.history.views.query import HealthQuery, StepQuery, Window
-from spanwatch.records import Command, Incident
 from spanwatch.streams.host import Host
 
 

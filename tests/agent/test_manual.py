@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from spanwatch.records import Signal
+from spanwatch.control.records import Signal
 from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
 from tests.support.programs import free_port, require

@@ -14,7 +14,7 @@ from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
 from spanwatch.control.orders import Orders
 from spanwatch.control.policy import SEVERITY
-from spanwatch.records import AnyRecord, Command, FindingRecord, Incident, Receipt, Recurrence, Signal, Silence
+from spanwatch.control.records import AnyRecord, Command, FindingRecord, Incident, Receipt, Recurrence, Signal, Silence
 
 START = 1_800_000_000.0
 CONSOLE = "http://console.test"

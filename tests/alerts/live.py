@@ -13,7 +13,7 @@ from typing import Any
 
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
-from spanwatch.records import AnyRecord
+from spanwatch.control.records import AnyRecord
 from tests.alerts.bench import CONSOLE
 
 Answer = int | tuple[int, dict[str, str], bytes] | threading.Event  # an event: hang until it is set

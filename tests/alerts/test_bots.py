@@ -14,7 +14,7 @@ from spanwatch.alerts.destinations import build_destination
 from spanwatch.alerts.destinations.bots import _sign
 from spanwatch.alerts.pace import Bucket
 from spanwatch.alerts.settings import AlertSettings
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from tests.alerts.bench import CONSOLE, finding
 from tests.alerts.live import live
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ import pytest
 
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.cli._values import seconds
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.settings import load_settings
 from tests.alerts.bench import SCHEMA, VALIDATOR
 from tests.alerts.test_destinations import secret

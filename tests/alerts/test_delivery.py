@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY, generate_latest
 from spanwatch.alerts import stage
 from spanwatch.alerts.delivery import outbox
 from spanwatch.alerts.delivery.transport import retry_after
-from spanwatch.records import Resend
+from spanwatch.control.records import Resend
 from tests.alerts.bench import Bench, finding, trace_id
 from tests.alerts.live import live
 from tests.support.programs import free_port

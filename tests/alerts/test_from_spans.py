@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanwatch.records import Receipt
+from spanwatch.control.records import Receipt
 from spanwatch.settings import Settings
 from spanwatch.testing import Simulation, Trace
 from tests.alerts.bench import Bench

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from spanwatch.alerts.incidents import admission, incidents
-from spanwatch.errors import UserError
-from spanwatch.records import Incident, Receipt
+from spanwatch.common.errors import UserError
+from spanwatch.control.records import Incident, Receipt
 from tests.alerts.bench import CONSOLE, SCHEMA, Bench, receipt, signal, trace_id
 
 

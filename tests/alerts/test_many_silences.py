@@ -5,7 +5,7 @@ import random
 from spanwatch.alerts.incidents.silence_index import SilenceIndex
 from spanwatch.alerts.incidents.silences import MOST_SILENCES, Silences
 from spanwatch.control.erasures import stand_in
-from spanwatch.records import Silence
+from spanwatch.control.records import Silence
 from tests.alerts.bench import START, Bench, finding
 
 

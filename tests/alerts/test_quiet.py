@@ -7,8 +7,8 @@ import pytest
 
 from spanwatch.alerts.incidents import quiet
 from spanwatch.control.newcomers import RUNS, WEEK
+from spanwatch.control.records import Erasure, FindingRecord, Recurrence, digest
 from spanwatch.detectors import Detector, Finding
-from spanwatch.records import Erasure, FindingRecord, Recurrence, digest
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace

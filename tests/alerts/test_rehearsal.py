@@ -5,8 +5,8 @@ import json
 from typer.testing import CliRunner
 
 from spanwatch.cli.replay import app
+from spanwatch.control.records import Erasure, digest
 from spanwatch.detectors import Finding, FleetDetector, state
-from spanwatch.records import Erasure, digest
 from spanwatch.testing import Trace
 from tests.alerts.bench import START, Bench
 

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from spanwatch.alerts.settings import AlertSettings
-from spanwatch.errors import UserError
-from spanwatch.problems import explain
+from spanwatch.common.errors import UserError
+from spanwatch.common.problems import explain
 
 HOOK = 'webhook = "http://hook.invalid"\n'
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from spanwatch.agent import refusals as agent_side
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.content.values import label
+from spanwatch.control.records import Erasure, digest
 from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.protocol import refusals as wire
-from spanwatch.records import Erasure, digest
 from spanwatch.settings import Settings
 from spanwatch.streams.refusals import Refusals
 from spanwatch.testing import Simulation, Trace

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
+from spanwatch.control.records import Incident
 from spanwatch.detectors.finding import Chart
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.views import audit, kills
 from spanwatch.history.views.incident import incident_detail
 from spanwatch.history.views.query import Page
-from spanwatch.records import Incident
 from spanwatch.web.console.plot import plot
 from spanwatch.web.console.rendering import templates
 from tests.detectors.vitals.fleet import DAY, HOUR, Fleet

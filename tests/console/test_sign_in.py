@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from spanwatch import authors, clock
-from spanwatch.token_settings import Tokens
+from spanwatch.common import authors, clock
+from spanwatch.settings.tokens import Tokens
 from spanwatch.web.sessions import SESSION_SECONDS, new_session, session_holder
 from tests.console.steps import TOKENS, looping, order, sign_in
 from tests.support.server import Server

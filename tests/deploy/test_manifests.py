@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.settings import load_settings
 from spanwatch.streams.kafka.commits import UNCOMMITTED_RECORDS
 from spanwatch.streams.kafka.topics import Topics

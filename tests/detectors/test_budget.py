@@ -1,7 +1,7 @@
 import pytest
 
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.builtin.budget.detector import Budget
-from spanwatch.errors import UserError
 from spanwatch.testing import Simulation, Trace, detect
 
 DAY = {"period": "day", "per": "tenant", "tokens": 10_000}

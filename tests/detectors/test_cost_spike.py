@@ -3,10 +3,10 @@ import random
 import pytest
 from prometheus_client import REGISTRY
 
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.builtin.cost_spike.baseline import LARGEST_WINDOW, LASTING, CostBaseline, RecentCosts
 from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
 from spanwatch.detectors.plugin import Plugin
-from spanwatch.errors import UserError
 from spanwatch.testing import Simulation, Trace
 
 

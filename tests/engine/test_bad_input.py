@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwatch.formats import NewerFormat
+from spanwatch.common.formats import NewerFormat
 from spanwatch.streams import checkpoint
 from spanwatch.streams.checkpoint import Checkpoint, Items
 

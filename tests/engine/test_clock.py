@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.control.signals import Signals
 from spanwatch.detectors.builtin.budget.detector import Budget
 from spanwatch.history import History

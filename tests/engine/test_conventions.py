@@ -2,8 +2,8 @@
 
 import pytest
 
+from spanwatch.common.figures import money
 from spanwatch.control.policy import Rule
-from spanwatch.figures import money
 
 
 @pytest.mark.parametrize(

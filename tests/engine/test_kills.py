@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from spanwatch.control.kills import Reason, Status, transition
 from spanwatch.control.orders import Orders
+from spanwatch.control.records import Command, Receipt, Signal
 from spanwatch.control.signals import Signals
 from spanwatch.detectors import Detector, Finding
-from spanwatch.records import Command, Receipt, Signal
 from spanwatch.testing import Simulation, Trace
 
 SENT, FINISHED, WITHDRAWN = ("sent", "signalled"), ("expired", "finished"), ("withdrawn", "withdrawn")

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors import Finding, FleetDetector, state
 from spanwatch.engine import packing
 from spanwatch.engine.run import RunState
-from spanwatch.records import FindingRecord
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import healthy, looping
 

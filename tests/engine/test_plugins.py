@@ -7,11 +7,11 @@ import time
 import pytest
 from msgspec import Struct
 
+from spanwatch.common.errors import UserError
 from spanwatch.detectors import Detector, Finding, state
 from spanwatch.detectors.loading import load_detectors
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine.engine import Engine
-from spanwatch.errors import UserError
 from spanwatch.settings import Settings
 from spanwatch.testing import Trace
 from tests.support.samples import looping

@@ -2,8 +2,8 @@
 
 import pytest
 
+from spanwatch.control.records import Erasure, digest
 from spanwatch.detectors.builtin.budget.detector import Budget
-from spanwatch.records import Erasure, digest
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import accepted
 

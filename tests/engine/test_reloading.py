@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanwatch.reloading import SettingsFile
+from spanwatch.settings.reloading import SettingsFile
 
 OLD = """# ours
 shadow = false

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.settings import load_settings
 from tests.support.server import SPANWATCH
 

@@ -4,9 +4,9 @@ import tomllib
 
 import pytest
 
+from spanwatch.control.records import Command, FindingRecord, Receipt, Signal
 from spanwatch.detectors import Detector, Finding
 from spanwatch.engine.engine import Engine
-from spanwatch.records import Command, FindingRecord, Receipt, Signal
 from spanwatch.settings import Settings
 from spanwatch.testing import Trace
 from tests.support.samples import healthy, looping

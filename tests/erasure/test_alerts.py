@@ -6,7 +6,7 @@ from spanwatch.alerts import erasure as alert_erasure
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.stage import Alerts
 from spanwatch.control.erasures import ERASED, Erasures, stand_in
-from spanwatch.records import Silence
+from spanwatch.control.records import Silence
 from tests.history.making import NOW, erasure, found, run
 
 SETTINGS = AlertSettings.model_validate({"destinations": {"hook": {"type": "webhook", "url": "http://127.0.0.1:1/"}}})

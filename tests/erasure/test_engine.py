@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from spanwatch.control.erasures import ERASED, digest_of
+from spanwatch.control.records import Erasure, digest
 from spanwatch.control.refusals import order_entry
 from spanwatch.detectors import Detector, Finding, FleetDetector
 from spanwatch.protocol.refusals import TRACE
 from spanwatch.protocol.step import Step
-from spanwatch.records import Erasure, digest
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import accepted, healthy, looping
 

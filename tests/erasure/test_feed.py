@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from spanwatch.records import Erasure, digest
+from spanwatch.control.records import Erasure, digest
 from tests.docs import ROOT, blocks
 from tests.hosts.crashes import START, Clock, Day, settings
 from tests.support.memory_cluster import MemoryCluster

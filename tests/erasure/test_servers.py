@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from spanwatch.records import Erasure, digest
+from spanwatch.control.records import Erasure, digest
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.standing import STANDING

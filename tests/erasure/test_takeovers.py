@@ -6,7 +6,7 @@ import random
 import pytest
 
 from spanwatch.control.erasures import ERASED, digest_of
-from spanwatch.records import Command, Erasure, Silence, digest
+from spanwatch.control.records import Command, Erasure, Silence, digest
 from spanwatch.streams.kafka import outbound, outgoing
 from spanwatch.streams.kafka.partitions import base
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from spanwatch.control.records import Erasure, FindingRecord, Signal, digest
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.engine.ledger.tally import total
 from spanwatch.history import History
@@ -12,7 +13,6 @@ from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.protocol.step import Step
-from spanwatch.records import Erasure, FindingRecord, Signal, digest
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace

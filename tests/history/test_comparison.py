@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from scipy.stats import ttest_ind
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.history.comparison import compare
 from spanwatch.history.views.listing import line_of
 from tests.history.making import run

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from spanwatch.control.erasures import ERASED, digest_of, whose
+from spanwatch.control.records import Command, Incident, Silence
 from spanwatch.detectors.run import Summary
 from spanwatch.history import History, records, steps
 from spanwatch.history.erasure import linked
@@ -13,7 +14,6 @@ from spanwatch.history.views import audit
 from spanwatch.history.views.query import Page
 from spanwatch.protocol.refusals import TRACE
 from spanwatch.protocol.step import Step
-from spanwatch.records import Command, Incident, Silence
 from tests.history.making import DAY, NOW, detail, erasure, found, listed, run, signal, steps_of, table, trace
 
 ALICE = "alice.o'neil@example.com"

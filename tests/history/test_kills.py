@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from spanwatch.control.records import Receipt, Verdict
 from spanwatch.history.views import audit, health, kills
 from spanwatch.history.views.detail import run_detail
 from spanwatch.history.views.query import Page, StepQuery, Window
-from spanwatch.records import Receipt, Verdict
 from tests.history.making import NOW, found, run, signal, trace
 
 SAVED = 40 * 0.25  # by a run that is stopped after 10 of 50 calls

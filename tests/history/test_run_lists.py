@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from pydantic import ValidationError
 
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.run import Summary
-from spanwatch.errors import UserError
 from spanwatch.history import History
 from spanwatch.history.rollups import VERSION_SUMS
 from spanwatch.history.settings import HistorySettings

@@ -10,16 +10,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.control.records import Command, Incident, Receipt, Verdict
 from spanwatch.detectors.run import Call
-from spanwatch.errors import UserError
 from spanwatch.history import History, histogram
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.views import audit, health, kills
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.overview import overview
 from spanwatch.history.views.query import Page, RunQuery, Window
-from spanwatch.records import Command, Incident, Receipt, Verdict
 from tests.history.making import DAY, NOW, detail, everything, found, listed, run, signal, steps_of, table, trace
 
 

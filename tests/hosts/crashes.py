@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from spanwatch.control.records import AnyRecord, Command, FindingRecord, Incident, Receipt, Signal
 from spanwatch.detectors import Detector, FleetDetector, Summary, state
-from spanwatch.records import AnyRecord, Command, FindingRecord, Incident, Receipt, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition

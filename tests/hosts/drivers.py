@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.control.signals import Signals
 from spanwatch.detectors import Summary
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Simulation, Trace

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from spanwatch.common.formats import VERSION
 from spanwatch.engine.context import Context
-from spanwatch.formats import VERSION
 from spanwatch.settings import KafkaSettings, Settings
 from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.kafka.topics import Topics

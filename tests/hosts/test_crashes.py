@@ -11,8 +11,8 @@ import pytest
 
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.control.orders import STALE_SECONDS
+from spanwatch.control.records import Erasure, FindingRecord, Receipt, digest
 from spanwatch.detectors.plugin import faults
-from spanwatch.records import Erasure, FindingRecord, Receipt, digest
 from spanwatch.streams import checkpoint
 from spanwatch.streams.kafka import outbound, outgoing
 from spanwatch.streams.kafka.partitions.runs import RunPartition

@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import pytest
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.history import History, records
 from spanwatch.history.settings import HistorySettings
-from spanwatch.records import FindingRecord
 from spanwatch.streams.kafka.topics import RECORDS
 from tests.support import workload
 from tests.support.broker import Broker

@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from spanwatch.alerts.stage import Alerts
+from spanwatch.common.formats import VERSION
+from spanwatch.control.records import Command, FindingRecord, Signal
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine.engine import Engine
-from spanwatch.formats import VERSION
 from spanwatch.history import History, records, runs
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import RunQuery
-from spanwatch.records import Command, FindingRecord, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.embedded.host import NOTICES, SIGNAL

@@ -8,7 +8,7 @@ import time
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 from spanwatch.streams.kafka.topics import RECORDS
 from spanwatch.testing import Trace
 from tests.support import workload

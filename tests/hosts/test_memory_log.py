@@ -10,7 +10,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.outgoing import RECORD_BYTES, OutgoingRecord
 from spanwatch.streams.kafka.topics import Topic

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from spanwatch.cli._client import call
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.testing import Trace
 from tests.support.server import SPANWATCH, Server
 from tests.support.waiting import until

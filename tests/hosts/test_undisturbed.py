@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import pytest
 from msgspec.structs import astuple, replace
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors import Summary
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine import packing
 from spanwatch.history import History, records, runs
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.embedded.host import Embedded
 from spanwatch.streams.kafka import outgoing

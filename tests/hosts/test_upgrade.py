@@ -31,7 +31,7 @@ import time
 real_time = time.time
 time.time = lambda: real_time() - {behind}
 
-from spanwatch.clock import steady
+from spanwatch.common.clock import steady
 
 hear_broker = steady.hear_broker
 steady.hear_broker = lambda stamp, asked: hear_broker(stamp - {behind}, asked)

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
 from spanwatch.judge.prompt import INSTRUCTIONS, prompt_for
-from spanwatch.judge_settings import JudgeSettings
 from spanwatch.settings import Settings
+from spanwatch.settings.judge import JudgeSettings
 from tests.docs import blocks
 from tests.judge.scripted import HANG, Reply, ScriptedJudge, says, scores
 from tests.transcripts.making import said

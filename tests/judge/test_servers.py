@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from spanwatch.control.records import FindingRecord, Judgement
 from spanwatch.engine.engine import Engine
-from spanwatch.records import FindingRecord, Judgement
 from spanwatch.settings import Settings
 from spanwatch.testing import Trace
 from tests.judge.scripted import HANG, ScriptedJudge, says, scores

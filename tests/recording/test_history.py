@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from spanwatch.control.records import Erasure, digest
 from spanwatch.history import History
 from spanwatch.history.recordings import RUN_BYTES, recorded_runs, recorded_since, transcript_of
 from spanwatch.history.settings import HistorySettings
 from spanwatch.intake.otlp import Intake
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.recording.transcript import Transcript
-from spanwatch.records import Erasure, digest
 from spanwatch.testing import Trace
 from tests.recording.making import Chat, files_with, lines, parts_of, record
 

@@ -14,8 +14,8 @@ from benchmarks import recording as benchmark
 from spanwatch.agent import RecordOptions
 from spanwatch.protocol.flag import Flag
 from spanwatch.recording.transcript import RecordedMessage
-from spanwatch.recording_settings import RecordingSettings
 from spanwatch.settings import Settings
+from spanwatch.settings.recording import RecordingSettings
 from tests.docs import ROOT, blocks
 from tests.recording.making import served_lines
 from tests.recording.test_masking import outline

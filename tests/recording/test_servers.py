@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.recording.parts import encode_part
 from spanwatch.settings import load_settings
 from spanwatch.testing import Trace

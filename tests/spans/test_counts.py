@@ -7,12 +7,12 @@ from functools import cache
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.doctor import checks
 from spanwatch.doctor.survey import survey
 from spanwatch.prices import Prices
 from spanwatch.protocol.step import Step
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from tests.spans.otlp import CAPTURES, CHAT, TOOL, step_of, steps_of

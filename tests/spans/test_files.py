@@ -10,7 +10,7 @@ import tracemalloc
 import cramjam
 import pytest
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.intake.files import formats
 from spanwatch.intake.files.reading import read_files
 from spanwatch.intake.otlp import Intake

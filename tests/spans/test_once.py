@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from spanwatch.content.results.reduction import reduce_arguments, reduce_result
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary, Totals
 from spanwatch.engine.ledger.ledger import Ledger
 from spanwatch.protocol.step import Step
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from tests.spans.otlp import CHAT, TOOL, step_of

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from spanwatch.common.errors import UserError
 from spanwatch.content.results.reduction import reduce_result
-from spanwatch.errors import UserError
 from spanwatch.intake.otlp import Intake
 from spanwatch.settings import load_settings
 from spanwatch.spans.own_phrases import as_phrases

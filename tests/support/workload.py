@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 from spanwatch.settings import load_settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markupsafe import Markup
 
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 from spanwatch.transcripts.conversation import ConversationView, converse
 from spanwatch.transcripts.differences import ComparedText
 from spanwatch.web.console.conversation import render_conversation

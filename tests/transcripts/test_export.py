@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import astuple
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.history.scratch import scratch
 from spanwatch.recording.parts import LONGEST_TEXT
-from spanwatch.records import FindingRecord
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.transcripts.otlp import as_otlp

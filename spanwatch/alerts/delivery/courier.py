@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import logging
 
-from spanwatch import clock
 from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Notification, Outbox
 from spanwatch.alerts.destinations.base import Destination, Gone, Refused, Retry, Transport, Undelivered
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.pace import Bucket
 from spanwatch.alerts.text import clean
+from spanwatch.common import clock
 
 log = logging.getLogger(__name__)
 

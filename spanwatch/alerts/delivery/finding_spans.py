@@ -15,7 +15,7 @@ from spanwatch.alerts.destinations.base import Retry, Transport, Undelivered
 from spanwatch.alerts.secret import reveal
 from spanwatch.alerts.settings import FindingSpans
 from spanwatch.alerts.store import digest
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from spanwatch import clock
 from spanwatch.alerts import metrics
 from spanwatch.alerts.destinations.base import Transport, Undelivered
 from spanwatch.alerts.settings import Heartbeat
+from spanwatch.common import clock
 
 log = logging.getLogger(__name__)
 

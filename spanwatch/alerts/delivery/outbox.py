@@ -11,7 +11,7 @@ from spanwatch.alerts import metrics
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.store import Store
 from spanwatch.control.erasures import whose_finding
-from spanwatch.records import FindingRecord, Whose
+from spanwatch.control.records import FindingRecord, Whose
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import msgspec
 from pydantic import SecretStr
 from yarl import URL
 
-from spanwatch import clock
 from spanwatch.alerts.destinations.base import Gone, Refused, Retry
+from spanwatch.common import clock
 
 Produce = Callable[[str, bytes, bytes], Awaitable[None]]
 

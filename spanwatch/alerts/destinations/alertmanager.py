@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from spanwatch import clock
 from spanwatch.alerts.destinations.base import Destination, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Headers, SecretUrl, reveal
 from spanwatch.alerts.text import no_tags, plain_text
+from spanwatch.common import clock
 
 _PATH = "/api/v2/alerts"
 _LIFETIME = timedelta(minutes=10)  # so that an alert outlasts a restart of ours, but not our end

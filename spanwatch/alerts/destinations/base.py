@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 from pydantic import SecretStr
 
 from spanwatch.alerts.message import Message
-from spanwatch.section import Section
+from spanwatch.common.section import Section
 
 
 class Undelivered(Exception):

@@ -9,11 +9,11 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from spanwatch import clock
 from spanwatch.alerts.destinations.base import Chat, Refused, Retry, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Secret, SecretUrl
 from spanwatch.alerts.text import clip, plain_text
+from spanwatch.common import clock
 
 _TWENTY_A_MINUTE = 0.24  # a second, with room for the first burst
 _LINE_LIMITS = (1000, 400, 200, 100, 50)  # characters, tried in turn until a message fits

@@ -1,8 +1,8 @@
 """Turns a table of the settings into a destination."""
 
 from spanwatch.alerts.destinations.base import Destination
-from spanwatch.plugins import import_plugin
-from spanwatch.problems import suggestion
+from spanwatch.common.plugins import import_plugin
+from spanwatch.common.problems import suggestion
 
 BUILT_IN = {
     name.lower(): f"{__package__}.{name.lower()}:{name}"

@@ -8,10 +8,10 @@ import msgspec
 from pydantic import AfterValidator, SecretStr
 from standardwebhooks import Webhook as Signer
 
-from spanwatch import clock
 from spanwatch.alerts.destinations.base import Destination, Refused, Retry, Transport
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Headers, HookUrl, Secret, reveal
+from spanwatch.common import clock
 
 # The specification retries every failure. These are the client errors that a deployment or a new secret can cure.
 _CURABLE = (401, 403, 404, 405, 409)

@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 
 from spanwatch.alerts.pace import Bucket
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 
 BURST = 100  # new incidents of one detector; after that, one every ten seconds
 _PER_SECOND = 0.1

@@ -14,7 +14,7 @@ from spanwatch.alerts.message import Event
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
 from spanwatch.control.erasures import whose_finding
-from spanwatch.records import Incident, Silence
+from spanwatch.control.records import Incident, Silence
 
 _FLAP_MEMORY = 6  # times `resolve_seconds`, and more for an incident that has flapped
 _MOST_DOUBLINGS = 5

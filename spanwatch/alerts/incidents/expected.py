@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from spanwatch.alerts.incidents.wording import duration
 from spanwatch.alerts.store import Store, digest
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 from spanwatch.spans.patterns import fits, has_wildcard
 
 SILENT_AGENT = "silent_agent"  # the detector that its findings name

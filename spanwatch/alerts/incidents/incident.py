@@ -4,8 +4,8 @@ from msgspec import Struct, field
 
 from spanwatch.alerts.matching import Labels, labels_of
 from spanwatch.alerts.message import Fuse, Outcome
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import STRENGTH, Action, Severity
-from spanwatch.records import FindingRecord
 
 SEVERITY: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 MANY_AGENTS, MANY_SUBJECTS = "(many agents)", "(many subjects)"

@@ -27,8 +27,8 @@ from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
 from spanwatch.alerts.text import clean
 from spanwatch.control.kills import came_to_nothing, transition
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import NEW_NORMAL_TITLE, STRENGTH
-from spanwatch.records import FindingRecord
 
 MOST_INCIDENTS = 5000
 MOST_SUBJECTS = 20  # firing at once, for one agent and detector

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from spanwatch.alerts.incidents.incident import IncidentState
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 
 HELD = "held back by the"  # begins the reason for which an incident is muted
 

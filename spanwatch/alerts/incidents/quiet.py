@@ -10,7 +10,7 @@ from spanwatch.alerts.incidents.incident import MANY_AGENTS, Case
 from spanwatch.alerts.matching import Labels
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 
 DAY = 86400
 MOST_LINES = 2000

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from spanwatch.alerts.matching import Labels, patterns_of
 from spanwatch.control.erasures import is_stand_in
-from spanwatch.records import Silence
+from spanwatch.control.records import Silence
 
 _WILDCARD = re.compile(r"[*?]")
 

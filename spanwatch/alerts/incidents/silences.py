@@ -7,7 +7,7 @@ from spanwatch.alerts.incidents.silence_index import SilenceIndex, is_as_shown
 from spanwatch.alerts.matching import Labels, Match, labels_of, patterns_of
 from spanwatch.alerts.store import Store
 from spanwatch.control.erasures import DIMENSION_LABEL, is_stand_in, same
-from spanwatch.records import Silence
+from spanwatch.control.records import Silence
 from spanwatch.spans.patterns import fits
 
 MOST_SILENCES = 1000

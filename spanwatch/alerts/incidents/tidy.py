@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.text import clean
 from spanwatch.control.erasures import whose_finding
-from spanwatch.records import FindingRecord
+from spanwatch.control.records import FindingRecord
 
 _MOST_DETAILS = 12
 _MOST_POINTS = 200  # of a chart, the latest

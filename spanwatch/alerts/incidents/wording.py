@@ -10,9 +10,9 @@ from spanwatch.alerts.incidents.quiet import DigestLine
 from spanwatch.alerts.message import Event, Fuse, Message, Outcome
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
+from spanwatch.common.figures import money
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.wording import count
-from spanwatch.figures import money
-from spanwatch.records import FindingRecord
 
 
 class OutcomeWords(NamedTuple):

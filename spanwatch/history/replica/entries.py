@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple, Protocol
 
-from spanwatch.formats import Format
+from spanwatch.common.formats import Format
 from spanwatch.history.replica.tables import RowGroup
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from spanwatch.common.formats import NewerFormat
 from spanwatch.control.erasures import Erasures
-from spanwatch.formats import NewerFormat
 from spanwatch.history import recordings, records
 from spanwatch.history.database import execute_rows, transaction
 from spanwatch.history.replica import entries

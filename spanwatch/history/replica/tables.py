@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from spanwatch.common.formats import NewerFormat
 from spanwatch.detectors.run import Summary
-from spanwatch.formats import NewerFormat
 from spanwatch.history import catalog, recordings, runs
 from spanwatch.history.database import Database, execute_rows, marks
 from spanwatch.history.store import BOOKS

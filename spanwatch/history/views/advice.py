@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanwatch.figures import money, number, percent, short
+from spanwatch.common.figures import money, number, percent, short
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY, HOUR
 from spanwatch.history.savings import CACHE_SECONDS, RESULT_CAP, Change

@@ -3,12 +3,8 @@
 from msgspec import Struct
 
 from spanwatch.alerts.matching import spell
-from spanwatch.authors import name_and_proof
-from spanwatch.history import records
-from spanwatch.history.database import Database
-from spanwatch.history.views.kills import describe, newest, of_type, with_ids
-from spanwatch.history.views.query import Page
-from spanwatch.records import (
+from spanwatch.common.authors import name_and_proof
+from spanwatch.control.records import (
     AnyRecord,
     Command,
     ContentRead,
@@ -21,6 +17,10 @@ from spanwatch.records import (
     Silence,
     Verdict,
 )
+from spanwatch.history import records
+from spanwatch.history.database import Database
+from spanwatch.history.views.kills import describe, newest, of_type, with_ids
+from spanwatch.history.views.query import Page
 
 UNNAMED = "someone who gave no name"
 

@@ -5,7 +5,7 @@ from math import ceil
 
 from msgspec import Struct
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.history.database import Database
 from spanwatch.history.rollups import DAY, HOUR
 from spanwatch.history.schema import get_mark

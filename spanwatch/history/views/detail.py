@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from spanwatch.control.records import AnyRecord, Command, FindingRecord, Signal, Verdict
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.history import judgements, records, runs, steps
@@ -13,7 +14,6 @@ from spanwatch.history.views.listing import RunLine, line_of
 from spanwatch.history.views.query import StepQuery
 from spanwatch.history.views.timeline import Price, Row, timeline
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, Command, FindingRecord, Signal, Verdict
 
 
 class RunDetail(Struct):

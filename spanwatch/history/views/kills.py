@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.control.kills import SIGNAL_SECONDS, Reason, Status, transition
+from spanwatch.control.records import AnyRecord, FindingRecord, Receipt, Signal, Verdict
 from spanwatch.detectors.run import Summary
 from spanwatch.history import records
 from spanwatch.history.database import Database, marks
 from spanwatch.history.runs import decode_summary
 from spanwatch.history.views.query import Page
-from spanwatch.records import AnyRecord, FindingRecord, Receipt, Signal, Verdict
 
 R = TypeVar("R", bound=AnyRecord)
 

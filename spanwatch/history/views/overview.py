@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from spanwatch.control.records import Incident
 from spanwatch.history.database import Database
 from spanwatch.history.views import audit, kills
 from spanwatch.history.views.costs import Point, open_spend
@@ -9,7 +10,6 @@ from spanwatch.history.views.kills import KillLine, Savings
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import Page, RunQuery, Window
 from spanwatch.history.views.sums import ratio, start_of, total, usage
-from spanwatch.records import Incident
 
 _MINUTES = 60
 _RATE_MINUTES = 5

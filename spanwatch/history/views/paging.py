@@ -7,7 +7,7 @@ of each block. A page of N runs lies within the N best blocks, and only those ar
 import json
 from typing import NamedTuple
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.history.database import Database
 from spanwatch.history.views.query import Order, RunQuery
 from spanwatch.history.views.selection import Selection

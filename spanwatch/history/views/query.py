@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from spanwatch import clock
-from spanwatch.section import Section
+from spanwatch.common import clock
+from spanwatch.common.section import Section
 
 MOST_ROWS = 1_000_000
 MOST_RUNS = 5000

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.intake.files.formats import UnknownFormat, read_stream
 from spanwatch.intake.otlp.decoding import Decoded, Intake
 

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from msgspec import Struct
 from prometheus_client import Counter
 
+from spanwatch.common.errors import UserError
 from spanwatch.content.values import Memo, label
-from spanwatch.errors import UserError
 from spanwatch.intake.otlp import otlp_json, wire
 from spanwatch.intake.otlp.otlp_json import as_dict, id_bytes, whole
 from spanwatch.protocol.stamps import FINDINGS_SCOPE

@@ -6,15 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 
-from spanwatch import clock
 from spanwatch.alerts.stage import Alerts
+from spanwatch.common import clock
+from spanwatch.common.formats import Format
+from spanwatch.control.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.stage import Output
-from spanwatch.formats import Format
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.settings import Settings
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive, SetAside

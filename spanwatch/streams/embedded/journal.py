@@ -11,13 +11,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from spanwatch.common.errors import UserError
+from spanwatch.common.formats import Format
+from spanwatch.control.records import AnyRecord, Receipt
 from spanwatch.detectors.run import Summary
-from spanwatch.errors import UserError
-from spanwatch.formats import Format
 from spanwatch.history.database import Database, execute_rows, open_database, scrub, snapshot, transaction
 from spanwatch.history.faults import check_whole, is_damage, may_pass, set_aside
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord, Receipt
 from spanwatch.streams.checkpoint import CannotSave
 
 log = logging.getLogger(__name__)

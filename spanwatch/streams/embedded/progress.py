@@ -3,7 +3,7 @@
 import time
 from collections import OrderedDict
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.runs import Runs
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from spanwatch.common.errors import UserError
 from spanwatch.engine.stage import State
-from spanwatch.errors import UserError
 from spanwatch.history.database import open_database, scrub, transaction
 from spanwatch.history.faults import check_whole, is_damage, may_pass
 from spanwatch.streams.checkpoint import CannotSave, Checkpoint, Damaged

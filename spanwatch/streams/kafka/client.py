@@ -4,7 +4,7 @@ import ssl
 from typing import Any
 
 from spanwatch.agent.oauth import OAuthLogin
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.sessions import renew_sessions
 from spanwatch.streams.kafka.tokens import token_source

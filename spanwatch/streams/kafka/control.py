@@ -5,7 +5,7 @@ import logging
 from contextlib import aclosing
 from typing import Any
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.history.copy import HistoryCopy
 from spanwatch.streams.kafka.history.keeper import Keeper

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from spanwatch.control.erasures import Erasures, whose_finding
+from spanwatch.control.records import AnyRecord, Erasure, FindingRecord
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.history.runs import began
-from spanwatch.records import AnyRecord, Erasure, FindingRecord
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 
 VERSION = 1

@@ -9,13 +9,13 @@ from typing import Any
 
 from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.control.records import AnyRecord, Command, Erasure, Judgement, Receipt, Verdict
 from spanwatch.engine.context import Context
 from spanwatch.engine.observation import observations_of
-from spanwatch.errors import UserError
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
-from spanwatch.records import AnyRecord, Command, Erasure, Judgement, Receipt, Verdict
 from spanwatch.settings import Settings
 from spanwatch.streams.host import DeadLetter, Host, Unavailable
 from spanwatch.streams.kafka import outgoing, setup

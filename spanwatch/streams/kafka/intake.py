@@ -9,7 +9,7 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import KafkaError
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.control.signals import read_receipt
 from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.protocol.step import Step

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from spanwatch.control.records import AnyRecord, Command, Erasure, Signal
 from spanwatch.engine.context import FleetKey
 from spanwatch.protocol.flag import Flag
-from spanwatch.records import AnyRecord, Command, Erasure, Signal
 from spanwatch.streams.host import DEAD_LETTERS, Host
 from spanwatch.streams.kafka.outgoing import ROLL
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition

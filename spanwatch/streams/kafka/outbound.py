@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
 

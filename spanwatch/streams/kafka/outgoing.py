@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.control.records import AnyRecord, Signal
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.observation import Observation
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart, encode_in_pieces, key_of_part
-from spanwatch.records import AnyRecord, Signal
 from spanwatch.streams.host import own_trouble
 from spanwatch.streams.kafka.topics import (
     OBSERVATIONS,

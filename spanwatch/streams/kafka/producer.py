@@ -6,7 +6,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
-from spanwatch import clock
+from spanwatch.common import clock
 
 _LOG_APPEND_TIME = 1
 _COMPARE_SECONDS = 1.0

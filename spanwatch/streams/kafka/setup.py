@@ -13,8 +13,8 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.client import CoordinationType
 
-from spanwatch import clock
-from spanwatch.errors import UserError
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
 from spanwatch.streams.kafka.topic_config import COMPACTION_LAG, configs, is_compacted

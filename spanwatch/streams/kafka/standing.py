@@ -4,7 +4,7 @@ So the commands topic needs only the ordinary retention, and an order that an er
 """
 
 from spanwatch.control.orders import Orders
-from spanwatch.records import AnyRecord
+from spanwatch.control.records import AnyRecord
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.topics import RECORDS, Topics

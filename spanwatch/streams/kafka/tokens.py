@@ -6,7 +6,7 @@ from functools import partial
 import aiohttp
 
 from spanwatch.agent.oauth import TokenSource
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 from spanwatch.settings import KafkaSettings
 
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
+from spanwatch.common.formats import Format
+from spanwatch.control.records import AnyRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
-from spanwatch.formats import Format
 from spanwatch.history.replica.tables import SHELVES
 from spanwatch.protocol.step import Step
-from spanwatch.records import AnyRecord
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.host import DeadLetter
 

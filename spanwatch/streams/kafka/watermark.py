@@ -8,7 +8,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from spanwatch import clock
+from spanwatch.common import clock
 from spanwatch.streams.kafka.topics import Topics
 
 DESCRIBE_SECONDS = 30  # the input topic may gain partitions

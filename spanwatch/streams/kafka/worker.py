@@ -8,8 +8,8 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
-from spanwatch import clock
-from spanwatch.errors import UserError
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.host import OUTAGE_SECONDS
 from spanwatch.streams.kafka import outgoing, setup

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.records import FindingRecord
 from spanwatch.transcripts.citations import Citation
 from spanwatch.transcripts.conversation import ConversationView
 from spanwatch.transcripts.folding import ChangedText, Passage, Round

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from markupsafe import Markup, escape
 
-from spanwatch.terminal import plain
+from spanwatch.common.terminal import plain
 
 # These stand for a mark's two tags while the text is laid out. The text's own control characters are spelled out first.
 _OPEN, _CLOSE = "\x02", "\x03"

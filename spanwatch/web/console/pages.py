@@ -10,8 +10,9 @@ from urllib.parse import quote
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from spanwatch import clock
-from spanwatch.errors import UserError
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
+from spanwatch.common.section import Section
 from spanwatch.history.database import Database
 from spanwatch.history.recordings import latest_recorded
 from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, paging, versions
@@ -28,7 +29,6 @@ from spanwatch.history.views.query import (
     Window,
 )
 from spanwatch.history.views.sums import end_of
-from spanwatch.section import Section
 from spanwatch.streams.archive import Unreadable
 from spanwatch.web import views
 from spanwatch.web.access import content_reader, holder_of, may

@@ -11,6 +11,7 @@ from aiohttp import web
 from markupsafe import Markup
 from xxhash import xxh3_64_hexdigest
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.history import records
 from spanwatch.history.database import Database, among
 from spanwatch.history.recordings import listed
@@ -18,7 +19,6 @@ from spanwatch.history.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, KillLine, of_type
 from spanwatch.history.views.listing import RunLine
 from spanwatch.recording.transcript import Transcript
-from spanwatch.records import FindingRecord
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.access import may
 from spanwatch.web.console.conversation import Extent, render_conversation

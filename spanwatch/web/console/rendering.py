@@ -6,11 +6,11 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from spanwatch import clock, figures
+from spanwatch.common import clock, figures
+from spanwatch.common.terminal import plain
 from spanwatch.detectors.builtin.budget.balances import used_and_left
 from spanwatch.detectors.wording import amount
 from spanwatch.history.views.query import moment
-from spanwatch.terminal import plain
 from spanwatch.web.console.links import counted_runs, link, run_link, unpaged
 from spanwatch.web.console.plot import plot
 

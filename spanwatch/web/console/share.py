@@ -8,9 +8,10 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from spanwatch.common.errors import UserError
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
-from spanwatch.errors import UserError
 from spanwatch.history import History, records
 from spanwatch.history.database import Database
 from spanwatch.history.scratch import scratch
@@ -22,7 +23,6 @@ from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
 from spanwatch.history.views.timeline import Price
 from spanwatch.protocol.step import Step
 from spanwatch.recording.recorder import Recorder
-from spanwatch.records import FindingRecord
 from spanwatch.streams.replay import Replay
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.console.conversation import render_conversation

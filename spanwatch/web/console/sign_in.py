@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from aiohttp import web
 
-from spanwatch.token_settings import Holder, TokenRole
+from spanwatch.settings.tokens import Holder, TokenRole
 from spanwatch.web.access import CHALLENGE, holder_of, tokens_of
 from spanwatch.web.console.responses import plain_page
 from spanwatch.web.keys import HOST

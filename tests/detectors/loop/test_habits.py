@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.builtin.loop.detector import Loop
-from spanwatch.records import FindingRecord
 from spanwatch.testing import Simulation, Trace
 from tests.detectors.loop.making import MOVE, PAGE, READING, SEARCH, Turn, run
 from tests.support.server import SPANWATCH

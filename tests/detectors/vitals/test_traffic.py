@@ -2,8 +2,8 @@
 
 import pytest
 
+from spanwatch.control.records import Erasure, digest
 from spanwatch.detectors.builtin.trends.labels import key_of
-from spanwatch.records import Erasure, digest
 from tests.detectors.vitals.fleet import DAY, HOUR, Fleet
 
 EVERY = 120.0

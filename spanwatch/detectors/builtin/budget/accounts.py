@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, model_validator
 
+from spanwatch.common.section import Section
 from spanwatch.detectors.base import BaseDetector, FleetDetector, state
 from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.run import Fleet, Run
 from spanwatch.detectors.wording import amount
 from spanwatch.protocol.step import Allowance
-from spanwatch.section import Section
 from spanwatch.spans.patterns import fits_any
 
 DAY_SECONDS = 86400.0

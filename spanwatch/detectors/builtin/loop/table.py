@@ -5,13 +5,13 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.common.figures import money
 from spanwatch.detectors.builtin.loop.habits import TOOLS, Habit, Habits
 from spanwatch.detectors.builtin.loop.rows import Mark, Row
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.wording import count
-from spanwatch.figures import money
 
 
 class Limit(NamedTuple):

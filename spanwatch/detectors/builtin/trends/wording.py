@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from math import exp, sqrt
 
+from spanwatch.common.figures import measure, money, percent
 from spanwatch.detectors.builtin.trends.change import Change, Ending
 from spanwatch.detectors.builtin.trends.labels import named
 from spanwatch.detectors.builtin.trends.sign import Sign
@@ -11,7 +12,6 @@ from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, sum
 from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WANDERS, Trend
 from spanwatch.detectors.finding import NEW_NORMAL_TITLE, Chart, Evidence, Finding
 from spanwatch.detectors.wording import count
-from spanwatch.figures import measure, money, percent
 
 POINTS = 20  # of a chart, on each side of the change
 CONTEXT = 3  # a chart shows this many times as long before the change as after it

@@ -2,6 +2,7 @@
 
 from math import log
 
+from spanwatch.common.figures import measure, number
 from spanwatch.detectors.base import state
 from spanwatch.detectors.builtin.trends.change import NOTABLE, Change
 from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
@@ -14,7 +15,6 @@ from spanwatch.detectors.builtin.vitals.flood import Senders
 from spanwatch.detectors.builtin.vitals.silence import Pulse
 from spanwatch.detectors.finding import Evidence, Finding, Verdict
 from spanwatch.detectors.run import Fleet
-from spanwatch.figures import measure, number
 
 # A run's labels, cost, tokens, steps and tokens a prompt; its error's class if it crashed; whether its outcome was
 # bad, its answer blank and its output cut; and the detectors that found something in it.

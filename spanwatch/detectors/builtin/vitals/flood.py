@@ -4,13 +4,13 @@ from math import exp, inf
 
 from msgspec import Struct
 
+from spanwatch.common.figures import number
 from spanwatch.detectors.builtin.trends.change import Ending
 from spanwatch.detectors.builtin.trends.labels import Labels, drop_keys, has_key, key_of, named
 from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WEEK
 from spanwatch.detectors.builtin.trends.wording import LONGEST_NAME, about, closing, rounded, since
 from spanwatch.detectors.finding import Chart, Finding
 from spanwatch.detectors.run import Fleet, only
-from spanwatch.figures import number
 
 SUBJECT = "flood"
 SENDERS = ("session", "tenant")

@@ -13,8 +13,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from spanwatch import clock
-from spanwatch.formats import Format
+from spanwatch.common import clock
+from spanwatch.common.formats import Format
 from spanwatch.history import History
 from spanwatch.history.faults import UNDECODABLE, check_whole, is_damage, move, remove, set_aside
 from spanwatch.history.replica.entries import PIECE_BYTES

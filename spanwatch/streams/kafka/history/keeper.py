@@ -10,10 +10,10 @@ from typing import Any
 
 from aiokafka.errors import KafkaError, ProducerFenced
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.control.records import Erasure
 from spanwatch.history.faults import remove
 from spanwatch.history.replica.replica import Replica
-from spanwatch.records import Erasure
 from spanwatch.streams.archive import SetAside, WriteSkipped
 from spanwatch.streams.checkpoint import CannotSave
 from spanwatch.streams.kafka.cadence import Cadence

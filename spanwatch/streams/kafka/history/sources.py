@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.control.records import AnyRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart, decode_part
-from spanwatch.records import AnyRecord
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka.history.carrying import FILE_PIECE, FilePiece
 from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES, Topics

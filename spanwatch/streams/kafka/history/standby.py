@@ -10,7 +10,7 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
-from spanwatch.formats import NewerFormat
+from spanwatch.common.formats import NewerFormat
 from spanwatch.history.faults import remove
 from spanwatch.history.purging import Purge
 from spanwatch.history.replica.replica import Replica

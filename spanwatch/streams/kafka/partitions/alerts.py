@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from spanwatch import clock
 from spanwatch.alerts.stage import Alerts
+from spanwatch.common import clock
+from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.engine.stage import State
-from spanwatch.records import AnyRecord, Erasure
 from spanwatch.streams.checkpoint import Items
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import Partition, Wiring

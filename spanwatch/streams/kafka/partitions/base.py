@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from spanwatch.common.errors import UserError
+from spanwatch.control.records import AnyRecord, Erasure, Signal
 from spanwatch.engine.stage import Output, Stage, State
-from spanwatch.errors import UserError
-from spanwatch.records import AnyRecord, Erasure, Signal
 from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Checkpoint
 from spanwatch.streams.host import Host

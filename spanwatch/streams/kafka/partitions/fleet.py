@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.engine.context import FleetKey
 from spanwatch.engine.fleet import Fleets
 from spanwatch.engine.stage import State
-from spanwatch.records import AnyRecord, Erasure
 from spanwatch.streams.checkpoint import Items
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring

@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
+from spanwatch.control.records import AnyRecord, Command, Erasure
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.observation import Observation
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, State
-from spanwatch.records import AnyRecord, Command, Erasure
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import label

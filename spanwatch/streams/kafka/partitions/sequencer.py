@@ -7,7 +7,7 @@ later steps can overtake its earlier ones by minutes. Live traffic is never held
 from math import inf
 from operator import attrgetter
 
-from spanwatch.formats import Format
+from spanwatch.common.formats import Format
 from spanwatch.protocol.step import Step
 
 BEHIND_SECONDS = 2.5

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple, Self, get_args
 from pydantic import AfterValidator, model_validator
 
 from spanwatch.alerts.secret import Secret
-from spanwatch.section import Section
+from spanwatch.common.section import Section
 
 TokenRole = Literal["agent", "reader", "content", "operator"]
 LONGEST_NAME = 100

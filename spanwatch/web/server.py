@@ -13,15 +13,15 @@ from pathlib import Path
 
 from aiohttp import web
 
-from spanwatch import clock
+from spanwatch.common import clock
+from spanwatch.common.errors import UserError
 from spanwatch.control.safeguards import blown_fuses
-from spanwatch.errors import UserError
 from spanwatch.judge.worker import Judge
-from spanwatch.reloading import LOOK_SECONDS, SettingsFile
-from spanwatch.runtime import prepare
 from spanwatch.settings import ServerSettings, Settings, split_address
+from spanwatch.settings.reloading import LOOK_SECONDS, SettingsFile
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host
+from spanwatch.streams.runtime import prepare
 from spanwatch.streams.watchdog import Watchdog
 from spanwatch.web.app import create_app
 from spanwatch.web.receiver import Receiver

@@ -4,9 +4,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from spanwatch.plugins import import_plugin
+from spanwatch.common.plugins import import_plugin
+from spanwatch.common.section import Section
 from spanwatch.recording.masking import Masking
-from spanwatch.section import Section
 
 
 class RecordingSettings(Section):

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from spanwatch.alerts.secret import Headers, Secret, SecretUrl
-from spanwatch.section import Section
+from spanwatch.common.section import Section
 
 
 class JudgeSettings(Section):

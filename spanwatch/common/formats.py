@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from spanwatch.errors import UserError
+from spanwatch.common.errors import UserError
 
 T = TypeVar("T")
 

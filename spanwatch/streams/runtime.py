@@ -6,8 +6,8 @@ import logging
 import sys
 from contextlib import suppress
 
+from spanwatch.common.terminal import plain
 from spanwatch.streams.watchdog import Watchdog
-from spanwatch.terminal import plain
 
 # Asked for in turn where the hard limit says "unlimited". macOS refuses the first.
 MOST_FILES = (2**20, 10_240)

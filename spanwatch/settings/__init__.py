@@ -21,17 +21,17 @@ from pydantic import (
 
 from spanwatch.alerts.secret import Secret, check_url
 from spanwatch.alerts.settings import AlertSettings, Names
+from spanwatch.common.errors import UserError
+from spanwatch.common.problems import explain
+from spanwatch.common.section import Section
 from spanwatch.control.policy import Rule
-from spanwatch.errors import UserError
 from spanwatch.history.settings import HistorySettings
-from spanwatch.judge_settings import JudgeSettings
 from spanwatch.prices import PriceSettings
-from spanwatch.problems import explain
-from spanwatch.recording_settings import RecordingSettings
-from spanwatch.section import Section
+from spanwatch.settings.judge import JudgeSettings
+from spanwatch.settings.recording import RecordingSettings
+from spanwatch.settings.tokens import Tokens
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import as_phrases
-from spanwatch.token_settings import Tokens
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Small helpers that several parts of the server use."""
