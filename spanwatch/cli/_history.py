@@ -109,7 +109,7 @@ def source(files: Sequence[Path] | None, server: str, config: Path | None, load:
 @contextmanager
 def file_source(files: Sequence[Path], replay: "Replay") -> Iterator[Source]:
     from spanwatch.cli._printing import warn
-    from spanwatch.history.scratch import scratch
+    from spanwatch.history.store.scratch import scratch
     from spanwatch.streams.runtime import prepare
 
     prepare()

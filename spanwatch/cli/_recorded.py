@@ -13,8 +13,8 @@ import msgspec
 from spanwatch.cli._history import Source, file_source, server_source
 from spanwatch.cli._printing import warn
 from spanwatch.cli._tables import print_json
-from spanwatch.history.database import Database
-from spanwatch.history.recordings import all_recordings
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.recordings import all_recordings
 from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.listing import RunLine
 from spanwatch.history.views.query import StepQuery, TranscriptQuery

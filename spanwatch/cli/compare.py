@@ -12,7 +12,7 @@ from spanwatch.cli._tables import print_json, print_table
 from spanwatch.common.errors import UserError
 
 if TYPE_CHECKING:
-    from spanwatch.history.comparison import Comparison
+    from spanwatch.history.views.comparison import Comparison
     from spanwatch.history.views.listing import RunLine
 
 app = typer.Typer()
@@ -38,7 +38,7 @@ def compare(
     from glob import glob
     from math import isfinite
 
-    from spanwatch.history import comparison
+    from spanwatch.history.views import comparison
     from spanwatch.history.views.query import RunQuery
 
     if file and not by:

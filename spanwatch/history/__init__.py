@@ -1,5 +1,5 @@
 """What happened and what it cost, kept in SQLite."""
 
-from spanwatch.history.store import History
+from spanwatch.history.store.writer import History
 
 __all__ = ["History"]

@@ -18,9 +18,9 @@ from prometheus_client import Counter, Gauge
 from spanwatch.common import clock
 from spanwatch.control.records import ContentRead, Judgement
 from spanwatch.detectors.run import Summary
-from spanwatch.history import judgements, recordings
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY
+from spanwatch.history.store import judgements, recordings
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY
 from spanwatch.judge.bounds import breaches
 from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
 from spanwatch.judge.prompt import prompt_for

@@ -14,9 +14,9 @@ from spanwatch.common.formats import NewerFormat
 from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.detectors.run import Summary
 from spanwatch.history import History
-from spanwatch.history.database import Database, snapshot
-from spanwatch.history.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.history.replica.replica import OutOfStep
+from spanwatch.history.store.database import Database, snapshot
+from spanwatch.history.store.faults import UNDECODABLE, DamagedFile, is_damage, may_pass, set_aside
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.settings import Settings

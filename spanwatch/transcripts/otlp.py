@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from spanwatch.content.values import to_json
-from spanwatch.history import steps as step_table
-from spanwatch.history.database import Database
-from spanwatch.history.schema import key_of
+from spanwatch.history.store import steps as step_table
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.schema import key_of
 from spanwatch.protocol import stamps
 from spanwatch.protocol.step import Content, Dialogue, Exchange, Feature, Step
 from spanwatch.recording.transcript import RecordedMessage, Transcript

@@ -17,9 +17,9 @@ from spanwatch.common.section import Section
 from spanwatch.content import values
 from spanwatch.control.records import Erasure, FindingRecord, Verdict, digest
 from spanwatch.detectors.builtin.budget.accounts import SessionAccount
-from spanwatch.history import erasure, records
-from spanwatch.history.database import Database
-from spanwatch.history.schema import label
+from spanwatch.history.store import erasure, records
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.schema import label
 from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, versions
 from spanwatch.history.views.detail import RunDetail
 from spanwatch.history.views.incident import IncidentDetail

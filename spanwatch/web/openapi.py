@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from spanwatch.control.records import Command, Incident, Silence, Verdict
 from spanwatch.control.signals import Acknowledgement, Offer
-from spanwatch.history.recordings import RecordingList
+from spanwatch.history.store.recordings import RecordingList
 from spanwatch.history.views.query import TranscriptQuery
 from spanwatch.protocol import flag, refusals
 from spanwatch.recording.parts import RecordingPart

@@ -13,7 +13,7 @@ from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 from spanwatch.common.errors import UserError
-from spanwatch.history.database import Database
+from spanwatch.history.store.database import Database
 from spanwatch.streams.host import Host
 from spanwatch.web.bodies import in_plain_words
 from spanwatch.web.keys import HOST

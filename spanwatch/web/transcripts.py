@@ -9,8 +9,8 @@ from aiohttp import web
 from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.control.records import ContentRead
-from spanwatch.history.database import Database
-from spanwatch.history.recordings import all_recordings, latest_recorded, transcript_of
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.recordings import all_recordings, latest_recorded, transcript_of
 from spanwatch.history.views.query import TranscriptQuery
 from spanwatch.recording.parts import decode_part
 from spanwatch.recording.transcript import Transcript

@@ -10,7 +10,7 @@ from spanwatch.control.orders import covers
 from spanwatch.control.records import Command, Incident
 from spanwatch.detectors import Run
 from spanwatch.doctor import Diagnosis, diagnose
-from spanwatch.history.database import Database
+from spanwatch.history.store.database import Database
 from spanwatch.history.views import detail, health, overview
 from spanwatch.history.views.incident import IncidentDetail, incident_detail
 from spanwatch.history.views.query import HealthQuery, StepQuery, Window

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from spanwatch.control.erasures import Erasures
-from spanwatch.history import runs
+from spanwatch.history.store import runs
 from spanwatch.history.views import costs
 from spanwatch.history.views.advice import advice
 from spanwatch.history.views.growth import MOST_COLUMNS, growth

@@ -4,7 +4,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from pydantic import ValidationError
 
-from spanwatch.history import History, rollups
+from spanwatch.history import History
+from spanwatch.history.store import rollups
 from spanwatch.history.views import costs
 from spanwatch.history.views.changes import Changes, changes
 from spanwatch.history.views.listing import RunLine, find_runs

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ttest_ind
 
 from spanwatch.common.errors import UserError
-from spanwatch.history.comparison import compare
+from spanwatch.history.views.comparison import compare
 from spanwatch.history.views.listing import line_of
 from tests.history.making import run
 

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from spanwatch.control.erasures import ERASED, digest_of, whose
 from spanwatch.control.records import Command, Incident, Silence
 from spanwatch.detectors.run import Summary
-from spanwatch.history import History, records, steps
-from spanwatch.history.erasure import linked
-from spanwatch.history.schema import key_of
+from spanwatch.history import History
+from spanwatch.history.store import records, steps
+from spanwatch.history.store.erasure import linked
+from spanwatch.history.store.schema import key_of
 from spanwatch.history.views import audit
 from spanwatch.history.views.query import Page
 from spanwatch.protocol.refusals import TRACE

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import pytest
 
 from spanwatch.control.records import Verdict
-from spanwatch.history import History, purging, recordings
+from spanwatch.history import History
 from spanwatch.history.replica import entries
 from spanwatch.history.replica.merging import merge
 from spanwatch.history.replica.replica import NotACopy, OutOfStep, Replica
 from spanwatch.history.replica.tables import SHELVES
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store import purging, recordings
 from spanwatch.recording.parts import Excerpt, Note, RecordingPart
 from tests.history.making import DAY, NOW, detail, erasure, everything, found, listed, run, signal, steps_of, trace
 

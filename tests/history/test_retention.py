@@ -1,7 +1,7 @@
 import secrets
 
-from spanwatch.history import steps
-from spanwatch.history.schema import key_of
+from spanwatch.history.store import steps
+from spanwatch.history.store.schema import key_of
 from spanwatch.history.views import audit, health
 from spanwatch.history.views.query import Page
 from tests.history.making import DAY, NOW, detail, found, listed, run, signal, steps_of, table, trace

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from spanwatch.common.errors import UserError
 from spanwatch.detectors.run import Summary
 from spanwatch.history import History
-from spanwatch.history.rollups import VERSION_SUMS
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store.rollups import VERSION_SUMS
 from spanwatch.history.views import costs, paging, selection
 from spanwatch.history.views.changes import iso
 from spanwatch.history.views.listing import RunList, SessionTotal, find_runs, session_total

@@ -14,8 +14,9 @@ from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.control.records import Command, Incident, Receipt, Verdict
 from spanwatch.detectors.run import Call
-from spanwatch.history import History, histogram
+from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store import histogram
 from spanwatch.history.views import audit, health, kills
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.overview import overview

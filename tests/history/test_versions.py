@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from spanwatch.history import History
-from spanwatch.history.comparison import Sample, compare_samples
-from spanwatch.history.rollups import VERSION_SUMS
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store.rollups import VERSION_SUMS
+from spanwatch.history.views.comparison import Sample, compare_samples
 from spanwatch.history.views.query import VersionQuery
 from spanwatch.history.views.versions import Lineage, Version, versions
 from tests.history.making import DAY, NOW, erasure, run

@@ -11,8 +11,9 @@ from contextlib import suppress
 import pytest
 
 from spanwatch.control.records import FindingRecord
-from spanwatch.history import History, records
+from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store import records
 from spanwatch.streams.kafka.topics import RECORDS
 from tests.support import workload
 from tests.support.broker import Broker

@@ -12,7 +12,8 @@ from spanwatch.common.formats import VERSION
 from spanwatch.control.records import Command, FindingRecord, Signal
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine.engine import Engine
-from spanwatch.history import History, records, runs
+from spanwatch.history import History
+from spanwatch.history.store import records, runs
 from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import RunQuery
 from spanwatch.settings import Settings

@@ -14,7 +14,8 @@ from spanwatch.control.records import FindingRecord
 from spanwatch.detectors import Summary
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine import packing
-from spanwatch.history import History, records, runs
+from spanwatch.history import History
+from spanwatch.history.store import records, runs
 from spanwatch.settings import Settings
 from spanwatch.streams.embedded.host import Embedded
 from spanwatch.streams.kafka import outgoing

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from spanwatch.control.records import Erasure, digest
 from spanwatch.history import History
-from spanwatch.history.recordings import RUN_BYTES, recorded_runs, recorded_since, transcript_of
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store.recordings import RUN_BYTES, recorded_runs, recorded_since, transcript_of
 from spanwatch.intake.otlp import Intake
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.recording.transcript import Transcript

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import astuple
 
 from spanwatch.control.records import FindingRecord
-from spanwatch.history.scratch import scratch
+from spanwatch.history.store.scratch import scratch
 from spanwatch.recording.parts import LONGEST_TEXT
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay

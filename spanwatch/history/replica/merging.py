@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from spanwatch.history import records, rollups, runs
-from spanwatch.history.database import Database, among, execute_rows, transaction
-from spanwatch.history.rollups import DAY, HOUR
-from spanwatch.history.schema import get_mark, raise_mark
-from spanwatch.history.store import History
+from spanwatch.history.store import records, rollups, runs
+from spanwatch.history.store.database import Database, among, execute_rows, transaction
+from spanwatch.history.store.rollups import DAY, HOUR
+from spanwatch.history.store.schema import get_mark, raise_mark
+from spanwatch.history.store.writer import History
 
 _ROWS = 1000
 _LARGE_ROWS = 50

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from spanwatch.common.formats import NewerFormat
 from spanwatch.control.erasures import Erasures
-from spanwatch.history import recordings, records
-from spanwatch.history.database import execute_rows, transaction
 from spanwatch.history.replica import entries
 from spanwatch.history.replica.entries import TALLY, LogEntry, LoggedEntry, RowChange
 from spanwatch.history.replica.tables import SHELVES, CopiedTable, RowGroup, copied_tables, shelf_of
-from spanwatch.history.store import History, marker_beside
+from spanwatch.history.store import recordings, records
+from spanwatch.history.store.database import execute_rows, transaction
+from spanwatch.history.store.writer import History, marker_beside
 
 _BOOKS = """
     CREATE TABLE IF NOT EXISTS unpublished (name TEXT, key TEXT, PRIMARY KEY (name, key)) WITHOUT ROWID;

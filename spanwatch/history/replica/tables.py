@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from spanwatch.common.formats import NewerFormat
 from spanwatch.detectors.run import Summary
-from spanwatch.history import catalog, recordings, runs
-from spanwatch.history.database import Database, execute_rows, marks
-from spanwatch.history.store import BOOKS
+from spanwatch.history.store import catalog, recordings, runs
+from spanwatch.history.store.database import Database, execute_rows, marks
+from spanwatch.history.store.writer import BOOKS
 
 Row = tuple[Any, ...]
 

@@ -8,10 +8,10 @@ from typing import Literal
 from msgspec import Struct
 
 from spanwatch.common.figures import money, number, percent, short
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY, HOUR
-from spanwatch.history.savings import CACHE_SECONDS, RESULT_CAP, Change
-from spanwatch.history.schema import get_mark
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY, HOUR
+from spanwatch.history.store.savings import CACHE_SECONDS, RESULT_CAP, Change
+from spanwatch.history.store.schema import get_mark
 from spanwatch.history.views.query import Window
 from spanwatch.history.views.sums import TOTALS, Sums, start_of, total, usage, within
 

@@ -17,8 +17,8 @@ from spanwatch.control.records import (
     Silence,
     Verdict,
 )
-from spanwatch.history import records
-from spanwatch.history.database import Database
+from spanwatch.history.store import records
+from spanwatch.history.store.database import Database
 from spanwatch.history.views.kills import describe, newest, of_type, with_ids
 from spanwatch.history.views.query import Page
 

@@ -6,9 +6,9 @@ from math import ceil
 from msgspec import Struct
 
 from spanwatch.common import clock
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY, HOUR
-from spanwatch.history.schema import get_mark
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY, HOUR
+from spanwatch.history.store.schema import get_mark
 from spanwatch.history.views import costs
 from spanwatch.history.views.query import MOST_ROWS, ChangeQuery, CostQuery
 from spanwatch.history.views.sums import between, ratio

@@ -4,9 +4,9 @@ import json
 
 from msgspec import Struct
 
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY, HOUR, STEP_NAMES
-from spanwatch.history.schema import get_mark, label
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY, HOUR, STEP_NAMES
+from spanwatch.history.store.schema import get_mark, label
 from spanwatch.history.views.query import CostQuery, Window
 from spanwatch.history.views.sums import TOTALS, Sums, ratio, start_of, total, usage, within
 

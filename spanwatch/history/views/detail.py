@@ -5,9 +5,9 @@ from msgspec import Struct
 from spanwatch.control.records import AnyRecord, Command, FindingRecord, Signal, Verdict
 from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.finding import STRENGTH
-from spanwatch.history import judgements, records, runs, steps
-from spanwatch.history.database import Database
-from spanwatch.history.schema import key_of
+from spanwatch.history.store import judgements, records, runs, steps
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.schema import key_of
 from spanwatch.history.views.growth import ContextGrowth, growth
 from spanwatch.history.views.kills import KillLine, describe, of_type, verdicts_among
 from spanwatch.history.views.listing import RunLine, line_of

@@ -7,8 +7,8 @@ from math import ceil
 from msgspec import Struct
 
 from spanwatch.detectors.run import Summary
-from spanwatch.history import causes
-from spanwatch.history.causes import Layers, Origin
+from spanwatch.history.store import causes
+from spanwatch.history.store.causes import Layers, Origin
 
 MOST_TOOLS = 4
 MOST_COLUMNS = 120

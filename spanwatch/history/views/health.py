@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from spanwatch.detectors.outcome import succeeded
-from spanwatch.history import histogram, steps
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY
+from spanwatch.history.store import histogram, steps
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY
 from spanwatch.history.views.kills import steered_runs
 from spanwatch.history.views.query import Window
 from spanwatch.history.views.sums import Sums, between, end_of, ratio, start_of, total, usage, within

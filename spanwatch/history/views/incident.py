@@ -7,9 +7,9 @@ from msgspec import Struct
 from spanwatch.common.figures import utc
 from spanwatch.control.records import FindingRecord, Incident, Silence, Verdict
 from spanwatch.detectors.run import fault
-from spanwatch.history import records, runs
-from spanwatch.history.database import Database, among
-from spanwatch.history.schema import key_of
+from spanwatch.history.store import records, runs
+from spanwatch.history.store.database import Database, among
+from spanwatch.history.store.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, of_type
 from spanwatch.history.views.listing import RunLine, find_runs, line_of
 from spanwatch.history.views.query import MOST_PAIRS, RunQuery

@@ -10,9 +10,9 @@ from spanwatch.common import clock
 from spanwatch.control.kills import SIGNAL_SECONDS, Reason, Status, transition
 from spanwatch.control.records import AnyRecord, FindingRecord, Receipt, Signal, Verdict
 from spanwatch.detectors.run import Summary
-from spanwatch.history import records
-from spanwatch.history.database import Database, marks
-from spanwatch.history.runs import decode_summary
+from spanwatch.history.store import records
+from spanwatch.history.store.database import Database, marks
+from spanwatch.history.store.runs import decode_summary
 from spanwatch.history.views.query import Page
 
 R = TypeVar("R", bound=AnyRecord)

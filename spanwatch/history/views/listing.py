@@ -5,10 +5,10 @@ from msgspec import Struct
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.outcome import failed, succeeded
 from spanwatch.detectors.run import Status, Summary
-from spanwatch.history import runs
-from spanwatch.history.catalog import MICROSECONDS
-from spanwatch.history.database import Database, among
-from spanwatch.history.schema import label
+from spanwatch.history.store import runs
+from spanwatch.history.store.catalog import MICROSECONDS
+from spanwatch.history.store.database import Database, among
+from spanwatch.history.store.schema import label
 from spanwatch.history.views.paging import page_of
 from spanwatch.history.views.query import RunQuery
 from spanwatch.history.views.selection import select

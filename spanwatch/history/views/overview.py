@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from spanwatch.control.records import Incident
-from spanwatch.history.database import Database
+from spanwatch.history.store.database import Database
 from spanwatch.history.views import audit, kills
 from spanwatch.history.views.costs import Point, open_spend
 from spanwatch.history.views.kills import KillLine, Savings

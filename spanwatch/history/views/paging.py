@@ -8,7 +8,7 @@ import json
 from typing import NamedTuple
 
 from spanwatch.common.errors import UserError
-from spanwatch.history.database import Database
+from spanwatch.history.store.database import Database
 from spanwatch.history.views.query import Order, RunQuery
 from spanwatch.history.views.selection import Selection
 

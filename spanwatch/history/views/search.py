@@ -5,10 +5,10 @@ import unicodedata
 from typing import NamedTuple
 
 from spanwatch.content import values
-from spanwatch.history import records, runs
-from spanwatch.history.catalog import has
-from spanwatch.history.database import Database, marks
-from spanwatch.history.schema import label
+from spanwatch.history.store import records, runs
+from spanwatch.history.store.catalog import has
+from spanwatch.history.store.database import Database, marks
+from spanwatch.history.store.schema import label
 from spanwatch.history.views.costs import dimensions
 
 SHORTEST_PREFIX = 4  # of a trace id, when the text is also a dimension's value

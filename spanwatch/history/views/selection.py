@@ -6,9 +6,9 @@ The SQL holds only numbers and hexadecimal digits that are made here, and none o
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanwatch.history.catalog import MICROSECONDS, has
-from spanwatch.history.database import Database
-from spanwatch.history.schema import label
+from spanwatch.history.store.catalog import MICROSECONDS, has
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.schema import label
 from spanwatch.history.views import search
 from spanwatch.history.views.query import NO_END, RunQuery, end_moment, moment
 

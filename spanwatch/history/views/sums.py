@@ -5,9 +5,9 @@ from math import ceil
 from operator import add, sub
 from typing import Any, NamedTuple
 
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY, HOUR, SUMS, period_of
-from spanwatch.history.schema import get_mark
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY, HOUR, SUMS, period_of
+from spanwatch.history.store.schema import get_mark
 from spanwatch.history.views.query import Window
 
 TOTALS = ", ".join(f"total({column})" for column in SUMS)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from spanwatch.detectors.run import VERSIONS
-from spanwatch.history.comparison import Difference, Sample, compare_samples
-from spanwatch.history.database import Database
+from spanwatch.history.store.database import Database
+from spanwatch.history.views.comparison import Difference, Sample, compare_samples
 from spanwatch.history.views.query import VersionQuery
 
 

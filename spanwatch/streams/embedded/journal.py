@@ -15,8 +15,8 @@ from spanwatch.common.errors import UserError
 from spanwatch.common.formats import Format
 from spanwatch.control.records import AnyRecord, Receipt
 from spanwatch.detectors.run import Summary
-from spanwatch.history.database import Database, execute_rows, open_database, scrub, snapshot, transaction
-from spanwatch.history.faults import check_whole, is_damage, may_pass, set_aside
+from spanwatch.history.store.database import Database, execute_rows, open_database, scrub, snapshot, transaction
+from spanwatch.history.store.faults import check_whole, is_damage, may_pass, set_aside
 from spanwatch.protocol.step import Step
 from spanwatch.streams.checkpoint import CannotSave
 

@@ -14,8 +14,8 @@ import msgspec
 
 from spanwatch.common.errors import UserError
 from spanwatch.engine.stage import State
-from spanwatch.history.database import open_database, scrub, transaction
-from spanwatch.history.faults import check_whole, is_damage, may_pass
+from spanwatch.history.store.database import open_database, scrub, transaction
+from spanwatch.history.store.faults import check_whole, is_damage, may_pass
 from spanwatch.streams.checkpoint import CannotSave, Checkpoint, Damaged
 
 log = logging.getLogger(__name__)

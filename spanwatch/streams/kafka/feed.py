@@ -13,7 +13,7 @@ import msgspec
 from spanwatch.control.erasures import Erasures, whose_finding
 from spanwatch.control.records import AnyRecord, Erasure, FindingRecord
 from spanwatch.detectors.run import Call, Summary
-from spanwatch.history.runs import began
+from spanwatch.history.store.runs import began
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 
 VERSION = 1

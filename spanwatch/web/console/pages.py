@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field
 from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.common.section import Section
-from spanwatch.history.database import Database
-from spanwatch.history.recordings import latest_recorded
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.recordings import latest_recorded
 from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, paging, versions
 from spanwatch.history.views.query import (
     ChangeQuery,

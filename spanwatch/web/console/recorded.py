@@ -12,10 +12,10 @@ from markupsafe import Markup
 from xxhash import xxh3_64_hexdigest
 
 from spanwatch.control.records import FindingRecord
-from spanwatch.history import records
-from spanwatch.history.database import Database, among
-from spanwatch.history.recordings import listed
-from spanwatch.history.schema import key_of
+from spanwatch.history.store import records
+from spanwatch.history.store.database import Database, among
+from spanwatch.history.store.recordings import listed
+from spanwatch.history.store.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, KillLine, of_type
 from spanwatch.history.views.listing import RunLine
 from spanwatch.recording.transcript import Transcript

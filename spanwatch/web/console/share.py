@@ -12,9 +12,10 @@ from spanwatch.common.errors import UserError
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
-from spanwatch.history import History, records
-from spanwatch.history.database import Database
-from spanwatch.history.scratch import scratch
+from spanwatch.history import History
+from spanwatch.history.store import records
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.scratch import scratch
 from spanwatch.history.views import costs, health
 from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.kills import of_type

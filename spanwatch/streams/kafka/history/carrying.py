@@ -16,11 +16,11 @@ from msgspec import Meta, Struct
 from spanwatch.common import clock
 from spanwatch.common.formats import Format
 from spanwatch.history import History
-from spanwatch.history.faults import UNDECODABLE, check_whole, is_damage, move, remove, set_aside
 from spanwatch.history.replica.entries import PIECE_BYTES
 from spanwatch.history.replica.merging import merge
 from spanwatch.history.replica.replica import Replica
-from spanwatch.history.schema import get_mark, raise_mark
+from spanwatch.history.store.faults import UNDECODABLE, check_whole, is_damage, move, remove, set_aside
+from spanwatch.history.store.schema import get_mark, raise_mark
 from spanwatch.streams.kafka.history.copy import HistoryCopy
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.outgoing import OutgoingRecord

@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 
 from spanwatch.control.erasures import Erasures
 from spanwatch.history import History
-from spanwatch.history.faults import move, remove
-from spanwatch.history.recordings import folder_beside
 from spanwatch.history.replica.replica import NotACopy, OutOfStep, Replica
 from spanwatch.history.replica.tables import RUNS, shelf_of
-from spanwatch.history.store import marker_beside
+from spanwatch.history.store.faults import move, remove
+from spanwatch.history.store.recordings import folder_beside
+from spanwatch.history.store.writer import marker_beside
 from spanwatch.streams.archive import Archive, SetAside
 from spanwatch.streams.kafka.history.puller import Puller
 

@@ -12,8 +12,8 @@ from aiokafka.errors import KafkaError, ProducerFenced
 
 from spanwatch.common import clock
 from spanwatch.control.records import Erasure
-from spanwatch.history.faults import remove
 from spanwatch.history.replica.replica import Replica
+from spanwatch.history.store.faults import remove
 from spanwatch.streams.archive import SetAside, WriteSkipped
 from spanwatch.streams.checkpoint import CannotSave
 from spanwatch.streams.kafka.cadence import Cadence

@@ -11,9 +11,9 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from spanwatch.common.formats import NewerFormat
-from spanwatch.history.faults import remove
-from spanwatch.history.purging import Purge
 from spanwatch.history.replica.replica import Replica
+from spanwatch.history.store.faults import remove
+from spanwatch.history.store.purging import Purge
 from spanwatch.streams.archive import SetAside, WriteSkipped, history_path
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files

@@ -4,9 +4,9 @@ A server that starts 40 days after it last ran has either been off for that long
 them apart, since wrong clocks get corrected.
 """
 
-from spanwatch.history.database import Database, execute_rows
-from spanwatch.history.rollups import DAY, HOUR
-from spanwatch.history.schema import get_mark
+from spanwatch.history.store.database import Database, execute_rows
+from spanwatch.history.store.rollups import DAY, HOUR
+from spanwatch.history.store.schema import get_mark
 
 _WAIT_PER_LEAP = HOUR / DAY  # an hour of running for each day that is unaccounted for
 

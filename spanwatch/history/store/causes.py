@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from spanwatch.detectors.run import Call, Summary
-from spanwatch.history.contexts import CHARACTERS_A_TOKEN, ModelTurn, contexts_of
+from spanwatch.history.store.contexts import CHARACTERS_A_TOKEN, ModelTurn, contexts_of
 from spanwatch.prices import PriceRatios
 
 PROMPT = "(fixed prompt)"

@@ -9,15 +9,15 @@ from spanwatch.common import clock
 from spanwatch.control.erasures import Erasures
 from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.detectors.run import Summary
-from spanwatch.history import erasure, histogram, leaps, recordings, runs
-from spanwatch.history import records as record_table
-from spanwatch.history import steps as step_table
-from spanwatch.history.database import Database, execute_rows, open_database, snapshot, transaction
-from spanwatch.history.faults import check_whole, is_damage
-from spanwatch.history.purging import Purge
-from spanwatch.history.retention import Retention
-from spanwatch.history.schema import MIGRATIONS
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store import erasure, histogram, leaps, recordings, runs
+from spanwatch.history.store import records as record_table
+from spanwatch.history.store import steps as step_table
+from spanwatch.history.store.database import Database, execute_rows, open_database, snapshot, transaction
+from spanwatch.history.store.faults import check_whole, is_damage
+from spanwatch.history.store.purging import Purge
+from spanwatch.history.store.retention import Retention
+from spanwatch.history.store.schema import MIGRATIONS
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable
 from cramjam import lz4
 from msgspec import Raw, msgpack
 
-from spanwatch.history.database import Database, among, execute_rows
-from spanwatch.history.schema import key_of
+from spanwatch.history.store.database import Database, among, execute_rows
+from spanwatch.history.store.schema import key_of
 from spanwatch.protocol.step import Step
 
 LATEST_TRACES = 10  # for each agent: `doctor` reads them

@@ -7,11 +7,11 @@ from prometheus_client import Counter, Gauge
 
 from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Summary
-from spanwatch.history import histogram, records, rollups, runs, steps
-from spanwatch.history.database import Database, among, execute_rows, marks, transaction
-from spanwatch.history.rollups import DAY, HOUR
-from spanwatch.history.schema import get_mark, raise_mark
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store import histogram, records, rollups, runs, steps
+from spanwatch.history.store.database import Database, among, execute_rows, marks, transaction
+from spanwatch.history.store.rollups import DAY, HOUR
+from spanwatch.history.store.schema import get_mark, raise_mark
 
 SIZE = Gauge("spanwatch_history_bytes", "The size of the history file, without its free pages.")
 EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under history.max_megabytes.", ["tier"])

@@ -35,9 +35,9 @@ from spanwatch.control.records import (
     Verdict,
 )
 from spanwatch.detectors.run import Summary
-from spanwatch.history import recordings, records, rollups, runs, steps
-from spanwatch.history.database import Database, among, execute_rows
-from spanwatch.history.schema import key_of, label, label_of_digest
+from spanwatch.history.store import recordings, records, rollups, runs, steps
+from spanwatch.history.store.database import Database, among, execute_rows
+from spanwatch.history.store.schema import key_of, label, label_of_digest
 from spanwatch.protocol.refusals import TRACE
 from spanwatch.protocol.step import Step
 

@@ -19,11 +19,11 @@ from typing import Any
 
 from spanwatch.detectors.outcome import failed, succeeded
 from spanwatch.detectors.run import VERSIONS, Call, Summary
-from spanwatch.history import histogram
-from spanwatch.history.causes import Charge, charges, layers_of
-from spanwatch.history.database import Database, execute_rows
-from spanwatch.history.savings import savings
-from spanwatch.history.schema import get_mark, label, raise_mark
+from spanwatch.history.store import histogram
+from spanwatch.history.store.causes import Charge, charges, layers_of
+from spanwatch.history.store.database import Database, execute_rows
+from spanwatch.history.store.savings import savings
+from spanwatch.history.store.schema import get_mark, label, raise_mark
 
 HOUR, DAY = 3600, 86400
 SUMS = (

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary
 from spanwatch.history.settings import HistorySettings
-from spanwatch.history.store import History
+from spanwatch.history.store.writer import History
 from spanwatch.protocol.step import Step
 
 _BATCH = 5000

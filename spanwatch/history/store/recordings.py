@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from spanwatch.control.records import Erasure
-from spanwatch.history.database import Database, among
-from spanwatch.history.rollups import DAY
-from spanwatch.history.schema import key_of, label, label_of_digest
 from spanwatch.history.settings import HistorySettings
+from spanwatch.history.store.database import Database, among
+from spanwatch.history.store.rollups import DAY
+from spanwatch.history.store.schema import key_of, label, label_of_digest
 from spanwatch.recording.assembly import assemble, in_order
 from spanwatch.recording.parts import RecordingPart, Reel, decode_part, encode_part, judge_reason
 from spanwatch.recording.transcript import Transcript

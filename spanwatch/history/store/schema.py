@@ -5,7 +5,7 @@ from functools import lru_cache
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.control.erasures import digest_of
-from spanwatch.history.database import Database
+from spanwatch.history.store.database import Database
 
 # Sums are REAL, which is exact up to 2^53 and cannot overflow. Ranking reads `cost` alone, sooner if it is first.
 _SUMS = """cost REAL, input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, priced REAL, unpriced REAL,

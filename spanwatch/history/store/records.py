@@ -19,8 +19,8 @@ from spanwatch.control.records import (
     Verdict,
     Whose,
 )
-from spanwatch.history.database import Database, execute_rows
-from spanwatch.history.schema import key_of
+from spanwatch.history.store.database import Database, execute_rows
+from spanwatch.history.store.schema import key_of
 
 # Entries of these kinds are never replaced. Only erasure edits one, and only age removes one.
 AUDITED = (

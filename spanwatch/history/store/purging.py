@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from spanwatch.history.database import LOCK_SECONDS, Database
+from spanwatch.history.store.database import LOCK_SECONDS, Database
 
 SMALL_BYTES = 64 * 2**20
 GATHER_SECONDS = 600  # a larger file is rewritten once for all the erasures of that time

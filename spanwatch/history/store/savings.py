@@ -5,7 +5,7 @@ from typing import Literal
 
 from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Call, Summary
-from spanwatch.history.causes import Charge, Layers
+from spanwatch.history.store.causes import Charge, Layers
 from spanwatch.prices import PriceRatios
 
 RESULT_CAP = 2000  # tokens

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from spanwatch.common.formats import refuse_newer
-from spanwatch.history.faults import DamagedFile
+from spanwatch.history.store.faults import DamagedFile
 
 Database = sqlite3.Connection
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from xxhash import xxh3_64_digest
 
 from spanwatch.detectors.run import Summary
-from spanwatch.history.database import Database, among, execute_rows
+from spanwatch.history.store.database import Database, among, execute_rows
 
 # What is sorted by is stored in whole numbers, which compare exactly.
 MICROSECONDS, NANODOLLARS = 1e6, 1e9

@@ -10,9 +10,9 @@ from spanwatch.control.erasures import Erasures
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
-from spanwatch.history import catalog, rollups
-from spanwatch.history.database import Database, among, execute_rows, transaction
-from spanwatch.history.schema import get_mark, key_of, label
+from spanwatch.history.store import catalog, rollups
+from spanwatch.history.store.database import Database, among, execute_rows, transaction
+from spanwatch.history.store.schema import get_mark, key_of, label
 
 decode_summary = msgpack.Decoder(Summary).decode
 _encode = msgpack.Encoder().encode

@@ -2,10 +2,10 @@
 
 from spanwatch.control.records import Judgement
 from spanwatch.detectors.run import Summary
-from spanwatch.history import records, runs
-from spanwatch.history.database import Database
-from spanwatch.history.rollups import DAY
-from spanwatch.history.schema import key_of
+from spanwatch.history.store import records, runs
+from spanwatch.history.store.database import Database
+from spanwatch.history.store.rollups import DAY
+from spanwatch.history.store.schema import key_of
 
 
 def of_run(db: Database, trace_id: str, run_id: str) -> list[Judgement]:
