@@ -21,11 +21,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from spanwatch.agent.asgi import WatchMiddleware
-    from spanwatch.agent.budget import Budget
-    from spanwatch.agent.kafka import KafkaSpanExporter
     from spanwatch.agent.record_options import RecordOptions
-    from spanwatch.agent.run import Run, current_run
-    from spanwatch.agent.signals import RunKilled
+    from spanwatch.agent.run.budget import Budget
+    from spanwatch.agent.run.run import Run, current_run
+    from spanwatch.agent.run.signals import RunKilled
+    from spanwatch.agent.transport.kafka import KafkaSpanExporter
     from spanwatch.agent.watch import Watch, connect
 else:
     # Each name is loaded when it is asked for. A hook starts for every tool call, and needs none of them.

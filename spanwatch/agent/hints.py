@@ -6,7 +6,7 @@ A hint goes last, which leaves the provider's cache of the prompt whole. Outside
 from dataclasses import replace
 from typing import Any
 
-from spanwatch.agent.run import current_run
+from spanwatch.agent.run.run import current_run
 from spanwatch.protocol.stamps import HINT_PREFIX
 
 

@@ -23,8 +23,8 @@ from typing import Any
 
 from opentelemetry import context
 
-from spanwatch.agent.hooks import logging_failure
-from spanwatch.agent.run import Run, current_run
+from spanwatch.agent.run.hooks import logging_failure
+from spanwatch.agent.run.run import Run, current_run
 
 REPLY = "The run was stopped before this call returned a result. The tool may not have run."
 NODE = "spanwatch"  # the node that the replies are saved as coming from

@@ -11,20 +11,20 @@ from collections.abc import Mapping
 import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 
-from spanwatch.agent.encoding import Encoder
-from spanwatch.agent.flight import running_task
-from spanwatch.agent.forks import after_fork
-from spanwatch.agent.holdings import CONFIRM_SECONDS, ids_of
-from spanwatch.agent.kinds import Kinds
-from spanwatch.agent.open_runs import OpenRuns
 from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.refusals import Refusal
 from spanwatch.agent.route import ServerRoute
-from spanwatch.agent.run import Run
-from spanwatch.agent.sender import Stats
-from spanwatch.agent.signals import RecentSignals, Signal
-from spanwatch.agent.stamps import Stamps
-from spanwatch.agent.wires import Wires
+from spanwatch.agent.run.flight import running_task
+from spanwatch.agent.run.kinds import Kinds
+from spanwatch.agent.run.open_runs import OpenRuns
+from spanwatch.agent.run.run import Run
+from spanwatch.agent.run.signals import RecentSignals, Signal
+from spanwatch.agent.run.stamps import Stamps
+from spanwatch.agent.transport.encoding import Encoder
+from spanwatch.agent.transport.forks import after_fork
+from spanwatch.agent.transport.holdings import CONFIRM_SECONDS, ids_of
+from spanwatch.agent.transport.sender import Stats
+from spanwatch.agent.transport.wires import Wires
 from spanwatch.protocol.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
 from spanwatch.spans.privacy import Redactor
 

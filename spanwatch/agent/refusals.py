@@ -9,14 +9,14 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from spanwatch.agent.signals import Signal
+from spanwatch.agent.run.signals import Signal
 from spanwatch.content.values import label
 from spanwatch.protocol import refusals as wire
 from spanwatch.protocol.refusals import Condition, Entry, Hold, KillOrder, Lease, Policy, Spent
 from spanwatch.protocol.stamps import KILLED, REFUSAL, REFUSAL_REASON
 
 if TYPE_CHECKING:
-    from spanwatch.agent.stamps import Stamps  # it loads OpenTelemetry, which a hook does without
+    from spanwatch.agent.run.stamps import Stamps  # it loads OpenTelemetry, which a hook does without
 
 log = logging.getLogger("spanwatch")
 

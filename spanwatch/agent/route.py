@@ -9,8 +9,8 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
-from spanwatch.agent.http import HttpTransport
-from spanwatch.agent.transport import Sasl, ServerTransport
+from spanwatch.agent.transport.base import Sasl, ServerTransport
+from spanwatch.agent.transport.http import HttpTransport
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 DEFAULT_WAIT = 1.0
@@ -51,7 +51,7 @@ def plan_route(
 
     def opener(url: str) -> Callable[[], ServerTransport]:
         if url.startswith("kafka://"):
-            from spanwatch.agent.kafka import KafkaTransport, client_options  # slow to load, for a hook
+            from spanwatch.agent.transport.kafka import KafkaTransport, client_options  # slow to load, for a hook
 
             return partial(KafkaTransport, client_options(url, tls, sasl), topic, topic_prefix)
         return partial(HttpTransport, _split(url), token, tls if isinstance(tls, ssl.SSLContext) else None)

@@ -6,17 +6,17 @@ from typing import Self
 
 from opentelemetry import trace
 
-from spanwatch.agent.block import Block
-from spanwatch.agent.budget import Budget
 from spanwatch.agent.link import Link
-from spanwatch.agent.provider import global_provider, join
 from spanwatch.agent.record_options import RecordOptions, record_options
 from spanwatch.agent.route import DEFAULT_WAIT, plan_route
-from spanwatch.agent.sender import Stats
-from spanwatch.agent.signals import RunKilled
-from spanwatch.agent.stamps import SCOPE, Stamps
-from spanwatch.agent.tracker import Tracker
-from spanwatch.agent.transport import Sasl
+from spanwatch.agent.run.block import Block
+from spanwatch.agent.run.budget import Budget
+from spanwatch.agent.run.provider import global_provider, join
+from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.run.stamps import SCOPE, Stamps
+from spanwatch.agent.run.tracker import Tracker
+from spanwatch.agent.transport.base import Sasl
+from spanwatch.agent.transport.sender import Stats
 from spanwatch.content.values import label
 from spanwatch.protocol.stamps import DIMENSION_PREFIX
 from spanwatch.spans.extractors import Extractor

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from spanwatch.agent.stamps import SCOPE
+from spanwatch.agent.run.stamps import SCOPE
 from spanwatch.prices import Prices
 from spanwatch.protocol.step import Dialogue, Step
 

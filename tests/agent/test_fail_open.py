@@ -4,7 +4,8 @@ import logging
 
 import pytest
 
-from spanwatch.agent import RunKilled, connect, sender
+from spanwatch.agent import RunKilled, connect
+from spanwatch.agent.transport import sender
 from tests.agent.stand_in import StandIn
 from tests.support.programs import free_port
 from tests.support.waiting import until

@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion
 from opentelemetry import propagate
 
-from spanwatch.agent import RunKilled, connect, signals
+from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.gateway import joining, marks
 from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
+from spanwatch.agent.run import signals
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
 from tests.spans.test_answers import conversation

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from spanwatch.agent import holdings
-from spanwatch.agent.holdings import Holdings
+from spanwatch.agent.transport import holdings
+from spanwatch.agent.transport.holdings import Holdings
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -14,7 +14,7 @@ from opentelemetry import context, propagate
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 
 from spanwatch.agent import KafkaSpanExporter, RunKilled, connect, link
-from spanwatch.agent.kafka import KafkaTransport
+from spanwatch.agent.transport.kafka import KafkaTransport
 from tests.agent.stand_in import spans_in
 from tests.docs import ROOT
 from tests.support.broker import Broker

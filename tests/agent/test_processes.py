@@ -14,8 +14,9 @@ from urllib.request import urlopen
 import pytest
 from opentelemetry import propagate
 
-from spanwatch.agent import RunKilled, connect, http, sender
-from spanwatch.agent.transport import PROBE_SECONDS
+from spanwatch.agent import RunKilled, connect
+from spanwatch.agent.transport import http, sender
+from spanwatch.agent.transport.base import PROBE_SECONDS
 from tests.frameworks.litellm_proxy import Relay
 from tests.support.waiting import until
 

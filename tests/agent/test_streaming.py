@@ -11,7 +11,8 @@ from contextlib import contextmanager
 import pytest
 from opentelemetry import context, propagate
 
-from spanwatch.agent import RunKilled, connect, streaming
+from spanwatch.agent import RunKilled, connect
+from spanwatch.agent.transport import listening as streaming
 from tests.agent.shop import Shop
 from tests.agent.test_stream import order
 from tests.docs import ROOT

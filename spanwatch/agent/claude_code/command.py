@@ -12,7 +12,7 @@ from spanwatch.agent.claude_code.events import Answer, HookEvent, read_event
 from spanwatch.agent.claude_code.hook import Hook
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, cache, digest
-from spanwatch.agent.transport import Unavailable
+from spanwatch.agent.transport.base import Unavailable
 from spanwatch.content.values import label
 
 DEFAULT_SERVICE = "claude-code"

@@ -10,8 +10,8 @@ from spanwatch.agent.claude_code import events, hidden, steps, transcript
 from spanwatch.agent.claude_code.events import Answer, HookEvent
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, SessionAgent, digest
-from spanwatch.agent.signals import Signal
-from spanwatch.agent.transport import Unavailable
+from spanwatch.agent.run.signals import Signal
+from spanwatch.agent.transport.base import Unavailable
 from spanwatch.content.values import plain_name
 from spanwatch.protocol.step import Step
 

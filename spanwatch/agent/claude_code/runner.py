@@ -11,7 +11,7 @@ import msgspec
 from spanwatch.agent.claude_code.errand import Errand
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.transcript import PATIENCE
-from spanwatch.agent.transport import Unavailable
+from spanwatch.agent.transport.base import Unavailable
 from spanwatch.protocol.flag import Flag
 
 T = TypeVar("T")

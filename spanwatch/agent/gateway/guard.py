@@ -12,12 +12,12 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext
 
-from spanwatch.agent.encoding import CallSpan
 from spanwatch.agent.gateway import dialogue, marks
 from spanwatch.agent.gateway.joining import Place, find_place, own_place
 from spanwatch.agent.gateway.request import Caller, ModelRequest
 from spanwatch.agent.link import Link
-from spanwatch.agent.signals import RunKilled
+from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.transport.encoding import CallSpan
 from spanwatch.content.messages.formats import Prompt, read_request
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.protocol.step import Dialogue, Exchange, Kind, Step

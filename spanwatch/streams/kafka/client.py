@@ -3,7 +3,7 @@
 import ssl
 from typing import Any
 
-from spanwatch.agent.oauth import OAuthLogin
+from spanwatch.agent.transport.oauth import OAuthLogin
 from spanwatch.common.errors import UserError
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.sessions import renew_sessions

@@ -5,7 +5,7 @@ from functools import partial
 
 import aiohttp
 
-from spanwatch.agent.oauth import TokenSource
+from spanwatch.agent.transport.oauth import TokenSource
 from spanwatch.common.errors import UserError
 from spanwatch.settings import KafkaSettings
 

@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from spanwatch.agent.encoding import Encoder
-from spanwatch.agent.holdings import Holdings
-from spanwatch.agent.http import HttpTransport
-from spanwatch.agent.open_runs import OpenRuns
-from spanwatch.agent.outage import Outage
-from spanwatch.agent.receipts import Receipts
 from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.route import ServerRoute
-from spanwatch.agent.sender import Sender, Stats
-from spanwatch.agent.transport import Listener
+from spanwatch.agent.run.open_runs import OpenRuns
+from spanwatch.agent.transport.base import Listener
+from spanwatch.agent.transport.encoding import Encoder
+from spanwatch.agent.transport.holdings import Holdings
+from spanwatch.agent.transport.http import HttpTransport
+from spanwatch.agent.transport.outage import Outage
+from spanwatch.agent.transport.receipts import Receipts
+from spanwatch.agent.transport.sender import Sender, Stats
 
 if TYPE_CHECKING:
     from spanwatch.agent.recording import AgentRecorder
-    from spanwatch.agent.streaming import Streaming
+    from spanwatch.agent.transport.listening import Streaming
 
 
 class Wires:

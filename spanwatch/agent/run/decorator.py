@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from spanwatch.agent.streams import Stream, async_relay, cover, is_stream, relay
+from spanwatch.agent.run.generators import Stream, async_relay, cover, is_stream, relay
 
 if TYPE_CHECKING:
-    from spanwatch.agent.block import Block
+    from spanwatch.agent.run.block import Block
 
 
 def decorate(function: Callable[..., Any], new_block: Callable[[], "Block"]) -> Callable[..., Any]:

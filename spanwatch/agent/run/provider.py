@@ -10,9 +10,9 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 
-from spanwatch.agent.run import current_run
-from spanwatch.agent.stamps import inherited
-from spanwatch.agent.tracker import Tracker
+from spanwatch.agent.run.run import current_run
+from spanwatch.agent.run.stamps import inherited
+from spanwatch.agent.run.tracker import Tracker
 from spanwatch.protocol.stamps import AGENT
 
 _joining = threading.Lock()

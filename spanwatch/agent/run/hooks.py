@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from spanwatch.agent.flight import running_task
+from spanwatch.agent.run.flight import running_task
 
 log = logging.getLogger("spanwatch")
 

@@ -12,11 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from spanwatch.agent.notices import closing_notice
-from spanwatch.agent.run import TOOL_PATIENCE, UNWINDING_PATIENCE, Run
-from spanwatch.agent.signals import RunKilled
+from spanwatch.agent.run.run import TOOL_PATIENCE, UNWINDING_PATIENCE, Run
+from spanwatch.agent.run.signals import RunKilled
 
 if TYPE_CHECKING:
-    from spanwatch.agent.block import Block
+    from spanwatch.agent.run.block import Block
 
 MOST_WITHHELD = 1000
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
 from opentelemetry import baggage, context, trace
 
 from spanwatch.agent import langgraph
-from spanwatch.agent.decorator import decorate
-from spanwatch.agent.flight import running_task
-from spanwatch.agent.hooks import await_hook, call_hook
-from spanwatch.agent.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, run_in
-from spanwatch.agent.signals import RunKilled
-from spanwatch.agent.stamps import KILL_REASON, Stamps, inherited
+from spanwatch.agent.run.decorator import decorate
+from spanwatch.agent.run.flight import running_task
+from spanwatch.agent.run.hooks import await_hook, call_hook
+from spanwatch.agent.run.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, run_in
+from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.run.stamps import KILL_REASON, Stamps, inherited
 from spanwatch.content.values import label
 from spanwatch.protocol.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
 

@@ -14,7 +14,7 @@ from websockets.http11 import Response
 from websockets.typing import Subprotocol
 from websockets.uri import parse_uri
 
-from spanwatch.agent.transport import TIMEOUT, Unavailable
+from spanwatch.agent.transport.base import TIMEOUT, Unavailable
 
 READ_BYTES = 1 << 16
 LARGEST_MESSAGE = 16 << 20

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlencode
 
-from spanwatch.agent.holdings import CONFIRM_SECONDS, Holdings
-from spanwatch.agent.http import HttpTransport, unavailable
-from spanwatch.agent.stream import OpenStream
-from spanwatch.agent.transport import Listener, Unavailable
-from spanwatch.agent.websocket import WebSocket
+from spanwatch.agent.transport.base import Listener, Unavailable
+from spanwatch.agent.transport.holdings import CONFIRM_SECONDS, Holdings
+from spanwatch.agent.transport.http import HttpTransport, unavailable
+from spanwatch.agent.transport.stream import OpenStream
+from spanwatch.agent.transport.websocket import WebSocket
 from spanwatch.content.values import number
 from spanwatch.protocol.flag import SETTLE_HEADER
 from spanwatch.protocol.stream import PATH, PROTOCOL

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, cast
 
 from opentelemetry.context import Context, create_key, get_value
 
-from spanwatch.agent.flight import Flight, calls, running_task
-from spanwatch.agent.kinds import scope_of
-from spanwatch.agent.signals import RunKilled, Signal, Stop
-from spanwatch.agent.stamps import SCOPE, Stamps
+from spanwatch.agent.run.flight import Flight, calls, running_task
+from spanwatch.agent.run.kinds import scope_of
+from spanwatch.agent.run.signals import RunKilled, Signal, Stop
+from spanwatch.agent.run.stamps import SCOPE, Stamps
 from spanwatch.protocol.stamps import RUN_ID
 
 if TYPE_CHECKING:

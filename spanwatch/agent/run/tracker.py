@@ -8,11 +8,11 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from spanwatch.agent.flight import Flight
-from spanwatch.agent.late import LateCalls
-from spanwatch.agent.run import Run, run_in
-from spanwatch.agent.signals import Signal, Stop
-from spanwatch.agent.stamps import KILL_REASON, REFUSED, SCOPE, inherited
+from spanwatch.agent.run.flight import Flight
+from spanwatch.agent.run.late import LateCalls
+from spanwatch.agent.run.run import Run, run_in
+from spanwatch.agent.run.signals import Signal, Stop
+from spanwatch.agent.run.stamps import KILL_REASON, REFUSED, SCOPE, inherited
 from spanwatch.protocol.stamps import AGENT, KILLED, RUN_ID
 
 if TYPE_CHECKING:

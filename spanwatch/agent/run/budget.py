@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from spanwatch.agent.stamps import Stamps
+from spanwatch.agent.run.stamps import Stamps
 from spanwatch.protocol.stamps import BUDGET
 
 

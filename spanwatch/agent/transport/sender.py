@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import TYPE_CHECKING
 
-from spanwatch.agent.encoding import LARGEST_REQUEST, Batch, Encoder, Ended
-from spanwatch.agent.outage import Outage
-from spanwatch.agent.transport import PROBE_SECONDS, TIMEOUT, Rejected, ServerTransport, Unavailable
+from spanwatch.agent.transport.base import PROBE_SECONDS, TIMEOUT, Rejected, ServerTransport, Unavailable
+from spanwatch.agent.transport.encoding import LARGEST_REQUEST, Batch, Encoder, Ended
+from spanwatch.agent.transport.outage import Outage
 
 if TYPE_CHECKING:
-    from spanwatch.agent.stream import OpenStream
-    from spanwatch.agent.streaming import Streaming
+    from spanwatch.agent.transport.listening import Streaming
+    from spanwatch.agent.transport.stream import OpenStream
 
 log = logging.getLogger("spanwatch")
 

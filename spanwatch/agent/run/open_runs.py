@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from spanwatch.agent.run import Run
+    from spanwatch.agent.run.run import Run
 
 
 class OpenRuns:

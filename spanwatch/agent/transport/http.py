@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.agent.transport import PROBE_SECONDS, TIMEOUT, Listener, Rejected, Unavailable
+from spanwatch.agent.transport.base import PROBE_SECONDS, TIMEOUT, Listener, Rejected, Unavailable
 from spanwatch.content.values import number
 from spanwatch.protocol import flag
 from spanwatch.protocol.refusals import EVENT, HEADER

@@ -15,10 +15,10 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from spanwatch.agent.encoding import Encoder
-from spanwatch.agent.forks import after_fork
 from spanwatch.agent.refusals import RefusalList
-from spanwatch.agent.transport import TIMEOUT, FlagListener, Listener, Rejected, Sasl, Unavailable
+from spanwatch.agent.transport.base import TIMEOUT, FlagListener, Listener, Rejected, Sasl, Unavailable
+from spanwatch.agent.transport.encoding import Encoder
+from spanwatch.agent.transport.forks import after_fork
 from spanwatch.protocol.flag import KAFKA_SETTLE_SECONDS
 from spanwatch.recording.parts import key_of_part
 from spanwatch.spans.extractors import Extractor
@@ -57,7 +57,7 @@ def client_options(bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: Sasl
 
 
 def _login(sasl: Sasl) -> dict[str, Any]:
-    from spanwatch.agent.oauth import OAuthLogin
+    from spanwatch.agent.transport.oauth import OAuthLogin
 
     given: list[Any] = [*sasl, None, None]
     mechanism, first, second = str(given[0]).upper(), given[1], given[2]

@@ -1,0 +1,1 @@
+"""The ways to the server: spans and receipts out, signals in."""
