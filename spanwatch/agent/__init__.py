@@ -30,15 +30,15 @@ if TYPE_CHECKING:
 else:
     # Each name is loaded when it is asked for. A hook starts for every tool call, and needs none of them.
     _MODULES = {
-        "Budget": "budget",
-        "KafkaSpanExporter": "kafka",
+        "Budget": "run.budget",
+        "KafkaSpanExporter": "transport.kafka",
         "RecordOptions": "record_options",
-        "Run": "run",
-        "RunKilled": "signals",
+        "Run": "run.run",
+        "RunKilled": "run.signals",
         "Watch": "watch",
         "WatchMiddleware": "asgi",
         "connect": "watch",
-        "current_run": "run",
+        "current_run": "run.run",
     }
 
     def __getattr__(name: str) -> object:

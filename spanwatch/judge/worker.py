@@ -30,7 +30,7 @@ from spanwatch.settings.judge import JudgeSettings
 from spanwatch.spans.servers import server_of
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Host, Unavailable
-from spanwatch.web.reading import read_history
+from spanwatch.streams.reading import read_history
 
 log = logging.getLogger(__name__)
 

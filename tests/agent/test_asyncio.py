@@ -166,7 +166,7 @@ def test_a_run_that_waits_for_ever_on_a_refused_background_task_is_cancelled(wat
 
 
 def test_a_slow_clean_up_after_a_refusal_is_not_cancelled(watch, shop, kill, monkeypatch):
-    monkeypatch.setattr("spanwatch.agent.run.UNWINDING_PATIENCE", 0.01)
+    monkeypatch.setattr("spanwatch.agent.run.run.UNWINDING_PATIENCE", 0.01)
     done = []
 
     async def work():

@@ -1,6 +1,6 @@
 import pytest
 
-from spanwatch.web import reading
+from spanwatch.streams import reading
 
 
 class Clock:

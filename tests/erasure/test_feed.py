@@ -41,7 +41,7 @@ async def feed_of_a_day(clock: Clock) -> list[dict]:
 
 
 def test_the_feed_has_the_fields_of_the_manual_and_nothing_that_is_erased(monkeypatch):
-    monkeypatch.setattr("spanwatch.clock.now", clock := Clock())
+    monkeypatch.setattr("spanwatch.common.clock.now", clock := Clock())
     records = asyncio.run(feed_of_a_day(clock))
     sections = re.findall(
         r"^### `(\w+)`\n(.*?)(?=^##)", (ROOT / "docs/warehouse.md").read_text(), re.DOTALL | re.MULTILINE

@@ -27,7 +27,7 @@ DAY = 86400
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("spanwatch.clock.now", clock := Clock())
+    monkeypatch.setattr("spanwatch.common.clock.now", clock := Clock())
     monkeypatch.setattr(outbound, "RETRY_SECONDS", 0)
     monkeypatch.setattr(base, "LINGER_SAVES", 1)
     return clock

@@ -19,7 +19,7 @@ MIDNIGHT = NOW - NOW % DAY
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("spanwatch.clock.now", lambda: NOW)
+    monkeypatch.setattr("spanwatch.common.clock.now", lambda: NOW)
 
 
 def compared(history: History, **query: object) -> Changes:

@@ -14,9 +14,9 @@ CONFIG = "[runs]\ngrace_seconds = 0.5\n[detectors.budget]\nrun = { seconds = 300
 SECONDS = {"+20m": 1200, "+40d": 40 * 86400, "-20m": -1200, "-40d": -40 * 86400}
 # Minutes become moments, so that the test sees a pruning, or a clock that is followed.
 HASTY = """
-import spanwatch.common.clock, spanwatch.serve, spanwatch.streams.archive
-spanwatch.streams.archive.PRUNE_SECONDS = spanwatch.serve.CLOCK_SECONDS = 0.2
-spanwatch.clock.LASTING_SECONDS = {lasting}
+import spanwatch.common.clock, spanwatch.web.server, spanwatch.streams.archive
+spanwatch.streams.archive.PRUNE_SECONDS = spanwatch.web.server.CLOCK_SECONDS = 0.2
+spanwatch.common.clock.LASTING_SECONDS = {lasting}
 """
 
 

@@ -28,7 +28,7 @@ Event = Callable[[Day], None]
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     """Records and segments are small too, so that a crash can fall between the parts of one."""
-    monkeypatch.setattr("spanwatch.clock.now", clock := Clock())
+    monkeypatch.setattr("spanwatch.common.clock.now", clock := Clock())
     monkeypatch.setattr(outgoing, "RECORD_BYTES", 1500)
     monkeypatch.setattr(checkpoint, "SEGMENT_BYTES", 3000)
     monkeypatch.setattr(checkpoint, "SWEEP_ITEMS", 3)

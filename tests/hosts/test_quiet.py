@@ -28,7 +28,7 @@ DAY_SECONDS = 86400
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("spanwatch.clock.now", clock := Clock())
+    monkeypatch.setattr("spanwatch.common.clock.now", clock := Clock())
     return clock
 
 

@@ -193,7 +193,7 @@ async def live(kind: Callable, folder: Path, clock: Clock, spans: list[Span], rn
 @pytest.mark.parametrize("kind", [OneServer, Cluster])
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 30))])
 def test_findings_and_totals_are_those_of_an_undisturbed_run(seed, kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("spanwatch.clock.now", clock := Clock())
+    monkeypatch.setattr("spanwatch.common.clock.now", clock := Clock())
     faults.clear()
     spans = spans_of_a_day(rng := random.Random(seed))
     calm = asyncio.run(live(kind, tmp_path / "calm", clock, spans, None))
