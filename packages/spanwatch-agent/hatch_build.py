@@ -6,8 +6,6 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PARTS = ("__init__.py", "py.typed", "agent", "content", "protocol", "recording", "spans")
-    f"spanwatch/{part}" for part in ("__init__.py", "py.typed", "agent", "content", "protocol", "recording", "spans")
-]
 
 
 class Subset(BuildHookInterface):

@@ -102,7 +102,7 @@ def test_no_other_file_that_deals_with_kafka_uses_another_objects_private_name()
     }
     shaping = {("streams/kafka/tail.py", name) for name in ("_fetcher", *FETCHER)}
     assert found == {
-        ("agent/kafka.py", "_client"),
+        ("agent/transport/kafka.py", "_client"),
         ("streams/kafka/history/puller.py", "_contains_abort_marker"),
         *shaping,
     }
