@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile the whole source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-lowest frameworks lint bench
 
