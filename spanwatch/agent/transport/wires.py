@@ -37,10 +37,12 @@ class Wires:
         self.streaming: Streaming | None = None
         self.holdings: Holdings | None = None  # a topic of signals cannot be told what we hold
         if isinstance(self.signals, HttpTransport):
-            from spanwatch.agent import streaming  # code that only catches RunKilled has no use for WebSockets
+            from spanwatch.agent.transport import (
+                listening,
+            )  # code that only catches RunKilled has no use for WebSockets
 
             self.holdings = Holdings()
-            self.streaming = streaming.Streaming(self.signals, self.holdings)
+            self.streaming = listening.Streaming(self.signals, self.holdings)
         self.sender = Sender(self._spans, self.streaming if route.direct else None, encoder, self._outage, stats)
         self.receipts = Receipts(self.signals, self.streaming, self._outage, self._closing)
         self.recorder: AgentRecorder | None = None
@@ -66,7 +68,7 @@ class Wires:
 
     def _listen(self, services: Callable[[], Sequence[str]], runs: OpenRuns, hear: Callable[[bytes], None]) -> None:
         def ready() -> None:
-            self.listening.set()
+            self.streaming.set()
             self._outage.worked("signals")
 
         def adopt(refusals: RefusalList) -> None:
@@ -77,7 +79,7 @@ class Wires:
             try:
                 (self.streaming or self.signals).listen(Listener(services, runs, ready, hear, adopt, self.recorder))
             except Exception as error:
-                self.listening.clear()
+                self.streaming.clear()
                 self.informed.set()
                 if not self._closing.is_set():
                     self._closing.wait(self._outage.failed("signals", error))
@@ -85,7 +87,7 @@ class Wires:
     def look_back(self) -> None:
         """Have a topic's earlier signals read. A server needs no such word, since it is told what we hold."""
         if not self.streaming:
-            self.listening.clear()
+            self.streaming.clear()
             self.caught_up_by = time.monotonic() + self._wait
             self.signals.refresh()
 
