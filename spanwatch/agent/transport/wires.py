@@ -37,9 +37,7 @@ class Wires:
         self.streaming: Streaming | None = None
         self.holdings: Holdings | None = None  # a topic of signals cannot be told what we hold
         if isinstance(self.signals, HttpTransport):
-            from spanwatch.agent.transport import (
-                listening,
-            )  # code that only catches RunKilled has no use for WebSockets
+            from spanwatch.agent.transport import listening  # code that only catches RunKilled needs no WebSocket
 
             self.holdings = Holdings()
             self.streaming = listening.Streaming(self.signals, self.holdings)
@@ -68,7 +66,7 @@ class Wires:
 
     def _listen(self, services: Callable[[], Sequence[str]], runs: OpenRuns, hear: Callable[[bytes], None]) -> None:
         def ready() -> None:
-            self.streaming.set()
+            self.listening.set()
             self._outage.worked("signals")
 
         def adopt(refusals: RefusalList) -> None:
@@ -79,7 +77,7 @@ class Wires:
             try:
                 (self.streaming or self.signals).listen(Listener(services, runs, ready, hear, adopt, self.recorder))
             except Exception as error:
-                self.streaming.clear()
+                self.listening.clear()
                 self.informed.set()
                 if not self._closing.is_set():
                     self._closing.wait(self._outage.failed("signals", error))
@@ -87,7 +85,7 @@ class Wires:
     def look_back(self) -> None:
         """Have a topic's earlier signals read. A server needs no such word, since it is told what we hold."""
         if not self.streaming:
-            self.streaming.clear()
+            self.listening.clear()
             self.caught_up_by = time.monotonic() + self._wait
             self.signals.refresh()
 
