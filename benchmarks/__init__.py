@@ -1,1 +1,1 @@
-"""Measures spanwatch beside its baselines. docs/performance.md has the method."""
+"""Measures spanwatch beside its baselines. docs/evidence.md has the method."""

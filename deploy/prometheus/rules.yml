@@ -71,7 +71,7 @@ groups:
         expr: sum by (limit) (increase(spanwatch_limit_hits_total[15m])) > 0
         labels: { severity: warning }
         annotations:
-          summary: "The limit {{ $labels.limit }} was reached. docs/operations.md has its remedy."
+          summary: "The limit {{ $labels.limit }} was reached. docs/operate/limits.md has its remedy."
 
       - alert: SpanwatchAlertLimitReached
         # This counter appears with its first hit, which `increase` does not see.
@@ -80,7 +80,7 @@ groups:
           or sum by (limit) (spanwatch_alert_limits_total unless spanwatch_alert_limits_total offset 15m) > 0
         labels: { severity: warning }
         annotations:
-          summary: "The alerts stage reached its limit on {{ $labels.limit }}. docs/alerts.md lists these limits."
+          summary: "The alerts stage reached its limit on {{ $labels.limit }}. docs/operate/limits.md lists these limits."
 
       - alert: SpanwatchDetectorFailing
         expr: sum by (detector) (rate(spanwatch_detector_faults_total{kind="error"}[5m])) > 0

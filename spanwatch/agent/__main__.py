@@ -6,7 +6,7 @@ USAGE = """\
 usage: spanwatch-agent claude-code
 
 The hook that lets spanwatch watch, steer and stop Claude Code. It reads one event on standard input.
-It takes SPANWATCH_URL and SPANWATCH_TOKEN from the environment. See docs/claude-code.md for the set-up."""
+It takes SPANWATCH_URL and SPANWATCH_TOKEN from the environment. See docs/guides/connect/claude-code.md."""
 
 
 def main() -> None:

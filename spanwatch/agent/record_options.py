@@ -19,10 +19,10 @@ class RecordOptions:
     an exiting program waits for a finding about it; by default, as long as the server needs.
     """
 
-    patterns: Sequence[str | re.Pattern[str]] = ()
-    function: Callable[[str], str] | None = None
-    megabytes: float = 32
-    exit_wait: float | None = None
+    patterns: Sequence[str | re.Pattern[str]] = ()  # regular expressions for more things to mask
+    function: Callable[[str], str] | None = None  # takes a text, and returns it masked
+    megabytes: float = 32  # the memory for the content of all runs in the process
+    exit_wait: float | None = None  # the seconds for which an exiting program waits for flags
 
     def __post_init__(self) -> None:
         self.masking()

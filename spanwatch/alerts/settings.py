@@ -29,9 +29,9 @@ Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 class Route(Section):
     """Sends the findings that meet all of `match` to some destinations."""
 
-    match: dict[str, Names] = {}
-    to: Names
-    go_on: bool = Field(False, alias="continue")
+    match: dict[str, Names] = {}  # labels, each with a pattern or a list of them
+    to: Names  # the names of destinations
+    go_on: bool = Field(False, alias="continue")  # whether later routes are tried after a match
 
     @field_validator("match", mode="before")
     @classmethod
@@ -56,13 +56,13 @@ class Route(Section):
 
 
 class Heartbeat(Section):
-    url: SecretUrl
-    seconds: PositiveFloat = 60
+    url: SecretUrl  # of a monitor that alerts when the POSTs stop
+    seconds: PositiveFloat = 60  # between two POSTs
 
 
 class FindingSpans(Section):
     url: SecretUrl  # an OTLP/HTTP endpoint
-    headers: Headers = {}
+    headers: Headers = {}  # sent with each request
 
 
 def _check_template(template: str) -> str:
@@ -75,27 +75,25 @@ def _check_template(template: str) -> str:
 
 
 class AlertSettings(Section):
-    # Destinations in one line, which suits environment variables.
-    slack: HookUrl | None = None
-    webhook: HookUrl | None = None
+    slack: HookUrl | None = None  # the URL of an incoming webhook, as the destination named `slack`
+    webhook: HookUrl | None = None  # a URL, as the destination named `webhook`
     webhook_secret: Secret | None = None  # also signs for --webhook
 
-    destinations: dict[str, Annotated[Destination, BeforeValidator(build_destination)]] = {}
+    destinations: dict[str, Annotated[Destination, BeforeValidator(build_destination)]] = {}  # by name; see the types
     routes: list[Route] = []
 
-    trace_url: Annotated[str, AfterValidator(_check_template)] | None = None
-    mask: list[re.Pattern[str]] = []
+    trace_url: Annotated[str, AfterValidator(_check_template)] | None = None  # a trace viewer's URL, with {trace_id}
+    mask: list[re.Pattern[str]] = []  # regular expressions for text that no alert may show
 
-    update_seconds: PositiveFloat = 30
-    resolve_seconds: PositiveFloat = 600
-    unheard_seconds: PositiveFloat = 30
-    late_seconds: PositiveFloat = 300
-    retry_seconds: PositiveFloat = 86400
+    update_seconds: PositiveFloat = 30  # the first gap between an incident's messages, from which the others grow
+    resolve_seconds: PositiveFloat = 600  # how long an incident must be quiet before it resolves
+    unheard_seconds: PositiveFloat = 30  # how long to wait for an agent to confirm a kill
+    late_seconds: PositiveFloat = 300  # the age at which a finding belongs to a backlog
+    retry_seconds: PositiveFloat = 86400  # how long a message is tried
 
-    # People hear at once of a loop or a cost spike that has passed this much. Tokens stand in for missing prices.
-    harm_usd: PositiveFloat = 10
-    harm_tokens: PositiveInt = 4_000_000
-    digest_hour: int = Field(default=9, ge=0, le=23)  # UTC
+    harm_usd: PositiveFloat = 10  # people hear at once of a loop or a cost spike that has passed this much
+    harm_tokens: PositiveInt = 4_000_000  # the same, for a run with calls that have no price
+    digest_hour: int = Field(default=9, ge=0, le=23)  # when the digest is sent, in UTC
 
     expected_agents: dict[str, PositiveFloat] = {}  # name: the longest silence that is normal, in seconds
     heartbeat: Heartbeat | None = None

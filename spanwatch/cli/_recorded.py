@@ -48,7 +48,7 @@ class RecordedExport:
         self._held = cache(recorder.transcript) if recorder else None  # masking is slow, so it is done once
         self._runs = list(islice(self._recorded(runs), limit))
         if not self._runs:
-            warn("no such run has a recording; docs/recording.md says which runs are recorded")
+            warn("no such run has a recording; docs/guides/recording.md says which runs are recorded")
 
     def _recorded(self, runs: Iterable[RunLine]) -> Iterator[RunLine]:
         if held := self._held:

@@ -54,4 +54,4 @@ def replay(
     if rehearsal:
         (print_lines if format is ReplayFormat.JSONL else print_posts)(rehearsal.posts())
     for limit, count in host.context.limits_hit.items():
-        warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operations.md")
+        warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operate/limits.md")

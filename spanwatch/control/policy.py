@@ -18,11 +18,11 @@ WASTEFUL = ("loop", "cost_spike")  # while their findings hold, what the run spe
 class Rule(Section):
     """One `[[policy]]` table. Its conditions are patterns, and the first rule that matches decides."""
 
-    agent: str = "*"
-    detector: str = "*"
-    tool: str = "*"
-    dimensions: dict[str, str] = {}
-    max_action: Action | None = None
+    agent: str = "*"  # a pattern for the agent's name
+    detector: str = "*"  # a pattern for the detector's name
+    tool: str = "*"  # a pattern for the tool or model at fault
+    dimensions: dict[str, str] = {}  # those that the run must have, each with a pattern for its value
+    max_action: Action | None = None  # the strongest action that is allowed
     raise_to: Action | None = None  # for findings that would at least notify
 
     @model_validator(mode="after")

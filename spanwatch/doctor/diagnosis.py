@@ -87,7 +87,7 @@ def _problems(name: str, agent: Survey, plugins: list[Plugin]) -> Iterator[Probl
         yield Problem(
             "no_agent_spans",
             "No span is a model call, a tool call or an agent, so these traces make no runs.",
-            "Instrument the agent's framework (docs/frameworks.md), or give your spans' kinds under [mapping].",
+            "Instrument the framework (docs/guides/connect/frameworks.md), or give your spans' kinds under [mapping].",
             blinds=tuple(plugin.name for plugin in plugins),
         )
         return

@@ -13,15 +13,15 @@ Currency = Annotated[str, StringConstraints(to_upper=True, pattern="^[A-Za-z]{3}
 class Rate(Section):
     """For a million tokens. Cache, audio and image tokens cost as much as the others unless stated."""
 
-    input: NonNegativeFloat
-    output: NonNegativeFloat = 0.0
-    cache_read: NonNegativeFloat | None = None
-    cache_write: NonNegativeFloat | None = None
+    input: NonNegativeFloat  # for a million tokens of input
+    output: NonNegativeFloat = 0.0  # for a million tokens of output
+    cache_read: NonNegativeFloat | None = None  # for input from the cache; else as `input`
+    cache_write: NonNegativeFloat | None = None  # for input written to the cache; else as `input`
     cache_write_1h: NonNegativeFloat | None = None  # for what is kept for an hour; else as `cache_write`
-    input_audio: NonNegativeFloat | None = None
-    output_audio: NonNegativeFloat | None = None
-    input_image: NonNegativeFloat | None = None
-    output_image: NonNegativeFloat | None = None
+    input_audio: NonNegativeFloat | None = None  # else as `input`
+    output_audio: NonNegativeFloat | None = None  # else as `output`
+    input_image: NonNegativeFloat | None = None  # else as `input`
+    output_image: NonNegativeFloat | None = None  # else as `output`
     web_search: NonNegativeFloat | None = None  # for one search that the provider makes
 
     @model_validator(mode="after")
@@ -36,14 +36,14 @@ class Tier(Rate):
 
 
 class ModelPrice(Rate):
-    currency: Currency = "USD"
-    since: date | None = None
+    currency: Currency = "USD"  # any other than dollars needs a rate in `per_usd`
+    since: date | None = None  # the day from which this price holds
     tiers: list[Tier] = []
 
 
 class ToolPrice(Section):
     price: NonNegativeFloat  # of one call
-    currency: Currency = "USD"
+    currency: Currency = "USD"  # any other than dollars needs a rate in `per_usd`
 
 
 def _as_list(value: object) -> object:

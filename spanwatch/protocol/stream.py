@@ -1,4 +1,4 @@
-"""The messages on an agent's stream, which docs/signals.md describes. Spans go up beside them, as binary OTLP."""
+"""The messages on an agent's stream (docs/guides/connect/protocol.md). Spans go up beside them, as binary OTLP."""
 
 import re
 
@@ -17,13 +17,13 @@ is_id = re.compile("[0-9a-f]{16}|[0-9a-f]{32}").fullmatch
 
 class AgentMessage(Struct, omit_defaults=True):
     hold: list[str] = []  # the ids of runs and traces whose signals and flags are wanted
-    release: list[str] = []
-    receipts: list[Raw] = []
+    release: list[str] = []  # the ids that are no longer held; holds are not counted
+    receipts: list[Raw] = []  # each as the body of POST /v1/receipts
     ack: bool = False  # acknowledge this message, and so all before it, as soon as that can be done
 
 
 class ServerMessage(Struct, omit_defaults=True):
-    signals: list[Raw] = []
-    flags: list[Raw] = []
+    signals: list[Raw] = []  # each as GET /v1/signals/{trace_id} gives it
+    flags: list[Raw] = []  # for what is held, if the address has `flags=1`
     refusals: Raw = Raw()  # ids and their entries
     ack: int | None = None  # so many of the agent's messages on this connection will survive a crash

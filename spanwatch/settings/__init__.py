@@ -86,15 +86,16 @@ TopicName = Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")]
 
 
 class ServerSettings(Section):
-    http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:4318"
+    http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:4318"  # for OTLP, signals and the console
+    # For OTLP over gRPC, or "off".
     grpc: Annotated[str, AfterValidator(lambda value: value if value == "off" else _address(value))] = "127.0.0.1:4317"
-    data_dir: Annotated[Path, _HOME] = Path("spanwatch-data")
+    data_dir: Annotated[Path, _HOME] = Path("spanwatch-data")  # the data folder
     public_url: Url | None = None  # where people reach the console, with any path prefix
     advertise: Url | None = None  # how other workers reach this one
-    allowed_hosts: Names = []
+    allowed_hosts: Names = []  # names besides loopback that a server without tokens accepts in the Host header
     tokens: Tokens = Tokens()
-    tls_cert: File | None = None
-    tls_key: File | None = None
+    tls_cert: File | None = None  # a PEM certificate, for TLS on both ports
+    tls_key: File | None = None  # its private key
     tls_ca: File | None = None  # to trust other workers' certificates
 
     @model_validator(mode="after")
@@ -110,30 +111,30 @@ class ServerSettings(Section):
 
 
 class KafkaSettings(Section):
-    bootstrap: Annotated[str, AfterValidator(_brokers)] | None = None
-    input_topic: TopicName = "otlp_spans"
-    prefix: TopicName = "spanwatch"
-    group: TopicName | None = None  # by default the prefix
-    partitions: PositiveInt = 8
-    replication: PositiveInt | None = None  # by default 3, or as many brokers as there are
-    retention_hours: PositiveFloat = 72
-    feed: bool = False  # of closed runs and findings, for a warehouse
-    create_topics: bool = True
-    wait_seconds: PositiveFloat = 60
-    tls: bool = False
-    tls_ca: File | None = None
-    tls_cert: File | None = None
-    tls_key: File | None = None
-    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None = None
-    username: str | None = None  # for OAUTHBEARER, the client id
-    password: Secret | None = None  # for OAUTHBEARER, the client secret
-    token_file: File | None = None  # read again for each connection
+    bootstrap: Annotated[str, AfterValidator(_brokers)] | None = None  # brokers, with commas between them
+    input_topic: TopicName = "otlp_spans"  # holds OTLP as protobuf or JSON, with any keys and compression
+    prefix: TopicName = "spanwatch"  # begins the names of spanwatch's own topics
+    group: TopicName | None = None  # the consumer groups are GROUP.intake and GROUP.stages; by default the prefix
+    partitions: PositiveInt = 8  # the most workers that can share detection; it cannot change later
+    replication: PositiveInt | None = None  # of new topics; by default 3, or as many brokers as there are
+    retention_hours: PositiveFloat = 72  # of new topics; it does not limit history
+    feed: bool = False  # write closed runs and findings as JSON, for a warehouse
+    create_topics: bool = True  # whether the server creates the topics that are missing
+    wait_seconds: PositiveFloat = 60  # how long a starting server waits for the broker
+    tls: bool = False  # connect by TLS, as any of the three files below also does
+    tls_ca: File | None = None  # the authority that signs the brokers' certificates
+    tls_cert: File | None = None  # a client certificate
+    tls_key: File | None = None  # its private key
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None = None  # the login
+    username: str | None = None  # for the login; with OAUTHBEARER, the client id
+    password: Secret | None = None  # for the login; with OAUTHBEARER, the client secret
+    token_file: File | None = None  # holds an OAuth token, and is read again for each connection
     token_url: Url | None = None  # an OAuth endpoint that takes client credentials
-    token_scope: str | None = None
+    token_scope: str | None = None  # the scope to ask `token_url` for
     sasl_extensions: dict[str, str] = {}  # sent with an OAuth token
-    aws_region: str | None = None
-    topic_config: TopicConfig = {}
-    compacted_topic_config: TopicConfig = {}
+    aws_region: str | None = None  # the cluster's region, for AWS_MSK_IAM
+    topic_config: TopicConfig = {}  # Kafka's settings for each new topic; an empty value leaves one of ours out
+    compacted_topic_config: TopicConfig = {}  # the same, for the compacted topics alone
 
     @property
     def by_token(self) -> bool:
@@ -155,15 +156,15 @@ class KafkaSettings(Section):
 
 
 class RunSettings(Section):
-    grace_seconds: PositiveFloat = 5
-    idle_seconds: PositiveFloat = 600
+    grace_seconds: PositiveFloat = 5  # a run closes this long after its root span, or after any later span
+    idle_seconds: PositiveFloat = 600  # a run with no root span closes after this long without a span
 
 
 class FuseSettings(Section):
-    enabled: bool = True
-    share: float = Field(default=0.5, gt=0, lt=1)
-    min_runs: PositiveInt = 20
-    max_runs: int = Field(default=100, gt=0, le=10_000)
+    enabled: bool = True  # whether the fuse can blow
+    share: float = Field(default=0.5, gt=0, lt=1)  # it blows when more of an agent's runs would be killed
+    min_runs: PositiveInt = 20  # the fewest recent runs that it judges by
+    max_runs: int = Field(default=100, gt=0, le=10_000)  # the most recent runs that it judges by
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -173,16 +174,16 @@ class FuseSettings(Section):
 
 
 class Limits(Section):
-    request_bytes: int = Field(default=64 * 2**20, gt=0, lt=2**31)
-    pending_bytes: PositiveInt = 256 * 2**20
-    pending_spans: PositiveInt = 100_000
-    journal_bytes: int = Field(default=2**30, ge=2**16)
-    spans_per_run: int = Field(default=1_000_000, ge=2048)
-    open_runs: PositiveInt = 200_000
-    closed_spans: PositiveInt = 100_000
-    names: PositiveInt = 50_000
-    listeners: PositiveInt = 10_000
-    watchdog_seconds: float = Field(default=30, ge=1)
+    request_bytes: int = Field(default=64 * 2**20, gt=0, lt=2**31)  # of one request, decompressed; past it, 413
+    pending_bytes: PositiveInt = 256 * 2**20  # of all requests in progress; past it, 503, for large ones first
+    pending_spans: PositiveInt = 100_000  # that wait for a checkpoint; past it, 503 after 2 s
+    journal_bytes: int = Field(default=2**30, ge=2**16)  # that wait for history; past it, the oldest are lost
+    spans_per_run: int = Field(default=1_000_000, ge=2048)  # a run's further spans are dropped
+    open_runs: PositiveInt = 200_000  # past it the oldest is closed early, until its next span
+    closed_spans: PositiveInt = 100_000  # kept in closed runs; past it, the oldest runs' late spans are dropped
+    names: PositiveInt = 50_000  # agents and subjects for each fleet detector; past it, the oldest is forgotten
+    listeners: PositiveInt = 10_000  # clients that wait for signals; past it, 503
+    watchdog_seconds: float = Field(default=30, ge=1)  # with no progress for so long, it exits with code 70
 
 
 def _bootstrap(value: object) -> object:
@@ -196,16 +197,16 @@ def _check_phrases(given: Any) -> dict[str, list[str]]:
 
 class Settings(Section):
     load: Names = []  # detectors, as MODULE:CLASS
-    shadow: bool = False
+    shadow: bool = False  # find trouble and alert, but send no detector's hint or kill
     server: ServerSettings = ServerSettings()
     kafka: Annotated[KafkaSettings, BeforeValidator(_bootstrap)] = KafkaSettings()
     runs: RunSettings = RunSettings()
     limits: Limits = Limits()
     fuse: FuseSettings = FuseSettings()
-    detectors: dict[str, dict[str, Any]] = {}
+    detectors: dict[str, dict[str, Any]] = {}  # a table for each detector, by its name
     policy: list[Rule] = []
     mapping: Mapping = Field(default_factory=Mapping)
-    phrases: Annotated[dict[str, list[str]], BeforeValidator(_check_phrases)] = {}
+    phrases: Annotated[dict[str, list[str]], BeforeValidator(_check_phrases)] = {}  # your wordings
     prices: PriceSettings = Field(default_factory=PriceSettings)
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)

@@ -10,15 +10,15 @@ from spanwatch.common.section import Section
 
 class JudgeSettings(Section):
     url: SecretUrl | None = Field(default=None, description="The API's base, such as https://api.openai.com/v1.")
-    model: str = Field(default="", max_length=200)
-    api_key: Secret | None = None
-    headers: Headers = {}
+    model: str = Field(default="", max_length=200)  # with `url`, it turns the judge on
+    api_key: Secret | None = None  # sent as a bearer token
+    headers: Headers = {}  # sent with each request
     parameters: dict[str, Any] = Field(default={}, description="More fields for each request, such as temperature.")
     daily_usd: float = Field(default=1.0, ge=0, description="The most that it may spend in a UTC day.")
     daily_tokens: int = Field(default=2_000_000, ge=0, description="Likewise. It also limits a model with no price.")
     prompt_characters: int = Field(default=40_000, ge=2000, description="A longer conversation is shortened.")
     reply_tokens: int = Field(default=2000, ge=50, description="The most for one reply, reasoning included.")
-    timeout_seconds: float = Field(default=60, gt=0)
+    timeout_seconds: float = Field(default=60, gt=0)  # how long to wait for a reply
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -39,15 +39,15 @@ class Holder(NamedTuple):
 
 
 class NamedToken(Section):
-    role: TokenRole
-    token: Token
+    role: TokenRole  # what its holder may do
+    token: Token  # with it, the audit log shows the name as verified
 
 
 class Tokens(Section):
-    agent: Token | None = None
-    reader: Token | None = None
-    content: Token | None = None
-    operator: Token | None = None
+    agent: Token | None = None  # the shared token of those who send spans and take signals
+    reader: Token | None = None  # the shared token of those who only look
+    content: Token | None = None  # the shared token of those who may also read recordings
+    operator: Token | None = None  # the shared token of those who may do everything
     named: dict[Annotated[str, AfterValidator(_check_name)], NamedToken] = {}
 
     @cached_property

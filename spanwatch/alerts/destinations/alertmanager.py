@@ -16,8 +16,8 @@ _BACKDATED = timedelta(minutes=1)  # an end that is in the future by its clock e
 
 
 class Alertmanager(Destination):
-    url: SecretUrl
-    headers: Headers = {}
+    url: SecretUrl  # of one member of a cluster
+    headers: Headers = {}  # sent with each request
     labels: dict[str, str] = {}  # added to every alert
     refresh_seconds: ClassVar[float | None] = 60
 

@@ -27,7 +27,7 @@ _BOTS = {"NotifyFeishu", "NotifyLark", "NotifyDingTalk", "NotifyWeComBot"}
 
 
 class Apprise(Chat):
-    url: Secret
+    url: Secret  # in Apprise's notation
 
     @field_validator("url")
     @classmethod

@@ -23,7 +23,7 @@ _CHECK_URL = "no such bot: check its URL, and that it is still in the group"
 
 
 class Bot(Chat):
-    url: SecretUrl
+    url: SecretUrl  # the bot's webhook, as it is
     keyword: str = ""  # ends each message, for a bot that takes only those with its keyword
 
     most_bytes: ClassVar[int]
@@ -60,7 +60,7 @@ class Bot(Chat):
 
 
 class Feishu(Bot):
-    secret: Secret | None = None
+    secret: Secret | None = None  # if the bot checks signatures
     per_second: ClassVar[float] = 0.9  # with a burst, within its 5 a second and 100 a minute
     most_bytes: ClassVar[int] = 9000  # of 20 KB for the body, where JSON may double a character
     code_key: ClassVar[str] = "code"
@@ -81,7 +81,7 @@ class Feishu(Bot):
 
 
 class DingTalk(Bot):
-    secret: Secret | None = None
+    secret: Secret | None = None  # if the bot checks signatures
     per_second: ClassVar[float] = _TWENTY_A_MINUTE
     most_bytes: ClassVar[int] = 9000
     waits: ClassVar[dict[int, float]] = {-1: 0, 130101: 600, 410100: 600}  # it shuts a fast sender out for 10 min

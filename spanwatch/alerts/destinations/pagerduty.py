@@ -13,8 +13,8 @@ _SUMMARY = 1024
 
 
 class PagerDuty(Destination):
-    routing_key: Secret
-    url: SecretUrl = SecretStr("https://events.pagerduty.com/v2/enqueue")
+    routing_key: Secret  # of an Events API v2 integration
+    url: SecretUrl = SecretStr("https://events.pagerduty.com/v2/enqueue")  # another one serves the EU region
     quiet: bool = True
     per_second: ClassVar[float] = 1.9  # with a burst, within its 120 a minute
 

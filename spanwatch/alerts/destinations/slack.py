@@ -14,7 +14,7 @@ _HEADER, _SECTION, _FIELD, _FIELDS, _TEXT = 150, 3000, 2000, 10, 4000  # Slack's
 
 
 class Slack(Chat):
-    url: HookUrl
+    url: HookUrl  # of an incoming webhook
 
     async def send(self, message: Message, transport: Transport) -> None:
         await transport.post(self.url, payload(message))

@@ -30,9 +30,9 @@ def check_secret(secret: SecretStr) -> SecretStr:
 
 
 class Webhook(Destination):
-    url: HookUrl
-    secret: Annotated[Secret, AfterValidator(check_secret)] | None = None  # during a rotation, several with spaces
-    headers: Headers = {}
+    url: HookUrl  # where each message is posted
+    secret: Annotated[Secret, AfterValidator(check_secret)] | None = None  # signs; in a rotation, several with spaces
+    headers: Headers = {}  # sent with each request
 
     async def send(self, message: Message, transport: Transport) -> None:
         body = msgspec.json.encode(message)

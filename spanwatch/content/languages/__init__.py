@@ -1,1 +1,1 @@
-"""What tools say in each language. The tables are the TOML files here, and docs/languages.md explains them."""
+"""What tools say in each language. The tables are the TOML files here, and README.md explains them."""

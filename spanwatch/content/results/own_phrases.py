@@ -28,13 +28,13 @@ class Phrases:
     True
     """
 
-    empty: Texts = ()
-    failed: Texts = ()
-    refused: Texts = ()
-    temporary: Texts = ()
-    waiting: Texts = ()
-    cut: Texts = ()
-    admits: Texts = ()  # in an answer, and not in a result
+    empty: Texts = ()  # a result that found nothing
+    failed: Texts = ()  # a failure
+    refused: Texts = ()  # a failure that other arguments will not cure
+    temporary: Texts = ()  # a failure that may be gone at the next try
+    waiting: Texts = ()  # a job that is still going
+    cut: Texts = ()  # a result that was cut short
+    admits: Texts = ()  # in an answer, and not in a result: it says that nothing was found
 
     def __post_init__(self) -> None:
         for field in fields(self):

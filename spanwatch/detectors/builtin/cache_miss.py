@@ -40,9 +40,9 @@ class CacheMiss(TrendDetector):
     version = 2
     signs: ClassVar[dict[str, Sign]]
 
-    below: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    cold_runs: Annotated[int, Field(ge=1)] = 20
-    warm_up: Annotated[int, Field(ge=1)] = 30
+    below: Annotated[float, Field(gt=0, lt=1)] = 0.5  # a run is cold below this fraction of the usual cached share
+    cold_runs: Annotated[int, Field(ge=1)] = 20  # the fewest cold runs that make a finding
+    warm_up: Annotated[int, Field(ge=1)] = 30  # how many runs it must see first
 
     runs: int = state(0)
     share: float = state(0.0)  # of input that is usually cached

@@ -30,8 +30,8 @@ class EmptyResult(Detector):
     kinds = ("model", "tool", "retrieval")
     companions = (EmptyRate, UsuallyEmpty)
 
-    actions: frozenset[str] = frozenset()
-    lookups: frozenset[str] = frozenset()
+    actions: frozenset[str] = frozenset()  # tools for which an empty result is normal
+    lookups: frozenset[str] = frozenset()  # tools whose results are evidence, whatever their names
 
     found: bool = state(False)  # some result was not empty, or may not have been
     blank: dict[str, bool] | None = state(None)  # by tool: all its results so far were empty

@@ -22,10 +22,10 @@ MAX_SCORES = 64
 
 
 class QualitySettings(BaseDetector):
-    floors: dict[str, float] = {}
-    ceilings: dict[str, float] = {}
-    higher_is_better: dict[str, bool] = {}
-    warm_up: Annotated[int, Field(ge=2)] = 50
+    floors: dict[str, float] = {}  # the lowest good value of each score
+    ceilings: dict[str, float] = {}  # the highest good value of each score
+    higher_is_better: dict[str, bool] = {}  # by score, where its name or its ceiling does not tell
+    warm_up: Annotated[int, Field(ge=2)] = 50  # the runs that it must see before it compares a score with its history
 
 
 class ScoreHistory(TrendDetector, QualitySettings):

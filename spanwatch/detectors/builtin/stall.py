@@ -28,8 +28,8 @@ class Stall(Detector):
 
     kinds = ("workflow", "agent", "model", "tool", "retrieval", "handoff", "approval")
 
-    seconds: Annotated[float, Field(gt=0)] = 300.0
-    action: Action = "record"
+    seconds: Annotated[float, Field(gt=0)] = 300.0  # how long a run must be silent; keep it below `runs.idle_seconds`
+    action: Action = "record"  # for a stalled run
 
     after: str = state("")  # the latest step, unless it explains the silence
 

@@ -19,9 +19,9 @@ VERDICTS = 50
 
 
 class StruggleSettings(BaseDetector):
-    successes: Annotated[int, Field(ge=1)] = 5
-    multiple: Annotated[float, Field(ge=1)] = 1.5
-    margin: Annotated[int, Field(ge=0)] = 2
+    successes: Annotated[int, Field(ge=1)] = 5  # how many successful runs it must see first
+    multiple: Annotated[float, Field(ge=1)] = 1.5  # of the most fruitless turns that any successful run has had
+    margin: Annotated[int, Field(ge=0)] = 2  # the turns that are added to that
 
     @classmethod
     def allowed(cls, most: int) -> int:

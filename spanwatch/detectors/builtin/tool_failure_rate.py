@@ -43,7 +43,7 @@ class FailureRate(ToolTrend):
     version = 2
     signs = {FAILURES.name: FAILURES}
 
-    ceiling: Annotated[float, Field(gt=0, le=1)] = 0.5
+    ceiling: Annotated[float, Field(gt=0, le=1)] = 0.5  # a failure rate above this is not normal
 
     failures: int = state(0)
     repeats: int = state(0)  # failures in a run that had one before

@@ -33,8 +33,8 @@ class Truncation(Detector):
 
     kinds = ("model", "tool", "retrieval")
 
-    deliberate_limit: Annotated[int, Field(ge=0)] = 16
-    characters_per_token: Annotated[float, Field(gt=0)] = 10.0
+    deliberate_limit: Annotated[int, Field(ge=0)] = 16  # up to this `max_tokens`, cut output is only recorded
+    characters_per_token: Annotated[float, Field(gt=0)] = 10.0  # a prompt with more for each token read was cut
 
     output: Cut | None = state(None)  # the latest cut output
     result: Cut | None = state(None)  # the latest cut result

@@ -1,4 +1,4 @@
-"""The feed for a warehouse: closed runs, findings and erasures as JSON. docs/warehouse.md describes each field.
+"""The feed for a warehouse: closed runs, findings and erasures as JSON. docs/operate/warehouse.md describes each field.
 
 Others read it, so within a version a field may be added, and none may be removed or change its meaning.
 """

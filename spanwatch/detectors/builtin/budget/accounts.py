@@ -36,10 +36,10 @@ class Tally(NamedTuple):
 
 
 class Cap(Section):
-    usd: Annotated[float, Field(gt=0)] | None = None
-    tokens: Annotated[int, Field(gt=0)] | None = None
-    steps: Annotated[int, Field(gt=0)] | None = None
-    seconds: Annotated[float, Field(gt=0)] | None = None
+    usd: Annotated[float, Field(gt=0)] | None = None  # dollars
+    tokens: Annotated[int, Field(gt=0)] | None = None  # input and output tokens
+    steps: Annotated[int, Field(gt=0)] | None = None  # model and tool calls
+    seconds: Annotated[float, Field(gt=0)] | None = None  # a run's duration, or the sum of the runs' durations
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -49,7 +49,7 @@ class Cap(Section):
 
 
 class PeriodCap(Cap):
-    period: Literal["day", "month"]
+    period: Literal["day", "month"]  # of the calendar
     per: str = ""  # "agent" or a dimension, each value of which has its own budget; "" for one budget in all
     only: frozenset[str] = frozenset()  # patterns for the values that it covers; by default all
 
@@ -99,13 +99,13 @@ def fullest(cap: Cap | Allowance, usage: Usage) -> Share:
 
 
 class BudgetSettings(BaseDetector):
-    run: Cap | None = None
+    run: Cap | None = None  # for each run
     agents: dict[str, Cap] = {}  # for one run of an agent that fits the pattern, in place of `run`
-    session: Cap | None = None
+    session: Cap | None = None  # for all runs with one session id, of any agent
     periods: list[PeriodCap] = []
-    warn_at: Annotated[float, Field(gt=0, le=1)] = 0.8
-    action: Literal["notify", "steer", "kill"] = "kill"
-    timezone: str = "UTC"
+    warn_at: Annotated[float, Field(gt=0, le=1)] = 0.8  # it notifies when this share is used
+    action: Literal["notify", "steer", "kill"] = "kill"  # when a budget is exceeded
+    timezone: str = "UTC"  # in which days and months begin
 
     _any_set = False  # asked at every step
 

@@ -27,9 +27,9 @@ _series: set[tuple[str, str]] = set()
 
 
 class CostSettings(BaseDetector):
-    multiple: Annotated[float, Field(ge=1)] = 3.0
-    warm_up: Annotated[int, Field(ge=2)] = 100
-    window: Annotated[int, Field(ge=2, le=LARGEST_WINDOW)] = 1000
+    multiple: Annotated[float, Field(ge=1)] = 3.0  # it notifies above this many times the P99
+    warm_up: Annotated[int, Field(ge=2)] = 100  # how many runs must end before it judges any
+    window: Annotated[int, Field(ge=2, le=LARGEST_WINDOW)] = 1000  # the latest runs that the P99 covers
 
     @classmethod
     def check_settings(cls) -> None:

@@ -11,15 +11,15 @@ Treatment = Literal["proof", "never"]
 
 
 class LoopSettings(BaseDetector):
-    notify_at: float = 3.0
-    steer_at: float = 4.0
-    kill_at: Annotated[float, Field(gt=0)] = 15.0
-    patience: Annotated[int, Field(ge=1)] = 500
-    max_waste_usd: Annotated[float, Field(gt=0)] = 10.0
-    habit_runs: Annotated[int, Field(ge=1)] = 50
-    polls: int = 30
-    wait_seconds: float = 1800.0
-    tools: dict[str, Treatment] = {}
+    notify_at: float = 3.0  # the points at which a run notifies
+    steer_at: float = 4.0  # the points at which it gets a hint
+    kill_at: Annotated[float, Field(gt=0)] = 15.0  # the stuck turns at which it is killed
+    patience: Annotated[int, Field(ge=1)] = 500  # the repeats of any kind at which it is killed
+    max_waste_usd: Annotated[float, Field(gt=0)] = 10.0  # repeats that cost this, and half of the run, kill
+    habit_runs: Annotated[int, Field(ge=1)] = 50  # how many runs must use a tool before its habit counts
+    polls: int = 30  # the checks at which a wait notifies
+    wait_seconds: float = 1800.0  # the least time for which a run may wait
+    tools: dict[str, Treatment] = {}  # by pattern: whether any repeat is a loop, or none is
 
     @classmethod
     def check_settings(cls) -> None:
