@@ -69,6 +69,7 @@ def test_a_bad_release_draws_one_message_across_crashes_and_can_be_accepted(kind
         return workers[0]
 
     release(workers[0], GOOD, 60, 4000)
+    wait_for_runs(workers[0], 60)  # a chart has each run at its close, and runs that close together share a moment
     release(workers[0], BAD, 1, 8400)
     wait_for_runs(workers[0], 61)
     server = crash()
@@ -86,7 +87,7 @@ def test_a_bad_release_draws_one_message_across_crashes_and_can_be_accepted(kind
     dots = [dot.bounding_box() for dot in chart.locator("circle").all()]
     centres = [(dot["x"] + dot["width"] / 2, dot["y"] + dot["height"] / 2) for dot in dots]
     (first_x, first_y), (last_x, last_y) = centres[0], centres[-1]
-    assert first_x < change["x"] <= last_x
+    assert first_x < change["x"] + change["width"] / 2 <= last_x
     assert last_y < band["y"] < first_y < band["y"] + band["height"]
     incident_path = page.url.removeprefix(server.url)
     page.get_by_role("link", name="All affected runs").click()
