@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors import Detector, Step
-from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
+from spanwatch.detectors.builtin.cost_spike import CostSpike
 from spanwatch.detectors.builtin.tool_failure_rate import ToolFailureRate
 from spanwatch.protocol.step import Kind
 from spanwatch.testing import Simulation

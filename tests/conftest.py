@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
+from spanwatch.detectors.builtin.loop.table import LoopSettings
 from tests.support.broker import Broker
 from tests.support.receiver import Receiver
 from tests.support.server import EARLY_KILL_AT, KILL_AT, Server

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from spanwatch.detectors.builtin.trends.monitor import Monitor
-from spanwatch.detectors.builtin.trends.tally import Tally
-from spanwatch.detectors.builtin.trends.trend import DAY, Trend, Wander
+from spanwatch.detectors.trends.monitor import Monitor
+from spanwatch.detectors.trends.samples import Tally
+from spanwatch.detectors.trends.trend import DAY, Trend, Wander
 from spanwatch.engine.fleet import SavedInstance
 
 Fields = dict[str, Any]

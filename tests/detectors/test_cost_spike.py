@@ -4,8 +4,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from spanwatch.common.errors import UserError
-from spanwatch.detectors.builtin.cost_spike.baseline import LARGEST_WINDOW, LASTING, CostBaseline, RecentCosts
-from spanwatch.detectors.builtin.cost_spike.detector import CostSpike
+from spanwatch.detectors.builtin.cost_spike import LARGEST_WINDOW, LASTING, CostBaseline, CostSpike, RecentCosts
 from spanwatch.detectors.plugin import Plugin
 from spanwatch.testing import Simulation, Trace
 

@@ -3,7 +3,7 @@ from itertools import permutations
 import pytest
 
 from spanwatch.detectors.builtin.empty_result import EmptyResult
-from spanwatch.detectors.builtin.purposes import purpose_by_name
+from spanwatch.detectors.purposes import purpose_by_name
 from spanwatch.testing import Simulation, Trace, detect
 
 

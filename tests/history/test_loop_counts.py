@@ -1,6 +1,6 @@
 """A run's page tells each turn's row and count."""
 
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
+from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.history.views.loop_counts import loop_counts
 from spanwatch.testing import Simulation, Trace
 from tests.detectors.loop.making import MOVE, SEARCH, conversation, run

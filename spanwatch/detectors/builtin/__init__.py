@@ -6,7 +6,7 @@ BUILT_IN = [
     "spanwatch.detectors.builtin.struggle:Struggle",
     "spanwatch.detectors.builtin.truncation:Truncation",
     "spanwatch.detectors.builtin.empty_result:EmptyResult",
-    "spanwatch.detectors.builtin.cost_spike.detector:CostSpike",
+    "spanwatch.detectors.builtin.cost_spike:CostSpike",
     "spanwatch.detectors.builtin.cache_miss:CacheMiss",
     "spanwatch.detectors.builtin.vitals.detector:Vitals",  # a model's outage is told before each agent's part in it
     "spanwatch.detectors.builtin.tool_failure_rate:ToolFailureRate",

@@ -6,14 +6,13 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from spanwatch.detectors import Finding, Fleet, Summary, state
-from spanwatch.detectors.builtin.trends.change import Change
-from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
-from spanwatch.detectors.builtin.trends.labels import named
-from spanwatch.detectors.builtin.trends.sign import Reading, Sign
-from spanwatch.detectors.builtin.trends.trend import DAY, HOUR
-from spanwatch.detectors.builtin.trends.wording import more_a_day
 from spanwatch.detectors.finding import Evidence
 from spanwatch.detectors.run import VERSIONS
+from spanwatch.detectors.trends.change import Change
+from spanwatch.detectors.trends.detector import Details, TrendDetector
+from spanwatch.detectors.trends.samples import Reading, Sign, named
+from spanwatch.detectors.trends.trend import DAY, HOUR
+from spanwatch.detectors.trends.wording import more_a_day
 
 CACHEABLE_TOKENS = 1024  # providers cache no shorter prompt
 LEAST_SHARE = 0.2  # an agent that caches less has little to lose

@@ -1,18 +1,43 @@
-"""An answer with nothing behind it."""
+"""An answer with nothing behind it, and a tool that has started to return nothing."""
 
+from spanwatch.detectors.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
-from spanwatch.detectors.builtin.empty_rate import EmptyRate
-from spanwatch.detectors.builtin.purposes import Purpose, purpose_by_name
-from spanwatch.detectors.builtin.usual import Usual
 from spanwatch.detectors.finding import Evidence, Finding
 from spanwatch.detectors.outcome import went_badly
-from spanwatch.detectors.run import Call, Run
+from spanwatch.detectors.purposes import Purpose, purpose_by_name
+from spanwatch.detectors.run import VERSIONS, Call, Fleet, Run
+from spanwatch.detectors.trends.change import Change
+from spanwatch.detectors.trends.detector import Details, ToolTrend
+from spanwatch.detectors.trends.samples import Sign
+from spanwatch.detectors.usual import Usual
 from spanwatch.protocol.step import Exchange, Step
 from spanwatch.spans.patterns import fits_any
 
+EMPTY = Sign(
+    name="empty_results",
+    subject="",
+    label="Empty results of {subject}",
+    title="{subject} is coming back empty in {agent}",
+    advice="Check its index or data source, its permissions, and whether its arguments have changed.",
+    least=0.2,
+    suspects=VERSIONS,
+)
 MAX_TOOLS = 64
 OFTEN = 0.2  # of the healthy runs that use a tool: finding nothing is then an ordinary answer
+
+
+class EmptyRate(ToolTrend):
+    """One instance for each agent and tool. A sample is a run, and says whether the tool gave it nothing at all."""
+
+    version = 2
+    signs = {EMPTY.name: EMPTY}
+
+    def on_report(self, fleet: Fleet, value: bool) -> list[Finding] | None:
+        return self.watch(fleet, [(EMPTY, value, value)], fleet.versions)
+
+    def details(self, fleet: Fleet, change: Change) -> Details:
+        before, after = change.before[EMPTY.name], change.after[EMPTY.name]
+        return "", "", {"empty": round(after.amount), "runs": after.samples, "usual_rate": round(before.average, 4)}
 
 
 def _is_earlier_evidence(exchange: Exchange) -> bool:

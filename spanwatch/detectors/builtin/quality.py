@@ -8,11 +8,11 @@ from typing import Annotated
 from pydantic import Field
 
 from spanwatch.detectors.base import BaseDetector, Detector, state
-from spanwatch.detectors.builtin.trends.change import Change
-from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
-from spanwatch.detectors.builtin.trends.sign import Sign
 from spanwatch.detectors.finding import Finding, Verdict
 from spanwatch.detectors.run import VERSIONS, Fleet, Run
+from spanwatch.detectors.trends.change import Change
+from spanwatch.detectors.trends.detector import Details, TrendDetector
+from spanwatch.detectors.trends.samples import Sign
 from spanwatch.protocol.step import Step
 from spanwatch.spans.patterns import entry_for, fits_any
 

@@ -9,9 +9,9 @@ from xxhash import xxh3_64_digest
 from spanwatch.content.results.repeats import essence
 from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Verdict, state
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.builtin.loop.events import Invocation
-from spanwatch.detectors.builtin.peak import BLOCK_RUNS, Peak
+from spanwatch.detectors.builtin.loop.rows import Invocation
 from spanwatch.detectors.outcome import failed
+from spanwatch.detectors.usual import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count
 
 REMEMBERED_BYTES = 128 * 8  # the latest 128 calls

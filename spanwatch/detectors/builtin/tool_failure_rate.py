@@ -5,15 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.trends.change import Change
-from spanwatch.detectors.builtin.trends.detector import Details, ToolTrend
-from spanwatch.detectors.builtin.trends.sign import Sign
-from spanwatch.detectors.builtin.trends.tally import Tally
-from spanwatch.detectors.builtin.trends.trend import DAY
-from spanwatch.detectors.builtin.trends.wording import ERRORS, usual_error
 from spanwatch.detectors.finding import Finding
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import VERSIONS, Fleet, Run
+from spanwatch.detectors.trends.change import Change
+from spanwatch.detectors.trends.detector import Details, ToolTrend
+from spanwatch.detectors.trends.samples import Sign, Tally
+from spanwatch.detectors.trends.trend import DAY
+from spanwatch.detectors.trends.wording import ERRORS, usual_error
 from spanwatch.protocol.step import Step
 
 EXCESS = 6.0  # failures beyond what the ceiling allows, at which it fires

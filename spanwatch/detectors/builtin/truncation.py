@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Struct
 from pydantic import Field
 
+from spanwatch.detectors.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
 from spanwatch.detectors.finding import Action, Evidence, Finding
 from spanwatch.detectors.run import Run
 from spanwatch.protocol.step import Step

@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.purposes import hands_over, purpose_by_name
-from spanwatch.detectors.builtin.usual import Usual
 from spanwatch.detectors.finding import Finding
+from spanwatch.detectors.purposes import hands_over, purpose_by_name
 from spanwatch.detectors.run import Run
+from spanwatch.detectors.usual import Usual
 from spanwatch.protocol.step import Step
 
 USUALLY = 0.75  # of runs

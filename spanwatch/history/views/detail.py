@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from spanwatch.control.records import AnyRecord, Command, FindingRecord, Signal, Verdict
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
+from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.history.store import judgements, records, runs, steps
 from spanwatch.history.store.database import Database

@@ -2,11 +2,9 @@
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.loop.events import event_of
-from spanwatch.detectors.builtin.loop.habits import Habit
 from spanwatch.detectors.builtin.loop.rows import Row
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
-from spanwatch.detectors.builtin.loop.turns import Course
+from spanwatch.detectors.builtin.loop.table import Habit, LoopSettings
+from spanwatch.detectors.builtin.loop.turns import Course, event_of
 from spanwatch.protocol.step import Step
 
 

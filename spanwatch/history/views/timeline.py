@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanwatch.content.results.repeats import same_call
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
+from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.detectors.run import Call
 from spanwatch.history.views.loop_counts import LoopCount, loop_counts
 from spanwatch.protocol.step import Kind, Step

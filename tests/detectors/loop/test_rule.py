@@ -8,10 +8,9 @@ from itertools import cycle, islice
 import pytest
 
 from spanwatch.common.errors import UserError
-from spanwatch.detectors.builtin import purposes
+from spanwatch.detectors import purposes
 from spanwatch.detectors.builtin.loop.detector import Loop
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
-from spanwatch.detectors.builtin.loop.table import TABLE
+from spanwatch.detectors.builtin.loop.table import TABLE, LoopSettings
 from spanwatch.testing import Simulation, Trace, detect
 from tests.detectors.loop.making import (
     MOVE,

@@ -3,7 +3,7 @@
 import pytest
 
 from spanwatch.control.records import Erasure, digest
-from spanwatch.detectors.builtin.trends.labels import key_of
+from spanwatch.detectors.trends.samples import key_of
 from tests.detectors.vitals.fleet import DAY, HOUR, Fleet
 
 EVERY = 120.0

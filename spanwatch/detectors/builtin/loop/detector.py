@@ -9,17 +9,15 @@ from msgspec.structs import replace
 
 from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.loop.events import HANDOFF, ROLES, Event, event_of
-from spanwatch.detectors.builtin.loop.habits import TOOLS, Habit, LoopHabits
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
-from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.detectors.builtin.loop.table import decide, decide_duplicate
-from spanwatch.detectors.builtin.loop.turns import Course
-from spanwatch.detectors.builtin.loop.wording import describe
-from spanwatch.detectors.builtin.requeue import LoopRequeue, report_failure
-from spanwatch.detectors.finding import STRENGTH, Finding
+from spanwatch.detectors.builtin.loop.fleet import LoopHabits, LoopRequeue, habit_of, report_failure
+from spanwatch.detectors.builtin.loop.rows import Mark
+from spanwatch.detectors.builtin.loop.signs import Sign, exemption
+from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Decision, LoopSettings, decide, decide_duplicate
+from spanwatch.detectors.builtin.loop.turns import HANDOFF, ROLES, Course, Event, event_of
+from spanwatch.detectors.finding import STRENGTH, Evidence, Finding
 from spanwatch.detectors.outcome import went_badly
-from spanwatch.detectors.run import Run
+from spanwatch.detectors.run import Run, Totals
+from spanwatch.detectors.wording import amount, count
 from spanwatch.protocol.step import Step
 
 WINDOW = 64  # a span is put in its place if no more than this many later ones came before it
@@ -108,7 +106,7 @@ class Loop(LoopSettings, Detector):
         return sorted(_decode_events(array_header + self.recent), key=attrgetter("end"))
 
     def _settle(self, run: Run) -> None:
-        events, habits = self._events(), partial(Habit.of, run)
+        events, habits = self._events(), partial(habit_of, run)
         course = _decode_course(self.before) if self.before else Course()
         half = (len(events) + 1) // 2
         for event in events[:half]:
@@ -123,7 +121,7 @@ class Loop(LoopSettings, Detector):
         return max(findings, key=lambda finding: (STRENGTH[finding.action], finding.urgent), default=None)
 
     def _judge(self, run: Run, course: Course, event: Event, above: int = 0) -> Finding | None:
-        habits = partial(Habit.of, run)
+        habits = partial(habit_of, run)
         turn = course.add(event, self, habits)
         if turn is None or ((mark := turn.mark).sign <= Sign.SIMILAR_CALL and not turn.duplicate):
             return None
@@ -146,7 +144,30 @@ class Loop(LoopSettings, Detector):
 
     def _teach(self, run: Run) -> None:
         if course := self.present:
-            course.end_turn(partial(Habit.of, run))
+            course.end_turn(partial(habit_of, run))
         duplicated, repeats = (course.duplicated, course.most_repeats) if course else ({}, {})
         for tool in self.accounts | duplicated | repeats:
             run.report(LoopHabits, tool, (repeats.get(tool, 0), tool in duplicated))
+
+
+def describe(mark: Mark, counts: Counts, decision: Decision, totals: Totals) -> Finding:
+    repeats, (advice, hint) = max(counts.repeats.get(mark.tool, 0), mark.times), mark.sign.remedy
+    what = mark.sign.words.format(
+        tool=mark.tool,
+        repeats=count(repeats, "time"),
+        calls=count(mark.times or repeats + 1, "time"),  # a call's first time is no repeat, but a reader counts it
+        turns=count(sum(counts.repeats.values()), "time"),
+    )
+    spent = amount(totals.cost_usd, "usd") if totals.cost_usd else amount(totals.tokens, "tokens")
+    evidence: Evidence = {"pattern": mark.sign.name.lower(), "row": mark.row.label, "repeats": repeats}
+    evidence |= {"leeway": counts.leeway} if counts.leeway > 1 else {}
+    return Finding(
+        f"{what}{f' ({spent} spent so far)' if totals.tokens else ''}. {decision.grounds}".strip(),
+        decision.action,
+        subject=mark.tool if decision.urgent else "",  # or an earlier finding of the run would hide it
+        advice=f"{advice} {exemption(mark.tool)}",
+        evidence=evidence | {"tokens": totals.tokens, "cost_usd": totals.cost_usd},
+        tool=mark.tool,
+        hint="" if decision.action == "notify" else hint,
+        urgent=decision.urgent,
+    )

@@ -1,19 +1,90 @@
 """The second step: the row of the table that a call belongs in, given the calls before it."""
 
 from enum import IntEnum
+from itertools import islice
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from spanwatch.content.results.repeats import essence, result_essence
-from spanwatch.detectors.builtin.loop.events import Invocation
-from spanwatch.detectors.builtin.loop.memory import Memory, key_of
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.protocol.step import Content
+from spanwatch.detectors.purposes import Verb, verb_of
+from spanwatch.protocol.step import Content, Step
 
+KEYS = 3072  # a call takes about 8, and the oldest quarter are forgotten together
 LONG_RESULT = 256  # bytes: anything shorter may only acknowledge the call
 WHOLE_PAGE = 2000  # no acknowledgement is as long
 LONG_ARGUMENTS = 160  # anything longer writes more than it asks
+SLOW_SECONDS = 10.0
 MANY_COPIES = 10  # of one call in one turn
+
+
+def key_of(*names: str) -> int:
+    return xxh3_64_intdigest("\0".join(names).encode(errors="replace"))
+
+
+class Memory(Struct, array_like=True, gc=False):
+    """Each key is a kind, which keeps keys of different meanings apart, and some fingerprints."""
+
+    turns: dict[int, int] = {}  # by key: the latest turn that had it
+    numbers: dict[int, int] = {}
+    turn: int = 1
+    news: int = 1  # the latest turn that had anything new
+    new_call: int = 1  # a new call that worked, and was unlike the earlier ones
+    new_result: int = 1
+
+    def see(self, kind: bytes, *fingerprints: int) -> int:
+        """Remembers the key. Returns the latest turn that had it before, or 0."""
+        key = xxh3_64_intdigest(kind, hash(fingerprints))
+        before = self.turns.pop(key, 0)
+        self.turns[key] = self.turn
+        if len(self.turns) > KEYS:
+            self.turns = dict(islice(self.turns.items(), KEYS // 4, None))
+            self.numbers = {key: number for key, number in self.numbers.items() if key in self.turns}
+        return before
+
+    def count(self, kind: bytes, *fingerprints: int, since: int, each: bool = False) -> tuple[int, int]:
+        """As `see`, and in how many turns from `since` on the key has come. With `each`, how many times."""
+        if not (before := self.see(kind, *fingerprints)):
+            return 0, 1
+        key = xxh3_64_intdigest(kind, hash(fingerprints))
+        self.numbers[key] = self.numbers.get(key, 1) + (each or before < self.turn) if before >= since else 1
+        return before, self.numbers[key]
+
+    def swap(self, kind: bytes, fingerprint: int, number: int) -> int | None:
+        """Keeps the number under the key, and returns the one that was there."""
+        self.see(kind, fingerprint)
+        key = xxh3_64_intdigest(kind, hash((fingerprint,)))
+        before, self.numbers[key] = self.numbers.get(key), number
+        return before
+
+
+class Invocation(Struct, array_like=True, gc=False):
+    tool: str
+    arguments: Content | None
+    result: Content | None
+    failed: bool = False
+    seconds: float = 0.0
+    actor: str = ""  # each named agent's calls are its own
+    retrieval: bool = False
+
+    @classmethod
+    def of(cls, step: Step) -> "Invocation":
+        seconds = step.end - step.start
+        return cls(step.name, step.arguments, step.result, step.failed, seconds, step.actor, step.kind == "retrieval")
+
+    def waits(self) -> bool:
+        """It lets time pass, or says that a job is still going."""
+        if (self.arguments and self.arguments.pending) or verb_of(self.tool) == "waits":
+            return True
+        result = None if self.failed else self.result
+        return result is not None and (result.pending or (result.empty and self.seconds >= SLOW_SECONDS))
+
+    @property
+    def verb(self) -> Verb:
+        if self.arguments and self.arguments.writes:
+            return "acts"
+        return "searches" if self.retrieval else verb_of(self.tool)
 
 
 class Row(IntEnum):

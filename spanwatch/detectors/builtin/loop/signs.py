@@ -1,5 +1,6 @@
 """What a turn can show. Alerts go by these signs, and kills do not."""
 
+import json
 from enum import IntEnum
 from typing import Self
 
@@ -80,3 +81,8 @@ class Sign(IntEnum):
     HANDOFF_CIRCLE = 2, "Agents handed over in a circle {turns}, last by {tool}", _HANDOFF
     COPIES = 0, "One reply asked for the same call to {tool} {calls}", _ACTION
     DUPLICATE = 0, "{tool} was called {calls} with the same arguments", _ACTION
+
+
+def exemption(tool: str) -> str:
+    key = json.dumps(tool, ensure_ascii=False)  # a JSON string is a TOML key too
+    return f'If its repeats are never a loop, set {key} = "never" under [detectors.loop.tools].'

@@ -1,17 +1,60 @@
 """The third step: counts the turns by the table, and says what the counts call for. The manual shows the table."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
+from pydantic import Field
 
 from spanwatch.common.figures import money
-from spanwatch.detectors.builtin.loop.habits import TOOLS, Habit, Habits
+from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.builtin.loop.rows import Mark, Row
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
 from spanwatch.detectors.builtin.loop.signs import Sign
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.wording import count
+from spanwatch.spans.patterns import fits
+
+Treatment = Literal["proof", "never"]
+TOOLS = 100  # that one run teaches about
+
+
+class LoopSettings(BaseDetector):
+    notify_at: float = 3.0  # the points at which a run notifies
+    steer_at: float = 4.0  # the points at which it gets a hint
+    kill_at: Annotated[float, Field(gt=0)] = 15.0  # the stuck turns at which it is killed
+    patience: Annotated[int, Field(ge=1)] = 500  # the repeats of any kind at which it is killed
+    max_waste_usd: Annotated[float, Field(gt=0)] = 10.0  # repeats that cost this, and half of the run, kill
+    habit_runs: Annotated[int, Field(ge=1)] = 50  # how many runs must use a tool before its habit counts
+    polls: int = 30  # the checks at which a wait notifies
+    wait_seconds: float = 1800.0  # the least time for which a run may wait
+    tools: dict[str, Treatment] = {}  # by pattern: whether any repeat is a loop, or none is
+
+    @classmethod
+    def check_settings(cls) -> None:
+        if not 0 < cls.notify_at <= cls.steer_at:
+            raise ValueError("notify_at and steer_at must be above 0, and in that order")
+        if cls.polls < 1 or cls.wait_seconds < 0:
+            raise ValueError("polls must be at least 1, and wait_seconds at least 0")
+
+    def treatment(self, tool: str) -> Treatment | None:
+        """The tool's own entry in `tools`, or else that of the first pattern that it matches."""
+        if tool in self.tools:
+            return self.tools[tool]
+        return next((treatment for pattern, treatment in self.tools.items() if fits(tool, pattern)), None)
+
+
+class Habit(Struct, frozen=True, omit_defaults=True):
+    """What runs are told of one agent's use of one tool."""
+
+    runs: int = 0
+    known: bool = False  # enough runs have used the tool
+    usual: int = 0  # the most repeats in a good run, with nothing new between them
+    never: bool = False  # good runs do not give it the same arguments twice
+    leeway: int = 1  # the limits are this many times higher, because a kill was marked wrong
+
+
+Habits = Callable[[str], Habit]  # by tool
 
 
 class Limit(NamedTuple):

@@ -8,16 +8,25 @@ from operator import attrgetter
 
 from msgspec import Struct, field
 
-from spanwatch.detectors.builtin.loop.events import AGENT, CALL, HANDOFF, MODEL, Event, Invocation
-from spanwatch.detectors.builtin.loop.habits import TOOLS, Habits
-from spanwatch.detectors.builtin.loop.memory import Memory, key_of
-from spanwatch.detectors.builtin.loop.replies import Replies
-from spanwatch.detectors.builtin.loop.rows import Mark, Row, duplicate_of, mark_of, mark_of_handoff
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
+from spanwatch.detectors.builtin.loop.rows import (
+    Invocation,
+    Mark,
+    Memory,
+    Row,
+    duplicate_of,
+    key_of,
+    mark_of,
+    mark_of_handoff,
+)
 from spanwatch.detectors.builtin.loop.signs import Sign
-from spanwatch.detectors.builtin.loop.table import Counts
-from spanwatch.protocol.step import Dialogue
+from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Habits, LoopSettings
+from spanwatch.protocol.step import Dialogue, Finish, Kind, Step
 
+MODEL, CALL, AGENT, HANDOFF = 1, 2, 3, 5
+ROLES: dict[Kind, int] = {"model": MODEL, "tool": CALL, "retrieval": CALL, "agent": AGENT, "handoff": HANDOFF}
+USD_PER_TOKEN = 10 / 4_000_000  # for a call that has no price
+BARE_TOKENS = 64  # a model call that only hands over writes no more than this
+GROWTH_TOKENS = 16  # a conversation grows by at least this much between two replies
 OVERLAP_SECONDS = 0.002  # some exporters round to milliseconds
 TOOL_SECONDS = 0.25  # a tool call fits in such a gap, even if its span has not come
 MODEL_SECONDS = 0.5  # and a model call in this one
@@ -25,6 +34,74 @@ PAUSE_SECONDS = 60.0
 TURNS_OF_A_WAIT = 2  # repeats that follow a wait this closely are part of it
 SHOWN_SPANS = 5
 UNSEEN_CALLS = 32
+
+
+class Event(Struct, array_like=True, gc=False):
+    end: float
+    start: float
+    role: int
+    span_id: str
+    parent_id: str
+    name: str = ""
+    call: Invocation | None = None
+    output_tokens: int | None = None
+    input_tokens: int | None = None
+    dialogue: Dialogue | None = None
+    actor: str = ""
+    finish: Finish = ""
+    usd: float = 0.0
+    again: bool = False  # another span tells of the same call
+
+
+def event_of(step: Step, again: bool) -> Event | None:
+    """None for the root, for a call that did not run, and for one of which a prompt tells better."""
+    role = ROLES.get(step.kind)
+    if role is None or step.inferred or step.whole_turn or step.paused or step.killed:
+        return None
+    event = Event(step.end, step.start, role, step.span_id, step.parent_id, step.name, again=again)
+    if role == AGENT:
+        return event if step.parent_id and step.span_id != step.run_id else None
+    if role == MODEL:
+        event.input_tokens, event.output_tokens, event.actor = step.input_tokens, step.output_tokens, step.actor
+        event.dialogue, event.finish = (None, "error") if step.failed else (step.dialogue, step.finish)
+    else:
+        event.call = Invocation.of(step)
+    tokens = (step.input_tokens or 0) + (step.output_tokens or 0)
+    event.usd = tokens * USD_PER_TOKEN if step.cost_usd is None else step.cost_usd
+    return event
+
+
+class Replies(Struct, array_like=True, gc=False):
+    """The model calls since the last tool call."""
+
+    count: int = 0
+    said: Sign | None = None  # by the latest; None if it can have done nothing but hand over
+    answered: bool = False  # it gave an answer that may be new, to a prompt that is unknown
+    echoes: int = 0  # how many in a row have failed, or seemed to repeat themselves
+
+    def mark_of(self, event: Event, dialogue: Dialogue, last: Event | None, memory: Memory) -> Mark | None:
+        """`last` is the model call straight before this one, if any."""
+        reply, prompt, tokens = dialogue.reply, dialogue.observation, event.input_tokens or 0
+        earlier_tokens = None if reply is None else memory.swap(b"reply", reply, tokens)
+        bare = event.output_tokens is not None and event.output_tokens <= BARE_TOKENS
+        self.said = None if earlier_tokens is not None or (reply is None and bare) else Sign.TALKING_HANDOFF
+        if self.said and reply is not None and not bare:
+            self.said = Sign.NEW_RESULT
+        self.answered = event.finish == "stop" and not dialogue.requests and prompt is None and earlier_tokens is None
+        echoes, self.echoes = self.echoes + 1, 0
+        if reply is not None and prompt is not None:
+            before = memory.see(b"dialogue", reply, prompt)
+            if last is None or 0 < before < memory.news:
+                return None
+            return Mark(Row.ANY_REPEAT, Sign.SAME_REPLY, event.name) if before else Mark(Row.NEW, Sign.NEW_CALL)
+        echoing = False
+        if last and earlier_tokens is not None:  # one conversation grows, and a task that is passed down does not
+            passed_down = bool(dialogue.requests) and tokens == earlier_tokens and event.parent_id != last.parent_id
+            echoing = passed_down or tokens >= earlier_tokens + GROWTH_TOKENS
+        if not (echoing or event.finish == "error"):
+            return None
+        self.echoes = echoes
+        return Mark(Row.UNCOUNTED, Sign.UNKNOWN if echoing else Sign.MODEL_FAILURE, event.name, times=echoes)
 
 
 class Placed(Struct, array_like=True, gc=False):

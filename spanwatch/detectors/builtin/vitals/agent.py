@@ -4,17 +4,16 @@ from math import log
 
 from spanwatch.common.figures import measure, number
 from spanwatch.detectors.base import state
-from spanwatch.detectors.builtin.trends.change import NOTABLE, Change
-from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
-from spanwatch.detectors.builtin.trends.labels import Labels, key_from
-from spanwatch.detectors.builtin.trends.sign import Reading, Sign
-from spanwatch.detectors.builtin.trends.trend import DAY
-from spanwatch.detectors.builtin.trends.wording import ERRORS, more_a_day, rounded, usual_error
 from spanwatch.detectors.builtin.vitals import signs
 from spanwatch.detectors.builtin.vitals.flood import Senders
 from spanwatch.detectors.builtin.vitals.silence import Pulse
 from spanwatch.detectors.finding import Evidence, Finding, Verdict
 from spanwatch.detectors.run import Fleet
+from spanwatch.detectors.trends.change import NOTABLE, Change
+from spanwatch.detectors.trends.detector import Details, TrendDetector
+from spanwatch.detectors.trends.samples import Labels, Reading, Sign, key_from
+from spanwatch.detectors.trends.trend import DAY
+from spanwatch.detectors.trends.wording import ERRORS, more_a_day, rounded, usual_error
 
 # A run's labels, cost, tokens, steps and tokens a prompt; its error's class if it crashed; whether its outcome was
 # bad, its answer blank and its output cut; and the detectors that found something in it.

@@ -5,12 +5,12 @@ from math import exp, inf
 from msgspec import Struct
 
 from spanwatch.common.figures import number
-from spanwatch.detectors.builtin.trends.change import Ending
-from spanwatch.detectors.builtin.trends.labels import Labels, drop_keys, has_key, key_of, named
-from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WEEK
-from spanwatch.detectors.builtin.trends.wording import LONGEST_NAME, about, closing, rounded, since
 from spanwatch.detectors.finding import Chart, Finding
 from spanwatch.detectors.run import Fleet, only
+from spanwatch.detectors.trends.change import Ending
+from spanwatch.detectors.trends.samples import Labels, drop_keys, has_key, key_of, named
+from spanwatch.detectors.trends.trend import DAY, HOUR, WEEK
+from spanwatch.detectors.trends.wording import LONGEST_NAME, about, closing, rounded, since
 
 SUBJECT = "flood"
 SENDERS = ("session", "tenant")

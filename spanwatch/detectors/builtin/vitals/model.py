@@ -3,14 +3,14 @@
 from math import exp, log
 
 from spanwatch.detectors.base import state
-from spanwatch.detectors.builtin.trends.change import Change
-from spanwatch.detectors.builtin.trends.detector import Details, TrendDetector
-from spanwatch.detectors.builtin.trends.sign import Reading
-from spanwatch.detectors.builtin.trends.trend import DAY
-from spanwatch.detectors.builtin.trends.wording import ERRORS, usual_error
 from spanwatch.detectors.builtin.vitals.signs import MODEL_FAILURES, MODEL_SIGNS, MODEL_SLOWING, MODEL_SPEED
 from spanwatch.detectors.finding import Finding, Verdict
 from spanwatch.detectors.run import Fleet
+from spanwatch.detectors.trends.change import Change
+from spanwatch.detectors.trends.detector import Details, TrendDetector
+from spanwatch.detectors.trends.samples import Reading
+from spanwatch.detectors.trends.trend import DAY
+from spanwatch.detectors.trends.wording import ERRORS, usual_error
 
 # A call's agent, whether it failed, its error's class, its seconds and its output tokens. Only a run's first call and
 # its first failure say whether they failed.

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import inf, log
 from typing import Any
 
-from spanwatch.detectors.builtin.trends.sign import Sign
+from spanwatch.detectors.trends.samples import Sign
 
 _SPEND = Sign(
     name="cost",

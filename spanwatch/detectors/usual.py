@@ -1,4 +1,4 @@
-"""Learns how often things happen in an agent's runs, too slowly to take an outage for a habit."""
+"""Learns what an agent's runs usually do, too slowly to take an outage for a habit."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from spanwatch.detectors.run import Fleet, Run
 FEW, ENOUGH = 3, 20  # runs, after which a share is published. From then on it changes once a day
 DAY = 86400.0
 MOST_NAMES = 256
+BLOCK_RUNS = 500
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -51,3 +52,21 @@ class Usual(FleetDetector):
             del self.tallies[rarest]
             self.shares.pop(rarest, None)
         return self.tallies.setdefault(name, Tally())
+
+
+class Peak(Struct, array_like=True, gc=False):
+    """It covers this block of runs and the one before, so that an old extreme fades."""
+
+    runs: int = 0
+    in_block: int = 0
+    in_last_block: int = 0
+
+    def add(self, count: int) -> None:
+        if self.runs % BLOCK_RUNS == 0:
+            self.in_last_block, self.in_block = self.in_block, 0
+        self.runs += 1
+        self.in_block = max(self.in_block, count)
+
+    @property
+    def highest(self) -> int:
+        return max(self.in_block, self.in_last_block)

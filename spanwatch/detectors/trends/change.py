@@ -4,10 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.trends.labels import Labels
-from spanwatch.detectors.builtin.trends.sign import Reading, Sign
-from spanwatch.detectors.builtin.trends.tally import BLOCK, MOST_BLOCKS, Tally, thinned
-from spanwatch.detectors.builtin.trends.trend import ODDS, WEEK, Trend
+from spanwatch.detectors.trends.samples import BLOCK, MOST_BLOCKS, Labels, Reading, Sign, Tally, thinned
+from spanwatch.detectors.trends.trend import ODDS, WEEK, Trend
 
 Ending = Literal["", "recovered", "lasted", "accepted"]
 

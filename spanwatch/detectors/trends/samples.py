@@ -1,15 +1,74 @@
-"""Sums over samples, and a bounded series of such sums."""
+"""What is measured in each run or call, what such a sample belongs to, and sums over samples."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from math import inf
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from spanwatch.detectors.finding import Unit
+from spanwatch.detectors.run import VERSIONS
+from spanwatch.protocol.refusals import digest
+
+Labels = dict[str, str]  # such as {"model": "gpt-4o"}
+
+_WORDS = {"prompt_version": "prompt version", "agent_version": "version"}
+_LONGEST = 80
 BLOCK = 10  # the samples in each of a series' newest blocks
 MOST_BLOCKS = 40
 SHARE_OF_LATER = 0.3  # a block may hold this share of the samples that follow it
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sign:
+    name: str
+    subject: str  # signs with the same subject are a family: they move together, and make one finding
+    label: str  # what is measured, as a heading
+    title: str  # what is wrong. It may hold {agent}, {subject}, and {grown}, as in "has doubled"
+    advice: str = ""
+    unit: Unit = "share"  # a share's samples are 0 or 1, and its value is its amount
+    # The least rise that matters: for a share, in the part that was good; for a score, in standard deviations; for all
+    # else, in the logarithm.
+    least: float = 0.05
+    wander: float = 0.0  # how far it is taken to move by itself in some hours, until that is learned
+    hours: float = 0.0  # how long a doubling must last, unless a release brought it
+    sudden: bool = False  # it is compared with its latest samples, from which it has had no time to wander
+    suspects: tuple[str, ...] = (*VERSIONS, "model", "tenant")  # the labels that may be its cause, if not new
+    fewest: int = 0  # bad samples, before it is worse
+    warm_up: int = 20  # samples, before it has a usual level
+    tested: bool = True  # if not, it only describes its family's change
+    sample: str = "run"
+
+
+Reading = tuple[Sign, float, float]  # with the value that is tested, and the amount that is shown
+
+
+@lru_cache(4096)
+def key_of(dimension: str, value: str) -> int:
+    return key_from(digest(dimension, value))
+
+
+def key_from(digest: str) -> int:
+    """It is the start of an erasure's digest, so that the erasure finds it."""
+    return int(digest[:8], 16)
+
+
+def has_key(labels: Labels, keys: set[int]) -> bool:
+    return any(key_of(name, value) in keys for name, value in labels.items())
+
+
+def drop_keys(keys: set[int], *tables: dict[int, Any]) -> bool:
+    """Returns whether any was there."""
+    return bool([table.pop(key) for table in tables for key in keys & table.keys()])
+
+
+def named(labels: Labels) -> str:
+    """Such as "prompt version p13 and version 2.0"."""
+    return " and ".join(f"{_WORDS.get(name, name)} {value[:_LONGEST]}" for name, value in labels.items())
 
 
 class Tally(Struct, array_like=True, gc=False):

@@ -5,12 +5,10 @@ from datetime import UTC, datetime
 from math import exp, sqrt
 
 from spanwatch.common.figures import measure, money, percent
-from spanwatch.detectors.builtin.trends.change import Change, Ending
-from spanwatch.detectors.builtin.trends.labels import named
-from spanwatch.detectors.builtin.trends.sign import Sign
-from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
-from spanwatch.detectors.builtin.trends.trend import DAY, HOUR, WANDERS, Trend
 from spanwatch.detectors.finding import NEW_NORMAL_TITLE, Chart, Evidence, Finding
+from spanwatch.detectors.trends.change import Change, Ending
+from spanwatch.detectors.trends.samples import BLOCK, Sign, Tally, ended_by, named, summed
+from spanwatch.detectors.trends.trend import DAY, HOUR, WANDERS, Trend
 from spanwatch.detectors.wording import count
 
 POINTS = 20  # of a chart, on each side of the change

@@ -5,12 +5,21 @@ from math import exp
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spanwatch.detectors.builtin.trends.change import Change, Ending
-from spanwatch.detectors.builtin.trends.labels import Labels, drop_keys, has_key, key_of
-from spanwatch.detectors.builtin.trends.sign import Reading, Sign
-from spanwatch.detectors.builtin.trends.tally import BLOCK, Tally, ended_by, summed
-from spanwatch.detectors.builtin.trends.trend import DAY, SMALL_STEP, Trend
 from spanwatch.detectors.run import VERSIONS
+from spanwatch.detectors.trends.change import Change, Ending
+from spanwatch.detectors.trends.samples import (
+    BLOCK,
+    Labels,
+    Reading,
+    Sign,
+    Tally,
+    drop_keys,
+    ended_by,
+    has_key,
+    key_of,
+    summed,
+)
+from spanwatch.detectors.trends.trend import DAY, SMALL_STEP, Trend
 
 # A value of these labels is a release if it first appears after so many samples. A rare model takes long to show.
 RELEASED_AFTER = dict.fromkeys(VERSIONS, 20) | {"model": 200}

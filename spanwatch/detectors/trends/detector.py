@@ -3,14 +3,13 @@
 from typing import ClassVar
 
 from spanwatch.detectors.base import FleetDetector, state
-from spanwatch.detectors.builtin.trends import wording
-from spanwatch.detectors.builtin.trends.change import Change
-from spanwatch.detectors.builtin.trends.labels import Labels, key_from
-from spanwatch.detectors.builtin.trends.monitor import Monitor
-from spanwatch.detectors.builtin.trends.sign import Reading, Sign
-from spanwatch.detectors.builtin.trends.trend import DAY
 from spanwatch.detectors.finding import Evidence, Finding, Verdict
 from spanwatch.detectors.run import Fleet
+from spanwatch.detectors.trends import wording
+from spanwatch.detectors.trends.change import Change
+from spanwatch.detectors.trends.monitor import Monitor
+from spanwatch.detectors.trends.samples import Labels, Reading, Sign, key_from
+from spanwatch.detectors.trends.trend import DAY
 
 # A sentence to go before the count of samples, a clause to follow it, and evidence.
 Details = tuple[str, str, Evidence]

@@ -1,37 +1,23 @@
-"""Learns, with no labels, how an agent's good runs repeat each tool. That moves alerts, and never a kill."""
+"""What the loop detector learns across runs: how good runs repeat each tool, and jobs that fail again and again."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
 
-from spanwatch.detectors import Fleet, FleetDetector, Run, Verdict, state
-from spanwatch.detectors.builtin.loop.settings import LoopSettings
-from spanwatch.detectors.builtin.peak import BLOCK_RUNS, Peak
+from spanwatch.content.results.repeats import essence, result_essence
+from spanwatch.detectors import Finding, Fleet, FleetDetector, Run, Verdict, state
+from spanwatch.detectors.builtin.loop.rows import Invocation
+from spanwatch.detectors.builtin.loop.signs import exemption
+from spanwatch.detectors.builtin.loop.table import Habit, LoopSettings
+from spanwatch.detectors.usual import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count
 
-TOOLS = 100  # that one run teaches about
 EXCEPTIONS = 3  # it takes this many recent runs to make a habit of repeating an action: one may be an accident
 ANNOUNCE_RUNS = 10  # each announcement is a Kafka record, so the count of runs moves in these steps
 VERDICTS = 50
-
-
-class Habit(Struct, frozen=True, omit_defaults=True):
-    """What runs are told of one agent's use of one tool."""
-
-    runs: int = 0
-    known: bool = False  # enough runs have used the tool
-    usual: int = 0  # the most repeats in a good run, with nothing new between them
-    never: bool = False  # good runs do not give it the same arguments twice
-    leeway: int = 1  # the limits are this many times higher, because a kill was marked wrong
-
-    @classmethod
-    def of(cls, run: Run, tool: str) -> "Habit":
-        return msgspec.convert(run.published(LoopHabits, tool) or {}, cls)
-
-
-Habits = Callable[[str], Habit]  # by tool
+RUNS = 5
 
 
 class WrongKill(Struct, array_like=True):
@@ -95,3 +81,43 @@ class LoopHabits(LoopSettings, FleetDetector):
             learned = f"Good runs never repeat {subject}."
         wrong = f" A kill was marked wrong, so its limits are {habit.leeway} times as high."
         return learned + wrong if habit.leeway > 1 else learned
+
+
+def habit_of(run: Run, tool: str) -> Habit:
+    return msgspec.convert(run.published(LoopHabits, tool) or {}, Habit)
+
+
+class LoopRequeue(FleetDetector):
+    """One instance for each session and failure. The runs are over when it hears of them, so it only notifies."""
+
+    resolve_after = 2 * 3600.0
+    forget_after = 6 * 3600.0
+
+    runs: int = state(0)
+
+    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
+        self.runs += 1
+        if self.runs < RUNS:
+            return None
+        return Finding(
+            f"{count(self.runs, 'run')} of one session ended on the same call to {value}, and it failed each time.",
+            subject=value,
+            advice=f"Find what starts the job again, and limit its retries. {exemption(value)}",
+            evidence={"pattern": "requeued_job", "runs": self.runs},
+            tool=value,
+        )
+
+
+def report_failure(run: Run, calls: list[Invocation], settings: LoopSettings) -> None:
+    """Tell of the run's last failure that the same tool did not make good, or of its last call if the run failed."""
+    last_of_each_tool = {call.tool: call for call in calls}.values()
+    failed = [call for call in last_of_each_tool if call.failed]
+    suspects = calls if run.failed and not failed else failed
+    if not suspects:
+        return
+    call = suspects[-1]
+    if call.arguments and not call.arguments.cut and settings.treatment(call.tool) != "never":
+        result = call.result and result_essence(call.result)
+        job = run.dimensions["session"], call.tool, essence(call.arguments), result
+        # A digest, so that erasing the session leaves nothing of it here.
+        run.report(LoopRequeue, xxh3_64_hexdigest(repr(job).encode()), call.tool)

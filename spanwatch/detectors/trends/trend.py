@@ -5,9 +5,17 @@ from math import exp, inf, log, sqrt
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spanwatch.detectors.builtin.trends.labels import Labels, key_of
-from spanwatch.detectors.builtin.trends.sign import Sign
-from spanwatch.detectors.builtin.trends.tally import BLOCK, MOST_BLOCKS, Tally, ended_by, summed, thinned
+from spanwatch.detectors.trends.samples import (
+    BLOCK,
+    MOST_BLOCKS,
+    Labels,
+    Sign,
+    Tally,
+    ended_by,
+    key_of,
+    summed,
+    thinned,
+)
 
 HOUR, DAY, WEEK = 3600.0, 86_400.0, 604_800.0
 

@@ -1,1 +1,0 @@
-"""A run that costs far more than is usual for its agent."""
