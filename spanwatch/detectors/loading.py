@@ -1,8 +1,11 @@
 """Finds detectors by import path or entry point, and checks their settings."""
 
 import inspect
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import PydanticUserError, ValidationError, create_model
@@ -14,7 +17,7 @@ from spanwatch.common.section import Section
 from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector
 from spanwatch.detectors.builtin import BUILT_IN
 from spanwatch.detectors.finding import Action
-from spanwatch.detectors.plugin import Plugin, annotations
+from spanwatch.detectors.plugin import Plugin, annotations, once_a_class
 from spanwatch.protocol.step import Kind
 
 ENTRY_POINTS = "spanwatch.detectors"
@@ -25,7 +28,8 @@ Tables = Mapping[str, Mapping[str, Any]]
 def load_detectors(extra: Iterable[str | type[BaseDetector]], tables: Tables) -> list[Plugin]:
     """The built-in detectors, the installed ones and `extra`, each under its table of settings."""
     built_in = [find_class(path) for path in BUILT_IN]
-    wanted = [*(entry.value for entry in entry_points(group=ENTRY_POINTS)), *extra]
+    folders = tuple((folder, folder.stat().st_mtime_ns) for folder in map(Path, sys.path) if folder.exists())
+    wanted = [*_installed(folders), *extra]
     classes: dict[str, type[BaseDetector]] = {}
     for cls in built_in + [find_class(item) if isinstance(item, str) else item for item in wanted]:
         if classes.setdefault(cls.name, cls) is not cls:
@@ -39,6 +43,12 @@ def load_detectors(extra: Iterable[str | type[BaseDetector]], tables: Tables) ->
     for key in {key for key in keys if keys.count(key) > 1}:
         raise UserError(f"two detectors or companions are named {key!r}")
     return plugins
+
+
+@lru_cache(1)
+def _installed(folders: object) -> list[str]:
+    """The search is slow, so it is repeated only when the folders that packages are in have changed."""
+    return [entry.value for entry in entry_points(group=ENTRY_POINTS)]
 
 
 def extractors_of(plugins: Iterable[Plugin]) -> list[Any]:
@@ -58,15 +68,10 @@ def find_class(path: str) -> type[BaseDetector]:
 
 
 def _configure(cls: type[BaseDetector], table: Mapping[str, Any], built_in: bool) -> Iterator[Plugin]:
-    family = [cls, *getattr(cls, "companions", ())]
-    fields: dict[str, Any] = {"enabled": (bool, True), "max_action": (Action, "kill" if built_in else "notify")}
     try:
-        for member in reversed(family):
-            _check_hooks(member)
-            fields |= {name: (hint, getattr(member, name, ...)) for name, hint in _settings(member).items()}
-        model = create_model(cls.__name__, __base__=Section, **fields)
+        model = _settings_model(cls, "kill" if built_in else "notify")
         values: Any = model.model_validate(table)
-        for member in family if values.enabled else ():
+        for member in _family(cls) if values.enabled else ():
             settings = {name: getattr(values, name) for name in _settings(member)}
             plugin = Plugin(member, cls.name, settings, values.max_action, timed=not built_in)
             plugin.cls.check_settings()
@@ -75,6 +80,19 @@ def _configure(cls: type[BaseDetector], table: Mapping[str, Any], built_in: bool
         raise UserError(explain(error, model, ("detectors", cls.name))) from None
     except (ValueError, TypeError, NameError, PydanticUserError) as error:
         raise UserError(f"detectors.{cls.name}: {str(error).splitlines()[0]}") from None
+
+
+def _family(cls: type[BaseDetector]) -> list[type[BaseDetector]]:
+    return [cls, *getattr(cls, "companions", ())]
+
+
+@once_a_class
+def _settings_model(cls: type[BaseDetector], max_action: Action) -> type[Section]:
+    fields: dict[str, Any] = {"enabled": (bool, True), "max_action": (Action, max_action)}
+    for member in reversed(_family(cls)):
+        _check_hooks(member)
+        fields |= {name: (hint, getattr(member, name, ...)) for name, hint in _settings(member).items()}
+    return create_model(cls.__name__, __base__=Section, **fields)
 
 
 def _check_hooks(cls: type[BaseDetector]) -> None:
@@ -98,6 +116,7 @@ def _check_hooks(cls: type[BaseDetector]) -> None:
         raise ValueError(f"kinds has {kind!r}, which no step has{suggestion(kind, get_args(Kind))}")
 
 
+@once_a_class
 def _settings(cls: type[BaseDetector]) -> dict[str, Any]:
     reserved = {*cls.state_fields, *dir(Detector if issubclass(cls, Detector) else FleetDetector)}
     return {name: hint for name, hint in annotations(cls).items() if name not in reserved and name[0] != "_"}

@@ -4,9 +4,10 @@ import logging
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cache
 from time import perf_counter
 from types import FrameType
-from typing import Any, ClassVar, TypedDict, get_origin, get_type_hints
+from typing import Any, ClassVar, TypedDict, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Raw
@@ -17,6 +18,7 @@ from spanwatch.detectors.finding import Action, Finding
 log = logging.getLogger(__name__)
 
 Hook = Callable[..., Any]
+F = TypeVar("F", bound=Hook)
 SavedState = tuple[int, Raw]
 
 CALL_SECONDS = 0.005
@@ -43,6 +45,11 @@ def running(frame: FrameType | None) -> "tuple[FrameType, Plugin] | tuple[None, 
     return None, None
 
 
+def once_a_class(function: F) -> F:
+    """`cache`, with the function's own type: mypy takes no class for hashable."""
+    return cast(F, cache(function))
+
+
 def annotations(cls: type[BaseDetector]) -> dict[str, Any]:
     """The types of a detector's settings and state."""
     hints = get_type_hints(cls, include_extras=True)
@@ -56,6 +63,12 @@ def annotations(cls: type[BaseDetector]) -> dict[str, Any]:
 def dict_type(fields: dict[str, Any]) -> Any:
     """The type of a dict that may have any of these keys, each with a value of its own type."""
     return TypedDict("State", fields, total=False)  # type: ignore[operator]
+
+
+@once_a_class
+def _state_type(cls: type[BaseDetector]) -> Any:
+    types = annotations(cls)
+    return dict_type({name: types.get(name, Any) for name in cls.state_fields})
 
 
 def _declared_state(detector: BaseDetector) -> dict[str, Any]:
@@ -78,9 +91,7 @@ class Plugin:
         self.switched_off = False
         self._timed = timed
         self._debt = 0.0
-        types = annotations(cls)
-        fields = {name: types.get(name, Any) for name in cls.state_fields}
-        self.state_type = dict_type(fields)
+        self.state_type = _state_type(cls)
         self._decode = msgspec.msgpack.Decoder(self.state_type).decode
         # A user's detector may have other attributes too.
         self.state_of: Callable[[BaseDetector], dict[str, Any]] = _declared_state if timed else vars
