@@ -15,7 +15,7 @@ def erase(store: Store, erasures: Erasures) -> None:
     """It may be called any number of times."""
     if not erasures:
         return
-    for table in store.tables():
+    for table in store.tables.values():
         for key, item in list(table.items()):
             match item:
                 case IncidentState():

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice, permutations
+from itertools import permutations
 
 from msgspec import Struct
 
@@ -13,7 +13,6 @@ from spanwatch.control.records import FindingRecord, Receipt, Signal
 
 MOST_TRACES = 50_000
 _MOST_IN_A_TRACE = 20
-_KEPT_SECONDS = 2 * SIGNAL_SECONDS
 
 
 class KillWatch(Struct):
@@ -36,29 +35,26 @@ class TraceKills(Struct):
     since: float
     kills: dict[str, KillWatch] = {}
 
+    def expiry(self) -> float:
+        return self.since + 2 * SIGNAL_SECONDS
+
 
 class KillWatches:
     def __init__(self, store: Store) -> None:
-        self._traces = store.table("kill", TraceKills)
+        self._traces = store.table("kill", TraceKills, limit=MOST_TRACES, expires=TraceKills.expiry)
         self.listening_since = 0.0
         self._waiting: deque[tuple[float, str, str]] = deque(maxlen=MOST_TRACES)
 
     def start(self, now: float) -> None:
         """Agents could not answer while we were away, so each wait starts again."""
-        traces = sorted(self._traces.items(), key=lambda pair: pair[1].since)
-        self._traces.clear()
-        self._traces.update(traces)
-        for trace_id, trace in traces:
+        for trace_id, trace in sorted(self._traces.items(), key=lambda pair: pair[1].since):
+            self._traces.move_to_end(trace_id)
             self._waiting += [(now, trace_id, key) for key, kill in trace.kills.items() if kill.signalled]
 
     def get(self, trace_id: str, signal_id: str, now: float) -> KillWatch:
         """The kill with this id, marked as changed."""
-        if trace_id not in self._traces:
-            if len(self._traces) >= MOST_TRACES:
-                metrics.LIMITS.labels("kills").inc()
-                for oldest in list(islice(self._traces, MOST_TRACES // 100 + 1)):
-                    self._traces.drop(oldest)
-            self._traces[trace_id] = TraceKills(now)
+        if trace_id not in self._traces and self._traces.put(trace_id, TraceKills(now)):
+            metrics.LIMITS.labels("kills").inc()
         kills = self._traces[trace_id].kills
         if signal_id not in kills and len(kills) >= _MOST_IN_A_TRACE:
             del kills[min(kills, key=lambda key: kills[key].signalled and not kills[key].status)]
@@ -82,20 +78,12 @@ class KillWatches:
         return [kill, *self.spread(receipt.trace_id)] if kill.move(receipt.status) else []
 
     def overdue(self, patience: float, now: float) -> Iterator[Receipt]:
+        self._traces.expire(now)
         while self._waiting and max(self._waiting[0][0], self.listening_since) + patience <= now:
             _, trace_id, signal_id = self._waiting.popleft()
             trace = self._traces.get(trace_id)
             if trace and (kill := trace.kills.get(signal_id)) and not kill.status:
                 yield Receipt(signal_id=signal_id, trace_id=trace_id, status="unheard", time=now)
-
-    def expire(self, now: float) -> None:
-        expired = []
-        for trace_id, trace in self._traces.items():
-            if trace.since + _KEPT_SECONDS > now:
-                break
-            expired.append(trace_id)
-        for trace_id in expired:
-            self._traces.drop(trace_id)
 
     def spread(self, trace_id: str) -> list[KillWatch]:
         """A run that several detectors would kill gets one signal, and stops once. Returns those that change."""

@@ -173,8 +173,7 @@ class Alerts:
 
     def excuse(self, now: float) -> None:
         """The host could not hear until now, so agents get the same time to answer as after a start."""
-        self._kills.listening_since = now
-        self._expected.start(now)
+        self._kills.listening_since = self._expected.listening_since = now
 
     def advance(self, now: float) -> None:
         self._start(now)
@@ -189,7 +188,6 @@ class Alerts:
         unheard = list(self._kills.overdue(self.settings.unheard_seconds, now))
         self._receipts += unheard
         self.apply([*unheard, *self._expected.review(now)], now)
-        self._kills.expire(now)
         self._dispatch.review_all(now)
         self._review_outbox(now)
         metrics.SILENCES.set(len(self.silences.active))
@@ -248,7 +246,7 @@ class Alerts:
         self._erase(now)  # the state may be older than an order
         self._incidents.start()
         self._kills.start(now)
-        self._expected.start(now)
+        self.excuse(now)
         self._dispatch.start(now)
         self._wake()
 

@@ -1,12 +1,13 @@
 """The alerts stage's state, as versioned items that a host keeps for it."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import xxhash
 
 from spanwatch.common.errors import UserError
 from spanwatch.common.formats import VERSION, NewerFormat, refuse_newer
+from spanwatch.common.maps import SavedMap
 
 T = TypeVar("T")
 
@@ -16,51 +17,27 @@ def digest(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())[:24]
 
 
-class Table(dict[str, T], Generic[T]):
-    """Items of one type. `put`, `touch` and `drop` mark what the next save must hold."""
-
-    def __init__(self, kind: Any) -> None:
-        self.kind = kind
-        self.dirty: dict[str, None] = {}
-
-    def put(self, key: str, item: T) -> T:
-        self[key] = item
-        self.touch(key)
-        return item
-
-    def touch(self, key: str) -> None:
-        self.dirty[key] = None
-
-    def drop(self, key: str) -> None:
-        del self[key]
-        self.touch(key)
-
-
 class Store:
     def __init__(self) -> None:
-        self._tables: dict[str, Table[Any]] = {}
+        self.tables: dict[str, SavedMap[str, Any]] = {}
 
-    def table(self, name: str, kind: type[T]) -> Table[T]:
-        return self._tables.setdefault(name, Table(kind))
+    def table(self, name: str, kind: type[T], **bounds: Any) -> SavedMap[str, T]:
+        def decode(value: bytes) -> T:
+            version, item = msgspec.json.decode(value, type=tuple[int, msgspec.Raw])
+            refuse_newer("a saved alert", version)
+            return msgspec.json.decode(item, type=kind)
 
-    def tables(self) -> list[Table[Any]]:
-        return list(self._tables.values())
+        self.tables[name] = SavedMap(lambda item: msgspec.json.encode((VERSION, item)), decode, **bounds)
+        return self.tables[name]
 
     def restore(self, key: str, value: bytes) -> None:
         name, _, rest = key.partition("/")
+        if name not in self.tables:
+            raise NewerFormat(f"the saved alert item {key!r} comes from a newer spanwatch")
         try:
-            version, item = msgspec.json.decode(value, type=tuple[int, msgspec.Raw])
-            refuse_newer("a saved alert", version)
-            if name not in self._tables:
-                raise NewerFormat(f"the saved alert item {key!r} comes from a newer spanwatch")
-            self._tables[name][rest] = msgspec.json.decode(item, type=self._tables[name].kind)
+            self.tables[name].restore(rest, value)
         except msgspec.DecodeError as error:
             raise UserError(f"the saved alert item {key!r} is damaged: {error}") from None
 
     def changes(self) -> dict[str, bytes | None]:
-        changed: dict[str, bytes | None] = {}
-        for name, table in self._tables.items():
-            for key in table.dirty:
-                changed[f"{name}/{key}"] = msgspec.json.encode((VERSION, table[key])) if key in table else None
-            table.dirty.clear()
-        return changed
+        return {f"{name}/{key}": table.dump(key) for name, table in self.tables.items() for key in table.changed()}

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import socket
+import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -18,7 +18,6 @@ from spanwatch.settings import split_address
 from spanwatch.transcripts.conversation import ConversationView
 
 TOKENS = "SPANWATCH_SERVER__TOKENS__"
-START_SECONDS = 60
 
 SETTINGS = """
 [runs]
@@ -56,8 +55,11 @@ class Server:
 
 @asynccontextmanager
 async def serving(http: str | None, webhook: str) -> AsyncIterator[Server]:
-    http = http or _free_address()
-    url = _claim(http)
+    try:
+        host, _ = split_address(http := http or "127.0.0.1:0")
+    except ValueError as error:
+        raise UserError(f"--http {error}") from None
+    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, http.rpartition(":")[0])
     # The user's own settings could send these alerts to real people, or these spans to a real broker.
     environment = {
         name: value
@@ -67,7 +69,7 @@ async def serving(http: str | None, webhook: str) -> AsyncIterator[Server]:
     with tempfile.TemporaryDirectory(prefix="spanwatch-demo-") as folder:
         config, log = Path(folder, "demo.toml"), Path(folder, "server.log")
         config.write_text(QUICK_STALL + SETTINGS)
-        options = ["--config", str(config), "--http", http, "--grpc", _free_address(), "--webhook", webhook]
+        options = ["--config", str(config), "--http", http, "--grpc", "off", "--webhook", webhook]
         with log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "spanwatch", "serve", "--data-dir", f"{folder}/data", *options),
@@ -76,9 +78,7 @@ async def serving(http: str | None, webhook: str) -> AsyncIterator[Server]:
                 stderr=output,
             )
         try:
-            if not await _becomes_ready(url, process):
-                last = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("spanwatch: ")
-                raise UserError(f"the demo's server did not start: {last or 'it gave no reason'}")
+            url = f"http://{host}:{await _port_when_ready(process, log)}"
             content_token = environment.get(TOKENS + "CONTENT") or environment.get(TOKENS + "OPERATOR")
             yield Server(url, environment.get(TOKENS + "AGENT"), content_token, config, process)
         finally:
@@ -87,33 +87,11 @@ async def serving(http: str | None, webhook: str) -> AsyncIterator[Server]:
             await process.wait()
 
 
-def _free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-def _claim(http: str) -> str:
-    """The URL of this address. It must be free, or the agents might report to some other server there."""
-    try:
-        host, port = split_address(http)
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET):
-            if not port:
-                raise ValueError("needs a port above 0")
-    except ValueError as error:
-        raise UserError(f"--http {error}") from None
-    except OSError as error:
-        raise UserError(f"cannot listen on {http}: {(error.strerror or '').partition(' (')[0]}") from None
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-async def _becomes_ready(url: str, process: asyncio.subprocess.Process) -> bool:
-    with suppress(TimeoutError):
-        async with aiohttp.ClientSession() as session, asyncio.timeout(START_SECONDS):
-            while process.returncode is None:
-                with suppress(aiohttp.ClientError):
-                    async with session.get(f"{url}/readyz") as response:
-                        if response.ok:
-                            return True
-                await asyncio.sleep(0.05)
-    return False
+async def _port_when_ready(process: asyncio.subprocess.Process, log: Path) -> str:
+    """Its own log says so, since whatever answers at its address may be some other server."""
+    while not (ready := re.search(r"ready: .*:(\d+)\n", log.read_text(errors="replace"))):
+        if process.returncode is not None:
+            last = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("spanwatch: ")
+            raise UserError(last or "the demo's server did not start, and gave no reason")
+        await asyncio.sleep(0.05)
+    return ready[1]

@@ -148,7 +148,8 @@ class Outbox:
             return
         log.error("Gave up on %s to %s: %s. `spanwatch alerts resend` tries again.", key, item.destination, error)
         item.error, item.overtaken, item.failed = error, False, now
-        self.failed[key] = self._items.put(key, item)
+        self.failed[key] = item
+        self._items.touch(key)
         if len(self.failed) > MOST_FAILED:
             metrics.LIMITS.labels("failed_notifications").inc()
             self.done(next(iter(self.failed.values())))
@@ -169,7 +170,8 @@ class Outbox:
 
     def _enqueue(self, item: Notification, now: float) -> None:
         queue = self.waiting[item.destination]
-        queue[item.message.id] = self._items.put(item.message.id, item)
+        queue[item.message.id] = item
+        self._items.put(item.message.id, item)
         self.unsaved.add(item.message.id)
         if len(queue) > MOST_WAITING:
             metrics.LIMITS.labels("waiting_notifications").inc()

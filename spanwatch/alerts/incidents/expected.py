@@ -10,7 +10,6 @@ from spanwatch.spans.patterns import fits, has_wildcard
 SILENT_AGENT = "silent_agent"  # the detector that its findings name
 
 _GRACE_SECONDS = 120  # after a start, for spans that agents or Kafka kept while we were away
-_SAVE_SECONDS = 10
 
 
 class ExpectedAgents:
@@ -18,36 +17,30 @@ class ExpectedAgents:
         self.limits = limits
         self._heard = store.table("heard", float)
         self._silent = store.table("silent", float)
-        self._started = self._saved = 0.0
-
-    def start(self, now: float) -> None:
-        self._started = now
+        self.listening_since = 0.0
 
     def heard(self, agents: Collection[str], now: float) -> None:
         """A pattern is heard whenever any agent that fits it is."""
         for name in self.limits:
             if name in agents or (has_wildcard(name) and any(fits(agent, name) for agent in agents)):
-                self._heard[name] = max(now, self._heard.get(name, now))
+                self._heard.put(name, max(now, self._heard.get(name, now)))
 
     def review(self, now: float) -> Iterator[FindingRecord]:
         """A finding for each agent that has gone silent, and its end for each that is back or no longer expected."""
         for agent, since in list(self._silent.items()):
             if agent not in self.limits or self._heard.get(agent, since) > since:
                 self._silent.drop(agent)
-                self._heard.touch(agent)
                 yield _finding(agent, since, now, resolved=True)
         for agent in self._heard.keys() - self.limits:
             self._heard.drop(agent)
         for agent, limit in self.limits.items():
-            since = self._heard.setdefault(agent, now)
-            if agent not in self._silent and now > max(since + limit, self._started + min(limit, _GRACE_SECONDS)):
+            if agent not in self._heard:
+                self._heard.put(agent, now)
+            since = self._heard[agent]
+            due = max(since + limit, self.listening_since + min(limit, _GRACE_SECONDS))
+            if agent not in self._silent and now > due:
                 self._silent.put(agent, since)
-                self._heard.touch(agent)
                 yield _finding(agent, since, now, resolved=False)
-        if now >= self._saved + _SAVE_SECONDS:
-            self._saved = now
-            for agent in self._heard:
-                self._heard.touch(agent)
 
 
 def _finding(agent: str, since: float, now: float, resolved: bool) -> FindingRecord:

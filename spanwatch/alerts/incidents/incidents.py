@@ -1,7 +1,6 @@
 """Groups findings into incidents, and counts each run once."""
 
 import math
-from collections import Counter, defaultdict
 from itertools import islice
 
 from msgspec.structs import replace
@@ -26,6 +25,7 @@ from spanwatch.alerts.message import Outcome
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store, digest
 from spanwatch.alerts.text import clean
+from spanwatch.common.maps import Index
 from spanwatch.control.kills import came_to_nothing, transition
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import NEW_NORMAL_TITLE, STRENGTH
@@ -44,8 +44,8 @@ class Incidents:
         self.by_key = store.table("incident", IncidentState)
         self.changed: dict[str, None] = {}  # keys of the incidents that need a review
         self._cases = store.table("case", Case)  # under INCIDENT/RUN
-        self._cases_of: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._subjects: Counter[tuple[str, str]] = Counter()
+        self._cases_of = Index[str, str, None]()
+        self._firing = Index[tuple[str, str], str, None]()  # by agent and detector
         self._admission = admission
         self._silences = silences
         self._outages = Outages()
@@ -55,12 +55,12 @@ class Incidents:
         """Index what was restored."""
         for name in sorted(self._cases, key=lambda name: self._cases[name].order):
             if (key := _incident_key(name)) in self.by_key:
-                self._cases_of[key][name] = None
+                self._cases_of.add(key, name, None)
             else:
                 self._cases.drop(name)
         for key, incident in self.by_key.items():
             if not incident.resolved:
-                self._subjects[incident.agent, incident.detector] += 1
+                self._firing.add((incident.agent, incident.detector), key, None)
                 self._outages.note(key, incident)
 
     def add(self, finding: FindingRecord, now: float, new_kill: bool = False) -> str:
@@ -90,8 +90,7 @@ class Incidents:
         if old and (incident := self.by_key[_incident_key(name)]).id == old.incident_id:
             shown = tidy(finding, self.settings)
             if (old.cost_usd, old.tokens) != (shown.cost_usd, shown.tokens):
-                case = self._cases.put(name, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens))
-                self._recount(incident, old, case)
+                self._recount(incident, name, old, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens))
                 self.touch(_incident_key(name))
 
     def settle(self, name: str, outcome: Outcome) -> None:
@@ -99,9 +98,10 @@ class Incidents:
         if (old := self._cases.get(name)) is None or not _moves_on(old.outcome, outcome):
             return
         key = _incident_key(name)
-        case, incident = self._cases.put(name, replace(old, outcome=outcome)), self.by_key[key]
+        case, incident = replace(old, outcome=outcome), self.by_key[key]
+        self._cases.put(name, case)
         if incident.id == case.incident_id and not incident.resolved:
-            self._recount(incident, old, case)
+            self._recount(incident, name, old, case)
             # No outage explains why a run goes on after its kill. A hint that is taken needs no message of its own.
             if outcome in TROUBLE or not (case.held or outcome == "steered"):
                 self._tell(incident, case)
@@ -127,16 +127,14 @@ class Incidents:
         incident = self.by_key[key]
         incident.resolved, incident.briefings, incident.episodes = now, {}, {}
         self._outages.note(key, incident)
-        self._subjects[incident.agent, incident.detector] -= 1
-        if not self._subjects[incident.agent, incident.detector]:
-            del self._subjects[incident.agent, incident.detector]
+        self._firing.remove((incident.agent, incident.detector), key)
         self.by_key.touch(key)
 
     def end_briefing(self, key: str, destination: str) -> None:
         """The runs that a destination heard of are over, although others keep the incident going."""
         incident = self.by_key[key]
         incident.sequence = max(incident.sequence, incident.briefings.pop(destination).sequence)
-        for name in self._cases_of[key]:
+        for name in self._cases_of.get(key, ()):
             if destination in (case := self._cases[name]).to:
                 case.to.remove(destination)
                 case.urgent = False
@@ -171,8 +169,8 @@ class Incidents:
         name, case = f"{key}/{_run_key(finding)}", self._case(incident, old, finding, shown, outcome, now)
         case.digested = digested
         self._route(incident, case, shown, labels_of(finding), now)
-        self._recount(incident, old, case)
-        self._remember(key, name, case)
+        self._recount(incident, name, old, case)
+        self._remember(key, name)
         self._show(incident, old, case, shown)
         if finding.scope == "fleet" and (
             len(incident.episodes) < _MOST_EPISODES or _episode(finding) in incident.episodes
@@ -189,8 +187,8 @@ class Incidents:
         key = _incident_key(name)
         incident = self.by_key[key]
         held = old.held and self._outages.behind(shown, incident.opened, old.to, now) is not None
-        case = self._cases.put(name, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held))
-        self._recount(incident, old, case)
+        case = replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held)
+        self._recount(incident, name, old, case)
         for tally in _tallies(incident, case):
             if shown.summary and _run_key(tally.latest) == _run_key(shown):
                 words = {name: getattr(shown, name) for name in ("title", "summary", "evidence", "chart")}
@@ -212,7 +210,7 @@ class Incidents:
         own, subjects, agents = keys
         if own in self.by_key and not self.by_key[own].resolved:
             return own, False
-        key = own if self._subjects[shown.agent, shown.detector] < MOST_SUBJECTS else subjects
+        key = own if len(self._firing.get((shown.agent, shown.detector), ())) < MOST_SUBJECTS else subjects
         if key == subjects:
             metrics.LIMITS.labels("subjects").inc()
         if key in self.by_key:
@@ -239,8 +237,9 @@ class Incidents:
             crowd=crowd,
             merged=merged > 0,
         )
-        self._subjects[incident.agent, incident.detector] += 1
-        return self.by_key.put(key, incident)
+        self._firing.add((incident.agent, incident.detector), key, None)
+        self.by_key.put(key, incident)
+        return incident
 
     def _case(
         self,
@@ -294,16 +293,16 @@ class Incidents:
             if not (case.held or repeated) or incident.fuse != fuse:
                 briefing.tell(case.late)
 
-    def _recount(self, incident: IncidentState, old: Case | None, new: Case) -> None:
+    def _recount(self, incident: IncidentState, name: str, old: Case | None, new: Case) -> None:
+        self._cases.put(name, new)
         for case, sign in ((old, -1), (new, 1)):
             if case:
                 for tally in _tallies(incident, case):
                     tally.add(case, sign)
         incident.note_trouble(new)
 
-    def _remember(self, key: str, name: str, case: Case) -> None:
-        self._cases.put(name, case)
-        self._cases_of[key][name] = None
+    def _remember(self, key: str, name: str) -> None:
+        self._cases_of.add(key, name, None)
         if len(self._cases) > MOST_CASES:
             # The largest incident pays, so a flood leaves the others' memory alone.
             metrics.LIMITS.labels("runs").inc()

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from spanwatch.alerts.incidents.incident import IncidentState
+from spanwatch.common.maps import Index
 from spanwatch.control.records import FindingRecord
 
 HELD = "held back by the"  # begins the reason for which an incident is muted
@@ -14,18 +15,16 @@ _TOGETHER, _VAGUEST = 3600, 6 * 3600
 
 class Outages:
     def __init__(self) -> None:
-        self._by_agent: dict[str, dict[str, IncidentState]] = {}
+        self._by_agent = Index[str, str, IncidentState]()
 
     def note(self, key: str, incident: IncidentState) -> None:
         """Call it whenever a fleet incident begins or stops to hold."""
         finding = incident.total.latest
         if finding.scope == "fleet" and (finding.tool or finding.chart) and not incident.merged:
-            incidents = self._by_agent.setdefault(finding.agent, {})
-            incidents[key] = incident
-            if not incident.episodes:
-                del incidents[key]
-            if not incidents:
-                del self._by_agent[finding.agent]
+            if incident.episodes:
+                self._by_agent.add(finding.agent, key, incident)
+            else:
+                self._by_agent.remove(finding.agent, key)
 
     def behind(
         self, finding: FindingRecord, found: float, destinations: Collection[str], now: float

@@ -31,7 +31,8 @@ class DigestLine(Struct):
 class Quiet:
     def __init__(self, store: Store, settings: AlertSettings) -> None:
         self._lines = store.table("digest", DigestLine)
-        self._told = store.table("told", float)  # when a destination first heard, in a day, of an agent and detector
+        # When a destination first heard, in a day, of an agent and detector.
+        self._told = store.table("told", float, limit=MOST_KINDS)
         self._day: float | None = None
         self.configure(settings)
 
@@ -53,7 +54,7 @@ class Quiet:
                 case.to.append(name)
                 self._uncount(case, name)
                 if shown.newcomer and not is_muted and self._is_first(kind, now):
-                    self._note_first(kind, now)
+                    self._told.put(kind, now)
             elif not (is_muted or name in case.digested) and self.destinations[name].takes_digest():
                 self._count(case, name, shown, now)
         return bool(routed)
@@ -81,18 +82,13 @@ class Quiet:
     def _is_first(self, kind: str, now: float) -> bool:
         return abs(now - self._told.get(kind, now - DAY)) >= DAY
 
-    def _note_first(self, kind: str, now: float) -> None:
-        self._told.put(kind, now)
-        if len(self._told) > MOST_KINDS:
-            self._told.drop(next(iter(self._told)))
-
     def _count(self, case: Case, name: str, shown: FindingRecord, now: float) -> None:
         agent = shown.agent
         if len(self._lines) >= MOST_LINES and _kind(name, agent, shown.detector) not in self._lines:
             metrics.LIMITS.labels("digest_lines").inc()
             agent = MANY_AGENTS
         key = _kind(name, agent, shown.detector)
-        line = self._lines.put(key, self._lines.get(key) or DigestLine(name, agent, now, shown))
+        self._lines.put(key, line := self._lines.get(key) or DigestLine(name, agent, now, shown))
         line.latest, line.count = shown, line.count + 1
         case.digested[name] = key, line.since
 
