@@ -21,20 +21,20 @@ __all__ = [
 
 if TYPE_CHECKING:
     from spanwatch.agent.asgi import WatchMiddleware
-    from spanwatch.agent.record_options import RecordOptions
     from spanwatch.agent.run.budget import Budget
     from spanwatch.agent.run.run import Run, current_run
-    from spanwatch.agent.run.signals import RunKilled
     from spanwatch.agent.transport.kafka import KafkaSpanExporter
+    from spanwatch.agent.transport.record_options import RecordOptions
+    from spanwatch.agent.transport.signals import RunKilled
     from spanwatch.agent.watch import Watch, connect
 else:
     # Each name is loaded when it is asked for. A hook starts for every tool call, and needs none of them.
     _MODULES = {
         "Budget": "run.budget",
         "KafkaSpanExporter": "transport.kafka",
-        "RecordOptions": "record_options",
+        "RecordOptions": "transport.record_options",
         "Run": "run.run",
-        "RunKilled": "run.signals",
+        "RunKilled": "transport.signals",
         "Watch": "watch",
         "WatchMiddleware": "asgi",
         "connect": "watch",

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
-from spanwatch.agent.notices import KILLED_STATUS, closing_notice, error_body
 from spanwatch.agent.run.block import Block
 from spanwatch.agent.run.generators import MOST_WITHHELD, WindDown
+from spanwatch.agent.run.notices import KILLED_STATUS, closing_notice, error_body
 from spanwatch.agent.run.run import UNWINDING_PATIENCE, Run
-from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.transport.signals import RunKilled
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -9,7 +9,7 @@ import msgspec
 from spanwatch.content.values import label
 
 if TYPE_CHECKING:
-    from spanwatch.agent.record_options import RecordOptions
+    from spanwatch.agent.transport.record_options import RecordOptions
     from spanwatch.content.results.own_phrases import Phrases
 
 _SWITCH = {"true": True, "1": True, "false": False, "0": False, "": False}
@@ -44,7 +44,7 @@ def record_options() -> "RecordOptions | None":
         return None
     from pkgutil import resolve_name
 
-    from spanwatch.agent.record_options import RecordOptions
+    from spanwatch.agent.transport.record_options import RecordOptions
 
     try:
         patterns = msgspec.json.decode(os.environ.get("SPANWATCH_MASK_PATTERNS") or "[]", type=list[str])

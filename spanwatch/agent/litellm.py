@@ -17,7 +17,7 @@ from spanwatch.agent.gateway.litellm_record import CHAT, Fields
 from spanwatch.agent.gateway.litellm_request import Followed
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.values import label
 from spanwatch.spans.privacy import Redactor
 

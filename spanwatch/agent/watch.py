@@ -6,17 +6,17 @@ from typing import Self
 
 from opentelemetry import trace
 
-from spanwatch.agent.link import Link
-from spanwatch.agent.record_options import RecordOptions, record_options
 from spanwatch.agent.route import DEFAULT_WAIT, plan_route
 from spanwatch.agent.run.block import Block
 from spanwatch.agent.run.budget import Budget
 from spanwatch.agent.run.provider import global_provider, join
-from spanwatch.agent.run.signals import RunKilled
 from spanwatch.agent.run.stamps import SCOPE, Stamps
 from spanwatch.agent.run.tracker import Tracker
 from spanwatch.agent.transport.base import Sasl
+from spanwatch.agent.transport.link import Link
+from spanwatch.agent.transport.record_options import RecordOptions, record_options
 from spanwatch.agent.transport.sender import Stats
+from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.values import label
 from spanwatch.protocol.stamps import DIMENSION_PREFIX
 from spanwatch.spans.extractors import Extractor

@@ -14,6 +14,7 @@ from tests.docs import ROOT
 from tests.support.programs import require
 
 PACKAGE = ROOT / "packages" / "spanwatch-agent"
+PARTS = ("agent", "content", "protocol", "recording", "spans")
 USE = """
 import json, sys
 import opentelemetry.sdk.trace.export
@@ -28,7 +29,7 @@ print(json.dumps([name for name in sys.modules if name not in before]))
 
 def test_it_imports_only_its_own_parts_and_what_it_declares(stand_in):
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", USE, stand_in.url]))
-    assert {name.split(".")[1] for name in loaded if name.startswith("spanwatch.")} == {"agent", "spans"}
+    assert {name.split(".")[1] for name in loaded if name.startswith("spanwatch.")} == set(PARTS) - {"recording"}
     outside = {name.partition(".")[0] for name in loaded} & packages_distributions().keys()
     declared = {"google", "msgspec", "opentelemetry", "websockets", "xxhash"}
     assert outside - {"spanwatch", "typing_extensions"} == declared
@@ -60,7 +61,7 @@ def test_it_installs_and_works_alone(source, tmp_path, stand_in):
     subprocess.run([python, "-c", USE, stand_in.url], cwd=tmp_path / "env", check=True, capture_output=True)
     assert [span["name"] for span in stand_in.spans()] == ["refund"]
     [packages] = (tmp_path / "env" / "lib").glob("*/site-packages")
-    assert {path.name for path in (packages / "spanwatch").glob("[a-z]*")} == {"agent", "spans", "py.typed"}
+    assert {path.name for path in (packages / "spanwatch").glob("[a-z]*")} == {*PARTS, "py.typed"}
     assert not any((packages / name).exists() for name in ("faust", "river", "scipy", "pydantic", "aiokafka"))
     kafka = "from spanwatch.agent import connect; connect('kafka://127.0.0.1:1')"
     done = subprocess.run([python, "-c", kafka], cwd=tmp_path / "env", capture_output=True, text=True)

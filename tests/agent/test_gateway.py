@@ -19,7 +19,7 @@ from spanwatch.agent.gateway import joining, marks
 from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.agent.run import signals
+from spanwatch.agent.transport import signals
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
 from tests.spans.test_answers import conversation

@@ -13,7 +13,8 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from opentelemetry import context, propagate
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 
-from spanwatch.agent import KafkaSpanExporter, RunKilled, connect, link
+from spanwatch.agent import KafkaSpanExporter, RunKilled, connect
+from spanwatch.agent.transport import link
 from spanwatch.agent.transport.kafka import KafkaTransport
 from tests.agent.stand_in import spans_in
 from tests.docs import ROOT

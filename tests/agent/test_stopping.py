@@ -10,7 +10,7 @@ import pytest
 from opentelemetry import trace
 
 from spanwatch.agent import RunKilled, connect, current_run
-from spanwatch.agent.run.signals import Signal
+from spanwatch.agent.transport.signals import Signal
 from tests.support.waiting import until
 
 

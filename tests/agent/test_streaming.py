@@ -12,7 +12,7 @@ import pytest
 from opentelemetry import context, propagate
 
 from spanwatch.agent import RunKilled, connect
-from spanwatch.agent.transport import listening as streaming
+from spanwatch.agent.transport import streaming
 from tests.agent.shop import Shop
 from tests.agent.test_stream import order
 from tests.docs import ROOT
@@ -113,7 +113,7 @@ def test_spans_may_go_elsewhere_while_signals_come_on_the_stream(server, shop, s
 @pytest.mark.parametrize("kind", ["with", "async with", "no block"])
 def test_a_sub_agent_of_a_run_that_was_killed_before_it_began_makes_no_call(server, shop, kind, monkeypatch):
     for module in ("link", "streaming"):
-        monkeypatch.setattr(f"spanwatch.agent.{module}.CONFIRM_SECONDS", 30)  # however busy this machine is
+        monkeypatch.setattr(f"spanwatch.agent.transport.{module}.CONFIRM_SECONDS", 30)  # however busy this machine is
     elsewhere, headers = Shop(), {}
     with joined(server.url, shop) as watch, joined(server.url, elsewhere) as other:
         with pytest.raises(RunKilled), watch.run():

@@ -21,7 +21,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from spanwatch.agent import Budget, RunKilled, WatchMiddleware, connect, current_run
-from spanwatch.agent.run.signals import STOPPED_MESSAGE
+from spanwatch.agent.transport.signals import STOPPED_MESSAGE
 from tests.docs import blocks
 from tests.frameworks.stopping import stored_run
 from tests.support.model import ANSWER, LOOP_CALLS, Model

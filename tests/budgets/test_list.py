@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwatch.agent import refusals as agent_side
-from spanwatch.agent.refusals import RefusalList
+from spanwatch.agent.transport import refusals as agent_side
+from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.content.values import label
 from spanwatch.control.records import Erasure, digest
 from spanwatch.detectors.builtin.budget.detector import Budget

@@ -12,7 +12,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 from spanwatch.agent import RunKilled, WatchMiddleware, connect
-from spanwatch.agent.refusals import ask
+from spanwatch.agent.transport.refusals import ask
 from spanwatch.protocol.refusals import digest
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from spanwatch.agent.run.signals import LIMIT_MESSAGE, STOPPED_MESSAGE
+from spanwatch.agent.transport.signals import LIMIT_MESSAGE, STOPPED_MESSAGE
 from tests.docs import blocks
 from tests.frameworks.litellm_proxy import Proxy, Relay
 from tests.frameworks.test_frameworks import environment

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from spanwatch.agent.run.signals import STOPPED_MESSAGE
+from spanwatch.agent.transport.signals import STOPPED_MESSAGE
 from spanwatch.testing import Trace
 from tests.agent.conftest import certificate  # noqa: F401 (a fixture)
 from tests.agent.test_streaming import documented_location, tinyproxy

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from spanwatch.agent import environment
 from spanwatch.agent.claude_code import steps
-from spanwatch.agent.claude_code.errand import Errand, Stretch
+from spanwatch.agent.claude_code.recording import Errand, Stretch
 from spanwatch.agent.claude_code.transcript import NO_MODEL
 from spanwatch.content.messages.formats import Prompt, read_message, read_response
 from spanwatch.content.messages.message import RequestedCall

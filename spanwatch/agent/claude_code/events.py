@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from spanwatch.agent.run.signals import Signal
+from spanwatch.agent.transport.signals import Signal
 
 Answer = dict[str, Any]
 

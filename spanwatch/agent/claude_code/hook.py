@@ -10,8 +10,8 @@ from spanwatch.agent.claude_code import events, hidden, steps, transcript
 from spanwatch.agent.claude_code.events import Answer, HookEvent
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.session import Session, SessionAgent, digest
-from spanwatch.agent.run.signals import Signal
 from spanwatch.agent.transport.base import Unavailable
+from spanwatch.agent.transport.signals import Signal
 from spanwatch.content.values import plain_name
 from spanwatch.protocol.step import Step
 
@@ -69,7 +69,7 @@ class Hook:
     def answer(self) -> Answer:
         if not environment.records():
             return self._answer()
-        from spanwatch.agent.claude_code.errand import Errands  # a hook that does not record starts sooner
+        from spanwatch.agent.claude_code.recording import Errands  # a hook that does not record starts sooner
 
         errands = Errands(self._event, self._session, self._server, self._agent, self._dimensions)
         answer = self._answer()

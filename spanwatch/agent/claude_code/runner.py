@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from spanwatch.agent.claude_code.errand import Errand
+from spanwatch.agent.claude_code.recording import Errand
 from spanwatch.agent.claude_code.server import ServerClient
 from spanwatch.agent.claude_code.transcript import PATIENCE
 from spanwatch.agent.transport.base import Unavailable

@@ -8,11 +8,11 @@ import msgspec
 
 from spanwatch.agent.claude_code.outbox import Outbox
 from spanwatch.agent.claude_code.session import cache, digest
-from spanwatch.agent.refusals import Refusal, ask
 from spanwatch.agent.route import plan_route
-from spanwatch.agent.run.signals import Signal
 from spanwatch.agent.transport.base import Rejected, Unavailable
 from spanwatch.agent.transport.http import HttpTransport
+from spanwatch.agent.transport.refusals import Refusal, ask
+from spanwatch.agent.transport.signals import Signal
 from spanwatch.content.values import number
 from spanwatch.protocol.flag import SETTLE_HEADER, Flag
 from spanwatch.protocol.step import Feature, Step

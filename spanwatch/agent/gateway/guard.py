@@ -15,9 +15,9 @@ from opentelemetry.trace import SpanContext
 from spanwatch.agent.gateway import dialogue, marks
 from spanwatch.agent.gateway.joining import Place, find_place, own_place
 from spanwatch.agent.gateway.request import Caller, ModelRequest
-from spanwatch.agent.link import Link
-from spanwatch.agent.run.signals import RunKilled
 from spanwatch.agent.transport.encoding import CallSpan
+from spanwatch.agent.transport.link import Link
+from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.messages.formats import Prompt, read_request
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.protocol.step import Dialogue, Exchange, Kind, Step

@@ -19,8 +19,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.request import Caller, ModelRequest
-from spanwatch.agent.run.signals import RecentSignals
 from spanwatch.agent.run.stamps import inherited
+from spanwatch.agent.transport.signals import RecentSignals
 from spanwatch.protocol.stamps import AGENT, RUN_ID
 
 TAG_LENGTH = 3

@@ -14,8 +14,8 @@ from spanwatch.agent.run.decorator import decorate
 from spanwatch.agent.run.flight import running_task
 from spanwatch.agent.run.hooks import await_hook, call_hook
 from spanwatch.agent.run.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, run_in
-from spanwatch.agent.run.signals import RunKilled
 from spanwatch.agent.run.stamps import KILL_REASON, Stamps, inherited
+from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.values import label
 from spanwatch.protocol.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from opentelemetry.sdk.trace import Span
 
-from spanwatch.agent.run.kinds import Kinds, by_callback
+from spanwatch.agent.transport.kinds import Kinds, by_callback
 from spanwatch.protocol.stamps import KILLED
 
 

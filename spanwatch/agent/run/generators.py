@@ -11,9 +11,9 @@ from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from spanwatch.agent.notices import closing_notice
+from spanwatch.agent.run.notices import closing_notice
 from spanwatch.agent.run.run import TOOL_PATIENCE, UNWINDING_PATIENCE, Run
-from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.transport.signals import RunKilled
 
 if TYPE_CHECKING:
     from spanwatch.agent.run.block import Block

@@ -5,7 +5,7 @@ import time
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from spanwatch.agent.run.kinds import Kinds
+from spanwatch.agent.transport.kinds import Kinds
 
 log = logging.getLogger("spanwatch")
 

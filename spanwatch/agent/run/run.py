@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, cast
 from opentelemetry.context import Context, create_key, get_value
 
 from spanwatch.agent.run.flight import Flight, calls, running_task
-from spanwatch.agent.run.kinds import scope_of
-from spanwatch.agent.run.signals import RunKilled, Signal, Stop
 from spanwatch.agent.run.stamps import SCOPE, Stamps
+from spanwatch.agent.transport.kinds import scope_of
+from spanwatch.agent.transport.signals import RunKilled, Signal, Stop
 from spanwatch.protocol.stamps import RUN_ID
 
 if TYPE_CHECKING:
-    from spanwatch.agent.link import Link
+    from spanwatch.agent.transport.link import Link
 
 # In OpenTelemetry's context, so that whatever carries a trace to another thread carries its run too.
 RUN = create_key("spanwatch-run")

@@ -11,12 +11,12 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from spanwatch.agent.run.flight import Flight
 from spanwatch.agent.run.late import LateCalls
 from spanwatch.agent.run.run import Run, run_in
-from spanwatch.agent.run.signals import Signal, Stop
 from spanwatch.agent.run.stamps import KILL_REASON, REFUSED, SCOPE, inherited
+from spanwatch.agent.transport.signals import Signal, Stop
 from spanwatch.protocol.stamps import AGENT, KILLED, RUN_ID
 
 if TYPE_CHECKING:
-    from spanwatch.agent.link import Link
+    from spanwatch.agent.transport.link import Link
 
 SPINNING = 200  # refusals in one run
 

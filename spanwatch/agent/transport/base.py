@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.run.open_runs import OpenRuns
+from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.protocol import flag
 from spanwatch.protocol import refusals as refusals_wire
 

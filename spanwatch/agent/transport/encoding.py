@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status
 
-from spanwatch.agent.run.kinds import Kinds
 from spanwatch.agent.run.stamps import Stamps
+from spanwatch.agent.transport.kinds import Kinds
 from spanwatch.content.messages.formats import Prompt
 from spanwatch.protocol.stamps import KIND
 from spanwatch.protocol.step import Step

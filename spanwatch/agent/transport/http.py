@@ -8,8 +8,8 @@ from base64 import b64encode
 from contextlib import closing, suppress
 from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
-from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport.base import PROBE_SECONDS, TIMEOUT, Listener, Rejected, Unavailable
+from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.content.values import number
 from spanwatch.protocol import flag
 from spanwatch.protocol.refusals import EVENT, HEADER

@@ -15,10 +15,10 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport.base import TIMEOUT, FlagListener, Listener, Rejected, Sasl, Unavailable
 from spanwatch.agent.transport.encoding import Encoder
 from spanwatch.agent.transport.forks import after_fork
+from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.protocol.flag import KAFKA_SETTLE_SECONDS
 from spanwatch.recording.parts import key_of_part
 from spanwatch.spans.extractors import Extractor

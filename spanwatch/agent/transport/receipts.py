@@ -8,12 +8,12 @@ from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from spanwatch.agent.run.signals import Signal
 from spanwatch.agent.transport.base import Rejected, ServerTransport, Unavailable
 from spanwatch.agent.transport.outage import Outage
+from spanwatch.agent.transport.signals import Signal
 
 if TYPE_CHECKING:
-    from spanwatch.agent.transport.listening import Streaming
+    from spanwatch.agent.transport.streaming import Streaming
 
 log = logging.getLogger("spanwatch")
 

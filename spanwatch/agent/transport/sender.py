@@ -15,8 +15,8 @@ from spanwatch.agent.transport.encoding import LARGEST_REQUEST, Batch, Encoder, 
 from spanwatch.agent.transport.outage import Outage
 
 if TYPE_CHECKING:
-    from spanwatch.agent.transport.listening import Streaming
     from spanwatch.agent.transport.stream import OpenStream
+    from spanwatch.agent.transport.streaming import Streaming
 
 log = logging.getLogger("spanwatch")
 

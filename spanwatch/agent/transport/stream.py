@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.transport.base import TIMEOUT, Listener, Unavailable
 from spanwatch.agent.transport.holdings import Holdings
+from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.agent.transport.websocket import WebSocket
 from spanwatch.protocol.stream import HEARTBEAT_SECONDS, AgentMessage, ServerMessage
 

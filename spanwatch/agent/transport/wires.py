@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from spanwatch.agent.record_options import RecordOptions
-from spanwatch.agent.refusals import RefusalList
 from spanwatch.agent.route import ServerRoute
 from spanwatch.agent.run.open_runs import OpenRuns
 from spanwatch.agent.transport.base import Listener
@@ -16,11 +14,13 @@ from spanwatch.agent.transport.holdings import Holdings
 from spanwatch.agent.transport.http import HttpTransport
 from spanwatch.agent.transport.outage import Outage
 from spanwatch.agent.transport.receipts import Receipts
+from spanwatch.agent.transport.record_options import RecordOptions
+from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.agent.transport.sender import Sender, Stats
 
 if TYPE_CHECKING:
-    from spanwatch.agent.recording import AgentRecorder
-    from spanwatch.agent.transport.listening import Streaming
+    from spanwatch.agent.transport.recording import AgentRecorder
+    from spanwatch.agent.transport.streaming import Streaming
 
 
 class Wires:
@@ -37,15 +37,15 @@ class Wires:
         self.streaming: Streaming | None = None
         self.holdings: Holdings | None = None  # a topic of signals cannot be told what we hold
         if isinstance(self.signals, HttpTransport):
-            from spanwatch.agent.transport import listening  # code that only catches RunKilled needs no WebSocket
+            from spanwatch.agent.transport import streaming  # code that only catches RunKilled needs no WebSocket
 
             self.holdings = Holdings()
-            self.streaming = listening.Streaming(self.signals, self.holdings)
+            self.streaming = streaming.Streaming(self.signals, self.holdings)
         self.sender = Sender(self._spans, self.streaming if route.direct else None, encoder, self._outage, stats)
         self.receipts = Receipts(self.signals, self.streaming, self._outage, self._closing)
         self.recorder: AgentRecorder | None = None
         if record:
-            from spanwatch.agent import recording  # an agent that does not record never loads it
+            from spanwatch.agent.transport import recording  # an agent that does not record never loads it
 
             self.recorder = recording.AgentRecorder(record, route.signals(), self._outage, self.holdings)
             encoder.tap = self.recorder.take

@@ -10,7 +10,7 @@ import sys
 from typing import Annotated, TypedDict
 
 from spanwatch.agent import RunKilled, connect, current_run, hints
-from spanwatch.agent.run.signals import Signal
+from spanwatch.agent.transport.signals import Signal
 
 watch = connect(sys.argv[2], service="shop-agent")
 exec(sys.argv[1], {})

@@ -11,19 +11,19 @@ from collections.abc import Mapping
 import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 
-from spanwatch.agent.record_options import RecordOptions
-from spanwatch.agent.refusals import Refusal
 from spanwatch.agent.route import ServerRoute
 from spanwatch.agent.run.flight import running_task
-from spanwatch.agent.run.kinds import Kinds
 from spanwatch.agent.run.open_runs import OpenRuns
 from spanwatch.agent.run.run import Run
-from spanwatch.agent.run.signals import RecentSignals, Signal
 from spanwatch.agent.run.stamps import Stamps
 from spanwatch.agent.transport.encoding import Encoder
 from spanwatch.agent.transport.forks import after_fork
 from spanwatch.agent.transport.holdings import CONFIRM_SECONDS, ids_of
+from spanwatch.agent.transport.kinds import Kinds
+from spanwatch.agent.transport.record_options import RecordOptions
+from spanwatch.agent.transport.refusals import Refusal
 from spanwatch.agent.transport.sender import Stats
+from spanwatch.agent.transport.signals import RecentSignals, Signal
 from spanwatch.agent.transport.wires import Wires
 from spanwatch.protocol.stamps import AGENT, DIMENSION_PREFIX, RUN_ID
 from spanwatch.spans.privacy import Redactor

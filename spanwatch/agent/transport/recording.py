@@ -9,12 +9,12 @@ import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import format_span_id, format_trace_id
 
-from spanwatch.agent.record_options import RecordOptions
 from spanwatch.agent.run.stamps import Stamps
 from spanwatch.agent.transport.base import Rejected, ServerTransport
 from spanwatch.agent.transport.encoding import CallSpan
 from spanwatch.agent.transport.holdings import Holdings, ids_of
 from spanwatch.agent.transport.outage import Outage
+from spanwatch.agent.transport.record_options import RecordOptions
 from spanwatch.content.messages.formats import read_response
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.stamps import AGENT, DIMENSION_PREFIX, RUN_ID

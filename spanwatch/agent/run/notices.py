@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from spanwatch.agent.run.signals import RunKilled
+from spanwatch.agent.transport.signals import RunKilled
 
 # Clients retry a 408, a 409, a 429 or a 5xx, which would start the run again, and take 401 and 403 for a bad login.
 KILLED_STATUS = 400

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from spanwatch.agent.run.signals import Signal
+from spanwatch.agent.transport.signals import Signal
 from spanwatch.content.values import label
 from spanwatch.protocol import refusals as wire
 from spanwatch.protocol.refusals import Condition, Entry, Hold, KillOrder, Lease, Policy, Spent
