@@ -150,7 +150,7 @@ def _span_that_drew(server: Server, stop: RunKilled) -> str:
         findings = answer.json()["findings"] if answer.status == 200 else []
         return [finding["span_id"] for finding in findings if finding["id"] == stop.signal_id]
 
-    return until(stored)[0]
+    return until(stored, 600, "history to catch up")[0]
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class SteadyClock:
         self._broker_heard = 0.0  # an idle worker may not hear it for hours
         self._difference = 0.0  # of the reference, while there is one
         self._differs_since = 0.0
+        self._file: Path | None = None
 
     def now(self) -> float:
         return self._origin + uptime()
@@ -69,15 +70,18 @@ class SteadyClock:
             log.warning("%s has stayed %s ours, and is followed from now on", reference, _in_words(difference))
             self._origin += difference
             self._difference = 0.0
+            self.save()
             return True
         return False
 
-    def save(self, path: Path) -> None:
-        """So that a restart during a jump goes on with the same time. Only Linux says which boot an uptime is of."""
-        with suppress(OSError):
-            path.write_bytes(msgspec.json.encode({_BOOT_ID.read_text().strip(): self._origin}))
+    def save(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._file.write_bytes(msgspec.json.encode({_BOOT_ID.read_text().strip(): self._origin}))
 
     def resume(self, path: Path) -> None:
+        """So that a restart during a jump goes on with the same time. Only Linux says which boot an uptime is of."""
+        self._file = path
         with suppress(OSError, msgspec.DecodeError, KeyError):
             saved = msgspec.json.decode(path.read_bytes(), type=dict[str, float])[_BOOT_ID.read_text().strip()]
             if abs(saved - self._origin) > TOLERANCE_SECONDS:

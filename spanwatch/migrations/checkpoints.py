@@ -11,17 +11,13 @@ _EMPTY_LEDGER = msgspec.msgpack.decode(_encode([{}, [], [], [], None, None]), ty
 _LINKS, _STATED, _INFERRED = 0, 1, 4  # the fields of a ledger that an addition has
 
 
-def with_additions(run: bytes, *additions: bytes) -> bytes:
+def with_addition(run: bytes | None, addition: bytes | None) -> bytes | None:
     """0.2.0's embedded server saved a long run once whole, and then only what it had gained."""
-    if not additions:
-        return run
-    _, (ledger, _) = _decode_run(run)
-    ledger += _EMPTY_LEDGER[len(ledger) :]
-    links = _decode_links(ledger[_LINKS])
-    for addition in additions:
-        facts, (later, detectors) = _decode_run(addition)
-        later += _EMPTY_LEDGER[len(later) :]
-        links |= _decode_links(later[_LINKS])
+    if not (run and addition):  # the run went with an old segment, so the sweep wrote it whole later
+        return None
+    (_, (ledger, _)), (facts, (later, detectors)) = _decode_run(run), _decode_run(addition)
+    ledger, later = (fields + _EMPTY_LEDGER[len(fields) :] for fields in (ledger, later))
+    links = _decode_links(ledger[_LINKS]) | _decode_links(later[_LINKS])
     ledger[_LINKS], ledger[_STATED], ledger[_INFERRED] = Raw(_encode(links)), later[_STATED], later[_INFERRED]
     return _encode((facts, (ledger, detectors)))
 

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from spanwatch.common.formats import NewerFormat
 from spanwatch.control.records import AnyRecord, Erasure
@@ -25,6 +27,7 @@ from spanwatch.streams.checkpoint import CannotSave
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+H = TypeVar("H", bound=History, covariant=True)
 
 PRUNE_SECONDS = 60
 RETRY_SECONDS = 0.5
@@ -42,28 +45,38 @@ class Unreadable(Exception):
     """History cannot be read just now. The message names the file."""
 
 
+class Batch(Struct):
+    """What history stores in one write."""
+
+    steps: list[Step] = []
+    summaries: list[Summary] = []
+    records: list[AnyRecord] = []
+
+    def __len__(self) -> int:
+        return len(self.steps) + len(self.summaries) + len(self.records)
+
+
 def history_path(settings: Settings) -> Path:
     return settings.server.data_dir / "history.db"
 
 
-class Archive:
-    kind = History
-
-    def __init__(self, settings: Settings, erasures: Iterable[Erasure] = ()) -> None:
-        """The file may be a backup from before some of the `erasures`. Raises only if it is from a newer spanwatch."""
+class Archive(Generic[H]):
+    def __init__(self, settings: Settings, kind: type[H], erasures: Iterable[Erasure] = ()) -> None:
+        """The file may be a backup from before some of the `erasures`."""
+        self._kind = kind
         self.path = history_path(settings)
         self.settings = settings.history  # may be replaced at any time
         self.behind: str | None = None  # on Kafka: that it is catching up, and how far it is
         self.unsaved: str | None = None  # on Kafka: why the topic does not get it
         self._failure: str | None = None  # why the latest write failed
-        self._history: History | None = None
+        self._history: H | None = None
         self._suspect: History | None = None  # a reader has found damage in its file
         self._erasures: list[AnyRecord] = [*erasures]  # that the file may lack
         self._thread = ThreadPoolExecutor(1, "history")
-        self._pruned = time.monotonic()
-        self._open_first()
+        self._pruned: float | None = None
 
-    def _open_first(self) -> None:
+    def open(self) -> None:
+        """Now, so that no reader sees what was erased. Raises only if the file is from a newer spanwatch."""
         for _ in range(2):  # a file that is set aside needs a successor
             with suppress(SetAside, CannotSave, WriteSkipped):
                 self._attempt(self._erase)
@@ -78,23 +91,16 @@ class Archive:
         """Why history is out of date, if it is."""
         return self._failure or self.behind
 
-    async def positions(self) -> dict[str, int]:
-        """How far each source has been stored. Waits until the file can be opened. Raises SetAside."""
-        return await self._insist(History.positions)
-
-    async def write(
-        self,
-        steps: Sequence[Step],
-        summaries: Sequence[Summary],
-        records: Sequence[AnyRecord],
-        positions: dict[str, int] | None = None,
-    ) -> None:
+    async def write(self, batch: Batch, positions: dict[str, int] | None = None) -> None:
         """Waits for as long as the file is locked or full. Raises SetAside.
 
         Call it often, even with nothing to write: it also prunes the file, and acts on damage that a reader found.
         """
-        if steps or summaries or records or positions or self._erasures:
-            await self._store(lambda history: history.write(steps, summaries, [*self._erasures, *records], positions))
+        if self._pruned is None:  # the file must know the time before it has runs, or it could not tell a leap
+            await self._store(lambda history: history.believed_time(0))
+            self._pruned = time.monotonic()
+        if (records := [*self._erasures, *batch.records]) or batch or positions:
+            await self._store(lambda history: history.write(batch.steps, batch.summaries, records, positions))
             self._erasures = []
         if self._suspect or not self._history or time.monotonic() > self._pruned + PRUNE_SECONDS:
             running, self._pruned = time.monotonic() - self._pruned, time.monotonic()
@@ -105,21 +111,21 @@ class Archive:
         if parts:
             await self._store(lambda history: history.record(parts))
 
-    async def _store(self, work: Callable[[History], None]) -> None:
+    async def _store(self, work: Callable[[H], object]) -> None:
         with suppress(WriteSkipped):  # input that trips a bug of ours would hold history up for ever
-            await self._insist(work)
+            await self.call(work)
 
-    async def _insist(self, work: Callable[[History], T]) -> T:
+    async def call(self, work: Callable[[H], T], patient: bool = True) -> T:
+        """On history's thread. Raises SetAside and WriteSkipped, and CannotSave unless it is `patient`."""
         while True:
             try:
-                return await self._try(work)
+                return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
             except CannotSave:
-                await asyncio.sleep(RETRY_SECONDS)
+                if not patient:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
 
-    async def _try(self, work: Callable[[History], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
-
-    def _attempt(self, work: Callable[[History], T]) -> T:
+    def _attempt(self, work: Callable[[H], T]) -> T:
         try:
             result = work(self._open())
         except (NewerFormat, OutOfStep):
@@ -138,9 +144,9 @@ class Archive:
         self._failure = None
         return result
 
-    def _open(self) -> History:
+    def _open(self) -> H:
         suspect, self._suspect = self._suspect, None
-        history = self._history = self._history or self.kind(self.path, self.settings)
+        history = self._history = self._history or self._kind(self.path, self.settings)
         if history is suspect:
             raise DamagedFile("a query found damage in it")
         if not (self.path.exists() and self.path.stat().st_size):
@@ -185,8 +191,6 @@ class Archive:
         history, behind = self._history, self.behind
         try:
             with snapshot(self.path) as db:
-                if behind:
-                    db.set_authorizer(self._authorize)
                 yield db
         except (sqlite3.Error, *UNDECODABLE) as error:
             if behind and not is_damage(error):
@@ -194,13 +198,6 @@ class Archive:
             if is_damage(error) or not (self.path.exists() and self.path.stat().st_size):
                 self._suspect = history
             raise Unreadable(f"history cannot be read from {self.path}: {error}. Detection and kills go on") from error
-
-    def _authorize(self, action: int, table: str | None, column: str | None, *_: str | None) -> int:
-        refused = action == sqlite3.SQLITE_READ and not self._is_loaded(table or "", column or "")
-        return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
-
-    def _is_loaded(self, table: str, column: str) -> bool:
-        return True
 
     def close(self) -> None:
         if history := self._history:

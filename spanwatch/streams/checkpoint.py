@@ -17,9 +17,10 @@ from msgspec import Struct
 
 from spanwatch.common.errors import UserError
 from spanwatch.common.formats import Format
+from spanwatch.common.maps import SavedMap
 from spanwatch.engine.stage import State
 from spanwatch.migrations.baselines import with_monitor
-from spanwatch.migrations.checkpoints import with_additions
+from spanwatch.migrations.checkpoints import with_addition
 
 SEGMENT_BYTES = 512 * 1024  # Kafka's records end at 1 MB
 SWEEP_ITEMS = 200  # a checkpoint, beyond those that changed
@@ -29,7 +30,6 @@ SWEEP_AFTER_SECONDS = 3600  # so that on a quiet server too, what was deleted is
 GENERATIONS = 1_000_000
 
 Name = tuple[str, Any]  # an item's stage and key
-Gathered = dict[Name, list[bytes]]  # a value, and any additions that an earlier release made to it
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
 
 
@@ -90,7 +90,7 @@ class Checkpoint:
         self._sweep_soon = False
 
     def _restore(self, saved: Mapping[str, bytes], head: Head) -> None:
-        items: Gathered = {}
+        items: dict[Name, bytes] = {}
         parts: list[bytes] = []
         try:
             for epoch, first, last in head.segments:
@@ -102,8 +102,8 @@ class Checkpoint:
                         parts = []
         except (KeyError, ValueError, cramjam.DecompressionError) as error:
             raise Damaged(f"the saved state is damaged at segment {epoch}/{number}: {error!r}") from None
-        for name in list(items):
-            (stage, key), value = name, with_additions(*items.pop(name))
+        for stage, key in list(items):
+            value = items.pop((stage, key))
             self._stages[stage].restore(key, with_monitor(key[0], value) if stage == "fleets" else value)
 
     def overtaken(self, written_since: Iterable[str]) -> bool:
@@ -236,18 +236,12 @@ class Checkpoint:
                 return
 
 
-def _gather(items: Gathered, saved: list[SavedItem]) -> None:
-    """An addition whose value went with an old segment is passed over: the sweep wrote that item whole later."""
+def _gather(items: dict[Name, bytes], saved: list[SavedItem]) -> None:
     for item in saved:
         name = item.stage, tuple(item.key) if isinstance(item.key, list) else item.key
-        values = items.pop(name, None)
-        if item.value is None:
-            continue
-        if not item.is_addition:
-            items[name] = [item.value]
-        elif values:
-            values.append(item.value)
-            items[name] = values
+        earlier = items.pop(name, None)
+        if (value := with_addition(earlier, item.value) if item.is_addition else item.value) is not None:
+            items[name] = value
 
 
 def _epoch(key: str) -> int:
@@ -262,30 +256,23 @@ class CannotSave(Exception):
     """A write failed in a way that may pass, such as a full disk."""
 
 
-class Items:
-    """A stage made of a source of changes that has already encoded them."""
+class Items(SavedMap[str, bytes]):
+    """The state of a source of changes that has already encoded them."""
 
     def __init__(
         self, changes: Callable[[], Mapping[str, bytes | None]], restore: Callable[[str, bytes], None]
     ) -> None:
+        super().__init__(bytes, bytes)
         self._changes, self._restore = changes, restore
-        self._items: dict[str, bytes] = {}
 
-    def changed(self) -> Iterable[str]:
-        changes = {key: value for key, value in self._changes().items() if value != self._items.get(key)}
-        for key, value in changes.items():
-            if value is None:
-                self._items.pop(key, None)
-            else:
-                self._items[key] = value
-        return changes
-
-    def keys(self) -> Iterable[str]:
-        return self._items
-
-    def dump(self, key: str) -> bytes | None:
-        return self._items.get(key)
+    def changed(self) -> list[str]:
+        for key, value in self._changes().items():
+            if value is None and key in self:
+                self.drop(key)
+            elif value is not None and value != self.get(key):
+                self.put(key, value)
+        return super().changed()
 
     def restore(self, key: str, value: bytes) -> None:
-        self._items[key] = value
+        super().restore(key, value)
         self._restore(key, value)

@@ -1,5 +1,6 @@
 """What the two servers have in common, and all that the HTTP side knows of them."""
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
@@ -16,15 +17,16 @@ from spanwatch.control.signals import Signals
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.reports import finding_id
 from spanwatch.engine.stage import Output
+from spanwatch.history import History
 from spanwatch.intake.otlp import Decoded
 from spanwatch.intake.otlp.pieces import HUGE_BYTES, PIECE_BYTES, pieces_of
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
+from spanwatch.recording.recorder import Recorder
 from spanwatch.settings import Settings
 from spanwatch.streams import metrics
 from spanwatch.streams.archive import Archive
 from spanwatch.streams.huge import HugeSpans
-from spanwatch.streams.recording import ServerRecorder
 from spanwatch.streams.refusals import Refusals
 from spanwatch.streams.turns import Turns
 from spanwatch.streams.watchdog import Watchdog
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 
 DEAD_LETTERS = 1000
 OUTAGE_SECONDS = 3.0  # a host that looks at its clock this much later than it meant to has not been listening
+RECORD_SECONDS = 0.25  # so that a flagged run's later turns are stored together
+NOT_RECORDING_SECONDS = 2.0  # between looks at the settings
 ITSELF = "server"  # the detector that the findings about the server itself name
 
 
@@ -82,7 +86,7 @@ def own_trouble(
 
 
 class Host(ABC):
-    history: Archive  # these two exist while this is the control process
+    history: Archive[History]  # these two exist while this is the control process
     alerts: Alerts
     gather_seconds = 0.03  # at most, from one group of small requests to the next. A kill may wait this long
     timer_lag = 1.0  # the seconds by which a timer may be late, while the server keeps up
@@ -94,8 +98,8 @@ class Host(ABC):
         self.watchdog = watchdog
         self.signals = Signals(self.orders.clock)
         self.refusals = Refusals(context, self.orders)
-        self.recording = ServerRecorder(context)
-        self.flags = Flags(self.orders.clock, self.recording.recorder.flag)
+        self._recorder = Recorder()  # for agents that send plain OTLP: content is in memory until a run is flagged
+        self.flags = Flags(self.orders.clock, self._recorder.flag)
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
         self.turns = Turns()
         self.url = ""  # where this server listens
@@ -103,6 +107,7 @@ class Host(ABC):
         self.started = False  # its state is restored, and it is not stopping
         self._logged = 0.0
         self._huge = HugeSpans()
+        self._set_up_recorder()
 
     @property
     def settings(self) -> Settings:
@@ -152,16 +157,33 @@ class Host(ABC):
     async def record(self, part: RecordingPart) -> None:
         """Store a masked part of a recording. Raises Unavailable."""
 
-    async def try_to_record(self, part: RecordingPart) -> bool:
-        try:
-            await self.record(part)
-        except Unavailable:
-            return False
-        return True
+    async def keep_recording(self) -> None:
+        """While a part cannot be stored, the recorder's own bounds hold."""
+        while True:
+            await asyncio.sleep(RECORD_SECONDS if self.settings.recording.otlp else NOT_RECORDING_SECONDS)
+            self._recorder.expire()
+            for due in self._recorder.take_due():
+                if part := await asyncio.to_thread(due.masked):
+                    part.time = clock.now()
+                while part:
+                    try:
+                        await self.record(part)
+                        break
+                    except Unavailable:
+                        await asyncio.sleep(RECORD_SECONDS)
 
-    @abstractmethod
+    def _set_up_recorder(self) -> None:
+        settings, recorder = self.settings.recording, self._recorder
+        if settings.otlp:
+            recorder.masking, recorder.most_bytes = settings.masking(), settings.megabytes * 2**20
+            self.context.intake.tap = recorder.take
+        else:
+            recorder.forget(lambda run: True)
+
     def configure(self, settings: Settings) -> None:
         """Raises UserError, and changes nothing, if the settings do not fit."""
+        self.context.configure(settings)
+        self._set_up_recorder()
 
     @abstractmethod
     def problem(self) -> str | None:
@@ -191,7 +213,7 @@ class Host(ABC):
             if (reason := self.context.erasures.signal(signal).reason) != signal.reason:
                 signal.reason = reason
                 self.signals.touched.add(signal.id)
-        self.recording.erase()
+        self._recorder.forget(lambda run: self.context.erasures.cover(run.dimensions, run.arrival))
 
     def expire(self) -> None:
         self.orders.expire()
@@ -212,5 +234,5 @@ class Host(ABC):
         log.error("a fault in spanwatch itself", exc_info=error)
         self.set_aside(source, position, f"a fault in spanwatch itself: {type(error).__name__}")
 
-    def _keep(self, letter: DeadLetter) -> None:
-        self.dead_letters.append(letter)
+    @abstractmethod
+    def _keep(self, letter: DeadLetter) -> None: ...

@@ -8,6 +8,7 @@ from multiprocessing.pool import Pool
 from spanwatch.engine.context import Context
 from spanwatch.intake.otlp import Decoded, Undecodable
 from spanwatch.settings import Settings
+from spanwatch.streams.tasks import until
 
 PATIENCE_SECONDS = 120  # then the process has died, or an extractor hangs
 
@@ -23,25 +24,20 @@ class HugeSpans:
 
     async def read(self, settings: Settings, data: bytes, is_json: bool, arrival: float) -> Decoded:
         """Raises Undecodable."""
-        results: asyncio.Queue[Decoded | BaseException] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
-
-        def give(result: Decoded | BaseException) -> None:
-            loop.call_soon_threadsafe(results.put_nowait, result)
-
         async with self._free:
             ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)
             pool = self._pool = self._pool or multiprocessing.get_context("spawn").Pool(1, *ignore_ctrl_c)
-            pool.apply_async(_read, (settings, data, is_json, arrival), callback=give, error_callback=give)
-            try:
-                result = await asyncio.wait_for(results.get(), PATIENCE_SECONDS)
-            except TimeoutError:
+            result = pool.apply_async(_read, (settings, data, is_json, arrival))
+            if not await until(result.ready, PATIENCE_SECONDS):
                 self._pool = None
                 await asyncio.to_thread(pool.terminate)
-                raise Undecodable(f"one of its spans could not be read in {PATIENCE_SECONDS} s") from None
-        if isinstance(result, BaseException):
-            raise result if isinstance(result, Undecodable) else Undecodable(f"cannot read a huge span: {result}")
-        return result
+                raise Undecodable(f"one of its spans could not be read in {PATIENCE_SECONDS} s")
+        try:
+            return result.get()
+        except Exception as error:
+            raise (
+                error if isinstance(error, Undecodable) else Undecodable(f"cannot read a huge span: {error}")
+            ) from None
 
 
 def _read(settings: Settings, data: bytes, is_json: bool, arrival: float) -> Decoded:

@@ -5,7 +5,7 @@ The list is never saved: each server works it out from the orders, the settings 
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from math import inf
 from typing import TypeVar
@@ -20,6 +20,7 @@ from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.protocol.refusals import BUDGET, LEASE_ID, LEASE_SECONDS, POLICY_ID, Entry, Lease
 from spanwatch.settings import Settings
+from spanwatch.streams.tasks import at_most
 
 T = TypeVar("T")
 Owner = tuple[str, str]  # a budget's `per`, and the name that an account is for
@@ -103,9 +104,7 @@ class Refusals:
             if healthy():  # else the lease runs out, and agents refuse nothing
                 await self.refresh()
                 seconds = min(self._orders_due, self._next_period, self._renewed + RENEW_SECONDS) - self._orders.clock()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._wake.wait()
+            await at_most(seconds, self._wake.wait())
 
     async def refresh(self) -> None:
         now = self._orders.clock()

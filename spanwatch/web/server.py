@@ -22,6 +22,7 @@ from spanwatch.settings.reloading import LOOK_SECONDS, SettingsFile
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host
 from spanwatch.streams.runtime import prepare
+from spanwatch.streams.tasks import race
 from spanwatch.streams.watchdog import Watchdog
 from spanwatch.web.app import create_app
 from spanwatch.web.receiver import Receiver
@@ -45,13 +46,7 @@ def serve(load: Callable[[], Settings], config: Path | None) -> None:
     settings = load()
     host = _host(settings, prepare(server=True))
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        try:
-            runner.run(_serve(host, load, config))
-        except ExceptionGroup as group:
-            cause: BaseException = group
-            while isinstance(cause, ExceptionGroup):
-                cause = cause.exceptions[0]
-            raise cause from None
+        runner.run(_serve(host, load, config))
 
 
 def _host(settings: Settings, watchdog: Watchdog) -> Host:
@@ -71,20 +66,20 @@ async def _serve(host: Host, load: Callable[[], Settings], config: Path | None) 
         with suppress(NotImplementedError):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     metrics.expose(host.context, lambda: _gauges(host))
-    async with AsyncExitStack() as ports, asyncio.TaskGroup() as tasks:
+    async with AsyncExitStack() as ports:
         where = await _listen(host, ports)
-        work = tasks.create_task(host.run(lambda: _started(host, where)))
-        refusals = host.refusals.run(healthy=lambda: host.problem() is None)
-        recording = host.recording.run(host.try_to_record)
-        chores = [tasks.create_task(chore) for chore in (_beat(host), _reload(host, load, config), refusals, recording)]
-        chores += [tasks.create_task(chore) for chore in (Judge(host).run(), _review_clock(host))]
-        await stop.wait()
-        log.info("stopping")
-        host.signals.close()
-        work.cancel()
-        await asyncio.wait([work])
-        for chore in chores:
-            chore.cancel()
+        work = race(host.run(lambda: _announce(host, f"ready: {where}")), _until_stopped(host, stop))
+        chores = [_beat(host), _review_clock(), host.keep_recording(), Judge(host).run()]
+        chores.append(host.refusals.run(healthy=lambda: host.problem() is None))
+        if config:
+            chores.append(_reload(host, load, config))
+        await race(work, *chores)
+
+
+async def _until_stopped(host: Host, stop: asyncio.Event) -> None:
+    await stop.wait()
+    log.info("stopping")
+    host.signals.close()
 
 
 async def _listen(host: Host, ports: AsyncExitStack) -> str:
@@ -127,20 +122,9 @@ def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
     return context
 
 
-def _started(host: Host, where: str) -> None:
-    _save_clock(host)
-    _announce(host, f"ready: {where}")
-
-
-def _save_clock(host: Host) -> None:
-    if not host.settings.kafka.bootstrap:
-        clock.steady.save(host.settings.server.data_dir / CLOCK_FILE)
-
-
-async def _review_clock(host: Host) -> None:
+async def _review_clock() -> None:
     while True:
-        if clock.steady.review():
-            _save_clock(host)
+        clock.steady.review()
         await asyncio.sleep(CLOCK_SECONDS)
 
 
@@ -176,9 +160,7 @@ async def _beat(host: Host) -> None:
         await asyncio.sleep(1)
 
 
-async def _reload(host: Host, load: Callable[[], Settings], config: Path | None) -> None:
-    if config is None:
-        return
+async def _reload(host: Host, load: Callable[[], Settings], config: Path) -> None:
     file = SettingsFile(config)
     while True:
         await asyncio.sleep(LOOK_SECONDS)

@@ -15,7 +15,7 @@ from aiokafka import AIOKafkaProducer
 from spanwatch.control.records import Erasure, digest
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka import outgoing
-from spanwatch.streams.kafka.standing import STANDING
+from spanwatch.streams.kafka.notices import STANDING
 from spanwatch.streams.kafka.topic_config import is_compacted
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace

@@ -1,11 +1,19 @@
 """Steps of a server's system clock kill nothing, delete nothing and hold no alert."""
 
+import asyncio
 import time
+from contextlib import closing
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 import pytest
 
+from spanwatch.history import History
+from spanwatch.history.store import runs
+from spanwatch.settings import Settings
+from spanwatch.streams.archive import Archive, Batch
 from spanwatch.testing import Trace
+from tests.history.making import DAY, NOW, run
 from tests.support.faketime import SystemClock
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until
@@ -89,11 +97,29 @@ def test_a_server_that_starts_on_a_wrong_clock_follows_its_correction(wrong, sys
     slow, early = Trace("slow").turn("read", {"page": 1}, "one"), looping("early")
     server.send(slow.protobuf() + early.protobuf())
     receiver.wait(agent="early")
+    until(lambda: server.get(f"/api/runs/{early.trace_id}").status == 200, what="the early run to be stored")
 
     system.step("+0")
     until(lambda: "is followed from now on" in server.log.read_text(), what="the clock to be followed")
     server.send((late := looping("late")).protobuf())
     assert server.signal(late.trace_id, 30, "kill")["expires"] == pytest.approx(time.time() + 3600, abs=300)
     receiver.wait(agent="late")
+    until(lambda: server.get(f"/api/runs/{late.trace_id}").status == 200, what="the late run to be stored")
     assert not server.signal(slow.trace_id, 0, "kill")
     assert server.get(f"/api/runs/{early.trace_id}").status == 200
+
+
+def test_a_leap_before_the_first_pruning_deletes_nothing(tmp_path, monkeypatch):
+    now = [NOW]
+    history = partial(History, clock=lambda: now[0])
+
+    async def runs_left() -> int:
+        with closing(Archive(Settings(server={"data_dir": tmp_path}), history)) as archive:
+            await archive.write(Batch(summaries=[run(1)]))
+            now[0] += 400 * DAY
+            monkeypatch.setattr("spanwatch.streams.archive.PRUNE_SECONDS", 0)
+            await archive.write(Batch())
+            with archive.read() as db:
+                return len(runs.load(db, "1"))
+
+    assert asyncio.run(runs_left()) == 1

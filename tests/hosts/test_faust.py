@@ -30,7 +30,7 @@ USED = {
     "consumer": ["_read_offset", "_commit"],
     "recovery": ["_generation_id"],
 }
-FETCHER = ["_fetch_min_bytes", "_fetch_max_wait_ms", "_prefetch_backoff"]  # of aiokafka, which tail.py sets
+FETCHER = ["_prefetch_backoff"]  # of aiokafka, which consumers.py sets
 OUR_OWN = {"_seek_if_ours"}
 
 
@@ -100,9 +100,9 @@ def test_no_other_file_that_deals_with_kafka_uses_another_objects_private_name()
         and is_private(node.attr)
         and ast.unparse(node.value) not in ("self", "super()")
     }
-    shaping = {("streams/kafka/tail.py", name) for name in ("_fetcher", *FETCHER)}
+    shaping = {("streams/kafka/consumers.py", name) for name in ("_fetcher", *FETCHER)}
     assert found == {
         ("agent/transport/kafka.py", "_client"),
-        ("streams/kafka/history/puller.py", "_contains_abort_marker"),
+        ("streams/kafka/consumers.py", "_contains_abort_marker"),
         *shaping,
     }

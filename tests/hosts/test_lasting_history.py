@@ -16,7 +16,7 @@ from aiokafka.admin import NewTopic, RecordsToDelete
 
 from spanwatch.history.replica.tables import SHELVES
 from spanwatch.settings import KafkaSettings
-from spanwatch.streams.kafka.history.puller import puller
+from spanwatch.streams.kafka.consumers import puller
 from spanwatch.streams.kafka.setup import connect
 from tests.hosts.test_upgrade import source_of
 from tests.recording.making import Chat, topic_bytes

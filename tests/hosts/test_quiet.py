@@ -12,8 +12,8 @@ from aiokafka.admin import AIOKafkaAdminClient
 from spanwatch.streams import checkpoint
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.commits import UNCOMMITTED_RECORDS
-from spanwatch.streams.kafka.keeper import STEADY_SAVE_SECONDS
 from spanwatch.streams.kafka.partitions.runs import RunPartition
+from spanwatch.streams.kafka.reader import STEADY_SAVE_SECONDS
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.streams.kafka.worker import needing_tick
 from spanwatch.testing import Trace
@@ -139,7 +139,7 @@ def lag_for_keda(kafka: str, prefix: str, topic: str) -> int:
 
 PATCH = """
 from spanwatch.detectors import Detector
-from spanwatch.streams.kafka import intake, reader, tail, worker
+from spanwatch.streams.kafka import intake, reader, stages
 
 {}
 
@@ -191,18 +191,18 @@ STALL = """
 import asyncio
 from pathlib import Path
 
-worker.STALLED_SECONDS, worker.QUIET_SECONDS = 12, 2
-batches = tail.Tail.batches
+stages.STALLED_SECONDS = 12
+take = reader.take
 
 
-async def hang_once(self, seconds):
-    if Path("hang").exists() and any(place.topic.endswith(".observations") for place in self.partitions):
+async def hang_once(consumer):
+    if Path("hang").exists():
         Path("hang").unlink()
         await asyncio.Event().wait()
-    return await batches(self, seconds)
+    return await take(consumer)
 
 
-tail.Tail.batches = hang_once
+reader.take = hang_once
 """
 
 

@@ -12,6 +12,7 @@ from spanwatch.common.formats import Format
 from spanwatch.control.records import AnyRecord, Command, Erasure, Receipt, Signal
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.stage import Output
+from spanwatch.history import History
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
@@ -24,12 +25,13 @@ from spanwatch.streams.embedded.journal import Journal, JournalEntry, check_unus
 from spanwatch.streams.embedded.progress import Progress
 from spanwatch.streams.embedded.state import StateFile
 from spanwatch.streams.host import OUTAGE_SECONDS, DeadLetter, Host, Overloaded, Unavailable, Unsaved, own_trouble
+from spanwatch.streams.tasks import at_most, race, until
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25  # spans that arrive move the engine's clock too
-SWEEP_TICK_SECONDS = 0.05  # after an erasure, since each checkpoint rewrites only some of the state
+HURRIED_TICK_SECONDS = 0.02  # while input waits for a checkpoint, or an erasure for the many that a sweep takes
 # The journal makes spans durable, so while they keep coming, history and checkpoints can take them in bulk.
 REPORT_SECONDS = 5
 BACKLOG_SECONDS = 1.5  # between reports, while open runs wait for their turn
@@ -56,7 +58,6 @@ class Embedded(Host):
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         self.engine = Engine(settings, clock.now, checkpoints=True)
         super().__init__(self.engine.context, watchdog)
-        self._notices_changed = False
         self._erasing = False
         self._unsaved_erasures: list[Erasure] = []
         self._scrubbed = (0, 0.0)  # how many erased steps had come when the journal was last scrubbed, and when
@@ -79,11 +80,7 @@ class Embedded(Host):
             self.started = True
             started()
             try:
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self.alerts.deliver())
-                    tasks.create_task(self._follower.run())
-                    tasks.create_task(self._tick())
-                    tasks.create_task(self._sync())
+                await race(self.alerts.deliver(), self._follower.run(), self._tick(), self._sync())
             finally:
                 self.started = False
                 # The journal makes up for what cannot be finished now.
@@ -112,9 +109,11 @@ class Embedded(Host):
         if used and not (folder / "journal.db").exists():
             log.error("%s is missing: spans that came after the last checkpoint are lost", folder / "journal.db")
         self._journal = files.enter_context(closing(Journal(folder)))
-        self.history = files.enter_context(closing(Archive(self.settings, self.context.erasures.orders.values())))
+        self.history = Archive(self.settings, History, self.context.erasures.orders.values())
+        files.enter_context(closing(self.history)).open()
         self._follower = HistoryFollower(self._journal, self.history)
         self._progress = Progress(self.engine.runs)
+        clock.steady.save()
 
     def _recover(self) -> None:
         journal, saved = self._journal, self._checkpoint.position
@@ -136,7 +135,7 @@ class Embedded(Host):
         self._admit()
         problem = self._disk_problem()
         if has_room and not problem:
-            self._add(JournalEntry(steps))
+            self._journal.add(JournalEntry(steps))
         self._apply(steps, [])
         if problem:
             raise Unsaved(problem)
@@ -152,17 +151,13 @@ class Embedded(Host):
             raise Unsaved(str(error)) from None
 
     async def _make_room(self) -> bool:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self.started and self._crowded() and not self._disk_problem():
-            if time.monotonic() > deadline:
-                return False
+        if self._crowded():
             self._wake.set()
-            await asyncio.sleep(0.005)
-        return True
+        return await until(lambda: not self._crowded() or self.problem(), PATIENCE_SECONDS)
 
     async def send(self, record: AnyRecord) -> None:
         self._admit()
-        self._add(JournalEntry(records=[record]))
+        self._journal.add(JournalEntry(records=[record]))
         self._apply([], [record])
         try:
             self.flush()
@@ -188,12 +183,7 @@ class Embedded(Host):
             self._report()
             self._awaited = self._journal.position, max(self._awaited[1], now + READER_PATIENCE_SECONDS)
         position, deadline = self._awaited
-        while self._follower.position < position and time.monotonic() < deadline and not self.history.problem:
-            await asyncio.sleep(0.01)
-
-    def _add(self, entry: JournalEntry) -> None:
-        self._journal.add(entry)
-        self._follower.hold(entry)
+        await until(lambda: self._follower.position >= position or self.history.problem, deadline - now)
 
     def _admit(self) -> None:
         if not self.started:
@@ -206,17 +196,13 @@ class Embedded(Host):
             self.alerts.excuse(now)
         if was_away or self._failing_since:
             self.engine.excuse(self._failing_since or before, now)
-            self._notices_changed = True  # orders follow a clock that is set back
 
     def _apply(self, steps: list[Step], records: list[AnyRecord]) -> None:
         for record in records:
             self.engine.hear(record)
             self.signals.hear(record)
-            if isinstance(record, Command):
-                self._notices_changed = True
-            elif isinstance(record, Erasure):
+            if isinstance(record, Erasure):
                 self._unsaved_erasures.append(record)
-                self._notices_changed = True
                 self.erase()
                 self._checkpoint.sweep()
                 self._alerts_checkpoint.sweep()
@@ -247,7 +233,6 @@ class Embedded(Host):
 
     async def _tick(self) -> None:
         """Timers and alerts never wait for the disk."""
-        loop = asyncio.get_running_loop()
         saving: asyncio.Task[None] | None = None
         while True:
             self._wake.clear()
@@ -261,9 +246,8 @@ class Embedded(Host):
             if self._report_due():
                 self._report()
             self._release()
-            next_tick = loop.call_later(SWEEP_TICK_SECONDS if self._erasing else TICK_SECONDS, self._wake.set)
-            await self._wake.wait()
-            next_tick.cancel()
+            hurry = (self._erasing or self._crowded()) and not self._failing_since
+            await at_most(HURRIED_TICK_SECONDS if hurry else TICK_SECONDS, self._wake.wait())
 
     def _advance(self) -> None:
         self._listen(now := clock.now())
@@ -318,11 +302,8 @@ class Embedded(Host):
     def _worth_saving(self, quiet: bool) -> bool:
         if self._must_save or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
             return True
-        return self._unsaved_spans >= CHECKPOINT_SPANS or (quiet and self._has_unsaved())
-
-    def _has_unsaved(self) -> bool:
-        unsaved = self._journal.position != self._checkpoint.position or self._notices_changed
-        return bool(unsaved or self._output.summaries or self._output.findings or self._checkpoint.sweeping)
+        unsaved = self._journal.position != self._checkpoint.position or self._output.summaries or self._output.findings
+        return self._unsaved_spans >= CHECKPOINT_SPANS or (quiet and bool(unsaved or self._checkpoint.sweeping))
 
     def _crowded(self) -> bool:
         """Whether input must wait for a checkpoint."""
@@ -355,7 +336,7 @@ class Embedded(Host):
 
     def _journal_output(self) -> None:
         if self._output.summaries or self._output.findings:
-            self._add(self._output)
+            self._journal.add(self._output)
             self._output = JournalEntry()
 
     def _flush_output(self) -> None:
@@ -412,10 +393,7 @@ class Embedded(Host):
         signals = self.signals
         changes = {key: SIGNAL.pack(s) if (s := signals.by_id.get(key)) else None for key in signals.touched}
         signals.touched.clear()
-        if self._notices_changed:
-            self._notices_changed = False
-            changes["notices"] = NOTICES.pack((list(self.orders.commands()), list(self.dead_letters)))
-        return changes
+        return changes | {"notices": NOTICES.pack((list(self.orders.commands()), list(self.dead_letters)))}
 
     def _restore(self, key: str, value: bytes) -> None:
         if key == "notices":
@@ -441,12 +419,12 @@ class Embedded(Host):
         self.flags.touched.add(key)
 
     def _keep(self, letter: DeadLetter) -> None:
-        super()._keep(letter)
-        self._notices_changed = True
+        self.dead_letters.append(letter)
+        self._must_save = True
 
     def configure(self, settings: Settings) -> None:
-        self.engine.configure(settings)
-        self.recording.adopt_settings()
+        super().configure(settings)
+        self.engine.adopt_settings()
         self.alerts.configure(settings.alerts)
         self.history.settings = settings.history
 

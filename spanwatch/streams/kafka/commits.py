@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+
+from spanwatch.streams.tasks import at_most
 
 # An autoscaler takes all that is uncommitted for lag. So this is half of the Helm chart's threshold for one worker.
 UNCOMMITTED_RECORDS = 100
@@ -25,6 +26,4 @@ class Commits:
             self._uncommitted = 0
             self._many.clear()
             await self._commit()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._seconds):
-                    await self._many.wait()
+            await at_most(self._seconds, self._many.wait())

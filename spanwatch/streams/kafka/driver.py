@@ -12,7 +12,9 @@ from faust.transport.drivers import aiokafka as stock
 from faust.types import TP
 
 from spanwatch.streams.kafka.client import GROUP_OPTIONS
-from spanwatch.streams.kafka.tail import WAKE_MS
+from spanwatch.streams.kafka.consumers import WAKE_MS
+
+FETCH_WAIT_MS = 100  # the quiet changelogs hold up the busy ones for this long at worst
 
 
 class App(faust.App):
@@ -47,6 +49,7 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
             partition_assignment_strategy=[app.assignor],
             **GROUP_OPTIONS,
             max_poll_records=200,
+            fetch_max_wait_ms=FETCH_WAIT_MS,
             consumer_timeout_ms=WAKE_MS,
         )
 

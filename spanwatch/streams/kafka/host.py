@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from typing import Any
 
 from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 
@@ -19,23 +18,20 @@ from spanwatch.recording.parts import RecordingPart
 from spanwatch.settings import Settings
 from spanwatch.streams.host import DeadLetter, Host, Unavailable
 from spanwatch.streams.kafka import outgoing, setup
-from spanwatch.streams.kafka.client import client_options
-from spanwatch.streams.kafka.control import CONTROL
+from spanwatch.streams.kafka.consumers import RETRY_SECONDS, consuming, puller
 from spanwatch.streams.kafka.notices import Notices
-from spanwatch.streams.kafka.outbound import WRITE_SECONDS, Outbound
+from spanwatch.streams.kafka.outbound import WRITE_SECONDS, Producer
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
-from spanwatch.streams.kafka.partitions.base import Owned, Wiring
+from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
+from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.kafka.partitions.runs import RunPartition
-from spanwatch.streams.kafka.producer import TimedProducer
-from spanwatch.streams.kafka.tail import Tail, tail
-from spanwatch.streams.kafka.topics import DEAD_LETTER, PEOPLE, RECORDS, Topics
+from spanwatch.streams.kafka.topics import DEAD_LETTER, PEOPLE, RECORDS
 from spanwatch.streams.kafka.watermark import Watermark
-from spanwatch.streams.kafka.worker import Worker
+from spanwatch.streams.kafka.worker import CONTROL, Worker
+from spanwatch.streams.tasks import until
 from spanwatch.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
-
-RETRY_SECONDS = 0.5
 
 
 class KafkaHost(Host):
@@ -44,12 +40,10 @@ class KafkaHost(Host):
 
     def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
         super().__init__(Context(settings, clock.now), watchdog)
-        self._topics = Topics(settings.kafka)
-        self._options = client_options(settings.kafka)
-        self.owned = Owned()
-        self.notices = Notices(self, self._topics, self.owned)
-        self.wiring = Wiring(self, self._topics, Outbound(), Outbound(), lambda: self.notices.commands_read)
-        self._worker = Worker(self.wiring, self._options, self.owned)
+        self.wiring = Wiring(self)
+        self._topics, self.owned = self.wiring.topics, self.wiring.owned
+        self.notices = Notices(self.wiring)
+        self._worker = Worker(self.wiring)
         assert self.context.safeguards
         self.context.safeguards.sent_already = self.signals.knows
 
@@ -59,17 +53,17 @@ class KafkaHost(Host):
         while True:
             async with AsyncExitStack() as stack:
                 try:
-                    watermark, source = await self._connect(stack)
+                    watermark = await self._connect(stack)
                 except KafkaError as error:
                     if not error.retriable or time.monotonic() > deadline:
                         cause = f"Kafka at {kafka.bootstrap} failed while we were starting: {error!r}"
                         raise UserError(cause) from None
                 else:
-                    return await self._worker.run(watermark, self.notices.follow(source), started)
+                    return await self._worker.run(watermark, self.notices, started)
             await asyncio.sleep(RETRY_SECONDS)  # a broker may be restarting just as we are
 
-    async def _connect(self, stack: AsyncExitStack) -> tuple[Watermark, Tail]:
-        kafka = self.settings.kafka
+    async def _connect(self, stack: AsyncExitStack) -> Watermark:
+        kafka, options = self.settings.kafka, self.wiring.options
         try:
             admin = await stack.enter_async_context(setup.connect(kafka, kafka.wait_seconds))
             if created := await setup.ensure_topics(admin, kafka, self._topics.all, kafka.create_topics):
@@ -77,22 +71,17 @@ class KafkaHost(Host):
             await setup.check_rights(admin, self._topics)
             await setup.start_at_latest(admin, kafka)
             for out in (self.wiring.urgent, self.wiring.bulk):
-                out.producer = await self._producer(stack)
+                out.producer = Producer(**options)
+                stack.push_async_callback(out.producer.close)
+                await out.producer.start()
             await self.wiring.urgent.write([outgoing.tick(self._topics, 0, 0.0)])  # may we write? And what time is it?
-            source = await stack.enter_async_context(tail(self._options, *self.notices.topics))
-            await self.notices.catch_up(source)  # orders and thresholds are known before the first run is
-            asker = await stack.enter_async_context(tail(self._options))
+            async with puller(options, *self.notices.topics) as source:
+                await self.notices.catch_up(source)  # orders and thresholds are known before the first run is
         except ClusterAuthorizationFailedError as error:  # what a producer gets that may write to no topic
             raise setup.missing_right(error, "write to the topics", f"{kafka.prefix}.*") from None
         except setup.REFUSALS as error:
             raise setup.missing_right(error, "use") from None
-        return Watermark(admin, asker.consumer, self._topics), source
-
-    async def _producer(self, stack: AsyncExitStack) -> Any:
-        producer = TimedProducer(**self._options, enable_idempotence=True, max_batch_size=2**19)
-        stack.push_async_callback(lambda: asyncio.wait([asyncio.create_task(producer.stop())], timeout=2))
-        await producer.start()
-        return producer
+        return Watermark(admin, await stack.enter_async_context(consuming(options)), self._topics)
 
     async def submit(self, steps: list[Step]) -> None:
         await self._write(outgoing.steps(self._topics, steps, sent=0.0))
@@ -110,29 +99,22 @@ class KafkaHost(Host):
         (offset,) = await self._write([OutgoingRecord(topic, RECORDS.pack([record]))])
         if topic == topics.commands:
             await self._write(outgoing.said(topics, record, offset))
-        deadline = time.monotonic() + WRITE_SECONDS
-        while not self._shows(topic, offset) and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
+            await until(lambda: self.wiring.commands_read >= offset, WRITE_SECONDS)
+        else:
+            await until(lambda: all(each.position >= offset for each in self.owned.of(AlertsPartition)), WRITE_SECONDS)
+        if (keeper := self._worker.keeper) and not self.history.behind:  # so that the next page shows it
+            await keeper.next_round(WRITE_SECONDS)
 
     async def record(self, part: RecordingPart) -> None:
         await self._write(outgoing.recording(self._topics, part))
 
     async def history_current(self) -> None:
-        if (control := self._worker.control) and control.keeper:
-            await control.keeper.freshen()
+        if keeper := self._worker.keeper:
+            await keeper.freshen()
 
     def expire(self) -> None:
         super().expire()
         self.flags.touched.clear()  # their topic keeps them
-
-    def _shows(self, topic: str, offset: int) -> bool:
-        """Whether the page that is loaded next would show that record."""
-        control = self._worker.control
-        if control and control.keeper and not (self.history.behind or control.keeper.has(topic, offset)):
-            return False
-        if topic == self._topics.commands:
-            return self.notices.commands_read >= offset
-        return not control or control.partition.position >= offset
 
     async def _write(self, records: list[OutgoingRecord]) -> list[int]:
         if problem := self.problem():
@@ -144,30 +126,26 @@ class KafkaHost(Host):
             raise Unavailable(f"cannot write to Kafka: {str(error) or 'no answer'}") from None
 
     def _keep(self, letter: DeadLetter) -> None:
-        if self.wiring.urgent.running and not self._worker.away:
+        if self.wiring.urgent.running and not self.wiring.away:
             self.wiring.urgent.put(OutgoingRecord(self._topics.dead_letters, DEAD_LETTER.pack(letter)))
 
     def configure(self, settings: Settings) -> None:
-        self.context.configure(settings)
-        self.recording.adopt_settings()
+        super().configure(settings)
         for partition in self.owned.values():
             partition.adopt_settings()
-        if self._in_control():
+        if self._worker.keeper:
             self.history.settings = settings.history
 
     def problem(self) -> str | None:
         if not self.started:
             return f"the server is starting or stopping, or waiting for Kafka at {self.settings.kafka.bootstrap}"
-        return f"Kafka at {self.settings.kafka.bootstrap} does not answer" if self._worker.away else None
+        return f"Kafka at {self.settings.kafka.bootstrap} does not answer" if self.wiring.away else None
 
     def open_runs(self) -> int:
         return sum(partition.stage.open_runs for partition in self.owned.of(RunPartition))
 
-    def _in_control(self) -> bool:
-        return bool(self._worker.control and self._worker.control.keeper)
-
     def control_url(self) -> str | None:
-        if self._in_control():
+        if self._worker.keeper:
             return None
         url = self.published.get(CONTROL)
         if not isinstance(url, str) or url == self.url:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+from aiokafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import KafkaError
 
 from spanwatch.common import clock
@@ -17,37 +17,32 @@ from spanwatch.streams import metrics
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.client import GROUP_OPTIONS
 from spanwatch.streams.kafka.commits import Commits
-from spanwatch.streams.kafka.partitions.base import Owned, Wiring
+from spanwatch.streams.kafka.consumers import consuming, size_of, take
+from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.kafka.partitions.sequencer import in_order
-from spanwatch.streams.kafka.tail import WAKE_MS, Tail
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.storable import UNSTORABLE, storable
+from spanwatch.streams.tasks import race
 
 COMMIT_SECONDS = 0.25  # the watermark waits for commits
-GATHER_SECONDS = 0.04  # so that many agents' small records make one record of steps
-POLL_SECONDS = 0.5  # after a rebalance, the first fetch may wait this long
+GATHER_SECONDS, GATHER_BYTES = 0.04, 64 * 1024  # so that many agents' small records make one record of steps
+POLL_MS = 500  # after a rebalance, the first fetch may wait this long
 BATCH_STEPS, BATCH_SECONDS = 1000, 0.5  # then what has been read is passed on
 
 
 class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, wiring: Wiring, options: dict[str, Any], owned: Owned, watermark: Watermark) -> None:
+    _consumer: Any
+
+    def __init__(self, wiring: Wiring, watermark: Watermark) -> None:
         self.joined = asyncio.Event()
         self.polled = time.monotonic()
         self._host, self._topics, self._out = wiring.host, wiring.topics, wiring.urgent
-        self._owned, self._watermark = owned, watermark
-        self._next: dict[TopicPartition, int | None] = {}  # the offset at which each partition should go on
+        self._options, self._owned, self._watermark = wiring.options, wiring.owned, watermark
+        self._next: dict[TopicPartition, int] = {}  # the offset at which each partition should go on
         self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
         self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
         self._committed: dict[TopicPartition, int] = {}
-        self._reviewed = 0.0
-        self._consumer = AIOKafkaConsumer(
-            **options,
-            group_id=self._topics.intake_group,
-            **GROUP_OPTIONS,
-            metadata_max_age_ms=30_000,
-            consumer_timeout_ms=WAKE_MS,
-        )
-        self._source = Tail(self._consumer, GATHER_SECONDS, POLL_SECONDS)
+        self._reviewed = self._next_fetch = 0.0
         self._commits = Commits(self._commit, COMMIT_SECONDS)
 
     async def on_partitions_revoked(self, revoked: object) -> None:
@@ -60,30 +55,41 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         self.joined.set()
 
     async def run(self) -> None:
+        own = {"group_id": self._topics.intake_group, "fetch_max_wait_ms": POLL_MS, "metadata_max_age_ms": 30_000}
+        async with consuming(self._options | GROUP_OPTIONS | own) as self._consumer:
+            self._consumer.subscribe([self._topics.input, self._topics.receipts], listener=self)
+            await race(self._keep_polling(), self._commits.run())
+
+    async def _keep_polling(self) -> None:
+        while True:
+            await self._poll()
+
+    async def _fetch(self) -> list[Any]:
+        """After a small batch, the next one gathers at the broker for a moment."""
         consumer = self._consumer
-        consumer.subscribe([self._topics.input, self._topics.receipts], listener=self)
-        committer = asyncio.create_task(self._commits.run())
-        try:
-            await consumer.start()
-            while True:
-                await self._poll()
-        finally:
-            committer.cancel()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(consumer.stop(), 3)
+        await asyncio.sleep(self._next_fetch - time.monotonic())
+        consumer.resume(*consumer.paused())
+        records = await take(consumer, POLL_MS)
+        if records and size_of(records) < GATHER_BYTES:
+            consumer.pause(*consumer.assignment())
+            self._next_fetch = time.monotonic() + GATHER_SECONDS
+        return records
 
     async def _poll(self) -> None:
         asked = clock.now()
-        batches = await self._source.batches(POLL_SECONDS)
+        records = await self._fetch()
         now, self.polled, arrivals = clock.now(), time.monotonic(), []
-        for partition, records in batches.items():
-            await self._go_on_at(partition, records[0].offset, records[-1].offset + 1)
+        read_from = set()
+        for record in records:
+            partition = TopicPartition(record.topic, record.partition)
+            if partition not in read_from:  # a gap within one fetch is a transaction's
+                read_from.add(partition)
+                await self._look_for_loss(partition, record.offset)
+            self._next[partition] = record.offset + 1
             # On a topic that keeps producers' timestamps, this bounds what a wrong clock can claim.
-            floor = min(self._floors.get(partition) or self._watermark.arrived_after(partition, records[0].offset), now)
-            for record in records:
-                floor = max(floor, min(record.timestamp / 1000, now))
-                arrivals.append((floor, partition, record))
-            self._floors[partition] = floor
+            floor = self._floors.get(partition) or self._watermark.arrived_after(partition, record.offset)
+            arrival = self._floors[partition] = min(max(floor, record.timestamp / 1000), now)
+            arrivals.append((arrival, partition, record))
         arrivals.sort(key=lambda pair: pair[0])
         steps: list[Step] = []
         read: dict[TopicPartition, tuple[int, float]] = {}
@@ -106,13 +112,13 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 position = await consumer.position(partition)
                 lag += max(0, end - position)
                 if position >= end:
-                    await self._go_on_at(partition, position, position)
+                    await self._look_for_loss(partition, position)
                     floor = self._floors[partition] = max(self._floors.get(partition, 0.0), asked - 1)
                     if self._committed.get(partition) != position:  # past a transaction's marker, say
                         self._done[partition] = OffsetAndMetadata(position, repr(floor))
         metrics.LAG.labels("intake").set(lag)
 
-    async def _go_on_at(self, partition: TopicPartition, offset: int, then: int) -> None:
+    async def _look_for_loss(self, partition: TopicPartition, offset: int) -> None:
         """Raises the alarm if records before that offset were deleted unread. A transaction leaves a gap too."""
         with suppress(KafkaError):  # a rebalance has begun
             expected = self._next[partition] if partition in self._next else await self._consumer.committed(partition)
@@ -120,7 +126,7 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 first = await self._watermark.beginning_of(partition)
                 if (lost := min(first, offset) - expected) > 0:
                     self._out.put(*outgoing.loss(self._topics, partition.topic, partition.partition, lost))
-        self._next[partition] = then
+        self._next[partition] = offset
 
     async def _pass_on(self, steps: list[Step], read: dict[TopicPartition, tuple[int, float]]) -> None:
         """Empties both. `read` has the offset and arrival of each partition's last record."""

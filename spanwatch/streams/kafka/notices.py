@@ -1,4 +1,8 @@
-"""What every worker must know: signals, flags, orders, thresholds and dead letters."""
+"""What every worker must know: signals, flags, orders, thresholds and dead letters.
+
+The orders in force, and every erasure, are also kept in the compacted thresholds topic. So the commands topic needs
+only the ordinary retention, and an order that an erasure has changed replaces its original.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,14 +13,15 @@ import msgspec
 from spanwatch.control.records import AnyRecord, Command, Erasure, Signal
 from spanwatch.engine.context import FleetKey
 from spanwatch.protocol.flag import Flag
-from spanwatch.streams.host import DEAD_LETTERS, Host
-from spanwatch.streams.kafka.outgoing import ROLL
+from spanwatch.streams.host import DEAD_LETTERS
+from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.consumers import Offsets, Puller, consuming, seek, take
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
-from spanwatch.streams.kafka.partitions.base import Owned
+from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition
-from spanwatch.streams.kafka.standing import STANDING, StandingOrders
-from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail
-from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD, Topics
+from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD
+
+STANDING = "spanwatch order"  # the first part of their keys, where a threshold has its detector
 
 
 def _rank(order: AnyRecord) -> float:
@@ -24,34 +29,37 @@ def _rank(order: AnyRecord) -> float:
 
 
 class Notices:
-    def __init__(self, host: Host, topics: Topics, owned: Owned) -> None:
+    def __init__(self, wiring: Wiring) -> None:
+        topics = wiring.topics
         self.topics = topics.signals, topics.commands, topics.thresholds, topics.dead_letters, topics.flags
-        self.commands_read = -1  # the offset of the last
-        self._host, self._names, self._owned = host, topics, owned
-        self._standing = StandingOrders(host.orders, topics)
+        self._wiring, self._host, self._names, self._owned = wiring, wiring.host, topics, wiring.owned
+        self._offsets: Offsets = {}
+        self._standing: dict[str, AnyRecord] = {}  # by id: what the thresholds topic holds, or soon will
         self._standing_due = False  # the orders, or the topic that keeps them, may have changed
         self._early: list[AnyRecord] | None = []  # the orders of the commands topic, until it has caught up
 
-    async def catch_up(self, source: Tail) -> None:
-        ends = await source.consumer.end_offsets(source.partitions)
-        for partition, first in (await source.consumer.beginning_offsets(source.partitions)).items():
-            recent = ends[partition] - DEAD_LETTERS if partition.topic == self._names.dead_letters else 0
-            source.consumer.seek(partition, max(first, recent))
-        while not await source.reached(ends):
-            self.take(await source.read())
+    async def catch_up(self, source: Puller) -> None:
+        ends = await source.ends()
+        for place, end in ends.items():
+            self._offsets[place] = max(0, end - DEAD_LETTERS) if place.topic == self._names.dead_letters else 0
+        async for records, reached in source.batches(self._offsets, ends):
+            self.take(records)
+            self._offsets |= reached
         self.caught_up()
 
     def caught_up(self) -> None:
         """The standing orders come first, since the commands topic has what has lifted them since."""
         early, self._early = self._early or [], None
-        for order in (*sorted(self._standing.kept.values(), key=_rank), *early):
+        for order in (*sorted(self._standing.values(), key=_rank), *early):
             self._host.orders.hear(order)
             self._host.signals.hear(order)
         self._host.erase()
 
-    async def follow(self, source: Tail) -> None:
-        while True:
-            self.take(await source.read(LONG_POLL_SECONDS))
+    async def follow(self) -> None:
+        async with consuming(self._wiring.options, *self.topics) as consumer:
+            seek(consumer, self._offsets)
+            while True:
+                self.take(await take(consumer))
 
     def take(self, records: Iterable[Any]) -> None:
         host, names = self._host, self._names
@@ -66,25 +74,34 @@ class Notices:
                 elif record.topic == names.dead_letters:
                     host.dead_letters.append(DEAD_LETTER.unpack(record.value))
                 else:
-                    self.commands_read = record.offset
+                    self._wiring.commands_read = record.offset
                     for order in RECORDS.unpack(record.value):
                         self._hear(order)
-        if self._standing_due:
-            for control in self._owned.of(AlertsPartition):
-                self._standing_due = False
-                control.bulk.put(*self._standing.changes())
+        if self._standing_due and self._owned.of(AlertsPartition):
+            self._write_standing()
+
+    def _write_standing(self) -> None:
+        """The control process brings the topic up to date."""
+        before, orders, self._standing_due = self._standing, self._host.orders, False
+        self._standing = {**{order.id: order for order in orders.commands()}, **orders.erasures.orders}
+        values: dict[str, list[AnyRecord] | None] = dict.fromkeys(before.keys() - self._standing.keys())
+        values |= {id: [order] for id, order in self._standing.items() if order != before.get(id)}
+        self._wiring.bulk.put(*(outgoing.threshold(self._names, (STANDING, "", id), values[id]) for id in values))
 
     def _take_threshold(self, record: Any) -> None:
-        if record.key == ROLL:  # it comes with each new control process, and often enough for orders that expire
+        if (
+            record.key == outgoing.ROLL
+        ):  # it comes with each new control process, and often enough for orders that expire
             self._standing_due = True
             return
         key = msgspec.msgpack.decode(record.key, type=FleetKey)
         if key[0] == STANDING:
-            self._standing.see(id := key[2], record.value)
             self._standing_due = True
-            order = self._standing.kept.get(id)
-            if isinstance(order, Erasure) and id not in self._host.context.erasures.orders:
-                self._hear(order)  # we were away for longer than the commands topic keeps it
+            self._standing.pop(id := key[2], None)
+            for order in RECORDS.unpack(record.value) if record.value else ():
+                self._standing[id] = order
+                if isinstance(order, Erasure) and id not in self._host.context.erasures.orders:
+                    self._hear(order)  # we were away for longer than the commands topic keeps it
             return
         self._host.context.publish(key, record.value and THRESHOLD.unpack(record.value))
         for fleet in self._owned.of(FleetPartition):

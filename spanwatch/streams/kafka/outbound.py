@@ -1,12 +1,15 @@
-"""Writes to the log in order, and never gives up."""
+"""Writes to the log: a producer that keeps the broker's time, and a queue that never gives up."""
 
 import asyncio
 import logging
 from collections.abc import Iterable
-from typing import Any, Protocol
+from functools import partial
+from typing import Any
 
+from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
+from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.setup import REFUSALS, missing_right
@@ -16,15 +19,33 @@ log = logging.getLogger(__name__)
 PENDING_BYTES = 32 * 2**20
 WRITE_SECONDS = 5  # for a write that someone waits for: within an exporter's 10 s, so that it hears the 503
 RETRY_SECONDS = 1
+COMPARE_SECONDS = 1.0  # between two looks at the broker's clock
+_LOG_APPEND_TIME = 1
 
 
-class Producer(Protocol):
-    """All that the stages need of a log. aiokafka's idempotent producer is one, and the tests have one in memory."""
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    _compared = -COMPARE_SECONDS
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, enable_idempotence=True, max_batch_size=2**19)
 
     async def send(
         self, topic: str, value: bytes | None, key: bytes | None, partition: int | None
     ) -> asyncio.Future[Any]:
-        """Queues a record behind those for its partition. The future's result has its `offset`, once the log has it."""
+        """Not stamped by the system clock: a broker refuses records from the future."""
+        asked = clock.uptime()
+        written: asyncio.Future[Any] = await super().send(topic, value, key, partition, int(clock.now() * 1000))
+        if asked > self._compared + COMPARE_SECONDS:
+            written.add_done_callback(partial(self._compare, asked))
+        return written
+
+    def _compare(self, asked: float, written: asyncio.Future[Any]) -> None:
+        if not (written.cancelled() or written.exception()) and written.result().timestamp_type == _LOG_APPEND_TIME:
+            self._compared = asked
+            clock.steady.hear_broker(written.result().timestamp / 1000, asked)
+
+    async def close(self) -> None:
+        await asyncio.wait([asyncio.create_task(self.stop())], timeout=2)  # without a broker, it never stops
 
 
 class Outbound:

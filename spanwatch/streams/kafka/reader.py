@@ -1,4 +1,4 @@
-"""Feeds a worker's partitions from their topics, from one rebalance to the next.
+"""Feeds a worker's partitions from their topics, from one rebalance to the next, and decides when they save.
 
 Faust could stream these records, but it costs more for each than their detection does, and it fetches on a thread
 that must take turns with ours.
@@ -6,98 +6,108 @@ that must take turns with ours.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.commits import Commits
-from spanwatch.streams.kafka.keeper import PartitionKeeper
-from spanwatch.streams.kafka.partitions.base import Owned, Partition
-from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail, tail
+from spanwatch.streams.kafka.consumers import RETRY_SECONDS, Offsets, consuming, seek, take
+from spanwatch.streams.kafka.partitions.base import Partition, Wiring
+from spanwatch.streams.tasks import race
 
 COMMIT_SECONDS = 2.0
 TURN_SECONDS = 0.005  # then the rest of the process has a turn
-RETRY_SECONDS = 1.0
-
-Offsets = Mapping[TopicPartition, int]
+OUTPUT_SECONDS = 0.25  # for observations. Signals and findings never wait.
+SAVE_SECONDS = 0.5  # the least between two saves that nothing waits for
+LULL_SECONDS = 0.2
+STEADY_SAVE_SECONDS = 4.0  # a run is saved whole, so under light and steady input it pays to let it change often
 
 
 class StageReader:
-    def __init__(self, owned: Owned, options: dict[str, Any], commit: Callable[[Offsets], Awaitable[bool]]) -> None:
+    def __init__(self, wiring: Wiring, commit: Callable[[Offsets], Awaitable[bool]]) -> None:
         """Positions come from the checkpoints, and `commit` only shows the lag to others."""
-        self.partitions = {TopicPartition(*place): partition for place, partition in owned.items()}
-        self.progress = time.monotonic()  # when it last took a record
-        self._options, self._commit = options, commit
-        self._keeper = PartitionKeeper(list(owned.values()))
+        self.progress = time.monotonic()  # when it last took a record, or found none
+        self._wiring, self._commit = wiring, commit
+        self._partitions = {TopicPartition(*place): partition for place, partition in wiring.owned.items()}
         self._commits = Commits(self._commit_moved, COMMIT_SECONDS)
-        self._committed: dict[TopicPartition, int] = {}
-        self._source: Tail | None = None
+        self._committed: Offsets = {}
+        self._consumer: Any = None
+        self._saves: dict[Partition, asyncio.Task[None]] = {}
+        self._sent = self._last_input = -inf
+        self._all_saved = time.monotonic()
+        self._saved = dict.fromkeys(self._partitions.values(), self._all_saved)
 
     async def run(self) -> None:
         """Raises UserError at a record from a newer spanwatch."""
-        jobs = [asyncio.create_task(job) for job in (self._read(), self._keeper.run(), self._commits.run())]
-        try:
-            await next(asyncio.as_completed(jobs))
-        finally:
-            for job in jobs:
-                job.cancel()
-            await asyncio.wait(jobs)
+        await race(self._read(), self._keep_tending(), self._commits.run())
+
+    def _next_offsets(self) -> Offsets:
+        return {place: partition.position + 1 for place, partition in self._partitions.items()}
 
     async def _read(self) -> None:
         while True:
-            start = {place: partition.position + 1 for place, partition in self.partitions.items()}
             with suppress(KafkaError):
-                async with tail(self._options, start=start) as self._source:
+                async with consuming(self._wiring.options) as self._consumer:
+                    self._consumer.assign(list(self._partitions))
+                    seek(self._consumer, self._next_offsets())
                     while True:
-                        await self._take(await self._source.batches(LONG_POLL_SECONDS))
-            self._source = None
+                        await self._apply(await take(self._consumer))
+            self._consumer = None
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _take(self, batches: Mapping[TopicPartition, list[Any]]) -> None:
-        turn_ends = time.monotonic() + TURN_SECONDS
-        for place, records in batches.items():
-            partition = self.partitions[place]
-            for record in records:
-                _apply(partition, record)
-                self.progress = time.monotonic()
-                if self.progress > turn_ends or partition.needs_saving():
-                    self._keeper.took_input()
-                    await partition.room()
-                    await asyncio.sleep(0)
-                    turn_ends = time.monotonic() + TURN_SECONDS
-            self._commits.count(len(records))
-        if batches:
-            self._keeper.took_input()
-            await partition.room()
-
-    async def _commit_moved(self) -> None:
-        if source := self._source:
-            with suppress(KafkaError):
-                offsets = {place: await source.consumer.position(place) for place in self.partitions}
-                moved = dict(offsets.items() - self._committed.items())
-                if moved and await self._commit(moved):
-                    self._committed |= moved
-
-    async def has_read(self, ends: Offsets) -> bool:
-        return self._source is not None and await self._source.reached(ends)
+    async def _apply(self, records: list[Any]) -> None:
+        turn_began = self.progress = time.monotonic()
+        for record in records:
+            partition = self._partitions[record.topic, record.partition]
+            partition.take(record.offset, record.value or b"")
+            self._last_input = self.progress = time.monotonic()
+            if self.progress > turn_began + TURN_SECONDS or partition.needs_saving() or record is records[-1]:
+                self._tend()
+                await partition.room()
+                await asyncio.sleep(0)
+                turn_began = time.monotonic()
+        self._commits.count(len(records))
 
     def lag(self, topic: str) -> int:
-        if not (source := self._source):
+        if not self._consumer:
             return 0
-        return sum(
-            max(0, (source.consumer.highwater(place) or 0) - partition.position - 1)
-            for place, partition in self.partitions.items()
-            if place.topic == topic
-        )
+        places = ((place, offset) for place, offset in self._next_offsets().items() if place.topic == topic)
+        return sum(max(0, (self._consumer.highwater(place) or 0) - offset) for place, offset in places)
 
+    async def _commit_moved(self) -> None:
+        moved = dict(self._next_offsets().items() - self._committed.items())
+        if moved and await self._commit(moved):
+            self._committed |= moved
 
-def _apply(partition: Partition, record: Any) -> None:
-    if (lost := record.offset - partition.position - 1) < 0:
-        return
-    if lost and partition.position >= 0:
-        partition.bulk.put(*outgoing.loss(partition.topics, record.topic, record.partition, lost))
-    partition.take(record.offset, record.value or b"")
+    async def _keep_tending(self) -> None:
+        while True:
+            await asyncio.sleep(OUTPUT_SECONDS)
+            self._tend()
+
+    def _tend(self) -> None:
+        """Partitions send and save at the same moments, to share round trips. Raises what a save has raised."""
+        now = time.monotonic()
+        if now >= self._sent + OUTPUT_SECONDS:
+            self._sent = now
+            for partition in self._partitions.values():
+                partition.send_output()
+        for partition in [partition for partition, save in self._saves.items() if save.done()]:
+            self._saves.pop(partition).result()
+        for partition in self._to_save(now):
+            self._saved[partition], self._saves[partition] = now, asyncio.create_task(partition.save())
+
+    def _to_save(self, now: float) -> list[Partition]:
+        free = [each for each in self._partitions.values() if each not in self._saves]
+        if now >= self._all_saved + STEADY_SAVE_SECONDS:
+            self._all_saved = now
+            return free  # a save with no change writes nothing
+        awaited = [each for each in free if each.needs_saving()]
+        rested = [each for each in free if now >= self._saved[each] + SAVE_SECONDS and each not in awaited]
+        if now >= self._last_input + LULL_SECONDS:
+            return awaited + [each for each in rested if each.busy or each.position != each.checkpoint.position]
+        # One at a time, because no kill goes out while a checkpoint is encoded.
+        return awaited + sorted((each for each in rested if each.busy), key=self._saved.__getitem__)[:1]

@@ -2,43 +2,42 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from aiokafka.errors import KafkaError
 
 from spanwatch.protocol.refusals import LEASE_ID, POLICY_ID
-from spanwatch.streams.kafka.outbound import Outbound
+from spanwatch.streams.kafka.consumers import Offsets, consuming, puller, seek, take
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
-from spanwatch.streams.kafka.tail import LONG_POLL_SECONDS, Tail, tail
-from spanwatch.streams.refusals import Follower, Refusals
+from spanwatch.streams.kafka.partitions.base import Wiring
+from spanwatch.streams.refusals import Follower
+from spanwatch.streams.tasks import race
 
 PAUSE_SECONDS = 1.0
 
 
 class RefusalsTopic:
-    def __init__(self, refusals: Refusals, topic: str, out: Outbound) -> None:
-        self._refusals, self._topic, self._out = refusals, topic, out
+    def __init__(self, wiring: Wiring) -> None:
+        self._refusals, self._topic = wiring.host.refusals, wiring.topics.refusals
+        self._out, self._options = wiring.bulk, wiring.options
         self._written: dict[str, bytes] = {}  # what the topic holds, or soon will
 
-    async def run(self, options: dict[str, Any]) -> None:
+    async def run(self) -> None:
         await self._refusals.whole.wait()
         while True:
             with suppress(KafkaError):
-                async with tail(options, self._topic) as source:
-                    await self._keep(source)
+                offsets = await self._load()
+                with self._refusals.follow(also=self._written) as follower:
+                    await race(self._write(follower), self._check(offsets, follower))
             await asyncio.sleep(PAUSE_SECONDS)
 
-    async def _keep(self, source: Tail) -> None:
+    async def _load(self) -> Offsets:
         self._written = {}
-        ends = await source.consumer.end_offsets(source.partitions)
-        while not await source.reached(ends):
-            for id, entry in await self._read(source):
-                self._note(id, entry)
-        with self._refusals.follow(also=self._written) as follower:
-            async with asyncio.TaskGroup() as tasks:
-                checking = tasks.create_task(self._check(source, follower))
-                await self._write(follower)
-                checking.cancel()
+        async with puller(self._options, self._topic) as source:
+            ends = await source.ends()
+            async for records, _ in source.batches(dict.fromkeys(ends, 0), ends):
+                for record in records:
+                    self._note(record.key.decode(errors="replace"), record.value)
+        return ends
 
     async def _write(self, follower: Follower) -> None:
         async for ids in follower.batches():
@@ -52,17 +51,17 @@ class RefusalsTopic:
                     self._out.put(OutgoingRecord(self._topic, entry, id.encode(), 0))
             await self._out.room()
 
-    async def _check(self, source: Tail, follower: Follower) -> None:
+    async def _check(self, offsets: Offsets, follower: Follower) -> None:
         """A control process that was paused may write on after it has been replaced. Put right what it writes."""
-        while True:
-            for id, entry in dict(await self._read(source)).items():
-                if entry != self._refusals.entries.get(id):
-                    self._note(id, entry)
-                    follower.add(id)
-            await asyncio.sleep(PAUSE_SECONDS)
-
-    async def _read(self, source: Tail) -> list[tuple[str, bytes | None]]:
-        return [(record.key.decode(errors="replace"), record.value) for record in await source.read(LONG_POLL_SECONDS)]
+        async with consuming(self._options, self._topic) as consumer:
+            seek(consumer, offsets)
+            while True:
+                latest = {record.key.decode(errors="replace"): record.value for record in await take(consumer)}
+                for id, entry in latest.items():
+                    if entry != self._refusals.entries.get(id):
+                        self._note(id, entry)
+                        follower.add(id)
+                await asyncio.sleep(PAUSE_SECONDS)
 
     def _note(self, id: str, entry: bytes | None) -> None:
         if entry is None:

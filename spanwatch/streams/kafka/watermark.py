@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
 from math import inf
 from typing import Any
 
@@ -27,7 +26,7 @@ class Watermark:
     async def measure(self) -> float:
         """Every span that arrived before this is on the steps topic. Raises KafkaError if the cluster is away."""
         now, partitions = clock.now(), await self._input_partitions()
-        self._ends.appendleft((now, ends := await self.ends_of(partitions)))
+        self._ends.appendleft((now, ends := await self._consumer.end_offsets(partitions)))
         if any(each not in self._committed or self._committed[each][0] < end for each, end in ends.items()):
             group = self._topics.intake_group
             self._committed = await self._admin.list_consumer_group_offsets(group, partitions=partitions)
@@ -35,9 +34,6 @@ class Watermark:
         # Never past now: a note may be from a clock that was ahead, and would fire every timer.
         self._mark = min(max(self._mark, min(marks, default=0.0)), now)
         return self._mark
-
-    async def ends_of(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-        return dict(await self._consumer.end_offsets(list(partitions)))
 
     async def beginning_of(self, partition: TopicPartition) -> int:
         return int((await self._consumer.beginning_offsets([partition]))[partition])

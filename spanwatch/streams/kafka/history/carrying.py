@@ -1,4 +1,4 @@
-"""Carries a history file that is no copy of the topic, such as that of 0.1.0, into the control process's history.
+"""Carries a history file that is no copy of the topic, as after that was emptied, into the control process's.
 
 Another worker sends its file in pieces, and keeps it until its own copy of history says that it has been merged.
 """
@@ -78,14 +78,14 @@ async def send(file: Path, topic: str, out: Outbound) -> None:
     size, start = file.stat().st_size, 0
     with file.open("rb") as source:
         while data := await asyncio.to_thread(source.read, PIECE_BYTES):
-            await out.write(
-                [OutgoingRecord(topic, FILE_PIECE.pack(FilePiece(_id_of(file), size, start, data)), None, 0)]
-            )
+            piece = FILE_PIECE.pack(FilePiece(_id_of(file), size, start, data))
+            await out.write([OutgoingRecord(topic, piece, None, 0)])
             start += len(data)
 
 
-def receive(piece: FilePiece, history: Path) -> None:
+def receive(record: bytes, history: Path) -> None:
     """A whole file joins this worker's own earlier files. One that lacks its first pieces will be sent again."""
+    piece = FILE_PIECE.unpack(record)
     partial = history.with_suffix(f".arriving-{piece.id}.db")
     if piece.start == 0:
         partial.unlink(missing_ok=True)

@@ -4,24 +4,25 @@ import asyncio
 import logging
 import secrets
 import shutil
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from spanwatch.control.erasures import Erasures
-from spanwatch.history import History
 from spanwatch.history.replica.replica import NotACopy, OutOfStep, Replica
 from spanwatch.history.replica.tables import RUNS, shelf_of
+from spanwatch.history.store.database import Database
 from spanwatch.history.store.faults import move, remove
 from spanwatch.history.store.recordings import folder_beside
 from spanwatch.history.store.writer import marker_beside
-from spanwatch.streams.archive import Archive, SetAside
-from spanwatch.streams.kafka.history.puller import Puller
+from spanwatch.settings import Settings
+from spanwatch.streams.archive import Archive, Batch, SetAside
+from spanwatch.streams.kafka.consumers import Puller
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 CATCHING_UP = "history is catching up"
 
@@ -31,19 +32,14 @@ def earlier_files(history: Path) -> list[Path]:
     return sorted(history.parent.glob("history.earlier-*.db"))
 
 
-class HistoryCopy(Archive):
-    kind = Replica
-    _shelves_loaded = 0
-
-    def _open_first(self) -> None:
-        """The first `call` does, because a migration would hold up detection."""
+class HistoryCopy(Archive[Replica]):
+    def __init__(self, settings: Settings) -> None:
+        """The first `call` opens the file, because a migration would hold up detection."""
+        super().__init__(settings, Replica)
+        self._shelves_loaded = 0
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
-
-    async def call(self, work: Callable[[Replica], T], patient: bool = True) -> T:
-        """Raises SetAside and WriteSkipped, and CannotSave unless it is `patient`."""
-        return await (self._insist if patient else self._try)(cast(Callable[[History], T], work))
 
     async def erase_missed(self, erasures: Erasures) -> bool:
         """Carries out those that the file lacks, and says whether there were any."""
@@ -51,17 +47,26 @@ class HistoryCopy(Archive):
             return False
         stored = await self.call(lambda replica: Erasures(replica.orders).orders)
         if missed := [order for id, order in erasures.orders.items() if id not in stored]:
-            await self.write([], [], missed)
+            await self.write(Batch(records=[*missed]))
         return bool(missed)
 
     def fall_behind(self, shelves_loaded: int = 0, progress: str = "") -> None:
         """Readers are told so, and kept from the other shelves."""
         self._shelves_loaded, self.behind = shelves_loaded, f"{CATCHING_UP}{progress}"
 
-    def _is_loaded(self, table: str, column: str) -> bool:
-        if table == "runs" and column in ("open", "cost"):  # a cost table's footnote on open runs can be too low
-            return self._shelves_loaded > 0
-        return shelf_of(table) < self._shelves_loaded
+    @contextmanager
+    def read(self) -> Iterator[Database]:
+        with super().read() as db:
+            if self.behind:
+                db.set_authorizer(self._authorize)
+            yield db
+
+    def _authorize(self, action: int, table: str | None, column: str | None, *_: str | None) -> int:
+        if action != sqlite3.SQLITE_READ:
+            return sqlite3.SQLITE_OK
+        is_footnote = table == "runs" and column in ("open", "cost")  # a cost table's, on open runs, can be too low
+        shelf = 0 if is_footnote else shelf_of(table or "")
+        return sqlite3.SQLITE_OK if shelf < self._shelves_loaded else sqlite3.SQLITE_DENY
 
     async def load(self, source: Puller, check_files: bool) -> None:
         """Apply all that the topic has. The caller clears `behind`, once it has done what else is needed."""
@@ -83,7 +88,8 @@ class HistoryCopy(Archive):
         to_read = sum(end - offsets[partition.partition] for partition, end in ends.items())
         read = 0
         for partition in sorted(ends):
-            shelf, unfinished = partition.partition, cast(Sequence[Any], [])
+            shelf = partition.partition
+            unfinished: Sequence[Any] = []
             async for records, reached in source.batches({partition: offsets[shelf]}, ends):
                 if any(record.value for record in records):
                     self.fall_behind(shelf, f" ({min(99, 100 * read // to_read)}% loaded from Kafka)")

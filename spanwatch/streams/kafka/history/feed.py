@@ -1,18 +1,28 @@
 """Stores in history what is new on the other topics, and knows how far it has come."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from math import inf
 from typing import Any
 
 from aiokafka import TopicPartition
 
+from spanwatch.common import clock
+from spanwatch.recording.parts import RecordingPart, decode_part
 from spanwatch.streams import metrics
+from spanwatch.streams.archive import Batch
+from spanwatch.streams.kafka.consumers import Offsets, Puller
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy
-from spanwatch.streams.kafka.history.puller import Offsets, Puller
-from spanwatch.streams.kafka.history.sources import HistoryInput
 from spanwatch.streams.kafka.outgoing import OutgoingRecord
 from spanwatch.streams.kafka.partitions.base import Wiring
+from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES, Topics
+
+RECENT_SECONDS = 60  # spans that are older belong to a backlog
+
+
+def source_topics(topics: Topics) -> tuple[str, ...]:
+    return topics.steps, topics.summaries, topics.findings, topics.commands, topics.recordings, topics.carried
 
 
 def _name(place: Any) -> str:
@@ -28,24 +38,26 @@ class Feed:
         self._positions = positions | dict.fromkeys(self._first_new_part, 0)
         self._stored_parts: dict[tuple[int, bytes], float] = {}  # when each came, by its partition and key
 
-    def has(self, topic: str, offset: int) -> bool:
-        return self._positions.get(f"{topic}/0", 0) > offset
-
-    async def store_new(self, sources: Puller) -> AsyncIterator[HistoryInput]:
-        """Yields each batch once it is stored. `has` counts it when the caller has dealt with it too."""
+    async def store_new(self, sources: Puller) -> AsyncIterator[Batch]:
+        """Yields each batch once it is stored."""
         ends = await sources.ends()
         starts = {partition: self._start(partition, end) for partition, end in ends.items()}
         self._show_lag(starts, ends)
         async for records, reached in sources.batches(starts, ends):
             self._report_gaps(records, starts, reached)
-            positions = self._positions | {_name(partition): at for partition, at in reached.items()}
-            batch = HistoryInput()
-            await batch.read(filter(self._is_new, records), self._topics, self._host)
-            if batch:
-                await self._store(batch, positions)  # ticks alone are not worth a write
-            self._note_parts(records)
+            self._positions |= {_name(partition): at for partition, at in reached.items()}
+            batch, parts = Batch(), []
+            async for record in self._host.turns.share(records):
+                if record.topic == self._topics.recordings:
+                    parts += self._read_part(record)
+                elif record.value:
+                    with suppress(ValueError):  # its own stage has set it aside
+                        self._read(record.topic, record.value, batch)
+            await self._copy.record(parts)
+            if parts or batch or any(record.topic == self._topics.carried for record in records):
+                await self._copy.write(batch, self._positions)  # ticks alone are not worth a write
+            self._note_agents(batch)
             yield batch
-            self._positions = positions
             starts |= reached
             self._show_lag(starts, ends)
 
@@ -62,22 +74,41 @@ class Feed:
         self._first_new_part.pop(_name(partition), None)  # the topic has been made anew
         return 0
 
-    def _is_new(self, record: Any) -> bool:
-        is_part = record.topic == self._topics.recordings
-        return not (is_part and record.offset < self._first_new_part.get(_name(record), 0))
+    def _read(self, topic: str, value: bytes, batch: Batch) -> None:
+        if topic == self._topics.steps:
+            batch.steps += STEPS.unpack(value).steps
+        elif topic == self._topics.summaries:
+            runs, incidents = SUMMARIES.unpack(value)
+            batch.summaries += runs
+            batch.records += incidents
+        elif topic == self._topics.carried:
+            carrying.receive(value, self._copy.path)
+        else:
+            batch.records += RECORDS.unpack(value)
 
-    async def _store(self, batch: HistoryInput, positions: dict[str, int]) -> None:
-        for piece in batch.pieces:
-            carrying.receive(piece, self._copy.path)
-        await self._copy.record(batch.parts)
-        await self._copy.write(batch.steps, batch.summaries, batch.records, positions)
+    def _read_part(self, record: Any) -> list[RecordingPart]:
+        """The part, unless history has it already."""
+        if not record.value:
+            self._stored_parts.pop((record.partition, record.key), None)
+            return []
+        came = self._stored_parts[record.partition, record.key] = record.timestamp / 1000
+        if record.offset < self._first_new_part.get(_name(record), 0):
+            return []
+        try:
+            part = decode_part(record.value)
+        except ValueError as error:
+            self._host.set_aside("kafka", f"{record.topic}[{record.partition}]@{record.offset}", str(error))
+            return []
+        part.time = min(came, clock.now())
+        return [part]
 
-    def _note_parts(self, records: list[Any]) -> None:
-        for record in (record for record in records if record.topic == self._topics.recordings):
-            if record.value:
-                self._stored_parts[record.partition, record.key] = record.timestamp / 1000
-            else:
-                self._stored_parts.pop((record.partition, record.key), None)
+    def _note_agents(self, batch: Batch) -> None:
+        """Alerts learn here which agents are sending. In a backlog, silence proves nothing."""
+        alerts, now = self._host.alerts, clock.now()
+        agents = {run.agent for run in batch.summaries if run.last_arrival > now - RECENT_SECONDS}
+        if batch.steps and batch.steps[-1].arrival < now - RECENT_SECONDS:
+            agents |= alerts.settings.expected_agents.keys()
+        alerts.heard(agents, now)
 
     def _report_gaps(self, records: list[Any], starts: Offsets, reached: Offsets) -> None:
         """The steps topic is left out, because what is missing there may be only ticks."""

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from math import inf
-from typing import Any
 
 from aiokafka.errors import KafkaError, ProducerFenced
 
@@ -14,16 +13,16 @@ from spanwatch.common import clock
 from spanwatch.control.records import Erasure
 from spanwatch.history.replica.replica import Replica
 from spanwatch.history.store.faults import remove
-from spanwatch.streams.archive import SetAside, WriteSkipped
+from spanwatch.streams.archive import Batch, SetAside, WriteSkipped
 from spanwatch.streams.checkpoint import CannotSave
 from spanwatch.streams.kafka.cadence import Cadence
+from spanwatch.streams.kafka.consumers import Puller, puller
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
-from spanwatch.streams.kafka.history.feed import Feed
+from spanwatch.streams.kafka.history.feed import Feed, source_topics
 from spanwatch.streams.kafka.history.publisher import Publisher
-from spanwatch.streams.kafka.history.puller import Puller, puller
-from spanwatch.streams.kafka.history.sources import HistoryInput, source_topics
 from spanwatch.streams.kafka.partitions.base import Wiring
+from spanwatch.streams.tasks import at_most
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +38,8 @@ FENCED_SECONDS = 10  # time to learn of a successor, whom connecting again would
 
 
 class Keeper:
-    def __init__(
-        self, wiring: Wiring, options: dict[str, Any], copy: HistoryCopy, heard: Callable[[HistoryInput], None]
-    ) -> None:
-        self._wiring, self._options, self._copy, self._heard = wiring, options, copy, heard
+    def __init__(self, wiring: Wiring, copy: HistoryCopy) -> None:
+        self._wiring, self._copy = wiring, copy
         self._feed = Feed(wiring, copy, {})
         self._publisher: Publisher | None = None  # while it is connected
         self._interrupted = self._stopping = False
@@ -51,20 +48,17 @@ class Keeper:
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
         copy.fall_behind()
 
-    def has(self, topic: str, offset: int) -> bool:
-        """Whether history has that record. If not, it hurries."""
-        if not (stored := self._feed.has(topic, offset)):
-            self._wanted.set()
-        return stored
+    async def next_round(self, seconds: float) -> None:
+        """Waits at most that long for history to have all that the topics have now."""
+        self._wanted.set()
+        await at_most(seconds, self._next_round.wait())
 
     async def freshen(self) -> None:
-        """Waits a moment for history to have all that the topics have now."""
+        """For a reader, who waits only a moment."""
         now = time.monotonic()
         patience = self._began + TAKEOVER_SECONDS - now if self._copy.problem else READER_SECONDS
         if now > self._fresh + FRESH_SECONDS and patience > 0:
-            self._wanted.set()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._next_round.wait(), patience)
+            await self.next_round(patience)
 
     def stop(self) -> None:
         """`run` returns once all is published, which spares this worker loading its copy again."""
@@ -88,12 +82,11 @@ class Keeper:
             carrying.drop_arrivals(self._copy.path)
 
     async def _lead(self) -> None:
-        topics = self._wiring.topics
-        publisher = Publisher(self._options, topics, self._wiring.host.settings.kafka)
+        publisher = Publisher(self._wiring)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(publisher.close)
             stack.callback((connecting := asyncio.create_task(publisher.connect())).cancel)
-            sources = await stack.enter_async_context(puller(self._options, *source_topics(topics)))
+            sources = await stack.enter_async_context(puller(self._wiring.options, *source_topics(self._wiring.topics)))
             await asyncio.wait([connecting], timeout=CONNECT_SECONDS)
             if not connecting.done():
                 self._publisher = None
@@ -113,11 +106,11 @@ class Keeper:
         self._copy.unsaved = why
 
     async def _load(self) -> None:
-        async with puller(self._options, self._wiring.topics.history) as source:
+        async with puller(self._wiring.options, self._wiring.topics.history) as source:
             await self._copy.load(source, check_files=True)
         if earlier_files(self._copy.path):
             self._copy.fall_behind()
-        self._feed = Feed(self._wiring, self._copy, await self._copy.positions())
+        self._feed = Feed(self._wiring, self._copy, await self._copy.call(Replica.positions))
 
     async def _follow(self, sources: Puller, until: Callable[[], bool]) -> None:
         cadence = Cadence(BUSY_ROUND_SECONDS, ROUND_SECONDS, STEPS_A_ROUND)
@@ -133,21 +126,19 @@ class Keeper:
             finally:
                 this_round.set()
             await self._publish_if_due()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), cadence.pause(steps))
+            await at_most(cadence.pause(steps), self._wanted.wait())
 
     async def _round(self, sources: Puller) -> int:
         """Returns the number of steps stored."""
         steps = 0
         async for batch in self._feed.store_new(sources):
             steps += len(batch.steps)
-            self._heard(batch)
             if any(isinstance(record, Erasure) for record in batch.records):
                 await self._publish(erased=True)
             if self._stopping:
                 return steps
             await self._publish_if_due()
-        await self._copy.write([], [], [])  # which prunes
+        await self._copy.write(Batch())  # which prunes
         # The commands topic may have lost an erasure while history was held up. Every worker knows them all.
         if await self._copy.erase_missed(self._wiring.host.context.erasures):
             await self._publish(erased=True)

@@ -10,10 +10,9 @@ from typing import Any
 from aiokafka.errors import IllegalOperation, KafkaError, TransactionalIdAuthorizationFailed
 
 from spanwatch.history.replica.replica import Replica
-from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.history.copy import HistoryCopy
-from spanwatch.streams.kafka.producer import TimedProducer
-from spanwatch.streams.kafka.topics import Topics
+from spanwatch.streams.kafka.outbound import Producer
+from spanwatch.streams.kafka.partitions.base import Wiring
 
 TRANSACTION_SECONDS = 600  # the first publication of a carried file may be gigabytes. Brokers allow 900
 RETRY_SECONDS = 5
@@ -21,8 +20,8 @@ _CODECS = {"uncompressed": None, "gzip": "gzip", "snappy": "snappy", "zstd": "zs
 
 
 class Publisher:
-    def __init__(self, options: dict[str, Any], topics: Topics, settings: KafkaSettings) -> None:
-        self._options, self._topics = options, topics
+    def __init__(self, wiring: Wiring) -> None:
+        self._options, self._topics, settings = wiring.options, wiring.topics, wiring.host.settings.kafka
         asked = (settings.topic_config | settings.compacted_topic_config).get("compression.type", "")
         self._codec = _CODECS.get(asked, "lz4")
         self._producer: Any = None
@@ -34,12 +33,11 @@ class Publisher:
     async def connect(self) -> None:
         """Once this returns, the topic gets no more from any predecessor."""
         while True:
-            self._producer = TimedProducer(
+            self._producer = Producer(
                 **self._options,
                 transactional_id=self._topics.history_writer,
                 transaction_timeout_ms=1000 * TRANSACTION_SECONDS,
                 compression_type=self._codec,
-                max_batch_size=2**19,
             )
             try:
                 await self._producer.start()
@@ -53,22 +51,19 @@ class Publisher:
 
     async def publish(self, copy: HistoryCopy, erased: bool) -> None:
         """After a KafkaError, only a new publisher can go on."""
-        try:
-            await self._publish(copy, erased)
-        except (IllegalOperation, AssertionError) as error:  # aiokafka's words for a transaction that has failed
-            raise KafkaError(f"the transaction has failed: {error}") from None
-
-    async def _publish(self, copy: HistoryCopy, erased: bool) -> None:
         producer = self._producer
         offsets: dict[int, int] = {}
         pages = await copy.call(Replica.begin_publication)
-        await producer.begin_transaction()
-        while (page := await copy.call(lambda _: next(pages, None), patient=False)) is not None:
-            sent = [await producer.send(self._topics.history, value, key, shelf) for shelf, key, value in page]
-            offsets |= {each.partition: each.offset + 1 for each in await asyncio.gather(*sent)}
-        await producer.commit_transaction()
+        try:
+            await producer.begin_transaction()
+            while (page := await copy.call(lambda _: next(pages, None), patient=False)) is not None:
+                sent = [await producer.send(self._topics.history, value, key, shelf) for shelf, key, value in page]
+                offsets |= {each.partition: each.offset + 1 for each in await asyncio.gather(*sent)}
+            await producer.commit_transaction()
+        except (IllegalOperation, AssertionError) as error:  # aiokafka's words for a transaction that has failed
+            raise KafkaError(f"the transaction has failed: {error}") from None
         await copy.call(lambda replica: replica.end_publication(offsets, erased), patient=False)
 
     async def close(self) -> None:
         if self._producer:
-            await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=2)
+            await self._producer.close()

@@ -6,7 +6,6 @@ import time
 from contextlib import aclosing
 from math import inf
 from pathlib import Path
-from typing import Any
 
 from aiokafka.errors import KafkaError
 
@@ -15,9 +14,9 @@ from spanwatch.history.replica.replica import Replica
 from spanwatch.history.store.faults import remove
 from spanwatch.history.store.purging import Purge
 from spanwatch.streams.archive import SetAside, WriteSkipped, history_path
+from spanwatch.streams.kafka.consumers import Offsets, puller
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
-from spanwatch.streams.kafka.history.puller import Offsets, puller
 from spanwatch.streams.kafka.partitions.base import Wiring
 
 log = logging.getLogger(__name__)
@@ -27,8 +26,8 @@ RESEND_SECONDS = 300  # the control process may have changed while a file was on
 
 
 class Standby:
-    def __init__(self, wiring: Wiring, options: dict[str, Any]) -> None:
-        self._wiring, self._options = wiring, options
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
         self._path = history_path(wiring.host.settings)
         self._resend: dict[Path, float] = {}
 
@@ -46,7 +45,7 @@ class Standby:
     async def _follow(self) -> None:
         erasures = self._wiring.host.context.erasures
         seen: tuple[Offsets, int] | None = None
-        async with puller(self._options, self._wiring.topics.history) as source:
+        async with puller(self._wiring.options, self._wiring.topics.history) as source:
             while True:
                 ends = await source.ends()
                 news = ends, len(erasures.orders)
@@ -55,7 +54,7 @@ class Standby:
                         await copy.load(source, check_files=not seen)
                         if await copy.call(Replica.lineage):
                             await self._hand_over(copy)
-                        elif await copy.positions():  # a former control process's file, and nothing is published
+                        elif await copy.call(Replica.positions):  # a former control process's, and unpublished
                             await copy.erase_missed(erasures)
                     seen = news
                 await asyncio.sleep(LOOK_SECONDS)

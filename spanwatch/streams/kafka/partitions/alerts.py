@@ -20,13 +20,8 @@ ROLLS_IN_A_RETENTION = 10  # at least
 class AlertsPartition(Partition):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
         super().__init__(wiring, topic, number)
-        self.alerts = Alerts(
-            self.host.settings.alerts,
-            self.host.console_url,
-            self._produce,
-            self.host.context.erasures,
-            self.host.orders,
-        )
+        host = self.host
+        self.alerts = Alerts(host.settings.alerts, host.console_url, self._produce, host.context.erasures, host.orders)
         self._next_roll = 0.0
         self._saving = asyncio.Lock()
 

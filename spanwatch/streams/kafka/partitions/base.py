@@ -1,10 +1,9 @@
 """What the stages have in common: a position in their topic, their output, and their checkpoint."""
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from spanwatch.common.errors import UserError
 from spanwatch.control.records import AnyRecord, Erasure, Signal
@@ -13,9 +12,11 @@ from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Checkpoint
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.client import client_options
 from spanwatch.streams.kafka.feed import WarehouseFeed
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.topics import Topics
+from spanwatch.streams.tasks import until
 
 P = TypeVar("P", bound="Partition")
 
@@ -25,17 +26,22 @@ BULK_STEPS = 100
 PACE_SECONDS = 0.5  # the longest wait for the stages, which read nothing during a rebalance
 
 
-class Wiring(NamedTuple):
-    host: Host
-    topics: Topics
-    urgent: Outbound  # steps and signals, which never queue behind a checkpoint
-    bulk: Outbound
-    commands_read: Callable[[], int]  # the offset of the last order that this worker has heard
+class Wiring:
+    """What the parts of one worker share."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.topics, self.options = Topics(host.settings.kafka), client_options(host.settings.kafka)
+        self.owned = Owned()
+        self.urgent = Outbound()  # for steps and signals, which never queue behind a checkpoint
+        self.bulk = Outbound()
+        self.commands_read = -1  # the offset of the last order that this worker has heard
+        self.away = False  # the cluster does not answer
 
 
 class Partition(ABC):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
-        self.host, self.topics, self.urgent, self.bulk, _ = wiring
+        self.host, self.topics, self.urgent, self.bulk = wiring.host, wiring.topics, wiring.urgent, wiring.bulk
         self.topic, self.number = topic, number
         self.feed = WarehouseFeed(self.topics.feed, self.host.context.erasures)
         self.position = -1  # the last record applied
@@ -56,6 +62,10 @@ class Partition(ABC):
 
     def take(self, offset: int, value: bytes) -> None:
         """Apply the next record, or set it aside. Raises UserError if a newer spanwatch wrote it."""
+        if (lost := offset - self.position - 1) < 0:
+            return
+        if lost and self.position >= 0:
+            self.bulk.put(*outgoing.loss(self.topics, self.topic, self.number, lost))
         self.position = offset
         self._unsaved_bytes += len(value)
         try:
@@ -166,18 +176,13 @@ class Owned(dict[tuple[str, int], Partition]):
         if steps < BULK_STEPS:
             return
         awaited, self._awaited = self._awaited, {place: out.latest.get(place, -1) for place in self}
-        deadline = time.monotonic() + PACE_SECONDS
-        for place, offset in awaited.items():
-            while place in self and self[place].position < offset and time.monotonic() < deadline:
-                await asyncio.sleep(0.002)
 
-    async def until_any(self, kind: type[Partition]) -> None:
-        await self._until(lambda: self.of(kind))
+        def taken() -> bool:
+            return all(self[place].position >= offset for place, offset in awaited.items() if place in self)
 
-    async def until_gone(self, partition: Partition) -> None:
-        await self._until(lambda: partition not in self.values())
+        await until(taken, PACE_SECONDS, pause=0.002)
 
-    async def _until(self, condition: Callable[[], object]) -> None:
+    async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
             self.changed.clear()
             await self.changed.wait()

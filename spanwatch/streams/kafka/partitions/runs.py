@@ -1,7 +1,5 @@
 """A partition of the steps topic: the run stage."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from spanwatch.control.records import AnyRecord, Command, Erasure
@@ -14,6 +12,7 @@ from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import label
 from spanwatch.streams.kafka.partitions.sequencer import Sequencer, in_order
 from spanwatch.streams.kafka.topics import STEPS
+from spanwatch.streams.tasks import until
 
 SAVE_WAIT_SECONDS = 2  # bounded, because no checkpoint comes during a rebalance
 
@@ -30,8 +29,8 @@ class RunPartition(EnginePartition):
         self._summaries: list[Summary] = []
         self._tick = 0.0
         self._took_steps = False  # since the last tick, at which runs are packed
-        self._commands_read = wiring.commands_read
-        self._commands_missed = wiring.commands_read()  # they came before the partition was ours
+        self._wiring = wiring
+        self._commands_missed = wiring.commands_read  # they came before the partition was ours
 
     @property
     def due(self) -> float:
@@ -49,7 +48,7 @@ class RunPartition(EnginePartition):
         self.host.orders.just_lifted = []
         if isinstance(record, Erasure) and self.number == 0:  # here, so that a crash repeats it and does not lose it
             self.bulk.put(*self.feed.erasure(record))
-        if offset > self._commands_read():  # the copy has overtaken it, and the next checkpoint may pass the copy
+        if offset > self._wiring.commands_read:  # the copy has overtaken it, and the next checkpoint may pass the copy
             self.host.orders.hear(record)
         elif offset > self._commands_missed and isinstance(record, Command) and record.verb == "kill":
             return  # its signal has gone out
@@ -57,9 +56,7 @@ class RunPartition(EnginePartition):
 
     async def room(self) -> None:
         await super().room()
-        deadline = time.monotonic() + SAVE_WAIT_SECONDS
-        while self.stage.needs_saving() and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
+        await until(lambda: not self.stage.needs_saving(), SAVE_WAIT_SECONDS)
 
     def _apply(self, value: bytes) -> None:
         record = STEPS.unpack(value)
