@@ -151,7 +151,7 @@ class Alerts:
         """Those in force that mute an incident, or would if it came back. Any thread may ask."""
         for incident in list(self._incidents.by_key.values()):
             if incident.id == shown.id:
-                return self.silences.over_incident(incident, self.silences.in_force)
+                return self.silences.over_incident(incident)
         labels = {label: getattr(shown, label) for label in LABELS if hasattr(shown, label)}
         return [silence for silence in self.silences.active if self.silences.matches(silence.match, labels)]
 

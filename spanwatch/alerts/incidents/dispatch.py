@@ -7,7 +7,6 @@ from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Outbox
 from spanwatch.alerts.incidents.incident import RESUME_SECONDS, Briefing, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
-from spanwatch.alerts.incidents.silence_index import SilenceIndex
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.wording import Wording, account, closing, headline
 from spanwatch.alerts.message import Event
@@ -40,7 +39,7 @@ class Dispatch:
         self._outbox = outbox
         self._console_url = console_url
         self._is_paused = is_paused
-        self._silences_noted: list[Silence] = []
+        self._silences_noted: list[Silence] | None = None
         self._backlog: tuple[float, float] | None = None  # when its first and its latest news came
         self.snapshots: dict[str, Incident] = {}
         self.configure(settings)
@@ -52,10 +51,7 @@ class Dispatch:
 
     def start(self, now: float) -> None:
         """Pick up what was restored. Snapshots go out again, as history may have missed the last ones."""
-        self._silences_noted = self._silences.active
-        for key, incident in self._by_key.items():
-            if incident.silenced_until and incident.silenced_until <= now:
-                self._incidents.touch(key)
+        for incident in self._by_key.values():
             self._note_backlog(incident, now)
             self._snapshot(incident)
 
@@ -147,17 +143,14 @@ class Dispatch:
 
     def _note_silences(self) -> None:
         """A silence that begins or ends changes the snapshots of the incidents that it covers."""
-        before, active = self._silences_noted, self._silences.active
-        if before is not active:
-            self._silences_noted = active
-            lasting = {silence.id for silence in before} & {silence.id for silence in active}
-            changed = SilenceIndex([silence for silence in (*before, *active) if silence.id not in lasting])
+        if self._silences_noted is not self._silences.active:
+            self._silences_noted = self._silences.active
             for key, incident in self._by_key.items():
-                if not incident.resolved and self._silences.over_incident(incident, changed):
+                if incident.silenced_until != self._silenced_until(incident):
                     self._incidents.touch(key)
 
     def _silenced_until(self, incident: IncidentState) -> float:
-        silences = [] if incident.resolved else self._silences.over_incident(incident, self._silences.in_force)
+        silences = [] if incident.resolved else self._silences.over_incident(incident)
         return max((silence.until for silence in silences), default=0.0)
 
     def _note_backlog(self, incident: IncidentState, now: float) -> None:

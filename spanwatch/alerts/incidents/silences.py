@@ -53,13 +53,13 @@ class Silences:
         """A briefing keeps only masked text, so it also remembers the silence that matched the original."""
         return (self.get(briefing.silence) or self.covering(labels_of(briefing.latest))) if self.active else None
 
-    def over_incident(self, incident: IncidentState, among: SilenceIndex) -> list[Silence]:
-        if not among.silences:
+    def over_incident(self, incident: IncidentState) -> list[Silence]:
+        if not self.active:
             return []
         labels = incident.labels()
-        found = {s.id: s for s in among.candidates(*labels) if any(self.matches(s.match, each) for each in labels)}
-        known = (briefing.silence for briefing in list(incident.briefings.values()))
-        return list((found | {id: among.by_id[id] for id in known if id in among.by_id}).values())
+        matching = [s for s in self.in_force.candidates(*labels) if any(self.matches(s.match, each) for each in labels)]
+        remembered = [self.get(briefing.silence) for briefing in list(incident.briefings.values())]
+        return list({silence.id: silence for silence in (*matching, *remembered) if silence}.values())
 
     def covering(self, labels: Labels) -> Silence | None:
         return next((each for each in self.in_force.candidates(labels) if self.matches(each.match, labels)), None)
