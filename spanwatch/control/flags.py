@@ -1,12 +1,12 @@
 """Flags the runs that have drawn a finding, and tells whoever may hold their content."""
 
 import secrets
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
 
+from spanwatch.common.maps import BoundedMap, Index
 from spanwatch.control.erasures import digest_of
 from spanwatch.control.kills import SIGNAL_SECONDS
-from spanwatch.control.listeners import Audience, address
+from spanwatch.control.listeners import Audience, address, is_wanted
 from spanwatch.control.records import AnyRecord, FindingRecord
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.stream import MOST_SIGNALS
@@ -16,11 +16,13 @@ class Flags:
     """A flag is no signal: shadow mode, a spare and the fuse do not hold it back."""
 
     def __init__(self, clock: Callable[[], float], on_flag: Callable[[Flag], None]) -> None:
-        self.by_trace: OrderedDict[str, list[Flag]] = OrderedDict()
+        self.by_trace: BoundedMap[str, list[Flag]] = BoundedMap(
+            MOST_SIGNALS, expires=lambda flags: flags[-1].expires, on_drop=self._forget
+        )
         self.touched: set[str] = set()  # the traces whose flags have changed since a host last saved them
         self.audience = Audience()
         self._clock, self._on_flag = clock, on_flag
-        self._by_address: dict[str, list[Flag]] = {}
+        self._by_address: Index[str, object, Flag] = Index()
         self._latest_of_session: dict[str, Flag] = {}
 
     def raise_for(self, records: Iterable[AnyRecord]) -> list[Flag]:
@@ -46,39 +48,30 @@ class Flags:
         """Returns whether it is new."""
         if flag.expires <= self._clock() or any(one.key == flag.key for one in self.by_trace.get(flag.trace_id, ())):
             return False
-        self.by_trace[flag.trace_id] = [*self.by_trace.pop(flag.trace_id, ()), flag]
+        self.by_trace.put(flag.trace_id, [*self.by_trace.get(flag.trace_id, ()), flag])
         self.touched.add(flag.trace_id)
-        self._by_address.setdefault(address(flag), []).append(flag)
+        self._by_address.add(address(flag), flag.key, flag)
         if flag.session:
             self._latest_of_session[flag.session] = flag
-        if len(self.by_trace) > MOST_SIGNALS:
-            self._forget_oldest()
         self._on_flag(flag)
         self.audience.tell(flag)
         return True
 
     def expire(self) -> None:
-        now = self._clock()
-        while self.by_trace and next(iter(self.by_trace.values()))[-1].expires <= now:
-            self._forget_oldest()
+        self.by_trace.expire(self._clock())
 
-    def _forget_oldest(self) -> None:
-        trace_id, flags = self.by_trace.popitem(last=False)
+    def _forget(self, trace_id: str, flags: list[Flag]) -> None:
         self.touched.add(trace_id)
         for flag in flags:
             if self._latest_of_session.get(flag.session) is flag:
                 del self._latest_of_session[flag.session]
-            self._by_address[address(flag)].remove(flag)
-            if not self._by_address[address(flag)]:
-                del self._by_address[address(flag)]
+            self._by_address.remove(address(flag), flag.key)
 
     def addressed_to(self, id: str) -> list[Flag]:
         """Those for one run, or for a whole trace."""
-        return self._by_address.get(id, [])
+        return self._by_address.of(id)
 
     def matching(self, services: Collection[str], traces: Collection[str]) -> list[Flag]:
-        """With no filter, all. A flag that names no agent may be for any service."""
         if traces and not services:
             return [flag for trace_id in traces for flag in self.by_trace.get(trace_id, ())]
-        flags = (flag for flags in self.by_trace.values() for flag in flags)
-        return [flag for flag in flags if not services or flag.agent in ("", *services) or flag.trace_id in traces]
+        return [flag for flags in self.by_trace.values() for flag in flags if is_wanted(flag, services, traces)]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from spanwatch.common.maps import Index
 from spanwatch.control.records import Signal
 from spanwatch.protocol.flag import Flag
 
@@ -39,6 +40,11 @@ def interests(services: Collection[str], traces: Collection[str]) -> set[Interes
     if services:
         wanted.update(("service", name) for name in (*services, ""))
     return wanted or {EVERYTHING}
+
+
+def is_wanted(item: Signal | Flag, services: Collection[str], traces: Collection[str]) -> bool:
+    """As `interests` has it, where a service is named or there is no filter."""
+    return not services or not item.agent or item.agent in services or item.trace_id in traces
 
 
 class Subscriber:
@@ -81,15 +87,13 @@ class Audience:
     """Listeners, by what they want to hear."""
 
     def __init__(self) -> None:
-        self._listeners: dict[Interest, set[Subscriber]] = {}
+        self._listeners: Index[Interest, Subscriber, None] = Index()
 
     def add(self, listener: Subscriber, interest: Interest) -> None:
-        self._listeners.setdefault(interest, set()).add(listener)
+        self._listeners.add(interest, listener, None)
 
     def remove(self, listener: Subscriber, interest: Interest) -> None:
-        self._listeners[interest].remove(listener)
-        if not self._listeners[interest]:
-            del self._listeners[interest]
+        self._listeners.remove(interest, listener)
 
     @contextmanager
     def including(self, listener: Subscriber, wanted: Collection[Interest]) -> Iterator[None]:

@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from spanwatch.common.maps import Index
 from spanwatch.control.erasures import Erasures, digest_of, same
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.control.records import AnyRecord, Command, Erasure
@@ -47,7 +48,7 @@ class Orders:
         self.erasures = Erasures()
         self.just_lifted: list[Command] = []  # by the latest order
         self.on_change: Callable[[], None] = lambda: None
-        self._by_name: dict[str, dict[str, Command]] = {}  # each step asks
+        self._by_name: Index[str, str, Command] = Index()  # each step asks
         self._ends: list[tuple[float, str]] = []  # a heap
         self._highest_rank = 0.0
         self._latest = 0.0  # the clock's last reading, or the time of an order if that is later
@@ -94,7 +95,7 @@ class Orders:
     def _keep(self, order: Command) -> None:
         order = self.erasures.command(order)
         (self.kills if order.verb == "kill" else self.holds)[order.id] = order
-        self._by_name.setdefault(_name(order), {})[order.id] = order
+        self._by_name.add(_name(order), order.id, order)
 
     def _erase(self, erasure: Erasure) -> None:
         if erasure.id not in self.erasures.orders:
@@ -105,10 +106,7 @@ class Orders:
 
     def _remove(self, order_id: str) -> None:
         if order := self.kills.pop(order_id, None) or self.holds.pop(order_id, None):
-            named = self._by_name[_name(order)]
-            del named[order_id]
-            if not named:
-                del self._by_name[_name(order)]
+            self._by_name.remove(_name(order), order_id)
 
     def lifted_by(self, command: Command) -> list[Command]:
         """A resume lifts the order that it names, or else all earlier ones with its target. A spare lifts kills."""
@@ -117,7 +115,7 @@ class Orders:
             return []
         return [
             order
-            for order in self._by_name.get(_name(command), {}).values()
+            for order in self._by_name.of(_name(command))
             if order.verb in verbs and _target(order) == _target(command) and order.rank <= command.rank
             if command.order_id in ("", order.id)
         ]

@@ -2,7 +2,6 @@
 
 from math import inf
 
-from spanwatch.detectors.plugin import Plugin
 from spanwatch.engine.context import Context, Hooks
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.run import RunState
@@ -15,8 +14,7 @@ class Detection:
     """A detector that raises loses that one call, and the others go on."""
 
     def __init__(self, context: Context, findings: RunFindings) -> None:
-        self._context = context
-        self._findings = findings
+        self._context, self._findings = context, findings
 
     def step(self, run: RunState, step: Step, first_account: bool) -> None:
         """`first_account` is False if the step's call was known from another span."""
@@ -44,7 +42,6 @@ class Detection:
     def close(self, run: RunState) -> None:
         context = self._context
         self._call(run, context.on_close)
-        self._findings.closed(run)
         if run.real and not run.learned:
             run.learned = True
             if context.run_subjects:
@@ -52,26 +49,25 @@ class Detection:
 
     def set_timers(self, run: RunState) -> None:
         run.wake, run.timing = {}, self._context.timing
-        for plugin, _, _ in self._context.on_timer:
-            self._set_timer(run, run.wake, plugin)
+        self._ask_timers(run, run.wake, self._context.on_timer)
 
     def fire_timers(self, run: RunState, wake: dict[str, float]) -> None:
         due = {key for key, time in wake.items() if time <= run.now}
         for key in due:
             del wake[key]
-        for plugin, key, hook in self._context.on_timer:
-            if key in due:
-                self._call(run, [(plugin, key, hook)])
-                self._set_timer(run, wake, plugin)
+        hooks = [(plugin, key, hook) for plugin, key, hook in self._context.on_timer if key in due]
+        self._call(run, hooks)
+        self._ask_timers(run, wake, hooks)
 
-    def _set_timer(self, run: RunState, wake: dict[str, float], plugin: Plugin) -> None:
+    def _ask_timers(self, run: RunState, wake: dict[str, float], hooks: Hooks) -> None:
         assert run.detectors is not None
-        try:
-            seconds = self._context.timer[plugin.key](run.detectors[plugin.key], run)
-            if seconds is not None and seconds < inf:
-                wake[plugin.key] = run.now + max(seconds, SHORTEST_TIMER_SECONDS)
-        except BaseException as error:
-            plugin.raised(error)
+        for plugin, key, _ in hooks:
+            try:
+                seconds = self._context.timer[key](run.detectors[key], run)
+                if seconds is not None and seconds < inf:
+                    wake[key] = run.now + max(seconds, SHORTEST_TIMER_SECONDS)
+            except BaseException as error:
+                plugin.raised(error)
 
     def _call(self, run: RunState, hooks: Hooks) -> None:
         assert run.detectors is not None

@@ -3,25 +3,28 @@
 An erased run that may still be going is watched as before, with stand-ins for its values.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from spanwatch.engine.closed import Closed
+from spanwatch.engine.closed import Closed, Touched
 from spanwatch.engine.context import Context
-from spanwatch.engine.hearing import Hearing
 from spanwatch.engine.run import RunState
 from spanwatch.protocol.step import Step
 
 
 class Erasing:
-    def __init__(self, context: Context, closed: Closed, hearing: Hearing, touched: dict[str, RunState | None]) -> None:
+    def __init__(
+        self, context: Context, closed: Closed, runs_of: Callable[[str], list[RunState]], touched: Touched
+    ) -> None:
         self._context, self._erasures = context, context.erasures
-        self._closed, self._hearing, self._touched = closed, hearing, touched
+        self._closed, self._runs_of, self._touched = closed, runs_of, touched
 
     def review(self, runs: Iterable[RunState]) -> None:
         """Erase the traces of those that are covered."""
-        for trace_id in dict.fromkeys([run.trace_id for run in runs if self._covers(run)]):
+        for trace_id in dict.fromkeys(
+            [run.trace_id for run in runs if self._erasures.cover(run.dimensions, run.since)]
+        ):
             self._erase(trace_id)
 
     def screen(self, batch: Iterable[Step]) -> Iterator[Step]:
@@ -34,22 +37,20 @@ class Erasing:
             else:
                 yield step
 
-    def _covers(self, run: RunState) -> bool:
-        return self._erasures.cover(run.dimensions, run.since)
-
     def _is_erased(self, step: Step) -> bool:
         if _mark(step.trace_id) in self._closed.gone:
             return True
         if not self._erasures.cover(step.dimensions, 0.0):  # nearly all: no order has ever named its values
             return False
-        began = min([step.since, *(run.since for run in self._hearing.of_trace(step.trace_id))])
+        began = min([step.since, *(run.since for run in self._runs_of(step.trace_id))])
         return self._erasures.cover(step.dimensions, began)
 
     def _erase(self, trace_id: str) -> None:
-        self._closed.remember(_mark(trace_id))
-        for run in self._hearing.of_trace(trace_id):
+        self._touched[_mark(trace_id)] = None
+        self._closed.gone.put(_mark(trace_id), None)
+        for run in self._runs_of(trace_id):
             if run.status == "finished":
-                self._closed.let_go(run.key)
+                self._closed.runs.drop(run.key)
             elif (hidden := self._erasures.hide(run.dimensions)) != run.dimensions:
                 run.dimensions, run.name = hidden, ""
                 self._touched[run.key] = run

@@ -3,13 +3,13 @@
 A log has no run id, and never makes a run. It waits for its span, and then enters that span's run as its child.
 """
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from math import inf
 
 import msgspec
 from msgspec.structs import replace
 
+from spanwatch.common.maps import SavedMap
 from spanwatch.control.erasures import Erasures
 from spanwatch.engine.ledger.merge import Entry
 from spanwatch.engine.run import RunState
@@ -34,14 +34,17 @@ class LogJoiner:
     ) -> None:
         """`runs_of` gives a trace's runs, unpacked. `on_messages` gets a model call again, now with its dialogue."""
         self._runs_of, self._on_messages, self._limits_hit = runs_of, on_messages, limits_hit
-        self._most_bytes = WAITING_BYTES * share
-        self._waiting: OrderedDict[str, bytes] = OrderedDict()  # messages by trace and span, and scores by trace
-        self._size = 0
-        self._touched: dict[str, None] = {}
+        self.waiting: SavedMap[str, bytes] = SavedMap(  # messages by trace and span, and scores by trace
+            bytes,
+            bytes,
+            WAITING_BYTES * share,
+            weigh=lambda encoded: _KEY_BYTES + len(encoded),
+            expires=lambda encoded: _decode(encoded)[-1].arrival,  # the stage adds how long they may wait
+        )
 
     def join(self, batch: Iterable[Step]) -> Iterator[Step]:
         """The steps for the stage to take. It must have taken each before it asks for the next."""
-        waiting = self._waiting
+        waiting = self.waiting
         for step in batch:
             if step.source == LOG_SOURCE:
                 yield from self._place(step)
@@ -49,7 +52,7 @@ class LogJoiner:
             yield step
             if waiting and step.kind != "other":
                 for key in (step.trace_id + step.span_id, step.trace_id):
-                    for log in _decode(self._pop(key)) if key in waiting else ():
+                    for log in _decode(waiting.take(key)) if key in waiting else ():
                         yield from self._place(replace(log, arrival=step.arrival))
 
     def _place(self, log: Step) -> Iterator[Step]:
@@ -68,46 +71,14 @@ class LogJoiner:
 
     def _wait(self, log: Step) -> None:
         key = log.trace_id if log.scores else log.trace_id + log.parent_id
-        earlier = _decode(self._pop(key)) if key in self._waiting else []
-        self.restore(key, _encode([*earlier[1 - _MOST_SCORES :], log] if log.scores else [log]))
-        self._touched[key] = None
-        while self._size > self._most_bytes:
-            self._pop(next(iter(self._waiting)))
-            self._limits_hit["waiting_logs"] += 1
-
-    @property
-    def oldest(self) -> float:
-        """The arrival of what expires next."""
-        return next((_decode(encoded)[-1].arrival for encoded in self._waiting.values()), inf)
-
-    def expire(self, before: float) -> None:
-        while self.oldest < before:
-            self._pop(next(iter(self._waiting)))
+        earlier = _decode(self.waiting[key])[1 - _MOST_SCORES :] if log.scores and key in self.waiting else []
+        if dropped := self.waiting.put(key, _encode([*earlier, log])):
+            self._limits_hit["waiting_logs"] += dropped
 
     def erase(self, erasures: Erasures) -> None:
-        for key, encoded in list(self._waiting.items()):
+        for key, encoded in list(self.waiting.items()):
             if any(erasures.cover(log.dimensions, log.since) for log in _decode(encoded)):
-                self._pop(key)
-
-    def _pop(self, key: str) -> bytes:
-        encoded = self._waiting.pop(key)
-        self._size -= _KEY_BYTES + len(encoded)
-        self._touched[key] = None
-        return encoded
-
-    def changed(self) -> dict[str, None]:
-        keys, self._touched = self._touched, {}
-        return keys
-
-    def keys(self) -> list[str]:
-        return list(self._waiting)
-
-    def dump(self, key: str) -> bytes | None:
-        return self._waiting.get(key)
-
-    def restore(self, key: str, value: bytes) -> None:
-        self._waiting[key] = value
-        self._size += _KEY_BYTES + len(value)
+                self.waiting.drop(key)
 
 
 def _with_messages(call: Entry, log: Step, run: RunState) -> Step:

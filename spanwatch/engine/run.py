@@ -7,7 +7,7 @@ from cramjam import snappy
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
-from spanwatch.control.kills import Kill
+from spanwatch.control.kills import Kill, Reason, transition
 from spanwatch.detectors.base import FleetDetector
 from spanwatch.detectors.finding import STRENGTH, Action
 from spanwatch.detectors.run import Call, Status, Summary, Totals, fault
@@ -63,7 +63,8 @@ class SavedRun(Struct, array_like=True, gc=False):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, tuple[SavedLedger, Raw]]).decode
+_decode_run = msgspec.msgpack.Decoder(tuple[SavedRun, Raw]).decode
+_decode_body = msgspec.msgpack.Decoder(tuple[SavedLedger, Raw]).decode  # a run's ledger and its detectors
 _NO_DETECTORS = Raw(_encode(None))
 _FACTS = len(SavedRun.__struct_fields__)
 
@@ -74,13 +75,13 @@ class RunState(SavedRun, eq=False):
     key: str = ""
     context: Context = cast(Any, None)
     observe: Observe = cast(Any, None)
-    ledger: Ledger = cast(Any, None)
+    ledger: Ledger = cast(Any, None)  # None while it is packed
     totals: Totals = cast(Any, None)
     detectors: dict[str, Any] | None = None  # made at the first step that is more than a link
     now: float = 0.0
     span_id: str | None = None  # of the step at hand
     slot: int = 0  # in the timer wheel
-    packed: bytes = b""  # in place of the detectors
+    packed: bytes = b""  # in place of the ledger and the detectors, as they are saved
     going_as: str | None = None  # the agent among whose runs in progress it is counted
     counted: int = 0  # its weight, as the stage last reckoned it
     said_at: dict[str, float] | None = None  # by detector and subject, when alerts last heard of its finding
@@ -117,9 +118,15 @@ class RunState(SavedRun, eq=False):
     def kills(self) -> tuple[Kill, ...]:
         return (*self.earlier_kills, self.kill) if self.kill else self.earlier_kills
 
-    def add_kill(self, kill: Kill) -> None:
-        self.earlier_kills, self.kill = self.kills, kill
+    def move_kill(self, kill: Kill, event: Reason) -> bool:
+        """Returns whether the event changes where the kill stands."""
+        before, kill.reason = kill.reason, transition(kill.reason, event).reason
+        if kill.reason == before:
+            return False
         self.kill_revision += 1
+        if kill.reason == "withdrawn":
+            self.allow_another_kill()
+        return True
 
     def allow_another_kill(self) -> None:
         """Each detector that had called for a kill gets a new signal if it calls for one again."""
@@ -138,9 +145,11 @@ class RunState(SavedRun, eq=False):
         self.true_arrival = 0.0
 
     def firm_totals(self) -> Totals:
+        self.unpack()
         return self.ledger.firm_totals()
 
     def calls(self) -> list[Call]:
+        self.unpack()
         return self.ledger.calls()
 
     def report(self, detector: type[FleetDetector], subject: str, value: object) -> None:
@@ -215,7 +224,7 @@ class RunState(SavedRun, eq=False):
             self.dimensions,
             self.actions if self.reported else {},
             self.killed,
-            self.ledger.calls() if with_calls else [],
+            self.calls() if with_calls else [],
             self.spans,
             self.dropped_attributes,
             self.first_arrival,
@@ -233,32 +242,35 @@ class RunState(SavedRun, eq=False):
         return EMPTY_WEIGHT + len(self.ledger.links)
 
     def dump(self) -> bytes:
-        detectors = _NO_DETECTORS
+        return _encode((astuple(self)[:_FACTS], Raw(self._body())))
+
+    def _body(self) -> bytes:
         if self.packed:
-            detectors = Raw(bytes(snappy.decompress_raw(self.packed)))
-        elif self.detectors is not None:
-            detectors = Raw(self.context.detector_states.dump(self.detectors))
-        return _encode((astuple(self)[:_FACTS], (self.ledger.dump(), detectors)))
+            return bytes(snappy.decompress_raw(self.packed))
+        detectors = _NO_DETECTORS if self.detectors is None else Raw(self.context.detector_states.dump(self.detectors))
+        return _encode((self.ledger.dump(), detectors))
+
+    def _load(self, body: bytes | Raw) -> None:
+        ledger, detectors = _decode_body(body)
+        self.ledger = Ledger.restore(ledger, self.context.prices.cost)
+        if detectors != _NO_DETECTORS:
+            self.detectors = self.context.detector_states.restore(bytes(detectors))
 
     def pack(self) -> None:
-        """Keep only the bytes of the detectors, until `unpack`, and of the ledger's spans."""
         if self.detectors:
-            self.packed = bytes(snappy.compress_raw(self.context.detector_states.dump(self.detectors)))
-            self.detectors = {}
-            self.ledger.shelve(self.context.prices.cost)
+            self.packed = bytes(snappy.compress_raw(self._body()))
+            self.ledger, self.detectors = cast(Any, None), {}
 
     def unpack(self) -> None:
         if self.packed:
-            self.detectors = self.context.detector_states.restore(bytes(snappy.decompress_raw(self.packed)))
-            self.packed = b""
+            self._load(self._body())
+            self.ledger.totals, self.packed = self.totals, b""
 
     @classmethod
     def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":
-        facts, (ledger, detectors) = _decode_run(saved)
+        facts, body = _decode_run(saved)
         run = cls(*astuple(facts))
         run.key, run.context, run.observe, run.now = run.trace_id + run.run_id, context, observe, run.last_arrival
-        run.ledger = Ledger.restore(ledger, context.prices.cost)
+        run._load(body)
         run.totals = run.ledger.totals if run.status == "open" else run.ledger.close(context.prices.cost)
-        if detectors != _NO_DETECTORS:
-            run.detectors = context.detector_states.restore(bytes(detectors))
         return run

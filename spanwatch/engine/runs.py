@@ -4,13 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from spanwatch.common.maps import Index
 from spanwatch.control.records import AnyRecord, Erasure
-from spanwatch.engine.closed import Closed
+from spanwatch.engine.closed import Closed, Touched
 from spanwatch.engine.context import Context
 from spanwatch.engine.detection import Detection
 from spanwatch.engine.erasing import Erasing
 from spanwatch.engine.findings import RunFindings
-from spanwatch.engine.hearing import Hearing
+from spanwatch.engine.hearing import Hearing, record_refusal
 from spanwatch.engine.ledger.ledger import WINDOW, Ledger
 from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.logs import LogJoiner
@@ -18,7 +19,6 @@ from spanwatch.engine.observation import Observation, Observe, Origin
 from spanwatch.engine.outages import Outages
 from spanwatch.engine.packing import Packing
 from spanwatch.engine.preludes import Preludes
-from spanwatch.engine.refused import record_refusal
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
@@ -46,7 +46,8 @@ class Runs(Stage[Step]):
         """
         self.context = context
         self.open: OrderedDict[str, RunState] = OrderedDict()
-        self._touched: dict[str, RunState | None] = {}  # since the last checkpoint
+        self._touched: Touched = {}
+        self._by_trace: Index[str, str, RunState] = Index()  # the runs that have an id of their own
         self.closed = Closed(self._touched, self._retire)
         self._preludes = Preludes()
         self._timers: Timers[str] = Timers()
@@ -54,14 +55,17 @@ class Runs(Stage[Step]):
         self._untimed: list[str] = []  # the runs whose timers were set under other settings
         self._output = output or Output()
         self._observe = observe or self._send_observation
-        self._signalling = Signalling(context.safeguards, self._output, share) if context.safeguards else None
-        self._detection = Detection(context, RunFindings(context, self._output, self._signalling))
-        self._hearing = Hearing(self.open, self.closed, self._signalling) if self._signalling else None
-        self._erasing = Erasing(context, self.closed, self._hearing, self._touched) if self._hearing else None
+        signalling = self._signalling = (
+            Signalling(context.safeguards, self._output, share) if context.safeguards else None
+        )
+        self._detection = Detection(context, RunFindings(self._output, signalling))
+        self._hearing = signalling and Hearing(self.open, self.closed, self._runs_of, self._output, signalling)
+        self._erasing = Erasing(context, self.closed, self._runs_of, self._touched)
         self._share = share
         self._with_calls = with_calls
         self._packing = Packing(share)
         self._logs = LogJoiner(self._unpacked_runs, self._take_messages, context.limits_hit, share)
+        self.adopt_settings()
 
     @property
     def open_runs(self) -> int:
@@ -70,53 +74,53 @@ class Runs(Stage[Step]):
     @property
     def due(self) -> float:
         """Until then, and until more steps come, `advance` has nothing to do."""
-        logs_due = self._logs.oldest + self.context.settings.runs.idle_seconds
-        return 0.0 if self._untimed else min(self._timers.due, self.closed.due, self._preludes.due, logs_due)
-
-    @property
-    def _closed_spans(self) -> float:
-        return self.context.settings.limits.closed_spans * self._share
+        logs_due = self._logs.waiting.due + self.context.settings.runs.idle_seconds
+        return 0.0 if self._untimed else min(self._timers.due, self.closed.runs.due, self._preludes.due, logs_due)
 
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
-        orders, signalling = self.context.orders, self._signalling
-        last_steps = None
-        if self.context.live:
+        context, orders, in_use = self.context, self.context.orders, self._packing.in_use
+        if context.live:  # only a server has outages, erasures and logs
             batch = list(batch)
-            last_steps = self._packing.last_steps(batch)
             self.outages.note(max([step.arrival for step in batch], default=0.0))
-        if self._erasing and self.context.erasures:
-            batch = self._erasing.screen(batch)
-        for step in self._logs.join(batch) if self._hearing else batch:  # only a server takes logs
+            batch = self._logs.join(self._erasing.screen(batch) if context.erasures else batch)
+        for step in batch:
             if step.arrival >= self._timers.due and advance:
                 advance(step.arrival)
-            run = self._admit(step)
+            key = step.trace_id + step.run_id
+            run = self.open.get(key) or self._open(key, step)
             if run is None:
                 continue
+            if run.packed or (context.live and key not in in_use):
+                self._packing.use(run)
+            if step.span_id in run.ledger.links or (run.ledger.earlier and self._is_surplus(run, step.span_id)):
+                context.duplicates += 1
+                continue
+            self._touched[key] = run
             first_account = self._fold(run, step)
             if run.detectors is None:
                 continue
             if step.dialogue or step.kind == "handoff" or run.ledger.inferred:
                 first_account = self._infer(run, step) and first_account
             if step.refusal:
-                record_refusal(run, *step.refusal, self._output, signalling)
+                record_refusal(run, *step.refusal, self._output, self._signalling)
             self._detection.step(run, step, first_account)
             if not run.slot:
                 self._arm(run)
-            if orders and orders.kills and signalling:
-                signalling.obey(run)
-            if last_steps and last_steps.get(step.trace_id) is step:
-                self._packing.settle(run)
-        if self.context.live:
-            self._packing.keep_up()
+            if orders and orders.kills and self._hearing:
+                self._hearing.obey(run)
+
+    def _runs_of(self, trace_id: str) -> list[RunState]:
+        """Open or closed."""
+        unmarked = self.open.get(trace_id) or self.closed.runs.get(trace_id)
+        return [*([unmarked] if unmarked else []), *self._by_trace.of(trace_id)]
 
     def _unpacked_runs(self, trace_id: str) -> list[RunState]:
-        runs = self._hearing.of_trace(trace_id) if self._hearing else []
+        runs = self._runs_of(trace_id)
         for run in runs:
-            run.unpack()
-            run.ledger.unshelve()
-            if run.status == "open":
-                self._packing.grown[run.key] = run
+            if run.packed:
+                run.unpack()
+                self._packing.in_use[run.key] = run
         return runs
 
     def _take_messages(self, run: RunState, call: Step) -> None:
@@ -124,29 +128,12 @@ class Runs(Stage[Step]):
         self._infer(run, call)
         self._detection.step(run, call, first_account=False)
 
-    def _admit(self, step: Step) -> RunState | None:
-        """The step's run, or None if the step is a repeat or past a limit."""
-        key = step.trace_id + step.run_id
-        run = self.open.get(key) or self._open(key, step)
-        if run is None:
-            return None
-        if run.packed:
-            run.unpack()
-        self._packing.grown[key] = run
-        ledger = run.ledger
-        if ledger.shelf:
-            ledger.prepare_for(step)
-        if step.span_id in ledger.links or (ledger.earlier and self._refuses(run, step.span_id)):
-            self.context.duplicates += 1
-            return None
-        self._touched[key] = run
-        return run
-
     def _fold(self, run: RunState, step: Step) -> bool:
         """Add the step to its run. False if its call was known from another span."""
         is_root = not step.parent_id or step.span_id == step.run_id
-        if run.true_arrival:
-            self._hear_again(run)
+        if run.true_arrival:  # its first step after an outage
+            run.forget_outages()
+            self._disarm(run)
         run.add(step, is_root)
         ledger, first_account = run.ledger, True
         if step.kind in CALL_KINDS:
@@ -159,21 +146,12 @@ class Runs(Stage[Step]):
             ledger.trim()
         if run.detectors is None and step.kind != "other":
             run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
-            self._timers.cancel(run.key, run.slot)
-            run.slot = 0
+            self._disarm(run)
             if self._signalling:
                 self._signalling.opened(run)
-        elif is_root and run.slot:
+        elif (is_root and run.slot) or (run.detectors is None and not run.slot):
             self._schedule(run)
         return first_account
-
-    def _hear_again(self, run: RunState) -> None:
-        """Its first step after an outage. Its detectors are asked for their timers once they have seen that step."""
-        run.forget_outages()
-        self._timers.cancel(run.key, run.slot)
-        run.slot = 0
-        if run.detectors is None:
-            self._schedule(run)
 
     def _infer(self, run: RunState, step: Step) -> bool:
         """Show the detectors the calls that only this step's prompt tells of. False if a prompt told of its own."""
@@ -195,29 +173,29 @@ class Runs(Stage[Step]):
             run.key, run.context, run.observe, run.now = key, context, self._observe, arrival
             run.ledger = Ledger()
             run.totals = run.ledger.totals
-            self._preludes.hand_to(run)
-            if self._hearing:
-                self._hearing.add(run)
-        elif step.span_id in run.ledger.links or step.span_id in (run.ledger.earlier or ()):
+            if key in self._preludes:
+                self._preludes.hand_to(run)
+            if run.run_id:
+                self._by_trace.add(run.trace_id, key, run)
+        elif step.span_id in run.ledger.links or step.span_id in run.ledger.earlier_ids:
             context.duplicates += 1
             return None
         else:
-            self.closed.take(key)
+            self.closed.runs.take(key)
             run.status, run.slot = "open", 0
             run.totals = run.ledger.reopen(context.prices.cost)
         if len(self.open) >= context.settings.limits.open_runs * self._share:
             context.limits_hit["open_runs"] += 1
             self._close(next(iter(self.open.values())))
         self.open[key] = run
-        if run.detectors is None and step.kind == "other":
-            self._schedule(run)
         return run
 
-    def _refuses(self, run: RunState, span_id: str) -> bool:
+    def _is_surplus(self, run: RunState, span_id: str) -> bool:
+        """Whether a long run is past its limit, or has had this span before its window."""
         if run.spans >= self.context.settings.limits.spans_per_run:
             self.context.limits_hit["spans_per_run"] += 1
             return True
-        return span_id in (run.ledger.earlier or ())
+        return span_id in run.ledger.earlier_ids
 
     def _send_observation(self, detector: str, agent: str, subject: str, hook: str, value: Any, run: Origin) -> None:
         self._output.observations.append(Observation.of(detector, agent, subject, hook, value, run))
@@ -225,6 +203,11 @@ class Runs(Stage[Step]):
     def _arm(self, run: RunState) -> None:
         self._detection.set_timers(run)
         self._schedule(run)
+
+    def _disarm(self, run: RunState) -> None:
+        """Its detectors are asked for their timers once they have seen the step at hand."""
+        self._timers.cancel(run.key, run.slot)
+        run.slot = 0
 
     def _deadline(self, run: RunState) -> float:
         waits = self.context.settings.runs
@@ -246,8 +229,8 @@ class Runs(Stage[Step]):
                 continue
             run.now, run.span_id, run.slot = when, None, 0
             if run.wake and min(run.wake.values()) <= when:
-                self._touched[key] = self._packing.grown[key] = run
-                run.unpack()
+                self._touched[key] = run
+                self._packing.use(run)
                 self._detection.fire_timers(run, run.wake)
             if self._deadline(run) <= when:
                 self._close(run)
@@ -258,9 +241,9 @@ class Runs(Stage[Step]):
         if self.open:  # else an idle server would have something to save
             self.outages.note(now)
         if now >= self.outages.over:  # until then, what was held up may yet come
-            self.closed.expire(now)
+            self.closed.runs.expire(now)
             self._preludes.expire(now)
-            self._logs.expire(now - self.context.settings.runs.idle_seconds)
+            self._logs.waiting.expire(now - self.context.settings.runs.idle_seconds)
         self._packing.make_room()
 
     def _postpone(self, run: RunState, when: float) -> bool:
@@ -276,8 +259,8 @@ class Runs(Stage[Step]):
     def _retime(self) -> None:
         for key in self._untimed[-RETIMED_AT_ONCE:]:
             if run := self.open.get(key):
-                self._touched[key] = self._packing.grown[key] = run
-                run.unpack()
+                self._touched[key] = run
+                self._packing.use(run)
                 self._arm(run)
         del self._untimed[-RETIMED_AT_ONCE:]
 
@@ -295,13 +278,12 @@ class Runs(Stage[Step]):
         key = run.key
         del self.open[key]
         self._packing.release(run)
-        if run.slot:
-            self._timers.cancel(key, run.slot)
+        self._disarm(run)
         run.status = "finished" if run.rooted else "idle"
         run.span_id = run.wake = None
         if run.detectors is None:
             self._touched[key] = None  # nothing but links: ordinary traffic, and no run so far
-            self._preludes.keep(run, self._closed_spans)
+            self._preludes.keep(run)
             self._retire(run)
             return
         run.totals = run.ledger.close(self.context.prices.cost)
@@ -311,8 +293,8 @@ class Runs(Stage[Step]):
             if run.real:
                 self._tell_closed(run)
         self._touched[key] = run
-        self.closed.keep(run, self._closed_spans)
-        if self._erasing and self.context.erasures:
+        self.closed.runs.put(key, run)
+        if self.context.erasures:
             self._erasing.review([run])
 
     def _tell_closed(self, run: RunState) -> None:
@@ -320,9 +302,10 @@ class Runs(Stage[Step]):
         run.reported_until = max(run.end, 1e-9)  # never 0, which stands for the first close
 
     def _retire(self, run: RunState) -> None:
-        if self._hearing:
-            self._hearing.remove(run)
-        elif run.real:  # nobody waits for a run from a file, so it is told once, when nothing can change it any more
+        if run.run_id:
+            self._by_trace.remove(run.trace_id, run.key)
+        # Nobody waits for a run from a file, so it is told once, when nothing can change it any more.
+        if run.real and not self.context.live:
             self._output.closed.append(ClosedRun(run.summary(self._with_calls), 0.0))
 
     def close_all(self) -> None:
@@ -331,7 +314,7 @@ class Runs(Stage[Step]):
 
     def hear(self, record: AnyRecord) -> None:
         """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
-        if isinstance(record, Erasure) and self._erasing:
+        if isinstance(record, Erasure):
             self._erasing.review([*self.open.values(), *self.closed.runs.values()])
             self._preludes.erase(self.context.erasures)
             self._logs.erase(self.context.erasures)
@@ -351,6 +334,8 @@ class Runs(Stage[Step]):
         return [run for run in self._touched.values() if run and run.real]
 
     def adopt_settings(self) -> None:
+        limit = self.context.settings.limits.closed_spans * self._share
+        self.closed.runs.limit = self.closed.gone.limit = self._preludes.limit = limit
         for run in (*self.open.values(), *self.closed.runs.values()):
             if not run.packed and (before := run.detectors) is not None:
                 run.detectors = {
@@ -359,7 +344,7 @@ class Runs(Stage[Step]):
         self._untimed = [key for key, run in self.open.items() if run.is_untimed]
 
     def state(self) -> Mapping[str, State]:
-        return {"runs": self, "preludes": self._preludes, "logs": self._logs, "outages": self.outages}
+        return {"runs": self, "preludes": self._preludes, "logs": self._logs.waiting, "outages": self.outages}
 
     def needs_saving(self) -> bool:
         return len(self._touched) > UNSAVED_RUNS * self._share
@@ -379,11 +364,11 @@ class Runs(Stage[Step]):
 
     def restore(self, key: str, value: bytes) -> None:
         if not value:
-            self.closed.gone[key] = None
+            self.closed.gone.put(key, None)
             return
         run = RunState.restore(value, self.context, self._observe)
-        if self._hearing:
-            self._hearing.add(run)
+        if run.run_id:
+            self._by_trace.add(run.trace_id, key, run)
         if run.status == "open":
             self.open[key] = run
             if self._signalling and run.detectors is not None:
@@ -392,6 +377,6 @@ class Runs(Stage[Step]):
                 self._untimed.append(key)
             self.outages.note(run.heard)
             self._schedule(run)
-            self._packing.place(run)
+            self._packing.use(run)
         else:
-            self.closed.keep(run, self._closed_spans)
+            self.closed.runs.put(key, run)

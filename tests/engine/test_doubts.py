@@ -3,10 +3,9 @@
 import random
 
 import pytest
-from msgspec.structs import replace
 
 from spanwatch.detectors.builtin.budget.detector import Budget
-from spanwatch.engine.ledger import doubts
+from spanwatch.engine.ledger import ledger as books
 from spanwatch.engine.ledger.ledger import Ledger
 from spanwatch.protocol.step import Step
 from spanwatch.testing import Simulation
@@ -84,46 +83,18 @@ def test_a_wrapper_without_usage_is_no_further_step_and_hides_no_tokens():
     assert "kill" in [finding.action for finding in Simulation(Budget, run={"tokens": 1000}).send(*steps)]
 
 
-def tangled_spans(rng: random.Random) -> list[Step]:
-    """Overlapping calls of two instrumentors, in a random tree, of which some ancestors never come."""
-    steps = []
-    for number in range(40):
-        kind, start = rng.choice(["model", "model", "model", "tool", "other", "agent"]), rng.random()
-        each = step(str(number), str(rng.randrange(-3, number)), kind, start, start + 1 + rng.random())
-        each.source = rng.choice("aab")
-        if kind == "model":
-            each.input_tokens, each.output_tokens = rng.randrange(1, 5), rng.choice([0, 5, 5, 6])
-        steps.append(each)
-    return rng.sample(steps, len(steps))
-
-
-def enter(ledger: Ledger, each: Step) -> None:
-    add = ledger.add_call if each.kind in ("model", "tool") else ledger.add_other
-    add(replace(each), lambda call: call.input_tokens)
-
-
-def test_the_kept_sum_of_doubts_equals_one_that_is_worked_out_afresh():
-    doubted = 0
-    for seed in range(100):
-        kept, afresh = Ledger(), Ledger()
-        for each in tangled_spans(random.Random(seed)):
-            enter(kept, each)
-            enter(afresh, each)
-            if afresh.doubts:
-                afresh.doubts.start_over()
-            assert kept.firm_totals() == afresh.firm_totals()
-            doubted += kept.firm_totals() != kept.totals
-    assert doubted > 1000
-
-
 @pytest.mark.parametrize("sources", [1, 2])
-def test_a_step_among_many_simultaneous_sub_agents_has_only_its_neighbours_judged_again(sources, monkeypatch):
-    counted, count = [], doubts.count
-    monkeypatch.setattr(doubts, "count", lambda *given: counted.append(count(*given)))
-    ledger, agents = Ledger(), 1000
+def test_among_many_simultaneous_sub_agents_a_step_weighs_few_calls_and_a_close_all(sources, monkeypatch):
+    counted, count = [], books.count
+    monkeypatch.setattr(books, "count", lambda *given: counted.append(count(*given)))
+    ledger, agents, firm = Ledger(), 1000, []
     for agent in range(agents):
         start, tokens = agent / 10_000, (100 + agent, 20)
-        enter(ledger, model(str(agent), f"sub{agent}", start, start + 5, tokens, source=f"s{agent % sources}"))
-        firm = ledger.firm_totals()
-    assert firm.llm_calls < ledger.totals.llm_calls == agents
-    assert 0 < len(counted) < 10 * agents
+        call = model(str(agent), f"sub{agent}", start, start + 5, tokens, source=f"s{agent % sources}")
+        ledger.add_call(call, lambda call: 1.0)
+        firm.append(ledger.firm_totals().llm_calls)
+    assert max(firm) < ledger.totals.llm_calls == agents
+    assert agents < len(counted) < 2 * books.CALLS_AN_ANSWER * agents
+    ledger.add_call(model("later", "root", 10, 11, (5000, 7)), lambda call: 1.0)
+    ledger.close(lambda call: 1.0)
+    assert ledger.firm_totals().llm_calls > firm[-1]

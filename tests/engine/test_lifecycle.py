@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors import Finding, FleetDetector, state
 from spanwatch.engine import packing
-from spanwatch.engine.run import RunState
 from spanwatch.testing import Simulation, Trace
 from tests.support.samples import healthy, looping
 
@@ -119,24 +118,16 @@ def test_runs_that_are_packed_between_their_steps_give_the_same_findings_and_tot
     assert play(0) == play(1000)
 
 
-def test_a_batch_of_many_runs_packs_each_once_and_finds_the_same(monkeypatch):
-    monkeypatch.setattr(packing, "GROWN_RUNS", 3)
-    traces, pack, packs = [looping(seed=seed) for seed in range(3)], RunState.pack, []
+def test_a_batch_of_many_runs_has_few_unpacked_at_a_time_and_finds_the_same(monkeypatch):
+    monkeypatch.setattr(packing, "RUNS_IN_USE", 2)
+    traces = [looping(seed=seed) for seed in range(5)]
 
     def play(room: int):
         monkeypatch.setattr(packing, "UNPACKED_SPANS", room)
         simulation = Simulation(live=True)
         runs = simulation.engine.runs
-
-        def noting(run: RunState) -> None:
-            packs.append([key for key, each in runs.open.items() if not each.packed])
-            pack(run)
-
-        monkeypatch.setattr(RunState, "pack", noting)
-        steps = [simulation.steps(trace) for trace in traces]
-        for part in (slice(3), slice(3, None)):
-            runs.take([step for own in steps for step in own[part]])
+        runs.take([step for turn in zip(*map(simulation.steps, traces), strict=True) for step in turn])
+        assert room or sum(not run.packed for run in runs.open.values()) <= 2
         return [(found.id, found.action) for found in runs.drain().records if isinstance(found, FindingRecord)]
 
     assert play(0) == play(1000) != []
-    assert packs == [[trace.trace_id] for trace in traces] * 2  # and only one was unpacked at a time

@@ -4,12 +4,13 @@ import json
 import random
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.run import Summary, Totals
-from spanwatch.engine.ledger.ledger import Ledger
+from spanwatch.engine.ledger.ledger import Ledger, SavedLedger
 from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
@@ -134,7 +135,7 @@ def test_a_restored_ledger_knows_a_replay():
     ledger = Ledger()
     for step in replaying(4, 0.8):
         ledger.add_call(step, PRICES.cost)
-        ledger = Ledger.restore(ledger.dump(), PRICES.cost)
+        ledger = Ledger.restore(msgpack.decode(msgpack.encode(ledger.dump()), type=SavedLedger), PRICES.cost)
     assert (ledger.totals.llm_calls, ledger.totals.tool_calls) == (4, 4)
 
 

@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest
 from spanwatch.content.results.repeats import call_fingerprint
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.merge import NAMELESS_TOOL, UNIQUE_ID, Entry
-from spanwatch.engine.ledger.tally import add, condense, count
+from spanwatch.engine.ledger.tally import condense, count
 from spanwatch.protocol.step import Dialogue, Exchange, Step
 
 WINDOW = 512  # the latest calls, among which two prompts that tell of one call find each other
@@ -148,8 +148,10 @@ class Inferred(Struct, array_like=True, gc=False):
         totals.tool_calls = max(totals.tool_calls, *self.told.values(), 0)
 
     def add_to(self, totals: Totals, sign: int = 1) -> None:
-        if self.totals:
-            add(totals, self.totals, sign)
+        if own := self.totals:
+            totals.tool_calls += sign * own.tool_calls
+            totals.tool_errors += sign * own.tool_errors
+            totals.empty_results += sign * own.empty_results
 
     def _note_reply(self, end: float) -> bool:
         if self.first_reply is not None and self.first_reply <= end:

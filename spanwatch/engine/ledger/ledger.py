@@ -5,18 +5,17 @@ from collections.abc import Container, Sequence
 from itertools import islice
 from operator import attrgetter
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Struct, field
+from msgspec.structs import astuple, replace
 
 from spanwatch.content.results.repeats import call_fingerprint
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.doubts import Doubts
 from spanwatch.engine.ledger.inferred import Inferred
-from spanwatch.engine.ledger.merge import INSTANT, Entry, Pricer, is_total, look_alike, merge, nests, sums_up, twins
+from spanwatch.engine.ledger.merge import Entry, Pricer, is_total, look_alike, merge, nests, sums_up, twins
 from spanwatch.engine.ledger.replays import Replays
-from spanwatch.engine.ledger.shelf import Link, Shelf, links_on
 from spanwatch.engine.ledger.sums import RunningSums
-from spanwatch.engine.ledger.tally import add, condense, count, total
+from spanwatch.engine.ledger.tally import condense, count, total
 from spanwatch.protocol.step import Step
 from spanwatch.spans.running_sums import Tokens
 
@@ -25,54 +24,38 @@ REMEMBERED_IDS = 20_000  # before those, a span that is sent again is still know
 NEIGHBOURS = 16  # on each side, by end time
 GROUP_SIZE = 64
 MOST_LINKS = 32  # between a call and its wrapper; parents may form a cycle
+CALLS_AN_ANSWER = 64  # so many calls are weighed for each answer of `firm_totals`, on average
+
+# A call's entry; the parent of a span that only links the tree; or None for any other span.
+Link = Entry | str | None
 
 _end = attrgetter("end")
 _start = attrgetter("start")
 
 
-class SavedLedger(Struct, array_like=True, omit_defaults=True, gc=False):
-    links: dict[str, Link]
-    stated: list[Call] = []
-    settled: list[Call] = []
-    earlier: list[str] = []
+class SavedLedger(Struct, array_like=True, gc=False):
+    links: dict[str, Link] = {}
+    stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
+    settled: tuple[Call, ...] = ()  # calls that have left the window
+    earlier: tuple[str, ...] = ()  # and the ids of their spans
     inferred: Inferred | None = None
     sums: RunningSums | None = None
-    pages: list[bytes] = []  # of a shelf, whose spans come before `links`
-    replays: Replays | None = None
+    unused: tuple[()] = ()  # it keeps its place in stored arrays
+    replays: Replays | None = None  # until a response's id comes twice, the links remember all that it would
 
 
-class Ledger:
-    __slots__ = (
-        "doubts",
-        "earlier",
-        "groups",
-        "inferred",
-        "links",
-        "replays",
-        "settled",
-        "shelf",
-        "stated",
-        "sums",
-        "timeline",
-        "totals",
-        "waiting",
-    )
+class Ledger(SavedLedger):
+    """Its own fields are worked out from the saved ones."""
 
-    def __init__(self) -> None:
-        self.totals = Totals()
-        self.links: dict[str, Link] = {}
-        self.timeline: list[Entry] = []  # by end time
-        self.waiting: dict[str, list[Entry]] = {}  # by the id of an ancestor that has not come
-        # Most runs need none of the rest.
-        self.groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
-        self.doubts: Doubts | None = None
-        self.inferred: Inferred | None = None
-        self.replays: Replays | None = None
-        self.sums: RunningSums | None = None
-        self.stated: tuple[Call, ...] = ()  # usage on agents' spans that no model call accounts for
-        self.settled: tuple[Call, ...] = ()  # calls that have left the window
-        self.earlier: dict[str, None] | None = None
-        self.shelf: Shelf | None = None  # then `links` and all that is derived from them hold only the later spans
+    totals: Totals = field(default_factory=Totals)
+    timeline: list[Entry] = []  # by end time
+    waiting: dict[str, list[Entry]] = {}  # by the id of an ancestor that has not come
+    response_ids: dict[str, None] = {}
+    earlier_ids: frozenset[str] = frozenset()
+    groups: dict[str, tuple[list[Entry], list[Call]]] | None = None
+    doubts: Doubts | None = None
+    firm: Totals | None = None  # the last answer of `firm_totals`
+    firm_repeats: int = 0  # how often that is yet to be given again
 
     def add_call(self, step: Step, price: Pricer) -> bool:
         """Price the step and count it. False if its call was known from another span."""
@@ -116,17 +99,14 @@ class Ledger:
             step.dialect == "mcp",
             step.service_tier,
             step.units,
+            step.dialogue.position if step.dialogue else 0,
         )
         if result := step.result:
             entry.result_size, entry.fingerprint = result.size, call_fingerprint(step.arguments, result)
         step.running_sum = False
-        # Until a run shows that it replays, the timeline remembers its tools.
-        may_repeat = step.call_id and (step.kind != "tool" or (self.replays and self.replays.found))
-        if may_repeat and self._is_replay(entry, step.dialogue.position if step.dialogue else 0):
+        if step.call_id and (self.replays or step.call_id in self.response_ids) and self._is_replay(entry):
             self._link(step.span_id, step.parent_id, price)
         else:
-            if self.shelf and step.kind == "model" and step.end - step.start <= INSTANT:
-                self.unshelve()  # it may be their total
             is_new = self._enter(entry, price)
             if step.kind != "model" or (step.call_id and self.timeline[-1] is entry):
                 return is_new
@@ -136,14 +116,21 @@ class Ledger:
         step.kind, step.dialogue, step.failed, step.empty = "other", None, False, False  # nothing has happened
         return False
 
-    def _is_replay(self, entry: Entry, position: int) -> bool:
-        replays = self.replays = self.replays or Replays()
-        knew = replays.found
-        is_replay = replays.is_replay(entry, position)
-        if is_replay and not knew:  # the tools' replays may have overtaken the model's
-            self.unshelve()
+    def _is_replay(self, entry: Entry) -> bool:
+        replays = self._remember_responses()
+        if replays.found:
+            return replays.is_replay(entry)
+        if entry.kind != "tool" and replays.is_replay(entry):  # the tools' replays may have overtaken this first one
             self._drop([old for old in self.timeline if old.kind == "tool" and old.call_id and replays.is_replay(old)])
-        return is_replay
+        return replays.found
+
+    def _remember_responses(self) -> Replays:
+        if self.replays is None:
+            self.replays = Replays()
+            for entry in self.timeline:
+                if entry.kind != "tool":
+                    self.replays.is_replay(entry)
+        return self.replays
 
     def _drop_totals(self, entry: Entry) -> None:
         """A run's total may look like one more model call. It ends last, so only a late span comes after it."""
@@ -163,7 +150,6 @@ class Ledger:
 
     def _take_own_share(self, step: Step, price: Pricer) -> None:
         """Until now a late span's tokens were counted with the next one's. What that cannot give back stays there."""
-        self.unshelve()
         self.sums = self.sums or RunningSums()
         changes = self.sums.add(step)
         sent, received = changes.pop(step.span_id)
@@ -182,8 +168,6 @@ class Ledger:
         entry.input_tokens, entry.output_tokens = max(sent, 0), max(received, 0)
         entry.running_sum = not self.sums.complete
         entry.cost_usd = price(entry.priced_as())
-        if self.doubts:
-            self.doubts.start_over()
         if entry.group:
             self._join(entry, entry, price)
         else:
@@ -205,7 +189,6 @@ class Ledger:
         if self.inferred is None:
             if step.kind == "model" and not (step.dialogue and (step.dialogue.exchanges or step.dialogue.asked)):
                 return [], False
-            self.unshelve()
             self.inferred = Inferred.after([*self.settled, *self.timeline])
         if step.kind == "model":
             return self.inferred.add_model_span(step, self.totals), False
@@ -215,6 +198,8 @@ class Ledger:
         links, timeline = self.links, self.timeline
         links[entry.span_id] = entry
         count(self.totals, entry)
+        if entry.call_id and entry.kind != "tool" and self.replays is None:
+            self.response_ids[entry.call_id] = None
         if entry.parent_id in links:
             self._find_outer(entry, entry.parent_id, price)
         elif siblings := self.waiting.get(entry.parent_id):
@@ -228,16 +213,11 @@ class Ledger:
             self._find_twins(entry, price)
         else:
             timeline.append(entry)
-        if self.doubts:
-            self.doubts.note_call(entry)
-            self.doubts.note_span(entry.span_id, self.past_links(entry.parent_id))
-        return not entry.group or not self._repeats(entry)
-
-    def _repeats(self, entry: Entry) -> bool:
-        """A further attempt inside a wrapper is a new call, though it joins a group."""
-        assert self.groups
+        if not (entry.group and self.groups):
+            return True
+        # A further attempt inside a wrapper is a new call, though it joins a group.
         members, calls = self.groups[entry.group]
-        return entry.wraps or len(calls) == 1 or any(twins(entry, other) for other in members if other is not entry)
+        return not (entry.wraps or len(calls) == 1 or any(twins(entry, one) for one in members if one is not entry))
 
     def _link(self, span_id: str, link: str | None, price: Pricer) -> None:
         self.links[span_id] = link
@@ -245,18 +225,16 @@ class Ledger:
         if below and link:
             for entry in below:
                 self._find_outer(entry, link, price)
-        if self.doubts:
-            self.doubts.note_span(span_id, self.past_links(link or ""))
 
     def _find_outer(self, entry: Entry, ancestor: str, price: Pricer) -> None:
-        ancestor = self.past_links(ancestor)
+        ancestor = self._past_links(ancestor)
         if ancestor not in self.links:
             self.waiting.setdefault(ancestor, []).append(entry)
         elif isinstance(outer := self.links[ancestor], Entry) and outer is not entry and nests(entry, outer):
             outer.wraps = True
             self._join(entry, outer, price)
 
-    def past_links(self, span_id: str) -> str:
+    def _past_links(self, span_id: str) -> str:
         """This span, or its nearest ancestor that is more than a link. That may not have come."""
         for _ in range(MOST_LINKS):
             if not isinstance(parent := self.links.get(span_id), str):
@@ -264,8 +242,8 @@ class Ledger:
             span_id = parent
         return span_id
 
-    def siblings(self, entry: Entry) -> Sequence[Entry]:
-        ancestor = self.past_links(entry.parent_id)
+    def _siblings(self, entry: Entry) -> Sequence[Entry]:
+        ancestor = self._past_links(entry.parent_id)
         return self.waiting.get(ancestor, ()) if ancestor else ()
 
     def _find_twins(self, entry: Entry, price: Pricer) -> None:
@@ -287,14 +265,14 @@ class Ledger:
         members = self.groups[entry.group][0] if self.groups and entry.group else ()
         return entry.source != other.source and any(member.source == other.source for member in members)
 
-    def group(self, entry: Entry) -> tuple[list[Entry], list[Call]]:
+    def _group(self, entry: Entry) -> tuple[list[Entry], list[Call]]:
         """The spans that tell of the same call as this one, and the calls behind them."""
         return self.groups[entry.group] if self.groups and entry.group else ([entry], [entry.call()])
 
     def _join(self, one: Entry, other: Entry, price: Pricer) -> None:
         groups = self.groups = self.groups or {}
         apart = (one,) if one.group and one.group == other.group else (one, other)
-        parts = [self.group(entry) for entry in apart]
+        parts = [self._group(entry) for entry in apart]
         members = [member for entries, _ in parts for member in entries]
         if len(members) > GROUP_SIZE:
             return
@@ -307,11 +285,8 @@ class Ledger:
             count(self.totals, old, -1)
         for new in calls:
             count(self.totals, new)
-        if self.doubts:
-            self.doubts.note_group(members)
 
     def _state_usage(self, step: Step, price: Pricer) -> None:
-        self.unshelve()
         if len(self.stated) < GROUP_SIZE and step.kind != "other" and not self._has_usage_within(step.start, step.end):
             tokens = step.input_tokens or 0, step.cached_input_tokens, step.output_tokens or 0
             self.stated += (
@@ -327,20 +302,25 @@ class Ledger:
         )
 
     def firm_totals(self) -> Totals:
-        """The totals without the calls that may have been counted twice."""
-        if self.shelf and (self.doubts or self.shelf.has_doubts):
-            self.unshelve()
+        """The totals without the calls that may have been counted twice.
+
+        A budget asks at every step, and doubts take a pass over the timeline. So a long run's answer may lag a little.
+        """
         if not (self.doubts or (self.inferred and self.inferred.told)):
             return self.totals
-        totals = replace(self.totals)
+        if self.firm and self.firm_repeats:
+            self.firm_repeats -= 1
+            return self.firm
+        self.firm = replace(self.totals)
         if self.doubts:
-            add(totals, self.doubts.totals(self), -1)
+            self.firm_repeats = len(self.timeline) // CALLS_AN_ANSWER
+            for call in self.doubts.calls(self.timeline, self._group, self._siblings):
+                count(self.firm, call, -1)
         if self.inferred:
-            self.inferred.make_firm(totals)
-        return totals
+            self.inferred.make_firm(self.firm)
+        return self.firm
 
     def calls(self) -> list[Call]:
-        self.unshelve()
         calls = self.inferred.calls() if self.inferred else []  # first, as each has the start of the call that read it
         calls += [entry.call() for entry in self.timeline if not entry.group]
         if self.groups:
@@ -352,7 +332,6 @@ class Ledger:
 
     def models(self) -> list[Step]:
         """A step for each model that was called, with what its price depends on."""
-        self.unshelve()
         latest = {entry.name: entry for entry in self.timeline if entry.kind == "model"}
         return [entry.priced_as() for entry in latest.values()]
 
@@ -370,7 +349,7 @@ class Ledger:
 
     def close(self, price: Pricer) -> Totals:
         """Add the usage that only agents' spans stated, and shed the rounding errors of merges."""
-        self.unshelve()
+        self.firm = None
         if self.sums:
             self._set_complete(True, price)
         if self.stated or self.groups or self.sums:
@@ -385,6 +364,8 @@ class Ledger:
 
     def trim(self) -> None:
         """Settle all but the latest WINDOW spans."""
+        if self.response_ids:
+            self._remember_responses()
         old = dict.fromkeys(islice(self.links, len(self.links) - WINDOW))
         leaving = [entry for span_id in old if isinstance(entry := self.links[span_id], Entry)]
         calls = [entry.call() for entry in leaving if not entry.group]
@@ -398,10 +379,8 @@ class Ledger:
         self.settled = tuple(condense([*self.settled, *sorted(calls, key=_start)]))
         self.links = {span_id: link for span_id, link in self.links.items() if span_id not in old}
         self._take_out(old)
-        earlier = self.earlier = self.earlier or {}
-        earlier |= old
-        for span_id in list(islice(earlier, max(0, len(earlier) - REMEMBERED_IDS))):
-            del earlier[span_id]
+        self.earlier = (*self.earlier, *old)[-REMEMBERED_IDS:]
+        self.earlier_ids = frozenset(self.earlier)
 
     def _take_out(self, ids: Container[str]) -> None:
         self.timeline = [entry for entry in self.timeline if entry.span_id not in ids]
@@ -410,55 +389,19 @@ class Ledger:
         waiting = {key: [entry for entry in below if entry.span_id not in ids] for key, below in self.waiting.items()}
         self.waiting = {key: below for key, below in waiting.items() if below}
 
-    def shelve(self, price: Pricer) -> None:
-        """Keep its spans only as bytes, a fifth of the size, until something needs them."""
-        shelf = self.shelf = self.shelf or Shelf(price)
-        shelf.add(self.links)
-        shelf.awaited += "".join([f" {span_id}" for span_id in self.waiting if span_id not in shelf.awaited])
-        if self.timeline:
-            shelf.last_end = max(shelf.last_end, self.timeline[-1].end)
-        shelf.has_doubts |= self.doubts is not None
-        self._forget_spans()
-
-    def prepare_for(self, step: Step) -> None:
-        """Take out the shelved spans if the step has to do with them, or fills the window."""
-        if (shelf := self.shelf) and (shelf.concerns(step) or shelf.count + len(self.links) + 1 >= 2 * WINDOW):
-            self.unshelve()
-
-    def unshelve(self) -> None:
-        if shelf := self.shelf:
-            links, totals = links_on(shelf.all_pages()) | self.links, self.totals
-            self._forget_spans()
-            self.shelf, self.totals = None, Totals()  # the real ones have counted these spans already
-            self._enter_again(links, shelf.price)
-            self.totals = totals
-
-    def _forget_spans(self) -> None:
-        self.links, self.timeline, self.waiting, self.groups, self.doubts = {}, [], {}, None, None
-
-    def dump(self) -> SavedLedger:
-        pages = self.shelf.all_pages() if self.shelf else []
-        earlier = list(self.earlier or ())
-        stated, settled = list(self.stated), list(self.settled)
-        return SavedLedger(self.links, stated, settled, earlier, self.inferred, self.sums, pages, self.replays)
+    def dump(self) -> tuple[object, ...]:
+        return astuple(self)[: len(SavedLedger.__struct_fields__)]
 
     @classmethod
     def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
-        ledger = cls()
-        ledger.totals = total(saved.settled)
-        ledger.stated, ledger.settled = tuple(saved.stated), tuple(saved.settled)
-        ledger.earlier = dict.fromkeys(saved.earlier) or None
-        ledger.sums, ledger.replays = saved.sums, saved.replays
+        ledger = cls(*astuple(saved))
+        ledger.links, ledger.totals, ledger.earlier_ids = {}, total(saved.settled), frozenset(saved.earlier)
         if saved.inferred:
-            ledger.inferred = saved.inferred
             saved.inferred.add_to(ledger.totals)
-        ledger._enter_again(links_on(saved.pages) | saved.links, price)
-        return ledger
-
-    def _enter_again(self, links: dict[str, Link], price: Pricer) -> None:
-        for span_id, link in links.items():
+        for span_id, link in saved.links.items():
             if isinstance(link, Entry):
                 link.wraps, link.group = False, ""
-                self._enter(link, price)
+                ledger._enter(link, price)
             else:
-                self._link(span_id, link, price)
+                ledger._link(span_id, link, price)
+        return ledger

@@ -1,13 +1,15 @@
 """Makes calls out of spans, where several spans may tell of one call."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain
 from math import inf
 from operator import attrgetter
+from typing import Any
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spanwatch.detectors.run import Call
 from spanwatch.protocol.step import Kind, Step
@@ -22,11 +24,12 @@ Pricer = Callable[[Step], float | None]
 
 _SEPARATORS = re.compile(r"[\W_]+")
 _in_order = attrgetter("start", "span_id")
-_terms = attrgetter("server", "cache_write_1h_tokens", "service_tier", "units")
-_figures = attrgetter(
-    *("start", "end", "input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens"),
-    *("stated_usd", "first_token_seconds", "failed", "empty", "truncated"),
+# Of the spans that tell of one call, the one that states most of these is believed.
+_MOST = (
+    *("end", "input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
+    *("failed", "empty", "truncated", "server", "service_tier", "fingerprint"),
 )
+_most = attrgetter(*_MOST)
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -64,6 +67,7 @@ class Entry(Struct, array_like=True, gc=False):
     over_mcp: bool = False
     service_tier: str = ""
     units: dict[str, int] | None = None
+    position: int = 0  # its dialogue's
     count = 1
 
     def priced_as(self) -> Step:
@@ -90,13 +94,10 @@ class Entry(Struct, array_like=True, gc=False):
             +self.truncated,
             self.first_token_seconds,
             cache_write_tokens=self.cache_write_tokens,
-            caller=self.caller(),
+            caller=crc32((self.parent_id + self.actor).encode(errors="replace")),
             result_size=self.result_size,
             fingerprint=self.fingerprint,
         )
-
-    def caller(self) -> int:
-        return crc32((self.parent_id + self.actor).encode(errors="replace"))
 
 
 def nests(inner: Entry, outer: Entry) -> bool:
@@ -179,43 +180,26 @@ def merge(entries: Sequence[Entry], price: Pricer) -> list[Call]:
 def _combine(entries: list[Entry], price: Pricer) -> Call:
     if len(entries) == 1:
         return entries[0].call()
-    starts, ends, sent, received, cached, written, stated, first_token, failed, empty, truncated = zip(
-        *map(_figures, entries), strict=True
-    )
     # The innermost span that could be priced knows the model best.
     known = min(entries, key=lambda entry: (entry.cost_usd is None, entry.name == NAMELESS_TOOL))
-    step = known.priced_as()
-    step.start, step.end, step.failed = min(starts), max(ends), any(failed)
-    servers, for_an_hour, tiers, units = zip(*map(_terms, entries), strict=True)
-    step.server, step.cache_write_1h_tokens, step.service_tier = max(servers), max(for_an_hour), max(tiers)
-    step.units = next(filter(None, units), None)
-    step.input_tokens, step.output_tokens = max(sent) or None, max(received) or None
-    step.cached_input_tokens, step.cache_write_tokens = max(cached), max(written)
-    step.cost_usd = _best(max, stated)
+    joint = replace(known, **dict(zip(_MOST, map(max, *map(_most, entries)), strict=True)))
     outermost = min(entries, key=lambda entry: (not entry.wraps, entry.source))
-    return Call(
-        step.kind,
-        step.name,
-        step.start,
-        step.end,
-        step.input_tokens or 0,
-        step.cached_input_tokens,
-        step.output_tokens or 0,
-        price(step),
-        +step.failed,
-        +(not step.failed and any(empty)),
-        +any(truncated),
-        _best(min, first_token),
-        cache_write_tokens=step.cache_write_tokens,
-        caller=outermost.caller(),
-        result_size=next((entry.result_size for entry in entries if entry.result_size is not None), None),
-        fingerprint=max(entry.fingerprint for entry in entries),
-    )
+    joint.parent_id, joint.actor = outermost.parent_id, outermost.actor
+    joint.start, joint.empty = min([entry.start for entry in entries]), joint.empty and not joint.failed
+    joint.stated_usd = max(_stated(entries, "stated_usd"), default=None)
+    joint.first_token_seconds = min(_stated(entries, "first_token_seconds"), default=None)
+    joint.result_size = next(_stated(entries, "result_size"), None)
+    joint.units = next(filter(None, _stated(entries, "units")), None)
+    step = joint.priced_as()
+    step.input_tokens, step.output_tokens = joint.input_tokens or None, joint.output_tokens or None
+    step.cached_input_tokens, step.cache_write_tokens = joint.cached_input_tokens, joint.cache_write_tokens
+    step.cache_write_1h_tokens = joint.cache_write_1h_tokens
+    joint.cost_usd = price(step)
+    return joint.call()
 
 
-def _best(choose: Callable[[list[float]], float], values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return choose(known) if known else None
+def _stated(entries: list[Entry], name: str) -> Iterator[Any]:
+    return (value for entry in entries if (value := getattr(entry, name)) is not None)
 
 
 def _coincide(one: Entry, other: Entry) -> bool:

@@ -21,11 +21,11 @@ class Replays(Struct, array_like=True, gc=False):
     seen: bytearray = bytearray()  # each call's key and times: a dict would double the memory of an open run
     found: bool = False
 
-    def is_replay(self, entry: Entry, position: int = 0) -> bool:
+    def is_replay(self, entry: Entry) -> bool:
         """Whether a span with this one's id and figures came at another time. Remembers it otherwise."""
         if len(entry.call_id) < UNIQUE_ID and entry.kind != "tool":
             return False
-        figures = entry.input_tokens, entry.output_tokens, position, entry.fingerprint, entry.failed, entry.paused
+        figures = entry.input_tokens, entry.output_tokens, entry.position, entry.fingerprint, entry.failed, entry.paused
         key = xxh3_64_digest(_encode((entry.source, entry.name, entry.call_id, figures)))
         place = self.seen.find(key)
         if place < 0:

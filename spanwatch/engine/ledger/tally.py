@@ -38,12 +38,6 @@ def count(totals: Totals, call: Call | Entry, sign: int = 1) -> None:
         totals.cost_usd = (totals.cost_usd or 0.0) + sign * call.cost_usd
 
 
-def add(totals: Totals, part: Totals, sign: int = 1) -> None:
-    for name in part.__struct_fields__:
-        if amount := getattr(part, name):
-            setattr(totals, name, (getattr(totals, name) or 0) + sign * amount)
-
-
 def total(calls: Iterable[Call | Entry]) -> Totals:
     totals = Totals()
     for call in calls:

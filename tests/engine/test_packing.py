@@ -1,4 +1,4 @@
-"""A ledger that keeps its spans as bytes gives the same answers as one that keeps them as objects."""
+"""A run that is packed between its steps gives the same answers as one that is not."""
 
 import random
 
@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from spanwatch.engine import packing
 from spanwatch.engine.engine import Engine
-from spanwatch.engine.ledger.ledger import WINDOW
 from spanwatch.engine.run import RunState
 from spanwatch.settings import Settings
-from tests.engine.test_totals import TRACE, captured_traces, model
+from tests.engine.test_totals import captured_traces, model
 
 
 def rounded(totals):
@@ -42,13 +41,11 @@ def test_real_traces_in_any_order_and_with_repeats(seed, monkeypatch):
     assert follow(steps, packs, monkeypatch) == follow(steps, [False] * len(steps), monkeypatch)
 
 
-def test_calls_that_follow_each_other_leave_the_shelf_closed_until_the_window_is_full(monkeypatch):
-    monkeypatch.setattr(packing, "UNPACKED_SPANS", 0)
-    engine, held = Engine(Settings(), lambda: 0.0), []
-    for number in range(3 * WINDOW):
-        engine.take([replace(model(f"{number:016x}", "root", number, number + 0.5), arrival=0.0)])
-        held.append(len(engine.runs.open[TRACE].ledger.links))
-        engine.advance(0.0)
-    assert [count for count in held if count > 1] == [WINDOW, WINDOW]
-    run = engine.runs.open[TRACE]
-    assert run.totals.llm_calls == sum(call.count for call in run.calls()) == 3 * WINDOW
+def test_in_a_crowd_short_runs_are_packed_before_long_ones(monkeypatch):
+    monkeypatch.setattr(packing, "UNPACKED_SPANS", 20)
+    engine = Engine(Settings(), lambda: 0.0)
+    for trace, length in {"long": 50, "short": 3, "too long": 50}.items():
+        calls = [model(str(number), "root", number, number + 0.5) for number in range(length)]
+        engine.take(replace(call, trace_id=trace, arrival=0.0) for call in calls)
+    engine.advance(0.0)
+    assert [key for key, run in engine.runs.open.items() if run.packed] == ["short", "too long"]
