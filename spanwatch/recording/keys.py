@@ -8,30 +8,15 @@ from collections.abc import Iterator
 
 Range = tuple[int, int]
 
-_PREFIXES = (
-    *("sk[-_]", "[pr]k_(?:live|test)_", "whsec_", "gh[pousr]_", "github_pat_", "gl[a-z]{2,5}-(?=[a-z]*[A-Z0-9])"),
-    *(
-        "xox[a-z][-.]",
-        "xapp-",
-        "A(?:[KSB]I|CC)A",
-        "AIza",
-        r"ya29\.",
-        "GOCSPX-",
-        "LTAI",
-        "AKID",
-        "AKLT",
-        "hf_",
-        "gsk_",
-        "xai-",
-    ),
-    *("pplx-", "nvapi-", "r8_", "tvly-", "lsv2_", "npm_", "pypi-Ag", "do[opr]_v1_", "shp(?:at|ss|ca|pa)_", r"hv[sb]\."),
-    *("(?:dapi|SK|SEC)(?=[0-9a-f]{32})", "AGE-SECRET-KEY-", "sq0[a-z]{3}-", "bce-v3/", "A3-(?=[A-Z0-9]{6}-)", "ABSK"),
-)
+_PREFIXES = r"""sk[-_] | [pr]k_(?:live|test)_ | whsec_ | gh[pousr]_ | github_pat_ | gl[a-z]{2,5}-(?=[a-z]*[A-Z0-9])
+    | xox[a-z][-.] | xapp- | A(?:[KSB]I|CC)A | AIza | ya29\. | GOCSPX- | LTAI | AKID | AKLT | hf_ | gsk_ | xai-
+    | pplx- | nvapi- | r8_ | tvly- | lsv2_ | npm_ | pypi-Ag | do[opr]_v1_ | shp(?:at|ss|ca|pa)_ | hv[sb]\.
+    | (?:dapi|SK|SEC)(?=[0-9a-f]{32}) | AGE-SECRET-KEY- | sq0[a-z]{3}- | bce-v3/ | A3-(?=[A-Z0-9]{6}-) | ABSK"""
 # The secret is the last group that matched, or else the whole match.
 _KEYS = re.compile(
     rf"""
       -----BEGIN[A-Z ]{{1,40}}PRIVATE\ KEY[A-Z ]{{0,10}}----- [^"]*? (?:-----END[A-Z ]{{1,60}}-----|(?=\\?")|\Z)
-    | (?<![A-Za-z0-9]) (?:{"|".join(_PREFIXES)}) [\w-]{{12,}}+ (?:[./][\w-]{{6,}}+)*+
+    | (?<![A-Za-z0-9]) (?:{_PREFIXES}) [\w-]{{12,}}+ (?:[./][\w-]{{6,}}+)*+
     | (?<![\w-]) (?:eyJ|SG\.) [\w-]{{8,}}+ \.[\w-]{{2,}}+ (?:\.[\w-]++)*+       # a JSON web token; SendGrid
     | (?<![0-9a-f]) [0-9a-f]{{32}} (?:\.[A-Za-z0-9]{{16}}|-us\d\d?)\b           # Zhipu; Mailchimp
     | (?<!\d) \d{{5,16}} (?::A[\w-]{{34}}|\|[\w-]{{27}}) (?![\w-])             # Telegram; Facebook

@@ -5,9 +5,11 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 from spanwatch.content.messages.formats import Prompt
 from spanwatch.content.messages.message import ChatMessage
@@ -61,16 +63,13 @@ class Unmasked(NamedTuple):
             return None
 
 
-class _NeverRaising:
+@contextmanager
+def _never_raising() -> Iterator[None]:
     """A span that cannot be recorded must still be judged. The error's words may quote it, so they are not logged."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, Exception):
-            log.debug("cannot record a span: %s", type(error).__name__)
-        return isinstance(error, Exception)
+    try:
+        yield
+    except Exception as error:
+        log.debug("cannot record a span: %s", type(error).__name__)
 
 
 class Recorder:
@@ -81,62 +80,53 @@ class Recorder:
         masking: Masking | None = None,
         most_bytes: float = MOST_BYTES,
         on_due: Callable[[], None] = lambda: None,
-        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.masking, self.most_bytes = masking or Masking(), most_bytes  # may be replaced at any time
         self.size = 0
-        self._on_due, self._clock = on_due, clock
+        self._on_due = on_due
         self._open: OrderedDict[RunKey, HeldRun] = OrderedDict()  # the latest last, here and below
         self._ended: OrderedDict[RunKey, HeldRun] = OrderedDict()
-        self._by_trace: dict[str, dict[str, HeldRun]] = {}
         self._flags: OrderedDict[tuple[str, str | None], Flag] = OrderedDict()
         self._due: dict[RunKey, HeldRun] = {}
         self._lock = threading.RLock()
 
     def take(self, step: Step, content: SpanContent) -> None:
         """Note a span, whose `step` has its ids and times."""
-        with _NeverRaising():
+        with _never_raising():
             if step.kind == "model" and (messages := content.messages()):
                 self.take_model(step, *messages, error=content.error())
             elif step.kind in ("tool", "retrieval") and (call := content.tool_call()):
                 failure = content.error() if step.failed else None
                 self.take_tool(step, call.arguments, failure if call.result is None else call.result)
-            else:
-                self.take_other(step)
+            else:  # a span with no content may still name the run's user, or end the run
+                with self._lock:
+                    if run := self._held(step.trace_id, step.run_id):
+                        self._add(run, step, [])
 
     def take_model(
         self, step: Step, prompts: Iterable[Prompt], outputs: Iterable[list[ChatMessage]], error: str | None = None
     ) -> None:
         """`prompts` and `outputs` are the forms in which the call has each, the best first."""
         with self._lock:
-            run = self._run(step)
+            run, notes = self._held(step.trace_id, step.run_id) or HeldRun(step), []
             is_new = partial(run.noted.is_new, start=step.start)
-            with _NeverRaising():
+            with _never_raising():
                 output = noting.output_notes(outputs, step.finish == "tool_calls", is_new)
                 # Where spans have no output, a reply is known only from the next prompt, even if it is a repeat.
                 notes = [*noting.prompt_notes(prompts, is_new, last_reply=not output), *output]
-                self._add(run, step, [*notes, noting.failure_note(error)] if step.failed else notes)
-            self._account(run, step)
+            self._add(run, step, [*notes, noting.failure_note(error)] if step.failed else notes)
 
     def take_tool(self, step: Step, arguments: Any, result: Any) -> None:
         notes = noting.tool_notes(step.name, step.call_id, arguments, result, step.failed)
         with self._lock:
-            run = self._run(step)
-            self._add(run, step, notes)
-            self._account(run, step)
-
-    def take_other(self, step: Step) -> None:
-        """A span with no content may still name the run's user, or end the run."""
-        with self._lock:
-            if run := self._held(step.trace_id, step.run_id):
-                self._account(run, step)
+            self._add(self._held(step.trace_id, step.run_id) or HeldRun(step), step, notes)
 
     def flag(self, flag: Flag) -> None:
         with self._lock:
             self._flags.setdefault(flag.key, flag)
             if len(self._flags) > MOST_FLAGS:
                 self._flags.popitem(last=False)
-            for run in self._by_trace.get(flag.trace_id, {}).values():
+            for run in self._all() if flag.run_id is None else filter(None, [self._held(flag.trace_id, flag.run_id)]):
                 self._offer(run)
 
     def take_due(self) -> list[Unmasked]:
@@ -160,46 +150,45 @@ class Recorder:
     def latest_unflagged(self) -> float | None:
         """When the latest span came of a run that may yet be flagged."""
         with self._lock:
-            latest = (next((run for run in reversed(runs.values()) if not run.mask), None) for runs in self._all())
-            return max((run.latest for run in latest if run), default=None)
+            return max((run.latest for run in self._all() if not run.mask), default=None)
 
     def forget(self, chosen: Callable[[HeldRun], bool]) -> None:
         with self._lock:
-            for run in [run for runs in self._all() for run in runs.values() if chosen(run)]:
+            for run in list(filter(chosen, self._all())):
                 self._drop(run)
 
     def expire(self) -> None:
         with self._lock:
-            now = self._clock()
+            now = time.monotonic()
             for runs, seconds in ((self._ended, ENDED_SECONDS), (self._open, OPEN_SECONDS)):
                 while runs and (oldest := next(iter(runs.values()))).latest + seconds < now:
                     self._drop(oldest)
 
-    def _all(self) -> tuple[OrderedDict[RunKey, HeldRun], ...]:
-        return self._ended, self._open
+    def _all(self) -> Iterator[HeldRun]:
+        """In the order in which they make room."""
+        return chain(self._ended.values(), self._open.values())
 
     def _held(self, trace_id: str, run_id: str) -> HeldRun | None:
-        return self._by_trace.get(trace_id, {}).get(run_id)
-
-    def _run(self, step: Step) -> HeldRun:
-        run = self._held(step.trace_id, step.run_id)
-        if run is None:
-            run = self._by_trace.setdefault(step.trace_id, {})[step.run_id] = HeldRun(step)
-        return run
+        return self._open.get((trace_id, run_id)) or self._ended.get((trace_id, run_id))
 
     def _add(self, run: HeldRun, step: Step, notes: list[Note]) -> None:
         if notes:
-            excerpt = Excerpt(
-                "model" if step.kind == "model" else "tool",
-                step.span_id,
-                step.start,
-                step.end,
-                noting.within_room(notes),
+            kind: Literal["model", "tool"] = "model" if step.kind == "model" else "tool"
+            origin = step.parent_id, step.source, step.actor
+            run.reel.add(
+                Excerpt(kind, step.span_id, step.start, step.end, noting.within_room(notes), *origin, step.truncated)
             )
-            excerpt.parent_id, excerpt.source, excerpt.actor = step.parent_id, step.source, step.actor
-            excerpt.truncated = step.truncated
-            run.reel.add(excerpt)
             self._offer(run)
+        run.dimensions |= step.dimensions or {}
+        run.latest = time.monotonic()
+        ends = not step.parent_id or step.span_id == step.run_id
+        self._open.pop(run.key, None)
+        self._ended.pop(run.key, None)
+        (self._ended if ends else self._open)[run.key] = run
+        self._weigh(run)
+        while self.size > self.most_bytes:
+            spare = (one for one in self._all() if one.key not in self._due)
+            self._drop(next(spare, None) or next(iter(self._due.values())))
 
     def _offer(self, run: HeldRun) -> None:
         if run.mask is None and (flag := self._flags.get(run.key) or self._flags.get((run.key[0], None))):
@@ -208,30 +197,12 @@ class Recorder:
             self._due[run.key] = run
             self._on_due()
 
-    def _account(self, run: HeldRun, step: Step) -> None:
-        """Note a span's arrival, and make room: runs that have ended go first."""
-        if step.dimensions:
-            run.dimensions |= step.dimensions
-        run.latest = self._clock()
-        ends = not step.parent_id or step.span_id == step.run_id
-        self._open.pop(run.key, None)
-        self._ended.pop(run.key, None)
-        (self._ended if ends else self._open)[run.key] = run
-        self._weigh(run)
-        while self.size > self.most_bytes:
-            spare = (one for runs in self._all() for one in runs.values() if one.key not in self._due)
-            self._drop(next(spare, None) or next(iter(self._due.values())))
-
     def _weigh(self, run: HeldRun) -> None:
         size = _EMPTY_RUN_BYTES + run.reel.size + _NOTED_BYTES * len(run.noted)
         self.size += size - run.size
         run.size = size
 
     def _drop(self, run: HeldRun) -> None:
-        trace_id, run_id = run.key
         for runs in (self._open, self._ended, self._due):
             runs.pop(run.key, None)
-        del self._by_trace[trace_id][run_id]
-        if not self._by_trace[trace_id]:
-            del self._by_trace[trace_id]
         self.size -= run.size

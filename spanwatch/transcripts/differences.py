@@ -1,10 +1,10 @@
 """Compares two texts word by word. In Chinese and Japanese, each character counts as a word."""
 
 import re
-from collections.abc import Iterable
 from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
+from operator import eq
 
 _WORD = r"[^\W\u3040-\u30ff\u3400-\u9fff]++|\w"
 _words = re.compile(_WORD).findall
@@ -57,7 +57,7 @@ def _changed(own: list[str], other: list[str]) -> list[Stretch]:
     if len(own) == len(other):
         return [(at, at + 1) for at, (one, two) in enumerate(zip(own, other, strict=True)) if one != two]
     head = _shared_start(own, other)
-    tail = _shared_start(reversed(own[head:]), reversed(other[head:]))
+    tail = _shared_start(own[head:][::-1], other[head:][::-1])
     middle, other_middle = own[head : len(own) - tail], other[head : len(other) - tail]
     ranges = [(0, len(middle))]
     if max(len(middle), len(other_middle)) <= _MOST_ALIGNED:
@@ -66,10 +66,5 @@ def _changed(own: list[str], other: list[str]) -> list[Stretch]:
     return [(head + first, head + last) for first, last in ranges]
 
 
-def _shared_start(one: Iterable[str], other: Iterable[str]) -> int:
-    count = 0
-    for own, theirs in zip(one, other, strict=False):
-        if own != theirs:
-            break
-        count += 1
-    return count
+def _shared_start(one: list[str], other: list[str]) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
