@@ -10,7 +10,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
@@ -18,7 +18,7 @@ from prometheus_client import Counter, Gauge
 from spanwatch.common import clock
 from spanwatch.control.records import ContentRead, Judgement
 from spanwatch.detectors.run import Summary
-from spanwatch.history.store import judgements, recordings
+from spanwatch.history.store import judgements, recordings, runs
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY
 from spanwatch.judge.bounds import breaches
@@ -35,6 +35,7 @@ from spanwatch.streams.reading import read_history
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Messages = list[dict[str, str]]
 
 POLL_SECONDS = 1.0
 QUIET_SECONDS = 2.0  # since a recording's latest part, before it is taken to be whole
@@ -44,11 +45,6 @@ STORE_SECONDS = 600.0  # a new control process may have days of history to read
 
 REQUESTS = Counter("spanwatch_judge_requests", "Requests to the judge, by how they ended.", ["outcome"])
 OUT_OF_BUDGET = Gauge("spanwatch_judge_out_of_budget", "1 while a run waits because the judge's budget is used up.")
-
-
-class JudgeTask(NamedTuple):
-    run: Summary
-    prompt: list[dict[str, str]]
 
 
 class Judge:
@@ -90,44 +86,7 @@ class Judge:
         task = await self._read(lambda db: self._next_task(db, settings))
         if task is None:
             return False
-        booking = self._booking(task, settings)
-        if not await self._read(lambda db: _is_within(db, settings, booking)):
-            if not self._out_of_budget:
-                log.warning("the judge's budget for today is used up, so runs wait until midnight, UTC")
-            self._out_of_budget = True
-            self._done.add((booking.trace_id, booking.run_id))  # a shorter run may still fit
-        elif await self._book(booking, settings):
-            await self._judge(task, booking, settings)
-        return True
-
-    def _next_task(self, db: Database, settings: JudgeSettings) -> JudgeTask | None:
-        """The latest run of the past day that has ended and has no scores. One that has failed waits for the others."""
-        now = clock.now()
-        grown = recordings.recorded_since(db, now - DAY)
-        recent = [(one.trace_id, one.run_id) for one in grown if one.time < now - QUIET_SECONDS]
-        self._done.intersection_update(recent)
-        waiting: list[tuple[int, Summary]] = []
-        for ids in (ids for ids in reversed(recent) if ids not in self._done):
-            attempts = judgements.of_run(db, *ids)
-            if len(attempts) >= MOST_ATTEMPTS or any(one.scores for one in attempts):
-                self._done.add(ids)
-            elif run := judgements.ended_run(db, *ids):
-                waiting.append((len(attempts), run))
-                if not attempts:
-                    break
-        if not waiting:
-            return None
-        _, run = min(waiting, key=lambda pair: pair[0])
-        self._done.add((run.trace_id, run.run_id))  # so that a recording which cannot be read holds up no other
-        transcript = recordings.transcript_of(db, run.trace_id, run.run_id)
-        if not (transcript and any(message.text for message in transcript.messages)):
-            return None
-        task = JudgeTask(run, prompt_for(transcript, settings.prompt_characters))
-        self._done.remove((run.trace_id, run.run_id))
-        return task
-
-    def _booking(self, task: JudgeTask, settings: JudgeSettings) -> Judgement:
-        run = task.run
+        run, prompt = task
         booking = Judgement(
             id=secrets.token_hex(8),
             trace_id=run.trace_id,
@@ -138,8 +97,42 @@ class Judge:
             time=clock.now(),
         )
         # No tokenizer makes more than one token of a byte.
-        most = JudgeUsage(sum(len(message["content"].encode()) for message in task.prompt), settings.reply_tokens)
-        return self._charged(booking, most)
+        most = JudgeUsage(sum(len(message["content"].encode()) for message in prompt), settings.reply_tokens)
+        booking = self._charged(booking, most)
+        if not await self._read(lambda db: _is_within(db, settings, booking)):
+            if not self._out_of_budget:
+                log.warning("the judge's budget for today is used up, so runs wait until midnight, UTC")
+            self._out_of_budget = True
+            self._done.add((booking.trace_id, booking.run_id))  # a shorter run may still fit
+        elif await self._book(booking, settings):
+            await self._judge(run, prompt, booking, settings)
+        return True
+
+    def _next_task(self, db: Database, settings: JudgeSettings) -> tuple[Summary, Messages] | None:
+        """The latest run of the past day that has ended and has no scores. One that has failed waits for the others."""
+        now = clock.now()
+        grown = recordings.recorded_since(db, now - DAY)
+        recent = [(one.trace_id, one.run_id) for one in grown if one.time < now - QUIET_SECONDS]
+        self._done.intersection_update(recent)
+        waiting: list[tuple[int, Summary]] = []
+        for ids in (ids for ids in reversed(recent) if ids not in self._done):
+            attempts = judgements.of_run(db, *ids)
+            if len(attempts) >= MOST_ATTEMPTS or any(one.scores for one in attempts):
+                self._done.add(ids)
+            elif ended := [run for run in runs.of_traces(db, ids[0]) if run.run_id == ids[1] and run.status != "open"]:
+                waiting.append((len(attempts), ended[0]))
+                if not attempts:
+                    break
+        if not waiting:
+            return None
+        _, run = min(waiting, key=lambda pair: pair[0])
+        self._done.add(ids := (run.trace_id, run.run_id))  # so that a recording which cannot be read holds up no other
+        transcript = recordings.transcript_of(db, *ids)
+        if not (transcript and any(message.text for message in transcript.messages)):
+            return None
+        prompt = prompt_for(transcript, settings.prompt_characters)
+        self._done.remove(ids)
+        return run, prompt
 
     def _charged(self, attempt: Judgement, usage: JudgeUsage) -> Judgement:
         call = Step("", "", "", "", "model", attempt.model, attempt.time, attempt.time, attempt.time)
@@ -162,13 +155,13 @@ class Judge:
         await self._store(replace(booking, status="failed", tokens=0, cost_usd=0.0))
         return False
 
-    async def _judge(self, task: JudgeTask, attempt: Judgement, settings: JudgeSettings) -> None:
+    async def _judge(self, run: Summary, prompt: Messages, attempt: Judgement, settings: JudgeSettings) -> None:
         ids = {"trace_id": attempt.trace_id, "run_id": attempt.run_id}
         await self._host.send(
             ContentRead(id=secrets.token_hex(8), author=f"the judge, {settings.model}", time=clock.now(), **ids)
         )
         try:
-            reply = await ask(settings, task.prompt)
+            reply = await ask(settings, prompt)
             if reply.usage and reply.usage.prompt_tokens:
                 attempt = self._charged(attempt, reply.usage)
             assessment = reply.assessment()
@@ -182,7 +175,7 @@ class Judge:
         else:
             REQUESTS.labels("scored").inc()
             self._failures = 0
-            await self._report(task.run, replace(attempt, status="scored", scores=assessment.scores()), assessment)
+            await self._report(run, replace(attempt, status="scored", scores=assessment.scores()), assessment)
 
     async def _report(self, run: Summary, judgement: Judgement, assessment: Assessment) -> None:
         if not await self._read(lambda db: recordings.listed(db, run.trace_id, run.run_id)):

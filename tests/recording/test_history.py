@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from spanwatch.control.records import Erasure, digest
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
-from spanwatch.history.store.recordings import RUN_BYTES, recorded_runs, recorded_since, transcript_of
+from spanwatch.history.store.recordings import RUN_BYTES, all_recordings, recorded_since, transcript_of
 from spanwatch.intake.otlp import Intake
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.recording.transcript import Transcript
@@ -49,7 +49,7 @@ def test_parts_that_come_twice_and_out_of_order_read_as_one_run(history: History
     assert file.read_bytes().count(b"result of ann") == 1
     assert file.stat().st_mode & 0o777 == 0o600
     with history.read() as db:
-        assert recorded_runs(db, trace.trace_id) == [""]
+        assert [(one.trace_id, one.run_id) for one in all_recordings(db).recordings] == [(trace.trace_id, "")]
         assert [(one.trace_id, one.run_id, one.time) for one in recorded_since(db, NOW - 1)] == [
             (trace.trace_id, "", NOW)
         ]

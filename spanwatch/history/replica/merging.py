@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spanwatch.history.store import records, rollups, runs
-from spanwatch.history.store.database import Database, among, execute_rows, transaction
+from spanwatch.history.store.database import Database, execute_rows, transaction
 from spanwatch.history.store.rollups import DAY, HOUR
 from spanwatch.history.store.schema import get_mark, raise_mark
 from spanwatch.history.store.writer import History
@@ -41,9 +41,8 @@ def _complete_last_period(earlier: Database, present: Database) -> None:
     newest = max(newest, get_mark(earlier, "pruned"))
     period = rollups.period_of(newest, get_mark(earlier, "folded"))
     if period in _periods_with_dropped_runs(earlier):
-        later = f"SELECT id FROM runs WHERE time > {newest} AND time < {period + DAY}"
-        for ids in _pages(present, later, _ROWS):
-            _store(earlier, runs.load(present, f"id IN {among(id for (id,) in ids)}"))
+        for some in runs.pages(present, f"time > {newest} AND time < {period + DAY}"):
+            _store(earlier, some)
 
 
 def _periods_with_dropped_runs(db: Database) -> set[int]:
@@ -61,8 +60,7 @@ def _store(db: Database, some: list[runs.Stored]) -> None:
 
 def _add_runs(earlier: Database, present: Database) -> Iterator[None]:
     doubtful, folded = _periods_with_dropped_runs(present), get_mark(present, "folded")
-    for ids in _pages(earlier, "SELECT id FROM runs ORDER BY id", _ROWS):
-        some = runs.load(earlier, f"id IN {among(id for (id,) in ids)}")
+    for some in runs.pages(earlier):
         _store(present, [run for run in some if rollups.period_of(run.summary.last_arrival, folded) not in doubtful])
         yield
     with transaction(present):

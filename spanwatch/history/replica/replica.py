@@ -33,30 +33,30 @@ class OutOfStep(Exception):
 
 
 class NotACopy(OutOfStep):
-    """The file holds history that the log may lack, such as that of 0.1.0."""
+    """The file holds history that the log may lack, such as an embedded server's."""
 
 
 class Replica(History):
     _SHARE_BYTES = 220  # with its row of `published`
 
     def _prepare(self) -> None:
-        self._db.executescript(_BOOKS)
-        self._tables = copied_tables(self._db)
-        self._db.executescript(";".join(each for table in self._tables.values() for each in table.triggers()))
+        self.db.executescript(_BOOKS)
+        self._tables = copied_tables(self.db)
+        self.db.executescript(";".join(each for table in self._tables.values() for each in table.triggers()))
 
     def lineage(self) -> str | None:
-        return next((str(lineage) for (lineage,) in self._db.execute("SELECT lineage FROM shelves")), None)
+        return next((str(lineage) for (lineage,) in self.db.execute("SELECT lineage FROM shelves")), None)
 
     def offsets(self) -> dict[int, int]:
         """Where to go on reading each shelf."""
-        return dict.fromkeys(SHELVES, 0) | dict(self._db.execute("SELECT shelf, position FROM shelves"))
+        return dict.fromkeys(SHELVES, 0) | dict(self.db.execute("SELECT shelf, position FROM shelves"))
 
     def has_unpublished(self) -> bool:
         """Even an empty file founds the log, which tells the other workers to hand over their earlier files."""
         return not self.lineage() or self._has_rows("unpublished")
 
     def check_recordings(self) -> None:
-        if self.lineage() and not recordings.all_present(self._db):
+        if self.lineage() and not recordings.all_present(self.db):
             raise OutOfStep("files of recordings are missing or damaged")
 
     def apply(self, shelf: int, logged: Sequence[LoggedEntry], position: int) -> Sequence[LoggedEntry]:
@@ -65,13 +65,13 @@ class Replica(History):
         if not changes:
             return unfinished
         self._check_in_step(changes[0].lineage)
-        with transaction(self._db):
+        with transaction(self.db):
             self._join(changes[0].lineage)
             self._put(shelf, {change.digest: change for change in changes if change.digest != TALLY})
             last = changes[-1].content
             surplus = self._tally(shelf) - last if isinstance(last, int) else 0
-            self._db.execute("UPDATE shelves SET surplus = ? WHERE shelf = ?", (surplus, shelf))
-            self._db.execute("DELETE FROM unpublished")
+            self.db.execute("UPDATE shelves SET surplus = ? WHERE shelf = ?", (surplus, shelf))
+            self.db.execute("DELETE FROM unpublished")
             self._move({shelf: unfinished[0].offset if unfinished else position})
             if shelf == shelf_of("records"):
                 self._adopt_orders()
@@ -79,14 +79,14 @@ class Replica(History):
 
     def check_tally(self, shelf: int) -> None:
         """Once a shelf is loaded. Tombstones expire, and one that was missed leaves a group too many."""
-        if self._db.execute("SELECT 1 FROM shelves WHERE shelf = ? AND surplus > 0", (shelf,)).fetchone():
+        if self.db.execute("SELECT 1 FROM shelves WHERE shelf = ? AND surplus > 0", (shelf,)).fetchone():
             raise OutOfStep("it has missed deletions that Kafka no longer remembers")
 
     def finish_loading(self) -> None:
-        self.purge.carry_on(self._db)
+        self.purge.carry_on(self.db)
 
     def _adopt_orders(self) -> None:
-        orders = records.load(self._db, "kind = 'erasure'")
+        orders = records.load(self.db, "kind = 'erasure'")
         if len(orders) != len(self.orders):
             self.orders, self._erasures = orders, Erasures(orders)
             self.purge.ask()
@@ -101,11 +101,11 @@ class Replica(History):
             raise OutOfStep("another worker has taken over before its last changes were published")
 
     def _has_rows(self, table: str) -> bool:
-        return bool(self._db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone())
+        return bool(self.db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone())
 
     def _join(self, lineage: str) -> None:
         rows = [(shelf, lineage) for shelf in SHELVES]
-        execute_rows(self._db, "INSERT OR IGNORE INTO shelves (shelf, lineage) VALUES {}", rows)
+        execute_rows(self.db, "INSERT OR IGNORE INTO shelves (shelf, lineage) VALUES {}", rows)
         marker_beside(self.path).touch(0o600)
 
     def _put(self, shelf: int, latest: Mapping[str, RowChange]) -> None:
@@ -128,7 +128,7 @@ class Replica(History):
 
     def _published(self, digests: list[str]) -> dict[str, tuple[str, str, int]]:
         # In one row, because SQLite gives up the GIL for each.
-        (found,) = self._db.execute(
+        (found,) = self.db.execute(
             "SELECT json_group_array(json_array(digest, name, published.key, pieces)) "
             "FROM json_each(?) CROSS JOIN published ON digest = value",
             (json.dumps(digests),),
@@ -136,19 +136,19 @@ class Replica(History):
         return {digest: (name, key, pieces) for digest, name, key, pieces in json.loads(found)}
 
     def _note_published(self, shelf: int, gone: list[str], kept: list[tuple[str, str, str, int]]) -> None:
-        self._db.execute("DELETE FROM published WHERE digest IN (SELECT value FROM json_each(?))", (json.dumps(gone),))
-        execute_rows(self._db, "INSERT INTO published VALUES {}", kept)
-        self._db.execute("UPDATE shelves SET tally = tally + ? WHERE shelf = ?", (len(kept) - len(gone), shelf))
+        self.db.execute("DELETE FROM published WHERE digest IN (SELECT value FROM json_each(?))", (json.dumps(gone),))
+        execute_rows(self.db, "INSERT INTO published VALUES {}", kept)
+        self.db.execute("UPDATE shelves SET tally = tally + ? WHERE shelf = ?", (len(kept) - len(gone), shelf))
 
     def _tally(self, shelf: int) -> int:
-        return int(self._db.execute("SELECT tally FROM shelves WHERE shelf = ?", (shelf,)).fetchone()[0])
+        return int(self.db.execute("SELECT tally FROM shelves WHERE shelf = ?", (shelf,)).fetchone()[0])
 
     def _move(self, offsets: Mapping[int, int]) -> None:
-        self._db.executemany("UPDATE shelves SET position = ?2 WHERE shelf = ?1", offsets.items())
+        self.db.executemany("UPDATE shelves SET position = ?2 WHERE shelf = ?1", offsets.items())
 
     def begin_publication(self) -> Iterator[list[LogEntry]]:
         """The entries for all that has changed. Write nothing until `end_publication` or `abandon_publication`."""
-        self._db.execute("BEGIN IMMEDIATE")
+        self.db.execute("BEGIN IMMEDIATE")
         return self._publication()
 
     def _publication(self) -> Iterator[list[LogEntry]]:
@@ -157,9 +157,7 @@ class Replica(History):
             changed.update(SHELVES)
             self._join(lineage := secrets.token_hex(4))
             for name, table in self._tables.items():
-                self._db.execute(
-                    f"INSERT OR IGNORE INTO unpublished SELECT '{name}', {table.key_sql(name)} FROM {name}"
-                )
+                self.db.execute(f"INSERT OR IGNORE INTO unpublished SELECT '{name}', {table.key_sql(name)} FROM {name}")
         for table in self._tables.values():
             while keys := self._take_unpublished(table):
                 changed.add(table.layout.shelf)
@@ -169,8 +167,8 @@ class Replica(History):
 
     def _take_unpublished(self, table: CopiedTable) -> list[str]:
         first = f"SELECT key FROM unpublished WHERE name = ?1 ORDER BY key LIMIT {table.layout.groups_at_once}"
-        (keys,) = self._db.execute(f"SELECT json_group_array(key || '') FROM ({first})", (table.name,)).fetchone()
-        self._db.execute(f"DELETE FROM unpublished WHERE name = ?1 AND key IN ({first})", (table.name,))
+        (keys,) = self.db.execute(f"SELECT json_group_array(key || '') FROM ({first})", (table.name,)).fetchone()
+        self.db.execute(f"DELETE FROM unpublished WHERE name = ?1 AND key IN ({first})", (table.name,))
         return list(json.loads(keys))
 
     def _entries(self, lineage: str, shelf: int, groups: list[RowGroup]) -> list[LogEntry]:
@@ -189,10 +187,10 @@ class Replica(History):
     def end_publication(self, offsets: Mapping[int, int], erased: bool) -> None:
         """The log has it all, and now ends at `offsets`. Our books named what was `erased` until this moment."""
         self._move(offsets)
-        self._db.execute("COMMIT")
+        self.db.execute("COMMIT")
         if erased:
             self.purge.ask()
-            self.purge.carry_on(self._db)
+            self.purge.carry_on(self.db)
 
     def abandon_publication(self) -> None:
-        self._db.rollback()
+        self.db.rollback()

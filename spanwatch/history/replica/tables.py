@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from spanwatch.common.formats import NewerFormat
-from spanwatch.detectors.run import Summary
 from spanwatch.history.store import catalog, recordings, runs
 from spanwatch.history.store.database import Database, execute_rows, marks
 from spanwatch.history.store.writer import BOOKS
@@ -121,18 +120,11 @@ class CopiedRuns(CopiedTable):
         old, new = self._summaries(self.read([group.key for group in groups])), self._summaries(groups)
         super().put(groups)
         gone, come = ({id: runs.decode_summary(packed) for id, packed in some} for some in (old - new, new - old))
-        before, after = self._labels(gone), self._labels(come)
-        runs.relabel(self.db, removed=list(before - after), added=sorted(after - before))
-        catalog.delete(self.db, gone.keys() - come.keys())
-        catalog.write(self.db, sorted(come.items()))
+        catalog.update(self.db, [(id, gone.get(id), come.get(id)) for id in sorted(gone | come)])
 
     @staticmethod
     def _summaries(groups: Sequence[RowGroup]) -> set[tuple[int, bytes]]:
         return {(row[0], row[group.columns.index("summary")]) for group in groups for row in group.rows}
-
-    @staticmethod
-    def _labels(summaries: dict[int, Summary]) -> set[tuple[int, int]]:
-        return {(label, id) for id, run in summaries.items() for label in runs.labels_of(run)}
 
 
 class CopiedRecordings(CopiedTable):

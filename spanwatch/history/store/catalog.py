@@ -1,4 +1,4 @@
-"""Keeps one short row for each run, which lists are filtered, sorted and counted by.
+"""Keeps what runs are found by: their labels, and one short row each, which lists are filtered, sorted and counted by.
 
 A row is appended as its run is, whereas an index for each order would take a write at a random place. Reading a
 million short rows is quick enough. All of it is derived from the runs, and an erased run has no row.
@@ -9,8 +9,10 @@ from functools import lru_cache
 
 from xxhash import xxh3_64_digest
 
+from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
-from spanwatch.history.store.database import Database, among, execute_rows
+from spanwatch.history.store.database import Database, execute_rows
+from spanwatch.history.store.schema import label
 
 # What is sorted by is stored in whole numbers, which compare exactly.
 MICROSECONDS, NANODOLLARS = 1e6, 1e9
@@ -30,27 +32,43 @@ def has(kind: str, name: str) -> str:
     return f"instr(traits, x'{trait(kind, name).hex()}')"
 
 
-def write(db: Database, runs: Iterable[tuple[int, Summary]]) -> None:
-    """Add or replace the rows of these runs, which come with their ids."""
-    rows, erased = [], []
-    for id, run in runs:
-        if not run.trace_id:
-            erased.append(id)
-            continue
-        totals = run.totals
-        # An agent whose clock is ahead must not stay at the top of every list.
-        began = int(min(run.start, run.last_arrival) * MICROSECONDS)
-        duration = int(min((run.end - run.start) * MICROSECONDS, _LARGEST))
-        cost = int(min((totals.cost_usd or 0) * NANODOLLARS, _LARGEST))
-        traits = [trait(call.kind, call.name) for call in run.calls]
-        traits += [trait("dimension", name) for name in run.dimensions]
-        traits += [trait(kind, text.lower()) for kind, text in (("name", run.name), ("run", run.run_id)) if text]
-        is_open, packed = run.status == "open", b"".join(dict.fromkeys(traits))
-        rows.append((id, began, cost, duration, totals.steps, is_open, run.last_arrival, run.trace_id, packed))
+def update(db: Database, changes: Iterable[tuple[int, Summary | None, Summary | None]]) -> None:
+    """Each change is a run's id, with its old summary and its new one."""
+    rows, gone, added, removed = [], [], [], []
+    for id, old, new in changes:
+        before, after = _labels(old), _labels(new)
+        added += [(each, id) for each in after if each not in before]
+        removed += [(each, id) for each in before if each not in after]
+        if new and new.trace_id:
+            rows.append(_row(id, new))
+        else:
+            gone.append((id,))
     execute_rows(db, "INSERT OR REPLACE INTO catalog VALUES {}", rows)
-    if erased:
-        delete(db, erased)
+    execute_rows(db, "DELETE FROM catalog WHERE id IN (VALUES {})", gone)
+    execute_rows(db, "DELETE FROM labels WHERE (label, run) IN (SELECT column1, column2 FROM (VALUES {}))", removed)
+    execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)
 
 
-def delete(db: Database, ids: Iterable[int]) -> None:
-    db.execute(f"DELETE FROM catalog WHERE id IN {among(ids)}")
+def _row(id: int, run: Summary) -> tuple[object, ...]:
+    # An agent whose clock is ahead must not stay at the top of every list.
+    began = int(min(run.start, run.last_arrival) * MICROSECONDS)
+    duration = int(min((run.end - run.start) * MICROSECONDS, _LARGEST))
+    cost = int(min((run.totals.cost_usd or 0) * NANODOLLARS, _LARGEST))
+    traits = [trait(call.kind, call.name) for call in run.calls]
+    traits += [trait("dimension", name) for name in run.dimensions]
+    traits += [trait(kind, text.lower()) for kind, text in (("name", run.name), ("run", run.run_id)) if text]
+    is_open, packed = int(run.status == "open"), b"".join(dict.fromkeys(traits))
+    return id, began, cost, duration, run.totals.steps, is_open, run.last_arrival, run.trace_id, packed
+
+
+def _labels(run: Summary | None) -> list[int]:
+    if run is None:
+        return []
+    labels = [*map(label, run.dimensions, run.dimensions.values())]  # all that an erased run has, for its tenant
+    if run.trace_id:
+        labels.append(label(":agent", run.agent))
+        if run.actions:
+            labels += [label(":is", "flagged"), *(label(":detector", name) for name in run.actions)]
+        labels += [label(":fault", name) for name in run.faults]
+        labels += [label(":is", state) for state, holds in (("killed", run.killed), ("failed", failed(run))) if holds]
+    return labels

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from spanwatch.detectors.run import Call, Summary
 from spanwatch.history.store.contexts import CHARACTERS_A_TOKEN, ModelTurn, contexts_of
+from spanwatch.history.store.schema import Sums
 from spanwatch.prices import PriceRatios
 
 PROMPT = "(fixed prompt)"
@@ -26,21 +27,6 @@ _MOST_CHARACTERS_A_TOKEN = 6
 _ENVELOPE = 8  # tokens around any result
 
 Origin = tuple[Literal["result", "cause"], str]  # a tool's name, or one of the names above
-
-
-class Charge(Struct, gc=False):
-    input_tokens: float = 0.0
-    cached_input_tokens: float = 0.0
-    usd: float = 0.0
-    output_tokens: float = 0.0
-    calls: int = 0
-    unpriced_calls: int = 0
-    priced_calls: float = 0.0  # above 0, `usd` is known
-
-    def add(self, other: "Charge", times: float) -> None:
-        self.input_tokens += times * other.input_tokens
-        self.cached_input_tokens += times * other.cached_input_tokens
-        self.usd += times * other.usd
 
 
 class Layers(Struct, gc=False):
@@ -58,27 +44,27 @@ class Layers(Struct, gc=False):
     cached_price: float = 0.0
     uncached_price: float = 0.0  # the mean of plain tokens and those written to the cache
     output_price: float = 0.0
-    lifetime: Charge = field(default_factory=Charge)  # of one new token, in this call and all that reread it
+    lifetime: Sums = field(default_factory=Sums)  # of one new token, in this call and all that reread it
 
     # What this turn alone charges one token of each layer:
 
-    def prompt_token(self) -> Charge:
+    def prompt_token(self) -> Sums:
         return self._token(0, self.prompt)
 
-    def older_token(self) -> Charge:
+    def older_token(self) -> Sums:
         return self._token(self.prompt, self.older)
 
-    def new_token(self) -> Charge:
+    def new_token(self) -> Sums:
         start = self.prompt + self.older
         return self._token(start, self.call.input_tokens / self.call.count - start)
 
-    def _token(self, start: float, tokens: float) -> Charge:
+    def _token(self, start: float, tokens: float) -> Sums:
         count = self.call.count
         cached = self.call.cached_input_tokens / count - start
         if cached <= 0 or tokens <= 0:
-            return Charge(count, 0.0, count * self.uncached_price)
+            return Sums(count, 0.0, count * self.uncached_price)
         hits = count * cached / tokens if cached < tokens else count
-        return Charge(count, hits, hits * self.cached_price + (count - hits) * self.uncached_price)
+        return Sums(count, hits, hits * self.cached_price + (count - hits) * self.uncached_price)
 
 
 def layers_of(run: Summary) -> list[list[Layers]]:
@@ -96,28 +82,28 @@ def layers_of(run: Summary) -> list[list[Layers]]:
     return contexts
 
 
-def charges(contexts: list[list[Layers]]) -> dict[Origin, Charge]:
+def charges(contexts: list[list[Layers]]) -> dict[Origin, Sums]:
     """They add up to the model calls of these contexts, in whole tokens."""
-    by_origin: dict[Origin, Charge] = defaultdict(Charge)
+    by_origin: dict[Origin, Sums] = defaultdict(Sums)
     priced_calls = 0
     for context in contexts:
         prompt, output = by_origin["cause", PROMPT], by_origin["cause", OUTPUT]
         for turn in context:
-            prompt.add(turn.prompt_token(), turn.prompt)
+            prompt.add_input(turn.prompt_token(), turn.prompt)
             for tool, tokens in turn.results:
-                by_origin["result", tool.name].add(turn.lifetime, tokens)
+                by_origin["result", tool.name].add_input(turn.lifetime, tokens)
             for cause, tokens in turn.others.items():
-                by_origin["cause", cause].add(turn.lifetime, tokens)
+                by_origin["cause", cause].add_input(turn.lifetime, tokens)
             output.calls += turn.call.count
             output.output_tokens += turn.call.output_tokens
-            output.usd += turn.call.output_tokens * turn.output_price
+            output.cost += turn.call.output_tokens * turn.output_price
             if turn.call.cost_usd is None:
-                output.unpriced_calls += turn.call.count
+                output.unpriced += turn.call.count
             else:
                 priced_calls += 1
-    paying = [charge for charge in by_origin.values() if charge.usd] or list(by_origin.values())
+    paying = [charge for charge in by_origin.values() if charge.cost] or list(by_origin.values())
     for charge in paying:
-        charge.priced_calls = priced_calls / len(paying)
+        charge.priced = priced_calls / len(paying)
     # Rounding the running sum keeps the total exact.
     sent = cached = 0.0
     for charge in by_origin.values():
@@ -187,16 +173,16 @@ def _shared(results: list[Call], tokens: float) -> list[tuple[Call, float]]:
 
 def _price(context: list[Layers], ratios: dict[str, PriceRatios]) -> None:
     """Split each call's cost among its tokens, and add up from the end what a token has still to cost."""
-    later = Charge()
+    later = Sums()
     for turn in reversed(context):
         call = turn.call
         if call.cost_usd:
             _split_cost(turn, call.cost_usd, ratios.get(call.name, USUAL_RATIOS))
         turn.lifetime = turn.new_token()
-        turn.lifetime.add(later, 1.0)
-        later.add(turn.older_token(), 1.0)
+        turn.lifetime.add_input(later, 1.0)
+        later.add_input(turn.older_token(), 1.0)
         if turn.kept < 1:
-            later.add(later, turn.kept - 1)
+            later.add_input(later, turn.kept - 1)
 
 
 def _split_cost(turn: Layers, usd: float, ratio: PriceRatios) -> None:

@@ -1,8 +1,7 @@
 """What the judge has been asked, what it said, and what that cost."""
 
 from spanwatch.control.records import Judgement
-from spanwatch.detectors.run import Summary
-from spanwatch.history.store import records, runs
+from spanwatch.history.store import records
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY
 from spanwatch.history.store.schema import key_of
@@ -23,15 +22,8 @@ def spent_on_day(db: Database, now: float) -> tuple[int, float]:
     return sum(one.tokens for one in today), sum(one.cost_usd for one in today)
 
 
-def ended_run(db: Database, trace_id: str, run_id: str) -> Summary | None:
-    stored = runs.load(db, f"trace = {key_of(trace_id)} AND NOT open")
-    return next(
-        (one.summary for one in stored if (one.summary.trace_id, one.summary.run_id) == (trace_id, run_id)), None
-    )
-
-
 def is_stored(db: Database, attempt: Judgement) -> bool:
-    return any(one.status == attempt.status for one in _attempts(db, "id = ?", attempt.id))
+    return bool(records.load(db, "id = ? AND kind = ?", (attempt.id, f"judge {attempt.status}")))
 
 
 def _attempts(db: Database, condition: str, value: object) -> list[Judgement]:

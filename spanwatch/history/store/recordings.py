@@ -55,18 +55,13 @@ def _lines(db: Database, condition: str, *values: object) -> list[RecordingLine]
 
 def transcript_of(db: Database, trace_id: str, run_id: str = "") -> Transcript | None:
     """None if the run was not recorded, or its recording has expired or been erased."""
-    part = _load(db, key_of(trace_id), run_id) if run_id in recorded_runs(db, trace_id) else None
+    part = listed(db, trace_id, run_id) and _load(db, key_of(trace_id), run_id)
     return assemble([part]) if part else None
 
 
-def recorded_runs(db: Database, trace_id: str) -> list[str]:
-    """The ids of a trace's runs that have a recording, oldest first. This reads no content."""
-    rows = db.execute("SELECT run_id FROM recordings WHERE trace = ? ORDER BY began", (key_of(trace_id),))
-    return [run_id for (run_id,) in rows]
-
-
 def latest_recorded(db: Database, trace_id: str) -> str:
-    return next(reversed(recorded_runs(db, trace_id)), "")
+    """The id of the trace's latest run that has a recording."""
+    return next((line.run_id for line in _lines(db, "trace = ? ORDER BY began DESC", key_of(trace_id))), "")
 
 
 def folder_beside(history: Path) -> Path:
@@ -113,12 +108,8 @@ def delete(db: Database, traces: Collection[int]) -> None:
     _delete(db, f"trace IN {among(traces)}")
 
 
-def oldest_kept(settings: HistorySettings, now: float) -> float:
-    return now - settings.recordings_days * DAY
-
-
 def prune(db: Database, settings: HistorySettings, now: float) -> None:
-    _delete(db, "time < ?", oldest_kept(settings, now))
+    _delete(db, "time < ?", now - settings.recordings_days * DAY)
     newest_first = "SELECT time, sum(bytes) OVER (ORDER BY time DESC) AS total FROM recordings"
     _delete(
         db, f"time <= (SELECT max(time) FROM ({newest_first}) WHERE total > ?)", settings.recordings_megabytes * 2**20

@@ -1,7 +1,7 @@
-"""Keeps the newest summary of each run, with the labels that find it."""
+"""Keeps the newest summary of each run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import msgpack, structs
@@ -12,12 +12,12 @@ from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.run import Summary
 from spanwatch.history.store import catalog, rollups
 from spanwatch.history.store.database import Database, among, execute_rows, transaction
-from spanwatch.history.store.schema import get_mark, key_of, label
+from spanwatch.history.store.schema import get_mark, key_of
 
 decode_summary = msgpack.Decoder(Summary).decode
 _encode = msgpack.Encoder().encode
 
-_BATCH = 5000
+_BATCH = 1000
 
 
 class Stored(NamedTuple):
@@ -32,18 +32,16 @@ def load(db: Database, condition: str) -> list[Stored]:
     return [Stored(id, trace, run, decode_summary(summary)) for id, trace, run, summary in rows]
 
 
-def labels_of(run: Summary) -> list[int]:
-    if not run.trace_id:
-        return [*map(label, run.dimensions, run.dimensions.values())]  # so that erasing its tenant finds it
-    labels = [label(":agent", run.agent), *map(label, run.dimensions, run.dimensions.values())]
-    if run.actions:
-        labels += [label(":is", "flagged"), *(label(":detector", name) for name in run.actions)]
-    labels += [label(":fault", name) for name in run.faults]
-    if run.killed:
-        labels.append(label(":is", "killed"))
-    if failed(run):
-        labels.append(label(":is", "failed"))
-    return labels
+def pages(db: Database, condition: str = "1", last: int = 0) -> Iterator[list[Stored]]:
+    while stored := load(db, f"id > {last} AND {condition} ORDER BY id LIMIT {_BATCH}"):
+        yield stored
+        last = stored[-1].id
+
+
+def of_traces(db: Database, *trace_ids: str) -> list[Summary]:
+    """Those that are not erased, in the order in which they were stored."""
+    stored = load(db, f"trace IN {among(map(key_of, trace_ids))} ORDER BY id")
+    return [run.summary for run in stored if run.summary.trace_id]
 
 
 def began(run: Summary) -> float:
@@ -95,26 +93,19 @@ def store(db: Database, newest: dict[tuple[int, int], Summary]) -> None:
 
 def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
     """Put each run in place of its old summary, and move all that is derived from it by the difference."""
-    rows, added, removed = [], [], []
+    rows = []
     minutes: dict[int, float] = defaultdict(float)
     for old, (id, trace, key, run) in changes:
         cost, llm_calls = run.totals.cost_usd, run.totals.llm_calls
         rows.append((id, trace, key, run.status == "open", run.last_arrival, cost, llm_calls, run.killed, _encode(run)))
         minutes[int(run.last_arrival // 60)] += (cost or 0) - ((old.totals.cost_usd or 0) if old else 0)
-        if old is None:
-            added += [(each, id) for each in labels_of(run)]
-        elif _labelled_by(old) != _labelled_by(run):
-            before, after = set(labels_of(old)), set(labels_of(run))
-            added += [(each, id) for each in after - before]
-            removed += [(each, id) for each in before - after]
     execute_rows(
         db,
         "INSERT INTO runs VALUES {} ON CONFLICT DO UPDATE SET (open, time, cost, llm_calls, killed, summary) = "
         "(excluded.open, excluded.time, excluded.cost, excluded.llm_calls, excluded.killed, excluded.summary)",
         rows,
     )
-    catalog.write(db, [(new.id, new.summary) for _, new in changes])
-    relabel(db, removed, added)
+    catalog.update(db, [(new.id, old, new.summary) for old, new in changes])
     execute_rows(
         db,
         "INSERT INTO spend (minute, cost) VALUES {} ON CONFLICT DO UPDATE SET cost = cost + excluded.cost",
@@ -126,18 +117,16 @@ def replace(db: Database, changes: list[tuple[Summary | None, Stored]]) -> None:
 
 def delete(db: Database, runs: list[Stored]) -> None:
     """Forget the runs, but not what they added to the totals."""
-    relabel(db, [(each, run.id) for run in runs for each in labels_of(run.summary)], [])
     db.execute(f"DELETE FROM runs WHERE id IN {among(run.id for run in runs)}")
-    catalog.delete(db, (run.id for run in runs))
+    catalog.update(db, [(run.id, run.summary, None) for run in runs])
 
 
 def complete_catalog(db: Database) -> None:
     """Add the runs that were stored before there was a catalog. If it is cut short, the next call goes on."""
     (last,) = db.execute("SELECT coalesce(max(id), 0) FROM catalog").fetchone()
-    while stored := load(db, f"id > {last} ORDER BY id LIMIT {_BATCH}"):
+    for stored in pages(db, last=last):
         with transaction(db):
-            catalog.write(db, [(run.id, run.summary) for run in stored])
-        last = stored[-1].id
+            catalog.update(db, [(run.id, run.summary, run.summary) for run in stored])
 
 
 def _is_newer(run: Summary, old: Summary) -> bool:
@@ -147,13 +136,3 @@ def _is_newer(run: Summary, old: Summary) -> bool:
 
 def _trouble(run: Summary) -> tuple[int, bool, int]:
     return run.kill_revision, run.killed, sum(1 + STRENGTH[action] for action in run.actions.values())
-
-
-def _labelled_by(run: Summary) -> tuple[object, ...]:
-    return run.trace_id, run.agent, run.dimensions, run.actions, run.killed, run.failed, run.faults
-
-
-def relabel(db: Database, removed: list[tuple[int, int]], added: list[tuple[int, int]]) -> None:
-    """Each pair is a label and a run's id."""
-    execute_rows(db, "DELETE FROM labels WHERE (label, run) IN (SELECT column1, column2 FROM (VALUES {}))", removed)
-    execute_rows(db, "INSERT OR IGNORE INTO labels VALUES {}", added)

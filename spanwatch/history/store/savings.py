@@ -5,7 +5,8 @@ from typing import Literal
 
 from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Call, Summary
-from spanwatch.history.store.causes import Charge, Layers
+from spanwatch.history.store.causes import Layers
+from spanwatch.history.store.schema import Sums
 from spanwatch.prices import PriceRatios
 
 RESULT_CAP = 2000  # tokens
@@ -15,11 +16,11 @@ CACHE_SECONDS = 300
 # Whether a call that is alone in its context finds its prompt cached depends on other runs. So both outcomes are kept,
 # under the size of the prompt: what a "lone hit" saves, and what a "lone miss" costs.
 Change = Literal["cap", "cache", "lone hit", "lone miss", "repeats", "failures"]
-Savings = dict[tuple[Change, str], Charge]  # by change, and the tool or size that it concerns
+Savings = dict[tuple[Change, str], Sums]  # by change, and the tool or size that it concerns
 
 
 def savings(run: Summary, contexts: list[list[Layers]]) -> Savings:
-    saved: Savings = defaultdict(Charge)
+    saved: Savings = defaultdict(Sums)
     fingerprints = [call.fingerprint for call in run.calls if call.fingerprint]
     has_repeats = len(set(fingerprints)) < len(fingerprints)
     for context in contexts:
@@ -29,7 +30,7 @@ def savings(run: Summary, contexts: list[list[Layers]]) -> Savings:
             _skip_repeats(context, saved)
     if run.price_ratios is not None and not succeeded(run):
         totals = run.totals
-        saved["failures", ""] = Charge(totals.input_tokens, 0, totals.cost_usd or 0.0, totals.output_tokens, calls=1)
+        saved["failures", ""] = Sums(totals.input_tokens, 0, totals.cost_usd or 0.0, totals.output_tokens, calls=1)
     return saved
 
 
@@ -38,7 +39,7 @@ def _cap_results(context: list[Layers], saved: Savings) -> None:
         for tool, tokens in turn.results:
             if tokens > RESULT_CAP and tool.count == 1:
                 saving = saved["cap", tool.name]
-                saving.add(turn.lifetime, tokens - RESULT_CAP)
+                saving.add_input(turn.lifetime, tokens - RESULT_CAP)
                 saving.calls += 1
 
 
@@ -66,10 +67,10 @@ def _cache_prompt(context: list[Layers], ratios: dict[str, PriceRatios], saved: 
         last_used[call.name] = call.start if call.count == 1 else call.end
 
 
-def _count(saving: Charge, calls: int, tokens: float, usd: float) -> None:
+def _count(saving: Sums, calls: int, tokens: float, usd: float) -> None:
     saving.calls += calls
     saving.input_tokens += tokens
-    saving.usd += usd
+    saving.cost += usd
 
 
 def _skip_repeats(context: list[Layers], saved: Savings) -> None:
@@ -92,12 +93,12 @@ def _skip_repeats(context: list[Layers], saved: Savings) -> None:
             gone[name] = gone.get(name, 0) + sum(turn.others.values())
         else:
             for name, tokens in gone.items():
-                saved["repeats", name].add(turn.older_token(), tokens)
+                saved["repeats", name].add_input(turn.older_token(), tokens)
         for tool, tokens in repeats:
             _count(saved["repeats", tool.name], 1, 0, tool.cost_usd or 0)
             gone[tool.name] = gone.get(tool.name, 0) + tokens
             if not is_skipped:
-                saved["repeats", tool.name].add(turn.new_token(), tokens)
+                saved["repeats", tool.name].add_input(turn.new_token(), tokens)
     _skip_last_call(context[-1], seen, sum(gone.values()), saved)
 
 
@@ -121,13 +122,13 @@ def _is_repeat(tool: Call, seen: set[tuple[str, int]]) -> bool:
     return is_repeat
 
 
-def _save_input(turn: Layers, saving: Charge, share: float = 1.0) -> None:
+def _save_input(turn: Layers, saving: Sums, share: float = 1.0) -> None:
     call = turn.call
     usd = (call.cost_usd or 0) - call.output_tokens * turn.output_price
     _count(saving, 0, share * call.input_tokens / call.count, share * usd / call.count)
 
 
-def _save_output(turn: Layers, saving: Charge) -> None:
+def _save_output(turn: Layers, saving: Sums) -> None:
     tokens = turn.call.output_tokens / turn.call.count
     saving.output_tokens += tokens
-    saving.usd += tokens * turn.output_price
+    saving.cost += tokens * turn.output_price

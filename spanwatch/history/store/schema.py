@@ -1,11 +1,17 @@
 """The tables, and the short keys that index them."""
 
+from collections.abc import Iterable
 from functools import lru_cache
+from operator import sub
 
+from msgspec import Struct
+from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from spanwatch.control.erasures import digest_of
 from spanwatch.history.store.database import Database
+
+DUST = 1e-6
 
 # Sums are REAL, which is exact up to 2^53 and cannot overflow. Ranking reads `cost` alone, sooner if it is first.
 _SUMS = """cost REAL, input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, priced REAL, unpriced REAL,
@@ -80,6 +86,44 @@ MIGRATIONS = [
     ALTER TABLE shares ADD call_squares REAL
     """,
 ]
+
+
+class Sums(Struct, gc=False):
+    """What a row of `usage` or `shares` adds up."""
+
+    input_tokens: float = 0.0
+    cached_input_tokens: float = 0.0
+    cost: float = 0.0
+    output_tokens: float = 0.0
+    calls: float = 0.0
+    failed: float = 0.0
+    empty: float = 0.0
+    truncated: float = 0.0
+    priced: float = 0.0  # above 0, the cost is known
+    unpriced: float = 0.0  # the calls that the cost leaves out, for want of a price or of token counts
+    runs: float = 0.0
+    succeeded: float = 0.0
+
+    def add_input(self, token: "Sums", tokens: float) -> None:
+        self.input_tokens += tokens * token.input_tokens
+        self.cached_input_tokens += tokens * token.cached_input_tokens
+        self.cost += tokens * token.cost
+
+    def without(self, parts: Iterable["Sums"]) -> "Sums":
+        return Sums(*map(sub, astuple(self), astuple(total(parts))))
+
+    @property
+    def blank(self) -> bool:
+        """Nothing but the dust that adding and subtracting leave."""
+        return max(self.runs, self.calls, self.input_tokens, self.output_tokens, self.priced) < DUST
+
+    @property
+    def usd(self) -> float | None:
+        return round(max(self.cost, 0.0), 12) if self.priced > DUST else None
+
+
+def total(parts: Iterable[Sums]) -> Sums:
+    return Sums(*map(sum, zip(*map(astuple, parts), strict=True)))
 
 
 def key_of(identifier: str) -> int:

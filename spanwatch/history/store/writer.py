@@ -17,6 +17,7 @@ from spanwatch.history.store.database import Database, execute_rows, open_databa
 from spanwatch.history.store.faults import check_whole, is_damage
 from spanwatch.history.store.purging import Purge
 from spanwatch.history.store.retention import Retention
+from spanwatch.history.store.rollups import DAY
 from spanwatch.history.store.schema import MIGRATIONS
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
@@ -38,15 +39,13 @@ class History:
         self.path = Path(path)
         self.settings = settings  # may be replaced at any time
         self._clock = clock
-        self._db = open_database(self.path, MIGRATIONS)
-        self._db.executescript(
-            "PRAGMA secure_delete = ON; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000"
-        )
-        self._db.create_function("merge", 2, histogram.merge, deterministic=True)
+        self.db = open_database(self.path, MIGRATIONS)
+        self.db.executescript("PRAGMA secure_delete = ON; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000")
+        self.db.create_function("merge", 2, histogram.merge, deterministic=True)
         try:
             self._prepare()
-            runs.complete_catalog(self._db)
-            self.orders = record_table.load(self._db, "kind = 'erasure'")  # to erase
+            runs.complete_catalog(self.db)
+            self.orders = record_table.load(self.db, "kind = 'erasure'")  # to erase
         except Exception:
             self.close()
             raise
@@ -56,12 +55,8 @@ class History:
     def _prepare(self) -> None:
         """A Kafka worker's file that is opened this way will no longer be a copy of its topic."""
         for table in BOOKS:
-            self._db.execute(f"DROP TABLE IF EXISTS {table}")
+            self.db.execute(f"DROP TABLE IF EXISTS {table}")
         marker_beside(self.path).unlink(missing_ok=True)
-
-    @property
-    def db(self) -> Database:
-        return self._db
 
     def write(
         self,
@@ -71,7 +66,7 @@ class History:
         positions: dict[str, int] | None = None,
     ) -> None:
         """Store all of it or none. Anything may come twice, and in any order."""
-        db, now = self._db, self._clock()
+        db, now = self.db, self._clock()
         orders = [record for record in records if isinstance(record, Erasure) and record not in self.orders]
         erasures = Erasures([*self.orders, *orders]) if orders else self._erasures
         traces = step_table.by_trace(steps)
@@ -82,12 +77,7 @@ class History:
             erased: set[str] = set()
             if erasures:
                 named = {*traces, *(run.trace_id for run in summaries), *erasure.traces_named(records)}
-                erased = erasure.already_erased(db, named)
-                covered = erasure.covered_traces(erasures, steps, summaries, records) - erased
-                erasure.erase_traces(db, covered, erasures, now)
-                erased |= covered
-                if covered:
-                    self.purge.ask()
+                erased = self._erase(named, erasure.covered_traces(erasures, steps, summaries, records), erasures)
                 traces = {trace_id: each for trace_id, each in traces.items() if trace_id not in erased}
                 records = [kept for record in records if (kept := erasure.what_stays(erasures, record, erased))]
             step_table.write(db, traces, now)
@@ -100,16 +90,19 @@ class History:
 
     def record(self, parts: Sequence[RecordingPart]) -> None:
         """Store parts of recordings, unless they are erased or expired. They too may come twice, in any order."""
-        db, now = self._db, self._clock()
-        with transaction(db):
-            erased = erasure.already_erased(db, {part.trace_id for part in parts})
-            covered = {part.trace_id for part in parts if self._erasures.cover(part.dimensions, recordings.began(part))}
-            erasure.erase_traces(db, covered - erased, self._erasures, now)
-            if covered - erased:
-                self.purge.ask()
-            erased |= covered
-            oldest = recordings.oldest_kept(self.settings, now)
-            recordings.write(db, [part for part in parts if part.trace_id not in erased and part.time >= oldest])
+        oldest = self._clock() - self.settings.recordings_days * DAY
+        covered = {part.trace_id for part in parts if self._erasures.cover(part.dimensions, recordings.began(part))}
+        with transaction(self.db):
+            erased = self._erase({part.trace_id for part in parts}, covered, self._erasures)
+            recordings.write(self.db, [part for part in parts if part.trace_id not in erased and part.time >= oldest])
+
+    def _erase(self, named: set[str], covered: set[str], erasures: Erasures) -> set[str]:
+        """Erases the `covered` traces, and returns all that are erased among the `named`."""
+        erased = erasure.already_erased(self.db, named)
+        if covered - erased:
+            erasure.erase_traces(self.db, covered - erased, erasures, self._clock())
+            self.purge.ask()
+        return erased | covered
 
     def positions(self) -> dict[str, int]:
         """How far each source had been read, as last written."""
@@ -118,19 +111,19 @@ class History:
 
     def believed_time(self, running_seconds: float) -> float:
         """The time to prune by, given how long the server has run since it last asked."""
-        with transaction(self._db):
-            return leaps.believed_time(self._db, self._clock(), running_seconds)
+        with transaction(self.db):
+            return leaps.believed_time(self.db, self._clock(), running_seconds)
 
     def prune(self, now: float) -> None:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""
-        recordings.prune(self._db, self.settings, now)
-        Retention(self._db, self.settings, now, self._SHARE_BYTES).apply()
-        self.purge.carry_on(self._db)
+        recordings.prune(self.db, self.settings, now)
+        Retention(self.db, self.settings, now, self._SHARE_BYTES).apply()
+        self.purge.carry_on(self.db)
 
     def is_whole(self) -> bool:
         """Reads the whole file to find out."""
         try:
-            check_whole(self._db)
+            check_whole(self.db)
         except sqlite3.Error as error:
             return not is_damage(error)
         return True
@@ -139,4 +132,4 @@ class History:
         return snapshot(self.path)
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()

@@ -8,10 +8,10 @@ from msgspec import Struct
 from spanwatch.common import clock
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY, HOUR
-from spanwatch.history.store.schema import get_mark
+from spanwatch.history.store.schema import Sums, get_mark, total
 from spanwatch.history.views import costs
-from spanwatch.history.views.query import MOST_ROWS, ChangeQuery, CostQuery
-from spanwatch.history.views.sums import between, ratio
+from spanwatch.history.views.query import ChangeQuery
+from spanwatch.history.views.sums import Rollups, ratio
 
 
 class Bounds(Struct):
@@ -20,9 +20,9 @@ class Bounds(Struct):
 
 
 class Spend(Struct):
-    cost_usd: float | None = 0.0  # None when there were calls, and none could be priced
-    runs: int | None = 0  # None where rows split runs
-    unpriced_calls: int = 0
+    cost_usd: float | None  # None when there were calls, and none could be priced
+    runs: int | None  # None where rows split runs
+    unpriced_calls: int
 
 
 class Change(Struct):
@@ -60,75 +60,22 @@ def periods(db: Database, query: ChangeQuery, now: float) -> tuple[Bounds, Bound
     return Bounds(after.since - shift, after.until - shift), after
 
 
-def changes(db: Database, query: ChangeQuery, now: float | None = None) -> Changes:
-    both = periods(db, query, clock.now() if now is None else now)
-    built_in = query.by in costs.BUILT_IN
-    tables = [_table(db, query, bounds, query.by if built_in else "agent") for bounds in both]
-    total = _change("total", _spend(tables[0].total), _spend(tables[1].total))
-    rows = _of_tables(*tables) if built_in else _of_dimension(db, query, *both)
-    rows.sort(key=lambda row: (-abs(row.change_usd), row.name))
-    shown = rows[: query.limit]
-    if not built_in or len(rows) > query.limit:
-        shown += _rest("(all others)" if len(rows) > query.limit else "(none)", total, shown)
-    return Changes(query.by, *both, shown, total)
+def changes(db: Database, query: ChangeQuery) -> Changes:
+    before, after = periods(db, query, clock.now())
+    both = [Rollups(db, int(bounds.since), int(bounds.until), query.agent) for bounds in (before, after)]
+    change = f"abs(sum(CASE WHEN period >= {after.since} THEN cost WHEN period < {before.until} THEN -cost END))"
+    parts = costs.split(both, query, lambda part: -abs(_change(part).change_usd), change)
+    whole = costs.Part("total", [total(period.usage("run").values()) for period in both], False)
+    rows = [_change(part, query.by not in costs.BY_CALL) for part in parts]
+    return Changes(query.by, before, after, rows, _change(whole))
 
 
-def _table(db: Database, query: ChangeQuery, bounds: Bounds, by: str) -> costs.Breakdown:
-    since = iso(bounds.since) if bounds.since > 0 else "all"
-    until = iso(max(bounds.until, 0))
-    return costs.breakdown(db, CostQuery(by=by, agent=query.agent, since=since, until=until, limit=MOST_ROWS))
-
-
-def _spend(row: costs.CostRow | None) -> Spend:
-    if row is None:
-        return Spend()
-    return Spend(row.cost_usd if row.unpriced_calls else row.cost_usd or 0.0, row.runs, row.unpriced_calls)
-
-
-def _change(name: str, before: Spend, after: Spend, rest: bool = False) -> Change:
-    if before.runs is None or after.runs is None:
-        before.runs = after.runs = None
+def _change(part: costs.Part, by_run: bool = True) -> Change:
+    before, after = (_spend(sums, by_run) for sums in part.sums)
     difference = round((after.cost_usd or 0) - (before.cost_usd or 0), 12)
-    return Change(name, before, after, difference, ratio(difference, before.cost_usd), rest)
+    return Change(part.name, before, after, difference, ratio(difference, before.cost_usd), part.rest)
 
 
-def _of_tables(before: costs.Breakdown, after: costs.Breakdown) -> list[Change]:
-    earlier, later = ({(row.name, row.rest): row for row in table.rows} for table in (before, after))
-    return [_change(key[0], _spend(earlier.get(key)), _spend(later.get(key)), key[1]) for key in earlier | later]
-
-
-def _of_dimension(db: Database, query: ChangeQuery, before: Bounds, after: Bounds) -> list[Change]:
-    """A dimension may have a million values, so the database picks those that changed most."""
-    condition, values = between(before.since, after.until, query.agent)
-    sides = f"period < {before.until}", f"period >= {after.since}"
-    sums = (f"total({column}) FILTER (WHERE {side})" for side in sides for column in ("cost", "runs", "unpriced"))
-    if before.until < after.since:
-        condition += f" AND ({' OR '.join(sides)})"
-    rows_of, values = f"FROM shares WHERE dimension = ? AND {condition}", [query.by.removeprefix(costs.PREFIX), *values]
-    # Ranking reads one column of every row. Only the winners' rows are read in full.
-    winners = (
-        f"SELECT name {rows_of} GROUP BY name ORDER BY abs(total(iif({sides[0]}, -cost, cost))) DESC, name LIMIT ?"
-    )
-    rows = db.execute(
-        f"SELECT name, {', '.join(sums)} {rows_of} AND name IN ({winners}) GROUP BY name",
-        [*values, *values, query.limit + 1],
-    )
-    return [_change(name, _summed(*columns[:3]), _summed(*columns[3:])) for name, *columns in rows]
-
-
-def _summed(cost: float, runs: float | None, unpriced: float) -> Spend:
-    usd = round(max(cost, 0.0), 12)
-    return Spend(usd if usd or not round(unpriced) else None, None if runs is None else round(runs), round(unpriced))
-
-
-def _rest(name: str, total: Change, shown: list[Change]) -> list[Change]:
-    def left(whole: Spend, parts: list[Spend]) -> Spend:
-        split = any(part.runs is None for part in parts)
-        return _summed(
-            (whole.cost_usd or 0) - sum(part.cost_usd or 0 for part in parts),
-            None if split else (whole.runs or 0) - sum(part.runs or 0 for part in parts),
-            whole.unpriced_calls - sum(part.unpriced_calls for part in parts),
-        )
-
-    before, after = left(total.before, [row.before for row in shown]), left(total.after, [row.after for row in shown])
-    return [] if before == after == Spend() else [_change(name, before, after, rest=True)]
+def _spend(sums: Sums, by_run: bool) -> Spend:
+    unpriced = max(round(sums.unpriced), 0)
+    return Spend(sums.usd if unpriced else sums.usd or 0.0, round(sums.runs) if by_run else None, unpriced)

@@ -1,19 +1,21 @@
 """Where the money went. Every breakdown adds up to the same total."""
 
-import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY, HOUR, STEP_NAMES
-from spanwatch.history.store.schema import get_mark, label
+from spanwatch.history.store.schema import Sums, get_mark, label, total
 from spanwatch.history.views.query import CostQuery, Window
-from spanwatch.history.views.sums import TOTALS, Sums, ratio, start_of, total, usage, within
+from spanwatch.history.views.sums import Rollups, ratio, within
 
 BY_CALL = ("model", "tool", "cause", "step")  # their rows split runs
 BUILT_IN = ("agent", *BY_CALL)
 PREFIX = "dimension."
-NO_TOOL = "(no tool)"
+REMAINDERS = NO_TOOL, PAID_TOOLS, UNKNOWN = "(no tool)", "(paid tools)", "(cause unknown)"
 
 
 class CostRow(Struct):
@@ -50,6 +52,16 @@ class Point(Struct):
     cost_usd: float
 
 
+class Part(NamedTuple):
+    name: str
+    sums: list[Sums]  # in each period
+    rest: bool
+
+    @property
+    def blank(self) -> bool:
+        return all(sums.blank for sums in self.sums)
+
+
 def dimensions(db: Database) -> list[str]:
     """Seeks from each name to the next, where DISTINCT would read every row."""
     rows = db.execute(
@@ -73,74 +85,66 @@ def open_spend(db: Database, agent: str | None) -> tuple[int, float]:
 
 
 def breakdown(db: Database, query: CostQuery) -> Breakdown:
-    agents = usage(db, query, "run", "agent")
-    whole = total(agents.values())
-    parts, rest_name = (agents, "") if query.by == "agent" else _parts(db, query, whole)
-    if query.by == "step":
-        names = sorted(parts, key=STEP_NAMES.index)
-    else:
-        names = sorted(parts, key=lambda name: (name == NO_TOOL, -parts[name].cost, -parts[name].input_tokens, name))
-    if len(names) > query.limit:
-        names, rest_name = names[: query.limit], "(all others)"
-    by_run = query.by not in BY_CALL
-    rows = []
-    before = Sums()
-    for name in names:
-        rows.append(_row(name, parts[name], before, whole, by_run, rest=name == NO_TOOL))
-        before = before.plus(parts[name])
-    rest = whole.minus(before)
-    if not by_run:
-        rest = _rest_of_calls(db, query, before)
-    if not rest.blank:
-        rows.append(_row(rest_name, rest, before, whole, by_run, rest=True))
+    period = within(db, query)
+    whole = total(period.usage("run").values())
+
+    def rank(row: Part) -> tuple[float, ...]:
+        if query.by == "step":
+            return (STEP_NAMES.index(row.name),)
+        return REMAINDERS.index(row.name) if row.rest else -1, -row.sums[0].cost, -row.sums[0].input_tokens
+
+    rows, before = [], Sums()
+    for name, [sums], rest in split([period], query, rank, "total(cost)" if whole.usd else "total(input_tokens)"):
+        rows.append(_row(name, sums, before, whole, query.by not in BY_CALL, rest))
+        before = total([before, sums])
     # A table of models has no tool calls, and only tables of calls have embeddings and retrievals.
-    last_row = _row("total", whole._replace(calls=sum(row.calls for row in rows)), Sums(), whole, True)
-    return Breakdown(query.by, start_of(db, query), rows, last_row, *open_spend(db, query.agent))
+    last_row = _row("total", replace(whole, calls=before.calls), Sums(), whole, True)
+    return Breakdown(query.by, period.since, rows, last_row, *open_spend(db, query.agent))
 
 
-def _parts(db: Database, query: CostQuery, whole: Sums) -> tuple[dict[str, Sums], str]:
-    """The sums by name, and what to call the rest."""
-    if query.by == "model":
-        return _merged(usage(db, query, "model"), usage(db, query, "embedding")), "(paid tools)"
-    if query.by == "step":
-        return usage(db, query, "step"), ""
-    if query.by in ("tool", "cause"):
+def split(periods: list[Rollups], query: CostQuery, rank: Callable[[Part], Any], measure: str) -> list[Part]:
+    """The first parts by `rank`, and then the rest. A dimension's values are preselected by the SQL `measure`."""
+    if query.by in BUILT_IN:
+        tables = wholes = [_built_in(period, query.by) for period in periods]
+    else:
+        dimension = query.by.removeprefix(PREFIX)
+        names = periods[0]._replace(until=periods[-1].until).leaders(dimension, measure, query.limit + 1)
+        tables = [{name: period.share(dimension, name) for name in names} for period in periods]
+        wholes = [period.usage("run") for period in periods]
+    parts = [
+        Part(name, [table.get(name, Sums()) for table in tables], query.by in BY_CALL and name in REMAINDERS)
+        for name in sorted(set().union(*tables))
+    ]
+    parts = sorted((part for part in parts if not part.blank), key=rank)
+    shown = parts[: query.limit]
+    left = [total(whole.values()).without(part.sums[at] for part in shown) for at, whole in enumerate(wholes)]
+    rest = Part("(all others)" if len(parts) > query.limit else "(none)", left, True)
+    return shown if rest.blank else [*shown, rest]
+
+
+def _built_in(period: Rollups, by: str) -> dict[str, Sums]:
+    if by in ("agent", "step"):
+        return period.usage("run", "agent") if by == "agent" else period.usage("step")
+    embeddings = period.usage("embedding")
+    if by == "model":
+        tables = [period.usage("model"), embeddings]
+    else:
         # A tool costs its own price, and its results for as long as model calls read them.
-        tools = [usage(db, query, facet) for facet in ("tool", "retrieval", "result")]
-        others = usage(db, query, "cause")
-        if embeddings := usage(db, query, "embedding"):
-            others["(embeddings)"] = total(embeddings.values())
-        if others and query.by == "tool":
-            others = {NO_TOOL: total(others.values())}
-        return _merged(*tools, others), "(cause unknown)"
-    condition, values = within(db, query)
-    rows_of = f"FROM shares WHERE dimension = ? AND {condition}"
-    values = [query.by.removeprefix(PREFIX), *values]
-    # Ranking reads one column of every row. Only the winners' rows are read in full.
-    (names,) = db.execute(
-        f"SELECT json_group_array(name) FROM (SELECT name {rows_of} GROUP BY name "
-        f"ORDER BY total({'cost' if whole.usd else 'input_tokens'}) DESC LIMIT ?)",
-        [*values, query.limit + 1],
-    ).fetchone()
-    chosen = json.loads(names)
-    query_one = f"SELECT {TOTALS} {rows_of} AND name = ?"
-    return {name: Sums(*db.execute(query_one, [*values, name]).fetchone()) for name in chosen}, "(none)"
-
-
-def _merged(*tables: dict[str, Sums]) -> dict[str, Sums]:
-    return {name: total(table[name] for table in tables if name in table) for name in set().union(*tables)}
-
-
-def _rest_of_calls(db: Database, query: CostQuery, shown: Sums) -> Sums:
-    rest = total(usage(db, query, "step").values()).minus(shown)
-    if query.by == "model" and max(rest.priced, rest.input_tokens, rest.output_tokens, rest.unpriced) < 1e-6:
-        return Sums()  # free tools have no place among models
-    return rest
+        causes = period.usage("cause") | ({"(embeddings)": total(embeddings.values())} if embeddings else {})
+        others = {NO_TOOL: total(causes.values())} if causes and by == "tool" else causes
+        tables = [*map(period.usage, ("tool", "retrieval", "result")), others]
+    parts = {name: total(table[name] for table in tables if name in table) for name in set().union(*tables)}
+    rest = total(period.usage("step").values()).without(parts.values())
+    # Free tools have no place among models.
+    if not (replace(rest, calls=rest.unpriced) if by == "model" else rest).blank:
+        parts[PAID_TOOLS if by == "model" else UNKNOWN] = rest
+    return parts
 
 
 def _row(name: str, sums: Sums, before: Sums, whole: Sums, by_run: bool, rest: bool = False) -> CostRow:
     # Shared calls leave fractions. Rounding the running sum keeps each column's total exact.
-    counted = Sums(*(round(earlier + own) - round(earlier) for earlier, own in zip(before, sums, strict=True)))
+    columns = zip(astuple(before), astuple(sums), strict=True)
+    counted = Sums(*(round(earlier + own) - round(earlier) for earlier, own in columns))
     return CostRow(
         name=name,
         cost_usd=sums.usd,
@@ -160,8 +164,9 @@ def _row(name: str, sums: Sums, before: Sums, whole: Sums, by_run: bool, rest: b
 
 def series(db: Database, window: Window, now: float) -> tuple[int, list[Point]]:
     """The width of a point in seconds, and the cost in each."""
-    costs = {period: sums.cost for period, sums in usage(db, window, "run", "period").items()}
-    first = start_of(db, window) if window.bounds[0] else min(costs, default=int(now))
+    rollups = within(db, window)
+    costs = {period: sums.cost for period, sums in rollups.usage("run", "period").items()}
+    first = rollups.since or min(costs, default=int(now))
     last = int(min(window.bounds[1], max(now, *costs, 0)))
     hourly = first >= get_mark(db, "folded") and last - first <= 3 * DAY
     width = HOUR if hourly else DAY * ((last - first) // (100 * DAY) + 1)

@@ -58,7 +58,7 @@ def run_detail(
     db: Database, trace_id: str, query: StepQuery, price: Price, loop: LoopSettings | None = None
 ) -> RunDetail | None:
     trace = key_of(trace_id)
-    summaries = [stored.summary for stored in runs.load(db, f"trace = {trace} ORDER BY id") if stored.summary.trace_id]
+    summaries = runs.of_traces(db, trace_id)
     run = next((each for each in reversed(summaries) if query.run in (None, each.run_id)), None)
     if run is None:
         return None

@@ -51,13 +51,13 @@ def growth(run: Summary) -> ContextGrowth | None:
     if tools[MOST_TOOLS:]:
         groups[_OTHER_TOOLS] = tools[MOST_TOOLS:]
     places = {origin: place for place, members in enumerate(groups.values()) for origin in members}
-    is_priced = any(charge.usd for charge in charged.values())
+    is_priced = any(charge.cost for charge in charged.values())
     shown = [
         ContextCause(
             name=name,
             is_tool=kind == "result",
             input_tokens=round(sum(charged[origin].input_tokens for origin in members)),
-            cost_usd=sum(charged[origin].usd for origin in members) if is_priced else None,
+            cost_usd=sum(charged[origin].cost for origin in members) if is_priced else None,
         )
         for (kind, name), members in groups.items()
     ]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from math import inf
 from typing import Any
 
@@ -12,9 +12,10 @@ from spanwatch.detectors.outcome import succeeded
 from spanwatch.history.store import histogram, steps
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY
+from spanwatch.history.store.schema import Sums, total
 from spanwatch.history.views.kills import steered_runs
 from spanwatch.history.views.query import Window
-from spanwatch.history.views.sums import Sums, between, end_of, ratio, start_of, total, usage, within
+from spanwatch.history.views.sums import Rollups, ratio, within
 from spanwatch.protocol.step import Step
 
 Published = Mapping[tuple[str, str, str], Any]
@@ -69,50 +70,31 @@ class CallHealth(Struct):
     first_token_seconds: Spread | None
 
 
-class _Spreads:
-    """The histograms of one facet, merged by agent or by name, in the window and in the week before it."""
-
-    def __init__(self, db: Database, window: Window, facet: str, by: str, *columns: str) -> None:
-        self._now = self._merged(db, *within(db, window), facet, by, columns)
-        self._usual = self._merged(db, *_before(db, window), facet, by, columns)
-
-    @staticmethod
-    def _merged(
-        db: Database, condition: str, values: list[Any], facet: str, by: str, columns: tuple[str, ...]
-    ) -> dict[tuple[str, str], int]:
-        merged: dict[tuple[str, str], int] = defaultdict(int)
-        # One row for each name: fetching costs more by the row than by the byte.
-        joined = ", ".join(f"group_concat(nullif(hex({column}), ''))" for column in columns)
-        query = f"SELECT {by}, {joined} FROM usage WHERE facet = ? AND {condition} GROUP BY 1"
-        for key, *lists in db.execute(query, [facet, *values]):
-            for column, packed in zip(columns, lists, strict=True):
-                if packed:
-                    merged[key, column] = sum(map(histogram.unpack, map(bytes.fromhex, packed.split(","))))
-        return merged
-
-    def of(self, key: str, column: str) -> Spread | None:
-        latest = histogram.percentiles(self._now[key, column], 0.5, 0.95, 0.99)
-        usual = histogram.percentiles(self._usual[key, column], 0.95)
-        return Spread(latest[0], latest[1], latest[2], usual[0] if usual else None) if latest else None
+def _week_before(period: Rollups) -> Rollups:
+    return period._replace(since=period.since - USUAL_DAYS * DAY, until=period.since)
 
 
-def _before(db: Database, window: Window) -> tuple[str, list[Any]]:
-    start = start_of(db, window)
-    return between(start - USUAL_DAYS * DAY, start, window.agent)
+def _spreads(period: Rollups, facet: str, by: str, column: str) -> dict[str, Spread]:
+    usual, spreads = _week_before(period).histograms(facet, by, column), {}
+    for key, counted in period.histograms(facet, by, column).items():
+        if latest := histogram.percentiles(counted, 0.5, 0.95, 0.99):
+            before = histogram.percentiles(usual.get(key, 0), 0.95)
+            spreads[key] = Spread(latest[0], latest[1], latest[2], before[0] if before else None)
+    return spreads
 
 
 def agents(db: Database, window: Window, published: Published, limit: int = MOST_ROWS) -> list[AgentHealth]:
-    runs = usage(db, window, "run", "agent")
-    models, tools, lookups = (usage(db, window, facet, "agent") for facet in ("model", "tool", "retrieval"))
-    loops = usage(db, window, "detector", "iif(name = 'loop', agent, NULL)")
-    spreads = _Spreads(db, window, "run", "agent", "seconds", "costs", "lengths")
-    first_tokens = _Spreads(db, window, "model", "agent", "first_token")
+    period = within(db, window)
+    runs, models, tools, lookups = (period.usage(facet, "agent") for facet in ("run", "model", "tool", "retrieval"))
+    loops = period.usage("detector", "iif(name = 'loop', agent, NULL)")
+    seconds, costs, lengths = (_spreads(period, "run", "agent", column) for column in ("seconds", "costs", "lengths"))
+    first_tokens = _spreads(period, "model", "agent", "first_token")
     baselines = defaultdict(list)
     for (detector, agent, task_type), value in published.items():
         if detector.endswith("cost_baseline") and value:
             baselines[agent].append(Baseline(task_type, value["usd"], value["tokens"]))
     steered, recovered = Counter[str](), Counter[str]()
-    for run in steered_runs(db, start_of(db, window), end_of(db, window) or inf):
+    for run in steered_runs(db, period.since, period.until or inf):
         stayed_stuck = "kill" in run.actions.values() or "unfinished" in run.actions
         steered[run.agent] += 1
         recovered[run.agent] += succeeded(run) and not stayed_stuck
@@ -132,10 +114,10 @@ def agents(db: Database, window: Window, published: Published, limit: int = MOST
                 truncation_rate=ratio(model.truncated, model.calls),
                 cost_usd=sums.usd,
                 unpriced_calls=round(sums.unpriced),
-                seconds=spreads.of(agent, "seconds"),
-                run_cost_usd=spreads.of(agent, "costs"),
-                steps=spreads.of(agent, "lengths"),
-                first_token_seconds=first_tokens.of(agent, "first_token"),
+                seconds=seconds.get(agent),
+                run_cost_usd=costs.get(agent),
+                steps=lengths.get(agent),
+                first_token_seconds=first_tokens.get(agent),
                 baselines=baselines[agent],
             )
         )
@@ -144,32 +126,30 @@ def agents(db: Database, window: Window, published: Published, limit: int = MOST
 
 def calls(db: Database, window: Window, limit: int = MOST_ROWS) -> list[CallHealth]:
     """Tools first, then models."""
-    kinds = ("tool", "retrieval", "model", "embedding")
-    return [each for kind in kinds for each in _calls(db, window, kind, limit)]
-
-
-def _calls(db: Database, window: Window, kind: str, limit: int) -> Iterator[CallHealth]:
-    spreads = _Spreads(db, window, kind, "name", "seconds", "first_token")
-    condition, values = _before(db, window)
-    query = f"SELECT name, total(failed) / total(calls) FROM usage WHERE facet = ? AND {condition} GROUP BY 1"
-    usual = dict(db.execute(query, [kind, *values]))
-    for name, sums in sorted(usage(db, window, kind).items(), key=lambda item: -item[1].calls)[:limit]:
-        yield CallHealth(
-            kind=kind,
-            name=name,
-            calls=round(sums.calls),
-            failure_rate=ratio(sums.failed, sums.calls),
-            usual_failure_rate=usual.get(name),
-            empty_rate=ratio(sums.empty, sums.calls),
-            truncation_rate=ratio(sums.truncated, sums.calls),
-            seconds=spreads.of(name, "seconds"),
-            first_token_seconds=spreads.of(name, "first_token"),
-        )
+    period, healths = within(db, window), []
+    for kind in ("tool", "retrieval", "model", "embedding"):
+        seconds, first_tokens = (_spreads(period, kind, "name", column) for column in ("seconds", "first_token"))
+        usual = {name: ratio(sums.failed, sums.calls) for name, sums in _week_before(period).usage(kind).items()}
+        healths += [
+            CallHealth(
+                kind=kind,
+                name=name,
+                calls=round(sums.calls),
+                failure_rate=ratio(sums.failed, sums.calls),
+                usual_failure_rate=usual.get(name),
+                empty_rate=ratio(sums.empty, sums.calls),
+                truncation_rate=ratio(sums.truncated, sums.calls),
+                seconds=seconds.get(name),
+                first_token_seconds=first_tokens.get(name),
+            )
+            for name, sums in sorted(period.usage(kind).items(), key=lambda item: -item[1].calls)[:limit]
+        ]
+    return healths
 
 
 def flagged_runs(db: Database, window: Window) -> dict[str, int]:
     """By detector."""
-    return {detector: round(sums.runs) for detector, sums in usage(db, window, "detector").items()}
+    return {detector: round(sums.runs) for detector, sums in within(db, window).usage("detector").items()}
 
 
 def known_agents(db: Database) -> list[str]:

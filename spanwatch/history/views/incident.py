@@ -43,9 +43,7 @@ def incident_detail(db: Database, id: str, grace_seconds: float) -> IncidentDeta
     """`grace_seconds` is how long after its last span a run closes, and tells the fleets how it went."""
     if (incident := incident_with(db, id)) is None:
         return None
-    traces = f"trace IN {among(map(key_of, incident.trace_ids))}"
-    findings = _findings(db, incident, traces)
-    stored = [run.summary for run in runs.load(db, f"{traces} ORDER BY id DESC") if run.summary.trace_id]
+    findings, stored = _findings(db, incident), runs.of_traces(db, *incident.trace_ids)[::-1]
     # A trace may hold other runs beside the one at fault.
     at_fault = [run for run in stored if incident.detector in run.actions] or stored
     at_fault.sort(key=lambda run: (run.kill_state != "ignored", run.kill_state != "signalled"))
@@ -58,20 +56,23 @@ def incident_detail(db: Database, id: str, grace_seconds: float) -> IncidentDeta
             incident.cost_usd = max(incident.cost_usd or 0.0, round(listed, 6))
         detail.more_runs = {"agent": findings[0].agent, "detector": incident.detector}
     elif findings and findings[0].tool and incident.detector in _FAULTS:
-        query = _outage_query(incident, findings, grace_seconds)
+        # From the first failure that counted towards it, which was before anyone could call it an outage.
+        began = min([incident.opened, *(finding.since for finding in findings if finding.since)])
+        query: Parameters = {"agent": findings[0].agent, "fault": fault(_FAULTS[incident.detector], findings[0].tool)}
+        query |= _while(incident, began, grace_seconds)
         hit = find_runs(db, RunQuery.model_validate(query))
-        if hit.runs:  # the runs that 0.1.0 stored do not say what failed them
+        if hit.runs:  # a stored run may not say what failed it
             detail.runs, detail.outage_runs, detail.more_runs = hit.runs, hit.total, query
     elif findings and incident.chart:
-        detail.more_runs = _change_query(incident, findings[0], grace_seconds)
-        affected = find_runs(db, RunQuery.model_validate(detail.more_runs | {"limit": _LATEST_RUNS}))
-        detail.runs = affected.runs
+        detail.more_runs = _with_cause(findings[0]) | _while(incident, findings[0].since, grace_seconds)
+        detail.runs = find_runs(db, RunQuery.model_validate(detail.more_runs | {"limit": _LATEST_RUNS})).runs
     return detail
 
 
-def _findings(db: Database, incident: Incident, traces: str) -> list[FindingRecord]:
+def _findings(db: Database, incident: Incident) -> list[FindingRecord]:
     """A timer's finding has no trace."""
-    chosen = f"({traces} OR id = ?1) AND +kind IN {FINDINGS} ORDER BY id = ?1 DESC, time DESC"
+    traces = among(map(key_of, incident.trace_ids))
+    chosen = f"(trace IN {traces} OR id = ?1) AND +kind IN {FINDINGS} ORDER BY id = ?1 DESC, time DESC"
     found = of_type(FindingRecord, records.load(db, chosen, (incident.finding_id,)))
     found = [finding for finding in found if finding.detector == incident.detector]
     # An incident's subject may be masked, or stand for many.
@@ -86,26 +87,18 @@ def _held_by(db: Database, incident: Incident) -> list[Incident]:
     return [each for each in of_type(Incident, found) if each.held_by == incident.id]
 
 
-def _change_query(incident: Incident, finding: FindingRecord, grace_seconds: float) -> Parameters:
-    """The runs that have its cause, since it began. A silence names no start, so it gets the runs before it."""
+def _with_cause(finding: FindingRecord) -> Parameters:
     cause = dict(finding.dimensions)
     named = {"agent": finding.agent, "model": cause.pop("model", "")}
     query: Parameters = {name: value for name, value in named.items() if value}
     if cause:
         query["where"] = [f"{name}={value}" for name, value in cause.items() if name and value][:MOST_PAIRS]
-    if finding.since:
-        query["since"] = _iso(finding.since - grace_seconds - _LATE_SECONDS)
-    return query | {"began_until": _iso(incident.time + 1)} if incident.status == "resolved" else query
+    return query
 
 
-def _outage_query(incident: Incident, findings: list[FindingRecord], grace_seconds: float) -> Parameters:
-    """From the first failure that counted towards it, which was before anyone could call it an outage."""
-    began = min([incident.opened, *(finding.since for finding in findings if finding.since)])
-    query: Parameters = {
-        "agent": findings[0].agent,
-        "fault": fault(_FAULTS[incident.detector], findings[0].tool),
-        "since": _iso(began - grace_seconds - _LATE_SECONDS),
-    }
+def _while(incident: Incident, began: float | None, grace_seconds: float) -> Parameters:
+    """A silence names no start, so it gets the runs before it."""
+    query: Parameters = {"since": _iso(began - grace_seconds - _LATE_SECONDS)} if began else {}
     return query | {"began_until": _iso(incident.time + 1)} if incident.status == "resolved" else query
 
 

@@ -1,14 +1,15 @@
 """Kills: what became of them, what people made of them, and what they saved."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from msgspec import Struct, msgpack
 
 from spanwatch.common import clock
-from spanwatch.control.kills import SIGNAL_SECONDS, Reason, Status, transition
-from spanwatch.control.records import AnyRecord, FindingRecord, Receipt, Signal, Verdict
+from spanwatch.control.kills import SIGNAL_SECONDS, Reason, Status, came_to_nothing, transition
+from spanwatch.control.records import AnyRecord, Fate, FindingRecord, Receipt, Signal, Verdict
 from spanwatch.detectors.run import Summary
 from spanwatch.history.store import records
 from spanwatch.history.store.database import Database, marks
@@ -26,7 +27,8 @@ _VERDICT = f"""(
     )
 )"""
 UNREVIEWED = f"{_VERDICT} IS NULL"
-_KILLS = "kind IN ('kill', 'withheld kill') AND trace IS NOT NULL"
+_KILLS = ("kill", "withheld kill")
+_SIGNAL = "SELECT 1 FROM records WHERE id = receipt.id AND kind IN ('kill', 'refusal', 'steer')"
 
 
 class KillLine(Struct):
@@ -78,9 +80,7 @@ def of_type(kind: type[R], some: Iterable[AnyRecord]) -> list[R]:
 
 def with_ids(db: Database, ids: Sequence[str]) -> list[AnyRecord]:
     """Findings, their signals, receipts and verdicts all share an id. So does an acceptance, which is no verdict."""
-    batches = (ids[at : at + 1000] for at in range(0, len(ids), 1000))
-    chosen = "id IN ({}) AND +kind != 'acceptance'"
-    return [record for batch in batches for record in records.load(db, chosen.format(marks(batch)), batch)]
+    return records.load(db, "id IN (SELECT value FROM json_each(?)) AND +kind != 'acceptance'", (json.dumps(ids),))
 
 
 def newest(
@@ -154,42 +154,36 @@ def _withheld(found: FindingRecord) -> KillLine:
 
 def recent_kills(db: Database, page: Page, unreviewed: bool = False) -> KillPage:
     condition = "trace IS NOT NULL" + (f" AND {UNREVIEWED}" if unreviewed else "")
-    found, next = newest(db, ("kill", "withheld kill"), page, condition)
+    found, next = newest(db, _KILLS, page, condition)
     return KillPage(describe(db, found), next)
 
 
 def count_unreviewed(db: Database, most: int = 1000) -> int:
-    query = f"SELECT DISTINCT id FROM records INDEXED BY records_by_time WHERE {_KILLS} AND {UNREVIEWED} LIMIT ?"
-    return int(db.execute(f"SELECT count(*) FROM ({query})", (most,)).fetchone()[0])
+    waiting = f"kind IN {_KILLS} AND trace IS NOT NULL AND {UNREVIEWED}"
+    query = f"SELECT DISTINCT id FROM records INDEXED BY records_by_time WHERE {waiting} LIMIT {most}"
+    return int(db.execute(f"SELECT count(*) FROM ({query})").fetchone()[0])
 
 
 def count_kills(db: Database, since: float) -> int:
-    """Without those that `transition` calls expired or withdrawn."""
-    told = "EXISTS (SELECT 1 FROM records receipt WHERE receipt.id = records.id AND receipt.kind = '{}')".format
-    query = f"""SELECT count(*) FROM records WHERE kind = 'kill' AND time >= ? AND CASE
-        WHEN {told("stopped")} THEN 1 WHEN {told("withdrawn")} THEN 0 WHEN {told("ignored")} THEN 1
-        WHEN {told("finished")} THEN 0 ELSE time > ? OR {told("unheard")} END"""
-    return int(db.execute(query, (since, clock.now() - SIGNAL_SECONDS)).fetchone()[0])
+    """Without those that came to nothing."""
+    told = f"SELECT group_concat(kind) FROM records told WHERE id = records.id AND +kind IN {get_args(Fate)}"
+    groups = db.execute(
+        f"SELECT iif(time > ?, 'signalled', 'lapsed'), ifnull(({told}), ''), count(*) FROM records"
+        " WHERE kind = 'kill' AND time >= ? GROUP BY 1, 2",
+        (clock.now() - SIGNAL_SECONDS, since),
+    )
+    return sum(kills for age, news, kills in groups if not came_to_nothing(transition(age, *news.split(",")).reason))
 
 
 def savings(db: Database, since: float, assumed_calls: int) -> Savings:
     """Each run that confirmed its stop is taken to have gone on to `assumed_calls` model calls, at its mean cost."""
-    db.create_function("is_aimed_at", 2, _is_aimed_at, deterministic=True)
-    # Only a kill that was marked wrong, or a trace with several runs, needs a look at the signal.
-    signal = "FROM records WHERE id = receipt.id AND kind IN ('kill', 'refusal')"
     runs, usd = db.execute(
         f"""SELECT count(*), total(usd) FROM (
             SELECT max(cost / llm_calls * max(? - llm_calls, 0)) AS usd
-            FROM records receipt CROSS JOIN runs USING (trace)
-            WHERE receipt.kind = 'stopped' AND receipt.time >= ? AND llm_calls AND cost AND killed
-            AND (
+            FROM {_confirmed(db, "stopped")} AND receipt.time >= ? AND llm_calls AND cost AND killed AND (
                 NOT EXISTS (SELECT 1 FROM records v WHERE v.id = receipt.id AND v.kind = 'wrong')
-                OR EXISTS (SELECT 1 {signal} AND {UNREVIEWED})
-            ) AND (
-                NOT EXISTS (SELECT 1 FROM runs other WHERE other.trace = runs.trace AND other.id != runs.id)
-                OR EXISTS (SELECT 1 {signal} AND is_aimed_at(record, summary))
-            )
-            GROUP BY runs.id
+                OR EXISTS ({_SIGNAL} AND {UNREVIEWED})
+            ) GROUP BY runs.id
         )""",
         (assumed_calls, since),
     ).fetchone()
@@ -198,15 +192,18 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
 
 def steered_runs(db: Database, start: float, end: float) -> Iterator[Summary]:
     """The closed runs that took a hint in this time."""
+    ids = f"SELECT runs.id FROM {_confirmed(db, 'steered')} AND receipt.time >= ? AND receipt.time < ? AND NOT open"
+    rows = db.execute(f"SELECT summary FROM runs WHERE id IN ({ids})", (start, end))
+    return (decode_summary(summary) for (summary,) in rows)
+
+
+def _confirmed(db: Database, kind: str) -> str:
+    """What follows FROM, for receipts and their runs. Only a trace with several runs needs a look at the signal."""
     db.create_function("is_aimed_at", 2, _is_aimed_at, deterministic=True)
-    query = """SELECT summary FROM runs WHERE id IN (
-        SELECT runs.id FROM records receipt CROSS JOIN runs USING (trace)
-        WHERE receipt.kind = 'steered' AND receipt.time >= ? AND receipt.time < ? AND NOT open AND (
-            NOT EXISTS (SELECT 1 FROM runs other WHERE other.trace = runs.trace AND other.id != runs.id)
-            OR EXISTS (SELECT 1 FROM records WHERE id = receipt.id AND kind = 'steer' AND is_aimed_at(record, summary))
-        )
+    return f"""records receipt CROSS JOIN runs USING (trace) WHERE receipt.kind = '{kind}' AND (
+        NOT EXISTS (SELECT 1 FROM runs other WHERE other.trace = runs.trace AND other.id != runs.id)
+        OR EXISTS ({_SIGNAL} AND is_aimed_at(record, summary))
     )"""
-    return (decode_summary(summary) for (summary,) in db.execute(query, (start, end)))
 
 
 def _is_aimed_at(signal: bytes, summary: bytes) -> bool:

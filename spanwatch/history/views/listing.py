@@ -11,7 +11,6 @@ from spanwatch.history.store.database import Database, among
 from spanwatch.history.store.schema import label
 from spanwatch.history.views.paging import page_of
 from spanwatch.history.views.query import RunQuery
-from spanwatch.history.views.selection import select
 
 
 class RunLine(Struct):
@@ -86,7 +85,7 @@ def line_of(run: Summary) -> RunLine:
 
 def find_runs(db: Database, query: RunQuery) -> RunList:
     """Raises UserError if the run that the page starts from is gone."""
-    page = page_of(db, select(db, query), query)
+    page = page_of(db, query)
     stored = {run.id: run.summary for run in runs.load(db, f"id IN {among(page.ids)}")}
     return RunList(
         runs=[line_of(stored[id]) for id in page.ids],

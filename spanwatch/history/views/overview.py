@@ -4,12 +4,13 @@ from msgspec import Struct
 
 from spanwatch.control.records import Incident
 from spanwatch.history.store.database import Database
+from spanwatch.history.store.schema import total
 from spanwatch.history.views import audit, kills
 from spanwatch.history.views.costs import Point, open_spend
 from spanwatch.history.views.kills import KillLine, Savings
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import Page, RunQuery, Window
-from spanwatch.history.views.sums import ratio, start_of, total, usage
+from spanwatch.history.views.sums import ratio, within
 
 _MINUTES = 60
 _RATE_MINUTES = 5
@@ -35,12 +36,12 @@ class Overview(Struct):
 
 
 def overview(db: Database, window: Window, assumed_calls: int, now: float) -> Overview:
-    since, minute = start_of(db, window), int(now // 60)
+    period, minute = within(db, window), int(now // 60)
     costs = dict(db.execute("SELECT minute, max(cost, 0) FROM spend WHERE minute > ?", (minute - _MINUTES,)))
     spend = [Point(60 * each, costs.get(each, 0.0)) for each in range(minute - _MINUTES + 1, minute + 1)]
-    closed = total(usage(db, window, "run").values())
+    closed = total(period.usage("run").values())
     return Overview(
-        since=since,
+        since=period.since,
         live_runs=open_spend(db, window.agent)[0],
         usd_per_minute=sum(point.cost_usd for point in spend[-_RATE_MINUTES - 1 :]) / (_RATE_MINUTES + now % 60 / 60),
         spend=spend,
@@ -49,9 +50,9 @@ def overview(db: Database, window: Window, assumed_calls: int, now: float) -> Ov
         cost_usd=closed.usd,
         unpriced_calls=round(closed.unpriced),
         open_incidents=audit.count_firing(db),
-        kills=kills.count_kills(db, since),
+        kills=kills.count_kills(db, period.since),
         to_review=kills.count_unreviewed(db),
-        saved=kills.savings(db, since, assumed_calls),
+        saved=kills.savings(db, period.since, assumed_calls),
         live=find_runs(db, RunQuery(only=["open"], limit=8)).runs,
         flagged=find_runs(db, RunQuery(only=["flagged"], limit=8)).runs,
         incidents=audit.firing(db, 5),

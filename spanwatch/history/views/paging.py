@@ -10,9 +10,10 @@ from typing import NamedTuple
 from spanwatch.common.errors import UserError
 from spanwatch.history.store.database import Database
 from spanwatch.history.views.query import Order, RunQuery
-from spanwatch.history.views.selection import Selection
+from spanwatch.history.views.selection import select
 
 BLOCK = 512  # ids
+_IN_BLOCK = "BETWEEN low AND high"
 
 # The catalog's column, and whether the list starts with its highest value. Ties go by id, the same way.
 ORDERS: dict[Order, tuple[str, bool]] = {
@@ -42,31 +43,28 @@ class RunBlock(NamedTuple):
     ahead: int  # its runs that lie past the cursor
 
 
-def page_of(db: Database, selection: Selection, query: RunQuery) -> RunPage:
-    if query.order == "stored" and query.before is not None:
-        return _stored_before(db, selection, query.before, query.limit)
+def page_of(db: Database, query: RunQuery) -> RunPage:
+    selected, limit = select(db, query).format, query.limit
+    if query.order == "stored" and query.before is not None:  # the tables' own order, so nothing past the page is read
+        earlier = selected(ranges="", within=f"< {query.before}")
+        ids = [id for (id,) in db.execute(f"SELECT id FROM {earlier} ORDER BY id DESC LIMIT {limit + 1}")]
+        return RunPage(ids[:limit], len(ids) > limit)
     column, descending = ORDERS[query.order]
     backwards = query.last or query.after is not None
     descending ^= backwards
+    best, direction = (f"max({column})", "DESC") if descending else (f"min({column})", "ASC")
     ahead = _past(db, query.after if backwards else query.before, column, descending)
-    blocks = _blocks(db, selection, f"{'max' if descending else 'min'}(run.{column})", ahead)
+    blocks = _blocks(db, selected(ranges="", within=_IN_BLOCK), best, ahead)
     total, left = sum(block.runs for block in blocks), sum(block.ahead for block in blocks)
-    best = sorted((block for block in blocks if block.ahead), reverse=descending)[: query.limit]
-    direction = "DESC" if descending else "ASC"
-    ids = _ids(
-        db,
-        f"WITH blocks(low, high) AS (SELECT value, value + {BLOCK - 1} FROM json_each('{[each.low for each in best]}'))"
-        f" SELECT run.id FROM blocks CROSS JOIN {selection.sql()} AND {ahead or 'true'}"
-        f" ORDER BY run.{column} {direction}, run.id {direction} LIMIT {query.limit}",
+    lows = [block.low for block in sorted((block for block in blocks if block.ahead), reverse=descending)[:limit]]
+    rows = db.execute(
+        f"WITH blocks(low, high) AS (SELECT value, value + {BLOCK - 1} FROM json_each('{lows}'))"
+        f" SELECT id FROM {selected(ranges='blocks CROSS JOIN', within=_IN_BLOCK)} AND {ahead or 'true'}"
+        f" ORDER BY {column} {direction}, id {direction} LIMIT {limit}"
     )
+    ids = [id for (id,) in rows]
     offset = left - len(ids) if backwards else total - left
     return RunPage(ids[::-1] if backwards else ids, offset + len(ids) < total, total, offset)
-
-
-def _stored_before(db: Database, selection: Selection, cursor: int, limit: int) -> RunPage:
-    """This order is the tables' own, so nothing past the page is read."""
-    ids = _ids(db, f"SELECT run.id FROM {selection.sql(0, cursor - 1)} ORDER BY {selection.id} DESC LIMIT {limit + 1}")
-    return RunPage(ids[:limit], len(ids) > limit)
 
 
 def _past(db: Database, cursor: int | None, column: str, descending: bool) -> str | None:
@@ -76,20 +74,16 @@ def _past(db: Database, cursor: int | None, column: str, descending: bool) -> st
     row = db.execute(f"SELECT {column} FROM catalog WHERE id = ?", (cursor,)).fetchone()
     if row is None:
         raise UserError("the run that this page starts from is no longer stored: go back to the first page")
-    return f"(run.{column}, run.id) {'<' if descending else '>'} ({row[0]}, {cursor})"
+    return f"({column}, id) {'<' if descending else '>'} ({row[0]}, {cursor})"
 
 
-def _blocks(db: Database, selection: Selection, best: str, ahead: str | None) -> list[RunBlock]:
+def _blocks(db: Database, selected: str, best: str, ahead: str | None) -> list[RunBlock]:
     only_ahead = f"FILTER (WHERE {ahead})" if ahead else ""
     # One row comes back, because each row costs a wait for the GIL while the server is busy.
     (blocks,) = db.execute(
         f"WITH RECURSIVE blocks(low, high) AS (SELECT id, id + {BLOCK - 1} FROM (SELECT min(id) AS id FROM catalog)"
         f" UNION ALL SELECT high + 1, high + {BLOCK} FROM blocks WHERE high < (SELECT max(id) FROM catalog))"
         f" SELECT json_group_array(json((SELECT json_array({best} {only_ahead}, low, count(*), count(*) {only_ahead})"
-        f" FROM {selection.sql()}))) FROM blocks"
+        f" FROM {selected}))) FROM blocks"
     ).fetchone()
     return [RunBlock(*each) for each in json.loads(blocks)]
-
-
-def _ids(db: Database, statement: str) -> list[int]:
-    return [id for (id,) in db.execute(statement)]

@@ -1,82 +1,71 @@
 """Reads the rollups."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from math import ceil
-from operator import add, sub
 from typing import Any, NamedTuple
 
+from spanwatch.history.store import histogram
 from spanwatch.history.store.database import Database
-from spanwatch.history.store.rollups import DAY, HOUR, SUMS, period_of
-from spanwatch.history.store.schema import get_mark
-from spanwatch.history.views.query import Window
+from spanwatch.history.store.rollups import DAY, HOUR, period_of
+from spanwatch.history.store.schema import Sums, get_mark
+from spanwatch.history.views.query import NO_END, Window
 
-TOTALS = ", ".join(f"total({column})" for column in SUMS)
-
-
-class Sums(NamedTuple):
-    runs: float = 0
-    succeeded: float = 0
-    calls: float = 0
-    failed: float = 0
-    empty: float = 0
-    truncated: float = 0
-    input_tokens: float = 0
-    cached_input_tokens: float = 0
-    output_tokens: float = 0
-    cost: float = 0
-    priced: float = 0
-    unpriced: float = 0
-
-    def plus(self, other: "Sums") -> "Sums":
-        return Sums(*map(add, self, other))
-
-    def minus(self, other: "Sums") -> "Sums":
-        return Sums(*map(sub, self, other))
-
-    @property
-    def blank(self) -> bool:
-        """Nothing but the dust that adding and subtracting leave."""
-        return max(self.runs, self.calls, self.input_tokens, self.output_tokens, self.priced) < 1e-6
-
-    @property
-    def usd(self) -> float | None:
-        return round(max(self.cost, 0.0), 12) if self.priced > 1e-6 else None
+_TOTALS = ", ".join(f"total({column})" for column in Sums.__struct_fields__)
 
 
-def total(parts: Iterable[Sums]) -> Sums:
-    return Sums(*map(sum, zip(*parts, strict=True)))
+class Rollups(NamedTuple):
+    """The rows of one period, and of one agent or all."""
+
+    db: Database
+    since: int
+    until: int | None  # None if it runs until now
+    agent: str | None
+
+    def usage(self, facet: str, by: str = "name") -> dict[Any, Sums]:
+        rows = self._select(f"{by}, {_TOTALS} FROM usage WHERE facet = ?", "GROUP BY 1", facet)
+        return {key: sums for key, *columns in rows if not (sums := Sums(*columns)).blank}
+
+    def of_agents(self, facet: str, by: str = "name") -> defaultdict[str, dict[Any, Sums]]:
+        """The `usage` of each agent."""
+        agents: defaultdict[str, dict[Any, Sums]] = defaultdict(dict)
+        rows = self._select(f"agent, {by}, {_TOTALS} FROM usage WHERE facet = ?", "GROUP BY 1, 2", facet)
+        for agent, key, *columns in rows:
+            if (sums := Sums(*columns)).calls:  # else its runs were taken out again
+                agents[agent][key] = sums
+        return agents
+
+    def histograms(self, facet: str, by: str, column: str) -> dict[str, histogram.Histogram]:
+        # One row for each name: fetching costs more by the row than by the byte.
+        joined = f"{by}, group_concat(hex({column})) FROM usage WHERE facet = ? AND {column} IS NOT NULL"
+        rows = self._select(joined, "GROUP BY 1", facet)
+        return {key: sum(map(histogram.unpack, map(bytes.fromhex, packed.split(",")))) for key, packed in rows}
+
+    def leaders(self, dimension: str, measure: str, limit: int) -> list[str]:
+        """A dimension may have a million values, so the database picks those with the most of a measure."""
+        ranking = f"GROUP BY name ORDER BY {measure} DESC, name LIMIT {limit}"
+        return [name for (name,) in self._select("name FROM shares WHERE dimension = ?", ranking, dimension)]
+
+    def share(self, dimension: str, name: str) -> Sums:
+        [row] = self._select(f"{_TOTALS} FROM shares WHERE dimension = ? AND name = ?", "", dimension, name)
+        return Sums(*row)
+
+    def _select(self, start: str, end: str, *values: str) -> Iterable[tuple[Any, ...]]:
+        given = {"period >= ?": self.since or None, "period < ?": self.until, "agent = ?": self.agent}
+        used = {condition: value for condition, value in given.items() if value is not None}
+        return self.db.execute(f"SELECT {' AND '.join([start, *used])} {end}", [*values, *used.values()])
+
+
+def within(db: Database, window: Window) -> Rollups:
+    """Rollups know only whole hours, and further back whole days, so a window is widened to their edges."""
+    (since, until), folded = window.bounds, get_mark(db, "folded")
+    width = DAY if until <= folded else HOUR
+    return Rollups(db, period_of(since, folded), ceil(until / width) * width if until < NO_END else None, window.agent)
+
+
+def end_of(db: Database, window: Window) -> int | None:
+    return within(db, window).until
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole and whole > 1e-12 else None
-
-
-def start_of(db: Database, window: Window) -> int:
-    """Rollups know only whole hours, and further back whole days, so a window starts at the edge of one."""
-    return period_of(window.bounds[0], get_mark(db, "folded"))
-
-
-def end_of(db: Database, window: Window) -> int | None:
-    """Likewise it ends at the far edge of its last hour or day. None if it runs until now."""
-    if not window.until or window.until == "all":
-        return None
-    until = window.bounds[1]
-    width = DAY if until <= get_mark(db, "folded") else HOUR
-    return ceil(until / width) * width
-
-
-def within(db: Database, window: Window) -> tuple[str, list[Any]]:
-    """The condition on a rollup table, and its values."""
-    return between(start_of(db, window), window.bounds[1] if window.until else None, window.agent)
-
-
-def between(start: float, end: float | None, agent: str | None) -> tuple[str, list[Any]]:
-    given = {"period >= ?": start or None, "period < ?": end, "agent = ?": agent}
-    used = {condition: value for condition, value in given.items() if value is not None}
-    return " AND ".join(used) or "1", list(used.values())
-
-
-def usage(db: Database, window: Window, facet: str, by: str = "name") -> dict[Any, Sums]:
-    condition, values = within(db, window)
-    rows = db.execute(f"SELECT {by}, {TOTALS} FROM usage WHERE facet = ? AND {condition} GROUP BY 1", [facet, *values])
-    return {key: sums for key, *columns in rows if not (sums := Sums(*columns)).blank}
