@@ -9,7 +9,7 @@ from xxhash import xxh3_64_digest
 from spanwatch.content.results.repeats import essence
 from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Verdict, state
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.builtin.loop.rows import Invocation
+from spanwatch.detectors.builtin.loop.turns import invocation_of
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.usual import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count
@@ -100,7 +100,7 @@ class Struggle(StruggleSettings, Detector):
             return False
         key = xxh3_64_digest(step.name.encode(errors="replace"), essence(arguments) ^ result.exact << 1)
         if key in self.seen:
-            return not Invocation.of(step).waits()
+            return not invocation_of(step).waits()
         self.seen = self.seen[-REMEMBERED_BYTES:] + key
         return False
 

@@ -11,7 +11,7 @@ from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors.base import Detector, state
 from spanwatch.detectors.builtin.loop.fleet import LoopHabits, LoopRequeue, habit_of, report_failure
 from spanwatch.detectors.builtin.loop.rows import Mark
-from spanwatch.detectors.builtin.loop.signs import Sign, exemption
+from spanwatch.detectors.builtin.loop.signs import SIMILAR_CALL, exemption
 from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Decision, LoopSettings, decide, decide_duplicate
 from spanwatch.detectors.builtin.loop.turns import HANDOFF, ROLES, Course, Event, event_of
 from spanwatch.detectors.finding import STRENGTH, Evidence, Finding
@@ -43,8 +43,9 @@ class Loop(LoopSettings, Detector):
     count: int = state(0)  # of those
     latest: float = state(0.0)
     before: bytes = state(b"")  # the course before `recent`, packed too
+    seen: set[int] = state(set())  # the fingerprints of those, while the work is put off
     present: Course | None = state(None)  # after it; None while the work is put off
-    accounts: dict[str, bool] = state({})  # the tools used, and whether their own spans have content
+    accounts: dict[str, bool] = state({})  # the tools whose own spans have content
     said: int = state(0)  # the strength of the strongest finding so far
     hinted: float = state(inf)  # the start of the earliest turn that called for a hint
     taught: bool = state(False)
@@ -57,13 +58,11 @@ class Loop(LoopSettings, Detector):
             self.accounts[step.name] = True
         if self.count >= 2 * WINDOW or len(self.recent) > RECENT_BYTES:
             self._settle(run)
-        in_order = step.end >= self.latest
-        put_off = not (self.present or self.before or step.failed or self._may_repeat(event))
         self.recent += _encode(event)
         self.count += 1
-        if in_order:
+        if in_order := step.end >= self.latest:
             self.latest = step.end
-        if put_off:
+        if not (self.present or self.before or step.failed or self._may_repeat(event)):
             return None
         finding = self._judge(run, self.present, event) if self.present and in_order else self._review(run)
         if finding:
@@ -82,24 +81,22 @@ class Loop(LoopSettings, Detector):
             if (run.totals.tool_errors or run.failed) and "session" in run.dimensions:
                 report_failure(run, [event.call for event in self._events() if event.call], self)
         if run.rooted:
-            self.recent, self.count, self.before, self.present, self.accounts = b"", 0, b"", None, {}
+            self.recent, self.count, self.before, self.present, self.accounts, self.seen = b"", 0, b"", None, {}, set()
 
     def _may_repeat(self, event: Event) -> bool:
-        if event.role == HANDOFF:
-            return True
+        prints: tuple[int | None, ...] = ()
         if call := event.call:
-            if call.arguments and self._has_seen(essence(call.arguments)):
-                return True
-            result = call.result
-            return result is not None and (self._has_seen(result_essence(result)) or self._has_seen(result.core))
-        if dialogue := event.dialogue:
-            traced = all(self.accounts.get(exchange.tool) and not exchange.failed for exchange in dialogue.exchanges)
-            return not traced or self._has_seen(dialogue.reply)
+            prints = (result_essence(call.result), call.result.core) if call.result else ()
+            prints += (essence(call.arguments),) if call.arguments else ()
+        elif dialogue := event.dialogue:
+            for exchange in dialogue.exchanges:
+                if exchange.failed or not self.accounts.get(exchange.tool):
+                    return True
+            prints = (dialogue.reply,)
+        if event.role == HANDOFF or not self.seen.isdisjoint(prints):
+            return True
+        self.seen.update(filter(None, prints))
         return False
-
-    def _has_seen(self, fingerprint: int | None) -> bool:
-        """A fingerprint is packed as its eight bytes, so the recent events can be searched for it as they are."""
-        return self.recent.find(fingerprint.to_bytes(8)) >= 0 if fingerprint else False
 
     def _events(self) -> list[Event]:
         array_header = b"\xdd" + self.count.to_bytes(4)
@@ -116,6 +113,7 @@ class Loop(LoopSettings, Detector):
 
     def _review(self, run: Run) -> Finding | None:
         """The strongest finding of the recent spans, unless it has been said: the run may have recovered since."""
+        self.seen = set()
         course = self.present = _decode_course(self.before) if self.before else Course()
         findings = filter(None, [self._judge(run, course, event, above=self.said) for event in self._events()])
         return max(findings, key=lambda finding: (STRENGTH[finding.action], finding.urgent), default=None)
@@ -123,7 +121,7 @@ class Loop(LoopSettings, Detector):
     def _judge(self, run: Run, course: Course, event: Event, above: int = 0) -> Finding | None:
         habits = partial(habit_of, run)
         turn = course.add(event, self, habits)
-        if turn is None or ((mark := turn.mark).sign <= Sign.SIMILAR_CALL and not turn.duplicate):
+        if turn is None or ((mark := turn.mark).sign <= SIMILAR_CALL and not turn.duplicate):
             return None
         counts = turn.counts(habits)
         decision = decide(counts, mark, turn.end, course.total_usd, habits(mark.tool), self)

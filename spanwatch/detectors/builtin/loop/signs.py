@@ -83,6 +83,9 @@ class Sign(IntEnum):
     DUPLICATE = 0, "{tool} was called {calls} with the same arguments", _ACTION
 
 
+NEW_RESULT, NEW_CALL, SIMILAR_CALL = Sign.NEW_RESULT, Sign.NEW_CALL, Sign.SIMILAR_CALL  # quicker than by the enum
+
+
 def exemption(tool: str) -> str:
     key = json.dumps(tool, ensure_ascii=False)  # a JSON string is a TOML key too
     return f'If its repeats are never a loop, set {key} = "never" under [detectors.loop.tools].'

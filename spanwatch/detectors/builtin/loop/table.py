@@ -9,8 +9,8 @@ from pydantic import Field
 
 from spanwatch.common.figures import money
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.builtin.loop.rows import Mark, Row
-from spanwatch.detectors.builtin.loop.signs import Sign
+from spanwatch.detectors.builtin.loop.rows import FORBIDDEN, NEW, Mark, Row
+from spanwatch.detectors.builtin.loop.signs import SIMILAR_CALL, Sign
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.wording import count
 from spanwatch.spans.patterns import fits
@@ -116,15 +116,15 @@ class Counts(Struct, array_like=True, gc=False):
 
     def after(self, mark: Mark, start: float, usd: float, habits: Habits) -> "Counts":
         now = replace(self)
-        if mark.row is Row.NEW:
-            now.turns = {Row.FORBIDDEN: self.turns[Row.FORBIDDEN]} if Row.FORBIDDEN in self.turns else {}
+        if mark.row is NEW:
+            now.turns = {FORBIDDEN: self.turns[FORBIDDEN]} if FORBIDDEN in self.turns else {}
             now.waits, now.waiting_since, now.leeway = 0, 0.0, 1
         elif mark.row is not Row.UNCOUNTED:
             now._count(mark, start, usd)
             now.leeway = max(self.leeway, habits(mark.tool).leeway)
-        if mark.sign <= Sign.SIMILAR_CALL:
+        if mark.sign <= SIMILAR_CALL:
             now.points, now.repeats = 0.0, {}
-            now.good_turns += mark.sign is not Sign.SIMILAR_CALL
+            now.good_turns += mark.sign is not SIMILAR_CALL
         elif mark.sign is not Sign.SECOND_LOOK:
             now._score(mark, habits(mark.tool))
         return now
@@ -157,7 +157,7 @@ class Decision(NamedTuple):
 
 def decide(counts: Counts, mark: Mark, end: float, total_usd: float, habit: Habit, settings: LoopSettings) -> Decision:
     """`end` is the time at which the turn ended, and `total_usd` what the run had cost by then."""
-    action, grounds, urgent = _alert(counts, mark, habit, settings), "", mark.row is Row.FORBIDDEN
+    action, grounds, urgent = _alert(counts, mark, habit, settings), "", mark.row is FORBIDDEN
     for limit in LIMITS_OF[mark.row]:
         turns, most = counts.turns.get(limit.row, 0), limit.under(settings) * counts.leeway
         seconds = settings.wait_seconds * counts.leeway if limit.row is Row.WAITING else 0
@@ -184,7 +184,7 @@ def decide_duplicate(duplicate: Mark, habit: Habit) -> Decision:
 
 
 def _alert(counts: Counts, mark: Mark, habit: Habit, settings: LoopSettings) -> Action:
-    if mark.row is Row.FORBIDDEN:
+    if mark.row is FORBIDDEN:
         return "notify"
     if counts.repeats.get(mark.tool, 0) <= habit.usual or mark.sign is Sign.SECOND_LOOK:
         return "record"

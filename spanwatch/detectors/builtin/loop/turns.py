@@ -8,17 +8,9 @@ from operator import attrgetter
 
 from msgspec import Struct, field
 
-from spanwatch.detectors.builtin.loop.rows import (
-    Invocation,
-    Mark,
-    Memory,
-    Row,
-    duplicate_of,
-    key_of,
-    mark_of,
-    mark_of_handoff,
-)
-from spanwatch.detectors.builtin.loop.signs import Sign
+from spanwatch.detectors.builtin.loop import rows
+from spanwatch.detectors.builtin.loop.rows import FORBIDDEN, NEW, Invocation, Mark, Memory, Row, key_of
+from spanwatch.detectors.builtin.loop.signs import NEW_CALL, NEW_RESULT, Sign
 from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Habits, LoopSettings
 from spanwatch.protocol.step import Dialogue, Finish, Kind, Step
 
@@ -34,9 +26,12 @@ PAUSE_SECONDS = 60.0
 TURNS_OF_A_WAIT = 2  # repeats that follow a wait this closely are part of it
 SHOWN_SPANS = 5
 UNSEEN_CALLS = 32
+_NO_DIALOGUE = Dialogue()
 
 
 class Event(Struct, array_like=True, gc=False):
+    """A span, as far as loops care."""
+
     end: float
     start: float
     role: int
@@ -58,17 +53,24 @@ def event_of(step: Step, again: bool) -> Event | None:
     role = ROLES.get(step.kind)
     if role is None or step.inferred or step.whole_turn or step.paused or step.killed:
         return None
-    event = Event(step.end, step.start, role, step.span_id, step.parent_id, step.name, again=again)
-    if role == AGENT:
-        return event if step.parent_id and step.span_id != step.run_id else None
+    if role == AGENT and (not step.parent_id or step.span_id == step.run_id):
+        return None
+    event = Event(step.end, step.start, role, step.span_id, step.parent_id, step.name)
     if role == MODEL:
         event.input_tokens, event.output_tokens, event.actor = step.input_tokens, step.output_tokens, step.actor
         event.dialogue, event.finish = (None, "error") if step.failed else (step.dialogue, step.finish)
-    else:
-        event.call = Invocation.of(step)
+    elif role != AGENT:
+        event.call = invocation_of(step)
     tokens = (step.input_tokens or 0) + (step.output_tokens or 0)
-    event.usd = tokens * USD_PER_TOKEN if step.cost_usd is None else step.cost_usd
+    event.usd, event.again = tokens * USD_PER_TOKEN if step.cost_usd is None else step.cost_usd, again
     return event
+
+
+def invocation_of(step: Step) -> Invocation:
+    seconds = step.end - step.start
+    return Invocation(
+        step.name, step.arguments, step.result, step.failed, seconds, step.actor, step.kind == "retrieval"
+    )
 
 
 class Replies(Struct, array_like=True, gc=False):
@@ -82,18 +84,19 @@ class Replies(Struct, array_like=True, gc=False):
     def mark_of(self, event: Event, dialogue: Dialogue, last: Event | None, memory: Memory) -> Mark | None:
         """`last` is the model call straight before this one, if any."""
         reply, prompt, tokens = dialogue.reply, dialogue.observation, event.input_tokens or 0
-        earlier_tokens = None if reply is None else memory.swap(b"reply", reply, tokens)
+        earlier_tokens = None if reply is None else memory.swap((rows.REPLY, reply), tokens)
         bare = event.output_tokens is not None and event.output_tokens <= BARE_TOKENS
-        self.said = None if earlier_tokens is not None or (reply is None and bare) else Sign.TALKING_HANDOFF
-        if self.said and reply is not None and not bare:
-            self.said = Sign.NEW_RESULT
+        if earlier_tokens is not None or (reply is None and bare):
+            self.said = None
+        else:
+            self.said = Sign.TALKING_HANDOFF if reply is None or bare else NEW_RESULT
         self.answered = event.finish == "stop" and not dialogue.requests and prompt is None and earlier_tokens is None
         echoes, self.echoes = self.echoes + 1, 0
         if reply is not None and prompt is not None:
-            before = memory.see(b"dialogue", reply, prompt)
+            before = memory.see((rows.DIALOGUE, reply, prompt))
             if last is None or 0 < before < memory.news:
                 return None
-            return Mark(Row.ANY_REPEAT, Sign.SAME_REPLY, event.name) if before else Mark(Row.NEW, Sign.NEW_CALL)
+            return Mark(Row.ANY_REPEAT, Sign.SAME_REPLY, event.name) if before else Mark(NEW, NEW_CALL)
         echoing = False
         if last and earlier_tokens is not None:  # one conversation grows, and a task that is passed down does not
             passed_down = bool(dialogue.requests) and tokens == earlier_tokens and event.parent_id != last.parent_id
@@ -134,7 +137,7 @@ class Turn(Struct, array_like=True, gc=False):
     @property
     def mark(self) -> Mark:
         """A turn is as good as its best call, unless it repeats what must not be repeated."""
-        if self.best and (not self.unseen or self.best.mark.row is Row.FORBIDDEN):
+        if self.best and (not self.unseen or self.best.mark.row is FORBIDDEN):
             return self.best.mark
         return min(each.mark for each in (self.best, *self.unseen) if each)
 
@@ -142,13 +145,25 @@ class Turn(Struct, array_like=True, gc=False):
         return self.before.after(self.mark, self.start, self.usd, habits)
 
     def add(self, call: Placed, known: bool) -> None:
-        self.calls, self.end, best = self.calls + 1, max(self.end, call.end), self.best
-        if known or call.mark.row is Row.FORBIDDEN:
+        self.calls, best = self.calls + 1, self.best
+        if call.end > self.end:
+            self.end = call.end
+        if not (known or call.mark.row is FORBIDDEN):
+            if not (best and call.is_part_of(best)):
+                self.unseen = [*self.unseen[-UNSEEN_CALLS:], call]
+            return
+        self.absorb(call)
+        worst_wins = best and FORBIDDEN in (best.mark.row, call.mark.row)
+        if best is None or (call.mark > best.mark if worst_wins else call.mark < best.mark):
+            self.best = call
+
+    def absorb(self, call: Placed) -> None:
+        if self.unseen:
             self.unseen = [each for each in self.unseen if not each.is_part_of(call)]
-            worst_wins = best and Row.FORBIDDEN in (best.mark.row, call.mark.row)
-            self.best = (max if worst_wins else min)(best or call, call, key=attrgetter("mark"))
-        elif not (best and call.is_part_of(best)):
-            self.unseen = [*self.unseen[-UNSEEN_CALLS:], call]
+
+    def add_unknown(self, sign: Sign, name: str, start: float = 0.0, end: float = 0.0) -> None:
+        """Something that no span tells of, and that may be new."""
+        self.unseen = [Placed(Mark(NEW, sign, name), start, end)]
 
 
 class Course(Struct, array_like=True, gc=False):
@@ -159,7 +174,7 @@ class Course(Struct, array_like=True, gc=False):
     replies: Replies = field(default_factory=Replies)
     model: Event | None = None  # the latest
     asked_at: float = 0.0  # when the one before it ended
-    told: int = 0  # the fingerprint of the latest exchanges
+    told: tuple[str, int, int] | None = None  # what tells the latest exchanges from others
     giver: int = 0  # of the latest handoff, if no tool has run since
     last_wait: int = -TURNS_OF_A_WAIT  # a turn
     latest: float = 0.0
@@ -171,37 +186,50 @@ class Course(Struct, array_like=True, gc=False):
 
     def add(self, event: Event, settings: LoopSettings, habits: Habits) -> Turn | None:
         """The turn that has gained something, if any."""
-        self.next.paused |= 0 < self.latest <= event.start - PAUSE_SECONDS
-        self.latest = max(self.latest, event.end)
+        if 0 < self.latest <= event.start - PAUSE_SECONDS:
+            self.next.paused = True
+        if event.end > self.latest:
+            self.latest = event.end
+        if len(self.memory.turns) > rows.KEYS:
+            self.memory.forget_oldest()
         if event.role == MODEL:
             return self._add_model(event, settings, habits)
-        if event.role == AGENT and self.replies.answered:  # the next sub-agent's task is unknown, so it may be new
-            self.next.unseen = [Placed(Mark(Row.NEW, Sign.UNKNOWN, event.name), event.start, event.start)]
-        if event.call and event.call.arguments and event.call.result and len(self.traced) < TOOLS:
-            self.traced[event.name] = True
-        return self._add_call(self._turn_of(event, habits), event, event.call, settings) if event.call else None
+        if call := event.call:
+            if call.arguments and call.result and len(self.traced) < TOOLS:
+                self.traced[event.name] = True
+            return self._add_call(self._turn_of(event, habits), event, call, settings)
+        if event.role == AGENT and self.replies.answered:  # the next sub-agent's task is unknown
+            self.next.add_unknown(Sign.UNKNOWN, event.name, event.start, event.start)
+        return None
 
     def end_turn(self, habits: Habits) -> None:
-        memory = self.memory
-        if self.turn:
-            mark, self.counts = self.turn.mark, self.turn.counts(habits)
-            memory.news = memory.turn if mark.row is Row.NEW else memory.news
-            memory.new_call = memory.turn if mark.sign <= Sign.NEW_CALL else memory.new_call
-            memory.new_result = memory.turn if mark.sign is Sign.NEW_RESULT else memory.new_result
+        if turn := self.turn:
+            self._count(turn.mark, turn.start, turn.usd, habits)
+        self.turn = None
+        self.memory.turn += 1
+
+    def _count(self, mark: Mark, start: float, usd: float, habits: Habits) -> None:
+        memory, self.counts = self.memory, self.counts.after(mark, start, usd, habits)
+        if mark.row is NEW:
+            memory.news = memory.turn
+        if mark.sign <= NEW_CALL:
+            memory.new_call = memory.turn
+        else:
             self._learn(mark.tool, self.counts.repeats.get(mark.tool, 0))
-        self.turn, memory.turn = None, memory.turn + 1
+        if mark.sign is NEW_RESULT:
+            memory.new_result = memory.turn
 
     def _learn(self, tool: str, repeats: int) -> None:
         if repeats > self.most_repeats.get(tool, 0) and (tool in self.most_repeats or len(self.most_repeats) < TOOLS):
             self.most_repeats[tool] = repeats
 
     def _begin_turn(self, event: Event, habits: Habits) -> Turn:
-        last, turn, self.next = self.turn, self.next, Turn()
+        last, turn, self.next = self.turn, self.next, Turn(before=self.counts)
         asked = len(self.model.dialogue.requests) if self.model and self.model.dialogue else 0
         turn.start, turn.end, turn.expected = event.start, event.end, asked or (last.calls if last else 0)
         turn.paused |= bool(last and self.model and not self.replies.count)  # no model asked: a program has waited
         self.end_turn(habits)
-        self.span_ids = [*(self.span_ids[1 - SHOWN_SPANS :] if self.counts.repeats else ()), event.span_id]
+        self.span_ids = [*self.span_ids[1 - SHOWN_SPANS :], event.span_id] if self.counts.repeats else [event.span_id]
         self.turn, turn.before = turn, self.counts
         return turn
 
@@ -220,56 +248,56 @@ class Course(Struct, array_like=True, gc=False):
         return turn.paused or self.memory.turn - self.last_wait <= TURNS_OF_A_WAIT
 
     def _add_call(self, turn: Turn, event: Event, call: Invocation, settings: LoopSettings) -> Turn | None:
-        treatment, memory, duplicate = settings.treatment(call.tool), self.memory, None
+        treatment, memory, duplicate = settings.tools and settings.treatment(call.tool), self.memory, None
         turn.doubled |= event.again
         turn.usd, self.total_usd = turn.usd + event.usd, self.total_usd + event.usd
         if event.role == HANDOFF:
             if turn.handoff:
                 return None  # a second account of it
             giver, turn.handoff = key_of(call.actor or call.tool), True
-            said = Sign.NEW_RESULT if self.replies.count > 1 else self.replies.said  # someone has answered
-            mark = mark_of_handoff(call, memory, giver != self.giver if self.giver else None, said)
+            said = NEW_RESULT if self.replies.count > 1 else self.replies.said  # someone has answered
+            mark = rows.mark_of_handoff(call, memory, giver != self.giver if self.giver else None, said)
             self.giver = giver
         else:
             self.last_wait = memory.turn if call.waits() else self.last_wait
             self.giver = self.giver if turn.handoff else 0
-            mark = mark_of(call, memory, self._is_waiting(turn))
-            duplicate = duplicate_of(call, mark, memory, event.parent_id, not turn.doubled, treatment == "proof")
+            mark = rows.mark_of(call, memory, self._is_waiting(turn))
+            duplicate = rows.duplicate_of(call, mark, memory, event.parent_id, not turn.doubled, treatment == "proof")
         if treatment == "never":
-            mark, duplicate = min(mark, Mark(Row.NEW, Sign.NEW_CALL, call.tool)), None
-        elif duplicate and duplicate.row is Row.FORBIDDEN:
+            mark, duplicate = min(mark, Mark(NEW, NEW_CALL, call.tool)), None
+        elif duplicate and duplicate.row is FORBIDDEN:
             mark, duplicate = duplicate, None
         elif duplicate and len(self.duplicated) < TOOLS:
             self.duplicated[call.tool] = True
             self._learn(call.tool, duplicate.times - 1 if duplicate.sign is Sign.COPIES else 0)
         placed = Placed(mark, event.start, event.end, event.parent_id)
         turn.add(placed, known=event.role == HANDOFF or bool(call.arguments and call.result))
-        self.next.unseen = [each for each in self.next.unseen if not each.is_part_of(placed)]
+        self.next.absorb(placed)
         turn.duplicate, self.replies = duplicate, Replies()
         return turn
 
     def _add_model(self, event: Event, settings: LoopSettings, habits: Habits) -> Turn | None:
-        last, dialogue, memory = self.model or event, event.dialogue or Dialogue(), self.memory
+        last, dialogue, memory = self.model or event, event.dialogue or _NO_DIALOGUE, self.memory
         overlaps = last is not event and event.start < last.end - OVERLAP_SECONDS
         twin = overlaps and (event.again or last.again)  # both tell of one call
         if not twin:
             self.asked_at = event.start if last is event else last.end
-            self.next.usd = min(self.next.usd, last.usd)  # earlier model calls were work of their own
+            if self.next.usd > last.usd:  # earlier model calls were work of their own
+                self.next.usd = last.usd
             asked = last.finish == "tool_calls" or (last.dialogue and last.dialogue.requests)
             if asked and self.replies.count and event.start - last.end >= TOOL_SECONDS:  # that call has no span
-                self.next.unseen = [Placed(Mark(Row.NEW, Sign.NEW_CALL), last.end, event.start)]
+                self.next.add_unknown(NEW_CALL, "", last.end, event.start)
         turn = self._add_exchanges(event, dialogue, overlaps, settings, habits) if dialogue.exchanges else None
         if self.turn and self.turn.calls < self.turn.expected and not overlaps:
             turn, self.turn.expected = self.turn, 0  # no more will come
         usd = max(0.0, event.usd - last.usd) if twin else event.usd
         self.next.usd, self.total_usd = self.next.usd + usd, self.total_usd + usd
-        if not memory.see(b"parent", key_of(event.parent_id)) and overlaps and not (twin or dialogue.exchanges):
-            self.next.unseen = [Placed(Mark(Row.NEW, Sign.UNKNOWN, event.name), 0, 0)]  # a sub-agent has begun
-        if dialogue.observation is not None and not memory.see(b"prompt", dialogue.observation):
+        if not memory.see((rows.PARENT, key_of(event.parent_id))) and overlaps and not (twin or dialogue.exchanges):
+            self.next.add_unknown(Sign.UNKNOWN, event.name)  # a sub-agent has begun
+        if dialogue.observation is not None and not memory.see((rows.PROMPT, dialogue.observation)):
             self.end_turn(habits)
-            self.counts = self.counts.after(Mark(Row.NEW, Sign.NEW_RESULT), event.start, 0.0, habits)
-            memory.news = memory.new_call = memory.new_result = memory.turn
-        self.model, self.replies.count = event, max(self.replies.count + (not twin), 1)
+            self._count(Mark(NEW, NEW_RESULT), event.start, 0.0, habits)
+        self.model, self.replies.count = event, self.replies.count + (not twin) or 1
         if twin and (last.dialogue or not event.dialogue):
             return turn
         idle = self.replies.count > 1 and (twin or not overlaps)
@@ -277,8 +305,8 @@ class Course(Struct, array_like=True, gc=False):
         if mark is None or settings.treatment(event.name) == "never":
             return turn
         turn = self._begin_turn(event, habits)
-        for each in turn.unseen if mark.row is not Row.NEW else ():
-            each.mark = Mark(Row.NEW, Sign.UNKNOWN, event.name)
+        for each in turn.unseen if mark.row is not NEW else ():
+            each.mark = Mark(NEW, Sign.UNKNOWN, event.name)
         if mark.sign is Sign.SAME_REPLY and self._is_waiting(turn):
             mark = Mark(Row.WAITING, Sign.WAITING, event.name)
         turn.best, turn.expected = Placed(mark, event.start, event.end), 0
@@ -289,12 +317,12 @@ class Course(Struct, array_like=True, gc=False):
     ) -> Turn | None:
         """Calls that a prompt tells of. They ran between the last model call and this one."""
         last = dialogue.exchanges[-1]
-        told, self.told = self.told, key_of(last.call_id, f"{dialogue.position} {last.result and last.result.exact}")
+        told, self.told = self.told, (last.call_id, dialogue.position, last.result.exact if last.result else 0)
         if told == self.told and (last.call_id or overlaps):
             return None  # a retry, or a second account
         recalls, turn = not (self.model or self.turn), None
-        untraced = (one for one in dialogue.exchanges if one.kind == "rejected" or one.tool not in self.traced)
-        for turns_ago, exchanges in groupby(untraced, attrgetter("turns_ago")):
+        untraced = [one for one in dialogue.exchanges if one.kind == "rejected" or one.tool not in self.traced]
+        for turns_ago, exchanges in groupby(untraced, attrgetter("turns_ago")) if untraced else ():
             if recalls or not turns_ago:
                 at = Event(event.start, self.asked_at, CALL, event.span_id, event.span_id)
                 turn = self._begin_turn(at, habits) if recalls else self._turn_of(at, habits)
