@@ -172,6 +172,34 @@ def test_a_time_limit_or_a_mention_of_waiting_is_no_wait(command: object) -> Non
     assert killed_at(run(*[("shell", command, PAGE)] * 20)) == 1 + 15
 
 
+def slowly(seconds: float, slow: Turn, *checks: Turn) -> Trace:
+    trace, (name, arguments, result, *failed) = Trace(), slow
+    for _ in range(70):
+        run(*checks, trace=trace.turn(name, arguments, result, seconds=seconds, failed=bool(failed)))
+    return trace
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [("shell", "ping -n 30 127.0.0.1 && type build.log", PAGE)],
+        [("shell", "read -t 20; tail build.log", PAGE)],
+        [("shell", "./check.sh", "The site is not up", True)],
+        [("snooze", {}, "ok"), ("tail", "build.log", PAGE), SEARCH],
+    ],
+    ids=["ping", "read", "check", "snooze"],
+)
+def test_repeats_in_and_just_after_a_slow_call_are_hinted_and_never_stuck(turns: list[Turn]) -> None:
+    assert actions(slowly(10, *turns)) == ["notify", "steer"]
+    assert killed_at(slowly(9, *turns)) < 2 * 15
+
+
+def test_they_are_still_repeats_and_a_slow_call_covers_only_two_more_turns() -> None:
+    assert killed_at(slowly(10, SEARCH), **SMALL) == 1 + 60
+    assert killed_at(slowly(10, SEARCH), max_waste_usd=0.01) == 1 + 15
+    assert killed_at(run(*[SEARCH] * 20, trace=Trace().turn(*SEARCH, seconds=10))) == 1 + 2 + 15
+
+
 def test_a_wait_resets_nothing() -> None:
     trace = run(*[SEARCH] * 10).wait(90)
     assert killed_at(run(*[SEARCH] * 10, trace=trace)) == 1 + 15 + 1

@@ -43,8 +43,8 @@ class Loop(LoopSettings, Detector):
     count: int = state(0)  # of those
     latest: float = state(0.0)
     before: bytes = state(b"")  # the course before `recent`, packed too
-    seen: set[int] = state(set())  # the fingerprints of those, while the work is put off
     present: Course | None = state(None)  # after it; None while the work is put off
+    seen: set[int] = state(set())  # the fingerprints of the calls and replies until then
     accounts: dict[str, bool] = state({})  # the tools whose own spans have content
     said: int = state(0)  # the strength of the strongest finding so far
     hinted: float = state(inf)  # the start of the earliest turn that called for a hint

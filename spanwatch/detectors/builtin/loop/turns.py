@@ -4,7 +4,6 @@ A turn is the calls that one model call asked for, or a model call that follows 
 """
 
 from itertools import groupby
-from operator import attrgetter
 
 from msgspec import Struct, field
 
@@ -67,10 +66,8 @@ def event_of(step: Step, again: bool) -> Event | None:
 
 
 def invocation_of(step: Step) -> Invocation:
-    seconds = step.end - step.start
-    return Invocation(
-        step.name, step.arguments, step.result, step.failed, seconds, step.actor, step.kind == "retrieval"
-    )
+    seconds, retrieval = step.end - step.start, step.kind == "retrieval"
+    return Invocation(step.name, step.arguments, step.result, step.failed, seconds, step.actor, retrieval)
 
 
 class Replies(Struct, array_like=True, gc=False):
@@ -183,6 +180,7 @@ class Course(Struct, array_like=True, gc=False):
     traced: dict[str, bool] = {}  # the tools whose own spans have content, and so tell more than a prompt
     most_repeats: dict[str, int] = {}  # by tool, for habits to learn
     duplicated: dict[str, bool] = {}  # likewise
+    last_slow: int = -TURNS_OF_A_WAIT  # the latest turn with a slow call
 
     def add(self, event: Event, settings: LoopSettings, habits: Habits) -> Turn | None:
         """The turn that has gained something, if any."""
@@ -260,8 +258,11 @@ class Course(Struct, array_like=True, gc=False):
             self.giver = giver
         else:
             self.last_wait = memory.turn if call.waits() else self.last_wait
+            self.last_slow = memory.turn if call.seconds >= rows.SLOW_SECONDS else self.last_slow
             self.giver = self.giver if turn.handoff else 0
             mark = rows.mark_of(call, memory, self._is_waiting(turn))
+            if memory.turn - self.last_slow <= TURNS_OF_A_WAIT:  # it may be waiting in a way that we do not know
+                mark.row = min(mark.row, Row.ANY_REPEAT)
             duplicate = rows.duplicate_of(call, mark, memory, event.parent_id, not turn.doubled, treatment == "proof")
         if treatment == "never":
             mark, duplicate = min(mark, Mark(NEW, NEW_CALL, call.tool)), None
@@ -322,7 +323,7 @@ class Course(Struct, array_like=True, gc=False):
             return None  # a retry, or a second account
         recalls, turn = not (self.model or self.turn), None
         untraced = [one for one in dialogue.exchanges if one.kind == "rejected" or one.tool not in self.traced]
-        for turns_ago, exchanges in groupby(untraced, attrgetter("turns_ago")) if untraced else ():
+        for turns_ago, exchanges in groupby(untraced, lambda one: one.turns_ago):
             if recalls or not turns_ago:
                 at = Event(event.start, self.asked_at, CALL, event.span_id, event.span_id)
                 turn = self._begin_turn(at, habits) if recalls else self._turn_of(at, habits)
