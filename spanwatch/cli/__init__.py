@@ -1,25 +1,24 @@
-"""The `spanwatch` command. Each module here has an `app` with its commands, and imports what they need lazily."""
+"""The `spanwatch` command. Each command imports what is slow to import when it runs, so that `--help` is quick."""
 
-import importlib
-import pkgutil
 import sys
 
 import typer
 
+from spanwatch.cli import alerts, backtest, budgets, compare, doctor, orders, replay, report, runs, server
 from spanwatch.common.errors import UserError
+
+app = typer.Typer(
+    help="Watch AI agents through their OpenTelemetry spans: detect trouble, alert, and stop bad runs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (server, doctor, replay, backtest, runs, report, compare, budgets, orders, alerts):
+    app.add_typer(module.app)
 
 
 def main() -> None:
-    app = typer.Typer(
-        help="Watch AI agents through their OpenTelemetry spans: detect trouble, alert, and stop bad runs.",
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            app.add_typer(importlib.import_module(f"{__name__}.{module.name}").app)
     try:
         app(prog_name="spanwatch")
     except UserError as error:

@@ -1,22 +1,42 @@
-"""`spanwatch backtest`."""
+"""The commands that try settings on past runs."""
 
+import logging
+import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwatch.cli._options import Config, Detectors, Messages
-from spanwatch.cli._past import Files, Kafka, OutputFormat, Since, Successes, Topic, Until, percent, recording
-from spanwatch.cli._tables import print_json, print_table
+from spanwatch.cli.client import get
+from spanwatch.cli.options import Config, Detectors, Format, Messages
+from spanwatch.cli.output import print_json, print_table, warn
+from spanwatch.common.errors import UserError
 from spanwatch.common.figures import money
 from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
+    from spanwatch.backtest.outcomes import Outcomes
+    from spanwatch.backtest.recording import Recording
     from spanwatch.backtest.report import Effect, Report
+    from spanwatch.backtest.tuning import Tuning
+    from spanwatch.settings import Settings
 
 app = typer.Typer()
+
+Files = Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Files or folders of spans; - is stdin.")]
+Kafka = Annotated[str | None, typer.Option(metavar="BOOTSTRAP", help="Read a Kafka topic of OTLP records.")]
+Topic = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the server's input topic.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="On Kafka: an age such as 7d, or an ISO date or time. Default: all.")
+]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="In the same forms as --since. Default: now.")]
+Successes = Annotated[
+    list[str] | None,
+    typer.Option("--success", metavar="OUTCOME", help="Only these values of `outcome` mean success. Repeatable."),
+]
 
 _TITLES = 10
 _ROWS: dict[str, Callable[["Effect"], str]] = {
@@ -44,7 +64,7 @@ def backtest(
     since: Since = None,
     until: Until = None,
     success: Successes = None,
-    format: OutputFormat = OutputFormat.TEXT,
+    format: Format = "text",
     messages: Messages = False,
 ) -> None:
     """Show what each detector would have killed, saved and raised in past runs. Nothing is sent."""
@@ -53,17 +73,17 @@ def backtest(
 
     flags = {"load": detector, "kafka": {"bootstrap": kafka, "input_topic": topic}}
     sides = [(str(path or "defaults"), load_settings(path, **flags)) for path in [config, *([against] * bool(against))]]
-    with recording(sides[0][1], Outcomes(success or ()), files, kafka, topic, since, until) as past:
+    with _recording(sides[0][1], Outcomes(success or ()), files, kafka, topic, since, until) as past:
         reports = [past.test(*side, with_messages=True) for side in sides]
-    if format is OutputFormat.JSON:
+    if format == "json":
         print_json({"reports": reports})
     else:
-        _print(reports)
+        _print_effects(reports)
         for report in reports:
             _print_messages(report, whole=messages)
 
 
-def _print(reports: list["Report"]) -> None:
+def _print_effects(reports: list["Report"]) -> None:
     from spanwatch.backtest.report import Effect
     from spanwatch.detectors.wording import count
 
@@ -91,7 +111,7 @@ def _print(reports: list["Report"]) -> None:
 
 
 def _print_messages(report: "Report", whole: bool) -> None:
-    from spanwatch.cli._printing import print_posts
+    from spanwatch.cli.results import print_posts
     from spanwatch.detectors.wording import count
 
     if whole:
@@ -112,8 +132,135 @@ def _print_wrong_kills(report: "Report") -> None:
         return
     wrong, traces = report.total.successful_killed, report.total.successful_killed_traces
     print(
-        f"\n{plain(report.settings)}: {percent(wrong / report.successful)} of successful runs killed; "
-        f"below {percent(upper_bound(wrong, report.successful))} with {CONFIDENCE:.0%} confidence."
+        f"\n{plain(report.settings)}: {_percent(wrong / report.successful)} of successful runs killed; "
+        f"below {_percent(upper_bound(wrong, report.successful))} with {CONFIDENCE:.0%} confidence."
     )
     for trace_id in traces[:5]:
         print(f"  trace {trace_id}")
+
+
+@app.command()
+def tune(
+    files: Files = None,
+    max_false_kills: Annotated[
+        str, typer.Option(metavar="PERCENT", help="The share of successful runs that may be killed.")
+    ] = "0.5%",
+    config: Config = None,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the settings.")] = Path("tuned.toml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Use people's marks from this server.")] = None,
+    verdicts: Annotated[Path | None, typer.Option(metavar="FILE", help="Or from a saved GET /api/verdicts.")] = None,
+    kafka: Kafka = None,
+    topic: Topic = None,
+    since: Since = None,
+    until: Until = None,
+    success: Successes = None,
+    format: Format = "text",
+) -> None:
+    """Choose the loop detector's levels from past runs, and write a copy of the settings with them."""
+    from spanwatch.backtest import tuning
+    from spanwatch.backtest.outcomes import Outcomes, parse_verdicts, read_verdicts
+    from spanwatch.settings import load_settings
+
+    target = _share(max_false_kills)
+    if output.exists() and not force:
+        raise UserError(f"{output} exists: name another --output, or replace it with --force")
+    settings = load_settings(config, kafka={"bootstrap": kafka, "input_topic": topic})
+    marks = read_verdicts(verdicts) if verdicts else []
+    if server:
+        marks += parse_verdicts(get(server, "/api/verdicts"), f"the answer of {server}")
+    outcomes = Outcomes(success or (), marks)
+    with _recording(settings, outcomes, files, kafka, topic, since, until) as past:
+        result = tuning.tune(past.test, settings, target)
+    result.marked = len(outcomes.marked)
+    tuning.write_settings(result, config, output, force)
+    if format == "json":
+        print_json(result)
+    else:
+        _print_trials(result)
+        print(f"\nWrote {plain(str(output))}. `spanwatch backtest --against FILE` shows it beside your settings.")
+
+
+def _share(text: str) -> float:
+    # A bare 0.5 could be either a half or half a percent.
+    number, sign, rest = text.strip().replace(",", ".").partition("%")
+    try:
+        share = float(number) / 100
+    except ValueError:
+        share = 0.0
+    if not sign or rest or not 1e-9 <= share < 1:
+        raise UserError(f"--max-false-kills takes a percentage above 0 and below 100, such as 0.5%, not {text!r}")
+    return share
+
+
+def _print_trials(result: "Tuning") -> None:
+    marked = f" People's marks decided {result.marked:,}." if result.marked else ""
+    print(f"{result.runs:,} runs: {result.successful:,} successful, {result.unknown:,} with no outcome.{marked}\n")
+    rows = [
+        [
+            f"{trial.kill_at:g}",
+            f"{trial.killed:,}",
+            f"{trial.successful_killed:,}",
+            _percent(trial.rate),
+            _percent(trial.bound),
+            money(trial.saved_usd),
+            f"{trial.saved_tokens:,}",
+            "<- chosen" * (trial is result.chosen),
+        ]
+        for trial in result.trials
+    ]
+    header = ["kill_at", "killed", "successful", "false kills", "at most", "money saved", "tokens saved", ""]
+    print_table(header, rows, left=())
+    print(f"\n{_conclusion(result)}")
+
+
+def _conclusion(result: "Tuning") -> str:
+    chosen, target, sure = result.chosen, _percent(result.target), f"with {result.confidence:.0%} confidence"
+    if chosen is None:
+        return f"Every level killed more than {target} of successful runs, so these settings let `loop` kill none."
+    if result.proven:
+        return (
+            f"Proven: at kill_at = {chosen.kill_at:g}, false kills are below {_percent(chosen.bound)} {sure}, "
+            "as long as future runs are like these."
+        )
+    return (
+        f"NOT proven: at kill_at = {chosen.kill_at:g}, {chosen.successful_killed:,} of {result.successful:,} "
+        f"successful runs were killed, so {sure} the true rate may be up to {_percent(chosen.bound)}.\n"
+        f"Proving {target} takes at least {result.needed:,} successful runs, and more if any is killed. "
+        "Until then, tune is never bolder than your present settings."
+    )
+
+
+def _recording(
+    settings: "Settings",
+    outcomes: "Outcomes",
+    files: list[Path] | None,
+    kafka: str | None,
+    topic: str | None,
+    since: str | None,
+    until: str | None,
+) -> "Recording":
+    """`settings` already hold `kafka` and `topic`."""
+    from spanwatch.backtest.recording import Recording
+    from spanwatch.cli.history import checked
+    from spanwatch.history.views.query import Window
+    from spanwatch.intake.files.reading import read_files
+    from spanwatch.streams.runtime import prepare
+
+    if files and (kafka or topic or since or until):
+        raise UserError("--kafka, --topic, --since and --until are for a Kafka topic, and cannot go with files")
+    if not files and not settings.kafka.bootstrap:
+        raise UserError("name files of spans, or a broker with --kafka")
+    prepare()
+    if files:
+        source = partial(read_files, files, progress=sys.stderr.isatty())
+        return Recording(source, outcomes, warn, rereadable=all(path.is_file() or path.is_dir() for path in files))
+    from spanwatch.backtest.topic import read_topic
+
+    start, end = checked(Window, since=since or "all", until=until or "0s").bounds
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # a failure ends in one line of our own
+    return Recording(partial(read_topic, settings.kafka, start, end), outcomes, warn)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if share >= 0.0001 or not share else f"{share:.4%}"

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import urlencode
 
 import typer
 
-from spanwatch.cli._options import DEFAULT_SERVER, Server
-from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
-from spanwatch.cli._values import moment
+from spanwatch.cli.client import get
+from spanwatch.cli.options import DEFAULT_SERVER, Server, TableFormat
+from spanwatch.cli.output import moment, print_csv, print_json, print_table
 from spanwatch.common.terminal import plain
 
 app = typer.Typer()
@@ -31,16 +30,14 @@ class BalanceRow(NamedTuple):
 def budgets(
     name: Annotated[str, typer.Argument(help="Only this tenant, user, session or agent.")] = "",
     limit: Annotated[int, typer.Option(min=1, help="The most names to show for each budget, the fullest first.")] = 20,
-    format: Annotated[TableFormat, typer.Option(help="How to print them.")] = TableFormat.TEXT,
+    format: TableFormat = "text",
     server: Server = DEFAULT_SERVER,
 ) -> None:
     """Show what each daily, monthly and session budget has left."""
-    from spanwatch.cli._client import call
-
-    answer = call(server, "GET", "/api/budgets?" + urlencode({"name": name, "limit": limit}))
-    if format is TableFormat.JSON:
+    answer = get(server, "/api/budgets", name=name, limit=limit)
+    if format == "json":
         print_json(answer)
-    elif format is TableFormat.CSV:
+    elif format == "csv":
         print_csv(BalanceRow._fields, _rows(answer["budgets"]))
     elif answer["budgets"]:
         _print_text(answer["budgets"], one_name=bool(name))

@@ -1,19 +1,19 @@
 """`spanwatch compare`."""
 
+from glob import glob
+from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwatch.cli._history import Agent, Since, all_runs, checked, source
-from spanwatch.cli._options import DEFAULT_SERVER, Config, Server
-from spanwatch.cli._past import OutputFormat
-from spanwatch.cli._tables import print_json, print_table
+from spanwatch.cli.options import DEFAULT_SERVER, Agent, Config, Format, Server, Since
+from spanwatch.cli.output import print_json, print_table
 from spanwatch.common.errors import UserError
+from spanwatch.common.figures import UNKNOWN, money, percent
 
 if TYPE_CHECKING:
     from spanwatch.history.views.comparison import Comparison
-    from spanwatch.history.views.listing import RunLine
 
 app = typer.Typer()
 
@@ -22,22 +22,18 @@ app = typer.Typer()
 def compare(
     baseline: Annotated[str, typer.Argument(help="A file, a folder or a quoted pattern; with --by, a value.")],
     candidate: Annotated[str, typer.Argument(help="The same, for the new version.")],
-    by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A dimension such as prompt_version, or agent.")
-    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="A dimension, or agent.")] = None,
     file: Annotated[list[Path] | None, typer.Option(help="With --by: read these, not the server. Repeatable.")] = None,
     agent: Agent = None,
     since: Since = "all",
     confidence: Annotated[float, typer.Option(min=0.5, max=0.9999, help="That all the intervals hold.")] = 0.95,
     tolerance: Annotated[float, typer.Option(min=0, help="The share by which steps and cost may rise.")] = 0.05,
-    format: OutputFormat = OutputFormat.TEXT,
+    format: Format = "text",
     server: Server = DEFAULT_SERVER,
     config: Config = None,
 ) -> None:
     """Compare two versions or two sets of files. Exits 1 if the candidate is clearly worse."""
-    from glob import glob
-    from math import isfinite
-
+    from spanwatch.cli.history import checked, open_source
     from spanwatch.history.views import comparison
     from spanwatch.history.views.query import RunQuery
 
@@ -46,26 +42,24 @@ def compare(
     if not isfinite(confidence + tolerance):
         raise UserError("--confidence and --tolerance must be numbers")
     query = checked(RunQuery, agent=agent, since=since)
-    sides: list[list[RunLine]] = []
+    sides = []
     if by:
-        with source(file, server, config, None) as ask:
+        with open_source(file, server, config, None) as source:
             for value in (baseline, candidate):
                 choice = {"agent": value} if by == "agent" else {"where": [f"{by}={value}"]}
-                sides.append(list(all_runs(ask, checked(RunQuery, **query.model_dump() | choice))))
+                sides.append(list(source.all_runs(checked(RunQuery, **query.model_dump() | choice))))
     else:
         for pattern in (baseline, candidate):
             matches = [] if Path(pattern).exists() else sorted(glob(pattern, recursive=True))  # noqa: PTH207
-            with source([Path(path) for path in matches or [pattern]], server, config, None) as ask:
-                sides.append(list(all_runs(ask, query)))
+            with open_source([Path(path) for path in matches or [pattern]], server, config, None) as source:
+                sides.append(list(source.all_runs(query)))
     before, after = ([run for run in side if run.status != "open"] for side in sides)
     result = comparison.compare(before, after, confidence, tolerance)
-    (print_json if format is OutputFormat.JSON else _print_text)(result)
+    (print_json if format == "json" else _print_comparison)(result)
     raise typer.Exit(result.worse)
 
 
-def _print_text(result: "Comparison") -> None:
-    from spanwatch.common.figures import UNKNOWN, money, percent
-
+def _print_comparison(result: "Comparison") -> None:
     def steps(value: float | None) -> str:
         return UNKNOWN if value is None else f"{value:.1f}"
 

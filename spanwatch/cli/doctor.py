@@ -1,14 +1,13 @@
 """`spanwatch doctor`."""
 
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
-from spanwatch.cli._past import OutputFormat
-from spanwatch.common.errors import UserError
+from spanwatch.cli.client import get
+from spanwatch.cli.options import DEFAULT_SERVER, Config, Detectors, Files, Format, Server
+from spanwatch.cli.output import print_json, warn
 from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
@@ -19,49 +18,31 @@ app = typer.Typer()
 
 @app.command()
 def doctor(
-    files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Files or folders of spans. Default: the server.")
-    ] = None,
+    files: Files = None,
     server: Server = DEFAULT_SERVER,
     config: Config = None,
     detector: Detectors = None,
-    format: OutputFormat = OutputFormat.TEXT,
+    format: Format = "text",
 ) -> None:
     """Say which detectors can see each agent, which cannot, what cures that, and what has been learned."""
-    import msgspec
+    from spanwatch.doctor import Diagnosis, diagnose
+    from spanwatch.settings import load_settings
+    from spanwatch.streams.replay import Replay
 
-    agents = _of_files(files, config, detector) if files else _of_server(server)
-    if format is OutputFormat.JSON:
-        print(msgspec.json.encode({"diagnoses": agents}).decode())
+    if files:
+        host = Replay(load_settings(config, load=detector))
+        steps = host.learn_from(host.read(files, warn, progress=sys.stderr.isatty()))
+        agents = diagnose(steps, host.context.plugins, host.context.prices, host.context.published)
+    else:
+        agents = get(server, "/api/doctor", dict[str, list[Diagnosis]])["diagnoses"]
+    if format == "json":
+        print_json({"diagnoses": agents}, indent=False)
     elif agents:
         print("\n\n".join("\n".join(map(plain, _lines(agent))) for agent in agents))
         for settings in {problem.settings for agent in agents for problem in agent.problems} - {""}:
             print("", *map(plain, settings.split("\n")), sep="\n")
     else:
         print("These files hold no spans." if files else f"No spans have come yet. Send them to {server}/v1/traces.")
-
-
-def _of_files(files: list[Path], config: Path | None, detectors: list[str] | None) -> "list[Diagnosis]":
-    from spanwatch.cli._printing import warn
-    from spanwatch.doctor import diagnose
-    from spanwatch.settings import load_settings
-    from spanwatch.streams.replay import Replay
-
-    host = Replay(load_settings(config, load=detectors))
-    steps = host.learn_from(host.read(files, warn, progress=sys.stderr.isatty()))
-    return diagnose(steps, host.context.plugins, host.context.prices, host.context.published)
-
-
-def _of_server(server: str) -> "list[Diagnosis]":
-    import msgspec
-
-    from spanwatch.cli._client import call
-    from spanwatch.doctor import Diagnosis
-
-    try:
-        return msgspec.convert(call(server, "GET", "/api/doctor")["diagnoses"], list[Diagnosis])
-    except (msgspec.ValidationError, KeyError, TypeError):
-        raise UserError(f"{server} did not answer as this version of spanwatch does") from None
 
 
 def _lines(agent: "Diagnosis") -> list[str]:

@@ -1,21 +1,16 @@
 """`spanwatch replay`."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from spanwatch.cli._options import Config, Detectors, Messages
+from spanwatch.cli.options import Config, Detectors, Messages
+from spanwatch.cli.output import warn
 from spanwatch.common.errors import UserError
 
 app = typer.Typer()
-
-
-class ReplayFormat(StrEnum):
-    TEXT = "text"
-    JSONL = "jsonl"
 
 
 @app.command()
@@ -23,15 +18,13 @@ def replay(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders of spans; - is stdin.")],
     config: Config = None,
     detector: Detectors = None,
-    format: Annotated[
-        ReplayFormat, typer.Option(help="jsonl gives a line for each finding and each run.")
-    ] = ReplayFormat.TEXT,
+    format: Annotated[Literal["text", "jsonl"], typer.Option(help="jsonl: a line for each finding and run.")] = "text",
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report, as one file.")] = None,
     content: Annotated[bool, typer.Option("--content", help="Put the runs' conversations in it, masked.")] = False,
     messages: Messages = False,
 ) -> None:
     """Run the detectors over files of spans. Nothing is sent."""
-    from spanwatch.cli._printing import print_lines, print_posts, print_text, warn
+    from spanwatch.cli.results import print_lines, print_posts, print_text
     from spanwatch.settings import load_settings
     from spanwatch.streams.replay import Replay
     from spanwatch.streams.runtime import prepare
@@ -50,8 +43,8 @@ def replay(
         results = replay_to_html(html, host, batches, files)
     else:
         results = host.run(batches)
-    (print_lines if format is ReplayFormat.JSONL else print_text)(results)
+    (print_lines if format == "jsonl" else print_text)(results)
     if rehearsal:
-        (print_lines if format is ReplayFormat.JSONL else print_posts)(rehearsal.posts())
+        (print_lines if format == "jsonl" else print_posts)(rehearsal.posts())
     for limit, count in host.context.limits_hit.items():
         warn(f"the limit {limit} was reached {count:,} times, so results may be incomplete; see docs/operate/limits.md")

@@ -1,13 +1,15 @@
 """`spanwatch report`."""
 
+from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwatch.cli._history import USUAL_DIMENSIONS, Agent, Files, Since, Until, checked, source
-from spanwatch.cli._options import DEFAULT_SERVER, Config, Detectors, Server
-from spanwatch.cli._tables import TableFormat, print_csv, print_json, print_table
+from spanwatch.cli.options import DEFAULT_SERVER, Agent, Config, Detectors, Files, Server, Since, TableFormat, Until
+from spanwatch.cli.output import print_csv, print_json, print_table
 from spanwatch.common.errors import UserError
+from spanwatch.common.figures import money, number, percent
+from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
     from spanwatch.history.views.advice import Advice
@@ -32,14 +34,14 @@ def report(
     limit: Annotated[
         int | None, typer.Option(help="Rows in a table; the rest are summed. Default: 25 as text, else all.")
     ] = None,
-    format: TableFormat = TableFormat.TEXT,
+    format: TableFormat = "text",
     server: Server = DEFAULT_SERVER,
     config: Config = None,
     detector: Detectors = None,
 ) -> None:
     """Show what runs cost, by agent, model, tool, cause, step or any dimension."""
+    from spanwatch.cli.history import USUAL_DIMENSIONS, checked, open_source
     from spanwatch.common.problems import suggestion
-    from spanwatch.common.terminal import plain
     from spanwatch.history.views.advice import advice as find_advice
     from spanwatch.history.views.costs import PREFIX, CostRow, breakdown, groupings
     from spanwatch.history.views.query import MOST_ROWS, CostQuery, Window
@@ -48,42 +50,38 @@ def report(
         if by or limit is not None:
             raise UserError("--advice shows no table, so it takes no --by or --limit")
         window = checked(Window, since=since, until=until, agent=agent)
-        with source(files, server, config, detector) as ask:
-            _print_advice(ask("/api/advice", find_advice, window).advice, format)
+        with open_source(files, server, config, detector) as source:
+            _print_advice(source.ask("/api/advice", find_advice, window).advice, format)
         return
     if limit is None:
-        limit = 25 if format is TableFormat.TEXT else MOST_ROWS
+        limit = 25 if format == "text" else MOST_ROWS
     names = [name.strip() for each in by or ["agent,model,tool"] for name in each.split(",")]
     queries = [checked(CostQuery, by=name, since=since, until=until, agent=agent, limit=limit) for name in names]
-    with source(files, server, config, detector) as ask:
-        known = ask("/api/costs/groupings", groupings).by
+    with open_source(files, server, config, detector) as source:
+        known = source.ask("/api/costs/groupings", groupings).by
         for name in names:
             if name not in known and name.removeprefix(PREFIX) not in (*known, *USUAL_DIMENSIONS):
                 hint = suggestion(name, known) or f"; there are {', '.join(known)}"
                 raise UserError(plain(f"--by: no run has the dimension {name!r}{hint}"))
-        tables = [ask("/api/costs", breakdown, query) for query in queries]
-    if format is TableFormat.JSON:
+        tables = [source.ask("/api/costs", breakdown, query) for query in queries]
+    if format == "json":
         print_json(tables)
-    elif format is TableFormat.CSV:
+    elif format == "csv":
         columns = CostRow.__struct_fields__[:-1]
         rows = ([table.by, *(getattr(row, column) for column in columns)] for table in tables for row in table.rows)
         print_csv(["by", *columns], rows)
     else:
-        _print_text(tables)
+        _print_costs(tables)
 
 
-def _print_advice(pieces: list["Advice"], format: TableFormat) -> None:
-    from textwrap import fill
-
+def _print_advice(pieces: list["Advice"], format: str) -> None:
     from msgspec.structs import astuple
 
-    from spanwatch.common.figures import percent
-    from spanwatch.common.terminal import plain
     from spanwatch.history.views.advice import LEAST_SHARE, Advice
 
-    if format is TableFormat.JSON:
+    if format == "json":
         print_json(pieces)
-    elif format is TableFormat.CSV:
+    elif format == "csv":
         print_csv(Advice.__struct_fields__, map(astuple, pieces))
     elif not pieces:
         print(f"No advice: no change would have saved a cent and {percent(LEAST_SHARE)} of an agent's cost.")
@@ -98,9 +96,7 @@ def _print_advice(pieces: list["Advice"], format: TableFormat) -> None:
             print(fill(method, 100, initial_indent=f"  {kind:<9} ", subsequent_indent=" " * 12))
 
 
-def _print_text(tables: list["Breakdown"]) -> None:
-    from spanwatch.common.figures import money, number, percent
-
+def _print_costs(tables: list["Breakdown"]) -> None:
     for table in tables:
         print_table(
             [table.by, "cost", "share", "runs", "a success", "calls", "input", "cached", "output"],

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from spanwatch.alerts.settings import AlertSettings
-from spanwatch.cli._values import seconds
+from spanwatch.cli.options import seconds
 from spanwatch.common.errors import UserError
 from spanwatch.settings import load_settings
 from tests.alerts.bench import SCHEMA, VALIDATOR

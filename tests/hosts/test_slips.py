@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from spanwatch.cli._client import call
+from spanwatch.cli.client import call
 from spanwatch.common.errors import UserError
 from spanwatch.testing import Trace
 from tests.support.server import SPANWATCH, Server

@@ -1,20 +1,23 @@
-"""Tables for terminals and spreadsheets, in which text from spans stays text."""
+"""What commands print: for terminals, spreadsheets and programs. In all of it, text from spans stays text."""
 
 import csv
+import json
 import sys
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from enum import StrEnum
 
+from spanwatch.common.figures import utc
 from spanwatch.common.terminal import plain
 
 _WIDEST = 60
 
 
-class TableFormat(StrEnum):
-    TEXT = "text"
-    CSV = "csv"
-    JSON = "json"
+def moment(time: float) -> str:
+    return f"{utc(time)}Z"
+
+
+def warn(message: str) -> None:
+    print(f"spanwatch: {plain(message)}", file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[int] = (0,)) -> None:
@@ -26,6 +29,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Coll
     for line in lines:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         print("  ".join(cell + pads[at] if at in left else pads[at] + cell for at, cell in enumerate(line)).rstrip())
+
+
+def print_words(header: Sequence[str], rows: Sequence[Sequence[str]], if_none: str) -> None:
+    """A table that has no numbers, and may have no rows."""
+    if rows:
+        print_table(header, rows, left=range(len(header)))
+    else:
+        print(if_none)
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -44,8 +55,6 @@ def _cell(value: object) -> object:
 
 def print_json(value: object, indent: bool = True) -> None:
     """In ASCII, so that no control character reaches a terminal."""
-    import json
-
     import msgspec
 
     print(json.dumps(msgspec.to_builtins(value), indent=2 if indent else None).replace("\x7f", "\\u007f"))

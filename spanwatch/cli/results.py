@@ -1,4 +1,4 @@
-"""The two forms of replay's output."""
+"""What a replay gives, as text and as lines of JSON."""
 
 import sys
 from collections import Counter, defaultdict
@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from spanwatch.cli._tables import print_table
-from spanwatch.cli._values import moment
+from spanwatch.cli.output import moment, print_table
 from spanwatch.common.figures import money
 from spanwatch.common.terminal import plain
 from spanwatch.control.records import FindingRecord
@@ -17,10 +16,6 @@ from spanwatch.detectors.wording import count
 
 if TYPE_CHECKING:
     from spanwatch.streams.rehearsal import Post
-
-
-def warn(message: str) -> None:
-    print(f"spanwatch: {plain(message)}", file=sys.stderr)
 
 
 def print_lines(results: Iterable["FindingRecord | Summary | Post"]) -> None:
@@ -97,11 +92,8 @@ def _print_finding(finding: FindingRecord) -> None:
     action = "resolved" if finding.resolved else finding.action
     trace = f"  trace {finding.trace_id}" if finding.scope == "run" else ""
     print(f"{moment(finding.time)}  {action.upper():7} {finding.detector}  {plain(finding.agent)}{trace}")
-    print(
-        *(f"    {plain(text)}" for text in (finding.title, finding.summary, finding.advice) if text),
-        sep="\n",
-        end="\n\n",
-    )
+    texts = (finding.title, finding.summary, finding.advice)
+    print(*(f"    {plain(text)}" for text in texts if text), sep="\n", end="\n\n")
 
 
 def _print_agents(agents: dict[str, Counter[str]], costs: dict[str, float]) -> None:
