@@ -6,14 +6,18 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from spanwatch.streams.host import Unavailable
-from spanwatch.web import accepting, alerts, api, commands, openapi, otlp, prefix, signals, stream, transcripts
+from spanwatch.web import api, prefix
+from spanwatch.web.agents import otlp, signals, stream
+from spanwatch.web.agents.receiver import Receiver
+from spanwatch.web.api import alerts, openapi, transcripts
+from spanwatch.web.api import orders as commands
+from spanwatch.web.api import verdicts as accepting
 from spanwatch.web.console import pages, sign_in
 from spanwatch.web.forward import client, forward
-from spanwatch.web.guard import guard
+from spanwatch.web.gate import guard
 from spanwatch.web.keys import HOST
 from spanwatch.web.open_files import close_if_crowded
 from spanwatch.web.reading import say_if_out_of_date
-from spanwatch.web.receiver import Receiver
 from spanwatch.web.refusals import errors
 
 BODY_BYTES = 2**20  # of any request but spans

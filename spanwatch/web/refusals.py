@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from spanwatch.common.errors import UserError
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Unavailable
-from spanwatch.web import otlp
 from spanwatch.web.access import TokenNeeded
+from spanwatch.web.agents import otlp
 from spanwatch.web.bodies import in_plain_words
 from spanwatch.web.console.responses import plain_page, wants_page
 from spanwatch.web.console.sign_in import to_sign_in
@@ -39,5 +39,5 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 def _refuse(request: web.Request, status: int, problem: str) -> web.Response:
     if wants_page(request):
-        return plain_page(request, "refused.html", status, problem=problem)
+        return plain_page(request, "error.html", status, problem=problem)
     return web.Response(status=status, text=problem)

@@ -24,8 +24,8 @@ from spanwatch.streams.host import Host
 from spanwatch.streams.runtime import prepare
 from spanwatch.streams.tasks import race
 from spanwatch.streams.watchdog import Watchdog
+from spanwatch.web.agents.receiver import Receiver
 from spanwatch.web.app import create_app
-from spanwatch.web.receiver import Receiver
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -97,7 +97,7 @@ async def _listen(host: Host, ports: AsyncExitStack) -> str:
     host.url = settings.advertise or f"{scheme}://{_reachable(name)}:{runner.addresses[0][1]}"
     if settings.grpc == "off":
         return f"OTLP/HTTP and console at {host.url}"
-    from spanwatch.web import grpc
+    from spanwatch.web.agents import grpc
 
     server, port = grpc.listen(receiver)
     await server.start()

@@ -15,7 +15,7 @@ import pytest
 
 from spanwatch.recording.parts import encode_part
 from spanwatch.testing import Trace
-from spanwatch.web import openapi
+from spanwatch.web.api import openapi
 from tests.docs import ROOT, blocks
 from tests.recording.making import Chat, parts_of
 from tests.support.server import SPANWATCH, Server

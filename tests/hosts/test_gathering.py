@@ -22,8 +22,8 @@ from spanwatch.streams.embedded.host import Embedded
 from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.host import Unavailable
 from spanwatch.testing import Trace
-from spanwatch.web import gathering
-from spanwatch.web.receiver import ALL_TAKEN, Export, Receiver
+from spanwatch.web.agents import gathering
+from spanwatch.web.agents.receiver import ALL_TAKEN, Export, Receiver
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until
 

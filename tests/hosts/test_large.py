@@ -12,7 +12,7 @@ from spanwatch.spans.reader import Reader
 from spanwatch.streams import turns
 from spanwatch.streams.host import Overloaded
 from spanwatch.testing import Trace
-from spanwatch.web.receiver import ALL_TAKEN, Export, Receiver
+from spanwatch.web.agents.receiver import ALL_TAKEN, Export, Receiver
 from tests.hosts.test_gathering import with_receiver
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until

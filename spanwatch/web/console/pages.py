@@ -30,9 +30,9 @@ from spanwatch.history.views.query import (
 )
 from spanwatch.history.views.sums import end_of
 from spanwatch.streams.archive import Unreadable
-from spanwatch.web import views
 from spanwatch.web.access import content_reader, holder_of, may
-from spanwatch.web.alerts import undelivered
+from spanwatch.web.api import views
+from spanwatch.web.api.alerts import undelivered
 from spanwatch.web.budgets import BudgetQuery, budgets_of
 from spanwatch.web.console import recorded
 from spanwatch.web.console.links import ROOT, link, unpaged

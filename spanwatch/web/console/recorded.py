@@ -21,8 +21,8 @@ from spanwatch.history.views.listing import RunLine
 from spanwatch.recording.transcript import Transcript
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.access import may
+from spanwatch.web.api.transcripts import read_transcripts
 from spanwatch.web.console.conversation import Extent, render_conversation
-from spanwatch.web.transcripts import read_transcripts
 
 HELD_HEADER = "Spanwatch-Panels-Held"
 PAGE_BYTES = 8 * 2**20  # of recordings that one page reads

@@ -25,7 +25,7 @@ from spanwatch.protocol.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable, Unsaved
 from spanwatch.streams.storable import UNSTORABLE, storable
-from spanwatch.web.gathering import GROUP_BYTES, Gathering
+from spanwatch.web.agents.gathering import GROUP_BYTES, Gathering
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.common.section import Section
 from spanwatch.history.views.incident import incident_with
-from spanwatch.web import views
 from spanwatch.web.access import authored
+from spanwatch.web.api import views
 from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import read

@@ -13,7 +13,7 @@ from google.rpc import code_pb2, status_pb2
 
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
-from spanwatch.web.receiver import Receive, Receiver
+from spanwatch.web.agents.receiver import Receive, Receiver
 
 RECEIVER = web.AppKey("receiver", Receiver)
 JSON = "application/json"

@@ -37,8 +37,8 @@ from spanwatch.history.views.query import (
     Window,
 )
 from spanwatch.streams.host import Host
-from spanwatch.web import views
 from spanwatch.web.access import authored
+from spanwatch.web.api import views
 from spanwatch.web.bodies import Words, as_json
 from spanwatch.web.budgets import BudgetList, BudgetQuery, budgets_of
 from spanwatch.web.keys import HOST

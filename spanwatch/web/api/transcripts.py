@@ -17,10 +17,10 @@ from spanwatch.recording.transcript import Transcript
 from spanwatch.transcripts.conversation import converse
 from spanwatch.transcripts.otlp import as_otlp
 from spanwatch.web.access import content_reader
+from spanwatch.web.agents.signals import trace_id
 from spanwatch.web.bodies import as_json
 from spanwatch.web.keys import HOST
 from spanwatch.web.reading import parameters, read
-from spanwatch.web.signals import trace_id
 
 WATCH_SECONDS = 12 * 3600.0  # how long one entry in the audit log stands for a page that stays open
 MOST_NOTED = 10_000

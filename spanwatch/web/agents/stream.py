@@ -26,9 +26,9 @@ from spanwatch.protocol.stream import (
 )
 from spanwatch.streams.host import Unavailable, Unsaved
 from spanwatch.web.access import admits_agent
-from spanwatch.web.otlp import RECEIVER
-from spanwatch.web.receiver import Answer, Export, Receiver
-from spanwatch.web.signals import admit_listener, boards, follow_refusals, settle_header, until_one_ends
+from spanwatch.web.agents.otlp import RECEIVER
+from spanwatch.web.agents.receiver import Answer, Export, Receiver
+from spanwatch.web.agents.signals import admit_listener, boards, follow_refusals, settle_header, until_one_ends
 
 SOURCE = "stream"  # in metrics and dead letters
 NEWS_AT_ONCE = 500  # signals and flags in one message

@@ -9,7 +9,7 @@ from spanwatch.common.errors import UserError
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
 from spanwatch.web.access import bearer
-from spanwatch.web.receiver import Receive, Receiver
+from spanwatch.web.agents.receiver import Receive, Receiver
 
 _PACKAGE = "opentelemetry.proto.collector"
 

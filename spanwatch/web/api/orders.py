@@ -12,9 +12,9 @@ from spanwatch.common.section import Section
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.control.records import Command
 from spanwatch.web.access import authored
+from spanwatch.web.api.views import orders_in_force
 from spanwatch.web.bodies import Words, as_json, new_id
 from spanwatch.web.keys import HOST
-from spanwatch.web.views import orders_in_force
 
 LONGEST_SECONDS = 30 * 86400
 MOST_ORDERS = 10_000

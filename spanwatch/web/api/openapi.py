@@ -16,7 +16,10 @@ from spanwatch.protocol import flag, refusals
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.streams.host import DeadLetter
 from spanwatch.transcripts.conversation import ConversationView
-from spanwatch.web import accepting, alerts, api, commands
+from spanwatch.web import api
+from spanwatch.web.api import alerts
+from spanwatch.web.api import orders as commands
+from spanwatch.web.api import verdicts as accepting
 from spanwatch.web.bodies import as_json
 from spanwatch.web.prefix import prefix_of
 

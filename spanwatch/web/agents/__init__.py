@@ -1,0 +1,1 @@
+"""What agents talk to: spans come in, and signals go out."""
