@@ -103,7 +103,7 @@ class Host(ABC):
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS)
         self.turns = Turns()
         self.url = ""  # where this server listens
-        self.settings_refusal = ""  # why the settings file, as it is now, is not in force
+        self.settings_problem = ""  # why the settings file, as it is now, is not in force
         self.started = False  # its state is restored, and it is not stopping
         self._logged = 0.0
         self._huge = HugeSpans()

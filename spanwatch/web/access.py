@@ -1,20 +1,21 @@
-"""Who a request comes from, and whether they may do what it asks."""
+"""Who a request comes from, and whether they may do what it asks.
 
+A session is a cookie with a time limit, signed with the token that was used to sign in. Nothing is stored, so every
+worker knows a session, it outlasts a restart, and it ends when its token is removed.
+"""
+
+import hmac
 from base64 import b64decode
-from typing import TypeVar
 
-import msgspec
 from aiohttp import web
-from pydantic import BaseModel
 
-from spanwatch.common import authors
+from spanwatch.common import authors, clock
 from spanwatch.content.values import label
 from spanwatch.settings.tokens import Holder, TokenRole, Tokens
-from spanwatch.web.keys import HOST
-from spanwatch.web.sessions import COOKIE, session_holder
+from spanwatch.web.routes import HOLDER, HOST
 
-M = TypeVar("M", bound=BaseModel)
-
+COOKIE = "spanwatch-session"
+SESSION_SECONDS = 7 * 86400
 # A Basic challenge would bring up the browser's own prompt.
 CHALLENGE = {"WWW-Authenticate": 'Bearer realm="spanwatch"'}
 
@@ -60,26 +61,15 @@ def require(holder: Holder | None, needed: TokenRole) -> Holder:
 
 
 def may(request: web.Request, needed: TokenRole) -> bool:
-    holder = holder_of(request)
+    holder = request[HOLDER]
     return holder.may(needed) if holder else not tokens_of(request).holders
-
-
-async def authored(request: web.Request, model: type[M]) -> M:
-    """Reads a body that has an `author`. A named token's name takes the place of whatever the body says."""
-    fields = msgspec.json.decode(await request.read() or b"{}", type=dict[str, object])
-    if (holder := holder_of(request)) and holder.name:
-        fields["author"] = authors.verified(holder.name)
-    elif isinstance(claimed := fields.get("author"), str):
-        fields["author"] = authors.unverified(claimed)
-    return model.model_validate(fields)
 
 
 def content_reader(request: web.Request) -> str:
     """Who is asking for content, in words for the audit log. Raises TokenNeeded if they may not have it."""
-    tokens = tokens_of(request)
-    if not tokens.holders:
+    if not (tokens := tokens_of(request)).holders:
         return "anyone (no tokens are set)"
-    holder = require(holder_of(request), "content")
+    holder = require(request[HOLDER], "content")
     if holder.name:
         return authors.verified(holder.name)
     name, token = label(_credentials(request.headers.get("Authorization", ""))[0]), f"the {holder.role} token"
@@ -96,3 +86,22 @@ def _credentials(authorization: str) -> tuple[str, str]:
     except ValueError:
         return "", ""
     return name, token
+
+
+def new_session(holder: Holder) -> str:
+    return _signed(holder, str(int(clock.now() + SESSION_SECONDS)))
+
+
+def session_holder(cookie: str, tokens: Tokens) -> Holder | None:
+    if not (cookie and cookie.isascii()):
+        return None
+    until = cookie.partition(".")[0]
+    for holder in tokens.holders:
+        if hmac.compare_digest(cookie, _signed(holder, until)):
+            return holder if clock.now() < int(until) else None
+    return None
+
+
+def _signed(holder: Holder, until: str) -> str:
+    signature = hmac.digest(holder.token.get_secret_value().encode(), f"{COOKIE} {until}".encode(), "sha256")
+    return f"{until}.{signature.hex()}"

@@ -7,15 +7,12 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from yarl import URL
 
 from spanwatch.streams.host import Host, Unavailable
-from spanwatch.web.keys import HOST
-from spanwatch.web.prefix import own_path
+from spanwatch.web.routes import HOST
 
 CLIENT = web.AppKey("client", aiohttp.ClientSession)
-OWN_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/api/commands", "/api/dead-letters", "/sign-", "/static/")
 FORWARDED = "Spanwatch-Forwarded"
 LAST_ANSWER_SECONDS = 2.0  # for a control process that has been replaced
 HOP_HEADERS = {"connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding", "upgrade"}
@@ -25,10 +22,8 @@ async def client(app: web.Application) -> AsyncIterator[None]:
     ca = app[HOST].settings.server.tls_ca
     connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca) if ca else True)
     timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=60)
-    async with aiohttp.ClientSession(
-        connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
-    ) as session:
-        app[CLIENT] = session
+    app[CLIENT] = aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+    async with app[CLIENT]:
         yield
 
 
@@ -54,11 +49,7 @@ async def _until_replaced(host: Host, control: str) -> AsyncIterator[None]:
         watching.cancel()
 
 
-@web.middleware
-async def forward(request: web.Request, handler: Handler) -> web.StreamResponse:
-    control = None if own_path(request).startswith(OWN_PATHS) else request.app[HOST].control_url()
-    if control is None:
-        return await handler(request)
+async def forward(request: web.Request, control: str) -> web.StreamResponse:
     if FORWARDED in request.headers:
         raise Unavailable("the control process is moving")
     headers = {name: value for name, value in request.headers.items() if name.lower() not in HOP_HEADERS}

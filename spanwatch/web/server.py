@@ -173,9 +173,9 @@ async def _reload(host: Host, load: Callable[[], Settings], config: Path) -> Non
         except UserError as error:
             metrics.RELOADS.labels("failed").inc()
             log.error("the last good settings stay in force: %s", error)
-            host.settings_refusal = str(error)
+            host.settings_problem = str(error)
         else:
-            host.settings_refusal = ""
+            host.settings_problem = ""
             file.adopted()
             metrics.RELOADS.labels("ok").inc()
             _announce(host, f"reloaded {config}")

@@ -15,7 +15,8 @@ import pytest
 
 from spanwatch.recording.parts import encode_part
 from spanwatch.testing import Trace
-from spanwatch.web.api import openapi
+from spanwatch.web import app
+from spanwatch.web.routes import ROUTES
 from tests.docs import ROOT, blocks
 from tests.recording.making import Chat, parts_of
 from tests.support.server import SPANWATCH, Server
@@ -209,7 +210,8 @@ def test_the_description_has_every_route_and_the_answers_fit_it(server):
     described = {
         f"{method.upper()} {path}": each for path, both in description["paths"].items() for method, each in both.items()
     }
-    assert described.keys() == openapi.ENDPOINTS.keys()
+    assert description.items() > app.description().items()
+    assert described.keys() == {route.name for route in ROUTES if re.match("/(api/|v1/|metrics|[a-z]+z$)", route.path)}
     ids = {
         "trace_id": server.get("/api/runs?only=killed").json()["runs"][0]["trace_id"],
         "id": server.get("/api/incidents").json()["firing"][0]["id"],
@@ -220,6 +222,8 @@ def test_the_description_has_every_route_and_the_answers_fit_it(server):
     for name, operation in described.items():
         assert operation["summary"], name
         assert ("requestBody" in operation) == name.startswith("POST"), name
+        status, answer = next(iter(operation["responses"].items()))
+        assert ("content" in answer) == (status not in ("101", "204")), name
         content = operation["responses"].get("200", {}).get("content", {})
         if name.startswith("GET") and (media := content.get("application/json")):
             answer = server.get(name[4:].format(**ids)).json()

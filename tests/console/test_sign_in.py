@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from spanwatch.common import authors, clock
 from spanwatch.settings.tokens import Tokens
-from spanwatch.web.sessions import SESSION_SECONDS, new_session, session_holder
+from spanwatch.web.access import SESSION_SECONDS, new_session, session_holder
 from tests.console.steps import TOKENS, looping, order, sign_in
 from tests.support.server import Server
 from tests.support.waiting import until

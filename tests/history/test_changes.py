@@ -11,7 +11,7 @@ from spanwatch.history.views.changes import Changes, changes
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import ChangeQuery, CostQuery, RunQuery
 from spanwatch.history.views.sums import end_of
-from spanwatch.web.console.links import counted_runs
+from spanwatch.web.console.rendering import counted_runs
 from tests.history.making import DAY, NOW, run
 
 MIDNIGHT = NOW - NOW % DAY

@@ -3,8 +3,10 @@
 import asyncio
 import zlib
 from collections.abc import Callable
+from functools import partial
 from gzip import BadGzipFile, GzipFile
 from io import BytesIO
+from typing import Any
 
 from aiohttp import web
 from google.protobuf.json_format import MessageToJson
@@ -13,12 +15,11 @@ from google.rpc import code_pb2, status_pb2
 
 from spanwatch.intake.otlp import Undecodable
 from spanwatch.streams.host import Unavailable
-from spanwatch.web.agents.receiver import Receive, Receiver
+from spanwatch.web.agents.receiver import RECEIVER, Receive, Receiver
+from spanwatch.web.routes import Route
 
-RECEIVER = web.AppKey("receiver", Receiver)
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
-RETRY = {"Retry-After": "1"}
 QUICK_BYTES = 2**20  # more are decompressed on another thread
 
 # Each gives at most so many bytes. Left to aiohttp, a bomb goes on inflating after it has been refused.
@@ -28,26 +29,27 @@ _DECOMPRESS: dict[str, Callable[[bytes, int], bytes]] = {
     "deflate": lambda data, most: zlib.decompressobj().decompress(data, most),
 }
 
-routes = web.RouteTableDef()
+_STATUSES = {413: "Too large.", 503: "Try again later."}
+_otlp_route = partial(Route, others=_STATUSES, body=dict[str, Any], also_takes=(PROTOBUF,), answer=dict[str, Any])
 
 
 class _TooLarge(Exception):
     pass
 
 
-@routes.post("/v1/traces")
+@_otlp_route("POST /v1/traces")
 async def post_traces(request: web.Request) -> web.Response:
     """OTLP spans, as protobuf or JSON. 200 means that they will survive a crash."""
     return await _export(request, request.app[RECEIVER].traces)
 
 
-@routes.post("/v1/logs")
+@_otlp_route("POST /v1/logs")
 async def post_logs(request: web.Request) -> web.Response:
     """OTLP logs, as protobuf or JSON. GenAI evaluations and messages are read, and other records are dropped."""
     return await _export(request, request.app[RECEIVER].logs)
 
 
-@routes.post("/v1/metrics")
+@_otlp_route("POST /v1/metrics")
 async def post_metrics(request: web.Request) -> web.Response:
     """OTLP metrics are accepted and dropped, so that an agent can have one endpoint for all that it exports."""
     return await _export(request, request.app[RECEIVER].drop_metrics)
@@ -59,9 +61,9 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
     decompress = _DECOMPRESS.get(request.headers.get("Content-Encoding", "").lower() or "identity")
     content_type = request.content_type
     if content_type not in (JSON, PROTOBUF, "application/protobuf"):
-        return _refusal(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}")
+        return _error(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}")
     if decompress is None:
-        return _refusal(request, 415, "Content-Encoding must be gzip or deflate, or left out")
+        return _error(request, 415, "Content-Encoding must be gzip or deflate, or left out")
     try:
         sent = request.content.read_nowait() if request.content.is_eof() else await _read(request, limit, receiver)
         if len(sent) > limit or len(body := await _inflated(sent, decompress, limit)) > limit:
@@ -69,15 +71,15 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
         answer = await receive("http", peer, body, content_type == JSON)
     except _TooLarge:
         receiver.host.context.limits_hit["request_bytes"] += 1
-        return _refusal(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
+        return _error(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
     except (BadGzipFile, EOFError, zlib.error, ConnectionError, web.RequestPayloadError):
         reason = "the body is cut short, or is not compressed as its Content-Encoding says"
         receiver.host.set_aside("http", peer, reason)
-        return _refusal(request, 400, reason)
+        return _error(request, 400, reason)
     except Undecodable as error:
-        return _refusal(request, 400, str(error))
+        return _error(request, 400, str(error))
     except Unavailable as error:
-        return _refusal(request, 503, str(error))
+        return _error(request, 503, str(error))
     return _reply(request, 200, answer)
 
 
@@ -104,13 +106,9 @@ async def _read(request: web.Request, limit: int, receiver: Receiver) -> bytes:
     raise _TooLarge
 
 
-def _refusal(request: web.Request, status: int, reason: str) -> web.Response:
-    retry = status == 503
-    code = code_pb2.UNAVAILABLE if retry else code_pb2.INVALID_ARGUMENT
-    response = _reply(request, status, status_pb2.Status(code=code, message=reason))
-    if retry:
-        response.headers.update(RETRY)
-    return response
+def _error(request: web.Request, status: int, reason: str) -> web.Response:
+    code = code_pb2.UNAVAILABLE if status == 503 else code_pb2.INVALID_ARGUMENT
+    return _reply(request, status, status_pb2.Status(code=code, message=reason))
 
 
 def _reply(request: web.Request, status: int, message: Message) -> web.Response:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
+from aiohttp import web
 from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
@@ -267,6 +268,9 @@ class Receiver:
             self._expiry.cancel()
         if seconds := self._logs.expire(clock.now()):
             self._expiry = asyncio.get_running_loop().call_later(seconds, self._expire_prompts)
+
+
+RECEIVER = web.AppKey("receiver", Receiver)
 
 
 def _outcome(answer: Answer) -> str:

@@ -3,70 +3,99 @@
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.control.flags import Flags
 from spanwatch.control.listeners import Audience, Bulletin, Subscriber, as_bulletin, interests
-from spanwatch.control.signals import Signals, read_receipt
+from spanwatch.control.signals import Acknowledgement, Offer, Signals, read_receipt
 from spanwatch.protocol import flag as flag_wire
-from spanwatch.protocol.refusals import EVENT, HEADER, VERSION
+from spanwatch.protocol.refusals import EVENT, HEADER, VERSION, Entry
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.refusals import Refusals
-from spanwatch.web.bodies import as_json
-from spanwatch.web.keys import HOST
-from spanwatch.web.open_files import crowded
+from spanwatch.web.gate import crowded
+from spanwatch.web.routes import HOST, NO_CACHE, Route
 
 LONGEST_WAIT = 300.0
 KEEP_ALIVE_SECONDS = 10.0
 PAUSE_SECONDS = 0.02  # after a write to an event stream, so that a burst of signals goes in a few writes
-NO_CACHE = {"Cache-Control": "no-store"}
 
 _SIGNAL_EVENT = b"data: %s\n\n"
 _FLAG_EVENT = b"event: " + flag_wire.EVENT + b"\n" + _SIGNAL_EVENT
 
+_TEXTS = {"type": "array", "items": {"type": "string"}, "description": "Repeatable."}
+_FILTERS = {"service": _TEXTS, "trace": _TEXTS}
+_POLLING = {
+    "wait": {"type": "number", "description": f"The seconds to wait for one, at most {LONGEST_WAIT:g}."},
+    "run": {"type": "string", "description": "Which run of the trace."},
+}
+_KILLS_ONLY = {"action": {"enum": ["kill"], "description": "For a client that has its steer: wait for a kill."}}
+EXTRAS = {
+    "refusals": {"enum": [VERSION], "description": "Also send the refusal list, and then its changes."},
+    "flags": {"enum": [flag_wire.VERSION], "description": "Also say which runs have drawn a finding, for a recorder."},
+}
+
+agent_route = partial(Route, allow_head=False)
 log = logging.getLogger(__name__)
-routes = web.RouteTableDef()
 
 
-def trace_id(text: str) -> str:
+def checked_trace_id(text: str) -> str:
     if not re.fullmatch("[0-9a-fA-F]{32}", text):
         raise UserError("a trace id is 32 hexadecimal digits")
     return text.lower()
 
 
-@routes.get("/v1/signals/{trace_id}", allow_head=False)
+@agent_route("GET /v1/signals/{trace_id}", parameters=_POLLING | _KILLS_ONLY, answer=Offer, others={204: "No signal."})
 async def poll_signal(request: web.Request) -> web.Response:
     """The strongest signal for a trace. With `wait`, it waits that many seconds for one; then 204."""
-    host, trace = admit_listener(request), trace_id(request.match_info["trace_id"])
-    wait = _wait(request)
-    # A client that has its steer asks again with `action=kill`, so that it is not answered at once.
-    kills_only = request.query.get("action") == "kill"
-    with _listening(host, host.signals.audience, trace) as listener:
-        async with asyncio.timeout(wait):
+    host, kills_only = admit_listener(request), request.query.get("action") == "kill"
+
+    def find(trace: str) -> object:
+        signal = host.signals.strongest(trace, request.query.get("run"))
+        return signal if signal and (signal.action == "kill" or not kills_only) else None
+
+    return await _long_poll(request, host.signals.audience, find, {})
+
+
+@agent_route("GET /v1/flags/{trace_id}", parameters=_POLLING, answer=flag_wire.Flag, others={204: "No flag."})
+async def poll_flag(request: web.Request) -> web.Response:
+    """The flag of a run that has drawn a finding. With `wait`, it waits that many seconds for one; then 204."""
+    host, runs = admit_listener(request), (None, request.query.get("run", ""))
+
+    def find(trace: str) -> object:
+        return next((flag for flag in host.flags.matching((), [trace]) if flag.run_id in runs), None)
+
+    return await _long_poll(request, host.flags.audience, find, settle_header(host))
+
+
+async def _long_poll(
+    request: web.Request, audience: Audience, find: Callable[[str], object], headers_if_none: dict[str, str]
+) -> web.Response:
+    signals, trace = request.app[HOST].signals, checked_trace_id(request.match_info["trace_id"])
+    if not re.fullmatch(r"\d*\.?\d+", wait := request.query.get("wait") or "0"):
+        raise UserError("wait is a number of seconds")
+    with signals.listener() as listener, audience.including(listener, {("trace", trace)}), suppress(TimeoutError):
+        async with asyncio.timeout(min(float(wait), LONGEST_WAIT)):
             while not listener.closed:
-                signal = host.signals.strongest(trace, request.query.get("run"))
-                if signal and (signal.action == "kill" or not kills_only):
-                    return as_json(signal)
+                if found := find(trace):
+                    return web.json_response(body=msgspec.json.encode(found), headers=NO_CACHE)
                 await listener.wait()
-    return web.Response(status=204, headers=NO_CACHE)
+    return web.Response(status=204, headers=NO_CACHE | headers_if_none)
 
 
-@routes.get("/v1/signals", allow_head=False)
+@agent_route("GET /v1/signals", parameters=_FILTERS | EXTRAS, answer=str, media="text/event-stream")
 async def stream_signals(request: web.Request) -> web.StreamResponse:
-    """Server-sent events: the signals in force for any given `service` or `trace`, and then each new one.
-
-    With `refusals=1`, events named `refusals` also carry the refusal list, and then its changes.
-    With `flags=1`, events named `flag` say which runs have drawn a finding, so that a recorder sends their content.
-    """
+    """Server-sent events: the signals in force for any given `service` or `trace`, and then each new one."""
     host = admit_listener(request)
     services = set(request.query.getall("service", ()))
-    traces = {trace_id(text) for name in ("trace", "trace_id") for text in request.query.getall(name, ())}
+    traces = {checked_trace_id(text) for name in ("trace", "trace_id") for text in request.query.getall(name, ())}
     response = web.StreamResponse(headers=NO_CACHE | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     if wants_refusals := request.query.get("refusals") == VERSION:
         response.headers[HEADER] = VERSION
@@ -121,21 +150,7 @@ async def until_one_ends(jobs: list[Coroutine[Any, Any, None]]) -> None:
     await asyncio.wait(tasks)
 
 
-@routes.get("/v1/flags/{trace_id}", allow_head=False)
-async def poll_flag(request: web.Request) -> web.Response:
-    """The flag of a run that has drawn a finding. With `wait`, it waits that many seconds for one; then 204."""
-    host, trace, wait = admit_listener(request), trace_id(request.match_info["trace_id"]), _wait(request)
-    with _listening(host, host.flags.audience, trace) as listener:
-        async with asyncio.timeout(wait):
-            while not listener.closed:
-                for flag in host.flags.matching((), [trace]):
-                    if flag.run_id in (None, request.query.get("run", "")):
-                        return as_json(flag)
-                await listener.wait()
-    return web.Response(status=204, headers=NO_CACHE | settle_header(host))
-
-
-@routes.get("/v1/refusals", allow_head=False)
+@agent_route("GET /v1/refusals", parameters={"digest": _TEXTS}, answer=dict[str, Entry])
 async def get_refusals(request: web.Request) -> web.Response:
     """The part of the refusal list that concerns a run with the given `digest`s."""
     refusals = _started(request).refusals
@@ -143,25 +158,11 @@ async def get_refusals(request: web.Request) -> web.Response:
     return web.Response(body=body, content_type="application/json", headers=NO_CACHE)
 
 
-@routes.post("/v1/receipts")
+@agent_route("POST /v1/receipts", status=204, body=Acknowledgement)
 async def post_receipt(request: web.Request) -> web.Response:
     """An agent says that it has stopped."""
     await request.app[HOST].send(read_receipt(await request.read(), clock.now()))
     return web.Response(status=204)
-
-
-@contextmanager
-def _listening(host: Host, audience: Audience, trace: str) -> Iterator[Subscriber]:
-    """For a long poll, which a timeout ends."""
-    with host.signals.listener() as listener, audience.including(listener, {("trace", trace)}), suppress(TimeoutError):
-        yield listener
-
-
-def _wait(request: web.Request) -> float:
-    wait = request.query.get("wait") or "0"
-    if not re.fullmatch(r"\d*\.?\d+", wait):
-        raise UserError("wait is a number of seconds")
-    return min(float(wait), LONGEST_WAIT)
 
 
 def settle_header(host: Host) -> dict[str, str]:

@@ -26,9 +26,9 @@ from spanwatch.protocol.stream import (
 )
 from spanwatch.streams.host import Unavailable, Unsaved
 from spanwatch.web.access import admits_agent
-from spanwatch.web.agents.otlp import RECEIVER
-from spanwatch.web.agents.receiver import Answer, Export, Receiver
-from spanwatch.web.agents.signals import admit_listener, boards, follow_refusals, settle_header, until_one_ends
+from spanwatch.web.agents.receiver import RECEIVER, Answer, Export, Receiver
+from spanwatch.web.agents.signals import EXTRAS, admit_listener, boards, follow_refusals, settle_header, until_one_ends
+from spanwatch.web.routes import Route
 
 SOURCE = "stream"  # in metrics and dead letters
 NEWS_AT_ONCE = 500  # signals and flags in one message
@@ -36,8 +36,6 @@ CLOSE_SECONDS = 1.0
 LONGEST_REASON = 123  # bytes, by the WebSocket standard
 
 _decode = msgspec.json.Decoder(AgentMessage).decode
-
-routes = web.RouteTableDef()
 
 
 class AgentStream:
@@ -56,7 +54,7 @@ class AgentStream:
         self._received = 0  # messages, of either type
         self._unsaved: deque[int] = deque()  # the numbers of those with spans that wait for a commit
         self._asked: deque[int] = deque()  # and of those whose acknowledgement the agent waits for
-        self._refused = ""  # why a message was not saved. From then on, nothing is acknowledged
+        self._failure = ""  # why a message was not saved. From then on, nothing is acknowledged
         self._ending = WSCloseCode.GOING_AWAY, "the server is stopping, or the agent has fallen behind"
 
     async def serve(self) -> None:
@@ -78,8 +76,8 @@ class AgentStream:
             self._checked_against = settings
             if not admits_agent(self._authorization, settings.server.tokens):
                 self._end(WSCloseCode.POLICY_VIOLATION, "the token is no longer valid")
-        if self._refused and not self._host.problem():  # on a new stream, the agent sends it all again
-            self._end(WSCloseCode.TRY_AGAIN_LATER, self._refused)
+        if self._failure and not self._host.problem():  # on a new stream, the agent sends it all again
+            self._end(WSCloseCode.TRY_AGAIN_LATER, self._failure)
         self._listener.wake()
 
     def _end(self, code: WSCloseCode, reason: str) -> None:
@@ -140,10 +138,10 @@ class AgentStream:
     def _on_answer(self, answer: Answer) -> None:
         """Spans that cannot be read have been set aside, and to send them again would not help."""
         if isinstance(answer, Unsaved):  # the stream stays open, so that kills still reach the agent
-            self._refused = str(answer)
+            self._failure = str(answer)
         elif isinstance(answer, Unavailable):
             self._end(WSCloseCode.TRY_AGAIN_LATER, str(answer))
-        elif not (self._listener.closed or self._refused):  # else an earlier message may not have been saved
+        elif not (self._listener.closed or self._failure):  # else an earlier message may not have been saved
             self._unsaved.popleft()
             if self._asked:
                 self._answer_if_asked()
@@ -196,7 +194,7 @@ async def heartbeats(app: web.Application) -> AsyncIterator[None]:
     task.cancel()
 
 
-@routes.get(PATH, allow_head=False)
+@Route(f"GET {PATH}", status=101, parameters=EXTRAS, allow_head=False)
 async def open_stream(request: web.Request) -> web.StreamResponse:
     """A WebSocket with the subprotocol `spanwatch.v1`: spans go up, and the signals of the runs held come down."""
     host = admit_listener(request)

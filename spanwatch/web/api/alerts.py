@@ -1,10 +1,8 @@
 """The API for silences, and for notifications that failed."""
 
-import asyncio
 import json
-import time
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from aiohttp import web
 from msgspec import Struct
@@ -26,18 +24,12 @@ from spanwatch.history.views import audit, health
 from spanwatch.protocol.refusals import OPERATOR
 from spanwatch.spans.patterns import fits
 from spanwatch.streams.host import Host
-from spanwatch.web.access import authored
-from spanwatch.web.bodies import Words, as_json, new_id
-from spanwatch.web.keys import HOST
-from spanwatch.web.reading import read
+from spanwatch.web.api.common import Remark, Words, attempts, new_id
+from spanwatch.web.routes import HOST, Route, read
 
 MOST_VALUES = 20  # of one label
 NAMED_IN_PREVIEW = 5
 FIRST_TRY_SECONDS = 3  # for which a resend waits, so that it can say what became of it
-
-routes = web.RouteTableDef()
-
-Remark = Annotated[str, Field(max_length=500)]
 
 
 class SilenceMatch(Section):
@@ -73,8 +65,8 @@ class Ending(Section):
 
 
 class ResendRequest(Section):
-    ids: list[str] = []
-    all: bool = False
+    ids: list[str] = Field([], description="From GET /api/alerts/failed.")
+    all: bool = Field(False, description="All that have failed, in place of `ids`.")
     author: Remark = ""
 
 
@@ -99,20 +91,14 @@ class Dismissed(Struct):
     ids: list[str]
 
 
-S = TypeVar("S", bound=SilenceMatch)
-
-
-async def _selection(request: web.Request, model: type[S]) -> S:
+async def _check_match(request: web.Request, selection: SilenceMatch) -> None:
     """Refuses a match that would not do what was meant."""
-    body = await request.read()
-    selection = await authored(request, model) if "author" in model.model_fields else model.model_validate_json(body)
-    json.loads(body, object_pairs_hook=_refuse_repeats)
+    json.loads(await request.read(), object_pairs_hook=_refuse_repeats)
     context = request.app[HOST].context
     detectors = {*(plugin.name for plugin in context.plugins), *context.settings.detectors, OPERATOR, SILENT_AGENT}
     for pattern in _unmatched(selection, "detector", sorted(detectors)):
         hint = suggestion(pattern, detectors) or f"; the detectors are {', '.join(sorted(detectors))}"
         raise UserError(f"no detector is named {pattern!r}{hint}")
-    return selection
 
 
 def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
@@ -127,17 +113,17 @@ def _unmatched(selection: SilenceMatch, label: str, names: list[str]) -> Iterato
             yield pattern
 
 
-@routes.get("/api/silences")
-async def list_silences(request: web.Request) -> web.Response:
+@Route("GET /api/silences")
+async def list_silences(host: Host) -> list[Silence]:
     """The silences in force."""
-    return as_json(sorted(request.app[HOST].alerts.silences.active, key=lambda silence: silence.until))
+    return sorted(host.alerts.silences.active, key=lambda silence: silence.until)
 
 
-@routes.post("/api/silences/preview")
-async def post_preview(request: web.Request) -> web.Response:
+@Route("POST /api/silences/preview")
+async def post_preview(request: web.Request, host: Host, selection: SilenceMatch) -> Preview:
     """What a silence would match. Nothing is saved."""
-    selection = await _selection(request, SilenceMatch)
-    incidents = request.app[HOST].alerts.matched_by(selection.match)
+    await _check_match(request, selection)
+    incidents = host.alerts.matched_by(selection.match)
     sentences = ["It matches no incident that is firing now."]
     if incidents:
         names = [name_of(incident) for incident in incidents[:NAMED_IN_PREVIEW]]
@@ -147,35 +133,34 @@ async def post_preview(request: web.Request) -> web.Response:
     agents = [*await read(request, health.known_agents), *(incident.agent for incident in incidents)]
     for pattern in _unmatched(selection, "agent", agents):
         sentences.append(f"No agent named {pattern!r} has sent spans lately{suggestion(pattern, agents) or '.'}")
-    return as_json(Preview(" ".join(sentences), [incident.id for incident in incidents]))
+    return Preview(" ".join(sentences), [incident.id for incident in incidents])
 
 
-@routes.post("/api/silences")
-async def post_silence(request: web.Request) -> web.Response:
+@Route("POST /api/silences", status=201)
+async def post_silence(request: web.Request, host: Host, new: NewSilence) -> Silence:
     """Mute the alerts that match, for a while. Kills go on."""
-    host, new, now = request.app[HOST], await _selection(request, NewSilence), clock.now()
-    silence_id = new_id(request, 12)
+    await _check_match(request, new)
+    silence_id, now = new_id(request, 12), clock.now()
     if given := host.alerts.silences.last_known(silence_id):
-        return as_json(given, 201)
+        return given
     if len(host.alerts.silences.active) >= MOST_SILENCES:
         raise UserError(f"{MOST_SILENCES} silences are in force: end some first")
     silence = Silence(id=silence_id, time=now, until=now + new.seconds, **new.model_dump(exclude={"seconds"}))
     await host.send(silence)
-    return as_json(silence, 201)
+    return silence
 
 
-@routes.post("/api/silences/{id}/end")
-async def post_end(request: web.Request) -> web.Response:
+@Route("POST /api/silences/{id}/end")
+async def post_end(host: Host, id: str, ending: Ending) -> Silence:
     """End a silence early. Ending it again changes nothing."""
-    host, ending, now = request.app[HOST], await authored(request, Ending), clock.now()
-    if (silence := host.alerts.silences.last_known(request.match_info["id"])) is None:
+    if (silence := host.alerts.silences.last_known(id)) is None:
         raise web.HTTPNotFound(text="no silence with this id is in force")
-    if not silence.ended and silence.until > now:
+    if not silence.ended and silence.until > (now := clock.now()):
         # Later than its start even if that was on a clock ahead of this one.
         later = max(now, silence.time + 0.001)
         silence = replace(silence, time=later, until=now, ended_by=ending.author, end_reason=ending.reason)
         await host.send(silence)
-    return as_json(silence)
+    return silence
 
 
 def undelivered(host: Host) -> list[UndeliveredLine]:
@@ -190,45 +175,47 @@ def _line(item: Notification) -> UndeliveredLine:
     return UndeliveredLine(*facts, item.created, "retrying" if item.next_try else "queued")
 
 
-@routes.get("/api/alerts/failed")
-async def list_failed(request: web.Request) -> web.Response:
+@Route("GET /api/alerts/failed")
+async def list_failed(host: Host) -> list[UndeliveredLine]:
     """The notifications that have failed, whether they were given up or are still tried, the oldest first."""
-    return as_json(undelivered(request.app[HOST]))
+    return undelivered(host)
 
 
-@routes.post("/api/alerts/resend")
-async def post_resend(request: web.Request) -> web.Response:
+@Route("POST /api/alerts/resend", status=202)
+async def post_resend(request: web.Request, host: Host, wanted: ResendRequest) -> Resent:
     """Send notifications that were given up again, under the same ids. One that is on its way is left alone."""
-    host = request.app[HOST]
-    lines, author = await _chosen(request)
+    lines = await _chosen(request, wanted)
     given_up = [line for line in lines if line.status == "given up"]
     for line in given_up:
         # Two requests about one failure have the same id, and are logged once.
-        await host.send(_request(line, f"{line.id} {line.time}", author))
-    left = await _after_first_try(host, {line.id for line in lines})
-    return as_json(Resent([line.id for line in given_up], left, _problem(left)), 202)
+        await host.send(_request(line, f"{line.id} {line.time}", wanted.author))
+    ids = {line.id for line in lines}
+    async for _ in attempts(FIRST_TRY_SECONDS):
+        left = [line for line in undelivered(host) if line.id in ids]
+        if all(line.status != "queued" for line in left):
+            break
+    return Resent([line.id for line in given_up], left, _problem(left))
 
 
-@routes.post("/api/alerts/dismiss")
-async def post_dismiss(request: web.Request) -> web.Response:
+@Route("POST /api/alerts/dismiss", status=202)
+async def post_dismiss(request: web.Request, host: Host, wanted: ResendRequest) -> Dismissed:
     """Drop notifications that have failed, whether they were given up or are still tried."""
-    lines, author = await _chosen(request)
+    lines = await _chosen(request, wanted)
     for line in lines:
-        await request.app[HOST].send(_request(line, f"{line.id} dismissed", author, dismiss=True))
-    return as_json(Dismissed([line.id for line in lines]), 202)
+        await host.send(_request(line, f"{line.id} dismissed", wanted.author, dismiss=True))
+    return Dismissed([line.id for line in lines])
 
 
-async def _chosen(request: web.Request) -> tuple[list[UndeliveredLine], str]:
-    """The failed notifications that a request names, and its author."""
-    host, wanted = request.app[HOST], await authored(request, ResendRequest)
+async def _chosen(request: web.Request, wanted: ResendRequest) -> list[UndeliveredLine]:
+    """The failed notifications that a request names."""
     if bool(wanted.ids) == wanted.all:
         raise UserError("give either ids or all")
-    lines = {line.id: line for line in undelivered(host)}
+    lines = {line.id: line for line in undelivered(request.app[HOST])}
     ids = set(wanted.ids or lines)
     if gone := ids - lines.keys():
         for id in await read(request, lambda db: sorted(id for id in gone if not audit.was_resent(db, id))):
             raise web.HTTPNotFound(text=f"no failed notification has the id {id[:60]!r}")
-    return [line for line in lines.values() if line.id in ids], wanted.author
+    return [line for line in lines.values() if line.id in ids]
 
 
 def _request(line: UndeliveredLine, id: str, author: str, dismiss: bool = False) -> Resend:
@@ -243,12 +230,3 @@ def _problem(left: list[UndeliveredLine]) -> str:
         return ""
     reasons = (f"{line.destination}: {line.error}" for line in left if line.status != "queued")
     return f"{count(len(left), 'message')} did not arrive ({next(reasons, 'still in the queue')})."
-
-
-async def _after_first_try(host: Host, ids: set[str]) -> list[UndeliveredLine]:
-    deadline = time.monotonic() + FIRST_TRY_SECONDS
-    while True:
-        left = [line for line in undelivered(host) if line.id in ids]
-        if time.monotonic() > deadline or all(line.status != "queued" for line in left):
-            return left
-        await asyncio.sleep(0.05)

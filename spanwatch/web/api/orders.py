@@ -1,27 +1,30 @@
-"""The API for operators' orders, and for input that was set aside."""
+"""Operators' orders: to kill, spare, pause and resume, and to erase."""
 
+import secrets
 from typing import Annotated, Literal, Self
 
 from aiohttp import web
+from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import Field, StringConstraints, model_validator
 
 from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.common.section import Section
+from spanwatch.content import values
 from spanwatch.control.kills import SIGNAL_SECONDS
-from spanwatch.control.records import Command
-from spanwatch.web.access import authored
-from spanwatch.web.api.views import orders_in_force
-from spanwatch.web.bodies import Words, as_json, new_id
-from spanwatch.web.keys import HOST
+from spanwatch.control.records import Command, Erasure, digest
+from spanwatch.detectors.builtin.budget.accounts import SessionAccount
+from spanwatch.history.store import erasure
+from spanwatch.history.store.schema import label
+from spanwatch.streams.host import Host
+from spanwatch.web.api.common import Words, new_id, stored
+from spanwatch.web.routes import Route, as_json, read
 
 LONGEST_SECONDS = 30 * 86400
 MOST_ORDERS = 10_000
 # A kill covers the runs that have begun. A pause lasts until it is lifted, or for as long as an order can.
 DEFAULT_SECONDS = {"kill": 0.0, "spare": 24 * SIGNAL_SECONDS, "pause": LONGEST_SECONDS, "resume": 0.0}
-
-routes = web.RouteTableDef()
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500)]
 
@@ -54,15 +57,27 @@ class Order(Section):
         return self
 
 
-@routes.post("/api/commands")
-async def post_command(request: web.Request) -> web.Response:
+class NewErasure(Section):
+    dimension: Words = Field(description='Such as "user" or "tenant".')
+    value: Annotated[str, Field(min_length=1, max_length=2000)]
+    author: Words
+
+
+class Erased(Struct):
+    id: str
+    runs: int  # stored runs that had the value
+    done: bool  # if not, the order is durable, and history has yet to reach it
+
+
+@Route("POST /api/commands", status=201, others={204: "That order is not in force."})
+async def post_command(request: web.Request, host: Host, order: Order) -> Command | web.Response:
     """Kill or spare a run, a session or an agent; pause automatic kills; or lift an order (`resume`)."""
-    host, order, now = request.app[HOST], await authored(request, Order), clock.now()
+    now = clock.now()
     seconds = DEFAULT_SECONDS[order.verb] if order.seconds is None else order.seconds
     command = Command(id=new_id(request, 16), time=now, until=now + seconds, **order.model_dump(exclude={"seconds"}))
     command.turn = host.orders.turn_of_order(now, host.signals.highest_rank)
     if given := host.orders.holds.get(command.id) or host.orders.kills.get(command.id):
-        return as_json(given, 201)
+        return given
     if order.order_id:
         lifted = host.orders.holds.get(order.order_id) or host.orders.kills.get(order.order_id)
         if lifted is None:
@@ -73,7 +88,7 @@ async def post_command(request: web.Request) -> web.Response:
     if order.verb != "resume" and len(host.orders.holds) + len(host.orders.kills) >= MOST_ORDERS:
         raise UserError(f"{MOST_ORDERS:,} orders are in force: lift some first")
     await host.send(command)
-    return as_json(command, 201)
+    return command
 
 
 def _lifting(order: Command, resume: Command) -> Command:
@@ -83,13 +98,41 @@ def _lifting(order: Command, resume: Command) -> Command:
     return replace(order, id=f"{order.id}-lifted", time=resume.time, until=resume.time, turn=resume.turn, **own)
 
 
-@routes.get("/api/commands")
-async def list_commands(request: web.Request) -> web.Response:
+@Route("GET /api/commands")
+async def list_commands(host: Host) -> list[Command]:
     """The pauses, spares and kills that are in force."""
-    return as_json(orders_in_force(request.app[HOST]))
+    return orders_in_force(host)
 
 
-@routes.get("/api/dead-letters")
-async def list_dead_letters(request: web.Request) -> web.Response:
-    """The latest input that could not be read: where it was, and why."""
-    return as_json(list(request.app[HOST].dead_letters))
+def orders_in_force(host: Host) -> list[Command]:
+    now = clock.now()
+    return [order for order in [*host.orders.holds.values(), *host.orders.kills.values()] if order.until > now]
+
+
+@Route("POST /api/erasures", others={202: "Saved, and not yet carried out."})
+async def post_erasure(request: web.Request, host: Host, new: NewErasure) -> Erased | web.Response:
+    """Erase what is stored of the runs that have had a value of a dimension until now."""
+    value = values.label(new.value)  # as intake stored it
+    count = "SELECT count(*) FROM labels JOIN catalog ON id = run WHERE label = ?"
+    (runs,) = await read(request, lambda db: db.execute(count, (label(new.dimension, value),)).fetchone())
+    traces, sessions = _in_use(host)
+    linked = await read(request, lambda db: erasure.linked(db, new.dimension, value, traces, sessions))
+    order = Erasure(
+        id=secrets.token_hex(8),
+        dimension=new.dimension,
+        digest=digest(new.dimension, value),
+        author=new.author,
+        time=clock.now(),
+        linked=linked,
+    )
+    await host.send(order)
+    done = await stored(request, order.id, order.time)
+    return as_json(Erased(order.id, runs, done), 200 if done else 202)
+
+
+def _in_use(host: Host) -> tuple[set[str], set[str]]:
+    """The traces and the sessions that orders, signals and budgets name without saying whose they are."""
+    orders = list(host.orders.commands())
+    traces = {each.trace_id for each in orders} | {signal.trace_id for signal in host.signals.by_id.values()}
+    accounts = {subject for detector, _, subject in host.published if detector == SessionAccount.name}
+    return traces, accounts | {order.session for order in orders}

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
 from aiohttp import web
 
@@ -10,26 +11,23 @@ from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.control.records import ContentRead
 from spanwatch.history.store.database import Database
-from spanwatch.history.store.recordings import all_recordings, latest_recorded, transcript_of
+from spanwatch.history.store.recordings import latest_recorded, transcript_of
 from spanwatch.history.views.query import TranscriptQuery
-from spanwatch.recording.parts import decode_part
+from spanwatch.recording.parts import RecordingPart, decode_part
 from spanwatch.recording.transcript import Transcript
-from spanwatch.transcripts.conversation import converse
+from spanwatch.transcripts.conversation import ConversationView, converse
 from spanwatch.transcripts.otlp import as_otlp
 from spanwatch.web.access import content_reader
-from spanwatch.web.agents.signals import trace_id
-from spanwatch.web.bodies import as_json
-from spanwatch.web.keys import HOST
-from spanwatch.web.reading import parameters, read
+from spanwatch.web.agents.signals import checked_trace_id
+from spanwatch.web.routes import HOST, Route, read
 
 WATCH_SECONDS = 12 * 3600.0  # how long one entry in the audit log stands for a page that stays open
 MOST_NOTED = 10_000
-NOTED_READS = web.AppKey("noted reads", dict[tuple[str, str, str], float])  # when, by reader, trace and run
 
-routes = web.RouteTableDef()
+_noted: dict[tuple[str, str, str], float] = {}  # when, by reader, trace and run
 
 
-@routes.post("/v1/recordings")
+@Route("POST /v1/recordings", status=204, body=RecordingPart)
 async def post_recording(request: web.Request) -> web.Response:
     """A masked part of a flagged run's content."""
     try:
@@ -41,29 +39,22 @@ async def post_recording(request: web.Request) -> web.Response:
     return web.Response(status=204)
 
 
-@routes.get("/api/runs/{trace_id}/transcript", allow_head=False)
-async def get_transcript(request: web.Request) -> web.Response:
+@Route("GET /api/runs/{trace_id}/transcript", allow_head=False)
+async def get_transcript(request: web.Request, trace_id: str, query: TranscriptQuery) -> ConversationView:
     """A recorded run as a conversation. It needs the operator's or the content token, and goes in the audit log."""
-    transcript = await _asked_for(request)
-    return as_json(await read(request, lambda db: converse([transcript])))
+    transcript = await _asked_for(request, trace_id, query.run)
+    return await read(request, lambda db: converse([transcript]))
 
 
-@routes.get("/api/runs/{trace_id}/otlp", allow_head=False)
-async def get_otlp(request: web.Request) -> web.Response:
+@Route("GET /api/runs/{trace_id}/otlp", allow_head=False)
+async def get_otlp(request: web.Request, trace_id: str, query: TranscriptQuery) -> dict[str, Any]:
     """A recorded run as an OTLP/JSON request, empty once its steps have expired. It is guarded as the transcript is."""
-    transcript = await _asked_for(request)
-    return as_json(await read(request, lambda db: as_otlp(db, transcript)))
+    transcript = await _asked_for(request, trace_id, query.run)
+    return await read(request, lambda db: as_otlp(db, transcript))
 
 
-@routes.get("/api/recordings")
-async def get_recordings(request: web.Request) -> web.Response:
-    """The runs that have a recording, latest first, without their content."""
-    return as_json(await read(request, all_recordings))
-
-
-async def _asked_for(request: web.Request) -> Transcript:
-    run = trace_id(request.match_info["trace_id"]), parameters(request, TranscriptQuery).run
-    for transcript in await read_transcripts(request, [run]):
+async def _asked_for(request: web.Request, trace_id: str, run_id: str | None) -> Transcript:
+    for transcript in await read_transcripts(request, [(checked_trace_id(trace_id), run_id)]):
         return transcript
     raise web.HTTPNotFound(text="no recording: the run was not flagged or recorded, or it has expired or was erased")
 
@@ -82,16 +73,15 @@ async def read_transcripts(
         named = [(trace, latest_recorded(db, trace) if run is None else run) for trace, run in runs]
         return [transcript for run in named if (transcript := transcript_of(db, *run))]
 
-    transcripts = await read(request, view)
-    noted, now = request.app[NOTED_READS], clock.now()
+    transcripts, now = await read(request, view), clock.now()
     reads = [(author, one.trace_id, one.run_id) for one in transcripts]
-    new = [each for each in reads if not (watching and 0 <= now - noted.get(each, 0) < WATCH_SECONDS)]
+    new = [each for each in reads if not (watching and 0 <= now - _noted.get(each, 0) < WATCH_SECONDS)]
     entries = [
         ContentRead(id=secrets.token_hex(8), trace_id=trace, run_id=run, author=author, time=now)
         for _, trace, run in new
     ]
     await asyncio.gather(*map(request.app[HOST].send, entries))
-    if len(noted) > MOST_NOTED:
-        noted.clear()
-    noted |= dict.fromkeys(new, now)
+    if len(_noted) > MOST_NOTED:
+        _noted.clear()
+    _noted.update(dict.fromkeys(new, now))
     return transcripts

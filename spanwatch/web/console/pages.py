@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from spanwatch.common import clock
 from spanwatch.common.errors import UserError
@@ -26,32 +26,24 @@ from spanwatch.history.views.query import (
     StepQuery,
     TranscriptQuery,
     VersionQuery,
-    Window,
 )
 from spanwatch.history.views.sums import end_of
 from spanwatch.streams.archive import Unreadable
-from spanwatch.web.access import content_reader, holder_of, may
+from spanwatch.streams.host import Host
+from spanwatch.web.access import COOKIE, content_reader, may
 from spanwatch.web.api import views
 from spanwatch.web.api.alerts import undelivered
-from spanwatch.web.budgets import BudgetQuery, budgets_of
+from spanwatch.web.api.orders import orders_in_force
 from spanwatch.web.console import recorded
-from spanwatch.web.console.links import ROOT, link, unpaged
-from spanwatch.web.console.rendering import STATIC, templates
-from spanwatch.web.console.responses import html_response
-from spanwatch.web.keys import HOST
-from spanwatch.web.prefix import prefix_of
-from spanwatch.web.reading import parameters, read
-from spanwatch.web.sessions import COOKIE
+from spanwatch.web.console.rendering import PAGE_HEADERS, ROOT, STATIC, link, templates, unpaged
+from spanwatch.web.routes import HOLDER, HOST, Callee, Route, parameters, read
 
 Context = dict[str, Any]
-Gather = Callable[[Database, web.Request, Any], Context | None]
 
 ASSET_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 ASSETS = {file.name: ASSET_TYPES[file.suffix] for file in STATIC.iterdir() if file.suffix in ASSET_TYPES}
 SESSION_RUNS = 200
 MOST_TABS = 40
-
-routes = web.RouteTableDef()
 
 
 class SessionQuery(Section):
@@ -63,35 +55,35 @@ class AgentsQuery(HealthQuery):
     versions: int = Field(default=5, ge=1, le=5000)
 
 
-def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
-    """Serves what a function gathers from a snapshot, the request and its parameters. None is a 404.
+def _page(path: str, template: str, section: str) -> Callable[[Callable[..., object]], None]:
+    """Serves what a function gathers for the template: a context, or one view. None is a 404.
 
     What it gathers under `panels` is filled with recordings, for those who may read them.
     """
 
-    def register(gather: Gather) -> Gather:
-        model: type[BaseModel] = gather.__annotations__["query"]
+    def register(function: Callable[..., object]) -> None:
+        gather = Callee(function)
 
         def prepare(db: Database, request: web.Request) -> tuple[int, str, Context]:
             counts = {"incidents": audit.count_firing(db), "review": kills.count_unreviewed(db, 100)}
             frame = _frame(request, section) | {"counts": counts}
             try:
-                query = parameters(request, model, strict=False)  # mail and chat add their own to links
-                context = gather(db, request, query)
+                query = parameters(request, gather.model, strict=False)  # mail and chat add their own to links
+                gathered = gather.call(request, query, db)
             except UserError as error:
                 return 400, "problem.html", frame | {"problem": str(error)}
-            if context is None:
+            if gathered is None:
                 return 404, "problem.html", frame | {"problem": ""}
-
             own_address = path.format_map({name: quote(value, safe="") for name, value in request.match_info.items()})
 
             def here(**changes: Any) -> str:
                 return link(own_address, **unpaged(query) | changes)
 
+            context = gathered if isinstance(gathered, dict) else {"view": gathered}
             return 200, template, frame | context | {"query": query, "here": here}
 
+        @Route(f"GET {path}")
         async def handler(request: web.Request) -> web.Response:
-            ROOT.set(prefix_of(request))
             try:
                 status, name, context = await read(request, lambda db: prepare(db, request))
                 await recorded.fill(request, context.get("panels", {}).values())
@@ -99,10 +91,7 @@ def _page(path: str, template: str, section: str) -> Callable[[Gather], Gather]:
             except Unreadable as error:
                 page = templates.get_template("unreadable.html")
                 status, text = 503, page.render(_frame(request, section), counts={}, problem=str(error))
-            return html_response(text, status)
-
-        routes.get(path)(handler)
-        return gather
+            return web.Response(text=text, status=status, content_type="text/html", headers=PAGE_HEADERS)
 
     return register
 
@@ -111,31 +100,30 @@ def _frame(request: web.Request, section: str) -> Context:
     host = request.app[HOST]
     return {
         "section": section,
-        "holder": holder_of(request),
+        "holder": request[HOLDER],
         "may_order": may(request, "operator"),
         "signed_in": COOKIE in request.cookies,
         "history_problem": host.history.problem,
         "history_unsaved": host.history.unsaved,
         "damaged_files": host.history.damaged_files(),
-        "settings_refusal": host.settings_refusal,
+        "settings_problem": host.settings_problem,
         "shadow": host.settings.shadow,
-        "orders": views.orders_in_force(host),
+        "orders": orders_in_force(host),
         "setbacks": host.alerts.setbacks(),
     }
 
 
-@routes.get("/static/{name}")
-async def asset(request: web.Request) -> web.FileResponse:
+@Route("GET /static/{name}")
+async def asset(request: web.Request) -> web.StreamResponse:
     if (name := request.match_info["name"]) not in ASSETS:
         raise web.HTTPNotFound
     return web.FileResponse(STATIC / name, headers={"Content-Type": ASSETS[name], "Cache-Control": "no-cache"})
 
 
 @_page("/", "overview.html", "overview")
-def overview(db: Database, request: web.Request, query: Period) -> Context:
-    host = request.app[HOST]
+def overview(db: Database, request: web.Request, host: Host, query: Period) -> Context:
     (used,) = db.execute("SELECT EXISTS (SELECT 1 FROM runs) OR EXISTS (SELECT 1 FROM usage)").fetchone()
-    view = views.overview_of(db, host, Window(since=query.since))
+    view = views.overview_of(db, host, query)
     return {
         "view": view,
         "empty": not (used or view.open_incidents or view.kills),
@@ -146,14 +134,13 @@ def overview(db: Database, request: web.Request, query: Period) -> Context:
 
 
 @_page("/runs", "runs.html", "runs")
-def runs(db: Database, request: web.Request, query: RunQuery) -> Context:
+def runs(db: Database, query: RunQuery) -> Context:
     return {"view": listing.find_runs(db, query), "orders_of_runs": paging.ORDERS, "agents": health.known_agents(db)}
 
 
 @_page("/runs/{trace_id}", "run.html", "runs")
-def run(db: Database, request: web.Request, query: StepQuery) -> Context | None:
-    host = request.app[HOST]
-    view = views.run_of(db, host, request.match_info["trace_id"], query)
+def run(db: Database, host: Host, trace_id: str, query: StepQuery) -> Context | None:
+    view = views.run_of(db, host, trace_id, query)
     if view is None:
         return None
     span_id = next(
@@ -165,68 +152,56 @@ def run(db: Database, request: web.Request, query: StepQuery) -> Context | None:
 
 
 @_page("/runs/{trace_id}/conversation", "whole.html", "runs")
-def whole_conversation(db: Database, request: web.Request, query: TranscriptQuery) -> Context | None:
+def whole_conversation(db: Database, request: web.Request, trace_id: str, query: TranscriptQuery) -> Context | None:
     content_reader(request)  # a browser that has the reader's token is led to the sign-in page
-    trace_id = request.match_info["trace_id"].lower()
+    trace_id = trace_id.lower()
     run_id = latest_recorded(db, trace_id) if query.run is None else query.run
     panel = recorded.panel_of(db, [(trace_id, run_id)], "whole")
     return {"panels": {"whole": panel}} if panel else None
 
 
 @_page("/sessions", "session.html", "runs")
-def session(db: Database, request: web.Request, query: SessionQuery) -> Context:
+def session(db: Database, query: SessionQuery) -> Context:
     wanted = RunQuery(where=[f"session={query.id}"], before=query.before, limit=SESSION_RUNS)
     view = listing.find_runs(db, wanted)
     panels = {"session": recorded.session_panel(db, view.runs)}
     return {"view": view, "total": listing.session_total(db, query.id), "panels": panels}
 
 
-@_page("/incidents", "incidents.html", "incidents")
-def incidents(db: Database, request: web.Request, query: Page) -> Context:
-    return {"view": audit.incidents(db, query)}
-
-
-@_page("/incidents/{id}", "incident.html", "incidents")
-def incident(db: Database, request: web.Request, query: Section) -> Context | None:
-    view = views.incident_of(db, request.app[HOST], request.match_info["id"])
-    return {"view": view} if view else None
+_page("/incidents", "incidents.html", "incidents")(audit.incidents)
+_page("/incidents/{id}", "incident.html", "incidents")(views.incident_of)
+_page("/audit", "audit.html", "audit")(audit.audit)
+_page("/budgets", "budgets.html", "budgets")(views.budgets_of)
 
 
 @_page("/silences", "silences.html", "silences")
-def silences(db: Database, request: web.Request, query: Section) -> Context:
-    host = request.app[HOST]
+def silences(host: Host) -> Context:
     return {"silences": list(host.alerts.silences.active), "failed": undelivered(host)}
 
 
 @_page("/review", "review.html", "review")
-def review(db: Database, request: web.Request, query: Page) -> Context:
-    view = kills.recent_kills(db, query, unreviewed=True)
+def review(db: Database, query: Page) -> Context:
+    view = views.unreviewed(db, query)
     return {"view": view, "panels": recorded.review_panels(db, view.kills)}
 
 
-@_page("/audit", "audit.html", "audit")
-def audit_log(db: Database, request: web.Request, query: Page) -> Context:
-    return {"view": audit.audit(db, query)}
-
-
 @_page("/agents", "agents.html", "agents")
-def agents(db: Database, request: web.Request, query: AgentsQuery) -> Context:
-    host = request.app[HOST]
+def agents(db: Database, host: Host, query: AgentsQuery) -> Context:
     return {
         "view": views.agents_of(db, host, query),
         "lineages": versions.versions(db, VersionQuery(agent=query.agent, limit=query.versions)).lineages,
-        "doctor": views.doctor_of(db, host, query.agent),
+        "doctor": views.doctor_of(db, host, query),
         "agents": health.known_agents(db),
     }
 
 
 @_page("/tools", "tools.html", "tools")
-def tools(db: Database, request: web.Request, query: HealthQuery) -> Context:
+def tools(db: Database, query: HealthQuery) -> Context:
     return {"calls": health.calls(db, query, query.limit), "agents": health.known_agents(db)}
 
 
 @_page("/costs", "costs.html", "costs")
-def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
+def cost(db: Database, query: CostQuery) -> Context:
     width, points = costs.series(db, query, clock.now())
     return {
         "view": costs.breakdown(db, query),
@@ -240,14 +215,9 @@ def cost(db: Database, request: web.Request, query: CostQuery) -> Context:
 
 
 @_page("/costs/changes", "changes.html", "costs")
-def cost_changes(db: Database, request: web.Request, query: ChangeQuery) -> Context:
+def cost_changes(db: Database, query: ChangeQuery) -> Context:
     return {
         "view": changes.changes(db, query),
         "groupings": costs.groupings(db).by[:MOST_TABS],
         "agents": health.known_agents(db),
     }
-
-
-@_page("/budgets", "budgets.html", "budgets")
-def budgets(db: Database, request: web.Request, query: BudgetQuery) -> Context:
-    return {"view": budgets_of(request.app[HOST], query)}

@@ -12,7 +12,6 @@ from spanwatch.common.errors import UserError
 from spanwatch.control.records import FindingRecord
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.run import Summary
-from spanwatch.history import History
 from spanwatch.history.store import records
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.scratch import scratch
@@ -21,7 +20,6 @@ from spanwatch.history.views.detail import RunDetail, run_detail
 from spanwatch.history.views.kills import of_type
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import CostQuery, RunQuery, StepQuery, Window
-from spanwatch.history.views.timeline import Price
 from spanwatch.protocol.step import Step
 from spanwatch.recording.recorder import Recorder
 from spanwatch.streams.replay import Replay
@@ -41,10 +39,12 @@ def replay_to_html(
     _check_target(path)
     with scratch() as store:
         yield from store.output(replay.run(store.steps(batches)))
-        # Only names: the folders on this machine are nobody else's business.
-        write_html(
-            path, store.history, replay.context.prices.cost, [source.name for source in sources], replay.recorder
-        )
+        with store.history.read() as db:
+            page = _page(db, replay, sources)
+    try:
+        path.write_text(page, "utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _check_target(path: Path) -> None:
@@ -59,33 +59,25 @@ def _check_target(path: Path) -> None:
             raise UserError(f"{path} exists and is not an HTML page, so it is left as it is: give --html another name")
 
 
-def write_html(
-    path: Path, history: History, price: Price, sources: list[str], recorder: Recorder | None = None
-) -> None:
+def _page(db: Database, replay: Replay, sources: list[Path]) -> str:
     style = "".join((STATIC / name).read_text("utf-8") for name in ("console.css", "conversation.css"))
-    everything = Window(since="all")
-    with history.read() as db:
-        fleet = of_type(FindingRecord, records.load(db, "kind = 'fleet finding' ORDER BY time"))
-        chosen = _chosen(db)
-        details = [
-            detail for run in chosen if (detail := run_detail(db, run.trace_id, StepQuery(run=run.run_id), price))
-        ]
-        page = templates.get_template("share.html").render(
-            style=style,
-            style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-            sources=sources,
-            tables=[costs.breakdown(db, CostQuery(by=by, since="all", limit=25)) for by in costs.groupings(db).by[:20]],
-            agents=health.agents(db, everything, {}),
-            calls=health.calls(db, everything),
-            flagged=health.flagged_runs(db, everything),
-            fleet=[found for found in fleet if found.action != "record"][:100],
-            details=details,
-            conversations=[_conversation(recorder, detail) if recorder else None for detail in details],
-        )
-    try:
-        path.write_text(page, "utf-8")
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None
+    everything, price, recorder = Window(since="all"), replay.context.prices.cost, replay.recorder
+    fleet = of_type(FindingRecord, records.load(db, "kind = 'fleet finding' ORDER BY time"))
+    details = [one for run in _chosen(db) if (one := run_detail(db, run.trace_id, StepQuery(run=run.run_id), price))]
+    return templates.get_template(
+        "share.html"
+    ).render(
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        sources=[source.name for source in sources],  # the folders on this machine are nobody else's business
+        tables=[costs.breakdown(db, CostQuery(by=by, since="all", limit=25)) for by in costs.groupings(db).by[:20]],
+        agents=health.agents(db, everything, {}),
+        calls=health.calls(db, everything),
+        flagged=health.flagged_runs(db, everything),
+        fleet=[found for found in fleet if found.action != "record"][:100],
+        details=details,
+        conversations=[_conversation(recorder, detail) if recorder else None for detail in details],
+    )
 
 
 def _conversation(recorder: Recorder, detail: RunDetail) -> Markup | None:

@@ -1,16 +1,15 @@
-"""Signing in to the console, and out of it."""
+"""Signing in to the console and out of it, on pages that need neither a token nor history."""
 
 import re
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 from aiohttp import web
+from yarl import URL
 
 from spanwatch.settings.tokens import Holder, TokenRole
-from spanwatch.web.access import CHALLENGE, holder_of, tokens_of
-from spanwatch.web.console.responses import plain_page
-from spanwatch.web.keys import HOST
-from spanwatch.web.prefix import own_path, prefix_of
-from spanwatch.web.sessions import COOKIE, SESSION_SECONDS, new_session
+from spanwatch.web.access import CHALLENGE, COOKIE, SESSION_SECONDS, new_session, tokens_of
+from spanwatch.web.console.rendering import PAGE_HEADERS, ROOT, link, templates
+from spanwatch.web.routes import HOLDER, HOST, NO_CACHE, Route
 
 # Browsers take a second slash, or a backslash, for the start of another site's address.
 _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
@@ -20,37 +19,37 @@ WANTED: dict[TokenRole, str] = {
     "operator": "an operator's token",
 }
 
-routes = web.RouteTableDef()
+
+def plain_page(template: str, status: int, **context: object) -> web.Response:
+    text = templates.get_template(template).render(context, status=status)
+    return web.Response(text=text, status=status, content_type="text/html", headers=PAGE_HEADERS)
 
 
-def to_sign_in(request: web.Request, needed: TokenRole) -> web.Response:
-    """Leads to the sign-in page, which leads back to this request's address."""
-    back = request.rel_url.with_path(own_path(request), keep_query=True).raw_path_qs
-    query = {"next": back} if needed == "reader" else {"next": back, "need": needed}
-    return _redirect(request, f"/sign-in?{urlencode(query)}")
+def to_sign_in(back: URL, needed: TokenRole) -> web.Response:
+    return _redirect("/sign-in", next=back.raw_path_qs, need=None if needed == "reader" else needed)
 
 
-@routes.get("/sign-in")
+@Route("GET /sign-in")
 async def get_sign_in(request: web.Request) -> web.Response:
-    return _form(request) if tokens_of(request).holders else _redirect(request, _next(request))
+    return _form(request) if tokens_of(request).holders else _redirect(_next(request))
 
 
-@routes.post("/sign-in")
+@Route("POST /sign-in")
 async def post_sign_in(request: web.Request) -> web.Response:
     """A token that will not do leaves the present session as it is."""
     fields = dict(parse_qsl((await request.read()).decode(errors="replace")))
     holder = tokens_of(request).holder_of(fields.get("token", "").strip())
     if holder is None or not holder.may(_needed(request)):
-        response = _form(request, _refusal(holder, _needed(request)))
+        response = _form(request, _why_not(holder, _needed(request)))
         response.headers.update(CHALLENGE)
         return response
-    response = _redirect(request, _next(request))
+    response = _redirect(_next(request))
     # Lax, so that a link in an alert opens signed in.
     response.set_cookie(
         COOKIE,
         new_session(holder),
         max_age=SESSION_SECONDS,
-        path=_cookie_path(request),
+        path=ROOT.get() or "/",
         httponly=True,
         samesite="Lax",
         secure=_is_https(request),
@@ -58,19 +57,19 @@ async def post_sign_in(request: web.Request) -> web.Response:
     return response
 
 
-@routes.post("/sign-out")
+@Route("POST /sign-out")
 async def post_sign_out(request: web.Request) -> web.Response:
-    response = _redirect(request, "/sign-in")
-    response.del_cookie(COOKIE, path=_cookie_path(request))
+    response = _redirect("/sign-in")
+    response.del_cookie(COOKIE, path=ROOT.get() or "/")
     return response
 
 
 def _form(request: web.Request, problem: str = "") -> web.Response:
-    context = {"wanted": WANTED[_needed(request)], "holder": holder_of(request), "problem": problem}
-    return plain_page(request, "sign_in.html", 401 if problem else 200, **context)
+    context = {"wanted": WANTED[_needed(request)], "holder": request[HOLDER], "problem": problem}
+    return plain_page("sign_in.html", 401 if problem else 200, **context)
 
 
-def _refusal(holder: Holder | None, needed: TokenRole) -> str:
+def _why_not(holder: Holder | None, needed: TokenRole) -> str:
     if holder is None:
         return "That token is not known. Check it, and try again."
     return f"That token has the {holder.role} role, and this needs {WANTED[needed]}."
@@ -85,12 +84,8 @@ def _next(request: web.Request) -> str:
     return wanted if _OWN_ADDRESS.fullmatch(wanted) else "/"
 
 
-def _redirect(request: web.Request, address: str) -> web.Response:
-    return web.Response(status=303, headers={"Location": prefix_of(request) + address, "Cache-Control": "no-store"})
-
-
-def _cookie_path(request: web.Request) -> str:
-    return prefix_of(request) or "/"
+def _redirect(path: str, **query: str | None) -> web.Response:
+    return web.Response(status=303, headers=NO_CACHE | {"Location": link(path, **query)})
 
 
 def _is_https(request: web.Request) -> bool:

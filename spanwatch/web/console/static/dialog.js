@@ -1,6 +1,6 @@
 // The dialog that asks for what an order needs.
 
-import { Refusal, post } from "./requests.js";
+import { Problem, post } from "./requests.js";
 
 const PREVIEW_MS = 250;
 
@@ -57,7 +57,7 @@ function match() {
   const values = new Map();
   for (const line of form.match.value.split("\n").filter((line) => line.trim())) {
     const [, label, value] = line.match(/^([^=＝]+)[=＝](.*)$/)?.map((part) => part.trim()) ?? [];
-    if (!label) throw new Refusal("Each line should be LABEL=VALUE, such as agent=shop-agent.");
+    if (!label) throw new Problem("Each line should be LABEL=VALUE, such as agent=shop-agent.");
     values.set(label, [...(values.get(label) ?? []), value]);
   }
   return Object.fromEntries([...values].map(([label, all]) => [label, all.length > 1 ? all : all[0]]));

@@ -3,7 +3,7 @@
 import { answers, askWho, dialog, form, prepare, showProblem } from "./dialog.js";
 import { refresh, showLatest } from "./live.js";
 import { noteOutcome } from "./outcomes.js";
-import { Refusal, post, serverNow, signIn } from "./requests.js";
+import { Problem, post, serverNow, signIn } from "./requests.js";
 
 const SECOND_LOOK_MS = 600; // history takes a moment to show an order
 
@@ -16,7 +16,7 @@ function fieldsOf({ button, overrules }) {
   if (overrules) delete fields.seen;
   // Never for longer than the first time: the server's clock is known only roughly, and it has a limit.
   if (until) fields.seconds = Math.min(fields.seconds, until - serverNow());
-  if (until && fields.seconds <= 0) throw new Refusal("It would have ended by now anyway, so there is nothing to undo.");
+  if (until && fields.seconds <= 0) throw new Problem("It would have ended by now anyway, so there is nothing to undo.");
   return { ...fields, ...answers() };
 }
 
@@ -36,12 +36,12 @@ async function send(order) {
   try {
     if (form.token.willValidate && !(await signInAsOperator())) return;
     const answer = await post(button.dataset.post, fieldsOf(order), { "Idempotency-Key": key });
-    if (answer.problem) throw new Refusal(answer.problem); // it was taken, but did not have its effect
+    if (answer.problem) throw new Problem(answer.problem); // it was taken, but did not have its effect
     noteOutcome(button, answer);
     dialog.close();
     getSelection().removeAllRanges();
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof Problem)) throw error;
     order.overrules ||= error.status === 409; // they are told of the other person's verdict, and may insist
     if (error.status === 401 || /operator token/.test(error.message)) askWho(document.querySelector(".account"), true);
     return showProblem(error.message);

@@ -3,7 +3,7 @@
 const PATIENCE_MS = 60_000;
 const LONGEST_REASON = 400;
 
-export class Refusal extends Error {
+export class Problem extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -23,14 +23,14 @@ export async function request(path, options, patience = PATIENCE_MS) {
     const type = response.headers.get("Content-Type") ?? "";
     return { ok: response.ok, status: response.status, type, text: await response.text() };
   } catch {
-    throw new Refusal("spanwatch did not answer, so this may not have been done. Check your connection, and try again.");
+    throw new Problem("spanwatch did not answer, so this may not have been done. Check your connection, and try again.");
   }
 }
 
 export async function post(path, fields, headers) {
   const options = { method: "POST", headers: { "Content-Type": "application/json", ...headers } };
   const response = await request(path, { ...options, body: JSON.stringify(fields) });
-  if (!response.ok) throw new Refusal(explain(response), response.status);
+  if (!response.ok) throw new Problem(explain(response), response.status);
   return response.type.includes("json") ? JSON.parse(response.text) : {};
 }
 
@@ -39,10 +39,10 @@ export async function signIn(path, token) {
   const response = await request(path, { method: "POST", body: new URLSearchParams({ token }) });
   const page = new DOMParser().parseFromString(response.text, "text/html");
   if (response.ok) return page;
-  throw new Refusal(page.querySelector(".door .problem")?.textContent ?? explain(response), response.status);
+  throw new Problem(page.querySelector(".door .problem")?.textContent ?? explain(response), response.status);
 }
 
-// Our own refusals are plain text, and name their cause. Anything else comes from a proxy or a crash.
+// Our own errors are plain text, and name their cause. Anything else comes from a proxy or a crash.
 function explain({ status, type, text }) {
   const cause = type.startsWith("text/plain") ? sentence(text) : "";
   if (status === 401) return "You are no longer signed in. Enter an operator's token to go on.";
