@@ -20,7 +20,6 @@ from typing import NamedTuple
 import psutil
 from opentelemetry.sdk.trace import TracerProvider
 
-import spanwatch.agent.transport.streaming  # noqa: F401 (before the fork, so that the agents share it)
 from benchmarks import agents, fleet, subjects
 from benchmarks.bench import Bench
 from benchmarks.table import Table

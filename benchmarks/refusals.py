@@ -53,12 +53,12 @@ def _use_up(server: Server, tenants: range) -> None:
 def _measure(server: Server, spent: int) -> Cost:
     start = time.process_time()
     with connect(server.url, service="bench", provider=TracerProvider(), wait=60) as watch:
-        watch.link.wait_informed()
+        watch.link.informed().block()
         listed = time.process_time() - start
         if not all(watch.link.refusal("bench", {"tenant": f"t{each}"}) for each in range(spent)):
             raise RuntimeError("a tenant with nothing left is not refused")
         with watch.run(session="s", user="u", tenant="new") as run:
-            check = _least(watch, lambda: watch.link.admit(run))
+            check = _least(watch, lambda: run.admit(watch.resource))
 
         def enter(tenant: str) -> None:
             with suppress(RunKilled), watch.run(session="s", user="u", tenant=tenant):

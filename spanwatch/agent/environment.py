@@ -2,14 +2,15 @@
 
 import json
 import os
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from spanwatch.agent.transport.record_options import RecordOptions
 from spanwatch.content.values import label
 
 if TYPE_CHECKING:
-    from spanwatch.agent.transport.record_options import RecordOptions
     from spanwatch.content.results.own_phrases import Phrases
 
 _SWITCH = {"true": True, "1": True, "false": False, "0": False, "": False}
@@ -19,33 +20,17 @@ def service(default: str) -> str:
     return label(os.environ.get("SPANWATCH_SERVICE")) or default
 
 
-def _switch(name: str) -> bool:
+def switch(name: str) -> bool:
     given = os.environ.get(name, "").strip().lower()
     if given not in _SWITCH:
         raise ValueError(f"{name} is true or false, not {given!r}")
     return _SWITCH[given]
 
 
-def hints() -> bool:
-    return _switch("SPANWATCH_HINTS")
-
-
-def fallback_model() -> str:
-    return os.environ.get("SPANWATCH_FALLBACK_MODEL", "").strip()
-
-
-def records() -> bool:
-    return _switch("SPANWATCH_RECORD")
-
-
-def record_options() -> "RecordOptions | None":
+def record_options() -> RecordOptions | None:
     """A mistake here raises, because to record with less masking than was asked for would be a leak."""
-    if not records():
+    if not switch("SPANWATCH_RECORD"):
         return None
-    from pkgutil import resolve_name
-
-    from spanwatch.agent.transport.record_options import RecordOptions
-
     try:
         patterns = msgspec.json.decode(os.environ.get("SPANWATCH_MASK_PATTERNS") or "[]", type=list[str])
     except ValueError as error:

@@ -14,7 +14,6 @@ import inspect
 import re
 import sys
 import threading
-import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -25,6 +24,7 @@ from opentelemetry import context
 
 from spanwatch.agent.run.hooks import logging_failure
 from spanwatch.agent.run.run import Run, current_run
+from spanwatch.agent.transport.waiting import Waiting
 
 REPLY = "The run was stopped before this call returned a result. The tool may not have run."
 NODE = "spanwatch"  # the node that the replies are saved as coming from
@@ -143,9 +143,7 @@ class _Thread:
         await asyncio.wait([self._repairing], timeout=PATIENCE)
 
     async def _async_repair(self) -> None:
-        deadline = time.monotonic() + PATIENCE
-        while self._chunks.ag_running and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
+        await Waiting(lambda: not self._chunks.ag_running, PATIENCE, 0.01).wait()
         with _repairing():
             if replies := self._replies(await self._graph.aget_state(self._config)):
                 await self._writer(replies).abulk_update_state(self._config, _supersteps(replies))

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -45,13 +46,14 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
         super().__init__()
         self._service, self._dimensions = environment.service(DEFAULT_SERVICE), environment.dimensions()
         link = GatewayLink(plan_route(), Redactor(), self._service, record=environment.record_options())
-        self.guard = Guard(link, environment.hints(), environment.phrases(), environment.fallback_model())
+        fallback = os.environ.get("SPANWATCH_FALLBACK_MODEL", "").strip()
+        self.guard = Guard(link, environment.switch("SPANWATCH_HINTS"), environment.phrases(), fallback)
         self._has_failed = False
 
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Fields, call_type: str) -> Fields:
         to_a_model = call_type in PASSED_THROUGH and not data.keys().isdisjoint(("model", "contents"))
         if call_type in READ or call_type in UNREAD or to_a_model:
-            await self.guard.link.informed()
+            await self.guard.link.informed().wait()
             with self._failing_open():
                 _details(data)[_FOLLOWED] = self._admit(self._caller(user_api_key_dict, data), data, call_type in READ)
         elif call_type == FETCH:

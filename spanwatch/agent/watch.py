@@ -6,42 +6,27 @@ from typing import Self
 
 from opentelemetry import trace
 
+from spanwatch.agent.langgraph import keep_threads_whole
 from spanwatch.agent.route import DEFAULT_WAIT, plan_route
-from spanwatch.agent.run.block import Block
+from spanwatch.agent.run.block import Watcher
 from spanwatch.agent.run.budget import Budget
+from spanwatch.agent.run.decorator import BlockOrDecorator
 from spanwatch.agent.run.provider import global_provider, join
-from spanwatch.agent.run.stamps import SCOPE, Stamps
-from spanwatch.agent.run.tracker import Tracker
 from spanwatch.agent.transport.base import Sasl
 from spanwatch.agent.transport.link import Link
-from spanwatch.agent.transport.record_options import RecordOptions, record_options
+from spanwatch.agent.transport.record_options import RecordOptions
 from spanwatch.agent.transport.sender import Stats
 from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.values import label
-from spanwatch.protocol.stamps import DIMENSION_PREFIX
+from spanwatch.protocol.stamps import BLOCK_SCOPE, DIMENSION_PREFIX, Stamps
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
 
 
-class Watch:
+class Watch(Watcher):
     """An agent's connection to spanwatch. Make one with `connect()`, and share it between threads and tasks."""
-
-    def __init__(
-        self,
-        service: str,
-        tracer: trace.Tracer,
-        tracker: Tracker,
-        link: Link,
-        on_kill: Callable[[RunKilled], object] | None,
-    ) -> None:
-        self.service = service
-        self.tracer = tracer
-        self.tracker = tracker
-        self.link = link
-        self.on_kill = on_kill
-        tracker.links.append(link)
 
     def run(
         self,
@@ -52,7 +37,7 @@ class Watch:
         tenant: object = None,
         budget: Budget | None = None,
         **dimensions: object,
-    ) -> Block:
+    ) -> BlockOrDecorator:
         """One run: use it with `with`, with `async with` or as a decorator. Other keywords are dimensions too."""
         if not isinstance(name, str):
             raise TypeError("a run's name must be text; as a decorator, write @watch.run() with its brackets")
@@ -60,9 +45,9 @@ class Watch:
             raise TypeError("budget must be a spanwatch.agent.Budget, such as Budget(usd=0.50)")
         dimensions |= {"session": session, "user": user, "tenant": tenant}
         stamps: Stamps = {
-            DIMENSION_PREFIX + key: label(str(value)) for key, value in dimensions.items() if value is not None
+            DIMENSION_PREFIX + label(key): label(str(value)) for key, value in dimensions.items() if value is not None
         }
-        return Block(self, name, stamps | (budget.stamps() if budget else {}))
+        return BlockOrDecorator(self, name, stamps | (budget.stamps() if budget else {}))
 
     @property
     def stats(self) -> Stats:
@@ -115,11 +100,14 @@ def connect(
     With `record`, the content of each run that draws a finding is sent too, masked.
     """
     route = plan_route(url, signals, token=token, tls=tls, sasl=sasl, topic=topic, topic_prefix=topic_prefix, wait=wait)
-    redactor, options = Redactor(mapping, extractors, phrases), record_options(record)
+    if not isinstance(record, bool | RecordOptions):
+        raise TypeError("record must be True, False or a spanwatch.agent.RecordOptions")
+    redactor = Redactor(mapping, extractors, phrases)
     provider = provider or global_provider(service)
     tracker = join(provider)
     resource = getattr(provider, "resource", None)
     stamps: Stamps = {**redactor.resource(resource.attributes if resource else {})}
     service = label(service or str(stamps["service.name"]))
-    link = Link(route, redactor, service, stamps, options)
-    return Watch(service, provider.get_tracer(SCOPE), tracker, link, on_kill)
+    link = Link(route, redactor, service, RecordOptions() if record is True else record or None)
+    tracker.links.append(link)
+    return Watch(link, tracker, provider.get_tracer(BLOCK_SCOPE), stamps, keep_threads_whole, on_kill)

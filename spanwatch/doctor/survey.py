@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from spanwatch.agent.run.stamps import SCOPE
 from spanwatch.prices import Prices
+from spanwatch.protocol.stamps import BLOCK_SCOPE
 from spanwatch.protocol.step import Dialogue, Step
 
 SAMPLE_SPANS = 200_000  # the trees of the first traces stand for all
@@ -80,7 +80,7 @@ class Survey:
     def add(self, step: Step, prices: Prices) -> None:
         self.kinds[step.kind] += 1
         self.overflowed += step.dropped_attributes > 0
-        self.blocks += step.source == SCOPE
+        self.blocks += step.source == BLOCK_SCOPE
         self.loose_calls += step.kind in ("model", "tool") and not step.run_id
         self.scored += bool(step.scores)
         self.with_features += bool(step.features)
@@ -143,7 +143,7 @@ def survey(steps: Iterable[Step], prices: Prices) -> dict[str, Survey]:
             else:
                 tree.rooted = True
             tree.wrapped = tree.wrapped or step.kind in ("agent", "workflow")
-            if step.source == SCOPE:
+            if step.source == BLOCK_SCOPE:
                 tree.blocks_end = max(tree.blocks_end, step.end)
             if step.kind in ("model", "tool"):
                 tree.calls += 1

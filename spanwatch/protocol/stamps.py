@@ -3,6 +3,8 @@
 RUN_ID = "spanwatch.run.id"
 AGENT = "spanwatch.agent"
 KILLED = "spanwatch.killed"
+KILL_REASON = "spanwatch.kill.reason"
+REFUSED = "spanwatch.refused"  # on the span of a call that a kill kept from starting
 # On the root span of a run that was refused before its first call: the refusal's cause, and its reason.
 REFUSAL = "spanwatch.refusal.cause"
 REFUSAL_REASON = "spanwatch.refusal.reason"
@@ -28,7 +30,14 @@ RECORDED = "spanwatch.recorded"  # beside these it has its masked content, which
 
 CURRENT_VERSION = 1
 FLAG_NAMES = ("failed", "empty", "truncated", "paused", "final", "redacted", "running_sum", "whole_turn")
+BLOCK_SCOPE = "spanwatch.agent"  # of the span of a `watch.run()` block
 # The scope of the spans that spanwatch itself sends. Reading them back would make a loop.
 FINDINGS_SCOPE = "spanwatch.findings"
 # The source of a step that came as an OTLP log, and tells of a span without being one.
 LOG_SOURCE = "spanwatch.logs"
+
+Stamps = dict[str, str | bool | int | float]
+
+
+def dimensions_in(stamps: Stamps) -> dict[str, str]:
+    return {key.removeprefix(DIMENSION_PREFIX): str(stamps[key]) for key in stamps if key.startswith(DIMENSION_PREFIX)}

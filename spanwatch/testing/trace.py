@@ -7,12 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-Attributes = Mapping[str, Any]
+from spanwatch.protocol.otlp import Attributes, OtlpSpan, as_json, as_protobuf
 
 
 @dataclass(frozen=True)
@@ -125,27 +122,7 @@ class Trace:
 
     def request(self, spans: slice = slice(None), start: float | None = None) -> ExportTraceServiceRequest:
         """These of its spans as an OTLP request, moved to `start` if that is given."""
-        origin = round((self.start if start is None else start) * 1e6) * 1000
-        request = ExportTraceServiceRequest()
-        resource = request.resource_spans.add()
-        resource.resource.attributes.extend(_key_values({"service.name": self.agent}))
-        scope = resource.scope_spans.add()
-        scope.scope.name = "spanwatch.testing"
-        scope.spans.extend(
-            Span(
-                trace_id=bytes.fromhex(self.trace_id),
-                span_id=bytes.fromhex(span.span_id),
-                parent_span_id=bytes.fromhex(span.parent_id),
-                name=span.name,
-                kind=Span.SPAN_KIND_INTERNAL,
-                start_time_unix_nano=origin + round(span.start * 1e9),
-                end_time_unix_nano=origin + round(span.end * 1e9),
-                attributes=_key_values(span.attributes),
-                status=Status(code=Status.STATUS_CODE_ERROR) if span.failed else None,
-            )
-            for span in self.spans[spans]
-        )
-        return request
+        return as_protobuf({"service.name": self.agent}, self._timed(spans, self.start if start is None else start))
 
     def protobuf(self, spans: slice = slice(None)) -> bytes:
         """A body for `POST /v1/traces` as application/x-protobuf. Bodies joined end to end are one body."""
@@ -153,12 +130,15 @@ class Trace:
 
     def json(self, spans: slice = slice(None)) -> bytes:
         """A body for `POST /v1/traces` as application/json, and a line of a file for `spanwatch replay`."""
-        body = MessageToDict(self.request(spans), use_integers_for_enums=True)
-        encoded = body["resourceSpans"][0]["scopeSpans"][0].get("spans", [])
-        # OTLP writes ids in hex, where protobuf's own JSON has base64.
-        for fields, span in zip(encoded, self.spans[spans], strict=True):
-            fields.update(traceId=self.trace_id, spanId=span.span_id, parentSpanId=span.parent_id)
+        body = as_json({"service.name": self.agent}, self._timed(spans, self.start))
         return json.dumps(body, separators=(",", ":")).encode()
+
+    def _timed(self, spans: slice, start: float) -> Iterable[OtlpSpan]:
+        origin = round(start * 1e6) * 1000
+        for span in self.spans[spans]:
+            ids = self.trace_id, span.span_id, span.parent_id
+            times = origin + round(span.start * 1e9), origin + round(span.end * 1e9)
+            yield OtlpSpan("spanwatch.testing", *ids, span.name, *times, span.attributes, "" if span.failed else None)
 
     def _add(self, span_id: str, parent_id: str, name: str, start: float, own: Attributes, failed: bool) -> Self:
         self.spans.append(SpanDraft(span_id, parent_id, name, start, self.elapsed, {**self._attributes, **own}, failed))
@@ -167,22 +147,3 @@ class Trace:
 
 def _text(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value)
-
-
-def _key_values(attributes: Attributes) -> Iterable[KeyValue]:
-    return (KeyValue(key=key, value=_any_value(value)) for key, value in attributes.items() if value is not None)
-
-
-def _any_value(value: object) -> AnyValue:
-    match value:
-        case bool():
-            return AnyValue(bool_value=value)
-        case int():
-            return AnyValue(int_value=value)
-        case float():
-            return AnyValue(double_value=value)
-        case str():
-            return AnyValue(string_value=value)
-        case list() | tuple():
-            return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
-    raise TypeError(f"an attribute must be text, a number, a boolean or a list, not {type(value).__name__}")

@@ -8,7 +8,7 @@ import hmac
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -17,17 +17,16 @@ from spanwatch.history.store import steps as step_table
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.schema import key_of
 from spanwatch.protocol import stamps
-from spanwatch.protocol.step import Content, Dialogue, Exchange, Feature, Step
+from spanwatch.protocol.otlp import Json, OtlpSpan, as_json
+from spanwatch.protocol.step import Content, Dialogue, Exchange, Step
 from spanwatch.recording.transcript import RecordedMessage, Transcript
 from spanwatch.spans.messages.dialogue import request_fingerprint
 from spanwatch.spans.privacy import step_attributes
 from spanwatch.transcripts.cases import chat_messages
 
 Called = TypeVar("Called", Step, Exchange)
-Json = dict[str, Any]
 Placed = Sequence[tuple[int, RecordedMessage]]
 
-_ERROR = 2
 # With a plain fingerprint of a text, one could try each phone number in the place of its mask until one fitted.
 _KEY = secrets.token_bytes(32)
 
@@ -40,28 +39,13 @@ def as_otlp(db: Database, transcript: Transcript) -> Json:
     told: defaultdict[str, list[tuple[int, RecordedMessage]]] = defaultdict(list)
     for place, message in enumerate(transcript.messages):
         told[message.span_id].append((place, message))
-    scopes: defaultdict[str, list[Json]] = defaultdict(list)
-    for step in _with_secret_fingerprints(steps):
-        scopes[step.source].append(_span(step, told[step.span_id]))
-    resource = {"attributes": _attributes({"service.name": transcript.agent})}
-    spans = [{"scope": {"name": name}, "spans": each} for name, each in scopes.items()]
-    return {"resourceSpans": [{"resource": resource, "scopeSpans": spans}]}
+    spans = (_span(step, told[step.span_id]) for step in _with_secret_fingerprints(steps))
+    return as_json({"service.name": transcript.agent}, spans)
 
 
-def _span(step: Step, told: Placed) -> Json:
+def _span(step: Step, told: Placed) -> OtlpSpan:
     content = _model_content(step, told) if step.kind == "model" else _tool_content(told)
-    known = {key: text for key, text in content.items() if text is not None}
-    return {
-        "traceId": step.trace_id,
-        "spanId": step.span_id,
-        "parentSpanId": step.parent_id,
-        "name": step.name,
-        "startTimeUnixNano": str(round(step.start * 1e9)),
-        "endTimeUnixNano": str(round(step.end * 1e9)),
-        "attributes": _attributes({**step_attributes(step), **known, stamps.RECORDED: True}),
-        "droppedAttributesCount": step.dropped_attributes,
-        "status": {"code": _ERROR} if step.failed else {},
-    }
+    return OtlpSpan.of(step, {**step_attributes(step), **content, stamps.RECORDED: True})
 
 
 def _model_content(step: Step, told: Placed) -> dict[str, str | None]:
@@ -83,11 +67,6 @@ def _model_content(step: Step, told: Placed) -> dict[str, str | None]:
 def _tool_content(told: Placed) -> dict[str, str | None]:
     keys = {"call": "gen_ai.tool.call.arguments", "result": "gen_ai.tool.call.result"}
     return {keys[message.role]: message.text for _, message in told if message.role in keys}
-
-
-def _attributes(values: dict[str, Feature]) -> list[Json]:
-    fields = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
-    return [{"key": key, "value": {fields[type(value)]: value}} for key, value in values.items()]
 
 
 def _with_secret_fingerprints(steps: list[Step]) -> Iterator[Step]:

@@ -119,6 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
         for signal in self.server.signals:
             stream.put(signal)
         self._head(200, {"Content-Type": "text/event-stream", "Connection": "close"})
+        self.wfile.write(b'event: refusals\ndata: {"lease": {"type": "lease", "expires": 60, "ttl": 60}}\n\n')
         while (message := stream.get()) is not None:
             if isinstance(message, bytes):
                 self.wfile.write(message)

@@ -70,7 +70,7 @@ class Session:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    config = '[server.tokens]\nagent = "for-agents"\noperator = "for-people"'
+    config = '[runs]\ngrace_seconds = 0.5\n[server.tokens]\nagent = "for-agents"\noperator = "for-people"'
     server = Server(tmp_path_factory.mktemp("server"), config=config)
     server.token = "for-people"
     yield server.start()

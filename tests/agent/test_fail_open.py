@@ -61,6 +61,7 @@ def test_a_hung_server_costs_only_the_spans_past_the_buffer(watch, shop, stand_i
 
 def test_a_long_outage_keeps_the_newest_spans(watch, shop, stand_in, monkeypatch):
     monkeypatch.setattr(sender, "MOST_HELD_BYTES", 5000)
+    monkeypatch.setattr(sender, "LARGEST_REQUEST", 1000)
     stand_in.answers = [(503, {"Retry-After": "30"})] * 1000
     for number in range(40):
         with shop.tool(f"tool_{number}"):

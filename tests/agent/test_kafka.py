@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 
 from spanwatch.agent import KafkaSpanExporter, RunKilled, connect
 from spanwatch.agent.transport import link
-from spanwatch.agent.transport.kafka import KafkaTransport
+from spanwatch.agent.transport.kafka import KafkaClient
 from tests.agent.stand_in import spans_in
 from tests.docs import ROOT
 from tests.support.broker import Broker
@@ -88,8 +88,8 @@ def test_a_process_with_no_run_starts_at_the_end_and_decodes_only_its_own_signal
 
 
 def test_a_late_connection_reads_back_to_the_oldest_run_and_no_further(kafka, prefix, shop, decoded, monkeypatch):
-    topics, reachable, listen = Topics(kafka, prefix).create(), threading.Event(), KafkaTransport.listen
-    monkeypatch.setattr(KafkaTransport, "listen", lambda *args: reachable.wait(60) and listen(*args))
+    topics, reachable, listen = Topics(kafka, prefix).create(), threading.Event(), KafkaClient.listen
+    monkeypatch.setattr(KafkaClient, "listen", lambda *args: reachable.wait(60) and listen(*args))
     topics.kill(*OTHERS, keyed=False, age=600)
     watch = connect(f"kafka://{kafka}", provider=shop.provider, wait=0, **topics.options)
     with watch, pytest.raises(RunKilled), watch.run() as run:

@@ -16,10 +16,11 @@ from opentelemetry import propagate
 
 from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.transport import http, sender
-from spanwatch.agent.transport.base import PROBE_SECONDS
+from spanwatch.agent.transport.stream import OpenStream
 from tests.frameworks.litellm_proxy import Relay
 from tests.support.waiting import until
 
+PROBE_SECONDS = 0.2
 PRELUDE = """
 import json, os, sys
 from opentelemetry import context, propagate, trace
@@ -129,7 +130,8 @@ def test_a_forked_child_sends_its_own_spans_once_and_hears_kills(stand_in, progr
 
 def test_a_program_exits_though_the_server_hangs(stand_in, program):
     stand_in.awake.clear()
-    output, log = program("with watch.run(): print('done')").communicate(timeout=60)
+    impatient = "from spanwatch.agent.transport import link; link.EXIT_PATIENCE = 0.2\n"
+    output, log = program(impatient + "with watch.run(): print('done')").communicate(timeout=60)
     assert output == "done\n"
     assert log.startswith("dropping spans") and log.count("\n") == 1
 
@@ -175,8 +177,10 @@ def test_a_gevent_worker_that_patches_after_connect_serves_its_requests_and_hear
 
 @pytest.mark.parametrize("streams", [True, False], ids=["stream", "requests"])
 def test_a_flush_gets_past_connections_that_have_died_unnoticed(serve, stand_in, shop, monkeypatch, streams):
+    monkeypatch.setattr(http, "TIMEOUT", 600)  # so that only giving up early can pass
+    monkeypatch.setattr(OpenStream.demand, "__defaults__", (600,))
     for module in (http, sender):
-        monkeypatch.setattr(module, "TIMEOUT", 600)  # so that only giving up early can pass
+        monkeypatch.setattr(module, "PROBE_SECONDS", PROBE_SECONDS)
     with (
         closing(Relay(serve().http if streams else stand_in.url.removeprefix("http://"))) as relay,
         connect(relay.url, service="shop-agent", provider=shop.provider) as watch,

@@ -96,7 +96,7 @@ def test_it_falls_back_where_a_proxy_passes_no_websocket_and_tries_again(server,
     with nginx(tmp_path / "nginx", free_port(), switch + location) as url, joined(url, shop) as watch:
         assert ways_of_a_killed_run(server, watch, shop) == {"http"}
         blocked.unlink()
-        until(lambda: watch.link.start().streaming.current())
+        until(watch.link.stream)
         assert ways_of_a_killed_run(server, watch, shop) == {"stream"}
         assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
 
@@ -106,14 +106,13 @@ def test_spans_may_go_elsewhere_while_signals_come_on_the_stream(server, shop, s
         with pytest.raises(RunKilled), watch.run() as run:
             order(server, trace_id=run.trace_id)
             shop.keep_going()
-        assert watch.flush() and watch.link.start().streaming.current()
+        assert watch.flush() and watch.link.stream()
     assert stand_in.spans() and not stand_in.receipts
 
 
 @pytest.mark.parametrize("kind", ["with", "async with", "no block"])
 def test_a_sub_agent_of_a_run_that_was_killed_before_it_began_makes_no_call(server, shop, kind, monkeypatch):
-    for module in ("link", "streaming"):
-        monkeypatch.setattr(f"spanwatch.agent.transport.{module}.CONFIRM_SECONDS", 30)  # however busy this machine is
+    monkeypatch.setattr(streaming, "CONFIRM_SECONDS", 30)  # however busy this machine is
     elsewhere, headers = Shop(), {}
     with joined(server.url, shop) as watch, joined(server.url, elsewhere) as other:
         with pytest.raises(RunKilled), watch.run():
@@ -151,10 +150,10 @@ def test_baggage_with_a_run_id_that_is_none_neither_ends_the_stream_nor_holds_ev
     headers = {"traceparent": f"00-{'5' * 32}-{'6' * 16}-01", "baggage": "spanwatch.run.id=*,spanwatch.agent=other"}
     order(server, trace_id="7" * 32)
     with joined(server.url, shop) as watch:
-        before = watch.link.start().streaming.current()
+        before = watch.link.stream()
         with shop.model(context=propagate.extract(headers)):
             pass
-        assert watch.flush() and watch.link.start().streaming.current() is before
+        assert watch.flush() and watch.link.stream() is before
         assert not watch.link.kills._signals
 
 

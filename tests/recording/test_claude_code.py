@@ -50,7 +50,7 @@ class Talk(Session):
 def wait_for_errands() -> None:
     def running() -> list[psutil.Process]:
         children = psutil.Process().children()
-        return [one for one in children if one.status() != psutil.STATUS_ZOMBIE and "runner" in str(one.cmdline())]
+        return [one for one in children if one.status() != psutil.STATUS_ZOMBIE and "recording" in str(one.cmdline())]
 
     until(lambda: not running(), 60, "the hook's errands")
 

@@ -1,21 +1,18 @@
 """Answers one event, and lets Claude Code go on whatever goes wrong."""
 
+import os
 import sys
 import threading
+import time
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 
 import msgspec
 
 from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import Answer, HookEvent, read_event
 from spanwatch.agent.claude_code.hook import Hook
-from spanwatch.agent.claude_code.server import ServerClient
-from spanwatch.agent.claude_code.session import Session, cache, digest
-from spanwatch.agent.transport.base import Unavailable
-from spanwatch.content.values import label
+from spanwatch.agent.claude_code.session import cache, digest, write_whole
 
-DEFAULT_SERVICE = "claude-code"
 PATIENCE = 1.5  # seconds for all that one event needs
 REST_SECONDS = 30.0  # a server that has run out that time is left alone for this long
 
@@ -30,55 +27,49 @@ def run() -> None:
 
 
 def respond(event: HookEvent) -> Answer:
-    server, agent = ServerClient(), environment.service(DEFAULT_SERVICE)
+    hook = Hook(event)
     # After /clear, a session's total is written only once its last hook has run, so a later hook ends it again.
-    cleared = cache() / "cleared" / digest(server.address, agent, str(environment.dimensions()))
+    cleared = cache("cleared", digest(hook.server.address, hook.session.agent, str(environment.dimensions())))
     if event.hook_event_name in ("UserPromptSubmit", "SessionEnd"):
-        for path in list(cleared.glob("*")):
+        for path in list(cleared.glob("*.json")):
             with suppress(FileNotFoundError, ValueError):  # another hook has taken it
-                ending = path.read_bytes()
+                ending = read_event(path.read_bytes())
                 path.unlink()
-                respond(read_event(ending))
-    session = Session(event.session_id)
-    hook = Hook(event, session, server, agent, environment.dimensions() | {"session": label(event.session_id)})
+                if ending.session_id != event.session_id:
+                    respond(ending)
     hook.note()
-    answer = {} if session.resting() else _ask(hook, session, server.address)
+    answer = _ask(hook)
     if event.hook_event_name == "SessionEnd" and event.reason == "clear":
-        cleared.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (cleared / digest(event.session_id)).write_bytes(msgspec.json.encode(msgspec.structs.replace(event, reason="")))
+        write_whole(cleared / f"{digest(event.session_id)}.json", msgspec.structs.replace(event, reason=""))
     elif event.hook_event_name == "SessionEnd":
-        session.remove()
+        hook.session.remove()
     return answer
 
 
-def _ask(hook: Hook, session: Session, address: str) -> Answer:
-    try:
-        answer = _within(PATIENCE, hook)
-    except (OSError, Unavailable, msgspec.DecodeError) as error:
-        if not session.note_outage(REST_SECONDS if isinstance(error, TimeoutError) else 0.0):
+def _ask(hook: Hook) -> Answer:
+    """On a thread, since a socket's timeout would bound neither a name's look-up nor an answer that trickles in."""
+    outage, outcome = hook.session.outage, list[Exception | None]()
+    with suppress(FileNotFoundError):
+        if time.time() < outage.stat().st_mtime:
             return {}
-        return {"systemMessage": f"spanwatch at {address} is unavailable ({error}). Claude Code goes on."}
-    session.end_outage()
-    return answer
-
-
-def _within(seconds: float, hook: Hook) -> Answer:
-    """A socket's timeout would bound neither a name's look-up nor an answer that trickles in."""
-    outcome: SimpleQueue[Answer | Exception] = SimpleQueue()
 
     def work() -> None:
         try:
-            outcome.put(hook.answer())
+            hook.ask()
+            outcome.append(None)
         except Exception as error:
-            outcome.put(error)
+            outcome.append(error)
 
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        result = outcome.get(timeout=seconds)
-    except Empty:
-        result = TimeoutError(f"it did not answer within {seconds} s")
-    if hook.stop:  # a kill holds even if its receipt could not be sent
-        return hook.stop
-    if isinstance(result, Exception):
-        raise result
-    return result
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread.join(PATIENCE)
+    error = outcome[0] if outcome else TimeoutError(f"it did not answer within {PATIENCE} s")
+    if hook.answer or not error:  # a kill or a hint holds even if its receipt could not be sent
+        outage.unlink(missing_ok=True)
+        return hook.answer
+    if not isinstance(error, OSError | msgspec.DecodeError):
+        raise error
+    is_news, until = not outage.exists(), time.time() + (REST_SECONDS if isinstance(error, TimeoutError) else 0.0)
+    outage.touch()
+    os.utime(outage, (until, until))
+    message = f"spanwatch at {hook.server.address} is unavailable ({error}). Claude Code goes on."
+    return {"systemMessage": message} if is_news else {}

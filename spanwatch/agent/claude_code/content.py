@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from spanwatch.agent import environment
 from spanwatch.agent.claude_code import steps
-from spanwatch.agent.claude_code.recording import Errand, Stretch
+from spanwatch.agent.claude_code.session import SessionAgent
 from spanwatch.agent.claude_code.transcript import NO_MODEL
 from spanwatch.content.messages.formats import Prompt, read_message, read_response
 from spanwatch.content.messages.message import RequestedCall
@@ -41,16 +41,6 @@ class _Said(Struct):
         return str(self.message.get("id")) if self.message.get("role") == "assistant" else None
 
 
-def masked_pieces(errand: Errand, flag: Flag) -> Iterator[bytes]:
-    recorder = Recorder(_masking())
-    recorder.flag(flag)
-    for stretch in errand.stretches:
-        with suppress(OSError):
-            _AgentReader(recorder, errand, stretch).read()
-    for part in filter(None, (due.masked() for due in recorder.take_due())):
-        yield from encode_in_pieces(part)
-
-
 def _masking() -> Masking:
     """Nobody sees this process's errors. With a mistake in the settings, each message says that it is withheld."""
 
@@ -63,27 +53,32 @@ def _masking() -> Masking:
     return Masking(function=refuse)
 
 
-class _AgentReader:
-    def __init__(self, recorder: Recorder, errand: Errand, stretch: Stretch) -> None:
-        self._recorder, self._errand, self._stretch = recorder, errand, stretch
+class RunReader:
+    def __init__(self, flag: Flag, labels: tuple[str, dict[str, str]], until: float) -> None:
+        self._recorder, self._labels, self._until = Recorder(_masking()), labels, until
+        self._recorder.flag(flag)
+
+    def masked_pieces(self) -> Iterator[bytes]:
+        for part in filter(None, (due.masked() for due in self._recorder.take_due())):
+            yield from encode_in_pieces(part)
+
+    def read(self, worker: SessionAgent, path: Path, end: int | None) -> None:
+        """What one agent's transcript has gained, up to the offset `end`."""
+        self._worker, self._asked_at = worker, worker.start
         self._prompt: list[dict[str, Any]] = []  # what the user has said since the last reply
         self._calls: dict[str, RequestedCall] = {}
-        self._asked_at = stretch.worker.start
-
-    def read(self) -> None:
-        for reply_id, lines in groupby(_lines(self._stretch), lambda line: line.reply_id):
+        for reply_id, lines in groupby(_lines(path, worker.recorded, end, self._until), lambda line: line.reply_id):
             if reply_id:
                 self._take_reply(reply_id, list(lines))
             else:
                 for line in lines:
                     self._take_input(line)
         if self._prompt:  # the run was stopped before the model answered
-            step = self._step("model", "", "", self._stretch.until, self._stretch.until)
-            self._recorder.take_model(step, [Prompt(self._prompt)], [])
+            self._recorder.take_model(self._step("model", "", "", self._until, self._until), [Prompt(self._prompt)], [])
 
     def _take_reply(self, reply_id: str, lines: list[_Said]) -> None:
         prompt, self._prompt, last = self._prompt, [], lines[-1]
-        if last.time < self._stretch.worker.start:
+        if last.time < self._worker.start:
             return  # it belongs to an earlier run, as does what it answered
         output = [message for line in lines for message in read_response(line.message)]
         self._calls |= {call.id: call for message in output for call in message.calls}
@@ -95,7 +90,7 @@ class _AgentReader:
         message = read_message(line.message)
         if message and message.from_user:
             # The run's own prompt is written just before the run begins.
-            earlier = self._prompt if line.time >= self._stretch.worker.start else []
+            earlier = self._prompt if line.time >= self._worker.start else []
             self._prompt = [*earlier, line.message]
         for result in message.results if message else ():
             if call := self._calls.pop(result.id, None):
@@ -104,18 +99,17 @@ class _AgentReader:
                 self._recorder.take_tool(step, call.arguments, result.value)
 
     def _step(self, kind: Kind, name: str, call_id: str, start: float, end: float) -> Step:
-        worker = self._stretch.worker
-        step = steps.call_step(worker, kind, name, call_id, start, end)
-        step.agent, step.dimensions = self._errand.agent, self._errand.dimensions
-        step.actor = worker.name if worker.agent_id else ""
+        step = steps.call_step(self._worker, kind, name, call_id, start, end)
+        step.agent, step.dimensions = self._labels
+        step.actor = self._worker.name if self._worker.agent_id else ""
         return step
 
 
-def _lines(stretch: Stretch) -> Iterator[_Said]:
-    with Path(stretch.path).open("rb") as file:
-        file.seek(stretch.start)
-        while (stretch.end is None or file.tell() < stretch.end) and (text := file.readline()):
+def _lines(path: Path, start: int, end: int | None, until: float) -> Iterator[_Said]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while (end is None or file.tell() < end) and (text := file.readline()):
             with suppress(ValueError, RecursionError):
                 line = msgspec.convert(json.loads(text), _Said)
-                if line.time <= stretch.until and not line.isMeta and line.message.get("model") != NO_MODEL:
+                if line.time <= until and not line.isMeta and line.message.get("model") != NO_MODEL:
                     yield line

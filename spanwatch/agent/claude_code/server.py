@@ -1,96 +1,68 @@
-"""The hook's few requests to spanwatch. Spans go as OTLP/JSON, since protobuf takes longer to load than a hook runs."""
+"""The hook's few requests to spanwatch.
 
-from collections.abc import Mapping
-from functools import partial
-from http.client import HTTPException, HTTPMessage
+Spans wait on disk until the server has them, so that a later hook of any session can send what an outage held up.
+Hooks work side by side. Two may send the same file, and the server counts its spans once.
+"""
+
+import os
+import time
+from pathlib import Path
 
 import msgspec
 
-from spanwatch.agent.claude_code.outbox import Outbox
-from spanwatch.agent.claude_code.session import cache, digest
-from spanwatch.agent.route import plan_route
-from spanwatch.agent.transport.base import Rejected, Unavailable
-from spanwatch.agent.transport.http import HttpTransport
-from spanwatch.agent.transport.refusals import Refusal, ask
+from spanwatch.agent.claude_code.session import cache, digest, write_whole
+from spanwatch.agent.transport.base import Rejected
+from spanwatch.agent.transport.http import HttpClient, server_url
 from spanwatch.agent.transport.signals import Signal
 from spanwatch.content.values import number
 from spanwatch.protocol.flag import SETTLE_HEADER, Flag
-from spanwatch.protocol.step import Feature, Step
+from spanwatch.protocol.otlp import OtlpSpan, as_json
+from spanwatch.protocol.step import Step
 
-SCOPE = "spanwatch.claude_code"
-_VALUE_KEYS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
+MOST_FILES = 10_000  # one for each turn
+FILES_AT_ONCE = 200
 
 
-class ServerClient:
+class ServerClient(HttpClient):
     def __init__(self) -> None:
-        route = plan_route()
-        if route.address.startswith("kafka://"):
+        self.address = server_url()
+        if self.address.startswith("kafka://"):
             raise ValueError("the hook needs spanwatch's http:// or https:// address in SPANWATCH_URL")
-        transport = route.spans()
-        assert isinstance(transport, HttpTransport)
-        self.address, self._transport = route.address, transport
-        self._outbox = Outbox(cache() / "outbox" / digest(route.address))
+        super().__init__(self.address)
+        self._outbox = cache("outbox", digest(self.address))
 
     def keep(self, steps: list[Step]) -> None:
-        """Until the next `send`."""
-        if steps:
-            scope = {"scope": {"name": SCOPE}, "spans": [_span(step) for step in steps]}
-            resource = {"attributes": _pairs({"service.name": steps[0].agent})}
-            self._outbox.add(msgspec.json.encode({"resource": resource, "scopeSpans": [scope]}))
+        """Until the next `send_spans`."""
+        from spanwatch.spans.privacy import step_attributes  # the hook before a tool call starts sooner without it
 
-    def send(self) -> None:
-        self._outbox.empty_into(self._post)
+        spans = [OtlpSpan.of(step, step_attributes(step)) for step in steps]
+        [resource] = as_json({"service.name": steps[0].agent}, spans)["resourceSpans"]
+        write_whole(self._outbox / f"{time.time_ns()}-{os.getpid()}.json", resource)
+        for path in self._waiting()[:-MOST_FILES]:
+            path.unlink(missing_ok=True)
 
-    def _post(self, resources: list[bytes]) -> None:
+    def send_spans(self) -> None:
+        waiting = self._waiting()
+        for at in range(0, len(waiting), FILES_AT_ONCE):
+            self._post(waiting[at : at + FILES_AT_ONCE])
+
+    def _waiting(self) -> list[Path]:
+        return sorted(self._outbox.glob("*.json"), key=str)
+
+    def _post(self, paths: list[Path]) -> None:
         try:
-            self._request("POST", "/v1/traces", b'{"resourceSpans":[%s]}' % b",".join(resources))
-        except Unavailable as error:
-            if not isinstance(error.__context__, Rejected):
-                raise
-            for resource in resources if len(resources) > 1 else ():  # what would be refused again is lost alone
-                self._post([resource])
+            self.request("/v1/traces", b'{"resourceSpans":[%s]}' % b",".join(path.read_bytes() for path in paths))
+        except (Rejected, FileNotFoundError):  # a damaged file is lost alone, and another hook may have sent one
+            for path in paths if len(paths) > 1 else ():
+                self._post([path])
+        for path in paths:
+            path.unlink(missing_ok=True)
 
     def signal(self, trace_id: str) -> Signal | None:
-        answer = self._request("GET", f"/v1/signals/{trace_id}")
+        answer, _ = self.request(f"/v1/signals/{trace_id}")
         return msgspec.json.decode(answer, type=Signal) if answer else None
-
-    def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str) -> Refusal | None:
-        return ask(partial(self._request, "GET"), agent, dimensions, trace_id)
-
-    def acknowledge(self, signal: Signal) -> None:
-        self._request("POST", "/v1/receipts", signal.receipt())
 
     def flag(self, trace_id: str, wait: float = 0.0) -> tuple[Flag | None, float]:
         """The run's flag; or else None, and for how many seconds after the run's end one may still come."""
-        answer, headers = self._exchange("GET", f"/v1/flags/{trace_id}?wait={wait:.2f}")
+        answer, headers = self.request(f"/v1/flags/{trace_id}?wait={wait:.2f}")
         return msgspec.json.decode(answer, type=Flag) if answer else None, number(headers[SETTLE_HEADER]) or 0.0
-
-    def send_recording(self, part: bytes) -> None:
-        self._request("POST", "/v1/recordings", part)
-
-    def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
-        return self._exchange(method, path, body)[0]
-
-    def _exchange(self, method: str, path: str, body: bytes | None = None) -> tuple[bytes, HTTPMessage]:
-        try:
-            return self._transport.exchange(method, path, body, "application/json" if body else "")
-        except (Rejected, HTTPException) as error:
-            raise Unavailable(str(error)) from None
-
-
-def _span(step: Step) -> dict[str, object]:
-    from spanwatch.spans.privacy import step_attributes  # the hook before a tool call sends nothing, and starts sooner
-
-    return {
-        "traceId": step.trace_id,
-        "spanId": step.span_id,
-        "parentSpanId": step.parent_id,
-        "name": step.name,
-        "startTimeUnixNano": str(int(step.start * 1e9)),
-        "endTimeUnixNano": str(int(step.end * 1e9)),
-        "attributes": _pairs(step_attributes(step)),
-    }
-
-
-def _pairs(attributes: Mapping[str, Feature]) -> list[dict[str, object]]:
-    return [{"key": key, "value": {_VALUE_KEYS[type(value)]: value}} for key, value in attributes.items()]

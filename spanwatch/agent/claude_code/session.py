@@ -9,10 +9,11 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from spanwatch.agent import environment
+from spanwatch.content.values import label
 from spanwatch.protocol.step import Step
 
 KEPT_SECONDS = 7 * 86400  # a session that crashed leaves its folder behind
-_OUTAGE, _REPORTED = "outage", "reported"
 
 
 class SessionAgent(Struct):
@@ -26,6 +27,7 @@ class SessionAgent(Struct):
     start: float
     latest: float  # when the last thing that has been reported ended
     offset: int  # how much of its transcript has been reported
+    recorded: int = 0  # and how much has been handed to the recorder
     ended: bool = False
     killed: bool = False
 
@@ -35,16 +37,31 @@ def digest(*parts: str) -> str:
     return xxh3_64_hexdigest("\0".join(parts).encode(errors="replace"))
 
 
-def cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwatch"
+def labels(session_id: str) -> tuple[str, dict[str, str]]:
+    """The agent's name, and the dimensions of the session's runs."""
+    return environment.service("claude-code"), environment.dimensions() | {"session": label(session_id)}
+
+
+def cache(*names: str) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spanwatch", *names)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def write_whole(path: Path, value: object) -> None:
+    """As JSON. No other hook sees a part of it."""
+    draft = path.with_name(f"{os.getpid()}.draft")
+    draft.write_bytes(msgspec.json.encode(value))
+    draft.replace(path)
 
 
 class Session:
     """Agents work side by side, so each has a file of its own."""
 
     def __init__(self, session_id: str) -> None:
-        self._folder = cache() / "claude-code" / digest(session_id)
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder = cache("claude-code", digest(session_id))
+        self.agent, self.dimensions = labels(session_id)
+        self.outage = self._folder / "outage"  # there while the server is away. Its time says when to try again
 
     def worker(self, agent_id: str) -> SessionAgent | None:
         return _load(self._path(agent_id))
@@ -53,9 +70,7 @@ class Session:
         return [worker for path in self._folder.glob("*.json") if (worker := _load(path))]
 
     def save(self, worker: SessionAgent) -> None:
-        draft = self._folder / f"{os.getpid()}.draft"
-        draft.write_bytes(msgspec.json.encode(worker))
-        draft.replace(self._path(worker.agent_id))
+        write_whole(self._path(worker.agent_id), worker)
 
     def forget(self, worker: SessionAgent) -> None:
         self._path(worker.agent_id).unlink(missing_ok=True)
@@ -64,12 +79,12 @@ class Session:
         return self._folder / f"{digest(agent_id)}.json"
 
     def note_reported(self, calls: list[Step]) -> None:
-        with (self._folder / _REPORTED).open("ab", buffering=0) as file:  # in one write, as hooks work side by side
+        with (self._folder / "reported").open("ab", buffering=0) as file:  # in one write, as hooks work side by side
             file.write(msgspec.json.Encoder().encode_lines(calls))
 
     def reported(self) -> list[Step]:
         with suppress(FileNotFoundError, ValueError):
-            return msgspec.json.Decoder(Step).decode_lines((self._folder / _REPORTED).read_bytes())
+            return msgspec.json.Decoder(Step).decode_lines((self._folder / "reported").read_bytes())
         return []
 
     def is_first_to_see(self, signal_id: str) -> bool:
@@ -78,32 +93,6 @@ class Session:
         except FileExistsError:
             return False
         return True
-
-    def recorded(self, worker: SessionAgent) -> int:
-        """How much of its transcript has been handed to the recorder."""
-        with suppress(FileNotFoundError, ValueError):
-            return int((self._folder / f"{worker.span_id}.recorded").read_text())
-        return 0
-
-    def note_recorded(self, worker: SessionAgent) -> None:
-        (self._folder / f"{worker.span_id}.recorded").write_text(str(worker.offset))
-
-    def note_outage(self, rest_seconds: float) -> bool:
-        """Returns whether the outage is news. The file's time says when to try again."""
-        path, until = self._folder / _OUTAGE, time.time() + rest_seconds
-        is_news = not path.exists()
-        path.touch()
-        os.utime(path, (until, until))
-        return is_news
-
-    def resting(self) -> bool:
-        try:
-            return time.time() < (self._folder / _OUTAGE).stat().st_mtime
-        except FileNotFoundError:
-            return False
-
-    def end_outage(self) -> None:
-        (self._folder / _OUTAGE).unlink(missing_ok=True)
 
     def remove(self) -> None:
         """Remove this session's folder, and any that were abandoned."""

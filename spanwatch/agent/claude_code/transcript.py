@@ -95,10 +95,6 @@ def locate(main_transcript: str | None, agent_id: str) -> Path | None:
     return path if path.is_file() else None
 
 
-def size(path: Path | None) -> int:
-    return path.stat().st_size if path else 0
-
-
 def read(path: Path | None, offset: int, awaited: Collection[str] = ()) -> News:
     """Waits a moment for the outcomes of the `awaited` tool calls."""
     news, deadline = News(offset), time.monotonic() + PATIENCE

@@ -19,7 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.request import Caller, ModelRequest
-from spanwatch.agent.run.stamps import inherited
+from spanwatch.agent.run.run import inherited
 from spanwatch.agent.transport.signals import RecentSignals
 from spanwatch.protocol.stamps import AGENT, RUN_ID
 

@@ -44,6 +44,13 @@ class ModelRequest:
         """Whether a person has surely just spoken. Without tools, a "user" message may be a program's observation."""
         return self.offers_tools and self.latest_call is None
 
+    @property
+    def continues(self) -> bool:
+        """Whether the prompt goes on from a history that the provider has."""
+        items = self.body["input"] if type(self.body.get("input")) is list else ()
+        refers = any(type(item) is dict and item.get("type") == "item_reference" for item in items)
+        return refers or bool(self.body.get("previous_response_id") or self.body.get("conversation"))
+
     def author(self) -> Literal["program", "person", "either"]:
         """Of what follows the latest tool results. Programs add reminders and screenshots in the user's name."""
         turns = takewhile(lambda turn: turn.call_id is not None, self._turns())

@@ -1,32 +1,37 @@
-"""`watch.run(...)`: a `with` block, an `async with` block or a decorator."""
+"""`watch.run(...)` as a `with` block or an `async with` block."""
 
 import asyncio
 import functools
-import time
 from collections.abc import Callable
 from contextvars import Token
-from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
+from dataclasses import dataclass
 
 from opentelemetry import baggage, context, trace
 
-from spanwatch.agent import langgraph
-from spanwatch.agent.run.decorator import decorate
 from spanwatch.agent.run.flight import running_task
 from spanwatch.agent.run.hooks import await_hook, call_hook
-from spanwatch.agent.run.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, run_in
-from spanwatch.agent.run.stamps import KILL_REASON, Stamps, inherited
+from spanwatch.agent.run.run import RUN, TOOL_PATIENCE, UNWINDING_PATIENCE, Run, current_run, inherited, run_in
+from spanwatch.agent.run.tracker import Tracker
+from spanwatch.agent.transport.link import Link
 from spanwatch.agent.transport.signals import RunKilled
+from spanwatch.agent.transport.waiting import Waiting
 from spanwatch.content.values import label
-from spanwatch.protocol.stamps import AGENT, BUDGET, DIMENSION_PREFIX, RUN_ID
-
-if TYPE_CHECKING:
-    from spanwatch.agent.watch import Watch
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from spanwatch.protocol.stamps import AGENT, BUDGET, DIMENSION_PREFIX, KILL_REASON, RUN_ID, Stamps
 
 ON_KILL = "the on_kill hook"
 REPAIR = "closing a killed run's stream"
+
+
+@dataclass(eq=False, repr=False)
+class Watcher:
+    """What all the blocks of one `connect()` share."""
+
+    link: Link
+    tracker: Tracker
+    tracer: trace.Tracer
+    resource: Stamps  # what every span gets from the provider's resource
+    prepare: Callable[[], None]  # readies any framework that has been imported for kills
+    on_kill: Callable[[RunKilled], object] | None
 
 
 def _callers_run(ended: Run | None) -> Stamps:
@@ -41,17 +46,13 @@ class Block:
     _run: Run
     _task: asyncio.Task[object] | None
 
-    def __init__(self, watch: "Watch", name: str, stamps: Stamps) -> None:
+    def __init__(self, watch: Watcher, name: str, stamps: Stamps) -> None:
         self._watch = watch
         self._name = name
         self._stamps = stamps
         self._entered = False
         self._handed_over = False
         self._token: Token[context.Context] | None = None
-
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        name = self._name or function.__name__
-        return cast(Callable[P, R], decorate(function, lambda: Block(self._watch, name, self._stamps)))
 
     def __enter__(self) -> Run:
         if self._handed_over:
@@ -60,13 +61,13 @@ class Block:
             return self._run
         if self._entered:
             raise RuntimeError("this block is already open: call watch.run() once for each run")
-        langgraph.keep_threads_whole()
+        self._watch.prepare()
         outer = run_in()
         self._nested = bool(outer and outer.open)
         joined = outer.stamps if outer and outer.open else _callers_run(outer)
         self._root = not joined
         if self._root:
-            self._watch.link.wait_informed()
+            self._watch.link.informed().block()
             if trace.get_current_span().get_span_context().is_valid:  # an operator may have killed this trace
                 self._watch.link.share()
         self._span = self._start_span(joined)
@@ -80,11 +81,13 @@ class Block:
         self._token = context.attach(inside)
         self._entered = True
         if self._root:
-            run.link.admit(run)
+            run.admit(self._watch.resource)
         elif not self._nested:
-            run.link.follow(run.trace_id, joined)
+            run.link.follow(run.trace_id, run.run_id).block_off_loop()
         if not self._nested:
-            run.link.join(run)
+            run.link.holdings.enter(run)
+            if kill := run.link.kills.find(run.trace_id, run.run_id):  # it has come already
+                run.hear(kill)
         if run.killed:
             self.__exit__(None, None, None)
         return run
@@ -101,10 +104,10 @@ class Block:
 
     async def __aenter__(self) -> Run:
         if not self._handed_over:
-            await self._watch.link.informed()
+            await self._watch.link.informed().wait()
             if not current_run() and (joined := _callers_run(run_in())):
                 trace_id = trace.get_current_span().get_span_context().trace_id
-                await self._watch.link.followed(trace.format_trace_id(trace_id), joined)
+                await self._watch.link.follow(trace.format_trace_id(trace_id), str(joined[RUN_ID])).wait()
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -112,7 +115,8 @@ class Block:
             return
         try:
             if self._run.killed and not self._nested and not self._outranks_kill(error):
-                await self._let_other_tasks_finish()
+                await Waiting(lambda: not self._run.working_tools(), TOOL_PATIENCE, 0.01).wait()
+                await Waiting(lambda: not self._run.is_unwinding(), UNWINDING_PATIENCE, 0.01).wait()
                 for repair in self._repairs():
                     await await_hook(repair, REPAIR)
         except asyncio.CancelledError as cancelled:
@@ -162,7 +166,7 @@ class Block:
     def _start_span(self, joined: Stamps) -> trace.Span:
         # A sub-agent's budget would be held against the whole run, so only the root's counts.
         own = {key: value for key, value in self._stamps.items() if self._root or key not in BUDGET.values()}
-        self._stamps_here = {AGENT: self._watch.service} | own | joined
+        self._stamps_here = {AGENT: self._watch.link.service} | own | joined
         name = self._name or "run"
         operation, key = ("invoke_workflow", "workflow") if self._root else ("invoke_agent", "agent")
         attributes = {"gen_ai.operation.name": operation, f"gen_ai.{key}.name": name, **self._stamps_here}
@@ -173,12 +177,6 @@ class Block:
         stamps = {RUN_ID: trace.format_span_id(ids.span_id)} | self._stamps_here
         self._span.set_attribute(RUN_ID, stamps[RUN_ID])
         return Run(self._watch.link, trace.format_trace_id(ids.trace_id), stamps)
-
-    async def _let_other_tasks_finish(self) -> None:
-        for busy, patience in ((self._run.working_tools, TOOL_PATIENCE), (self._run.is_unwinding, UNWINDING_PATIENCE)):
-            deadline = time.monotonic() + patience
-            while busy() and time.monotonic() < deadline:
-                await asyncio.sleep(0.01)
 
     def _outranks_kill(self, error: BaseException | None) -> bool:
         """Whether this is someone else's way of ending the task or the program, which must get through."""
@@ -193,7 +191,7 @@ class Block:
         self._detach()
         if not self._nested:
             run.open = False
-            run.link.leave(run)
+            run.link.holdings.leave(run)
         kill = run.kill
         outranked = self._outranks_kill(error)
         if self._task in run.cancelled:

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from spanwatch.agent.run.stamps import Stamps
-from spanwatch.protocol.stamps import BUDGET
+from spanwatch.protocol.stamps import BUDGET, Stamps
 
 
 @dataclass(frozen=True, kw_only=True)

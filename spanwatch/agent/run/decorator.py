@@ -3,16 +3,23 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, ParamSpec, TypeVar, cast
 
+from spanwatch.agent.run.block import Block
 from spanwatch.agent.run.generators import Stream, async_relay, cover, is_stream, relay
 
-if TYPE_CHECKING:
-    from spanwatch.agent.run.block import Block
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def decorate(function: Callable[..., Any], new_block: Callable[[], "Block"]) -> Callable[..., Any]:
-    """The wrapper is the same kind of function, since web frameworks choose how to call it by that."""
+class BlockOrDecorator(Block):
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        new_block = functools.partial(Block, self._watch, self._name or function.__name__, self._stamps)
+        return cast(Callable[P, R], functools.wraps(function)(_wrapper(function, new_block)))
+
+
+def _wrapper(function: Callable[..., Any], new_block: Callable[[], Block]) -> Callable[..., Any]:
+    """It is the same kind of function, since web frameworks choose how to call it by that."""
 
     def called(*args: Any, **kwargs: Any) -> Any:
         with (block := new_block()) as run:
@@ -32,9 +39,8 @@ def decorate(function: Callable[..., Any], new_block: Callable[[], "Block"]) -> 
         async with (block := new_block()):
             return Stream(block, function(*args, **kwargs))
 
-    wraps = functools.wraps(function)
     if inspect.isgeneratorfunction(function):
-        return wraps(relay(start))
+        return relay(start)
     if inspect.isasyncgenfunction(function):
-        return wraps(async_relay(async_start))
-    return wraps(awaited) if inspect.iscoroutinefunction(function) else wraps(called)
+        return async_relay(async_start)
+    return awaited if inspect.iscoroutinefunction(function) else called

@@ -9,14 +9,12 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
 from contextlib import aclosing, closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from spanwatch.agent.run.block import Block
 from spanwatch.agent.run.notices import closing_notice
 from spanwatch.agent.run.run import TOOL_PATIENCE, UNWINDING_PATIENCE, Run
 from spanwatch.agent.transport.signals import RunKilled
-
-if TYPE_CHECKING:
-    from spanwatch.agent.run.block import Block
 
 MOST_WITHHELD = 1000
 
@@ -42,7 +40,7 @@ class WindDown:
 class Stream:
     """A generator that takes over an open block. It runs in a context of its own, which its reader never sees."""
 
-    def __init__(self, block: "Block", source: Any) -> None:
+    def __init__(self, block: Block, source: Any) -> None:
         self.block = block
         self.source = source
         self.context = contextvars.copy_context()
@@ -63,7 +61,7 @@ def is_stream(result: Any) -> bool:
     return "body_iterator" in getattr(result, "__dict__", ()) and isinstance(result.body_iterator, AsyncIterable)
 
 
-def cover(result: Any, block: "Block") -> Any:
+def cover(result: Any, block: Block) -> Any:
     """What a decorated function returns in place of a stream. The block ends when the reading does."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         stream = Stream(block, result)

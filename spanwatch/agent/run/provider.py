@@ -10,8 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 
-from spanwatch.agent.run.run import current_run
-from spanwatch.agent.run.stamps import inherited
+from spanwatch.agent.run.run import current_run, inherited
 from spanwatch.agent.run.tracker import Tracker
 from spanwatch.protocol.stamps import AGENT
 

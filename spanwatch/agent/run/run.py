@@ -5,18 +5,16 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
+from opentelemetry import baggage, trace
 from opentelemetry.context import Context, create_key, get_value
 
 from spanwatch.agent.run.flight import Flight, calls, running_task
-from spanwatch.agent.run.stamps import SCOPE, Stamps
 from spanwatch.agent.transport.kinds import scope_of
+from spanwatch.agent.transport.link import Link
 from spanwatch.agent.transport.signals import RunKilled, Signal, Stop
-from spanwatch.protocol.stamps import RUN_ID
-
-if TYPE_CHECKING:
-    from spanwatch.agent.transport.link import Link
+from spanwatch.protocol.stamps import AGENT, BLOCK_SCOPE, RUN_ID, Stamps, dimensions_in
 
 # In OpenTelemetry's context, so that whatever carries a trace to another thread carries its run too.
 RUN = create_key("spanwatch-run")
@@ -36,10 +34,19 @@ def current_run() -> "Run | None":
     return run if run and run.open else None
 
 
+def inherited(context: Context | None = None) -> Stamps:
+    """The stamps of a run that began in another process, if its baggage and its trace have both come along."""
+    carried = baggage.get_all(context)
+    run_id, agent = carried.get(RUN_ID), carried.get(AGENT)
+    if run_id and agent and trace.get_current_span(context).get_span_context().is_valid:
+        return {RUN_ID: str(run_id), AGENT: str(agent)}
+    return {}
+
+
 class Run:
     """What `watch.run()` gives. Set `outcome` to any short word of yours, such as "success"."""
 
-    def __init__(self, link: "Link", trace_id: str, stamps: Stamps) -> None:
+    def __init__(self, link: Link, trace_id: str, stamps: Stamps) -> None:
         self.trace_id = trace_id
         self.run_id = str(stamps[RUN_ID])
         self.outcome: str | None = None
@@ -55,7 +62,7 @@ class Run:
         self.surfaced = False  # an inner block has raised RunKilled, so the caller's code may have answered it
         self.repairs: set[Callable[[], object]] = set()  # called, and awaited if need be, when a kill ends the block
         self.routers: set[str] = set()  # the names of functions that only choose the next step
-        self._steers: set[str] = set()
+        self._heard: set[str] = set()  # signals come again after each reconnection
         self._hints: deque[Signal] = deque(maxlen=1)  # the latest, until it is taken
 
     @property
@@ -78,16 +85,24 @@ class Run:
         self.link.acknowledge(steer)
         return steer.hint
 
+    def admit(self, resource: Stamps) -> None:
+        """Kill this run as it begins, if the server would. `resource` has the stamps that every span gets."""
+        dimensions = dimensions_in(resource | self.stamps)
+        if refusal := self.link.refusal(str(self.stamps[AGENT]), dimensions, self.trace_id):
+            self.stamps = self.stamps | refusal.stamps()
+            self.kill = refusal.signal(self.trace_id, self.run_id)
+
     def hear(self, signal: Signal) -> None:
-        """Act on a signal for this run, on any thread. Signals come again after each reconnection."""
-        if signal.action == "steer" and signal.hint and signal.id not in self._steers:
-            self._steers.add(signal.id)
+        """Act on a signal for this run, on any thread."""
+        if signal.id in self._heard:
+            return
+        self._heard.add(signal.id)
+        if signal.action == "steer" and signal.hint:
             self._hints.append(signal)
         elif signal.action == "kill":
             self.link.acknowledge(signal)
-            if not self.kill:
-                self.kill = signal
-                self.interrupt()
+            self.kill = self.kill or signal
+            self.interrupt()
 
     def interrupt(self) -> None:
         """Have each event loop that the run uses cancel its model calls."""
@@ -154,7 +169,7 @@ class Run:
 
     def has_agent_spans(self) -> bool:
         """Whether a framework is in the middle of something."""
-        return any(scope_of(flight.span) != SCOPE and flight.kind() != "other" for flight in self._in_flight())
+        return any(scope_of(flight.span) != BLOCK_SCOPE and flight.kind() != "other" for flight in self._in_flight())
 
     def move(self, top: Flight) -> None:
         """A stream is now read by this task or thread, which takes over the spans that its last reader opened."""

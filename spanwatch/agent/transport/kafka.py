@@ -6,19 +6,28 @@ import os
 import ssl
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from spanwatch.agent.transport.base import TIMEOUT, FlagListener, Listener, Rejected, Sasl, Unavailable
-from spanwatch.agent.transport.encoding import Encoder
-from spanwatch.agent.transport.forks import after_fork
+try:
+    from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+    from aiokafka.errors import MessageSizeTooLargeError, TopicAuthorizationFailedError
+except ImportError:
+    raise ImportError("Kafka needs aiokafka: install spanwatch-agent[kafka]") from None
+
+from spanwatch.agent.transport.base import TIMEOUT, Cargo, Rejected, Sasl, Unavailable, after_fork, start_thread
+from spanwatch.agent.transport.encoding import Encoder, Ended, in_batches
+from spanwatch.agent.transport.listener import Listener
+from spanwatch.agent.transport.oauth import OAuthLogin
 from spanwatch.agent.transport.refusals import RefusalList
+from spanwatch.agent.transport.waiting import Waiting
 from spanwatch.protocol.flag import KAFKA_SETTLE_SECONDS
 from spanwatch.recording.parts import key_of_part
 from spanwatch.spans.extractors import Extractor
@@ -30,18 +39,13 @@ log = logging.getLogger("spanwatch")
 
 SIGNAL_LIFE = 3600
 CLOCK_SLACK = 300  # by which our clock may be ahead of the one that stamped a record
-REFUSALS_RETRY_SECONDS = 30.0
-FLAGS_RETRY_SECONDS = 2.0
+RETRY_SECONDS, UNREADABLE_RETRY_SECONDS = 2.0, 30.0
 CATCH_UP_POLL_SECONDS = 0.1
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
 def client_options(bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: Sasl | None) -> dict[str, Any]:
     """aiokafka's arguments."""
-    try:
-        import aiokafka  # noqa: F401 (here, so that it is missed at once, and HTTP users never load it)
-    except ImportError:
-        raise ImportError("Kafka needs aiokafka: install spanwatch-agent[kafka]") from None
     servers = [server.strip() for server in bootstrap.strip().removeprefix("kafka://").rstrip("/").split(",")]
     if any("@" in server for server in servers):
         raise ValueError("give Kafka credentials as sasl=(mechanism, username, password), not in the address")
@@ -57,8 +61,6 @@ def client_options(bootstrap: str, tls: ssl.SSLContext | bool | None, sasl: Sasl
 
 
 def _login(sasl: Sasl) -> dict[str, Any]:
-    from spanwatch.agent.transport.oauth import OAuthLogin
-
     given: list[Any] = [*sasl, None, None]
     mechanism, first, second = str(given[0]).upper(), given[1], given[2]
     if mechanism == "OAUTHBEARER" and callable(first) and not isinstance(second, str):
@@ -81,22 +83,20 @@ class _Loop(asyncio.SelectorEventLoop):
         return self.create_task(inline())
 
 
-class KafkaTransport:
+class KafkaClient:
     """Runs aiokafka on an event loop of its own, apart from the agent's."""
 
     pace = 0.02  # a broker answers at once however far behind the server is, and small records cost that most
 
     def __init__(self, options: dict[str, Any], topic: str, prefix: str) -> None:
-        self._options = options
-        self._topic = topic
-        self._prefix = prefix
+        self._options, self._topic, self._prefix = options, topic, prefix
         self._key = os.urandom(8).hex().encode()  # one partition for this process keeps its spans in order
         self._producer: Any = None
-        self._connecting = asyncio.Lock()
+        self._producing = asyncio.Lock()
         self._refreshed = asyncio.Event()
         self._closed = False
         self._loop = _Loop()
-        threading.Thread(target=self._serve, name="spanwatch-kafka", daemon=True).start()
+        start_thread("kafka", self._serve)
 
     def _serve(self) -> None:
         # aiokafka logs each failed attempt to connect. We say it once; the user's own clients log as ever.
@@ -116,20 +116,13 @@ class KafkaTransport:
         except CancelledError:
             raise Unavailable("the connection is closed") from None
 
-    def send_spans(self, request: bytes) -> None:
-        self._call(self._produce(self._topic, self._key, request))
-
-    def send_receipt(self, trace_id: str, receipt: bytes) -> None:
-        self._call(self._produce(f"{self._prefix}.receipts", trace_id.encode(), receipt))
-
-    def send_recording(self, trace_id: str, part: bytes) -> None:
-        self._call(self._produce(f"{self._prefix}.recordings", key_of_part(trace_id), part))
+    def send(self, cargo: Cargo, body: bytes, trace_id: str = "") -> None:
+        topic = self._topic if cargo == "traces" else f"{self._prefix}.{cargo}"
+        key = key_of_part(trace_id) if cargo == "recordings" else trace_id.encode() or self._key
+        self._call(self._produce(topic, key, body))
 
     async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
-        from aiokafka import AIOKafkaProducer
-        from aiokafka.errors import MessageSizeTooLargeError
-
-        async with self._connecting:
+        async with self._producing:
             try:
                 async with asyncio.timeout(TIMEOUT):
                     if self._producer is None:
@@ -151,135 +144,79 @@ class KafkaTransport:
         self._call(self._listen(listener))
 
     async def _listen(self, listener: Listener) -> None:
-        others = [asyncio.create_task(self._follow_refusals(listener))]
-        if listener.flags:
-            others.append(asyncio.create_task(self._follow_flags(listener.flags)))
+        """Each topic has a consumer of its own, so that signals still come if another is missing or forbidden."""
+        self._refreshed.clear()
+        start = asyncio.create_task
+        endings = {start(self._read_signals(listener)), start(self._refreshed.wait())}
+        others = {start(_keep_reading(partial(self._read_refusals, listener), lambda: listener.adopt(RefusalList())))}
+        if recorder := listener.recorder:
+            caught_up = partial(recorder.connected, KAFKA_SETTLE_SECONDS)
+            flags = partial(self._read, "flags", _an_hour_ago, lambda _, value, __: recorder.hear(value), caught_up)
+            others.add(start(_keep_reading(flags, partial(recorder.connected, None))))
         try:
-            if not listener.runs.shared:
-                await self._read_own_signals(listener)
-            await self._read_recent("signals", _an_hour_ago, listener.ready, listener.hear)
+            for task in (await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED))[0]:
+                task.result()
         finally:
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others, timeout=1)
+            await _cancel(endings | others)
 
-    async def _read_own_signals(self, listener: Listener) -> None:
-        """Until the runs become shared. While all began here, nothing older and no other trace can concern them."""
-        runs = listener.runs
+    async def _read_signals(self, listener: Listener) -> None:
+        """While all runs began here, nothing older and no other trace can concern them."""
+        holdings, shared = listener.holdings, listener.holdings.shared
 
         def since() -> float | None:
-            earliest = runs.earliest()
+            earliest = 0.0 if shared else holdings.earliest()
             return None if earliest is None else max(earliest - CLOCK_SLACK, _an_hour_ago())
 
-        def ready() -> None:
-            if not runs.shared:
-                listener.ready()
+        def take(key: str, value: bytes, age: float) -> None:
+            if shared or not key or holdings.under(key):
+                listener.hear(value)
 
-        def wanted(key: bytes) -> bool:
-            return bool(runs.under(key.decode(errors="replace")))
-
-        reading = asyncio.create_task(self._read_recent("signals", since, ready, listener.hear, wanted))
-        reading.add_done_callback(lambda _: self._refreshed.set())
-        try:
-            while not (runs.shared or reading.done()):
-                await self._refreshed.wait()
-                self._refreshed.clear()
-            if reading.done():
-                reading.result()
-        finally:
-            reading.cancel()
-
-    async def _follow_flags(self, listener: FlagListener) -> None:
-        """On a consumer of its own too. It begins an hour back, so a failure only delays a flag."""
-        from aiokafka.errors import TopicAuthorizationFailedError
-
-        ready = partial(listener.connected, KAFKA_SETTLE_SECONDS)
-        while True:
-            try:
-                await self._read_recent("flags", _an_hour_ago, ready, listener.hear)
-            except (Unavailable, TopicAuthorizationFailedError):
-                listener.connected(None)
-                await asyncio.sleep(REFUSALS_RETRY_SECONDS)
-            except Exception:  # the broker is away, as the reader of signals says
-                await asyncio.sleep(FLAGS_RETRY_SECONDS)
-
-    async def _follow_refusals(self, listener: Listener) -> None:
-        """On a consumer of its own, so that signals still come if this topic is missing or forbidden."""
-        level = logging.INFO
-        while True:
-            try:
-                await self._read_refusals(listener)
-            except Unavailable as error:
-                log.log(level, "%s, so runs over a budget are stopped only after their first call", error)
-                level = logging.DEBUG
-            except Exception:  # the broker is away, as the reader of signals says
-                log.debug("cannot read the refusal list", exc_info=True)
-            listener.adopt(RefusalList())
-            await asyncio.sleep(REFUSALS_RETRY_SECONDS)
+        await self._read("signals", since, take, partial(listener.caught_up, shared))
 
     async def _read_refusals(self, listener: Listener) -> None:
-        from aiokafka import AIOKafkaConsumer, TopicPartition
-        from aiokafka.errors import TopicAuthorizationFailedError
+        refusals = RefusalList()
+        await self._read("refusals", lambda: 0.0, refusals.put, partial(listener.adopt, refusals))
 
-        partition, refusals = TopicPartition(f"{self._prefix}.refusals", 0), RefusalList()
-        unreadable = Unavailable(f"the topic {partition.topic} is missing, or we lack the right to read it")
-        consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest")
+    async def _read(
+        self,
+        name: str,
+        since: Callable[[], float | None],
+        take: Callable[[str, bytes, float], None],
+        caught_up: Callable[[], None],
+    ) -> None:
+        """`since` gives the time to begin at, or None for the end. `take` gets a record's key, value and age."""
+        topic = f"{self._prefix}.{name}"
+        unreadable = Unavailable(f"the topic {topic} is missing, or we lack the right to read it")
+        consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest", metadata_max_age_ms=30_000)
+
+        async def read(timeout: float) -> None:
+            for partition, records in (await consumer.getmany(timeout_ms=int(timeout * 1000))).items():
+                for record in records:
+                    # Only what is from before we came is aged, since that takes our own clock.
+                    age = max(0.0, time.time() - record.timestamp / 1000) * (record.offset < ends.get(partition, 0))
+                    take((record.key or b"").decode(errors="replace"), record.value or b"", age)
+
         try:
             async with asyncio.timeout(TIMEOUT):
                 await consumer.start()
                 # All are listed, because to ask for one by name may create it with the broker's defaults.
-                if partition.topic not in await consumer.topics():
+                if topic not in await consumer.topics():
                     raise unreadable
-                consumer.assign([partition])
-                end = (await consumer.end_offsets([partition]))[partition]
-            while True:
-                if await consumer.position(partition) >= end:
-                    listener.adopt(refusals)
-                for record in (await consumer.getmany(timeout_ms=int(TIMEOUT * 1000))).get(partition, ()):
-                    # Only our own clock can tell whether a lease from before we came is that of a server long gone.
-                    age = max(0.0, time.time() - record.timestamp / 1000) if record.offset < end else 0.0
-                    refusals.put((record.key or b"").decode(errors="replace"), record.value, age)
-        except TopicAuthorizationFailedError:
-            raise unreadable from None
-        finally:
-            await _stop(consumer, consumer._client)
-
-    async def _read_recent(
-        self,
-        name: str,
-        since: Callable[[], float | None],
-        ready: Callable[[], None],
-        hear: Callable[[bytes], None],
-        wanted: Callable[[bytes], bool] = lambda key: True,
-    ) -> None:
-        """`since` gives the time to begin at, or None for the end. `ready` is called once the end has been reached."""
-        from aiokafka import AIOKafkaConsumer
-
-        async def read(timeout: float) -> None:
-            for records in (await consumer.getmany(timeout_ms=int(timeout * 1000))).values():
-                for record in records:
-                    if not record.key or wanted(record.key):
-                        hear(record.value or b"")
-
-        topic = f"{self._prefix}.{name}"
-        consumer = AIOKafkaConsumer(topic, **self._options, auto_offset_reset="earliest", metadata_max_age_ms=30_000)
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                await consumer.start()
-                if not (partitions := list(consumer.assignment())):
-                    raise Unavailable(f"there is no topic {topic}")
-                ends = await consumer.end_offsets(partitions)
-                firsts = {}
-                if start := since():  # asked only now, so that any run that it leaves out begins after the ends
-                    firsts = await consumer.offsets_for_times(dict.fromkeys(partitions, int(start * 1000)))
+                consumer.subscribe([topic])
+                await Waiting(consumer.assignment, TIMEOUT).wait()
+                ends, firsts = await consumer.end_offsets(list(consumer.assignment())), {}
+                if (start := since()) is not None:  # only now, so that any run that it leaves out begins after the ends
+                    firsts = await consumer.offsets_for_times(dict.fromkeys(ends, int(start * 1000)))
                 for partition, end in ends.items():
                     consumer.seek(partition, min(first.offset, end) if (first := firsts.get(partition)) else end)
             for partition, end in ends.items():
                 while await consumer.position(partition) < end:
                     await read(CATCH_UP_POLL_SECONDS)
-            ready()
+            caught_up()
             while True:
                 await read(TIMEOUT)
+        except TopicAuthorizationFailedError:
+            raise unreadable from None
         finally:
             await _stop(consumer, consumer._client)
 
@@ -298,10 +235,28 @@ class KafkaTransport:
 
     async def _close(self) -> None:
         await self._stop_producer()
-        if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others, timeout=1)
+        await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
+
+
+async def _keep_reading(read: Callable[[], Awaitable[None]], do_without: Callable[[], None]) -> NoReturn:
+    level = logging.INFO
+    while True:
+        try:
+            await read()
+        except Unavailable as error:
+            log.log(level, "%s, so we do without it", error)
+            level = logging.DEBUG
+            do_without()
+            await asyncio.sleep(UNREADABLE_RETRY_SECONDS)
+        except Exception:  # the broker is away, as the reader of signals says
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
 
 
 def _an_hour_ago() -> float:
@@ -331,10 +286,10 @@ class KafkaSpanExporter(SpanExporter):
         extractors: Iterable[Extractor] = (),
         phrases: GivenPhrases = None,
     ) -> None:
-        self._open = partial(KafkaTransport, client_options(bootstrap, tls, sasl), topic, "")
-        self._transport: KafkaTransport | None = self._open()
+        self._open = partial(KafkaClient, client_options(bootstrap, tls, sasl), topic, "")
+        self._transport: KafkaClient | None = self._open()
         self._inherited: list[object] = []
-        self._encoder = Encoder(None if content else Redactor(mapping, extractors, phrases))
+        self._encoder = None if content else Encoder(Redactor(mapping, extractors, phrases))
         self._failing = False
         after_fork(self._forget_parent)
 
@@ -344,10 +299,12 @@ class KafkaSpanExporter(SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         transport = self._transport = self._transport or self._open()
+        ended: list[Ended] = [(span, {}) for span in spans]
         try:
-            for batch in self._encoder.encode([(span, {}) for span in spans]):
-                transport.send_spans(batch.request)
-        except (Unavailable, Rejected) as error:
+            for batch in self._encoder.encode(ended) if self._encoder else in_batches(spans, encode_spans):
+                if batch.request:
+                    transport.send("traces", batch.request)
+        except Unavailable as error:
             if not self._failing:
                 log.warning("cannot write spans to Kafka: %s", error)
             self._failing = True

@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 class RecordOptions:
     """For `connect(record=...)`, where `True` stands for the defaults.
 
-    `patterns` are regular expressions for more things to mask. `function` gets each text after that, and returns it
-    masked further. `megabytes` bounds the content that is held. `exit_wait` is how many seconds after its latest run
-    an exiting program waits for a finding about it; by default, as long as the server needs.
+    `function` runs after all else. By default, `exit_wait` is as long as the server needs.
     """
 
     patterns: Sequence[str | re.Pattern[str]] = ()  # regular expressions for more things to mask
@@ -35,11 +33,3 @@ class RecordOptions:
         from spanwatch.recording.masking import Masking  # an agent that does not record never loads it
 
         return Masking(self.patterns, self.function)
-
-
-def record_options(record: bool | RecordOptions) -> RecordOptions | None:
-    if isinstance(record, bool):
-        return RecordOptions() if record else None
-    if not isinstance(record, RecordOptions):
-        raise TypeError("record must be True, False or a spanwatch.agent.RecordOptions")
-    return record

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
@@ -13,10 +13,7 @@ from spanwatch.agent.transport.signals import Signal
 from spanwatch.content.values import label
 from spanwatch.protocol import refusals as wire
 from spanwatch.protocol.refusals import Condition, Entry, Hold, KillOrder, Lease, Policy, Spent
-from spanwatch.protocol.stamps import KILLED, REFUSAL, REFUSAL_REASON
-
-if TYPE_CHECKING:
-    from spanwatch.agent.run.stamps import Stamps  # it loads OpenTelemetry, which a hook does without
+from spanwatch.protocol.stamps import KILLED, REFUSAL, REFUSAL_REASON, Stamps
 
 log = logging.getLogger("spanwatch")
 
@@ -41,7 +38,7 @@ class Refusal(NamedTuple):
         """The kill that the server records once it has the run's span."""
         return Signal(wire.signal_id(trace_id, run_id), "kill", trace_id, run_id, self.detector, self.reason)
 
-    def stamps(self) -> "Stamps":
+    def stamps(self) -> Stamps:
         """For the run's span. They stand for a receipt too."""
         return {REFUSAL: self.cause, REFUSAL_REASON: self.reason, KILLED: True}
 
@@ -58,8 +55,7 @@ class RefusalList:
     def __init__(self) -> None:
         self.lease: HeldLease | None = None
         self._spent: dict[str, Spent] = {}
-        self._orders: dict[str, dict[str, KillOrder]] = {}  # by the digest of their first condition, and their id
-        self._order_digests: dict[str, str] = {}
+        self._orders: dict[str, KillOrder] = {}
         self._holds: dict[str, Hold] = {}
         self._policy = Policy(())
         self._unreadable: set[str] = set()  # any of these might exempt a run
@@ -69,10 +65,10 @@ class RefusalList:
         for id, entry in _decode_changes(changes).items():
             self.put(id, bytes(entry))
 
-    def put(self, id: str, data: bytes | None, age: float = 0.0) -> None:
-        """Add or replace an entry, or with None or JSON's null remove it. It has lain in a topic for `age` seconds."""
+    def put(self, id: str, data: bytes, age: float = 0.0) -> None:
+        """Add or replace an entry. No data, or JSON's null, removes it. It has lain in a topic for `age` seconds."""
         try:
-            entry = None if data is None else _decode_entry(data)
+            entry = _decode_entry(data) if data else None
         except ValueError as error:
             log.debug("refusing no run while the list has an entry that cannot be read: %s", error)
             self._unreadable.add(id)
@@ -80,9 +76,8 @@ class RefusalList:
         match entry:
             case Spent():
                 self._spent[id] = entry
-            case KillOrder(match=[first, *_]):
-                self._order_digests[id] = first.digest
-                self._orders.setdefault(first.digest, {})[id] = entry
+            case KillOrder():
+                self._orders[id] = entry
             case Hold():
                 self._holds[id] = entry
             case Policy():
@@ -95,43 +90,36 @@ class RefusalList:
         self._unreadable.discard(id)
 
     def _remove(self, id: str) -> None:
-        self._spent.pop(id, None)
-        self._holds.pop(id, None)
-        if digest := self._order_digests.pop(id, None):
-            del self._orders[digest][id]
-            if not self._orders[digest]:
-                del self._orders[digest]
+        for entries in (self._spent, self._orders, self._holds):
+            entries.pop(id, None)
         if id == wire.POLICY_ID:
             self._policy = Policy(())
         elif id == wire.LEASE_ID:
             self.lease = None
 
-    def __bool__(self) -> bool:
-        """Whether it could refuse any run."""
-        return bool(self._spent or self._orders) and not self._unreadable and self._server_time() is not None
-
-    def _server_time(self) -> float | None:
-        """By which entries expire. None once the lease has run out."""
-        lease = self.lease
-        if lease and 0 <= (elapsed := time.time() - lease.heard) < lease.ttl:
-            return lease.server_time + elapsed
-        return None
-
     def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str = "") -> Refusal | None:
-        if not self or (now := self._server_time()) is None:
+        lease = self.lease
+        if self._unreadable or not (lease and (self._spent or self._orders)):
             return None
+        if not 0 <= (elapsed := time.time() - lease.heard) < lease.ttl:
+            return None
+        now = lease.server_time + elapsed  # by which entries expire
         facts = _facts(agent, dimensions)
         digests = _digests(facts)
         facts[wire.TRACE] = trace_id
         return self._by_order(facts, digests, now) or self._by_budget(facts, digests, now)
 
     def _by_order(self, facts: Facts, digests: list[str], now: float) -> Refusal | None:
-        for digest in digests if self._orders else ():
-            for id, order in self._orders.get(digest, {}).copy().items():
-                if now < order.expires and _matches(order.match, facts):
-                    spares = (hold for hold in self._holds_on(facts) if hold.verb == "spare")
-                    if not any(spare.time > order.time for spare in spares):
-                        return Refusal(f"{wire.OPERATOR}/{id}", order.reason)
+        for id, order in self._orders.copy().items():
+            if (
+                order.match
+                and order.match[0].digest in digests
+                and now < order.expires
+                and _matches(order.match, facts)
+            ):
+                spares = (hold for hold in self._holds_on(facts) if hold.verb == "spare")
+                if not any(spare.time > order.time for spare in spares):
+                    return Refusal(f"{wire.OPERATOR}/{id}", order.reason)
         return None
 
     def _by_budget(self, facts: Facts, digests: list[str], now: float) -> Refusal | None:

@@ -38,43 +38,41 @@ class Signal(Struct, frozen=True):
         return json.encode({"type": "receipt", "signal_id": self.id, "trace_id": self.trace_id, "status": status})
 
 
-class RunKilled(Exception):
+class _Kill(BaseException):
+    """`str()` and `repr()` give only `message`, since frameworks send those to clients and save them."""
+
+    def __init__(self, signal: Signal, note: str) -> None:
+        super().__init__(signal)  # as the only argument, so that a process pool can hand the exception back
+        self.message = signal.message
+        self.add_note(note)
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.message!r})"
+
+
+class RunKilled(_Kill, Exception):
     """Leaves the `watch.run()` block of a run that spanwatch has stopped.
 
-    `message` is fit to show a customer, and is all that `str()` and `repr()` give, since frameworks send those to
-    clients and save them in conversations. `reason` is for you, and a traceback shows it too.
+    `message` is fit to show a customer. `reason` is for you, and a traceback shows it too.
     """
 
     def __init__(self, signal: Signal) -> None:
-        super().__init__(signal)  # as the only argument, so that a process pool can hand the exception back
+        super().__init__(signal, f"Stopped by {signal.detector}: {signal.reason}")
         self.signal_id = signal.id
-        self.message = signal.message
         self.reason = signal.reason
         self.detector = signal.detector
         self.trace_id = signal.trace_id
         self.run_id = signal.run_id or ""
-        self.add_note(f"Stopped by {signal.detector}: {signal.reason}")
-
-    def __str__(self) -> str:
-        return self.message
-
-    def __repr__(self) -> str:
-        return f"RunKilled({self.message!r})"
 
 
-class Stop(BaseException):
+class Stop(_Kill):
     """Unwinds a killed run as far as its block. Frameworks, and the SDK itself, would swallow an `Exception`."""
 
     def __init__(self, signal: Signal) -> None:
-        super().__init__(signal)
-        self.message = signal.message
-        self.add_note(f"spanwatch killed this run: {signal.reason}")
-
-    def __str__(self) -> str:
-        return self.message
-
-    def __repr__(self) -> str:
-        return f"Stop({self.message!r})"
+        super().__init__(signal, f"spanwatch killed this run: {signal.reason}")
 
 
 class RecentSignals:

@@ -1,4 +1,7 @@
-"""A WebSocket on a socket that is already connected. One thread reads it, and any may write."""
+"""A WebSocket on a socket that is already connected. One thread reads it, and any may write.
+
+The `websockets` package has a threaded client, but there a writer who waits for room keeps the reader from a kill.
+"""
 
 import logging
 import selectors
@@ -7,10 +10,10 @@ import ssl
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 from websockets.client import ClientProtocol
-from websockets.frames import DATA_OPCODES, Frame
-from websockets.http11 import Response
+from websockets.frames import DATA_OPCODES
 from websockets.typing import Subprotocol
 from websockets.uri import parse_uri
 
@@ -27,35 +30,23 @@ _quiet.setLevel(logging.WARNING)
 
 
 class WebSocket:
-    """The socket never blocks, so that a writer who waits for room does not keep the reader from a kill."""
-
-    def __init__(self, connected: socket.socket, url: str, subprotocol: str) -> None:
+    def __init__(self, connected: socket.socket, url: str, subprotocol: str, headers: Mapping[str, str]) -> None:
+        """Raises unless the handshake succeeds."""
         self._socket = connected
         self._protocol = ClientProtocol(
             parse_uri(url), subprotocols=[Subprotocol(subprotocol)], max_size=LARGEST_MESSAGE, logger=_quiet
         )
         self._using = threading.Lock()  # neither TLS nor the protocol may be used by two threads at once
         self._writing = threading.Lock()
-        self._events: list[object] = []
         connected.setblocking(False)
-
-    def shake_hands(self, headers: Mapping[str, str]) -> Response:
-        """Returns the answer, whatever its status. `agreed` says whether it has opened the WebSocket."""
         request = self._protocol.connect()
         request.headers.update(headers)
         self._protocol.send_request(request)
         self.send(())
-        while not self._events:
-            if self._protocol.handshake_exc:
-                raise Unavailable(str(self._protocol.handshake_exc))
-            self._read(TIMEOUT)
-        response = self._events.pop(0)
-        assert isinstance(response, Response)
-        return response
-
-    @property
-    def agreed(self) -> bool:
-        return self._protocol.handshake_exc is None and self._protocol.subprotocol is not None
+        response, *self._frames = self._read(TIMEOUT)
+        if self._protocol.handshake_exc or not self._protocol.subprotocol:
+            raise Unavailable(f"the request for a stream was answered with {response.status_code}")
+        self.headers: Mapping[str, str] = response.headers
 
     def send(self, messages: Iterable[bytes | str]) -> None:
         """All go in one write, after any answers that the protocol owes."""
@@ -78,34 +69,30 @@ class WebSocket:
         """Ends by raising: when the connection closes, or nothing has come for `silence` seconds."""
         message = b""
         while True:
-            events, self._events = self._events, []
-            for frame in events:
-                if isinstance(frame, Frame) and frame.opcode in DATA_OPCODES:
-                    message += frame.data
-                    if frame.fin:
-                        yield message
-                        message = b""
-                else:
+            for frame in self._frames:
+                if frame.opcode not in DATA_OPCODES:
                     self.send(())
-            if close := self._protocol.close_rcvd or self._protocol.close_sent:
+                    continue
+                message += frame.data
+                if frame.fin:
+                    yield message
+                    message = b""
+            if close := self._protocol.close_rcvd:
                 raise Unavailable(f"it closed the stream: {close.reason or close}")
-            self._read(silence)
+            self._frames = self._read(silence)
 
-    def _read(self, timeout: float) -> None:
+    def _read(self, timeout: float) -> list[Any]:
+        """The next frames, or the handshake's answer."""
         while True:
             try:
                 with self._using:
-                    if data := self._socket.recv(READ_BYTES):
-                        self._protocol.receive_data(data)
-                    else:
-                        self._protocol.receive_eof()  # which may be what ends the body of a refusal
-                    self._events += self._protocol.events_received()
+                    self._protocol.receive_data(data := self._socket.recv(READ_BYTES))
+                    if events := self._protocol.events_received():
+                        return events
+                if error := self._protocol.handshake_exc or self._protocol.parser_exc or not data:
+                    raise Unavailable(str(error) if data else "it closed the connection")
             except _NOT_NOW:
                 self._wait(selectors.EVENT_READ, timeout)
-                continue
-            if not (data or self._events):
-                raise Unavailable("it closed the connection")
-            return
 
     def _wait(self, event: int, timeout: float) -> None:
         with selectors.DefaultSelector() as selector:
@@ -115,10 +102,14 @@ class WebSocket:
 
     def interrupt(self) -> None:
         """Make the reader and any writer raise."""
-        with self._using, suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS
+        with self._using:
+            interrupt(self._socket)
 
     def close(self) -> None:
-        self.interrupt()
         with self._using:
             self._socket.close()
+
+
+def interrupt(connected: socket.socket) -> None:
+    with suppress(OSError):
+        socket.socket.shutdown(connected, socket.SHUT_RDWR)  # beneath TLS, which another thread may be reading

@@ -6,20 +6,17 @@ import re
 from collections import OrderedDict, deque
 from urllib.parse import urlsplit
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
-
 from spanwatch.alerts import metrics
 from spanwatch.alerts.destinations.base import Retry, Transport, Undelivered
 from spanwatch.alerts.secret import reveal
 from spanwatch.alerts.settings import FindingSpans
 from spanwatch.alerts.store import digest
 from spanwatch.control.records import FindingRecord
+from spanwatch.protocol.otlp import OtlpSpan, as_protobuf
+from spanwatch.protocol.stamps import FINDINGS_SCOPE
 
 log = logging.getLogger(__name__)
 
-SCOPE = "spanwatch.findings"
 _MOST_QUEUED = 10_000
 _BATCH = 200
 _IDS = re.compile("[0-9a-f]{32}/([0-9a-f]{16})?")
@@ -72,36 +69,26 @@ class FindingExporter:
 
 
 def _request(batch: list[FindingRecord]) -> bytes:
-    request = ExportTraceServiceRequest()
-    resource = request.resource_spans.add(resource={"attributes": [_attribute("service.name", "spanwatch")]})
-    resource.scope_spans.add(scope={"name": SCOPE}, spans=map(_span, batch))
-    return request.SerializeToString()
+    return as_protobuf({"service.name": "spanwatch"}, map(_span, batch)).SerializeToString()
 
 
-def _span(finding: FindingRecord) -> Span:
+def _span(finding: FindingRecord) -> OtlpSpan:
     fields = ("id", "detector", "action", "severity", "agent", "subject", "summary", "advice", "withheld")
     attributes = {name: value for name in fields if (value := getattr(finding, name))}
     attributes |= {f"evidence.{name}": value for name, value in finding.evidence.items() if value is not None}
     moment = int(max(finding.time, 0) * 1e9)
-    return Span(
-        trace_id=bytes.fromhex(finding.trace_id or ""),
-        span_id=bytes.fromhex(digest(finding.id)[:16]),  # derived, so that a repeat is the same span
-        parent_span_id=bytes.fromhex(finding.span_id or ""),
-        name=f"spanwatch {finding.detector}: {finding.action}",
-        kind=Span.SPAN_KIND_INTERNAL,
-        start_time_unix_nano=moment,
-        end_time_unix_nano=moment,
-        attributes=[_attribute(f"spanwatch.finding.{name}", value) for name, value in attributes.items()],
-        status=Status(code=Status.STATUS_CODE_ERROR, message=finding.summary) if finding.action == "kill" else None,
+    return OtlpSpan(
+        FINDINGS_SCOPE,
+        finding.trace_id or "",
+        digest(finding.id)[:16],  # derived, so that a repeat is the same span
+        finding.span_id or "",
+        f"spanwatch {finding.detector}: {finding.action}",
+        moment,
+        moment,
+        {f"spanwatch.finding.{name}": _plain(value) for name, value in attributes.items()},
+        finding.summary if finding.action == "kill" else None,
     )
 
 
-def _attribute(key: str, value: object) -> KeyValue:
-    match value:
-        case bool():
-            return KeyValue(key=key, value=AnyValue(bool_value=value))
-        case int() if abs(value) < 2**63:
-            return KeyValue(key=key, value=AnyValue(int_value=value))
-        case float():
-            return KeyValue(key=key, value=AnyValue(double_value=value))
-    return KeyValue(key=key, value=AnyValue(string_value=str(value)))
+def _plain(value: object) -> object:
+    return value if isinstance(value, int | float) else str(value)
