@@ -12,7 +12,7 @@ from spanwatch.detectors.run import Summary
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store.rollups import VERSION_SUMS
-from spanwatch.history.views import costs, paging
+from spanwatch.history.views import costs, listing
 from spanwatch.history.views.changes import iso
 from spanwatch.history.views.listing import RunList, SessionTotal, find_runs, session_total
 from spanwatch.history.views.query import ChangeQuery, CostQuery, RunQuery
@@ -56,7 +56,7 @@ def any_run(rng: random.Random, number: int) -> Summary:
 @pytest.mark.parametrize("seed", range(3))
 def test_every_order_and_filter_pages_both_ways_as_a_plain_sort_would(new_history, monkeypatch, seed):
     rng, history = random.Random(seed), new_history()
-    monkeypatch.setattr(paging, "BLOCK", 3 + seed)
+    monkeypatch.setattr(listing, "BLOCK", 3 + seed)
     made = [any_run(rng, number) for number in range(90)]
     history.write([], made)
     for (falling, rising), key in SORTED_BY.items():

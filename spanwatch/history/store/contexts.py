@@ -133,13 +133,6 @@ class _Sorter:
 
     def _read(self, context: _OpenContext, call: Call, caller: int) -> list[Call]:
         """Take the results that have come since the context's last model call."""
-        if call.count > 1 or (context.turns and context.turns[-1].call.count > 1):
-            # Summed calls have no order, so their results come in partly before the summed model calls, partly after.
-            summed = [tool for tool in self.calls if tool.count > 1 and tool.kind in ("tool", "retrieval")]
-            return summed + self._take(context, call, caller)
-        return self._take(context, call, caller)
-
-    def _take(self, context: _OpenContext, call: Call, caller: int) -> list[Call]:
         results = []
         for each in {_ANYONE, caller, context.caller}:
             unread, running = self.unread[each], []
@@ -154,7 +147,11 @@ class _Sorter:
             if running:
                 unread += reversed(running)
         results.reverse()
-        return _outermost(results) if len(results) > 1 else results
+        results = _outermost(results) if len(results) > 1 else results
+        if call.count > 1 or (context.turns and context.turns[-1].call.count > 1):
+            # Summed calls have no order, so their results come in partly before the summed model calls, partly after.
+            results[:0] = [tool for tool in self.calls if tool.count > 1 and tool.kind in ("tool", "retrieval")]
+        return results
 
 
 def _outermost(results: list[Call]) -> list[Call]:

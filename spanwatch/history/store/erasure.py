@@ -222,7 +222,7 @@ def _stored(db: Database, kinds: tuple[str, ...]) -> list[tuple[int, AnyRecord]]
 
 
 def _attribute_incidents(db: Database, trace_ids: set[str]) -> None:
-    """An incident of 0.1.0 does not say whose finding it shows, but its first trace is that of its latest."""
+    """Where an incident does not say whose finding it shows, its first trace is that of its latest."""
     for seq, incident in _stored(db, records.INCIDENTS):
         if isinstance(incident, Incident) and not incident.whose and trace_ids.intersection(incident.trace_ids[:1]):
             for found in records.load(db, "trace = ?", (key_of(incident.trace_ids[0]),)):

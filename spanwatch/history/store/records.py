@@ -70,11 +70,8 @@ def _kind_and_id(record: AnyRecord) -> tuple[str, str]:
             return record.status, record.id
         case Judgement():
             return f"judge {record.status}", record.id
-        case Silence():
-            return (
-                "silence",
-                f"{record.id} {'ended' if record.ended else record.until}",
-            )  # its end is an entry of its own
+        case Silence():  # its end is an entry of its own
+            return "silence", f"{record.id} {'ended' if record.ended else record.until}"
         case _:
             return type(record).__name__.lower(), record.id
 

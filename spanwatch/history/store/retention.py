@@ -9,7 +9,7 @@ from spanwatch.detectors.outcome import succeeded
 from spanwatch.detectors.run import Summary
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store import histogram, records, rollups, runs, steps
-from spanwatch.history.store.database import Database, among, execute_rows, marks, transaction
+from spanwatch.history.store.database import Database, among, execute_rows, transaction
 from spanwatch.history.store.rollups import DAY, HOUR
 from spanwatch.history.store.schema import get_mark, raise_mark
 
@@ -19,6 +19,24 @@ EVICTED = Counter("spanwatch_history_evicted", "Rows dropped early to stay under
 _BATCH = 1000
 _LONG_KEPT = (*records.AUDITED, *records.RECEIPTS, *records.VERDICTS_AND_WITHDRAWALS, *records.JUDGEMENTS)
 _SHORT_KEPT = ("finding", "fleet finding", "all clear", *records.INCIDENTS)
+_WAIT_PER_LEAP = HOUR / DAY  # an hour of running for each day that is unaccounted for
+
+
+def believed_time(db: Database, now: float, running_seconds: float) -> float:
+    """The time by which data may be deleted. `running_seconds` have really passed since the last call.
+
+    A server that starts 40 days after it last ran has either been off for that long, or has a wrong clock. Waiting
+    tells them apart, since wrong clocks get corrected.
+    """
+    believed, waited = get_mark(db, "believed"), get_mark(db, "waited")
+    running, note = waited + running_seconds, "INSERT OR REPLACE INTO marks VALUES ('believed', ?), ('waited', ?)"
+    leap = now - believed - running
+    if believed and leap > 2 * HOUR and running < leap * _WAIT_PER_LEAP:
+        db.execute(note, (believed, running))
+        return believed + running
+    if waited or abs(now - believed) > HOUR:  # no more often, so that an idle server writes next to nothing
+        db.execute(note, (now, 0))
+    return now
 
 
 class Retention:
@@ -48,10 +66,8 @@ class Retention:
     def _expire_records(self) -> None:
         # Orders to erase stay for good: they hold no name, and an old backup may yet be replayed.
         for kinds, days in ((_LONG_KEPT, self.settings.audit_days), (_SHORT_KEPT, self.settings.runs_days)):
-            self.db.execute(
-                f"DELETE FROM records WHERE kind IN ({marks(kinds)}) AND kind != 'erasure' AND time < ?",
-                (*kinds, self.now - days * DAY),
-            )
+            expired = f"kind IN {kinds} AND kind != 'erasure' AND time < ?"
+            self.db.execute(f"DELETE FROM records WHERE {expired}", (self.now - days * DAY,))
         self.db.execute("DELETE FROM spend WHERE minute < ?", ((self.now - (self.settings.runs_days + 1) * DAY) // 60,))
 
     def _expire_totals(self) -> None:
@@ -81,13 +97,10 @@ class Retention:
         due = "SELECT id, trace, written FROM steps WHERE due <= ? LIMIT ?"
         rows = self.db.execute(due, (self.now, _BATCH)).fetchall()
         kept = self._kept({trace: written for _, trace, written in rows})
+        later = [(id, kept[trace]) for id, trace, _ in rows if trace in kept]
         with transaction(self.db):
             self.db.execute(f"DELETE FROM steps WHERE id IN {among(id for id, trace, _ in rows if trace not in kept)}")
-            execute_rows(
-                self.db,
-                "UPDATE steps SET due = column2 FROM (VALUES {}) WHERE id = column1",
-                [(id, kept[trace]) for id, trace, _ in rows if trace in kept],
-            )
+            execute_rows(self.db, "UPDATE steps SET due = column2 FROM (VALUES {}) WHERE id = column1", later)
         return bool(rows)
 
     def _kept(self, written: dict[int, float]) -> dict[int, float]:

@@ -15,6 +15,7 @@ hours are folded into days.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import astuple
@@ -45,10 +46,8 @@ _MERGED = {
     **dict.fromkeys(OWNERS, "{0} = iif({0} = excluded.{0}, {0}, NULL)"),
     "appeared": "{0} = min({0}, excluded.{0})",
 }
-_NO_HISTOGRAMS = (None,) * len(HISTOGRAMS)
-_NO_VERSION = (None,) * (1 + len(VERSION_SUMS))
 
-Row = tuple[Any, ...]
+Row = tuple[Any, ...]  # it may end early: to bind a None takes longer than a number
 Counted = list[tuple[Summary, Sums]]
 
 
@@ -66,7 +65,8 @@ def count(db: Database, runs: Iterable[Summary], sign: float = 1.0) -> None:
             groups[period_of(run.last_arrival, folded), run.agent].append((run, _run_sums(run)))
     for table, rows_of in (("usage", _usage_rows), ("shares", _share_rows)):
         rows = [key + row for key, group in groups.items() for row in rows_of(group, sign)]
-        execute_rows(db, _adding(table, "VALUES {}"), rows)
+        for width, alike in groupby(sorted(rows, key=len), len):
+            execute_rows(db, _adding(table, _COLUMNS[table][:width], "VALUES {}"), list(alike))
         if table == "shares" and sign < 0:
             emptied = "DELETE FROM shares WHERE (period, agent, dimension, name) = (?, ?, ?, ?) AND runs < 1"
             db.executemany(emptied, [row[:4] for row in rows])
@@ -78,16 +78,17 @@ def fold(db: Database, now: float) -> None:
     if until <= since:
         return
     hours = f"period >= {since} AND period < {until} AND period % {DAY}"
-    for table, (_, *columns) in _COLUMNS.items():
-        db.execute(_adding(table, f"SELECT period - period % {DAY}, {', '.join(columns)} FROM {table} WHERE {hours}"))
+    for table, columns in _COLUMNS.items():
+        days = f"SELECT period - period % {DAY}, {', '.join(columns[1:])} FROM {table} WHERE {hours}"
+        db.execute(_adding(table, columns, days))
         db.execute(f"DELETE FROM {table} WHERE {hours}")
     raise_mark(db, "folded", until)
 
 
 @cache
-def _adding(table: str, rows: str) -> str:
-    merges = ", ".join(_MERGED[column].format(column) for column in _COLUMNS[table] if column in _MERGED)
-    return f"INSERT INTO {table} ({', '.join(_COLUMNS[table])}) {rows} ON CONFLICT DO UPDATE SET {merges}"
+def _adding(table: str, columns: tuple[str, ...], rows: str) -> str:
+    merges = ", ".join(_MERGED[column].format(column) for column in columns if column in _MERGED)
+    return f"INSERT INTO {table} ({', '.join(columns)}) {rows} ON CONFLICT DO UPDATE SET {merges}"
 
 
 def _signed(parts: list[Sums], sign: float) -> list[float]:
@@ -113,11 +114,11 @@ def _usage_rows(runs: Counted, sign: float) -> Iterator[Row]:
             numbered[STEP_NAMES[number if number < last else last]].append(call)
     parts |= {("step", name): [_call_sums(calls)] for name, calls in numbered.items()}
     for key, some in parts.items():
-        yield *key, *_signed(some, sign), *_NO_HISTOGRAMS
+        yield *key, *_signed(some, sign)
     for key, calls in named.items():
         seconds = _packed([each for call in calls for each in call.durations()], sign)
         first_token = _packed([each for call in calls for each in call.first_token_times()], sign)
-        yield *key, *_signed([_call_sums(calls)], sign), seconds, first_token, None, None
+        yield *key, *_signed([_call_sums(calls)], sign), seconds, first_token
     seconds = _packed([run.end - run.start for run, _ in runs], sign)
     costs = _packed([sums.cost for _, sums in runs if sums.priced], sign)
     lengths = _packed([sums.calls for _, sums in runs], sign)
@@ -140,7 +141,7 @@ def _share_rows(runs: Counted, sign: float) -> Iterator[Row]:
         for pair in counted[0].dimensions.items():
             groups[pair].append(counted)
     for pair, members in groups.items():
-        version = _version_columns(members, sign) if pair[0] in VERSIONS else _NO_VERSION
+        version = _version_columns(members, sign) if pair[0] in VERSIONS else ()
         owners = _owner("user", members), _owner("tenant", members)
         yield *pair, *_signed([sums for _, sums in members], sign), *owners, *version
 

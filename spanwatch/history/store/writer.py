@@ -10,13 +10,13 @@ from spanwatch.control.erasures import Erasures
 from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.detectors.run import Summary
 from spanwatch.history.settings import HistorySettings
-from spanwatch.history.store import erasure, histogram, leaps, recordings, runs
+from spanwatch.history.store import erasure, histogram, recordings, runs
 from spanwatch.history.store import records as record_table
 from spanwatch.history.store import steps as step_table
 from spanwatch.history.store.database import Database, execute_rows, open_database, snapshot, transaction
 from spanwatch.history.store.faults import check_whole, is_damage
 from spanwatch.history.store.purging import Purge
-from spanwatch.history.store.retention import Retention
+from spanwatch.history.store.retention import Retention, believed_time
 from spanwatch.history.store.rollups import DAY
 from spanwatch.history.store.schema import MIGRATIONS
 from spanwatch.protocol.step import Step
@@ -112,7 +112,7 @@ class History:
     def believed_time(self, running_seconds: float) -> float:
         """The time to prune by, given how long the server has run since it last asked."""
         with transaction(self.db):
-            return leaps.believed_time(self.db, self._clock(), running_seconds)
+            return believed_time(self.db, self._clock(), running_seconds)
 
     def prune(self, now: float) -> None:
         """Apply sampling, retention and the cap on size. Call it about once a minute."""

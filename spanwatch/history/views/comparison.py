@@ -64,23 +64,20 @@ def compare_samples(
     differences = []
     for measure, (before, after) in pairs.items():
         difference = Difference(measure, before.mean if before.size else None, after.mean if after.size else None)
-        interval, margin = (_of_shares, 0.0) if measure in shares else (_of_means, tolerance)
+        interval = _of_shares if measure in shares else _of_means
         if before.size and after.size and (ends := interval(before, after, level)):
             difference.low, difference.high = ends
-        differences.append(_judged(difference, -1 if measure == "success" else 1, margin))
+            least, most = sorted(-end if measure == "success" else end for end in ends)  # of the harm
+            margin = (0.0 if measure in shares else tolerance * before.mean) + 1e-12
+            difference.verdict = "no clear change"
+            if least > margin or most < -margin:
+                difference.verdict = "worse" if least > margin else "better"
+        differences.append(difference)
     return differences
 
 
 def _sample(values: list[float]) -> Sample:
     return Sample(fmean(values or [0]), len(values), variance(values) if len(values) > 1 else None)
-
-
-def _judged(difference: Difference, bad: int, tolerance: float) -> Difference:
-    if difference.low is not None and difference.high is not None:
-        margin = tolerance * (difference.before or 0) + 1e-12
-        least, most = sorted([bad * difference.low, bad * difference.high])
-        difference.verdict = "worse" if least > margin else "better" if most < -margin else "no clear change"
-    return difference
 
 
 def _failure_shares(*sides: Sequence[RunLine]) -> list[Sample]:

@@ -1,7 +1,15 @@
-"""Lists of runs."""
+"""Lists of runs: a selection is sorted and counted, and one page is cut out of it.
+
+To count and to sort would each read all that match. So one pass counts them in blocks of ids, and notes the best run
+of each block. A page of N runs lies within the N best blocks, and only those are read again.
+"""
+
+import json
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from spanwatch.common.errors import UserError
 from spanwatch.detectors.finding import Action
 from spanwatch.detectors.outcome import failed, succeeded
 from spanwatch.detectors.run import Status, Summary
@@ -9,8 +17,24 @@ from spanwatch.history.store import runs
 from spanwatch.history.store.catalog import MICROSECONDS
 from spanwatch.history.store.database import Database, among
 from spanwatch.history.store.schema import label
-from spanwatch.history.views.paging import page_of
-from spanwatch.history.views.query import RunQuery
+from spanwatch.history.views.query import Order, RunQuery
+from spanwatch.history.views.selection import select
+
+BLOCK = 512  # ids
+_IN_BLOCK = "BETWEEN low AND high"
+
+# The catalog's column, and whether the list starts with its highest value. Ties go by id, the same way.
+ORDERS: dict[Order, tuple[str, bool]] = {
+    "newest": ("began", True),
+    "oldest": ("began", False),
+    "most_expensive": ("cost", True),
+    "cheapest": ("cost", False),
+    "longest": ("duration", True),
+    "shortest": ("duration", False),
+    "most_steps": ("steps", True),
+    "fewest_steps": ("steps", False),
+    "stored": ("id", True),
+}
 
 
 class RunLine(Struct):
@@ -64,6 +88,13 @@ class SessionTotal(Struct):
     left_out_calls: int  # of the cost
 
 
+class RunBlock(NamedTuple):
+    best: int  # the value of the run that comes first among those ahead
+    low: int  # its first id
+    runs: int
+    ahead: int  # its runs that lie past the cursor
+
+
 def line_of(run: Summary) -> RunLine:
     return RunLine(
         trace_id=run.trace_id,
@@ -85,15 +116,55 @@ def line_of(run: Summary) -> RunLine:
 
 def find_runs(db: Database, query: RunQuery) -> RunList:
     """Raises UserError if the run that the page starts from is gone."""
-    page = page_of(db, query)
-    stored = {run.id: run.summary for run in runs.load(db, f"id IN {among(page.ids)}")}
-    return RunList(
-        runs=[line_of(stored[id]) for id in page.ids],
-        next=page.ids[-1] if page.ids and page.more else None,
-        previous=page.ids[0] if page.ids and page.offset != 0 else None,
-        total=page.total,
-        offset=page.offset,
+    selected, limit = select(db, query).format, query.limit
+    if query.order == "stored" and query.before is not None:  # the tables' own order, so nothing past the page is read
+        earlier = selected(ranges="", within=f"< {query.before}")
+        ids = [id for (id,) in db.execute(f"SELECT id FROM {earlier} ORDER BY id DESC LIMIT {limit + 1}")]
+        return _page(db, ids[:limit], len(ids) > limit)
+    column, descending = ORDERS[query.order]
+    backwards = query.last or query.after is not None
+    descending ^= backwards
+    best, direction = (f"max({column})", "DESC") if descending else (f"min({column})", "ASC")
+    ahead = _past(db, query.after if backwards else query.before, column, descending)
+    blocks = _blocks(db, selected(ranges="", within=_IN_BLOCK), best, ahead)
+    total, left = sum(block.runs for block in blocks), sum(block.ahead for block in blocks)
+    lows = [block.low for block in sorted((block for block in blocks if block.ahead), reverse=descending)[:limit]]
+    rows = db.execute(
+        f"WITH blocks(low, high) AS (SELECT value, value + {BLOCK - 1} FROM json_each('{lows}'))"
+        f" SELECT id FROM {selected(ranges='blocks CROSS JOIN', within=_IN_BLOCK)} AND {ahead or 'true'}"
+        f" ORDER BY {column} {direction}, id {direction} LIMIT {limit}"
     )
+    ids = [id for (id,) in rows]
+    offset = left - len(ids) if backwards else total - left
+    return _page(db, ids[::-1] if backwards else ids, offset + len(ids) < total, total, offset)
+
+
+def _page(db: Database, ids: list[int], more: bool, total: int | None = None, offset: int | None = None) -> RunList:
+    stored = {run.id: run.summary for run in runs.load(db, f"id IN {among(ids)}")}
+    next, previous = ids[-1] if ids and more else None, ids[0] if ids and offset != 0 else None
+    return RunList([line_of(stored[id]) for id in ids], next, previous, total, offset)
+
+
+def _past(db: Database, cursor: int | None, column: str, descending: bool) -> str | None:
+    """The condition that a run comes after the cursor's."""
+    if cursor is None:
+        return None
+    row = db.execute(f"SELECT {column} FROM catalog WHERE id = ?", (cursor,)).fetchone()
+    if row is None:
+        raise UserError("the run that this page starts from is no longer stored: go back to the first page")
+    return f"({column}, id) {'<' if descending else '>'} ({row[0]}, {cursor})"
+
+
+def _blocks(db: Database, selected: str, best: str, ahead: str | None) -> list[RunBlock]:
+    only_ahead = f"FILTER (WHERE {ahead})" if ahead else ""
+    # One row comes back, because each row costs a wait for the GIL while the server is busy.
+    (blocks,) = db.execute(
+        f"WITH RECURSIVE blocks(low, high) AS (SELECT id, id + {BLOCK - 1} FROM (SELECT min(id) AS id FROM catalog)"
+        f" UNION ALL SELECT high + 1, high + {BLOCK} FROM blocks WHERE high < (SELECT max(id) FROM catalog))"
+        f" SELECT json_group_array(json((SELECT json_array({best} {only_ahead}, low, count(*), count(*) {only_ahead})"
+        f" FROM {selected}))) FROM blocks"
+    ).fetchone()
+    return [RunBlock(*each) for each in json.loads(blocks)]
 
 
 def session_total(db: Database, session: str) -> SessionTotal:

@@ -62,8 +62,9 @@ def timeline(
     made = sorted((step for step, _ in ordered if step.kind in _CALLS), key=attrgetter("start"))
     # An open run has no calls yet, and a long one has them only up to where they are summed.
     summed = -inf if calls is None else min((call.start for call in calls if call.count > 1), default=inf)
-    costs = _estimated_costs([step for step in made if step.start >= summed], duplicates, price)
-    costs |= _costs(made, calls or [])
+    distinct = [step for step in made if step.span_id not in duplicates]
+    estimated = {step.call_id or step.span_id: step for step in distinct if step.start >= summed}
+    costs = {step.span_id: price(step) for step in estimated.values()} | _costs(made, calls or [])
     rows = {
         step.span_id: Row(
             span_id=step.span_id,
@@ -90,7 +91,7 @@ def timeline(
     }
     for span_id in duplicates:
         rows[span_id].flags.append("duplicate")
-    _mark_repeats([step for step in made if step.span_id not in duplicates], rows)
+    _mark_repeats(distinct, rows)
     for span_id, count in loop_counts([step for step, _ in ordered], duplicates, loop or LoopSettings()).items():
         rows[span_id].loop = count
     return list(rows.values())
@@ -166,11 +167,6 @@ def _costs(steps: list[Step], calls: list[Call]) -> dict[str, float | None]:
         if misfits:
             costs[unclaimed.pop(min(misfits)[-1]).span_id] = call.cost_usd
     return costs
-
-
-def _estimated_costs(steps: list[Step], duplicates: set[str], price: Price) -> dict[str, float | None]:
-    once = {step.call_id or step.span_id: step for step in steps if step.span_id not in duplicates}
-    return {step.span_id: price(step) for step in once.values()}
 
 
 def _mark_repeats(steps: list[Step], rows: dict[str, Row]) -> None:

@@ -15,7 +15,7 @@ from spanwatch.common.errors import UserError
 from spanwatch.common.section import Section
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.recordings import latest_recorded
-from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, paging, versions
+from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, versions
 from spanwatch.history.views.query import (
     ChangeQuery,
     CostQuery,
@@ -135,7 +135,7 @@ def overview(db: Database, request: web.Request, host: Host, query: Period) -> C
 
 @_page("/runs", "runs.html", "runs")
 def runs(db: Database, query: RunQuery) -> Context:
-    return {"view": listing.find_runs(db, query), "orders_of_runs": paging.ORDERS, "agents": health.known_agents(db)}
+    return {"view": listing.find_runs(db, query), "orders_of_runs": listing.ORDERS, "agents": health.known_agents(db)}
 
 
 @_page("/runs/{trace_id}", "run.html", "runs")
