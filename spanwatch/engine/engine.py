@@ -93,7 +93,7 @@ class Engine(Stage[Step]):
     def finish(self) -> None:
         """The input has ended, so no late span can come."""
         self.runs.close_all()
-        self.runs.closed.runs.shed(0)
+        self.runs.closed.shed(0)
 
     @property
     def open_runs(self) -> int:

@@ -3,22 +3,19 @@
 An erased run that may still be going is watched as before, with stand-ins for its values.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from spanwatch.engine.closed import Closed, Touched
 from spanwatch.engine.context import Context
+from spanwatch.engine.kept import KeptRuns
 from spanwatch.engine.run import RunState
 from spanwatch.protocol.step import Step
 
 
 class Erasing:
-    def __init__(
-        self, context: Context, closed: Closed, runs_of: Callable[[str], list[RunState]], touched: Touched
-    ) -> None:
-        self._context, self._erasures = context, context.erasures
-        self._closed, self._runs_of, self._touched = closed, runs_of, touched
+    def __init__(self, context: Context, kept: KeptRuns) -> None:
+        self._context, self._erasures, self._kept = context, context.erasures, kept
 
     def review(self, runs: Iterable[RunState]) -> None:
         """Erase the traces of those that are covered."""
@@ -38,22 +35,22 @@ class Erasing:
                 yield step
 
     def _is_erased(self, step: Step) -> bool:
-        if _mark(step.trace_id) in self._closed.gone:
+        if _mark(step.trace_id) in self._kept.gone:
             return True
         if not self._erasures.cover(step.dimensions, 0.0):  # nearly all: no order has ever named its values
             return False
-        began = min([step.since, *(run.since for run in self._runs_of(step.trace_id))])
+        began = min([step.since, *(run.since for run in self._kept.of_trace(step.trace_id))])
         return self._erasures.cover(step.dimensions, began)
 
     def _erase(self, trace_id: str) -> None:
-        self._touched[_mark(trace_id)] = None
-        self._closed.gone.put(_mark(trace_id), None)
-        for run in self._runs_of(trace_id):
+        self._kept.touched[_mark(trace_id)] = None
+        self._kept.gone.put(_mark(trace_id), None)
+        for run in self._kept.of_trace(trace_id):
             if run.status == "finished":
-                self._closed.runs.drop(run.key)
+                self._kept.closed.drop(run.key)
             elif (hidden := self._erasures.hide(run.dimensions)) != run.dimensions:
                 run.dimensions, run.name = hidden, ""
-                self._touched[run.key] = run
+                self._kept.touched[run.key] = run
 
 
 def _mark(trace_id: str) -> str:

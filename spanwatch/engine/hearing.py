@@ -1,10 +1,10 @@
 """Lets operators' orders take effect on runs, and records what agents have done about them and about budgets."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from spanwatch.control.orders import covers
 from spanwatch.control.records import AnyRecord, Command, FindingRecord, Receipt
-from spanwatch.engine.closed import Closed
+from spanwatch.engine.kept import KeptRuns
 from spanwatch.engine.reports import about, finding_id, plain_record
 from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
@@ -13,16 +13,9 @@ from spanwatch.protocol.refusals import BUDGET, OPERATOR, signal_id
 
 
 class Hearing:
-    def __init__(
-        self,
-        open_runs: Mapping[str, RunState],
-        closed: Closed,
-        runs_of: Callable[[str], list[RunState]],
-        output: Output,
-        signalling: Signalling,
-    ) -> None:
-        self._open, self._closed, self._runs_of = open_runs, closed, runs_of
-        self._output, self._signalling, self._orders = output, signalling, signalling.safeguards.orders
+    def __init__(self, kept: KeptRuns, output: Output, signalling: Signalling) -> None:
+        self._kept, self._output, self._signalling = kept, output, signalling
+        self._orders = signalling.safeguards.orders
 
     def hear(self, record: AnyRecord) -> list[RunState]:
         """Returns the runs that it has changed."""
@@ -32,19 +25,19 @@ class Hearing:
             case Command(verb="spare"):
                 return self._spare(record)
             case Receipt(status="stopped"):
-                kills = ((run, kill) for run in self._runs_of(record.trace_id) for kill in run.kills)
+                kills = ((run, kill) for run in self._kept.of_trace(record.trace_id) for kill in run.kills)
                 return [
                     run for run, kill in kills if kill.signal_id == record.signal_id and run.move_kill(kill, "stopped")
                 ]
         return []
 
     def _kill(self, order: Command) -> list[RunState]:
-        runs = self._covered_by(order, self._open.values())
+        runs = self._covered_by(order, self._kept.open.values)
         if order.trace_id and not runs:  # none of its spans has come yet, or it has long finished
             finding = _finding(order, _signal_id(order, None), order.time, "")
             self._output.records.append(finding)
             self._signalling.send(finding, None, order=order)
-            if order.trace_id + order.run_id in self._closed.gone:
+            if order.trace_id + order.run_id in self._kept.gone:
                 self._signalling.receipt(finding.id, order.trace_id, "finished", order.time)
         for run in runs:
             run.span_id = None
@@ -68,8 +61,7 @@ class Hearing:
         return len(run.kills) > known
 
     def _spare(self, spare: Command) -> list[RunState]:
-        killed = (run for runs in (self._open, self._closed.runs) for run in runs.values() if run.kill)
-        runs = self._covered_by(spare, (run for run in killed if not run.rooted))
+        runs = self._covered_by(spare, lambda: [run for run in self._kept.all() if run.kill and not run.rooted])
         for order in self._orders.just_lifted if spare.trace_id and not runs else ():
             self._signalling.receipt(_signal_id(order, None), order.trace_id, "withdrawn", spare.time)
         kills = [(run, kill) for run in runs for kill in run.kills if kill.rank <= spare.rank and kill.holds]
@@ -77,9 +69,9 @@ class Hearing:
             self._signalling.settle(run, kill, "withdrawn", spare.time)
         return list(dict.fromkeys(run for run, _ in kills))
 
-    def _covered_by(self, order: Command, among: Iterable[RunState]) -> list[RunState]:
+    def _covered_by(self, order: Command, among: Callable[[], Iterable[RunState]]) -> list[RunState]:
         """An order that names a trace reaches all of its runs, closed ones too."""
-        runs = self._runs_of(order.trace_id) if order.trace_id else among
+        runs = self._kept.of_trace(order.trace_id) if order.trace_id else among()
         return [run for run in runs if run.detectors is not None and covers(order, run)]
 
 

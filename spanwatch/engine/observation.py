@@ -54,7 +54,7 @@ class Observation(Struct, array_like=True, gc=False):
     now: float
     value: Raw
     nth: int = 0  # its place among those of them with the same trace, detector and subject
-    began: float | None = None  # of its run. 0.1.0 did not say
+    began: float | None = None  # of its run, where that is known
     dimensions: dict[str, str] = {}  # only its run's versions
 
     @property

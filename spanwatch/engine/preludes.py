@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from spanwatch.common.maps import SavedMap
 from spanwatch.control.erasures import Erasures
-from spanwatch.engine.closed import KEPT_SECONDS
+from spanwatch.engine.kept import KEPT_SECONDS
 from spanwatch.engine.run import RunState
 from spanwatch.protocol.step import Allowance
 

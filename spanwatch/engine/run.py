@@ -252,7 +252,7 @@ class RunState(SavedRun, eq=False):
 
     def _load(self, body: bytes | Raw) -> None:
         ledger, detectors = _decode_body(body)
-        self.ledger = Ledger.restore(ledger, self.context.prices.cost)
+        self.ledger = Ledger.restore(ledger, self.context.prices.cost, self.totals)
         if detectors != _NO_DETECTORS:
             self.detectors = self.context.detector_states.restore(bytes(detectors))
 
@@ -264,7 +264,7 @@ class RunState(SavedRun, eq=False):
     def unpack(self) -> None:
         if self.packed:
             self._load(self._body())
-            self.ledger.totals, self.packed = self.totals, b""
+            self.packed = b""
 
     @classmethod
     def restore(cls, saved: bytes, context: Context, observe: Observe) -> "RunState":

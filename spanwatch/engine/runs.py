@@ -1,17 +1,15 @@
 """The run stage: folds steps into their runs, and calls the run detectors at once."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from spanwatch.common.maps import Index
 from spanwatch.control.records import AnyRecord, Erasure
-from spanwatch.engine.closed import Closed, Touched
 from spanwatch.engine.context import Context
 from spanwatch.engine.detection import Detection
 from spanwatch.engine.erasing import Erasing
 from spanwatch.engine.findings import RunFindings
 from spanwatch.engine.hearing import Hearing, record_refusal
+from spanwatch.engine.kept import KeptRuns
 from spanwatch.engine.ledger.ledger import WINDOW, Ledger
 from spanwatch.engine.ledger.merge import CALL_KINDS
 from spanwatch.engine.logs import LogJoiner
@@ -23,6 +21,7 @@ from spanwatch.engine.run import RunState
 from spanwatch.engine.signalling import Signalling
 from spanwatch.engine.stage import ClosedRun, Output, Stage, State
 from spanwatch.engine.timers import Timers
+from spanwatch.protocol.stamps import LOG_SOURCE
 from spanwatch.protocol.step import Step
 
 UNSAVED_RUNS = 5000  # bounds the memory of a checkpoint, and how long it holds up a kill
@@ -44,27 +43,21 @@ class Runs(Stage[Step]):
 
         `observe` joins it to a fleet stage in the same process. Without it, observations are output.
         """
-        self.context = context
-        self.open: OrderedDict[str, RunState] = OrderedDict()
-        self._touched: Touched = {}
-        self._by_trace: Index[str, str, RunState] = Index()  # the runs that have an id of their own
-        self.closed = Closed(self._touched, self._retire)
-        self._preludes = Preludes()
-        self._timers: Timers[str] = Timers()
+        self.context, self._share, self._with_calls = context, share, with_calls
+        kept = self._kept = KeptRuns(self._let_go)
+        self.open, self.closed, self._touched = kept.open, kept.closed, kept.touched
         self.outages = Outages()
+        self._preludes = Preludes()
+        self._packing = Packing(share)
+        self._logs = LogJoiner(self._unpacked_runs, self._take_messages, context.limits_hit, share)
+        self._timers: Timers[str] = Timers()
         self._untimed: list[str] = []  # the runs whose timers were set under other settings
         self._output = output or Output()
         self._observe = observe or self._send_observation
-        signalling = self._signalling = (
-            Signalling(context.safeguards, self._output, share) if context.safeguards else None
-        )
-        self._detection = Detection(context, RunFindings(self._output, signalling))
-        self._hearing = signalling and Hearing(self.open, self.closed, self._runs_of, self._output, signalling)
-        self._erasing = Erasing(context, self.closed, self._runs_of, self._touched)
-        self._share = share
-        self._with_calls = with_calls
-        self._packing = Packing(share)
-        self._logs = LogJoiner(self._unpacked_runs, self._take_messages, context.limits_hit, share)
+        self._signalling = Signalling(context.safeguards, self._output, share) if context.safeguards else None
+        self._detection = Detection(context, RunFindings(self._output, self._signalling))
+        self._hearing = Hearing(kept, self._output, self._signalling) if self._signalling else None
+        self._erasing = Erasing(context, kept)
         self.adopt_settings()
 
     @property
@@ -75,7 +68,7 @@ class Runs(Stage[Step]):
     def due(self) -> float:
         """Until then, and until more steps come, `advance` has nothing to do."""
         logs_due = self._logs.waiting.due + self.context.settings.runs.idle_seconds
-        return 0.0 if self._untimed else min(self._timers.due, self.closed.runs.due, self._preludes.due, logs_due)
+        return 0.0 if self._untimed else min(self._timers.due, self.closed.due, self._preludes.due, logs_due)
 
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
@@ -83,7 +76,9 @@ class Runs(Stage[Step]):
         if context.live:  # only a server has outages, erasures and logs
             batch = list(batch)
             self.outages.note(max([step.arrival for step in batch], default=0.0))
-            batch = self._logs.join(self._erasing.screen(batch) if context.erasures else batch)
+            has_logs = self._logs.waiting or LOG_SOURCE in [step.source for step in batch]
+            batch = self._erasing.screen(batch) if context.erasures else batch
+            batch = self._logs.join(batch) if has_logs else batch
         for step in batch:
             if step.arrival >= self._timers.due and advance:
                 advance(step.arrival)
@@ -110,13 +105,8 @@ class Runs(Stage[Step]):
             if orders and orders.kills and self._hearing:
                 self._hearing.obey(run)
 
-    def _runs_of(self, trace_id: str) -> list[RunState]:
-        """Open or closed."""
-        unmarked = self.open.get(trace_id) or self.closed.runs.get(trace_id)
-        return [*([unmarked] if unmarked else []), *self._by_trace.of(trace_id)]
-
     def _unpacked_runs(self, trace_id: str) -> list[RunState]:
-        runs = self._runs_of(trace_id)
+        runs = self._kept.of_trace(trace_id)
         for run in runs:
             if run.packed:
                 run.unpack()
@@ -131,7 +121,7 @@ class Runs(Stage[Step]):
     def _fold(self, run: RunState, step: Step) -> bool:
         """Add the step to its run. False if its call was known from another span."""
         is_root = not step.parent_id or step.span_id == step.run_id
-        if run.true_arrival:  # its first step after an outage
+        if run.true_arrival:  # its first step after an outage: its timers are set anew
             run.forget_outages()
             self._disarm(run)
         run.add(step, is_root)
@@ -144,12 +134,15 @@ class Runs(Stage[Step]):
             self._signalling.follow(run, step, first_account and step.kind in CALL_KINDS, is_root)
         if len(ledger.links) >= 2 * WINDOW:
             ledger.trim()
-        if run.detectors is None and step.kind != "other":
+        if run.detectors is not None:
+            if is_root and run.slot:
+                self._schedule(run)
+        elif step.kind != "other":
             run.detectors = {plugin.key: plugin.new() for plugin in self.context.run_plugins}
             self._disarm(run)
             if self._signalling:
                 self._signalling.opened(run)
-        elif (is_root and run.slot) or (run.detectors is None and not run.slot):
+        elif is_root or not run.slot:
             self._schedule(run)
         return first_account
 
@@ -162,10 +155,10 @@ class Runs(Stage[Step]):
 
     def _open(self, key: str, step: Step) -> RunState | None:
         context = self.context
-        if key in self.closed.gone:
+        if key in self._kept.gone:
             context.limits_hit["closed_spans"] += 1
             return None
-        run = self.closed.runs.get(key)
+        run = self.closed.get(key)
         if run is None:
             arrival = step.arrival
             began = arrival - (step.end - step.start)
@@ -176,12 +169,12 @@ class Runs(Stage[Step]):
             if key in self._preludes:
                 self._preludes.hand_to(run)
             if run.run_id:
-                self._by_trace.add(run.trace_id, key, run)
+                self._kept.by_trace.add(run.trace_id, key, run)
         elif step.span_id in run.ledger.links or step.span_id in run.ledger.earlier_ids:
             context.duplicates += 1
             return None
         else:
-            self.closed.runs.take(key)
+            self.closed.take(key)
             run.status, run.slot = "open", 0
             run.totals = run.ledger.reopen(context.prices.cost)
         if len(self.open) >= context.settings.limits.open_runs * self._share:
@@ -205,9 +198,9 @@ class Runs(Stage[Step]):
         self._schedule(run)
 
     def _disarm(self, run: RunState) -> None:
-        """Its detectors are asked for their timers once they have seen the step at hand."""
-        self._timers.cancel(run.key, run.slot)
-        run.slot = 0
+        if run.slot:
+            self._timers.cancel(run.key, run.slot)
+            run.slot = 0
 
     def _deadline(self, run: RunState) -> float:
         waits = self.context.settings.runs
@@ -215,8 +208,7 @@ class Runs(Stage[Step]):
 
     def _schedule(self, run: RunState) -> None:
         """Steps move a run's deadline but not its timer, which looks again when it fires."""
-        if run.slot:
-            self._timers.cancel(run.key, run.slot)
+        self._disarm(run)
         when = self._deadline(run)
         run.slot = self._timers.set(run.key, min(when, *run.wake.values()) if run.wake else when)
 
@@ -241,7 +233,7 @@ class Runs(Stage[Step]):
         if self.open:  # else an idle server would have something to save
             self.outages.note(now)
         if now >= self.outages.over:  # until then, what was held up may yet come
-            self.closed.runs.expire(now)
+            self.closed.expire(now)
             self._preludes.expire(now)
             self._logs.waiting.expire(now - self.context.settings.runs.idle_seconds)
         self._packing.make_room()
@@ -284,7 +276,7 @@ class Runs(Stage[Step]):
         if run.detectors is None:
             self._touched[key] = None  # nothing but links: ordinary traffic, and no run so far
             self._preludes.keep(run)
-            self._retire(run)
+            self._kept.by_trace.remove(run.trace_id, key)
             return
         run.totals = run.ledger.close(self.context.prices.cost)
         self._detection.close(run)
@@ -293,7 +285,7 @@ class Runs(Stage[Step]):
             if run.real:
                 self._tell_closed(run)
         self._touched[key] = run
-        self.closed.runs.put(key, run)
+        self.closed.put(key, run)
         if self.context.erasures:
             self._erasing.review([run])
 
@@ -301,10 +293,8 @@ class Runs(Stage[Step]):
         self._output.closed.append(ClosedRun(run.summary(self._with_calls), run.reported_until))
         run.reported_until = max(run.end, 1e-9)  # never 0, which stands for the first close
 
-    def _retire(self, run: RunState) -> None:
-        if run.run_id:
-            self._by_trace.remove(run.trace_id, run.key)
-        # Nobody waits for a run from a file, so it is told once, when nothing can change it any more.
+    def _let_go(self, run: RunState) -> None:
+        """Nobody waits for a run from a file, so it is told once, when nothing can change it any more."""
         if run.real and not self.context.live:
             self._output.closed.append(ClosedRun(run.summary(self._with_calls), 0.0))
 
@@ -315,7 +305,7 @@ class Runs(Stage[Step]):
     def hear(self, record: AnyRecord) -> None:
         """The context's orders must have heard it first. An order about a trace is for that trace's stage alone."""
         if isinstance(record, Erasure):
-            self._erasing.review([*self.open.values(), *self.closed.runs.values()])
+            self._erasing.review(self._kept.all())
             self._preludes.erase(self.context.erasures)
             self._logs.erase(self.context.erasures)
         for run in self._hearing.hear(record) if self._hearing else ():
@@ -335,8 +325,8 @@ class Runs(Stage[Step]):
 
     def adopt_settings(self) -> None:
         limit = self.context.settings.limits.closed_spans * self._share
-        self.closed.runs.limit = self.closed.gone.limit = self._preludes.limit = limit
-        for run in (*self.open.values(), *self.closed.runs.values()):
+        self.closed.limit = self._kept.gone.limit = self._preludes.limit = limit
+        for run in self._kept.all():
             if not run.packed and (before := run.detectors) is not None:
                 run.detectors = {
                     plugin.key: plugin.adopt(before.get(plugin.key)) for plugin in self.context.run_plugins
@@ -355,20 +345,20 @@ class Runs(Stage[Step]):
         return keys
 
     def keys(self) -> list[str]:
-        return [*self.closed.gone, *self.closed.runs, *self.open]
+        return [*self._kept.gone, *self.closed, *self.open]
 
     def dump(self, key: str) -> bytes | None:
-        if run := self.open.get(key) or self.closed.runs.get(key):
+        if run := self.open.get(key) or self.closed.get(key):
             return run.dump()
-        return b"" if key in self.closed.gone else None
+        return b"" if key in self._kept.gone else None
 
     def restore(self, key: str, value: bytes) -> None:
         if not value:
-            self.closed.gone.put(key, None)
+            self._kept.gone.put(key, None)
             return
         run = RunState.restore(value, self.context, self._observe)
         if run.run_id:
-            self._by_trace.add(run.trace_id, key, run)
+            self._kept.by_trace.add(run.trace_id, key, run)
         if run.status == "open":
             self.open[key] = run
             if self._signalling and run.detectors is not None:
@@ -379,4 +369,4 @@ class Runs(Stage[Step]):
             self._schedule(run)
             self._packing.use(run)
         else:
-            self.closed.runs.put(key, run)
+            self.closed.put(key, run)

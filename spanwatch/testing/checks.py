@@ -59,7 +59,7 @@ def _behaviour(simulation: Simulation, own: Sequence[Trace], varied: Sequence[Tr
 
 def _instances(simulation: Simulation) -> Iterator[tuple[object, Plugin, BaseDetector]]:
     engine = simulation.engine
-    for run in (*engine.runs.open.values(), *engine.runs.closed.runs.values()):
+    for run in (*engine.runs.open.values(), *engine.runs.closed.values()):
         for plugin in engine.context.run_plugins if run.detectors else ():
             yield (run.key, plugin.key), plugin, (run.detectors or {})[plugin.key]
     for key, instance in engine.fleets.instances.items():

@@ -96,7 +96,7 @@ def test_a_run_closes_on_time_after_the_clock_is_set_back_and_stays_the_same_run
     before = simulation.engine.runs.open[trace.trace_id].summary(with_calls=False)
     simulation.restart(outage=-40 * DAY)
     simulation.wait(10)
-    assert simulation.engine.runs.closed.runs[trace.trace_id].first_arrival == before.first_arrival
+    assert simulation.engine.runs.closed[trace.trace_id].first_arrival == before.first_arrival
 
 
 def served(simulation: Simulation, trace: Trace) -> str:

@@ -34,7 +34,7 @@ def go_on(simulation: Simulation, trace: Trace, calls: int = 6, name: str = "wor
 
 def killed(simulation: Simulation, trace: Trace) -> bool:
     runs = simulation.engine.runs
-    return (runs.open.get(trace.trace_id) or runs.closed.runs[trace.trace_id]).summary(with_calls=False).killed
+    return (runs.open.get(trace.trace_id) or runs.closed[trace.trace_id]).summary(with_calls=False).killed
 
 
 @given(st.lists(st.sampled_from(get_args(Reason)), min_size=1, max_size=4))

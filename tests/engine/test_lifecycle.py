@@ -36,7 +36,7 @@ def test_a_run_with_no_root_closes_when_idle_and_a_new_step_opens_it_with_its_to
     simulation.restart()
     simulation.play(trace.wait(700).model().end())
     simulation.wait(10)
-    assert simulation.engine.runs.closed.runs[trace.trace_id].totals.llm_calls == 2
+    assert simulation.engine.runs.closed[trace.trace_id].totals.llm_calls == 2
     assert closings(simulation) == ["idle with 1"]  # baselines learn from a run once
 
 
@@ -55,7 +55,7 @@ def test_a_run_that_is_sent_again_after_it_has_gone_draws_nothing():
     steps = simulation.steps(trace)
     assert simulation.send(*map(replace, steps))
     simulation.wait(10)
-    assert not simulation.engine.runs.closed.runs
+    assert not simulation.engine.runs.closed
     assert not simulation.send(*steps)
     assert not simulation.engine.runs.open
 
@@ -113,7 +113,7 @@ def test_runs_that_are_packed_between_their_steps_give_the_same_findings_and_tot
             simulation.engine.advance(simulation.now)
         assert bool(simulation.engine.runs.open[trace.trace_id].packed) == (room == 0)
         simulation.wait(700)
-        return simulation.findings, simulation.engine.runs.closed.runs[trace.trace_id].totals
+        return simulation.findings, simulation.engine.runs.closed[trace.trace_id].totals
 
     assert play(0) == play(1000)
 

@@ -67,7 +67,7 @@ def test_open_runs_neither_stall_nor_close_and_closed_ones_are_still_known(outag
     simulation.restart(outage)
     simulation.wait(10)
     runs = simulation.engine.runs
-    assert (simulation.findings, list(runs.open), list(runs.closed.runs)) == ([], [going.trace_id], [done.trace_id])
+    assert (simulation.findings, list(runs.open), list(runs.closed)) == ([], [going.trace_id], [done.trace_id])
 
 
 def test_what_came_through_a_topic_during_an_outage_needs_no_excuse():

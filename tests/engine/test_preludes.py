@@ -44,7 +44,7 @@ def test_calls_that_are_exported_long_after_their_root_make_a_finished_run():
     simulation.wait(60)
     simulation.send(call)
     simulation.wait(10)
-    assert simulation.engine.runs.closed.runs[trace.trace_id].status == "finished"
+    assert simulation.engine.runs.closed[trace.trace_id].status == "finished"
 
 
 def test_ordinary_traffic_is_bounded_and_pushes_out_neither_a_tenant_nor_a_closed_run():
@@ -53,7 +53,7 @@ def test_ordinary_traffic_is_bounded_and_pushes_out_neither_a_tenant_nor_a_close
     simulation.wait(10)
     preludes = simulation.engine.state()["preludes"]
     assert len(preludes.keys()) == 20
-    assert done.trace_id in simulation.engine.runs.closed.runs
+    assert done.trace_id in simulation.engine.runs.closed
     assert dimensions_of_later_work(simulation, job) == {"tenant": "acme"}
     simulation.play(*(accepted({"tenant.id": "a" * 200}) for _ in range(100)))
     simulation.wait(10)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from spanwatch.engine import packing
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.ledger.ledger import WINDOW
+from spanwatch.engine.run import RunState
 from spanwatch.protocol.step import Step
 from spanwatch.settings import Settings
 from spanwatch.streams import checkpoint
@@ -40,10 +41,12 @@ class Saver:
 
     def runs(self) -> dict:
         """Each as it would be restored from a whole dump."""
-        runs, fresh = self.engine.runs, Engine(Settings(), lambda: self.now).runs
+        runs, restored = self.engine.runs, {}
         for key in runs.keys():  # noqa: SIM118 (not a dict)
-            fresh.restore(key, runs.dump(key))
-        return {key: msgspec.msgpack.decode(fresh.dump(key)) for key in fresh.keys()}  # noqa: SIM118
+            run = RunState.restore(runs.dump(key), self.engine.context, observe=None)
+            facts, (ledger, _) = msgspec.msgpack.decode(run.dump())
+            restored[key] = facts, ledger, {name: vars(each) for name, each in (run.detectors or {}).items()}
+        return restored
 
 
 @pytest.mark.parametrize("room", [0, 10**6])

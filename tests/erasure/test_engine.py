@@ -37,7 +37,7 @@ def held(server: Simulation) -> bytes:
 
 def killed(server: Simulation, trace: Trace) -> bool:
     engine = server.engine
-    return (engine.runs.open.get(trace.trace_id) or engine.runs.closed.runs[trace.trace_id]).killed
+    return (engine.runs.open.get(trace.trace_id) or engine.runs.closed[trace.trace_id]).killed
 
 
 def begin(server: Simulation, trace: Trace) -> list[Step]:

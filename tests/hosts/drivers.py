@@ -82,7 +82,7 @@ class Simulated:
         simulation = self._simulation
         for _ in range(10):
             runs = simulation.engine.runs
-            run = runs.open.get(trace.trace_id) or runs.closed.runs[trace.trace_id]
+            run = runs.open.get(trace.trace_id) or runs.closed[trace.trace_id]
             kills = [kill.status for kill in simulation.kills(trace)]
             if condition(seen := _seen(run.summary(with_calls=False), simulation.findings, kills)):
                 return seen

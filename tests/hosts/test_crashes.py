@@ -270,7 +270,7 @@ async def test_what_is_said_while_a_partition_has_no_owner_takes_effect(day, del
     await crash_and_replay(day, delay)
     assert [day.runs()[trace.trace_id].killed for trace in (spared, confirmed, ordered)] == [False, True, True]
     (partition,) = day.cluster.workers[0].host.owned.of(RunPartition)
-    assert erased.trace_id not in partition.stage.closed.runs
+    assert erased.trace_id not in partition.stage.closed
 
 
 @on_one_worker

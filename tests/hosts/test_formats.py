@@ -47,7 +47,7 @@ def check_engine(engine: Engine) -> float:
     """It goes on from where it was. Returns the time."""
     now = engine.runs.open[KILLED.trace_id].last_arrival
     assert engine.runs.open[KILLED.trace_id].killed
-    assert engine.runs.closed.runs[FINISHED.trace_id].totals.cost_usd == pytest.approx(0.006)
+    assert engine.runs.closed[FINISHED.trace_id].totals.cost_usd == pytest.approx(0.006)
     assert engine.fleets.instances["census", "", ""].detector.tools == 14
     rest = HALFWAY.protobuf(slice(4, 14)) + deepcopy(REFUNDS).tool("refund", {"id": 3}, "ok 3").protobuf()
     engine.take(engine.context.intake.protobuf(rest, now).steps)

@@ -107,6 +107,7 @@ class Ledger(SavedLedger):
         if step.call_id and (self.replays or step.call_id in self.response_ids) and self._is_replay(entry):
             self._link(step.span_id, step.parent_id, price)
         else:
+            count(self.totals, entry)
             is_new = self._enter(entry, price)
             if step.kind != "model" or (step.call_id and self.timeline[-1] is entry):
                 return is_new
@@ -197,7 +198,6 @@ class Ledger(SavedLedger):
     def _enter(self, entry: Entry, price: Pricer) -> bool:
         links, timeline = self.links, self.timeline
         links[entry.span_id] = entry
-        count(self.totals, entry)
         if entry.call_id and entry.kind != "tool" and self.replays is None:
             self.response_ids[entry.call_id] = None
         if entry.parent_id in links:
@@ -393,15 +393,19 @@ class Ledger(SavedLedger):
         return astuple(self)[: len(SavedLedger.__struct_fields__)]
 
     @classmethod
-    def restore(cls, saved: SavedLedger, price: Pricer) -> "Ledger":
+    def restore(cls, saved: SavedLedger, price: Pricer, totals: Totals | None = None) -> "Ledger":
+        """Its `totals` are counted anew, unless they are known."""
         ledger = cls(*astuple(saved))
-        ledger.links, ledger.totals, ledger.earlier_ids = {}, total(saved.settled), frozenset(saved.earlier)
-        if saved.inferred:
-            saved.inferred.add_to(ledger.totals)
+        ledger.links, ledger.earlier_ids = {}, frozenset(saved.earlier)
+        if totals is None:
+            ledger.totals = total([*saved.settled, *(link for link in saved.links.values() if isinstance(link, Entry))])
+            if saved.inferred:
+                saved.inferred.add_to(ledger.totals)
         for span_id, link in saved.links.items():
             if isinstance(link, Entry):
                 link.wraps, link.group = False, ""
                 ledger._enter(link, price)
             else:
                 ledger._link(span_id, link, price)
+        ledger.totals = totals or ledger.totals
         return ledger
