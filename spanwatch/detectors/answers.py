@@ -20,8 +20,9 @@ def later_answer(known: CheckedAnswer | None, step: Step) -> CheckedAnswer | Non
     check = step.dialogue.answer if step.dialogue else None
     if check is None or step.failed:
         return known
-    new = CheckedAnswer(step.end, step.span_id, check.admits, check.unsupported, check.quotes)
-    return max(known or new, new, key=lambda one: (one.end, one.unsupported is not None))
+    if known and (known.end, known.unsupported is not None) >= (step.end, check.unsupported is not None):
+        return known
+    return CheckedAnswer(step.end, step.span_id, check.admits, check.unsupported, check.quotes)
 
 
 def recent_turns(run: Run, answer: CheckedAnswer) -> list[list[Call]]:

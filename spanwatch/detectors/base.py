@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeVar, cast
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from spanwatch.detectors.finding import Finding, Verdict
 from spanwatch.detectors.run import Fleet, Run, Summary
 from spanwatch.protocol.step import Kind, Step
+
+HOUR, DAY, WEEK = 3600.0, 86_400.0, 604_800.0
 
 T = TypeVar("T")
 Found = Finding | list[Finding] | None
@@ -27,22 +30,12 @@ def state(initial: T) -> T:
     return cast(T, _State(initial))
 
 
-def _is_immutable(value: object) -> bool:
-    return (
-        all(map(_is_immutable, value)) if type(value) is tuple else isinstance(value, int | float | str | bytes | None)
-    )
-
-
 def _copier(value: Any) -> Callable[[], Any]:
-    """Makes deep copies of the value. `deepcopy` would take it apart anew for each, which is many times slower."""
-    if type(value) in (list, dict, set) and not value:
-        return type(value)
-    if not isinstance(value, Struct):
-        return partial(deepcopy, value)
-    parts = [(name, _copier(part)) for name, part in structs.asdict(value).items() if not _is_immutable(part)]
-    if not parts:
-        return partial(structs.replace, value)
-    return lambda: structs.replace(value, **{name: fresh() for name, fresh in parts})
+    """Makes deep copies of the value. Most are as their type makes them, which is many times quicker."""
+    with suppress(TypeError):
+        if (type(value) in (list, dict, set) or isinstance(value, Struct)) and value == type(value)():
+            return type(value)
+    return partial(deepcopy, value)
 
 
 class BaseDetector:
@@ -64,7 +57,7 @@ class BaseDetector:
         cls.state_fields = cls.state_fields | own
         # Instances share immutable starting values through the class, so a new run costs next to nothing.
         cls._mutable = tuple(
-            (field, _copier(initial)) for field, initial in cls.state_fields.items() if not _is_immutable(initial)
+            (field, _copier(initial)) for field, initial in cls.state_fields.items() if deepcopy(initial) is not initial
         )
 
     def __init__(self) -> None:
@@ -118,8 +111,9 @@ class FleetDetector(BaseDetector):
     dimension: ClassVar[str] = ""  # if its subjects are a dimension's values: erasing one then drops its instance
     timer_seconds: ClassVar[float] = 60.0
     resolve_after: ClassVar[float] = 900.0  # a finding that is not repeated for this long is resolved
-    forget_after: ClassVar[float] = 35 * 86400.0  # an instance that hears nothing for this long is dropped
+    forget_after: ClassVar[float] = 35 * DAY  # an instance that hears nothing for this long is dropped
     _room: ClassVar[float] = 1  # how many times `limits.names` instances it may have
+    _subject_evidence: ClassVar[str] = ""  # the evidence that has a verdict's subject, if its tool does not
     _follows_scores: ClassVar[bool] = False  # its `on_report` gets the judge's scores, each with its name for a subject
 
     @classmethod
@@ -146,7 +140,7 @@ class FleetDetector(BaseDetector):
 
     @classmethod
     def _verdict_subject(cls, verdict: Verdict) -> str:
-        return verdict.tool
+        return str(verdict.evidence.get(cls._subject_evidence, "")) if cls._subject_evidence else verdict.tool
 
     @classmethod
     def step_subject(cls, run: Run, step: Step) -> str | None:

@@ -1,15 +1,11 @@
 """Learns what an agent's runs usually do, too slowly to take an outage for a habit."""
 
-from typing import Any
-
 from msgspec import Struct
 
-from spanwatch.detectors.base import FleetDetector, state
-from spanwatch.detectors.finding import Finding
-from spanwatch.detectors.run import Fleet, Run
+from spanwatch.detectors import Fleet, FleetDetector, Run, state
+from spanwatch.detectors.base import DAY
 
 FEW, ENOUGH = 3, 20  # runs, after which a share is published. From then on it changes once a day
-DAY = 86400.0
 MOST_NAMES = 256
 BLOCK_RUNS = 500
 
@@ -32,7 +28,7 @@ class Usual(FleetDetector):
         share, settled = (run.published(cls) or {}).get(name, (0.0, False))
         return share if settled or early else 0.0
 
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
+    def on_report(self, fleet: Fleet, value: dict[str, bool]) -> None:
         for name, hit in value.items():
             if (tally := self.tallies.get(name)) is None:
                 tally = self._add(name)
@@ -44,7 +40,6 @@ class Usual(FleetDetector):
                 fleet.publish(dict(self.shares))
             if settles:
                 self.tallies[name] = Tally(tally.runs / 2, tally.hits / 2, fleet.now)  # so that old days fade
-        return None
 
     def _add(self, name: str) -> Tally:
         if len(self.tallies) >= MOST_NAMES:

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from spanwatch.detectors.base import DAY
 from spanwatch.detectors.trends.monitor import Monitor
 from spanwatch.detectors.trends.samples import Tally
-from spanwatch.detectors.trends.trend import DAY, Trend, Wander
+from spanwatch.detectors.trends.trend import Trend, Wander
 from spanwatch.engine.fleet import SavedInstance
 
 Fields = dict[str, Any]
@@ -54,12 +55,21 @@ _UPGRADES: dict[str, Callable[[Fields, float], Fields]] = {
     "score_history": _scores,
     "cache_miss": _caching,
 }
+_ACCOUNTS = ("session_ledger", "period_ledger")  # 0.1.0 published usage only as it passed the warning and the limit
 
 
 def with_monitor(detector: str, instance: bytes) -> bytes:
-    """A saved fleet instance, with the state that its detector has now."""
-    if detector not in _UPGRADES or (saved := _decode(instance)).state[0] != 1:
+    """A saved fleet instance, with the state that its detector has now, and the value that it would publish now."""
+    if detector not in (*_UPGRADES, *_ACCOUNTS, "loop_habits") or (saved := _decode(instance)).state[0] != 1:
         return instance
-    old = msgspec.msgpack.decode(saved.state[1])
-    saved.state = 2, Raw(_encode(_UPGRADES[detector](old, saved.last_heard) if old else {}))
+    state = msgspec.msgpack.decode(saved.state[1])
+    if detector in _ACCOUNTS:
+        saved.value = state.get("used")
+    elif detector in _UPGRADES:
+        saved.state = 2, Raw(_encode(_UPGRADES[detector](state, saved.last_heard) if state else {}))
+    elif saved.value and "watched" not in state and "leeway" not in saved.value:
+        # A kill that was marked wrong gave no leeway, and a habit was told before it was known.
+        saved.value["leeway"] = 2 if state.get("wrong_kills") else 1
+        saved.value["usual"] = saved.value.get("usual", 0) if saved.value.get("known") else 0
+        saved.state = 1, Raw(_encode(state | {"announced": saved.value, "watched": 0}))
     return _encode(saved)

@@ -1,17 +1,14 @@
 """An agent whose prompts have stopped hitting the provider's cache."""
 
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import Field
 
 from spanwatch.detectors import Finding, Fleet, Summary, state
-from spanwatch.detectors.finding import Evidence
-from spanwatch.detectors.run import VERSIONS
-from spanwatch.detectors.trends.change import Change
-from spanwatch.detectors.trends.detector import Details, TrendDetector
-from spanwatch.detectors.trends.samples import Reading, Sign, named
-from spanwatch.detectors.trends.trend import DAY, HOUR
+from spanwatch.detectors.base import DAY, HOUR
+from spanwatch.detectors.trends import Change, Details, Reading, Sign, TrendDetector
+from spanwatch.detectors.trends.samples import named
 from spanwatch.detectors.trends.wording import more_a_day
 
 CACHEABLE_TOKENS = 1024  # providers cache no shorter prompt
@@ -20,7 +17,6 @@ MEMORY_RUNS = 500
 
 CACHED = Sign(
     name="cached",
-    subject="",
     label="Cached input",
     title="Prompts have stopped hitting the cache in {agent}",
     advice="Look for something at the start of the prompt that now changes with each call, such as the time, "
@@ -28,7 +24,7 @@ CACHED = Sign(
     sample="input token",
     tested=False,
 )
-COLD = replace(CACHED, name="cold", least=0.2, suspects=VERSIONS, sample="run", tested=True)
+COLD = replace(CACHED, name="cold", least=0.2, sample="run", tested=True)
 COST = replace(CACHED, name="cost", unit="usd")
 TOKENS = replace(CACHED, name="tokens", unit="count")
 
@@ -37,7 +33,6 @@ class CacheMiss(TrendDetector):
     """A run is cold if it caches far less than usual. Cold starts come and go, so it takes many in a short span."""
 
     version = 2
-    signs: ClassVar[dict[str, Sign]]
 
     below: Annotated[float, Field(gt=0, lt=1)] = 0.5  # a run is cold below this fraction of the usual cached share
     cold_runs: Annotated[int, Field(ge=1)] = 20  # the fewest cold runs that make a finding
@@ -71,13 +66,11 @@ class CacheMiss(TrendDetector):
         return CACHED if CACHED.name in change.after else COLD
 
     def details(self, fleet: Fleet, change: Change) -> Details:
-        name = self.headline(fleet, change).name
-        evidence = {"usual_share": round(change.before[name].average, 3), "share": round(change.after[name].average, 3)}
-        clause = ""
-        daily: Evidence = {}
-        # What its runs pay above the usual price of a token.
-        if change.growth(COST.name) > change.growth(TOKENS.name):
-            extra = change.after[COST.name].average * (1 - change.growth(TOKENS.name) / change.growth(COST.name))
-            clause, daily = more_a_day(extra, self.monitor.trends[COST.name], change, fleet.now)
-        hourly = usd * HOUR / DAY if isinstance(usd := daily.get("usd_a_day"), float) else None
-        return "", clause, {**evidence, "runs": change.samples, "usd_an_hour": hourly, "version": named(change.cause)}
+        usual, share = change.averages(self.headline(fleet, change))
+        clause, usd = "", None
+        if (dearer := change.growth(COST.name)) > (longer := change.growth(TOKENS.name)):
+            extra = change.after[COST.name].average * (1 - longer / dearer)  # above the usual price of a token
+            clause, usd = more_a_day(extra, self.monitor.trends[COST.name], change, fleet.now)
+        evidence = {"usual_share": round(usual, 3), "share": round(share, 3), "runs": change.samples}
+        hourly = usd and usd * HOUR / DAY
+        return Details({**evidence, "usd_an_hour": hourly, "version": named(change.cause)}, "", clause)

@@ -7,11 +7,9 @@ from msgspec import Struct
 from prometheus_client import Gauge
 from pydantic import Field
 
-from spanwatch.detectors.base import BaseDetector, Detector, FleetDetector, state
-from spanwatch.detectors.finding import Finding
-from spanwatch.detectors.run import Fleet, Run, Summary, Totals
+from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Summary, Totals, state
+from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.wording import amount, count
-from spanwatch.protocol.step import Step
 
 LASTING = 30  # spikes within one window
 OUTLIER = 10  # times the P97 of the warm-up

@@ -1,32 +1,29 @@
 """An answer with nothing behind it, and a tool that has started to return nothing."""
 
+from spanwatch.detectors import Detector, Finding, Fleet, Run, Step, state
 from spanwatch.detectors.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
-from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.finding import Evidence, Finding
+from spanwatch.detectors.finding import Evidence
 from spanwatch.detectors.outcome import went_badly
 from spanwatch.detectors.purposes import Purpose, purpose_by_name
-from spanwatch.detectors.run import VERSIONS, Call, Fleet, Run
-from spanwatch.detectors.trends.change import Change
-from spanwatch.detectors.trends.detector import Details, ToolTrend
-from spanwatch.detectors.trends.samples import Sign
+from spanwatch.detectors.run import Call
+from spanwatch.detectors.trends import Change, Details, Sign, TrendDetector
 from spanwatch.detectors.usual import Usual
-from spanwatch.protocol.step import Exchange, Step
 from spanwatch.spans.patterns import fits_any
 
 EMPTY = Sign(
     name="empty_results",
-    subject="",
     label="Empty results of {subject}",
     title="{subject} is coming back empty in {agent}",
     advice="Check its index or data source, its permissions, and whether its arguments have changed.",
     least=0.2,
-    suspects=VERSIONS,
+    outage=True,
 )
 MAX_TOOLS = 64
+SHOWN_SPANS = 5
 OFTEN = 0.2  # of the healthy runs that use a tool: finding nothing is then an ordinary answer
 
 
-class EmptyRate(ToolTrend):
+class EmptyRate(TrendDetector):
     """One instance for each agent and tool. A sample is a run, and says whether the tool gave it nothing at all."""
 
     version = 2
@@ -36,13 +33,8 @@ class EmptyRate(ToolTrend):
         return self.watch(fleet, [(EMPTY, value, value)], fleet.versions)
 
     def details(self, fleet: Fleet, change: Change) -> Details:
-        before, after = change.before[EMPTY.name], change.after[EMPTY.name]
-        return "", "", {"empty": round(after.amount), "runs": after.samples, "usual_rate": round(before.average, 4)}
-
-
-def _is_earlier_evidence(exchange: Exchange) -> bool:
-    """A request that is a run of its own has its earlier results only in its prompt."""
-    return bool(exchange.turns_ago) and not exchange.failed and not (exchange.result and exchange.result.empty)
+        empty, usual = round(change.after[EMPTY.name].amount), round(change.before[EMPTY.name].average, 4)
+        return Details({"empty": empty, "runs": change.samples, "usual_rate": usual})
 
 
 class UsuallyEmpty(Usual):
@@ -68,17 +60,17 @@ class EmptyResult(Detector):
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind == "model" or step.final:
-            if step.dialogue:
-                self.found = self.found or any(map(_is_earlier_evidence, step.dialogue.exchanges))
+            if dialogue := step.dialogue:
+                # A request that is a run of its own has its earlier results only in its prompt.
+                for one in () if self.found else dialogue.exchanges:
+                    self.found |= bool(one.turns_ago) and not (one.failed or (one.result and one.result.empty))
                 self.answer = later_answer(self.answer, step)
             if step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
                 self.answered_at = step.end
             return None
         if step.failed or step.paused or step.killed:
             return None
-        blank = self.blank
-        if blank is None:
-            blank = self.blank = {}
+        blank = self.blank = self.blank or {}
         if step.empty:
             return self._on_empty(step, blank)
         self.found = True
@@ -110,9 +102,8 @@ class EmptyResult(Detector):
         is_excused = (answer and answer.admits) or UsuallyEmpty.share(run, self.tool) >= OFTEN
         if is_excused and not (answer and answer.unsupported):
             return None
-        summary = (
-            f"The agent answered with no evidence: {self.tool} returned nothing, and no other call returned anything."
-        )
+        summary = f"The agent answered with no evidence: {self.tool} returned nothing, "
+        summary += "and no other call returned anything."
         if answer and answer.unsupported:
             summary += f" The answer states {unsupported_claim(answer.unsupported)}."
         elif answer:
@@ -145,16 +136,12 @@ class EmptyResult(Detector):
         if len(blank) < MAX_TOOLS:
             blank.setdefault(step.name, True)
         if step.kind == "retrieval" or self._purpose(step.name) != "action":
-            self.empty_spans = [*(self.empty_spans or ()), step.span_id][:5]
+            self.empty_spans = [*(self.empty_spans or ()), step.span_id][:SHOWN_SPANS]
             if step.end > self.empty_at:
                 self.tool, self.empty_at = step.name, step.end
-        return Finding(
-            f"{step.name} returned nothing.",
-            "record",
-            advice="Nothing, if it is an action or a later call finds what the agent needs.",
-            span_ids=[step.span_id],
-            tool=step.name,
-        )
+        advice = "Nothing, if it is an action or a later call finds what the agent needs."
+        summary = f"{step.name} returned nothing."
+        return Finding(summary, "record", advice=advice, span_ids=[step.span_id], tool=step.name)
 
     def _purpose(self, name: str) -> Purpose:
         if fits_any(name, self.actions) and name not in self.lookups:

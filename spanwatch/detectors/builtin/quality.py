@@ -1,24 +1,28 @@
 """Evaluation scores, against fixed bounds and against their own history."""
 
 import re
-from functools import cache
+from dataclasses import replace
 from math import isfinite, sqrt
 from typing import Annotated
 
 from pydantic import Field
 
-from spanwatch.detectors.base import BaseDetector, Detector, state
-from spanwatch.detectors.finding import Finding, Verdict
-from spanwatch.detectors.run import VERSIONS, Fleet, Run
-from spanwatch.detectors.trends.change import Change
-from spanwatch.detectors.trends.detector import Details, TrendDetector
-from spanwatch.detectors.trends.samples import Sign
-from spanwatch.protocol.step import Step
+from spanwatch.detectors import Detector, Finding, Fleet, Run, Step, state
+from spanwatch.detectors.base import BaseDetector
+from spanwatch.detectors.trends import Change, Details, Sign, TrendDetector
 from spanwatch.spans.patterns import entry_for, fits_any
 
 HARM = re.compile(r"toxic|hallucinat|bias|harm(?!less)|error|risk|violation|leak|latency|cost|distance", re.IGNORECASE)
 WILD = 20.0  # standard deviations: a score further out counts as this, so that one bad value cannot blind the history
 MAX_SCORES = 64
+SCORE = Sign(
+    name="score",
+    label="The {subject} score",
+    title="The {subject} score has got worse in {agent}",
+    advice="Compare the prompts, models and data before and after, and check that the evaluator is the same.",
+    unit="score",
+    least=1.0,
+)
 
 
 class QualitySettings(BaseDetector):
@@ -33,18 +37,16 @@ class ScoreHistory(TrendDetector, QualitySettings):
 
     version = 2
     _follows_scores = True
+    _subject_evidence = "score"
 
     direction: int = state(1)  # -1 if higher is better, since it is a rise that is watched for
 
     @classmethod
-    def _verdict_subject(cls, verdict: Verdict) -> str:
-        return str(verdict.evidence.get("score", ""))
-
-    def sign(self, name: str) -> Sign:
-        return _score(self.warm_up)
+    def check_settings(cls) -> None:
+        cls.signs = {SCORE.name: replace(SCORE, warm_up=cls.warm_up)}
 
     def on_report(self, fleet: Fleet, score: float) -> list[Finding] | None:
-        sign, direction = _score(self.warm_up), -1 if self._higher_is_better(fleet.subject) else 1
+        sign, direction = self.signs[SCORE.name], -1 if self._higher_is_better(fleet.subject) else 1
         if direction != self.direction:
             self.direction = direction
             self.monitor.turn_over()
@@ -59,27 +61,8 @@ class ScoreHistory(TrendDetector, QualitySettings):
         return fits_any(name, self.floors) or not (fits_any(name, self.ceilings) or HARM.search(name))
 
     def details(self, fleet: Fleet, change: Change) -> Details:
-        before, after = change.before[change.sign], change.after[change.sign]
-        return (
-            "",
-            "",
-            {"score": fleet.subject, "mean": after.average, "runs": after.samples, "usual_mean": before.average},
-        )
-
-
-@cache
-def _score(warm_up: int) -> Sign:
-    return Sign(
-        name="score",
-        subject="",
-        label="The {subject} score",
-        title="The {subject} score has got worse in {agent}",
-        advice="Compare the prompts, models and data before and after, and check that the evaluator is the same.",
-        unit="score",
-        least=1.0,
-        suspects=VERSIONS,
-        warm_up=warm_up,
-    )
+        before, after = change.averages(SCORE)
+        return Details({"score": fleet.subject, "mean": after, "runs": change.samples, "usual_mean": before})
 
 
 class Quality(QualitySettings, Detector):
@@ -102,16 +85,24 @@ class Quality(QualitySettings, Detector):
         return self.check_bounds(scores, [step.span_id])
 
     def check_bounds(self, scores: dict[str, float], span_ids: list[str]) -> Finding | None:
-        passed = ((name, score, self._bound_passed(name, score)) for name, score in sorted(scores.items()))
-        breaches = [(name, score, bound) for name, score, bound in passed if bound is not None]
-        return _out_of_bounds(breaches, span_ids) if breaches else None
+        """Its subject names the scores, so that one does not pass for a repeat of another."""
+        bounds = {name: self._bound_passed(name, scores[name]) for name in sorted(scores)}
+        if not (passed := {name: bound for name, bound in bounds.items() if bound is not None}):
+            return None
+        first = min(passed)
+        return Finding(
+            " ".join(_out_of_bounds(name, scores[name], bound) for name, bound in passed.items()),
+            subject=", ".join(passed),
+            advice="Read the run's answer and the evaluator's explanation in your trace store.",
+            evidence={"score": first, "value": scores[first], "bound": passed[first]},
+            span_ids=span_ids,
+        )
 
-    def on_close(self, run: Run) -> Finding | None:
+    def on_close(self, run: Run) -> None:
         if self.sums:
             for name, (total, samples) in self.sums.items():
                 run.report(ScoreHistory, name, total / samples)
             self.sums = None
-        return None
 
     def _bound_passed(self, name: str, score: float) -> float | None:
         floor, ceiling = entry_for(name, self.floors), entry_for(name, self.ceilings)
@@ -120,17 +111,6 @@ class Quality(QualitySettings, Detector):
         return ceiling if ceiling is not None and score > ceiling else None
 
 
-def _out_of_bounds(breaches: list[tuple[str, float, float]], span_ids: list[str]) -> Finding:
-    """Its subject names the scores, so that one does not pass for a repeat of another."""
-    sentences = []
-    for name, score, bound in breaches:
-        side = "below its floor" if score < bound else "above its ceiling"
-        sentences.append(f"The run scored {score:g} for {name}, {side} of {bound:g}.")
-    name, score, bound = breaches[0]
-    return Finding(
-        " ".join(sentences),
-        subject=", ".join(name for name, _, _ in breaches),
-        advice="Read the run's answer and the evaluator's explanation in your trace store.",
-        evidence={"score": name, "value": score, "bound": bound},
-        span_ids=span_ids,
-    )
+def _out_of_bounds(name: str, score: float, bound: float) -> str:
+    side = "below its floor" if score < bound else "above its ceiling"
+    return f"The run scored {score:g} for {name}, {side} of {bound:g}."

@@ -4,10 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.finding import Action, Finding
-from spanwatch.detectors.run import Run
-from spanwatch.protocol.step import Step
+from spanwatch.detectors import Action, Detector, Finding, Run, Step, state
 
 
 def explains_silence(run: Run, step: Step) -> bool:
@@ -33,10 +30,9 @@ class Stall(Detector):
 
     after: str = state("")  # the latest step, unless it explains the silence
 
-    def on_step(self, run: Run, step: Step) -> Finding | None:
+    def on_step(self, run: Run, step: Step) -> None:
         if step.end >= run.end:
             self.after = "" if explains_silence(run, step) else step.name or step.kind
-        return None
 
     def timer(self, run: Run) -> float | None:
         left = run.last_arrival + self.seconds - run.now

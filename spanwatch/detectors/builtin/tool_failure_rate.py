@@ -4,16 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.finding import Finding
+from spanwatch.detectors import Detector, Finding, Fleet, Run, Step, state
+from spanwatch.detectors.base import DAY
 from spanwatch.detectors.outcome import failed
-from spanwatch.detectors.run import VERSIONS, Fleet, Run
-from spanwatch.detectors.trends.change import Change
-from spanwatch.detectors.trends.detector import Details, ToolTrend
-from spanwatch.detectors.trends.samples import Sign, Tally
-from spanwatch.detectors.trends.trend import DAY
-from spanwatch.detectors.trends.wording import ERRORS, usual_error
-from spanwatch.protocol.step import Step
+from spanwatch.detectors.trends import Change, Details, Reading, Sign, TrendDetector
+from spanwatch.detectors.trends.samples import Tally
 
 EXCESS = 6.0  # failures beyond what the ceiling allows, at which it fires
 FORGIVEN_A_DAY = 3.0  # of those: a tool that a model misuses a few times a day is not down
@@ -23,20 +18,20 @@ CLUSTERS_KNOWN = 200  # calls, after which it is known whether failures come tog
 
 FAILURES = Sign(
     name="failures",
-    subject="",
     label="Failures of {subject}",
     title="{subject} is failing in {agent}",
     advice="Check the service behind it, its credentials and quota, and what was deployed last.",
     least=0.25,
-    suspects=VERSIONS,
     sample="call",
+    outage=True,
 )
+_SUCCESS: list[Reading] = [(FAILURES, 0.0, 0.0)]
 
 # 0 for a call that succeeded. For one that failed: its span, its error's class, and whether its run had one before.
 CallReport = int | tuple[str, str, bool]
 
 
-class FailureRate(ToolTrend):
+class FailureRate(TrendDetector):
     """One instance for each agent and tool or model."""
 
     version = 2
@@ -46,7 +41,6 @@ class FailureRate(ToolTrend):
 
     failures: int = state(0)
     repeats: int = state(0)  # failures in a run that had one before
-    errors: list[str] = state([])
     span_id: str = state("")
     excess: float = state(0.0)  # failures beyond the ceiling
     counted_at: float = state(0.0)
@@ -60,12 +54,11 @@ class FailureRate(ToolTrend):
         if isinstance(value, int):
             if self.excess:
                 self._against_ceiling(fleet, False)
-            return self.watch(fleet, [(FAILURES, 0, 0)], fleet.versions)
+            return self.watch(fleet, _SUCCESS, fleet.versions)
         self.span_id, error, repeat = value
-        self.errors = [*self.errors[1 - ERRORS :], error]
+        self.note_error(error)
         weight = self._independence() if repeat else 1.0
-        trend = self.monitor.trends.get(FAILURES.name)
-        if not (self.monitor.changes or (trend and trend.score > trend.limit / 2)):  # an outage repeats, too
+        if not self.monitor.is_uneasy(FAILURES):  # an outage repeats, too
             self.failures, self.repeats = self.failures + 1, self.repeats + repeat
         return self.watch(fleet, [(FAILURES, 1, 1)], fleet.versions, weight)
 
@@ -88,11 +81,11 @@ class FailureRate(ToolTrend):
         return [self.finding(fleet, self.monitor.past_bound(FAILURES, fleet.now, self.ceiling, calls))]
 
     def details(self, fleet: Fleet, change: Change) -> Details:
-        before, after = change.before[FAILURES.name], change.after[FAILURES.name]
-        sentence, _, error = usual_error(self.errors[-round(after.amount) :])
-        evidence = {"failures": round(after.amount), "calls": after.samples, "rate": round(after.average, 4)}
-        evidence |= {"usual_rate": round(before.average, 4), "ceiling": self.ceiling}
-        return sentence, "", {**evidence, "last_error_type": error.get("error_type")}
+        (usual, rate), failures = change.averages(FAILURES), round(change.after[FAILURES.name].amount)
+        error = self.usual_error(failures)
+        evidence = {"failures": failures, "calls": change.samples, "rate": round(rate, 4)}
+        evidence |= {"usual_rate": round(usual, 4), "ceiling": self.ceiling}
+        return Details({**evidence, "last_error_type": error.evidence.get("error_type")}, error.sentence)
 
     def finding(self, fleet: Fleet, change: Change) -> Finding:
         finding = super().finding(fleet, change)

@@ -1,21 +1,26 @@
 """Text that was cut on its way to or from the model, and whether the agent built on it."""
 
 from itertools import takewhile
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 from pydantic import Field
 
+from spanwatch.detectors import (
+    Action,
+    Detector,
+    Finding,
+    Run,
+    Step,
+    state,
+)
 from spanwatch.detectors.answers import CheckedAnswer, later_answer, recent_turns, unsupported_claim
-from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.finding import Action, Evidence, Finding
-from spanwatch.detectors.run import Run
-from spanwatch.protocol.step import Step
 
 Risk = Literal["low", "medium", "high"]
 CLOCK_SLACK = 0.002  # some SDKs round start times to milliseconds
 PREVIEW = 600  # characters: a cut result no longer than this has kept next to nothing
 MAX_REPLIES = 64
+AT_A_WINDOW = 0.6  # of `characters_per_token` is enough, if the tokens read are a context window's size
 USUAL_CHARACTERS = 4  # a token
 SMALLEST_WINDOW = 500  # tokens: a lower count is a cache that went unreported, not a full context window
 RAISE_LIMIT = "Raise max_tokens or ask for less, and have the agent check the finish reason before it uses the output."
@@ -47,10 +52,10 @@ class Truncation(Detector):
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind != "model":
             return self._on_tool(step)
-        if step.dialogue and step.dialogue.answer:
+        if step.dialogue:
             self.answer = later_answer(self.answer, step)
-        if step.dialogue and step.dialogue.continues and step.end not in self.continued_at:
-            self.continued_at = (*self.continued_at, step.end)[-MAX_REPLIES:]
+            if step.dialogue.continues and step.end not in self.continued_at:
+                self.continued_at = (*self.continued_at, step.end)[-MAX_REPLIES:]
         if step.truncated:
             return self._cut_output(step)
         if step.finish != "tool_calls" and step.end > self.answered_at and not step.failed:
@@ -64,7 +69,7 @@ class Truncation(Detector):
             return finding
         if self.replies and (cut := self._left_cut(run)):
             summary = f"A reply of {cut.name} was cut off at its limit, and no call continued it."
-            return _finding(summary, "notify", "medium", "output", RAISE_LIMIT, [cut.span_id], tool=cut.name)
+            return _finding("output", "medium", cut, summary, RAISE_LIMIT)
         cut = self.result
         if cut is None or run.failed or run.killed or self.answered_at <= cut.end:
             return None
@@ -94,7 +99,7 @@ class Truncation(Detector):
                 self.result = Cut(step.name, step.span_id, step.end, result.size)
             summary = f"{step.name} returned a result that was cut off or malformed."
             advice = "Nothing, if the agent reads on. Otherwise have the tool page its results."
-            return _finding(summary, "record", "low", "result", advice, [step.span_id], tool=step.name)
+            return _finding("result", "low", step, summary, advice)
         if step.end > self.whole_at and not step.failed:
             self.whole_at = step.end
         return _cut_arguments(step, arguments.size) if arguments is not None and arguments.cut else None
@@ -110,21 +115,15 @@ class Truncation(Detector):
             self.replies += (Cut(step.name, step.span_id, step.end),)
         length = f" after {step.output_tokens:,} tokens" if step.output_tokens else ""
         claim = ", although it reported a normal stop" if step.finish in ("stop", "tool_calls") else ""
-        return _finding(
-            f"The output of {step.name} was cut off at its limit{length}{claim}.",
-            "record" if deliberate or may_go_on else "notify",
-            "low" if deliberate or may_go_on else "medium",
-            "output",
-            RAISE_LIMIT,
-            [step.span_id],
-            tool=step.name,
-            evidence={"output_tokens": step.output_tokens, "max_tokens": step.max_tokens, "finish": step.finish},
-        )
+        summary = f"The output of {step.name} was cut off at its limit{length}{claim}."
+        evidence = {"output_tokens": step.output_tokens, "max_tokens": step.max_tokens, "finish": step.finish}
+        risk: Risk = "low" if deliberate or may_go_on else "medium"
+        return _finding("output", risk, step, summary, RAISE_LIMIT, **evidence)
 
     def _cut_input(self, step: Step, sent: int) -> Finding | None:
         read = step.input_tokens or 0
         # No text needs fewer tokens than this, unless it is mostly padding.
-        if read < SMALLEST_WINDOW or sent < 0.6 * self.characters_per_token * read:
+        if read < SMALLEST_WINDOW or sent < AT_A_WINDOW * self.characters_per_token * read:
             return None
         window = 1 << (read * 4 // 3).bit_length() - 1
         if abs(read - window) > window / 100 and sent < self.characters_per_token * read:
@@ -133,32 +132,21 @@ class Truncation(Detector):
         if "claude" in step.name.lower():
             return None
         whole = round(sent // USUAL_CHARACTERS, -2)
-        return _finding(
-            f"{step.name} read only {read:,} tokens of a prompt of about {whole:,}: the server cut the rest.",
-            "notify",
-            "high",
-            "input",
-            "Raise the server's context length (num_ctx in Ollama), or shorten the prompt.",
-            [step.span_id],
-            tool=step.name,
-            evidence={"input_tokens": read, "prompt_characters": sent},
-        )
+        summary = f"{step.name} read only {read:,} tokens of a prompt of about {whole:,}: the server cut the rest."
+        advice = "Raise the server's context length (num_ctx in Ollama), or shorten the prompt."
+        return _finding("input", "high", step, summary, advice, input_tokens=read, prompt_characters=sent)
 
 
 def _answered_from(cut: Cut, answer: CheckedAnswer | None) -> Finding:
     """Most inventions state nothing that can be compared, so an answer that passes is still only unverified."""
     unsupported = answer.unsupported if answer else None
     ending = f"states {unsupported_claim(unsupported)}" if unsupported else "read nothing after it"
-    return _finding(
-        f"The agent answered from a result of {cut.name} that was cut off or malformed, and {ending}.",
-        "notify",
-        "medium" if answer and not unsupported else "high",
-        "result",
-        "Check the answer. Have the tool page its results, or tell the model how to get the rest.",
-        [cut.span_id, answer.span_id] if answer else [cut.span_id],
-        tool=cut.name,
-        evidence={"answer": "unsupported" if unsupported else "unverified", "unsupported": unsupported},
-    )
+    summary = f"The agent answered from a result of {cut.name} that was cut off or malformed, and {ending}."
+    advice = "Check the answer. Have the tool page its results, or tell the model how to get the rest."
+    evidence = {"answer": "unsupported" if unsupported else "unverified", "unsupported": unsupported}
+    finding = _finding("result", "medium" if answer and not unsupported else "high", cut, summary, advice, **evidence)
+    finding.span_ids += [answer.span_id] if answer else []
+    return finding
 
 
 def _acted_on(output: Cut, run: Run) -> Finding | None:
@@ -168,15 +156,9 @@ def _acted_on(output: Cut, run: Run) -> Finding | None:
     tool = next((call for call in turn if call.kind == "tool" and not call.failed), None)
     if tool is None:
         return None
-    finding = _finding(
-        f"The agent ran {tool.name} on an output of {output.name} that was cut off at its limit.",
-        "notify",
-        "high",
-        "output",
-        "Check what the call did: its arguments may be incomplete. Never run tools from an output that was cut.",
-        [output.span_id],
-        tool=output.name,
-    )
+    summary = f"The agent ran {tool.name} on an output of {output.name} that was cut off at its limit."
+    advice = "Check what the call did: its arguments may be incomplete. Never run tools from an output that was cut."
+    finding = _finding("output", "high", output, summary, advice)
     finding.subject = "acted on cut output"  # or it would pass for a repeat of the cut itself
     return finding
 
@@ -186,28 +168,12 @@ def _cut_arguments(step: Step, size: int) -> Finding | None:
     if size >= 255 and ((size + 1) % 256 <= 1 or size % 500 == 0):
         return None
     refused = step.failed or step.paused
-    return _finding(
-        f"{step.name} {'refused' if refused else 'ran with'} arguments that were cut off or malformed.",
-        "record" if refused else "notify",
-        "low" if refused else "high",
-        "arguments",
-        "Raise max_tokens if the model ran out, and have the tool validate its arguments.",
-        [step.span_id],
-        tool=step.name,
-    )
+    summary = f"{step.name} {'refused' if refused else 'ran with'} arguments that were cut off or malformed."
+    advice = "Raise max_tokens if the model ran out, and have the tool validate its arguments."
+    return _finding("arguments", "low" if refused else "high", step, summary, advice)
 
 
-def _finding(
-    summary: str,
-    action: Action,
-    risk: Risk,
-    cut: str,
-    advice: str,
-    span_ids: list[str],
-    *,
-    tool: str,
-    evidence: Evidence | None = None,
-) -> Finding:
-    evidence = {"risk": risk, "cut": cut, **(evidence or {})}
-    # A subject for each cause, or a grave one would pass for a repeat of a mild one.
-    return Finding(summary, action, f"cut {cut}", advice=advice, evidence=evidence, span_ids=span_ids, tool=tool)
+def _finding(cut: str, risk: Risk, at: Step | Cut, summary: str, advice: str, **more: Any) -> Finding:
+    """Each cause has its own subject, or a grave one would pass for a repeat of a mild one."""
+    action: Action = "record" if risk == "low" else "notify"
+    return Finding(summary, action, f"cut {cut}", advice, {"risk": risk, "cut": cut, **more}, [at.span_id], at.name)

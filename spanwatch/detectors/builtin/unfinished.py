@@ -2,12 +2,9 @@
 
 from msgspec import Struct
 
-from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.finding import Finding
+from spanwatch.detectors import Detector, Finding, Run, Step, state
 from spanwatch.detectors.purposes import hands_over, purpose_by_name
-from spanwatch.detectors.run import Run
 from spanwatch.detectors.usual import Usual
-from spanwatch.protocol.step import Step
 
 USUALLY = 0.75  # of runs
 HABIT = 0.25  # of runs: an agent that so often ends on a call in text has a client that runs such calls
@@ -65,7 +62,7 @@ class Unfinished(Detector):
     paused_at: float = state(0.0)
     taught: bool = state(False)
 
-    def on_step(self, run: Run, step: Step) -> Finding | None:
+    def on_step(self, run: Run, step: Step) -> None:
         if step.paused or step.killed or step.kind == "approval":
             self.paused_at = max(self.paused_at, step.end)
         elif step.kind == "model":
@@ -78,10 +75,10 @@ class Unfinished(Detector):
                 self.call = call
             if not ends and step.name not in self.tools and len(self.tools) < MAX_TOOLS:
                 self.tools += (step.name,)
-        return None
 
-    def on_update(self, run: Run, step: Step) -> Finding | None:
-        return self.on_step(run, step) if step.dialogue or step.paused else None
+    def on_update(self, run: Run, step: Step) -> None:
+        if step.dialogue or step.paused:
+            self.on_step(run, step)
 
     def _on_reply(self, step: Step) -> None:
         ending, tool = (step.dialogue.ending, step.dialogue.tool) if step.dialogue else ("", "")
@@ -111,15 +108,12 @@ class Unfinished(Detector):
         if last.ending not in _REPORTS or self._is_ordinary(run, last):
             return None
         summary, advice = _REPORTS[last.ending]
-        return Finding(
-            summary.format(tool=last.tool), advice=advice, evidence={"ending": last.ending}, span_ids=[last.span_id]
-        )
+        summary = summary.format(tool=last.tool)
+        return Finding(summary, advice=advice, evidence={"ending": last.ending}, span_ids=[last.span_id])
 
     def _last_step(self) -> Last | None:
         reply, call = self.reply, self.call
-        if reply is None or call is None or call.end <= reply.end:
-            return reply
-        if reply.ending == "hands_over":
+        if reply is None or call is None or call.end <= reply.end or reply.ending == "hands_over":
             return reply
         # A tool that the model did not ask for is the agent's own code at work, as when it saves the answer.
         unasked = self.asks_for_tools and reply.ending in ("", "answers") and call.start >= reply.end - CLOCK_SLACK

@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spanwatch.detectors.base import WEEK
 from spanwatch.detectors.trends.samples import BLOCK, MOST_BLOCKS, Labels, Reading, Sign, Tally, thinned
-from spanwatch.detectors.trends.trend import ODDS, WEEK, Trend
+from spanwatch.detectors.trends.trend import ODDS, Trend
 
 Ending = Literal["", "recovered", "lasted", "accepted"]
 
@@ -47,6 +48,10 @@ class Change(Struct, array_like=True):
         """The factor by which a sign of its family has grown, or 0 if that is not known."""
         before = self.before[name].average if name in self.before else 0.0
         return self.after[name].average / before if before > 0 else 0.0
+
+    def averages(self, sign: Sign) -> tuple[float, float]:
+        """Before and after."""
+        return self.before[sign.name].average, self.after[sign.name].average
 
     def follow(self, trend: Trend, now: float, readings: list[Reading], labels: Labels, weight: float) -> None:
         affected = not self.released or self.cause.items() <= labels.items()

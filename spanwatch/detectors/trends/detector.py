@@ -1,20 +1,29 @@
 """The base of the fleet detectors that watch signs."""
 
+from collections import Counter
 from typing import ClassVar
 
-from spanwatch.detectors.base import FleetDetector, state
-from spanwatch.detectors.finding import Evidence, Finding, Verdict
-from spanwatch.detectors.run import Fleet
+from msgspec import Struct
+
+from spanwatch.detectors import Finding, Fleet, FleetDetector, Verdict, state
+from spanwatch.detectors.base import DAY
+from spanwatch.detectors.finding import Evidence
 from spanwatch.detectors.trends import wording
 from spanwatch.detectors.trends.change import Change
 from spanwatch.detectors.trends.monitor import Monitor
-from spanwatch.detectors.trends.samples import Labels, Reading, Sign, key_from
-from spanwatch.detectors.trends.trend import DAY
+from spanwatch.detectors.trends.samples import LONGEST_NAME, Labels, Reading, Sign, key_from
+from spanwatch.detectors.wording import count
 
-# A sentence to go before the count of samples, a clause to follow it, and evidence.
-Details = tuple[str, str, Evidence]
-
+ERRORS = 9  # the latest errors whose class is kept
 _ROLL_BACK = "Compare the release with the one before, or roll it back."
+
+
+class Details(Struct):
+    """What one detector adds to the alert of a change."""
+
+    evidence: Evidence = {}
+    sentence: str = ""  # before the count of samples
+    clause: str = ""  # after it
 
 
 class TrendDetector(FleetDetector):
@@ -24,6 +33,7 @@ class TrendDetector(FleetDetector):
     resolve_after = DAY  # what nobody calls has not recovered, but cannot stay open for ever
 
     monitor: Monitor = state(Monitor())
+    errors: tuple[str, ...] = state(())
 
     def sign(self, name: str) -> Sign:
         return self.signs[name]
@@ -33,7 +43,17 @@ class TrendDetector(FleetDetector):
         return self.sign(change.sign)
 
     def details(self, fleet: Fleet, change: Change) -> Details:
-        return "", "", {}
+        return Details()
+
+    def note_error(self, error: str) -> None:
+        self.errors = (*self.errors[1 - ERRORS :], error)
+
+    def usual_error(self, latest: int = ERRORS) -> Details:
+        errors = self.errors[-latest:]
+        for error, times in Counter(filter(None, errors)).most_common(1):
+            which = "The error" if times == len(errors) else "The commonest error"
+            return Details({"error_type": error}, f"{which} is {error[:LONGEST_NAME]}.")
+        return Details()
 
     def watch(self, fleet: Fleet, readings: list[Reading], labels: Labels, weight: float = 1.0) -> list[Finding] | None:
         monitor = self.monitor
@@ -61,7 +81,7 @@ class TrendDetector(FleetDetector):
 
     def finding(self, fleet: Fleet, change: Change) -> Finding:
         sign = self.headline(fleet, change)
-        names = {"agent": fleet.agent[: wording.LONGEST_NAME], "subject": fleet.subject[: wording.LONGEST_NAME]}
+        names = {"agent": fleet.agent[:LONGEST_NAME], "subject": fleet.subject[:LONGEST_NAME]}
         chart = wording.chart(sign, self.monitor.trends[sign.name], change, fleet.now)
         chart.label = sign.label.format_map(names)
         if change.ending:
@@ -71,29 +91,20 @@ class TrendDetector(FleetDetector):
         else:
             finding = self._alert(fleet, change, sign, names)
         finding.subject, finding.since, finding.chart = self._subject(fleet, change), change.since, chart
-        finding.dimensions = dict(change.cause)
+        finding.dimensions, finding.tool = dict(change.cause), fleet.subject if self.sign(change.sign).outage else ""
         return finding
 
     def _alert(self, fleet: Fleet, change: Change, sign: Sign, names: dict[str, str]) -> Finding:
-        sentence, clause, evidence = self.details(fleet, change)
-        so_far = ", ".join(filter(None, (wording.so_far(sign, self.sign(change.sign), change), clause)))
-        figures = {"before": change.before[sign.name].average, "after": change.after[sign.name].average}
+        details, tested, (before, after) = self.details(fleet, change), self.sign(change.sign), change.averages(sign)
+        some = f"{change.after[change.sign].amount:,.0f} of " if sign.unit == "share" and sign is tested else ""
+        so_far = f"{some}{count(change.samples, tested.sample)} so far{details.clause}."
         return Finding(
-            " ".join(filter(None, (wording.opening(sign, change, fleet.now), sentence, f"{so_far}."))),
+            " ".join(filter(None, (wording.opening(sign, change, fleet.now), details.sentence, so_far))),
             title=sign.title.format(**names, grown=wording.grown(change.growth(sign.name))),
             advice=f"{_ROLL_BACK} {sign.advice}" if change.released else sign.advice,
-            evidence={"sign": sign.name, **figures, **change.cause, **evidence},
+            evidence={"sign": sign.name, "before": before, "after": after, **change.cause, **details.evidence},
         )
 
     def _subject(self, fleet: Fleet, change: Change) -> str:
         again = f"({change.number})" if change.number > 1 else ""
         return " ".join(filter(None, (fleet.subject, change.subject, again)))
-
-
-class ToolTrend(TrendDetector):
-    """Its subject is the tool or model at fault."""
-
-    def finding(self, fleet: Fleet, change: Change) -> Finding:
-        finding = super().finding(fleet, change)
-        finding.tool = fleet.subject
-        return finding

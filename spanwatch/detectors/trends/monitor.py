@@ -1,25 +1,17 @@
 """The signs of one agent, tool or model: it finds which have got worse, since when, and why."""
 
+from collections.abc import Iterable
 from math import exp
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.detectors.base import DAY
 from spanwatch.detectors.run import VERSIONS
+from spanwatch.detectors.trends import samples
 from spanwatch.detectors.trends.change import Change, Ending
-from spanwatch.detectors.trends.samples import (
-    BLOCK,
-    Labels,
-    Reading,
-    Sign,
-    Tally,
-    drop_keys,
-    ended_by,
-    has_key,
-    key_of,
-    summed,
-)
-from spanwatch.detectors.trends.trend import DAY, SMALL_STEP, Trend
+from spanwatch.detectors.trends.samples import BLOCK, Labels, Reading, Sign, Tally, ended_by, key_of, summed
+from spanwatch.detectors.trends.trend import SMALL_STEP, Trend
 
 # A value of these labels is a release if it first appears after so many samples. A rare model takes long to show.
 RELEASED_AFTER = dict.fromkeys(VERSIONS, 20) | {"model": 200}
@@ -48,7 +40,7 @@ class Monitor(Struct, array_like=True):
 
     def add(self, now: float, readings: list[Reading], labels: Labels, weight: float = 1.0) -> list[Change]:
         """Take in one run or call. Returns the changes that there is news of."""
-        young = self._young_releases(now, labels) if labels else None
+        young = self._young_releases(now, labels) if labels else {}
         self.samples += 1
         trends, suspects, moment = self.trends, [], weight * now
         for sign, value, amount in readings:
@@ -76,10 +68,18 @@ class Monitor(Struct, array_like=True):
         for change in self.changes:
             change.follow(trends[change.sign], now, readings, labels, weight)
         for sign in suspects:
-            self._judge(
-                sign, now, [each for each, _, _ in readings if each.subject == sign.subject], labels, young or {}
-            )
-        return self._news(now)
+            self._judge(sign, now, [each for each, _, _ in readings if each.subject == sign.subject], labels, young)
+        news = [change for change in reversed(self.changes) if change.has_news(now)]
+        for change in news:
+            change.said_at, change.said_samples = now, change.samples
+            if change.ending:
+                self.end(change, change.ending)
+        return news
+
+    def is_uneasy(self, sign: Sign) -> bool:
+        """Something has changed, or this sign may be about to. Its samples then say nothing of what is usual."""
+        trend = self.trends.get(sign.name)
+        return bool(self.changes or (trend and trend.score > trend.limit / 2))
 
     def end(self, change: Change, ending: Ending) -> None:
         """What is usual is again what came before the change, or else it is the change itself."""
@@ -98,11 +98,11 @@ class Monitor(Struct, array_like=True):
             for name, value in change.cause.items():
                 self.releases.pop(key_of(name, value), None)
 
-    def past_bound(self, sign: Sign, now: float, bound: float, samples: Tally) -> Change:
-        """These samples show a share that is too high, whatever is usual."""
-        before = Tally(samples.start, 1, bound, 1.0, bound, bound, samples.start)
-        change = Change(sign.name, sign.subject, 1, samples.start, {sign.name: before}, {sign.name: samples})
-        change.bound, change.said_at, change.said_samples = bound, now, samples.samples
+    def past_bound(self, sign: Sign, now: float, bound: float, calls: Tally) -> Change:
+        """These calls show a share that is too high, whatever is usual."""
+        before = Tally(calls.start, 1, bound, 1.0, bound, bound, calls.start)
+        change = Change(sign.name, sign.subject, 1, calls.start, {sign.name: before}, {sign.name: calls})
+        change.bound, change.said_at, change.said_samples = bound, now, calls.samples
         self._open(change, [sign], [])
         return change
 
@@ -130,8 +130,8 @@ class Monitor(Struct, array_like=True):
 
     def forget(self, keys: set[int]) -> bool:
         """Returns whether it knew any of these labels."""
-        known = drop_keys(keys, self.releases, *(trend.parts or {} for trend in self.trends.values()))
-        blamed = [change for change in self.changes if has_key(change.cause, keys)]
+        known = samples.drop_keys(keys, self.releases, *(trend.parts or {} for trend in self.trends.values()))
+        blamed = [change for change in self.changes if samples.has_key(change.cause, keys)]
         for change in blamed:
             change.cause, change.released = {}, False
         return known or bool(blamed)
@@ -172,15 +172,15 @@ class Monitor(Struct, array_like=True):
         if not change or not _matters(sign, family, change, now):
             return
         change.number = max(numbers, default=0) + 1
-        self._open(change, family, list(young.values()))
+        self._open(change, family, young.values())
 
-    def _open(self, change: Change, family: list[Sign], young: list[Release]) -> None:
+    def _open(self, change: Change, family: list[Sign], young: Iterable[Release]) -> None:
         change.series = {name: [replace(after)] for name, after in change.after.items()}
         self.changes.append(change)
         for sign in family:
             self.trends[sign.name].unlearn()
             self.trends[sign.name].learn_usual(sign, change.after.get(sign.name))
-            self._end_trials(sign.name, young)
+            _end_trials(sign.name, young)
 
     def _released(
         self, sign: Sign, risen: bool, family: list[Sign], labels: Labels, young: dict[str, Release]
@@ -200,12 +200,9 @@ class Monitor(Struct, array_like=True):
                 if own < whole / 2:  # its first samples were good, so something else has happened since
                     trials[sign.name] = None
                 continue
-            after = {each.name: tally for each in family if (tally := trials.get(each.name))}
-            befores = {
-                each.name: self.trends[each.name].before(each, after[each.name])
-                for each in family
-                if each.name in after
-            }
+            tried = {each: tally for each in family if (tally := trials.get(each.name))}
+            after = {each.name: tally for each, tally in tried.items()}
+            befores = {each.name: self.trends[each.name].before(each, tally) for each, tally in tried.items()}
             cause = {name: labels[name] for name, other in young.items() if other.first == release.first}
             others = self.samples - release.first - release.samples
             return Change(sign.name, sign.subject, 0, release.since, befores, after, cause, True, others)
@@ -238,20 +235,13 @@ class Monitor(Struct, array_like=True):
         trend = self.trends[name]
         trend.unlearn()
         trend.wander.window = trend.wander.previous = None
-        self._end_trials(name, list(self.releases.values()))
+        _end_trials(name, self.releases.values())
 
-    def _end_trials(self, name: str, releases: list[Release]) -> None:
-        for release in releases:
-            if release.trials is not None:
-                release.trials[name] = None
 
-    def _news(self, now: float) -> list[Change]:
-        news = [change for change in reversed(self.changes) if change.has_news(now)]
-        for change in news:
-            change.said_at, change.said_samples = now, change.samples
-            if change.ending:
-                self.end(change, change.ending)
-        return news
+def _end_trials(name: str, releases: Iterable[Release]) -> None:
+    for release in releases:
+        if release.trials is not None:
+            release.trials[name] = None
 
 
 def _try(young: dict[str, Release], sign: Sign, now: float, value: float, amount: float, weight: float) -> bool:
@@ -259,9 +249,7 @@ def _try(young: dict[str, Release], sign: Sign, now: float, value: float, amount
     due = False
     for release in young.values():
         assert release.trials is not None
-        if sign.name not in release.trials:
-            release.trials[sign.name] = Tally(now)
-        if trial := release.trials[sign.name]:
+        if trial := release.trials.setdefault(sign.name, Tally(now)):
             trial.add(now, value, amount, weight)
             due = due or (bool(value) if sign.unit == "share" else trial.samples % (BLOCK // 2) == 0)
     return due

@@ -17,7 +17,7 @@ from spanwatch.protocol.refusals import digest
 Labels = dict[str, str]  # such as {"model": "gpt-4o"}
 
 _WORDS = {"prompt_version": "prompt version", "agent_version": "version"}
-_LONGEST = 80
+LONGEST_NAME = 80  # characters, in a message
 BLOCK = 10  # the samples in each of a series' newest blocks
 MOST_BLOCKS = 40
 SHARE_OF_LATER = 0.3  # a block may hold this share of the samples that follow it
@@ -26,10 +26,10 @@ SHARE_OF_LATER = 0.3  # a block may hold this share of the samples that follow i
 @dataclass(frozen=True, slots=True, eq=False)
 class Sign:
     name: str
-    subject: str  # signs with the same subject are a family: they move together, and make one finding
     label: str  # what is measured, as a heading
     title: str  # what is wrong. It may hold {agent}, {subject}, and {grown}, as in "has doubled"
     advice: str = ""
+    subject: str = ""  # signs with the same subject are a family: they move together, and make one finding
     unit: Unit = "share"  # a share's samples are 0 or 1, and its value is its amount
     # The least rise that matters: for a share, in the part that was good; for a score, in standard deviations; for all
     # else, in the logarithm.
@@ -37,11 +37,12 @@ class Sign:
     wander: float = 0.0  # how far it is taken to move by itself in some hours, until that is learned
     hours: float = 0.0  # how long a doubling must last, unless a release brought it
     sudden: bool = False  # it is compared with its latest samples, from which it has had no time to wander
-    suspects: tuple[str, ...] = (*VERSIONS, "model", "tenant")  # the labels that may be its cause, if not new
+    suspects: tuple[str, ...] = VERSIONS  # the labels that may be its cause, if not new
     fewest: int = 0  # bad samples, before it is worse
     warm_up: int = 20  # samples, before it has a usual level
     tested: bool = True  # if not, it only describes its family's change
     sample: str = "run"
+    outage: bool = False  # the fleet's subject is a tool or a model, and is at fault
 
 
 Reading = tuple[Sign, float, float]  # with the value that is tested, and the amount that is shown
@@ -68,7 +69,7 @@ def drop_keys(keys: set[int], *tables: dict[int, Any]) -> bool:
 
 def named(labels: Labels) -> str:
     """Such as "prompt version p13 and version 2.0"."""
-    return " and ".join(f"{_WORDS.get(name, name)} {value[:_LONGEST]}" for name, value in labels.items())
+    return " and ".join(f"{_WORDS.get(name, name)} {value[:LONGEST_NAME]}" for name, value in labels.items())
 
 
 class Tally(Struct, array_like=True, gc=False):

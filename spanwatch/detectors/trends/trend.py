@@ -5,6 +5,7 @@ from math import exp, inf, log, sqrt
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanwatch.detectors.base import DAY, HOUR, WEEK
 from spanwatch.detectors.trends.samples import (
     BLOCK,
     MOST_BLOCKS,
@@ -16,8 +17,6 @@ from spanwatch.detectors.trends.samples import (
     summed,
     thinned,
 )
-
-HOUR, DAY, WEEK = 3600.0, 86_400.0, 604_800.0
 
 # Evidence is the logarithm of the odds for a rise.
 ODDS = 10.0
@@ -41,9 +40,14 @@ LARGE_WANDERS = 2.3  # a rise of this many, and the least that matters, must las
 LEAST_SPREAD = 0.1  # of a logarithm, or twice that of a score as a share of its mean
 LEAST_SHARE, MOST_SHARE = 0.002, 0.99
 LEAST_ODDS_RATIO = 2.5
-BLOCK_SECONDS = 300
-MOST_PARTS = 40
-RECENT_BLOCKS = 5
+PASS_WEIGHT = 1 / 4  # a score may be pass or fail, and then a pass does not make up for a failure
+WANDER_REACH = 1.5  # two moments far apart differ by this many times the variance between two windows
+AVERAGING_WINDOWS = 3  # over this many, half of the wander's variance averages out
+STEP_SAMPLES = 25  # chance moves a share as far as it moves the mean of this many samples
+BLOCK_SECONDS = 300  # what a busy sign's block takes to fill
+SAMPLES_A_SKIP, MOST_SKIPS = 100, 10  # for this many samples known, what is usual waits one more block to be learned
+MOST_PARTS = 40  # labels that a rise keeps apart
+RECENT_BLOCKS = 5  # what is usual for a sudden sign
 
 
 class Wander(Struct, array_like=True, gc=False):
@@ -70,7 +74,7 @@ class Wander(Struct, array_like=True, gc=False):
 
     def within(self, seconds: float) -> float:
         """How far apart two moments that far apart usually are."""
-        return self.size * sqrt(1.5 * (1 - exp(-abs(seconds) / WINDOW)))
+        return self.size * sqrt(WANDER_REACH * (1 - exp(-abs(seconds) / WINDOW)))
 
 
 class Trend(Struct, array_like=True):
@@ -100,21 +104,18 @@ class Trend(Struct, array_like=True):
         return (value - (low + high) / 2) * (high - low) / self.variance
 
     def bounded_evidence(self, sign: Sign, value: float, low: float, high: float) -> float:
-        """No one sample decides. A score may be pass or fail, and then a pass does not make up for a failure."""
-        least = -ODDS_A_SAMPLE / (4 if sign.unit == "score" else 1)
+        """No one sample decides."""
+        least = -ODDS_A_SAMPLE * (PASS_WEIGHT if sign.unit == "score" else 1)
         return max(least, min(self.evidence(sign, value, low, high), ODDS_A_SAMPLE))
 
     def gain(self, sign: Sign, tally: Tally, level: float) -> float:
         """How much better these samples are explained by a level of their own."""
-        own = _possible(tally.mean) if sign.unit == "share" else tally.mean
-        return tally.weight * self.evidence(sign, tally.mean, level, own)
+        return tally.weight * self.evidence(sign, tally.mean, level, _level(sign, tally))
 
     def gain_over_rise(self, sign: Sign, samples: Tally, before: Tally) -> tuple[float, float]:
         """How well these samples alone explain a change from `before`, and how well all of the rise's samples do."""
-        level = _possible(before.mean) if sign.unit == "share" else before.mean
-        own, whole = (
-            self.gain(sign, each, level) if each and each.mean > level else 0.0 for each in (samples, self.rise)
-        )
+        level = _level(sign, before)
+        own, whole = (self.gain(sign, one, level) if one and one.mean > level else 0.0 for one in (samples, self.rise))
         return own, whole
 
     def weigh(self, sign: Sign, now: float, value: float, amount: float, weight: float, labels: Labels) -> None:
@@ -131,11 +132,9 @@ class Trend(Struct, array_like=True):
         if self.score == self.limit and not self.alarmed_at:
             self.alarmed_at = now
         parts = self.parts = self.parts or {}
-        for key in [key_of(name, labels[name]) for name in sign.suspects if name in labels]:
-            if (part := parts.get(key)) is None and len(parts) < MOST_PARTS:
-                part = parts[key] = Tally(now)
-            if part:
-                part.add(now, value, amount, weight)
+        for name in sign.suspects:
+            if name in labels and ((key := key_of(name, labels[name])) in parts or len(parts) < MOST_PARTS):
+                parts.setdefault(key, Tally(now)).add(now, value, amount, weight)
 
     def calm(self) -> None:
         self.score, self.rise, self.parts, self.alarmed_at = 0.0, None, None, 0.0
@@ -149,7 +148,7 @@ class Trend(Struct, array_like=True):
         if rise is None or self.score < self.limit or rise.samples < sign.fewest:
             return False
         if sign.unit == "share":
-            return rise.total >= max(sign.fewest, BLIP * self.samples_since(now - DAY))
+            return rise.total >= max(sign.fewest, BLIP * sum(b.samples for b in self.blocks if b.start >= now - DAY))
         # Wander averages out, so a rise that is half as large must last four times as long.
         assert self.usual
         large = LARGE_WANDERS * self.wander.size + sign.least
@@ -203,7 +202,8 @@ class Trend(Struct, array_like=True):
         """The variance of the gap between two levels, if nothing has changed."""
         by_chance = max(self.variance, after.variance) / max(after.weight, 1) + self.variance / max(before.weight, 1)
         windows = 2 * (after.middle - after.start) / WINDOW  # over several, wander averages out
-        return ALIKE * by_chance + self.wander.within(after.middle - before.middle) ** 2 / (1 + windows / 3)
+        wander = self.wander.within(after.middle - before.middle)
+        return ALIKE * by_chance + wander**2 / (1 + windows / AVERAGING_WINDOWS)
 
     def next_block(self, sign: Sign, now: float, raised: Tally | None) -> Tally:
         """Learn from the block that is full, and begin another. `raised` is the level of an open change."""
@@ -213,10 +213,11 @@ class Trend(Struct, array_like=True):
             floor = LEAST_SPREAD * (abs(full.mean) / 2 if sign.unit == "score" else 1)
             known = min(len(blocks), 2 * BLOCK) if self.variance else 1
             self.variance += (max(full.variance, floor**2, 1e-18) - self.variance) / known
-        if not raised:
-            share = sign.unit == "share"
-            within = self.normal * (1 - self.normal) if share else self.variance
-            self.wander.learn(full, now, within, 2 * (sign.least + 2 * sqrt(within) / 5) if share else 1.0)
+        if not raised and sign.unit == "share":
+            within = self.normal * (1 - self.normal)
+            self.wander.learn(full, now, within, 2 * (sign.least + 2 * sqrt(within) / sqrt(STEP_SAMPLES)))
+        elif not raised:
+            self.wander.learn(full, now, self.variance, 1.0)
         if len(blocks) >= MOST_BLOCKS:
             blocks = self.blocks = thinned(blocks)
         if len(blocks) > 1 and blocks[1].start < now - MEMORY and summed(blocks[1:]).samples >= FEWEST_KEPT:
@@ -227,7 +228,7 @@ class Trend(Struct, array_like=True):
         filled_in = max(now - full.start, 1e-3)
         self.room = max(BLOCK, int(min(known / MOST_BLOCKS, full.samples * BLOCK_SECONDS / filled_in)))
         self.learned += 1
-        if raised or sign.sudden or self.learned * BLOCK * BLOCK >= min(known, BLOCK * BLOCK * BLOCK):
+        if raised or sign.sudden or self.learned >= MOST_SKIPS or self.learned * SAMPLES_A_SKIP >= known:
             self.learn_usual(sign, raised)
         return blocks[-1]
 
@@ -250,7 +251,7 @@ class Trend(Struct, array_like=True):
         if sign.sudden:
             return summed(blocks[-RECENT_BLOCKS:])
         lag = min(max(latest - self.blocks[0].start - LAG, 0.0), LAG)
-        settled = summed(block for block in blocks if block.start <= latest - lag)
+        settled = summed([block for block in blocks if block.start <= latest - lag])
         return settled if settled.samples >= 2 * sign.warm_up else summed(blocks)
 
     def range_above(self, sign: Sign, usual: Tally, margin: float) -> tuple[float, float]:
@@ -264,8 +265,9 @@ class Trend(Struct, array_like=True):
         normal = usual.mean + margin + spread / sqrt(usual.weight + 1)
         return normal, normal + sign.least * (spread if sign.unit == "score" else 1)
 
-    def samples_since(self, moment: float) -> int:
-        return sum(block.samples for block in self.blocks if block.start >= moment)
+
+def _level(sign: Sign, tally: Tally) -> float:
+    return _possible(tally.mean) if sign.unit == "share" else tally.mean
 
 
 def _possible(share: float) -> float:

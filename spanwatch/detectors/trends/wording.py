@@ -1,21 +1,18 @@
 """Puts a change into words, and draws its chart."""
 
-from collections import Counter
 from datetime import UTC, datetime
 from math import exp, sqrt
 
 from spanwatch.common.figures import measure, money, percent
-from spanwatch.detectors.finding import NEW_NORMAL_TITLE, Chart, Evidence, Finding
+from spanwatch.detectors.base import DAY, HOUR
+from spanwatch.detectors.finding import NEW_NORMAL_TITLE, Chart, Finding
 from spanwatch.detectors.trends.change import Change, Ending
 from spanwatch.detectors.trends.samples import BLOCK, Sign, Tally, ended_by, named, summed
-from spanwatch.detectors.trends.trend import DAY, HOUR, WANDERS, Trend
-from spanwatch.detectors.wording import count
+from spanwatch.detectors.trends.trend import WANDERS, Trend
 
 POINTS = 20  # of a chart, on each side of the change
 CONTEXT = 3  # a chart shows this many times as long before the change as after it
 RANGE_SPREADS = 2  # chance moves a point by up to this many standard deviations
-ERRORS = 9  # the latest errors whose class is kept
-LONGEST_NAME = 80
 _WHY_NORMAL = {
     "lasted": " It has lasted a week, so this is now what is usual.",
     "accepted": " An operator has accepted this as what is usual.",
@@ -56,9 +53,8 @@ def about(usd: float) -> str:
 
 
 def figures(sign: Sign, change: Change, form: str = "{before} → {after}") -> str:
-    before, after = change.before[sign.name], change.after[sign.name]
-    of = f" of {sign.sample}s" if sign.unit == "share" else ""
-    return form.format(before=measure(before.average, sign.unit), after=measure(after.average, sign.unit) + of)
+    before, after = (measure(average, sign.unit) for average in change.averages(sign))
+    return form.format(before=before, after=f"{after} of {sign.sample}s" if sign.unit == "share" else after)
 
 
 def opening(sign: Sign, change: Change, now: float) -> str:
@@ -73,26 +69,11 @@ def opening(sign: Sign, change: Change, now: float) -> str:
     return f"{figures(sign, change)} {since(change.since, now)}{cause}."
 
 
-def so_far(sign: Sign, tested: Sign, change: Change) -> str:
-    after = change.after[change.sign]
-    some = f"{after.amount:,.0f} of " if sign.unit == "share" and sign is tested else ""
-    return f"{some}{count(after.samples, tested.sample)} so far"
-
-
-def more_a_day(extra_usd: float, trend: Trend, change: Change, now: float) -> tuple[str, Evidence]:
+def more_a_day(extra_usd: float, trend: Trend, change: Change, now: float) -> tuple[str, float]:
     """What it comes to if each affected run costs that much more, at the agent's pace over the past week."""
     whole = summed(trend.blocks)
     usd = extra_usd * change.reach * whole.samples * DAY / max(now - whole.start, 1.0)
-    pace = "at this pace " if now - whole.start < HOUR else ""
-    return f"{pace}{about(usd)} more a day", {"usd_a_day": usd}
-
-
-def usual_error(errors: list[str]) -> tuple[str, str, Evidence]:
-    """The details of a change whose latest errors had these classes."""
-    for error, times in Counter(filter(None, errors)).most_common(1):
-        which = "The error" if times == len(errors) else "The commonest error"
-        return f"{which} is {error[:LONGEST_NAME]}.", "", {"error_type": error}
-    return "", "", {}
+    return f", {'at this pace ' if now - whole.start < HOUR else ''}{about(usd)} more a day", usd
 
 
 def chart(sign: Sign, trend: Trend, change: Change, now: float) -> Chart:

@@ -5,6 +5,7 @@ import lzma
 import msgspec
 
 from spanwatch.detectors.builtin.loop.detector import Loop
+from spanwatch.migrations.baselines import with_monitor
 from spanwatch.testing import Simulation, Trace
 from tests.detectors.loop.making import MOVE, SEARCH, run
 from tests.detectors.loop.test_habits import attempt, repeats_at_kill
@@ -21,7 +22,8 @@ def test_an_open_run_a_habit_and_a_verdict() -> None:
     simulation.now = now
     for name, entries in stages.items():
         for key, value in entries:
-            simulation.engine.state()[name].restore(tuple(key) if isinstance(key, list) else key, value)
+            upgraded = with_monitor(key[0], value) if name == "fleets" else value
+            simulation.engine.state()[name].restore(tuple(key) if isinstance(key, list) else key, upgraded)
 
     [kill] = simulation.send(*steps[2 * 5 :])
     assert (kill.action, kill.span_id) == ("kill", steps[2 * 16 - 1].span_id)

@@ -1,8 +1,7 @@
 """What a budget allows, and the accounts that runs on all workers share."""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
+from collections.abc import Sequence
+from datetime import UTC, tzinfo
 from itertools import zip_longest
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -10,15 +9,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, model_validator
 
 from spanwatch.common.section import Section
-from spanwatch.detectors.base import BaseDetector, FleetDetector, state
-from spanwatch.detectors.finding import Evidence, Finding
-from spanwatch.detectors.run import Fleet, Run
+from spanwatch.detectors import Finding, Fleet, FleetDetector, state
+from spanwatch.detectors.base import DAY, HOUR, BaseDetector
+from spanwatch.detectors.finding import Evidence
 from spanwatch.detectors.wording import amount
 from spanwatch.protocol.step import Allowance
 from spanwatch.spans.patterns import fits_any
 
-DAY_SECONDS = 86400.0
-SPARE_SECONDS = 7200.0  # a day is longer when the clocks go back
+LONGEST_DAY = DAY + 2 * HOUR  # when the clocks go back
 UNITS = ("usd", "tokens", "steps", "seconds")
 Usage = Sequence[float]  # the fields of a Tally, or its first ones
 
@@ -107,15 +105,16 @@ class BudgetSettings(BaseDetector):
     action: Literal["notify", "steer", "kill"] = "kill"  # when a budget is exceeded
     timezone: str = "UTC"  # in which days and months begin
 
-    _any_set = False  # asked at every step
-
     @classmethod
     def check_settings(cls) -> None:
-        cls._any_set = bool(cls.run or cls.agents or cls.session or cls.periods)
         try:
-            _date(0, cls.timezone)
+            cls.zone()
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError("timezone must be a name such as UTC or Europe/Paris") from None
+
+    @classmethod
+    def zone(cls) -> tzinfo:
+        return UTC if cls.timezone == "UTC" else ZoneInfo(cls.timezone)  # which needs a time zone database
 
 
 class Account(BudgetSettings, FleetDetector):
@@ -125,13 +124,11 @@ class Account(BudgetSettings, FleetDetector):
 
     used: list[float] = state([0.0] * len(UNITS))
 
-    def charge(self, fleet: Fleet, usage: Usage) -> None:
+    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         before = self.used if any(self.used) else Tally(since=fleet.now)
-        self.used = [one + more for one, more in zip_longest(before, usage, fillvalue=0.0)]
+        self.used = [one + more for one, more in zip_longest(before, value, fillvalue=0.0)]
         fleet.publish(self.used)
-
-    def _published_at_restore(self, saved: Any) -> Any:
-        return self.used  # 0.1.0 saved the usage only as it passed the warning and the limit
+        return None
 
 
 class SessionAccount(Account):
@@ -139,18 +136,14 @@ class SessionAccount(Account):
 
     name = "session_ledger"  # the key of its saved state
     dimension = "session"
-    forget_after = 7 * DAY_SECONDS
-
-    def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
-        self.charge(fleet, value)
-        return None
+    forget_after = 7 * DAY
 
 
 class PeriodAccount(Account):
     """One instance for each day or month and value of a dimension."""
 
     name = "period_ledger"  # the key of its saved state
-    resolve_after = DAY_SECONDS
+    resolve_after = DAY
     _room = 6  # by default, for 100,000 tenants' accounts of today, of yesterday and of the month
 
     warning: str = state("")  # the subject of the warning that stands
@@ -158,7 +151,7 @@ class PeriodAccount(Account):
     @classmethod
     def _forget_after(cls, subject: str) -> float:
         is_daily = subject.partition(" ")[0].count("-") == 2
-        return DAY_SECONDS + SPARE_SECONDS if is_daily else cls.forget_after
+        return LONGEST_DAY if is_daily else cls.forget_after
 
     @classmethod
     def _owner(cls, subject: str) -> dict[str, str]:
@@ -170,9 +163,8 @@ class PeriodAccount(Account):
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         period, per, whose, usage = value
-        budgets = [b for b in self.periods if (b.period, b.per) == (period, per) and b.covers(whose)]
-        self.charge(fleet, usage)
-        for cap in budgets:
+        super().on_report(fleet, usage)
+        for cap in [cap for cap in self.periods if (cap.period, cap.per) == (period, per) and cap.covers(whose)]:
             share = fullest(cap, self.used)
             if share.fraction > self.warn_at:
                 self.warning = f"{cap.label} warning"
@@ -186,28 +178,3 @@ class PeriodAccount(Account):
             subject, self.warning = self.warning, ""
             return Finding("The budget has been raised or removed.", subject=subject, resolved=True)
         return None
-
-
-def period_accounts(settings: BudgetSettings, run: Run) -> Iterator[tuple[PeriodCap, str, str]]:
-    """Each period budget that covers the run, with the run's value of its dimension and the subject of its account."""
-    for cap in settings.periods:
-        whose = run.agent if cap.per == "agent" else run.dimensions.get(cap.per) if cap.per else ""
-        if whose is not None and cap.covers(whose):
-            yield cap, whose, subject_prefix(cap, today(run.now, settings.timezone)) + whose
-
-
-def subject_prefix(cap: PeriodCap, day: str) -> str:
-    return f"{day if cap.period == 'day' else day[:7]} {cap.per} "
-
-
-def today(now: float, timezone: str) -> str:
-    return _date(int(now // 60), timezone)
-
-
-@lru_cache(maxsize=16)
-def _date(minute: int, timezone: str) -> str:
-    return datetime.fromtimestamp(minute * 60, zone(timezone)).date().isoformat()
-
-
-def zone(name: str) -> tzinfo:
-    return UTC if name == "UTC" else ZoneInfo(name)  # which needs a time zone database

@@ -1,25 +1,16 @@
 """What each shared budget has left, worked out from what its accounts have published."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from datetime import date, datetime, time, timedelta
+from functools import lru_cache
 from heapq import nlargest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
-from spanwatch.detectors.builtin.budget.accounts import (
-    UNITS,
-    BudgetSettings,
-    Cap,
-    PeriodAccount,
-    PeriodCap,
-    SessionAccount,
-    Tally,
-    fullest,
-    subject_prefix,
-    today,
-    zone,
-)
+from spanwatch.detectors import Run
+from spanwatch.detectors.builtin.budget import accounts
+from spanwatch.detectors.builtin.budget.accounts import UNITS, BudgetSettings, Cap, Tally, fullest
 from spanwatch.detectors.wording import amount
 from spanwatch.spans.patterns import fits, fits_any, has_wildcard
 
@@ -58,7 +49,7 @@ class SharedBudget(NamedTuple):
     label: str
     per: str
     cap: Cap
-    account: str
+    account: type[accounts.Account]
     prefix: str  # of the subjects of its accounts
     only: frozenset[str] = frozenset()
     resets: float | None = None
@@ -66,15 +57,20 @@ class SharedBudget(NamedTuple):
     def covers(self, name: str) -> bool:
         return not self.only or fits_any(name, self.only)
 
+    def name_of(self, run: Run) -> str | None:
+        """Whose account the run is charged to, if the budget covers it."""
+        name = {"": "", "agent": run.agent}.get(self.per, run.dimensions.get(self.per))
+        return name if name is not None and self.covers(name) else None
+
     def name_in(self, key: AccountKey) -> str | None:
         """Whose account this is, if it is one of this budget's."""
-        if key[0] == self.account and key[2].startswith(self.prefix):
+        if key[0] == self.account.name and key[2].startswith(self.prefix):
             name = key[2].removeprefix(self.prefix)
             return name if self.covers(name) else None
         return None
 
     def used(self, published: Published, name: str) -> Tally:
-        return Tally(*published.get((self.account, "", self.prefix + name)) or ())
+        return Tally(*published.get((self.account.name, "", self.prefix + name)) or ())
 
     def is_spent(self, published: Published, name: str) -> bool:
         """A run may use a budget to its last cent, but then the next call would overrun it."""
@@ -82,7 +78,9 @@ class SharedBudget(NamedTuple):
 
     def report(self, published: Published, most: int, wanted: str | None = None) -> BudgetReport:
         """The fullest accounts, of all or of those that are wanted: a name in any case, or a pattern."""
-        tallies = {name: self.used(published, name) for name in self._names(published)}
+        names = {name for name in self.only if not has_wildcard(name)} if self.per else {""}
+        names.update(filter(None, map(self.name_in, published)))
+        tallies = {name: self.used(published, name) for name in names}
         starts = [tally.since for tally in tallies.values() if any(tally)]
         if wanted in tallies:
             tallies = {wanted: tallies[wanted]}
@@ -107,10 +105,6 @@ class SharedBudget(NamedTuple):
             refused_runs=int(sum(tally.refused_runs for tally in tallies.values())),
         )
 
-    def _names(self, keys: Iterable[AccountKey]) -> set[str]:
-        known = {name for name in self.only if not has_wildcard(name)} if self.per else {""}
-        return known | {name for key in keys if (name := self.name_in(key))}
-
 
 def used_and_left(used: float, left: float, unit: str, unpriced_calls: int) -> tuple[str, str]:
     """In words. Dollars that leave calls out are only bounds."""
@@ -119,16 +113,21 @@ def used_and_left(used: float, left: float, unit: str, unpriced_calls: int) -> t
     return amount(used, unit), amount(left, unit)
 
 
-def shared_budgets(settings: type[BudgetSettings], now: float) -> Iterator[SharedBudget]:
+def shared_budgets(settings: type[BudgetSettings], now: float) -> list[SharedBudget]:
+    return _in_minute(cast(Hashable, settings), int(now // 60))
+
+
+@lru_cache(16)
+def _in_minute(settings: type[BudgetSettings], minute: int) -> list[SharedBudget]:
+    today, budgets = datetime.fromtimestamp(minute * 60, settings.zone()).date(), []
     for cap in settings.periods:
-        prefix = subject_prefix(cap, day := today(now, settings.timezone))
-        resets = datetime.combine(_next_period(cap, date.fromisoformat(day)), time(), zone(settings.timezone))
-        yield SharedBudget(cap.label, cap.per, cap, PeriodAccount.name, prefix, cap.only, resets.timestamp())
+        if cap.period == "day":
+            period, following = f"{today}", today + timedelta(days=1)
+        else:
+            period, following = f"{today:%Y-%m}", date(today.year + today.month // 12, today.month % 12 + 1, 1)
+        resets = datetime.combine(following, time(), settings.zone()).timestamp()
+        prefix = f"{period} {cap.per} "
+        budgets.append(SharedBudget(cap.label, cap.per, cap, accounts.PeriodAccount, prefix, cap.only, resets))
     if settings.session:
-        yield SharedBudget("session", "session", settings.session, SessionAccount.name, "")
-
-
-def _next_period(cap: PeriodCap, day: date) -> date:
-    if cap.period == "day":
-        return day + timedelta(days=1)
-    return date(day.year + day.month // 12, day.month % 12 + 1, 1)
+        budgets.append(SharedBudget("session", "session", settings.session, accounts.SessionAccount, ""))
+    return budgets

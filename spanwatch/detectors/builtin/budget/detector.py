@@ -3,24 +3,14 @@
 from collections.abc import Iterator
 from operator import sub
 
-from spanwatch.detectors.base import Detector, state
-from spanwatch.detectors.builtin.budget.accounts import (
-    UNITS,
-    BudgetSettings,
-    Cap,
-    PeriodAccount,
-    SessionAccount,
-    Share,
-    Tally,
-    Usage,
-    fullest,
-    period_accounts,
-)
+from spanwatch.detectors import Detector, Finding, Run, Step, state
+from spanwatch.detectors.builtin.budget import accounts
+from spanwatch.detectors.builtin.budget.accounts import BudgetSettings, Cap, PeriodCap, Share, Tally, Usage, fullest
+from spanwatch.detectors.builtin.budget.balances import SharedBudget, shared_budgets
 from spanwatch.detectors.builtin.stall import explains_silence
-from spanwatch.detectors.finding import STRENGTH, Finding
-from spanwatch.detectors.run import Run
+from spanwatch.detectors.finding import STRENGTH
 from spanwatch.protocol.refusals import BUDGET
-from spanwatch.protocol.step import Allowance, Step
+from spanwatch.protocol.step import Allowance
 from spanwatch.spans.patterns import entry_for
 
 POLL_SECONDS = 2.0  # how soon a run that is in a long call learns that a shared budget is spent
@@ -30,7 +20,7 @@ UNPRICED = "unpriced"  # the subject of the finding that some calls cannot be co
 class Budget(BudgetSettings, Detector):
     """Warns on the way to a limit, and stops the run once past it. It does nothing unless a budget is set."""
 
-    companions = (SessionAccount, PeriodAccount)
+    companions = (accounts.SessionAccount, accounts.PeriodAccount)
     fused = False  # a spent budget is meant to stop every run
 
     charged: dict[str, list[float]] | None = state(None)  # what each kind of account has been told
@@ -40,14 +30,14 @@ class Budget(BudgetSettings, Detector):
     @classmethod
     def check_settings(cls) -> None:
         super().check_settings()
-        cls._dormant = not cls._any_set
+        cls._dormant = not (cls.run or cls.agents or cls.session or cls.periods)
 
     @classmethod
     def _warns_of_kill(cls, finding: Finding) -> bool:
         return cls.action == "kill" and finding.subject != UNPRICED
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
-        if not (self._any_set or run.allowance):
+        if self._dormant and not run.allowance:
             return None
         if step.end >= run.end:
             self.resting = explains_silence(run, step)
@@ -59,12 +49,10 @@ class Budget(BudgetSettings, Detector):
     on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
-        if not (self._any_set or run.allowance):
-            return None
-        return self._check(run, run.seconds, shared=False)
+        return None if self._dormant and not run.allowance else self._check(run, run.seconds, shared=False)
 
     def timer(self, run: Run) -> float | None:
-        if not (self._any_set or run.allowance) or run.killed:
+        if (self._dormant and not run.allowance) or run.killed:
             return None
         elapsed = _elapsed(run)
         limits = [cap.seconds for cap in self._own_caps(run) if cap.seconds is not None]
@@ -99,43 +87,39 @@ class Budget(BudgetSettings, Detector):
         self.said = said | {finding.subject: STRENGTH[finding.action]}
         return finding
 
-    def _charge(self, run: Run, usage: Tally, refused_by: str = "") -> None:
-        session = self.session and run.dimensions.get("session")
-        if session and (more := self._uncharged("", usage, refused_by == "session")):
-            run.report(SessionAccount, session, more)
-        for cap, whose, subject in period_accounts(self, run):
-            if more := self._uncharged(cap.label, usage, refused_by == cap.label):
-                run.report(PeriodAccount, subject, (cap.period, cap.per, whose, more))
+    def _accounts(self, run: Run) -> Iterator[tuple[SharedBudget, str]]:
+        """The shared budgets that cover the run, the session's first, each with the name of the run's account."""
+        for budget in sorted(shared_budgets(type(self), run.now), key=lambda budget: budget.resets is not None):
+            if (name := budget.name_of(run)) is not None:
+                yield budget, name
 
-    def _uncharged(self, account: str, usage: Tally, refused: bool) -> Usage | None:
-        """What the run has used since it last told this account: all of it, if the dimension has only now come."""
+    def _charge(self, run: Run, usage: Tally, refused_by: str = "") -> None:
+        """Tell each account what the run has used since it last did: all of it, if the dimension has only now come."""
         charged = self.charged = self.charged or {}
-        before = Tally(*charged.get(account, ()))
-        # Use is never taken back, but a later span may bring a call's price.
-        used = map(max, usage[: len(UNITS)], before)
-        charged[account] = [*used, before.refused_runs or float(refused), usage.unpriced_calls]
-        more = list(map(sub, charged[account], before))
-        return more if any(more) else None
+        for budget, name in self._accounts(run):
+            cap, key = budget.cap, budget.label if budget.resets else ""
+            before = Tally(*charged.get(key, ()))
+            # Use is never taken back, but a later span may bring a call's price.
+            used = map(max, usage[: len(accounts.UNITS)], before)
+            charged[key] = [*used, before.refused_runs or float(refused_by == budget.label), usage.unpriced_calls]
+            if any(more := list(map(sub, charged[key], before))):
+                report = (cap.period, cap.per, name, more) if isinstance(cap, PeriodCap) else more
+                run.report(budget.account, budget.prefix + name, report)
 
     def _findings(self, run: Run, usage: Usage, shared: bool) -> Iterator[Finding]:
         budgets = self._own_caps(run)
-        for cap in budgets:
-            yield from self._judge("run", "The run", fullest(cap, usage))
-        if self.session and (session := run.dimensions.get("session")):
-            budgets.append(self.session)
-            if shared and (used := run.published(SessionAccount, session)):
-                yield from self._judge("session", "The run's session", fullest(self.session, used))
-        for cap, _, subject in period_accounts(self, run):
-            budgets.append(cap)
-            # The account gives the warning, once, or every run for the rest of the month would.
-            if (
-                shared
-                and (used := run.published(PeriodAccount, subject))
-                and (share := fullest(cap, used)).fraction > 1
-            ):
+        for own in budgets:
+            yield from self._judge("run", "The run", fullest(own, usage))
+        for budget, name in self._accounts(run):
+            budgets.append(cap := budget.cap)
+            if not (shared and (used := run.published(budget.account, budget.prefix + name))):
+                continue
+            if not isinstance(cap, PeriodCap):
+                yield from self._judge(budget.label, "The run's session", fullest(cap, used))
+            elif (share := fullest(cap, used)).fraction > 1:  # its account warns, or every run of the month would
                 when = "Today" if cap.period == "day" else f"This {cap.period}"
-                who = f"{when}, " + (f"the run's {cap.per}" if cap.per else "the fleet")
-                yield from self._judge(cap.label, who, share)
+                who = f"the run's {cap.per}" if cap.per else "the fleet"
+                yield from self._judge(budget.label, f"{when}, {who}", share)
         if run.totals.unpriced_calls and any(cap.usd is not None for cap in budgets):
             yield Finding(
                 "A budget in dollars cannot count this run in full, because some of its calls have no price.",

@@ -8,17 +8,15 @@ import msgspec
 from msgspec.structs import replace
 
 from spanwatch.content.results.repeats import essence, result_essence
-from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors import Detector, Finding, Run, Step, Totals, state
 from spanwatch.detectors.builtin.loop.fleet import LoopHabits, LoopRequeue, habit_of, report_failure
 from spanwatch.detectors.builtin.loop.rows import Mark
 from spanwatch.detectors.builtin.loop.signs import SIMILAR_CALL, exemption
 from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Decision, LoopSettings, decide, decide_duplicate
 from spanwatch.detectors.builtin.loop.turns import HANDOFF, ROLES, Course, Event, event_of
-from spanwatch.detectors.finding import STRENGTH, Evidence, Finding
+from spanwatch.detectors.finding import STRENGTH, Evidence
 from spanwatch.detectors.outcome import went_badly
-from spanwatch.detectors.run import Run, Totals
 from spanwatch.detectors.wording import amount, count
-from spanwatch.protocol.step import Step
 
 WINDOW = 64  # a span is put in its place if no more than this many later ones came before it
 RECENT_BYTES = 64 * 1024  # prompts that tell of many calls shorten that window

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors import Finding, Fleet, FleetDetector, Run, Verdict, state
+from spanwatch.detectors.base import DAY, HOUR
 from spanwatch.detectors.builtin.loop.rows import Invocation
 from spanwatch.detectors.builtin.loop.signs import exemption
 from spanwatch.detectors.builtin.loop.table import Habit, LoopSettings
@@ -17,7 +18,7 @@ from spanwatch.detectors.wording import count
 EXCEPTIONS = 3  # it takes this many recent runs to make a habit of repeating an action: one may be an accident
 ANNOUNCE_RUNS = 10  # each announcement is a Kafka record, so the count of runs moves in these steps
 VERDICTS = 50
-RUNS = 5
+REQUEUED_RUNS = 5
 
 
 class WrongKill(Struct, array_like=True):
@@ -29,7 +30,7 @@ class WrongKill(Struct, array_like=True):
 class LoopHabits(LoopSettings, FleetDetector):
     """One instance for each agent and tool. A run reports its most repeats, and whether it repeated any arguments."""
 
-    forget_after = 400 * 86400.0  # a person's verdict must outlast a tool's quiet season
+    forget_after = 400 * DAY  # a person's verdict must outlast a tool's quiet season
 
     peak: Peak = state(Peak())
     watched: int = state(0)  # runs that told whether they repeated any arguments
@@ -59,9 +60,6 @@ class LoopHabits(LoopSettings, FleetDetector):
             self.announced = habit
             fleet.publish(habit)
 
-    def _published_at_restore(self, saved: Any) -> Any:
-        return saved and msgspec.to_builtins(self._habit())
-
     def _habit(self) -> Habit:
         runs = self.peak.runs
         leeway = 2 * max(kill.leeway for kill in self.wrong_kills.values()) if self.wrong_kills else 1
@@ -90,14 +88,14 @@ def habit_of(run: Run, tool: str) -> Habit:
 class LoopRequeue(FleetDetector):
     """One instance for each session and failure. The runs are over when it hears of them, so it only notifies."""
 
-    resolve_after = 2 * 3600.0
-    forget_after = 6 * 3600.0
+    resolve_after = 2 * HOUR
+    forget_after = 6 * HOUR
 
     runs: int = state(0)
 
     def on_report(self, fleet: Fleet, value: Any) -> Finding | None:
         self.runs += 1
-        if self.runs < RUNS:
+        if self.runs < REQUEUED_RUNS:
             return None
         return Finding(
             f"{count(self.runs, 'run')} of one session ended on the same call to {value}, and it failed each time.",

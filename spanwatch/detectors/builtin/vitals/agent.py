@@ -3,17 +3,15 @@
 from math import log
 
 from spanwatch.common.figures import measure, number
-from spanwatch.detectors.base import state
+from spanwatch.detectors import Finding, Fleet, Verdict, state
+from spanwatch.detectors.base import DAY
 from spanwatch.detectors.builtin.vitals import signs
 from spanwatch.detectors.builtin.vitals.flood import Senders
 from spanwatch.detectors.builtin.vitals.silence import Pulse
-from spanwatch.detectors.finding import Evidence, Finding, Verdict
-from spanwatch.detectors.run import Fleet
-from spanwatch.detectors.trends.change import NOTABLE, Change
-from spanwatch.detectors.trends.detector import Details, TrendDetector
-from spanwatch.detectors.trends.samples import Labels, Reading, Sign, key_from
-from spanwatch.detectors.trends.trend import DAY
-from spanwatch.detectors.trends.wording import ERRORS, more_a_day, rounded, usual_error
+from spanwatch.detectors.trends import Change, Details, Reading, Sign, TrendDetector
+from spanwatch.detectors.trends.change import NOTABLE
+from spanwatch.detectors.trends.samples import Labels, key_from
+from spanwatch.detectors.trends.wording import more_a_day, rounded
 
 # A run's labels, cost, tokens, steps and tokens a prompt; its error's class if it crashed; whether its outcome was
 # bad, its answer blank and its output cut; and the detectors that found something in it.
@@ -26,7 +24,6 @@ class AgentVitals(TrendDetector):
 
     senders: Senders = state(Senders())
     pulse: Pulse = state(Pulse())
-    errors: list[str] = state([])
     detectors: dict[str, float] = state({})  # the run detectors, and since when each has been switched on
     troubles: list[str] = state([])  # those of them that have ever found something
 
@@ -43,23 +40,15 @@ class AgentVitals(TrendDetector):
         crashed = error is not None
         readings: list[Reading] = [(signs.CRASHES, crashed, crashed)]
         if error is not None:
-            self.errors = [*self.errors[1 - ERRORS :], error]
-        if not crashed:  # or a mended crash would look like a rise in everything else
-            for sign, amount in (
-                (signs.COST, cost),
-                (signs.TOKENS, tokens),
-                (signs.STEPS, steps),
-                (signs.PROMPT, prompt),
-            ):
-                if amount:
-                    readings.append((sign, log(amount), amount))
+            self.note_error(error)
+        else:  # or a mended crash would look like a rise in everything else
+            amounts = (signs.COST, cost), (signs.TOKENS, tokens), (signs.STEPS, steps), (signs.PROMPT, prompt)
+            readings += [(sign, log(amount), amount) for sign, amount in amounts if amount]
             readings += (signs.BLANKS, blank, blank), (signs.CUTS, cut, cut)
             if bad_outcome is not None:
                 readings.append((signs.OUTCOMES, bad_outcome, bad_outcome))
-        if found:  # the signs above say it better
-            found = [
-                name for name in found if not (blank and name == "unfinished") and not (cut and name == "truncation")
-            ]
+        if blank or cut:  # the signs above say it better
+            found = [name for name in found if not {"unfinished": blank, "truncation": cut}.get(name)]
         if found or len(self.detectors) != len(fleet.detectors):
             self._note_detectors(fleet, found)
         for name in self.troubles:
@@ -100,27 +89,21 @@ class AgentVitals(TrendDetector):
 
     def details(self, fleet: Fleet, change: Change) -> Details:
         if change.sign == signs.CRASHES.name:
-            return usual_error(self.errors[-int(change.after[change.sign].amount) :])
-        if change.subject != signs.COST.subject:
-            return "", "", {}
-        clause = ""
-        evidence: Evidence = {}
-        if change.growth(signs.COST.name) >= NOTABLE:
-            extra = change.after[signs.COST.name].average - change.before[signs.COST.name].average
-            clause, evidence = more_a_day(extra, self.monitor.trends[signs.COST.name], change, fleet.now)
-        return _why_dearer(change), clause, evidence
+            return self.usual_error(int(change.after[change.sign].amount))
+        if change.growth(signs.COST.name) < NOTABLE:
+            return Details(sentence=_why_dearer(change))
+        before, after = change.averages(signs.COST)
+        clause, usd = more_a_day(after - before, self.monitor.trends[signs.COST.name], change, fleet.now)
+        return Details({"usd_a_day": usd}, _why_dearer(change), clause)
 
 
 def _why_dearer(change: Change) -> str:
-    def both(sign: Sign) -> tuple[float, float]:
-        return change.before[sign.name].average, change.after[sign.name].average
-
     sentences = []
     if change.growth(signs.STEPS.name) >= NOTABLE:
-        before, after = both(signs.STEPS)
+        before, after = change.averages(signs.STEPS)
         sentences.append(f"A run takes {measure(after, 'count')} steps, up from {measure(before, 'count')}.")
     if change.growth(signs.PROMPT.name) >= NOTABLE:
-        before, after = both(signs.PROMPT)
+        before, after = change.averages(signs.PROMPT)
         sentences.append(f"The prompt grew by {number(rounded(after - before))} tokens.")
     if change.growth(signs.COST.name) >= NOTABLE**2 * change.growth(signs.TOKENS.name) > 0:
         sentences.append("Each token costs more, as with a dearer model or less caching.")

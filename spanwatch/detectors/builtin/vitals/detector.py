@@ -1,12 +1,11 @@
 """Takes a run's measure for its agent's vital signs, and samples its model calls for their model's."""
 
-from spanwatch.detectors.base import Detector, state
+from spanwatch.detectors import Detector, Run, Step, state
 from spanwatch.detectors.builtin.vitals.agent import AgentVitals, Measure
 from spanwatch.detectors.builtin.vitals.model import ModelVitals
 from spanwatch.detectors.builtin.vitals.signs import RECORDING_THE_ORDINARY
 from spanwatch.detectors.outcome import is_bad_outcome
-from spanwatch.detectors.run import VERSIONS, Run, only
-from spanwatch.protocol.step import Step
+from spanwatch.detectors.run import VERSIONS, only
 
 SAMPLED_EVERY = 16  # model calls of a run, beginning with its first: one long run must not speak for a model
 DIMENSIONS = (*VERSIONS, "tenant", "user", "session")
@@ -24,18 +23,15 @@ class Vitals(Detector):
 
     def on_step(self, run: Run, step: Step) -> None:
         if step.failed:
-            self._on_failure(run, step)
+            self.error = step.error_type or self.error
+            if step.kind == "model" and not (self.model_failed or step.killed):
+                self.model_failed = True
+                run.report(ModelVitals, step.name, (run.agent, True, step.error_type, 0.0, 0))
         elif step.kind == "model" and not (step.killed or step.paused):
             if (calls := run.totals.llm_calls) % SAMPLED_EVERY == 1:
                 call = run.agent, False if calls == 1 else None, "", step.end - step.start, step.output_tokens or 0
                 run.report(ModelVitals, step.name, call)
             self.on_update(run, step)
-
-    def _on_failure(self, run: Run, step: Step) -> None:
-        self.error = step.error_type or self.error
-        if step.kind == "model" and not (self.model_failed or step.killed):
-            self.model_failed = True
-            run.report(ModelVitals, step.name, (run.agent, True, step.error_type, 0.0, 0))
 
     def on_update(self, run: Run, step: Step) -> None:
         if step.kind == "model" and step.end >= self.reply[0] and not step.failed:

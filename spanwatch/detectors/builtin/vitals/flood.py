@@ -5,12 +5,12 @@ from math import exp, inf
 from msgspec import Struct
 
 from spanwatch.common.figures import number
+from spanwatch.detectors.base import DAY, HOUR, WEEK
 from spanwatch.detectors.finding import Chart, Finding
 from spanwatch.detectors.run import Fleet, only
 from spanwatch.detectors.trends.change import Ending
-from spanwatch.detectors.trends.samples import Labels, drop_keys, has_key, key_of, named
-from spanwatch.detectors.trends.trend import DAY, HOUR, WEEK
-from spanwatch.detectors.trends.wording import LONGEST_NAME, about, closing, rounded, since
+from spanwatch.detectors.trends.samples import LONGEST_NAME, Labels, drop_keys, has_key, key_of, named
+from spanwatch.detectors.trends.wording import about, closing, rounded, since
 
 SUBJECT = "flood"
 SENDERS = ("session", "tenant")
@@ -154,10 +154,8 @@ class Senders(Struct, array_like=True):
             recent = [each for each in (*self.bursts, burst) if each.since > now - 2 * WEEK]
             self.bursts = sorted(recent, key=lambda each: -each.height)[:MOST_BURSTS]
         elif burst or excess >= max(BURST_RUNS, BURST_SHARE * self.hourly, (BURST_TIMES - 1) * usual):
-            burst = sender.burst = burst or Burst(
-                sender.dimension, key, began, usual, 0, round(excess), 0, [(began, usual)]
-            )
-            burst.height = max(burst.height, excess)
+            burst = burst or Burst(sender.dimension, key, began, usual, 0, round(excess), 0, [(began, usual)])
+            sender.burst, burst.height = burst, max(burst.height, excess)
             burst.points = [*burst.points[:: 2 if len(burst.points) >= MOST_POINTS else 1], (now, sender.hourly)]
             precedent = max(self._precedent(key, sender.dimension), sender.peak - usual)
             burst.is_flood = excess >= max(FLOOD_RUNS, BEYOND_PRECEDENT * precedent)

@@ -1,16 +1,11 @@
 """The vital signs of one model, across all agents."""
 
+from dataclasses import replace
 from math import exp, log
 
-from spanwatch.detectors.base import state
-from spanwatch.detectors.builtin.vitals.signs import MODEL_FAILURES, MODEL_SIGNS, MODEL_SLOWING, MODEL_SPEED
-from spanwatch.detectors.finding import Finding, Verdict
-from spanwatch.detectors.run import Fleet
-from spanwatch.detectors.trends.change import Change
-from spanwatch.detectors.trends.detector import Details, TrendDetector
-from spanwatch.detectors.trends.samples import Reading
-from spanwatch.detectors.trends.trend import DAY
-from spanwatch.detectors.trends.wording import ERRORS, usual_error
+from spanwatch.detectors import Finding, Fleet, state
+from spanwatch.detectors.base import DAY
+from spanwatch.detectors.trends import Change, Details, Reading, Sign, TrendDetector
 
 # A call's agent, whether it failed, its error's class, its seconds and its output tokens. Only a run's first call and
 # its first failure say whether they failed.
@@ -22,34 +17,55 @@ MOST_AGENTS = 500
 KNOWN_AFTER, MEMORY = 5, 1000  # calls of an agent
 NAMED_AGENTS = 4
 
+MODEL_FAILURES = Sign(
+    name="model_failures",
+    subject="failures",
+    label="Failures of {subject}",
+    title="Calls of {subject} are failing",
+    advice="Check the provider's status, your quota and your keys, or switch to another model.",
+    least=0.1,
+    outage=True,
+    suspects=("agent",),
+)
+MODEL_SPEED = Sign(
+    name="model_speed",
+    subject="speed",
+    label="Time per output token of {subject}",
+    title="{subject} is slow: its time per output token has {grown}",
+    advice="Check the provider's status and your rate limits, or switch to another model.",
+    unit="seconds",
+    least=log(2.8),
+    wander=0.2,
+    fewest=10,
+    suspects=("agent",),
+    sample="sampled call",
+)
+MODEL_SLOWING = replace(MODEL_SPEED, name="model_slowing", least=log(1.7), fewest=35, sudden=True)
+
 
 class ModelVitals(TrendDetector):
     per_agent = False
-    signs = MODEL_SIGNS
+    signs = {sign.name: sign for sign in (MODEL_FAILURES, MODEL_SPEED, MODEL_SLOWING)}
+    _subject_evidence = "model"
 
     # By agent, the latest last: its calls, its usual pace as a logarithm, and when it last called.
     agents: dict[str, tuple[int, float, float]] = state({})
     timed: int = state(0)  # calls
     token_time: float = state(0.0)  # the logarithm of their usual seconds for a token
-    errors: list[str] = state([])
-
-    @classmethod
-    def _verdict_subject(cls, verdict: Verdict) -> str:
-        return str(verdict.evidence.get("model", ""))
 
     def on_report(self, fleet: Fleet, value: SampledCall) -> list[Finding] | None:
         agent, failed, error, seconds, tokens = value
         readings: list[Reading] = [] if failed is None else [(MODEL_FAILURES, failed, failed)]
         calls, usual, _ = self.agents.pop(agent, (0, 0.0, 0.0))
         if failed:
-            self.errors = [*self.errors[1 - ERRORS :], error]
+            self.note_error(error)
         elif tokens >= FEWEST_TOKENS and seconds > 0:
             # Each agent has a pace of its own, as long prompts take longer. A change in their mix is not the model's.
             pace = log(seconds / (tokens + WAIT_TOKENS))
             if calls >= KNOWN_AFTER:
                 shown = exp(self.token_time + pace - usual)
-                readings += [(sign, pace - usual, shown) for sign in (MODEL_SPEED, MODEL_SLOWING)]
-            if calls < KNOWN_AFTER or not self._is_slowing():
+                readings += (MODEL_SPEED, pace - usual, shown), (MODEL_SLOWING, pace - usual, shown)
+            if calls < KNOWN_AFTER or not self.monitor.is_uneasy(MODEL_SLOWING):
                 calls = min(calls + 1, MEMORY)
                 usual += (pace - usual) / calls
                 self.timed = min(self.timed + 1, MEMORY)
@@ -59,10 +75,6 @@ class ModelVitals(TrendDetector):
             del self.agents[next(iter(self.agents))]
         return self.watch(fleet, readings, {"agent": agent})
 
-    def _is_slowing(self) -> bool:
-        trend = self.monitor.trends.get(MODEL_SLOWING.name)
-        return bool(self.monitor.changes or (trend and trend.score > trend.limit / 2))
-
     def _affected(self, change: Change) -> list[str]:
         """Those that have used it lately will meet the change too, even if they have not yet."""
         if agent := change.cause.get("agent"):
@@ -70,14 +82,13 @@ class ModelVitals(TrendDetector):
         return [agent for agent, (_, _, last) in reversed(self.agents.items()) if last >= change.since - DAY]
 
     def details(self, fleet: Fleet, change: Change) -> Details:
-        sentence, _, evidence = usual_error(self.errors) if change.sign == MODEL_FAILURES.name else ("", "", {})
+        error = self.usual_error() if change.sign == MODEL_FAILURES.name else Details()
         agents = self._affected(change)
         more = f" and {len(agents) - NAMED_AGENTS:,} more" if len(agents) > NAMED_AGENTS else ""
         users = "" if change.cause else f"It is used by {', '.join(sorted(agents[:NAMED_AGENTS]))}{more}."
-        return f"{sentence} {users}".strip(), "", evidence | {"model": fleet.subject}
+        return Details(error.evidence | {"model": fleet.subject}, f"{error.sentence} {users}".strip())
 
     def finding(self, fleet: Fleet, change: Change) -> Finding:
         finding = super().finding(fleet, change)
         finding.agents, finding.dimensions = tuple(self._affected(change)), {"model": fleet.subject}
-        finding.tool = fleet.subject if change.sign == MODEL_FAILURES.name else ""
         return finding

@@ -1,13 +1,14 @@
-"""The vital signs of an agent and of a model."""
+"""The vital signs of an agent."""
 
 from dataclasses import replace
 from functools import lru_cache
 from math import inf, log
 from typing import Any
 
-from spanwatch.detectors.trends.samples import Sign
+from spanwatch.detectors.run import VERSIONS
+from spanwatch.detectors.trends import Sign
 
-_SPEND = Sign(
+COST = Sign(
     name="cost",
     subject="cost",
     label="Cost per run",
@@ -19,73 +20,37 @@ _SPEND = Sign(
     hours=6,
     suspects=("tenant",),
 )
-COST = _SPEND
-TOKENS = replace(
-    _SPEND, name="tokens", label="Tokens per run", title="Tokens per run have {grown} in {agent}", unit="count"
-)
-STEPS = replace(
-    _SPEND,
-    name="steps",
-    label="Steps per run",
-    title="Steps per run have {grown} in {agent}",
-    wander=0.12,
-    unit="count",
-)
-PROMPT = replace(_SPEND, name="prompt", label="Tokens per prompt", title="", unit="count", hours=inf)
+_COUNT = replace(COST, unit="count")
+TOKENS = replace(_COUNT, name="tokens", label="Tokens per run", title="Tokens per run have {grown} in {agent}")
+STEPS = replace(_COUNT, name="steps", label="Steps per run", title="Steps per run have {grown} in {agent}", wander=0.12)
+PROMPT = replace(_COUNT, name="prompt", label="Tokens per prompt", title="", hours=inf)
 
 
-def _share(name: str, label: str, title: str, advice: str) -> Sign:
-    return Sign(name, name, label, title, advice, fewest=6)
+def _share(name: str, label: str, trouble: str, advice: str) -> Sign:
+    return Sign(name, label, trouble + " in {agent}", advice, name, suspects=(*VERSIONS, "model", "tenant"), fewest=6)
 
 
-CRASHES = _share(
-    "crashes", "Crashes", "Runs are crashing in {agent}", "Read the error of a crashed run in your traces."
-)
+CRASHES = _share("crashes", "Crashes", "Runs are crashing", "Read the error of a crashed run in your traces.")
 OUTCOMES = _share(
     "failed_outcomes",
     "Failed outcomes",
-    "More runs end in failure in {agent}",
+    "More runs end in failure",
     "Read a few failed runs beside earlier ones of the same kind.",
 )
 BLANKS = _share(
     "blank_answers",
     "Blank answers",
-    "Answers are coming back blank in {agent}",
+    "Answers are coming back blank",
     "Check the model's provider and its content filter, and whether reasoning uses up the output limit.",
 )
 CUTS = _share(
     "cut_outputs",
     "Cut outputs",
-    "Output is being cut off in {agent}",
+    "Output is being cut off",
     "Raise the limit on output tokens, or ask the model for less.",
 )
 SPEND = (COST, TOKENS, STEPS)
 AGENT_SIGNS = {sign.name: sign for sign in (*SPEND, PROMPT, CRASHES, OUTCOMES, BLANKS, CUTS)}
-
-MODEL_FAILURES = Sign(
-    name="model_failures",
-    subject="failures",
-    label="Failures of {subject}",
-    title="Calls of {subject} are failing",
-    advice="Check the provider's status, your quota and your keys, or switch to another model.",
-    least=0.1,
-    suspects=("agent",),
-)
-MODEL_SPEED = Sign(
-    name="model_speed",
-    subject="speed",
-    label="Time per output token of {subject}",
-    title="{subject} is slow: its time per output token has {grown}",
-    advice="Check the provider's status and your rate limits, or switch to another model.",
-    unit="seconds",
-    least=log(2.8),
-    wander=0.2,
-    fewest=10,
-    suspects=("agent",),
-    sample="sampled call",
-)
-MODEL_SLOWING = replace(MODEL_SPEED, name="model_slowing", least=log(1.7), fewest=35, sudden=True)
-MODEL_SIGNS = {sign.name: sign for sign in (MODEL_FAILURES, MODEL_SPEED, MODEL_SLOWING)}
 
 # What a run does when it has a finding of a built-in detector.
 _TROUBLES = {
@@ -115,5 +80,5 @@ def findings_of(detector: str) -> Sign:
     """The share of runs that have a finding of this detector."""
     trouble = _TROUBLES.get(detector, f"have a {detector} finding").replace("{", "{{").replace("}", "}}")
     advice = f"Read a few of these runs: the Runs page can show only those with a {detector} finding."
-    sign = _share(f"{detector} findings", f"Runs that {trouble}", f"More runs {trouble} in {{agent}}", advice)
+    sign = _share(f"{detector} findings", f"Runs that {trouble}", f"More runs {trouble}", advice)
     return replace(sign, **_ADJUSTED.get(detector, {}))

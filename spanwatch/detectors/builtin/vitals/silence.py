@@ -6,11 +6,12 @@ from statistics import median
 from msgspec import Struct
 
 from spanwatch.common.figures import duration, number
+from spanwatch.detectors.base import DAY, HOUR, WEEK
 from spanwatch.detectors.finding import Chart, Finding
 from spanwatch.detectors.run import Fleet
 from spanwatch.detectors.trends.change import Ending
-from spanwatch.detectors.trends.trend import DAY, HOUR, WEEK
-from spanwatch.detectors.trends.wording import LONGEST_NAME, closing, since
+from spanwatch.detectors.trends.samples import LONGEST_NAME
+from spanwatch.detectors.trends.wording import closing, since
 
 SUBJECT = "silence"
 OVERDUE = 15  # runs
