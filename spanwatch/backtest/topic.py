@@ -3,25 +3,28 @@
 import asyncio
 import heapq
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from spanwatch.common.errors import UserError
 from spanwatch.intake.otlp import Decoded, Intake, Undecodable
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
+from spanwatch.streams.kafka.consumers import Offsets, consuming
 
 DISORDER_SECONDS = 600
+_OPTIONS = {"isolation_level": "read_committed", "fetch_max_wait_ms": 50}
 
 
 def read_topic(kafka: KafkaSettings, since: float, until: float, intake: Intake) -> Iterator[Decoded]:
     """The partitions are merged by timestamp, which is also each step's arrival, as it is for a server."""
     with asyncio.Runner() as runner:
-        consumer = runner.run(_consumer(kafka))
+        closing = AsyncExitStack()
         try:
-            ranges = runner.run(asyncio.wait_for(_ranges(consumer, kafka, since), kafka.wait_seconds))
+            consumer, ranges = runner.run(asyncio.wait_for(_open(closing, kafka, since), kafka.wait_seconds))
             partitions = [_records(runner, consumer, *each, until, kafka.wait_seconds) for each in ranges.items()]
             for record in heapq.merge(*partitions, key=lambda record: record.timestamp):
                 if since <= record.timestamp / 1000 < until and record.value:
@@ -29,22 +32,12 @@ def read_topic(kafka: KafkaSettings, since: float, until: float, intake: Intake)
         except (KafkaError, OSError) as error:
             raise UserError(f"cannot read from Kafka at {kafka.bootstrap}: {str(error) or 'no answer'}") from None
         finally:
-            runner.run(consumer.stop())
+            runner.run(closing.aclose())
 
 
-async def _consumer(kafka: KafkaSettings) -> Any:
-    return AIOKafkaConsumer(
-        **client_options(kafka),
-        enable_auto_commit=False,
-        auto_offset_reset="earliest",
-        isolation_level="read_committed",
-        fetch_max_wait_ms=50,
-    )
-
-
-async def _ranges(consumer: Any, kafka: KafkaSettings, since: float) -> dict[Any, int]:
-    """Moves to the start in each partition, and gives the offset at which each ends now."""
-    await consumer.start()
+async def _open(closing: AsyncExitStack, kafka: KafkaSettings, since: float) -> tuple[Any, Offsets]:
+    """A consumer that is at the start in each partition, and the offset at which each ends now."""
+    consumer = await closing.enter_async_context(consuming(client_options(kafka) | _OPTIONS))
     topic = kafka.input_topic
     # Asking for one topic by name could make the broker create it.
     if topic not in await consumer.topics():
@@ -58,7 +51,7 @@ async def _ranges(consumer: Any, kafka: KafkaSettings, since: float) -> dict[Any
     for partition in partitions:
         start = starts.get(partition)
         consumer.seek(partition, start.offset if start else ends[partition])
-    return dict(ends)
+    return consumer, ends
 
 
 def _records(

@@ -35,8 +35,8 @@ def open_database(path: Path, migrations: Sequence[str]) -> Database:
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = MEMORY;"
         )
-        for number, script in enumerate(migrations[version:], version + 1):
-            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        if scripts := migrations[version:]:
+            db.executescript(f"BEGIN; {';'.join(scripts)}; PRAGMA user_version = {len(migrations)}; COMMIT;")
         undo.pop_all()
     return db
 

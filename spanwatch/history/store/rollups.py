@@ -171,20 +171,21 @@ def _run_sums(run: Summary) -> Sums:
 
 
 def _call_sums(calls: list[Call]) -> Sums:
-    sums = Sums()
+    number = failures = empty = truncated = sent = cached = received = priced = unpriced = 0
+    cost = 0.0
     for call in calls:
-        sums.calls += call.count
+        number += call.count
         if call.failed or call.empty or call.truncated:
-            sums.failed += call.failed
-            sums.empty += call.empty
-            sums.truncated += call.truncated
+            failures += call.failed
+            empty += call.empty
+            truncated += call.truncated
         if has_tokens := call.input_tokens or call.output_tokens:
-            sums.input_tokens += call.input_tokens
-            sums.cached_input_tokens += call.cached_input_tokens
-            sums.output_tokens += call.output_tokens
+            sent += call.input_tokens
+            cached += call.cached_input_tokens
+            received += call.output_tokens
         if call.cost_usd is not None:
-            sums.cost += call.cost_usd
-            sums.priced += 1
+            cost += call.cost_usd
+            priced += 1
         elif has_tokens or call.kind == "model":
-            sums.unpriced += call.count if has_tokens else call.count - call.failed
-    return sums
+            unpriced += call.count if has_tokens else call.count - call.failed
+    return Sums(sent, cached, cost, received, number, failures, empty, truncated, priced, unpriced)
