@@ -19,7 +19,7 @@ from spanwatch.common.terminal import plain
 
 if TYPE_CHECKING:
     from spanwatch.backtest.outcomes import Outcomes
-    from spanwatch.backtest.recording import Recording
+    from spanwatch.backtest.past import Past
     from spanwatch.backtest.report import Effect, Report
     from spanwatch.backtest.tuning import Tuning
     from spanwatch.settings import Settings
@@ -73,7 +73,7 @@ def backtest(
 
     flags = {"load": detector, "kafka": {"bootstrap": kafka, "input_topic": topic}}
     sides = [(str(path or "defaults"), load_settings(path, **flags)) for path in [config, *([against] * bool(against))]]
-    with _recording(sides[0][1], Outcomes(success or ()), files, kafka, topic, since, until) as past:
+    with _past(sides[0][1], Outcomes(success or ()), files, kafka, topic, since, until) as past:
         reports = [past.test(*side, with_messages=True) for side in sides]
     if format == "json":
         print_json({"reports": reports})
@@ -170,7 +170,7 @@ def tune(
     if server:
         marks += parse_verdicts(get(server, "/api/verdicts"), f"the answer of {server}")
     outcomes = Outcomes(success or (), marks)
-    with _recording(settings, outcomes, files, kafka, topic, since, until) as past:
+    with _past(settings, outcomes, files, kafka, topic, since, until) as past:
         result = tuning.tune(past.test, settings, target)
     result.marked = len(outcomes.marked)
     tuning.write_settings(result, config, output, force)
@@ -231,7 +231,7 @@ def _conclusion(result: "Tuning") -> str:
     )
 
 
-def _recording(
+def _past(
     settings: "Settings",
     outcomes: "Outcomes",
     files: list[Path] | None,
@@ -239,9 +239,9 @@ def _recording(
     topic: str | None,
     since: str | None,
     until: str | None,
-) -> "Recording":
+) -> "Past":
     """`settings` already hold `kafka` and `topic`."""
-    from spanwatch.backtest.recording import Recording
+    from spanwatch.backtest.past import Past
     from spanwatch.cli.history import checked
     from spanwatch.history.views.query import Window
     from spanwatch.intake.files.reading import read_files
@@ -254,12 +254,12 @@ def _recording(
     prepare()
     if files:
         source = partial(read_files, files, progress=sys.stderr.isatty())
-        return Recording(source, outcomes, warn, rereadable=all(path.is_file() or path.is_dir() for path in files))
+        return Past(source, outcomes, warn, rereadable=all(path.is_file() or path.is_dir() for path in files))
     from spanwatch.backtest.topic import read_topic
 
     start, end = checked(Window, since=since or "all", until=until or "0s").bounds
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # a failure ends in one line of our own
-    return Recording(partial(read_topic, settings.kafka, start, end), outcomes, warn)
+    return Past(partial(read_topic, settings.kafka, start, end), outcomes, warn)
 
 
 def _percent(share: float) -> str:

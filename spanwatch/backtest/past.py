@@ -21,7 +21,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Step]).decode
 
 
-class Recording(ExitStack):
+class Past(ExitStack):
     """Keeps the steps, which hold no content, in a temporary file, so that memory does not grow with the input."""
 
     def __init__(self, source: Source, success: Success, warn: Callable[[str], None], rereadable: bool = True) -> None:
