@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from spanwatch.agent.asgi import WatchMiddleware as WatchMiddleware
-    from spanwatch.agent.run.budget import Budget as Budget
     from spanwatch.agent.run.run import Run as Run
     from spanwatch.agent.run.run import current_run as current_run
     from spanwatch.agent.transport.kafka import KafkaSpanExporter as KafkaSpanExporter
     from spanwatch.agent.transport.record_options import RecordOptions as RecordOptions
     from spanwatch.agent.transport.signals import RunKilled as RunKilled
+    from spanwatch.agent.watch import Budget as Budget
     from spanwatch.agent.watch import Watch as Watch
     from spanwatch.agent.watch import connect as connect
 else:
     # Each name is loaded when it is asked for. A hook starts for every tool call, and needs none of them.
     _MODULES = {
-        "Budget": "run.budget",
+        "Budget": "watch",
         "KafkaSpanExporter": "transport.kafka",
         "RecordOptions": "transport.record_options",
         "Run": "run.run",

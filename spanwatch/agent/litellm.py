@@ -14,8 +14,7 @@ from litellm.proxy._types import ProxyException
 from spanwatch.agent import environment
 from spanwatch.agent.gateway import marks
 from spanwatch.agent.gateway.guard import GatewayLink, Guard
-from spanwatch.agent.gateway.litellm_record import CHAT, Fields
-from spanwatch.agent.gateway.litellm_request import Followed
+from spanwatch.agent.gateway.litellm_request import CHAT, Fields, Followed
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.agent.transport.signals import RunKilled

@@ -1,7 +1,9 @@
-"""`connect()`, and the `Watch` that it returns."""
+"""`connect()`, the `Watch` that it returns, and what `watch.run()` takes."""
 
+import math
 import ssl
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Self
 
 from opentelemetry import trace
@@ -9,7 +11,6 @@ from opentelemetry import trace
 from spanwatch.agent.langgraph import keep_threads_whole
 from spanwatch.agent.route import DEFAULT_WAIT, plan_route
 from spanwatch.agent.run.block import Watcher
-from spanwatch.agent.run.budget import Budget
 from spanwatch.agent.run.decorator import BlockOrDecorator
 from spanwatch.agent.run.provider import global_provider, join
 from spanwatch.agent.transport.base import Sasl
@@ -18,11 +19,30 @@ from spanwatch.agent.transport.record_options import RecordOptions
 from spanwatch.agent.transport.sender import Stats
 from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.values import label
-from spanwatch.protocol.stamps import BLOCK_SCOPE, DIMENSION_PREFIX, Stamps
+from spanwatch.protocol.stamps import BLOCK_SCOPE, BUDGET, DIMENSION_PREFIX, Stamps
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.privacy import Redactor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The server kills the run once it passes any of these. A step is a model call or a tool call."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    steps: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            number = isinstance(limit, int | float) and not isinstance(limit, bool)
+            if limit is not None and not (number and 0 < limit < math.inf):
+                raise ValueError(f"a budget's {name} must be a positive number, not {limit!r}")
+
+    def stamps(self) -> Stamps:
+        return {BUDGET[name]: limit for name, limit in vars(self).items() if limit is not None}
 
 
 class Watch(Watcher):

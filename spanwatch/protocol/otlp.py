@@ -4,7 +4,8 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from spanwatch.protocol.step import Step
 
@@ -38,91 +39,70 @@ class OtlpSpan(NamedTuple):
         )
 
 
-def as_json(resource: Attributes, spans: Iterable[OtlpSpan]) -> Json:
-    scopes: defaultdict[str, list[Json]] = defaultdict(list)
-    for span in spans:
-        fields = {
-            "traceId": span.trace_id,
-            "spanId": span.span_id,
-            "parentSpanId": span.parent_id,
-            "name": span.name,
-            "kind": span.kind,
-            "startTimeUnixNano": str(span.start),
-            "endTimeUnixNano": str(span.end),
-            "attributes": _json_pairs(span.attributes),
-            "droppedAttributesCount": span.dropped_attributes,
-            "status": {} if span.error is None else {"code": _ERROR, "message": span.error},
-        }
-        scopes[span.scope].append(fields)
-    scope_spans = [{"scope": {"name": name}, "spans": each} for name, each in scopes.items()]
-    return {"resourceSpans": [{"resource": {"attributes": _json_pairs(resource)}, "scopeSpans": scope_spans}]}
-
-
-def _json_pairs(attributes: Attributes) -> list[Json]:
-    return [{"key": key, "value": _json_value(value)} for key, value in attributes.items() if value is not None]
-
-
-def _json_value(value: object) -> Json:
-    match value:
-        case str():
-            return {"stringValue": value}
-        case bool():
-            return {"boolValue": value}
-        case int():
-            return {"intValue": str(value)}
-        case float():
-            return {"doubleValue": value if math.isfinite(value) else json.dumps(value)}
-    return {"arrayValue": {"values": list(map(_json_value, _items(value)))}}
-
-
 def as_protobuf(resource: Attributes, spans: Iterable[OtlpSpan]) -> "ExportTraceServiceRequest":
     # Protobuf takes longer to load than a hook runs.
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-    request, scopes = ExportTraceServiceRequest(), {}
-    block = request.resource_spans.add()
-    _add_pairs(block.resource.attributes, resource)
+    return ExportTraceServiceRequest(**_request(resource, spans))
+
+
+def as_json(resource: Attributes, spans: Iterable[OtlpSpan]) -> Json:
+    return cast(Json, _for_json(_request(resource, spans)))
+
+
+def _for_json(node: object, field: str = "") -> object:
+    """OTLP's JSON has names in camel case, ids in hex, and as text the numbers that JSON cannot hold."""
+    match node:
+        case dict():
+            return {_camel_case(name): _for_json(value, name) for name, value in node.items() if value is not None}
+        case list():
+            return list(map(_for_json, node))
+        case bytes():
+            return node.hex()
+        case int() | float() if field.endswith(("int_value", "nano")) or not math.isfinite(node):
+            return json.dumps(node)
+    return node
+
+
+@cache
+def _camel_case(name: str) -> str:
+    return name[0] + name.title().replace("_", "")[1:]
+
+
+def _request(resource: Attributes, spans: Iterable[OtlpSpan]) -> Json:
+    scopes: defaultdict[str, list[Json]] = defaultdict(list)
     for span in spans:
-        if span.scope not in scopes:
-            scopes[span.scope] = block.scope_spans.add(scope={"name": span.scope}).spans
-        written = scopes[span.scope].add(
-            trace_id=bytes.fromhex(span.trace_id),
-            span_id=bytes.fromhex(span.span_id),
-            parent_span_id=bytes.fromhex(span.parent_id),
-            name=span.name,
-            kind=span.kind,
-            start_time_unix_nano=span.start,
-            end_time_unix_nano=span.end,
-            dropped_attributes_count=span.dropped_attributes,
-            status=None if span.error is None else {"code": _ERROR, "message": span.error},
-        )
-        _add_pairs(written.attributes, span.attributes)
-    return request
+        fields = {
+            "trace_id": bytes.fromhex(span.trace_id),
+            "span_id": bytes.fromhex(span.span_id),
+            "parent_span_id": bytes.fromhex(span.parent_id),
+            "name": span.name,
+            "kind": span.kind,
+            "start_time_unix_nano": span.start,
+            "end_time_unix_nano": span.end,
+            "attributes": _pairs(span.attributes),
+            "dropped_attributes_count": span.dropped_attributes,
+            "status": None if span.error is None else {"code": _ERROR, "message": span.error},
+        }
+        scopes[span.scope].append(fields)
+    scope_spans = [{"scope": {"name": name}, "spans": each} for name, each in scopes.items()]
+    return {"resource_spans": [{"resource": {"attributes": _pairs(resource)}, "scope_spans": scope_spans}]}
 
 
-def _add_pairs(pairs: Any, attributes: Attributes) -> None:
-    for key, value in attributes.items():
-        if value is not None:
-            _set_value(pairs.add(key=key).value, value)
+def _pairs(attributes: Attributes) -> list[Json]:
+    return [{"key": key, "value": _value(value)} for key, value in attributes.items() if value is not None]
 
 
-def _set_value(target: Any, value: object) -> None:
+def _value(value: object) -> Json:
     match value:
         case str():
-            target.string_value = value
+            return {"string_value": value}
         case bool():
-            target.bool_value = value
+            return {"bool_value": value}
         case int() if -(2**63) <= value < 2**63:
-            target.int_value = value
+            return {"int_value": value}
         case int() | float():
-            target.double_value = value
-        case _:
-            target.array_value.SetInParent()
-            for item in _items(value):
-                _set_value(target.array_value.values.add(), item)
-
-
-def _items(value: object) -> Iterable[object]:
-    if not isinstance(value, list | tuple):
-        raise TypeError(f"an attribute must be text, a number, a boolean or a list, not {type(value).__name__}")
-    return value
+            return {"double_value": value}
+        case list() | tuple():
+            return {"array_value": {"values": list(map(_value, value))}}
+    raise TypeError(f"an attribute must be text, a number, a boolean or a list, not {type(value).__name__}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spanwatch.agent import environment
 from spanwatch.agent.claude_code.events import ToolUse
 from spanwatch.agent.claude_code.session import SessionAgent, digest
-from spanwatch.agent.claude_code.transcript import Line, News, Outcome, TranscriptMessage
+from spanwatch.agent.claude_code.transcript import Line, News, TranscriptMessage
 from spanwatch.content.values import finish, label
 from spanwatch.protocol.step import Dialogue, Kind, Step
 
@@ -17,31 +17,26 @@ def model_calls(worker: SessionAgent, news: News) -> list[Step]:
     """Moves the worker on past them. A resumed session's transcript also holds replies from before the run."""
     worker.offset = news.offset
     lines = (line for line in news.replies.values() if line.timestamp.timestamp() >= worker.start)
-    return [step for line in lines for step in (*_advisor_calls(worker, line), _model_call(worker, line))]
+    return [step for line in lines for step in _reply_calls(worker, line)]
 
 
-def _advisor_calls(worker: SessionAgent, line: Line) -> Iterator[Step]:
-    """The provider asks a second model within the call, and leaves its tokens out of the call's own."""
-    message, start = line.message, min(worker.latest, line.timestamp.timestamp())
+def _reply_calls(worker: SessionAgent, line: Line) -> Iterator[Step]:
+    message, end = line.message, line.timestamp.timestamp()
+    start = min(worker.latest, end)
     assert message.usage
+    # The provider may ask a second model within the call, and leaves its tokens out of the call's own.
     for number, usage in enumerate(message.usage.iterations or ()):
         if usage.type == "advisor_message":
             step = call_step(worker, "model", usage.model or message.model, f"{message.id}/{number}", start, start)
             usage.fill(step)
             step.actor = "advisor"
             yield step
-
-
-def _model_call(worker: SessionAgent, line: Line) -> Step:
-    message, end = line.message, line.timestamp.timestamp()
-    assert message.usage
-    step = call_step(worker, "model", message.model, message.id, min(worker.latest, end), end)
+    step = call_step(worker, "model", message.model, message.id, start, end)
     message.usage.fill(step)
     step.finish = finish(message.stop_reason or "")
     step.truncated = step.finish == "length"
-    if step.finish != "tool_calls":
-        step.dialogue = _checked(message)
-    return step
+    step.dialogue = None if step.finish == "tool_calls" else _checked(message)
+    yield step
 
 
 def _checked(message: TranscriptMessage) -> Dialogue | None:
@@ -55,26 +50,21 @@ def _checked(message: TranscriptMessage) -> Dialogue | None:
 
 def tool_calls(worker: SessionAgent, news: News, calls: list[ToolUse]) -> list[Step]:
     """The calls that one reply asked for. They all start as that reply ends, which shows that they are one turn."""
-    unknown = Outcome(time.time(), failed=False)
-    start = worker.latest if news.replies else unknown.time
-    return [_tool_call(worker, call, start, news.outcomes.get(call.tool_use_id, unknown)) for call in calls]
+    now = time.time()
+    start = worker.latest if news.replies else now
+    return [_tool_call(worker, call, start, *news.outcomes.get(call.tool_use_id, (now, False))) for call in calls]
 
 
-def _tool_call(worker: SessionAgent, call: ToolUse, start: float, outcome: Outcome) -> Step:
+def _tool_call(worker: SessionAgent, call: ToolUse, start: float, end: float, failed: bool) -> Step:
     from spanwatch.spans.messages import read_dialogue  # slow to load, and most events have no use for it
 
     use = {"type": "tool_use", "id": call.tool_use_id, "name": call.tool_name, "input": call.tool_input}
-    result = {
-        "type": "tool_result",
-        "tool_use_id": call.tool_use_id,
-        "content": call.tool_response,
-        "is_error": outcome.failed,
-    }
+    result = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": call.tool_response, "is_error": failed}
     messages = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
     dialogue = read_dialogue(messages, phrases=environment.phrases())
     assert dialogue
     [exchange] = dialogue.exchanges
-    step = call_step(worker, "tool", exchange.tool, call.tool_use_id, start, max(start, outcome.time))
+    step = call_step(worker, "tool", exchange.tool, call.tool_use_id, start, max(start, end))
     step.arguments, step.result, step.failed = exchange.arguments, exchange.result, exchange.failed
     step.empty = bool(step.result and step.result.empty and not step.failed)
     return step

@@ -72,17 +72,12 @@ class Line(Struct):
     message: TranscriptMessage
 
 
-class Outcome(Struct):
-    time: float
-    failed: bool
-
-
 class News(Struct):
     """What a transcript holds past some offset."""
 
     offset: int  # where to go on from
     replies: dict[str, Line] = {}  # by the message's id; each block of a reply has a line, and the last counts
-    outcomes: dict[str, Outcome] = {}  # by the tool call's id
+    outcomes: dict[str, tuple[float, bool]] = {}  # by the tool call's id: when it ended, and whether it failed
 
 
 def locate(main_transcript: str | None, agent_id: str) -> Path | None:
@@ -124,4 +119,4 @@ def _note(line: Line, news: News) -> None:
         news.replies[message.id] = line
     elif isinstance(message.content, list):
         for block in message.content:
-            news.outcomes[block.tool_use_id] = Outcome(line.timestamp.timestamp(), bool(block.is_error))
+            news.outcomes[block.tool_use_id] = line.timestamp.timestamp(), bool(block.is_error)

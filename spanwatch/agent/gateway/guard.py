@@ -155,18 +155,17 @@ class Guard:
                 # The gateway's log may come before the client's copy, but it may also be redacted.
                 asked = call.asked | _read_asked(marks.add(response, call.mark))
                 step.dialogue = replace(step.dialogue, asked=tuple(asked.values())[:MAX_CALLS])
-        if held and self.link.recorder:
-            self.link.recorder.held.take_model(step, [held], map(read_response, [response]), step.error_type)
-        self._send(step)
+        self._send(step, held, response)
         answered = not step.failed and step.finish != "tool_calls" and not pending
         # In a trace or a session, requests without tools may be the turns of an agent that writes its actions as text.
         if answered and (call.uses_tools or not call.place.shared):
             self._send(call.ending())
 
-    def _send(self, step: Step) -> None:
+    def _send(self, step: Step, held: Prompt | None = None, response: Any = None) -> None:
         self.link.send((OtlpSpan.of(step, step_attributes(step)), {}))
         if self.link.recorder:
-            self.link.recorder.held.take_other(step)
+            prompts, outputs = ([held], map(read_response, [response])) if held else ([], ())
+            self.link.recorder.held.take_model(step, prompts, outputs, step.error_type)
 
 
 def _read_asked(response: Any) -> dict[str, Exchange]:

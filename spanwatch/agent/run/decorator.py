@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from spanwatch.agent.run.block import Block
-from spanwatch.agent.run.generators import Stream, async_relay, cover, is_stream, relay
+from spanwatch.agent.run.generators import Stream, async_relay, cover, is_stream
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,16 +31,15 @@ def _wrapper(function: Callable[..., Any], new_block: Callable[[], Block]) -> Ca
             result = await function(*args, **kwargs)
             return cover(result, block) if is_stream(result) and not run.killed else result
 
-    def start(*args: Any, **kwargs: Any) -> Stream:
-        with (block := new_block()):
-            return Stream(block, function(*args, **kwargs))
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from called(*args, **kwargs))
 
-    async def async_start(*args: Any, **kwargs: Any) -> Stream:
+    async def start(*args: Any, **kwargs: Any) -> Stream:
         async with (block := new_block()):
             return Stream(block, function(*args, **kwargs))
 
     if inspect.isgeneratorfunction(function):
-        return relay(start)
+        return generator
     if inspect.isasyncgenfunction(function):
-        return async_relay(async_start)
+        return async_relay(start)
     return awaited if inspect.iscoroutinefunction(function) else called

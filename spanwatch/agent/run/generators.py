@@ -69,7 +69,7 @@ def cover(result: Any, block: Block) -> Any:
         async def started() -> Stream:
             return stream
 
-        covered = relay(lambda: stream)() if inspect.isgenerator(result) else async_relay(started)()
+        covered = _relay(stream) if inspect.isgenerator(result) else async_relay(started)()
         weakref.finalize(covered, stream.abandon)
         return covered
     result.body_iterator = _tell_of_kill(cover(_as_generator(result.body_iterator), block), result)
@@ -97,16 +97,11 @@ def _tell_of_kill(chunks: AsyncGenerator[Any, None], response: Any) -> AsyncGene
     return body()
 
 
-def relay(start: Callable[..., Stream]) -> Callable[..., Generator[Any, Any, Any]]:
-    """A generator function that passes on the stream's items, and what is sent or thrown to it."""
-
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        stream = start(*args, **kwargs)
-        stream.begun = True
-        with stream.block as run:
-            return (yield from _within(stream.context, _read(stream, run)))
-
-    return generator
+def _relay(stream: Stream) -> Generator[Any, Any, Any]:
+    """Passes on the stream's items, and what is sent or thrown to it."""
+    stream.begun = True
+    with stream.block as run:
+        return (yield from _within(stream.context, _read(stream, run)))
 
 
 def _read(stream: Stream, run: Run) -> Generator[Any, Any, Any]:
@@ -131,7 +126,7 @@ def _read(stream: Stream, run: Run) -> Generator[Any, Any, Any]:
 
 
 def async_relay(start: Callable[..., Awaitable[Stream]]) -> Callable[..., AsyncGenerator[Any, Any]]:
-    """As `relay`. An asynchronous generator cannot delegate to another, so the whole of it is here."""
+    """A function like `_relay`. An asynchronous generator cannot delegate, so the whole of it is here."""
 
     async def generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         stream = await start(*args, **kwargs)

@@ -26,6 +26,7 @@ from spanwatch.agent.transport.base import TIMEOUT, Cargo, Rejected, Sasl, Unava
 from spanwatch.agent.transport.encoding import Encoder, Ended, in_batches
 from spanwatch.agent.transport.listener import Listener
 from spanwatch.agent.transport.oauth import OAuthLogin
+from spanwatch.agent.transport.outage import Outage
 from spanwatch.agent.transport.refusals import RefusalList
 from spanwatch.agent.transport.waiting import Waiting
 from spanwatch.protocol.flag import KAFKA_SETTLE_SECONDS
@@ -288,13 +289,12 @@ class KafkaSpanExporter(SpanExporter):
     ) -> None:
         self._open = partial(KafkaClient, client_options(bootstrap, tls, sasl), topic, "")
         self._transport: KafkaClient | None = self._open()
-        self._inherited: list[object] = []
         self._encoder = None if content else Encoder(Redactor(mapping, extractors, phrases))
-        self._failing = False
+        self._outage = Outage(bootstrap)
         after_fork(self._forget_parent)
 
     def _forget_parent(self) -> None:
-        self._inherited.append(self._transport)  # finalizers must not touch the parent's connections
+        self._inherited = vars(self).copy()  # finalizers must not touch the parent's connections
         self._transport = None
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
@@ -305,11 +305,9 @@ class KafkaSpanExporter(SpanExporter):
                 if batch.request:
                     transport.send("traces", batch.request)
         except Unavailable as error:
-            if not self._failing:
-                log.warning("cannot write spans to Kafka: %s", error)
-            self._failing = True
+            self._outage.failed("spans", error)
             return SpanExportResult.FAILURE
-        self._failing = False
+        self._outage.worked("spans")
         return SpanExportResult.SUCCESS
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
