@@ -2,11 +2,11 @@ import asyncio
 import json
 import shlex
 import subprocess
-import sys
 import time
 import tomllib
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from math import comb
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from spanwatch.backtest.tuning import upper_bound
 from spanwatch.settings import load_settings
 from spanwatch.testing import Trace
 from tests.docs import blocks
+from tests.support.forked import spanwatch
 from tests.support.programs import free_port
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -30,11 +31,7 @@ Cli = Callable[..., subprocess.CompletedProcess[str]]
 
 @pytest.fixture
 def cli(tmp_path: Path) -> Cli:
-    def run(*args: object, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
-        command = [sys.executable, "-m", "spanwatch", *map(str, args)]
-        return subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, text=True, timeout=120)
-
-    return run
+    return partial(spanwatch, cwd=tmp_path)
 
 
 def answer(done: subprocess.CompletedProcess[str]) -> Any:

@@ -1,7 +1,6 @@
 """Recorded runs leave as a report, as a regression set and as OTLP."""
 
 import json
-import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -16,15 +15,11 @@ from spanwatch.streams.replay import Replay
 from spanwatch.transcripts.otlp import as_otlp
 from tests.docs import blocks
 from tests.recording.making import Chat
+from tests.support.forked import spanwatch
 from tests.support.samples import DATA
-from tests.support.server import SPANWATCH
 from tests.transcripts.making import RECORDING, invented, looping, readers, send_and_wait
 
 CAPTURES = sorted([*DATA.glob("captures/*.pb.gz"), *DATA.glob("handoffs/*.pb.gz"), *DATA.glob("pydantic_ai/*.gz")])
-
-
-def spanwatch(*arguments: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([*SPANWATCH, *map(str, arguments)], capture_output=True, text=True, timeout=120)
 
 
 def replayed(path: Path, export: Path | None = None) -> tuple[list, dict, dict]:
