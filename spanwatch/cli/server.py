@@ -110,8 +110,7 @@ def topics(
 
     from spanwatch.settings import load_settings
     from spanwatch.streams.kafka import setup
-    from spanwatch.streams.kafka.topic_config import configs
-    from spanwatch.streams.kafka.topics import Topics
+    from spanwatch.streams.kafka.topics import Topics, configs
 
     settings = load_settings(config, kafka={"bootstrap": kafka}).kafka
     needed = Topics(settings)

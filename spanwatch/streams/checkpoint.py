@@ -31,6 +31,7 @@ GENERATIONS = 1_000_000
 
 Name = tuple[str, Any]  # an item's stage and key
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
+Flush = Callable[[], Callable[[], Awaitable[None]]]
 
 
 class SavedItem(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -125,7 +126,7 @@ class Checkpoint:
         """
         self._sweep_soon = True
 
-    async def save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
+    async def save(self, position: Callable[[], int], flush: Flush) -> None:
         """The one order in which state becomes durable. The caller may release its input up to `self.position` after.
 
         `flush` takes the output so far, and returns what delivers it. A write that raises CannotSave is tried until it
@@ -143,7 +144,7 @@ class Checkpoint:
                 raise
             self._failure = None
 
-    async def _save(self, position: Callable[[], int], flush: Callable[[], Callable[[], Awaitable[None]]]) -> None:
+    async def _save(self, position: Callable[[], int], flush: Flush) -> None:
         # 1. With no await in between, so that the three agree.
         at, deliveries, wanted = position(), [flush()], self._choose()
         items = self._encode(wanted, self._slice_seconds)

@@ -10,6 +10,7 @@ T = TypeVar("T")
 TURN_SECONDS = 0.01
 # A kill takes many short turns of the event loop, which must not each wait for another piece of a long job.
 REST_SHARE, LONGEST_REST_SECONDS = 0.2, 0.05
+SHORTEST_PAUSE_SECONDS = 0.25
 
 
 class Turns:
@@ -29,3 +30,11 @@ class Turns:
             began = time.monotonic()
             yield piece
         self._busy += time.monotonic() - began
+
+
+def next_pause(pause: float, load: float, longest: float) -> float:
+    """For a chore that grows with the input. `load` is what came in the last pause, in chores of a good size.
+
+    A long pause saves round trips, and a short one keeps a kill from waiting for a big chore.
+    """
+    return min(max(pause / load, SHORTEST_PAUSE_SECONDS), longest) if load else longest

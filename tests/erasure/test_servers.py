@@ -16,7 +16,6 @@ from spanwatch.control.records import Erasure, digest
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.notices import STANDING
-from spanwatch.streams.kafka.topic_config import is_compacted
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace
 from tests.support.receiver import Receiver
@@ -221,7 +220,7 @@ def start(serve, kafka: str, prefix: str, receiver: Receiver, retention: int, to
 
 def topics_of(prefix: str, compacted_only: bool = False) -> list[str]:
     topics = Topics(KafkaSettings(prefix=prefix, input_topic=f"{prefix}.in")).all
-    return [each.name for each in topics if not compacted_only or is_compacted(each)]
+    return [each.name for each in topics if not compacted_only or each.is_compacted]
 
 
 def test_on_kafka_the_value_leaves_the_compacted_topics_of_an_idle_cluster(serve, kafka, prefix, receiver):

@@ -8,11 +8,11 @@ import pytest
 from spanwatch.control.erasures import ERASED, digest_of
 from spanwatch.control.records import Command, Erasure, Silence, digest
 from spanwatch.streams.kafka import outbound, outgoing
+from spanwatch.streams.kafka.outgoing import RECORDS
 from spanwatch.streams.kafka.partitions import base
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.runs import RunPartition
-from spanwatch.streams.kafka.topic_config import is_compacted
-from spanwatch.streams.kafka.topics import RECORDS, state_of
+from spanwatch.streams.kafka.topics import state_of
 from spanwatch.testing import Trace
 from tests.hosts.crashes import START, Clock, Day, settings
 from tests.hosts.test_crashes import stumble
@@ -35,7 +35,7 @@ def clock(monkeypatch):
 
 def live_in(cluster: MemoryCluster, word: str) -> set[str]:
     """The compacted topics in which compaction would leave the word."""
-    compacted = [topic for topic in cluster.topics.all if is_compacted(topic)]
+    compacted = [topic for topic in cluster.topics.all if topic.is_compacted]
     tables = [(topic.name, cluster.log.table(topic.name, n)) for topic in compacted for n in range(topic.partitions)]
     return {name for name, table in tables if any(word.encode() in key + value for key, value in table.items())}
 

@@ -9,8 +9,8 @@ from spanwatch.control.records import AnyRecord, Command, FindingRecord, Inciden
 from spanwatch.detectors import Detector, FleetDetector, Summary, state
 from spanwatch.settings import Settings
 from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.outgoing import RECORDS, SUMMARIES
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition
-from spanwatch.streams.kafka.topics import RECORDS, SUMMARIES
 from tests.support.memory_cluster import ALERTS_TOPIC, MemoryCluster
 
 START = 1.8e9

@@ -1,15 +1,11 @@
 """Under heavy load a Kafka worker does its chores in smaller pieces."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from spanwatch.streams.kafka import cadence
+from spanwatch.streams.turns import next_pause
 
 
-@pytest.mark.parametrize(("steps", "pause"), [(0, 2), (300, 2), (4000, 0.5), (100_000, 0.25)])
-def test_the_pause_follows_the_rate_within_its_bounds(monkeypatch, steps, pause):
-    monkeypatch.setattr(cadence, "time", SimpleNamespace(monotonic=iter([10, 11, 13]).__next__))
-    chore = cadence.Cadence(0.25, 2, 2000)
-    assert chore.pause(steps) == pause
-    assert chore.pause(2 * steps) == pause
+@pytest.mark.parametrize(("load", "pause"), [(0, 2), (0.15, 2), (2, 0.5), (50, 0.25)])
+def test_the_pause_follows_the_rate_within_its_bounds(load, pause):
+    assert next_pause(1, load, longest=2) == pause
+    assert next_pause(2, 2 * load, longest=2) == pause

@@ -14,7 +14,7 @@ from spanwatch.control.records import FindingRecord
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store import records
-from spanwatch.streams.kafka.topics import RECORDS
+from spanwatch.streams.kafka.outgoing import RECORDS
 from tests.support import workload
 from tests.support.broker import Broker
 from tests.support.samples import consume, looping, produce

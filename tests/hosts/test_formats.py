@@ -21,7 +21,7 @@ from spanwatch.streams.checkpoint import Checkpoint, Items
 from spanwatch.streams.embedded.host import NOTICES, SIGNAL
 from spanwatch.streams.embedded.journal import Journal
 from spanwatch.streams.embedded.state import StateFile
-from spanwatch.streams.kafka import topics
+from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.partitions.sequencer import Sequencer
 from tests.hosts.stored import FINISHED, FIXTURES, HALFWAY, JOURNALED, KILLED, REFUNDS
 from tests.support import workload
@@ -97,11 +97,13 @@ def test_the_kafka_topics(folder):
     Checkpoint({"runs": engine.runs, "held": Sequencer(1000)}, state("steps"), None)
     Checkpoint({"fleets": engine.fleets, "sources": collected(sources)}, state("observations"), None)
     check_alerts(state("findings"), check_engine(engine))
-    assert sum(len(record.steps) for record in values("steps", topics.STEPS)) == 30
-    assert "census" in {it.detector for each in values("observations", topics.OBSERVATIONS) for it in each.observations}
-    assert {FindingRecord, Signal} <= {type(each) for record in values("findings", topics.RECORDS) for each in record}
-    assert FINISHED.trace_id in {run.trace_id for some, _ in values("summaries", topics.SUMMARIES) for run in some}
-    assert [each.agent for (each,) in values("commands", topics.RECORDS)] == ["vip"]
-    assert [letter.source for letter in values("dead_letters", topics.DEAD_LETTER)] == ["http"]
-    assert values("thresholds", topics.THRESHOLD)
+    assert sum(len(record.steps) for record in values("steps", outgoing.STEPS)) == 30
+    assert "census" in {
+        it.detector for each in values("observations", outgoing.OBSERVATIONS) for it in each.observations
+    }
+    assert {FindingRecord, Signal} <= {type(each) for record in values("findings", outgoing.RECORDS) for each in record}
+    assert FINISHED.trace_id in {run.trace_id for some, _ in values("summaries", outgoing.SUMMARIES) for run in some}
+    assert [each.agent for (each,) in values("commands", outgoing.RECORDS)] == ["vip"]
+    assert [letter.source for letter in values("dead_letters", outgoing.DEAD_LETTER)] == ["http"]
+    assert values("thresholds", outgoing.THRESHOLD)
     assert msgspec.json.decode(stored["spanwatch.signals"][-1][1], type=Signal).trace_id == KILLED.trace_id

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 
 from spanwatch.control.records import FindingRecord
-from spanwatch.streams.kafka.topics import RECORDS
+from spanwatch.streams.kafka.outgoing import RECORDS
 from spanwatch.testing import Trace
 from tests.support import workload
 from tests.support.broker import Broker

@@ -38,7 +38,6 @@ BACKLOG_SECONDS = 1.5  # between reports, while open runs wait for their turn
 CHECKPOINT_SECONDS = 10
 CHECKPOINT_SPANS = 4000
 REST_PER_CHECKPOINT = 5  # times as long as it took, since long runs are written whole
-SYNC_SECONDS = 0.5  # with the time that the disk takes, what a power cut can lose
 ALARM_SECONDS = 3  # of refusing spans, before people are told
 READER_LAG_SECONDS = 1  # history is brought up to date for a reader, but no more often
 READER_PATIENCE_SECONDS = 0.2
@@ -80,7 +79,7 @@ class Embedded(Host):
             self.started = True
             started()
             try:
-                await race(self.alerts.deliver(), self._follower.run(), self._tick(), self._sync())
+                await race(self.alerts.deliver(), self._follower.run(), self._tick(), self._journal.keep_synced())
             finally:
                 self.started = False
                 # The journal makes up for what cannot be finished now.
@@ -102,10 +101,8 @@ class Embedded(Host):
         own = {"board": board, "flags": flags, "erasures": erasures}
         self._checkpoint = state.checkpoint("engine", {**self.engine.state(), **own}, SLICE_SECONDS)
         self._erasing = bool(self.context.erasures)  # the last process may have ended before it had scrubbed
-        self._alerts_checkpoint = state.checkpoint(
-            "alerts", {"alerts": Items(self.alerts.changes, self.alerts.restore)}
-        )
-        self._alerts_saving = asyncio.Lock()
+        alerts = Items(self.alerts.changes, self.alerts.restore)
+        self._alerts_checkpoint = state.checkpoint("alerts", {"alerts": alerts})
         if used and not (folder / "journal.db").exists():
             log.error("%s is missing: spans that came after the last checkpoint are lost", folder / "journal.db")
         self._journal = files.enter_context(closing(Journal(folder)))
@@ -131,7 +128,9 @@ class Embedded(Host):
 
     async def submit(self, steps: list[Step]) -> None:
         """What cannot be saved is still watched. Its sender is refused, so the journal gets it another time."""
-        has_room = await self._make_room()
+        if self._crowded():
+            self._wake.set()
+        has_room = await until(lambda: not self._crowded() or self.problem(), PATIENCE_SECONDS)
         self._admit()
         problem = self._disk_problem()
         if has_room and not problem:
@@ -149,11 +148,6 @@ class Embedded(Host):
             self._journal.flush()
         except CannotSave as error:
             raise Unsaved(str(error)) from None
-
-    async def _make_room(self) -> bool:
-        if self._crowded():
-            self._wake.set()
-        return await until(lambda: not self._crowded() or self.problem(), PATIENCE_SECONDS)
 
     async def send(self, record: AnyRecord) -> None:
         self._admit()
@@ -233,14 +227,13 @@ class Embedded(Host):
 
     async def _tick(self) -> None:
         """Timers and alerts never wait for the disk."""
-        saving: asyncio.Task[None] | None = None
+        saving = asyncio.create_task(self._save_what_is_due())
         while True:
             self._wake.clear()
             self._advance()
             self._watch_disk()
-            if saving is None or saving.done():
-                if saving:
-                    saving.result()
+            if saving.done():
+                saving.result()
                 # It outlives this task: a checkpoint that has taken its changes must not be abandoned half way.
                 saving = asyncio.create_task(self._save_what_is_due())
             if self._report_due():
@@ -281,15 +274,6 @@ class Embedded(Host):
         self._route(Output([own_trouble("disk", title, summary, advice, self._failing_since, self._alarmed)]))
         self._alarmed = not self._alarmed
 
-    async def _sync(self) -> None:
-        while True:
-            await asyncio.sleep(SYNC_SECONDS)
-            if self._journal.unsynced:
-                try:
-                    await asyncio.to_thread(self._journal.sync)
-                except OSError as error:
-                    log.error("%s may not survive a power cut: %s", self._journal.path, error.strerror)
-
     async def _save_what_is_due(self) -> None:
         quiet, self._spans_came = not self._spans_came, False
         if self._erasing or self._crowded() or (time.monotonic() > self._rested_at and self._worth_saving(quiet)):
@@ -319,13 +303,8 @@ class Embedded(Host):
     def _report(self) -> None:
         """Hand history the output so far, ahead of the next checkpoint."""
         self._gather(saving=False)
-        if not self._journal.problem:
-            self._journal_output()
-            with suppress(CannotSave):  # the next tick tries again
-                self._flush_output()
-        elif excess := self._output.summaries[: -self.settings.limits.pending_spans]:
-            del self._output.summaries[: len(excess)]
-            self.context.limits_hit["journal_bytes"] += len(excess)
+        with suppress(CannotSave):  # the next tick tries again
+            self._flush_output()
 
     def _gather(self, saving: bool) -> None:
         self._route(self.engine.drain())
@@ -333,9 +312,11 @@ class Embedded(Host):
         self._output.summaries += self._progress.take(everything=not self.started)
         self._output.findings += self.alerts.drain()
         self._reported_at = time.monotonic()
-
-    def _journal_output(self) -> None:
-        if self._output.summaries or self._output.findings:
+        if self._journal.problem and not saving:
+            excess = self._output.summaries[: -self.settings.limits.pending_spans]
+            del self._output.summaries[: len(excess)]
+            self.context.limits_hit["journal_bytes"] += len(excess)
+        elif self._output.summaries or self._output.findings:
             self._journal.add(self._output)
             self._output = JournalEntry()
 
@@ -347,9 +328,8 @@ class Embedded(Host):
         async def nothing() -> None:
             pass
 
-        async with self._alerts_saving:
-            await self._alerts_checkpoint.save(lambda: 0, lambda: nothing)
-            self.alerts.saved()
+        await self._alerts_checkpoint.save(lambda: 0, lambda: nothing)
+        self.alerts.saved()
 
     async def _finish_erasing(self) -> None:
         if self._erasing and not (self._checkpoint.sweeping or self._alerts_checkpoint.sweeping):
@@ -380,7 +360,6 @@ class Embedded(Host):
 
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         self._gather(saving=True)
-        self._journal_output()
         self._saved_at, self._must_save, self._unsaved_spans = time.monotonic(), False, 0
 
         async def deliver() -> None:
@@ -429,9 +408,7 @@ class Embedded(Host):
         self.history.settings = settings.history
 
     def problem(self) -> str | None:
-        if not self.started:
-            return "the server is starting or stopping"
-        return self._disk_problem()
+        return self._disk_problem() if self.started else "the server is starting or stopping"
 
     def _disk_problem(self) -> str | None:
         return self._journal.problem or self._checkpoint.problem or self._alerts_checkpoint.problem

@@ -1,5 +1,6 @@
 """The embedded server's journal: its input until a checkpoint has it, and all that history has yet to store."""
 
+import asyncio
 import logging
 import os
 import shutil
@@ -22,6 +23,7 @@ from spanwatch.streams.checkpoint import CannotSave
 
 log = logging.getLogger(__name__)
 
+SYNC_SECONDS = 0.5  # with the time that the disk takes, what a power cut can lose
 SMALL_BYTES = 32 * 2**20  # up to this size the file is quick to rewrite, and no threat to the disk
 _LOG_PAGES, _PAGE_BYTES = 4000, 4096  # of SQLite's log, which then starts again from its beginning
 _ENTRIES_AT_ONCE = 20  # dropped, when the journal is over its limit
@@ -62,10 +64,9 @@ class Journal:
         self.saved: int = self._number("SELECT position FROM checkpoint")
         self.position: int = max(self.saved, self._number("SELECT coalesce(max(position), -1) FROM journal"))
         self.problem: str | None = None  # why the latest flush failed
-        self.unsynced = False
+        self._unsynced = False
         self._released = self._dropped = self._kept_within = -1
         self._unflushed: list[tuple[int, bytes, int]] = []
-        self._shrinking = True  # it may have free pages to give back
         self._damage: UserError | None = None
         # What a former process left for history may include an order to erase.
         self._scrub_after: int | None = self.position
@@ -118,13 +119,19 @@ class Journal:
         except sqlite3.DatabaseError as error:
             self.problem = str(failure := self._named(error))
             raise failure from None
-        self._unflushed, self.problem, self.unsynced = [], None, True
+        self._unflushed, self.problem, self._unsynced = [], None, True
 
-    def sync(self) -> None:
-        """Make what was flushed survive a power cut. It waits for the disk, so call it from another thread."""
-        self.unsynced = False
-        with self._log.open("r+b") as file:
-            os.fsync(file.fileno())
+    async def keep_synced(self) -> None:
+        """Makes what was flushed survive a power cut."""
+        while True:
+            await asyncio.sleep(SYNC_SECONDS)
+            if self._unsynced:
+                self._unsynced = False
+                try:
+                    with self._log.open("r+b") as file:
+                        await asyncio.to_thread(os.fsync, file.fileno())
+                except OSError as error:
+                    log.error("%s may not survive a power cut: %s", self.path, error.strerror)
 
     @property
     def flushed(self) -> int:
@@ -139,13 +146,12 @@ class Journal:
                 with transaction(self._db):
                     self._db.execute("UPDATE checkpoint SET position = ?", (saved,))
                     self._db.execute("DELETE FROM journal WHERE position <= ?", (released,))
-                self.saved, self._released, self._shrinking = saved, released, True
+                self.saved, self._released = saved, released
             if self._scrub_after is not None and released >= self._scrub_after and self._bytes() < SMALL_BYTES:
                 self._scrub_after = None
                 scrub(self._db)
                 self._reserve()
-            self._shrinking = self._shrinking and self._bytes_of("freelist_count") > SMALL_BYTES
-            if self._shrinking:
+            if self._bytes_of("freelist_count") > SMALL_BYTES:
                 self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
         if self._damage:
             raise self._damage
@@ -178,7 +184,7 @@ class Journal:
         return self._bytes_of("page_count") - self._bytes_of("freelist_count")
 
     def _bytes_of(self, pages: str) -> int:
-        return self._number(f"PRAGMA {pages}") * self._number("PRAGMA page_size")
+        return self._number(f"PRAGMA {pages}") * _PAGE_BYTES
 
     def _number(self, query: str) -> int:
         return int(self._db.execute(query).fetchone()[0])

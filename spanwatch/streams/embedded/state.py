@@ -52,8 +52,7 @@ class StateFile:
     def checkpoint(self, log: str, states: Mapping[str, State], slice_seconds: float = inf) -> Checkpoint:
         """Restores `states` from that log."""
         try:
-            write = partial(self._write, log)
-            return Checkpoint(states, self.read(log), write, slice_seconds=slice_seconds)
+            return Checkpoint(states, self.read(log), partial(self._write, log), slice_seconds=slice_seconds)
         except (Damaged, ValueError, msgspec.DecodeError, sqlite3.DatabaseError) as error:
             raise self.lost(f"is damaged ({error})") from None
 

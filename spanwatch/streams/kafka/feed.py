@@ -4,7 +4,7 @@ Others read it, so within a version a field may be added, and none may be remove
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
 from typing import Any
 
@@ -31,29 +31,15 @@ _FINDING = (
 )
 
 
-class WarehouseFeed:
-    """It leaves out what an erasure covers. With no topic it is off, and makes no records."""
-
-    def __init__(self, topic: str | None, erasures: Erasures) -> None:
-        self._topic, self._erasures = topic, erasures
-
-    def runs(self, closed: Iterable[Summary]) -> list[OutgoingRecord]:
-        if not self._topic:
-            return []
-        kept = (run for run in closed if not self._erasures.cover(run.dimensions, began(run)))
-        return [_record(self._topic, "run", run.trace_id, _run(run)) for run in kept]
-
-    def findings(self, records: Iterable[AnyRecord]) -> list[OutgoingRecord]:
-        if not self._topic:
-            return []
-        found = (record for record in records if isinstance(record, FindingRecord))
-        kept = (finding for finding in found if not self._erasures.cover_any(whose_finding(finding)))
-        return [_record(self._topic, "finding", each.trace_id or each.id, _finding(each)) for each in kept]
-
-    def erasure(self, order: Erasure) -> list[OutgoingRecord]:
-        if not self._topic:
-            return []
-        return [_record(self._topic, "erasure", order.id, _fields(order, ("id", "time", "dimension", "digest")))]
+def for_warehouse(topic: str, items: Iterable[Summary | AnyRecord], erasures: Erasures) -> Iterator[OutgoingRecord]:
+    """It leaves out what an erasure covers."""
+    for item in items:
+        if isinstance(item, Summary) and not erasures.cover(item.dimensions, began(item)):
+            yield _record(topic, "run", item.trace_id, _run(item))
+        elif isinstance(item, FindingRecord) and not erasures.cover_any(whose_finding(item)):
+            yield _record(topic, "finding", item.trace_id or item.id, _finding(item))
+        elif isinstance(item, Erasure):
+            yield _record(topic, "erasure", item.id, _fields(item, ("id", "time", "dimension", "digest")))
 
 
 def _record(topic: str, kind: str, key: str, fields: dict[str, Any]) -> OutgoingRecord:

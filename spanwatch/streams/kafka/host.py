@@ -21,11 +21,10 @@ from spanwatch.streams.kafka import outgoing, setup
 from spanwatch.streams.kafka.consumers import RETRY_SECONDS, consuming, puller
 from spanwatch.streams.kafka.notices import Notices
 from spanwatch.streams.kafka.outbound import WRITE_SECONDS, Producer
-from spanwatch.streams.kafka.outgoing import OutgoingRecord
+from spanwatch.streams.kafka.outgoing import DEAD_LETTER, PEOPLE, RECORDS, OutgoingRecord
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.kafka.partitions.runs import RunPartition
-from spanwatch.streams.kafka.topics import DEAD_LETTER, PEOPLE, RECORDS
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.kafka.worker import CONTROL, Worker
 from spanwatch.streams.tasks import until
@@ -114,7 +113,8 @@ class KafkaHost(Host):
 
     def expire(self) -> None:
         super().expire()
-        self.flags.touched.clear()  # their topic keeps them
+        self.flags.touched.clear()  # their topics keep them
+        self.signals.touched.clear()
 
     async def _write(self, records: list[OutgoingRecord]) -> list[int]:
         if problem := self.problem():

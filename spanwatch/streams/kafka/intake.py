@@ -41,7 +41,6 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         self._next: dict[TopicPartition, int] = {}  # the offset at which each partition should go on
         self._done: dict[TopicPartition, OffsetAndMetadata] = {}  # passed on, and not yet committed
         self._floors: dict[TopicPartition, float] = {}  # no record that is still to come arrived before this
-        self._committed: dict[TopicPartition, int] = {}
         self._reviewed = self._next_fetch = 0.0
         self._commits = Commits(self._commit, COMMIT_SECONDS)
 
@@ -112,9 +111,9 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
                 position = await consumer.position(partition)
                 lag += max(0, end - position)
                 if position >= end:
-                    await self._look_for_loss(partition, position)
                     floor = self._floors[partition] = max(self._floors.get(partition, 0.0), asked - 1)
-                    if self._committed.get(partition) != position:  # past a transaction's marker, say
+                    if self._next.get(partition) != position:  # past a transaction's marker, say
+                        await self._look_for_loss(partition, position)
                         self._done[partition] = OffsetAndMetadata(position, repr(floor))
         metrics.LAG.labels("intake").set(lag)
 
@@ -175,5 +174,4 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         if done:
             with suppress(KafkaError):  # then the records come again, and the run stage knows their spans
                 await self._consumer.commit(done)
-                self._committed |= {partition: offset.offset for partition, offset in done.items()}
                 self._done = {key: offset for key, offset in self._done.items() if offset is not done.get(key)}

@@ -16,10 +16,10 @@ from spanwatch.protocol.flag import Flag
 from spanwatch.streams.host import DEAD_LETTERS
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.consumers import Offsets, Puller, consuming, seek, take
+from spanwatch.streams.kafka.outgoing import DEAD_LETTER, RECORDS, THRESHOLD
 from spanwatch.streams.kafka.partitions.alerts import AlertsPartition
 from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.kafka.partitions.fleet import FleetPartition
-from spanwatch.streams.kafka.topics import DEAD_LETTER, RECORDS, THRESHOLD
 
 STANDING = "spanwatch order"  # the first part of their keys, where a threshold has its detector
 

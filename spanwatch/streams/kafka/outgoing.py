@@ -1,4 +1,4 @@
-"""The records that a worker writes: which topic and partition each thing goes to, and in what form."""
+"""The records that a worker writes: the form of each, and the topic and partition that it goes to."""
 
 import logging
 from collections import defaultdict
@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from spanwatch.common import clock
+from spanwatch.common.formats import Format
 from spanwatch.control.records import AnyRecord, Signal
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.context import FleetKey
@@ -15,19 +17,8 @@ from spanwatch.engine.observation import Observation
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart, encode_in_pieces, key_of_part
-from spanwatch.streams.host import own_trouble
-from spanwatch.streams.kafka.topics import (
-    OBSERVATIONS,
-    PEOPLE,
-    RECORDS,
-    STEPS,
-    SUMMARIES,
-    THRESHOLD,
-    Observations,
-    Steps,
-    Topics,
-    state_of,
-)
+from spanwatch.streams.host import DeadLetter, own_trouble
+from spanwatch.streams.kafka.topics import Topics, state_of
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +26,7 @@ T = TypeVar("T")
 
 RECORD_BYTES = 900_000
 ROLL = b"roll"
+PEOPLE = -1  # the source of the observations that verdicts make
 
 
 class OutgoingRecord(NamedTuple):
@@ -42,6 +34,35 @@ class OutgoingRecord(NamedTuple):
     value: bytes | None
     key: bytes | None = None
     partition: int | None = None
+
+
+class Steps(Struct, array_like=True, gc=False):
+    """Steps of the traces of one partition; or what someone has said about them; or a tick, which says that all
+    input up to that time is ahead of it."""
+
+    steps: list[Step]
+    sent: float  # 0 for steps from our own ports, which nothing can overtake
+    tick: float = 0.0
+    said: AnyRecord | None = None  # an agent's receipt, or the copy of a record on the commands topic
+    commands_offset: int = -1  # of that record
+    outage: tuple[float, float] | None = None  # a worker could not hear between these times
+
+
+class Observations(Struct, array_like=True, gc=False):
+    source: int  # the steps partition, or PEOPLE
+    observations: list[Observation]
+    tick: float = 0.0
+    outage: tuple[float, float] | None = None
+
+
+STEPS: Format[Steps] = Format("a steps record", Steps)
+OBSERVATIONS: Format[Observations] = Format("an observations record", Observations)
+RECORDS: Format[list[AnyRecord]] = Format("a findings record", list[AnyRecord])
+SUMMARIES: Format[tuple[list[Summary], list[AnyRecord]]] = Format(
+    "a summaries record", tuple[list[Summary], list[AnyRecord]]
+)
+THRESHOLD: Format[Any] = Format("a threshold", Any)
+DEAD_LETTER: Format[DeadLetter] = Format("a dead letter", DeadLetter)
 
 
 def steps(topics: Topics, batch: Iterable[Step], sent: float) -> list[OutgoingRecord]:
@@ -90,12 +111,8 @@ def observations(topics: Topics, source: int, batch: list[Observation], tick: fl
     return records
 
 
-def signal(topics: Topics, signal: Signal) -> OutgoingRecord:
-    return OutgoingRecord(topics.signals, msgspec.json.encode(signal), signal.trace_id.encode())
-
-
-def flag(topics: Topics, flag: Flag) -> OutgoingRecord:
-    return OutgoingRecord(topics.flags, msgspec.json.encode(flag), flag.trace_id.encode())
+def to_agents(topic: str, news: Signal | Flag) -> OutgoingRecord:
+    return OutgoingRecord(topic, msgspec.json.encode(news), news.trace_id.encode())
 
 
 def recording(topics: Topics, part: RecordingPart) -> list[OutgoingRecord]:
@@ -129,14 +146,13 @@ def threshold(topics: Topics, key: FleetKey, value: Any) -> OutgoingRecord:
 
 def changelog(topic: str, partition: int, items: Mapping[str, bytes | None]) -> list[OutgoingRecord]:
     """The partitions of a topic share one table, so each key names its own."""
-    return [
-        OutgoingRecord(state_of(topic), value, f"{partition}/{key}".encode(), partition) for key, value in items.items()
-    ]
+    state = state_of(topic)
+    return [OutgoingRecord(state, value, f"{partition}/{key}".encode(), partition) for key, value in items.items()]
 
 
 def rolls(topics: Topics) -> list[OutgoingRecord]:
     """A broker compacts only closed segments, and closes one only when a record comes. These delete nothing."""
-    compacted = (topic for topic in topics.all if "compact" in topic.config.get("cleanup.policy", ""))
+    compacted = (topic for topic in topics.all if topic.is_compacted)
     return [OutgoingRecord(topic.name, None, ROLL, number) for topic in compacted for number in range(topic.partitions)]
 
 

@@ -17,8 +17,7 @@ from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.settings import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
-from spanwatch.streams.kafka.topic_config import COMPACTION_LAG, configs, is_compacted
-from spanwatch.streams.kafka.topics import Topic, Topics
+from spanwatch.streams.kafka.topics import COMPACTION_LAG, Topic, Topics, configs
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +92,7 @@ async def ensure_topics(admin: Any, settings: KafkaSettings, wanted: list[Topic]
             if {topic.name for topic in missing} <= set(await admin.list_topics()):
                 break
             await asyncio.sleep(0.1)
-    await _check_compaction(admin, [topic for topic in wanted if is_compacted(topic)])
+    await _check_compaction(admin, [topic for topic in wanted if topic.is_compacted])
     return missing
 
 

@@ -1,29 +1,31 @@
-"""The topics that spanwatch needs, and the form of their records."""
+"""The topics that spanwatch needs, and what to ask of a cluster for each."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct
 from xxhash import xxh32_intdigest
 
-from spanwatch.common.formats import Format
 from spanwatch.control.records import AnyRecord
-from spanwatch.detectors.run import Summary
-from spanwatch.engine.observation import Observation
 from spanwatch.history.replica.tables import SHELVES
-from spanwatch.protocol.step import Step
 from spanwatch.settings import KafkaSettings
-from spanwatch.streams.host import DeadLetter
 
 HOUR_MS = 3_600_000
-PEOPLE = -1  # the source of the observations that verdicts make
+COMPACTION_LAG = "max.compaction.lag.ms"
+_SEGMENT_BYTES = 50 * 2**20  # the least that Confluent Cloud allows
+_COMPACTION_MS = (6 * HOUR_MS, 7 * 24 * HOUR_MS)
+_STATE_COMPACTION_MS = 60_000  # checkpoints replace one another quickly, and a takeover reads all that is left
+_SEGMENTS_KEPT = 4
 
 
 class Topic(NamedTuple):
     name: str
     partitions: int
-    config: dict[str, str]  # what it needs; topic_config.py adds what only helps
+    config: dict[str, str]  # what it needs; `configs` adds what only helps
     exact: bool = True  # another number of partitions would be wrong
+
+    @property
+    def is_compacted(self) -> bool:
+        return self.config.get("cleanup.policy") == "compact"
 
 
 class Topics:
@@ -86,30 +88,21 @@ def state_of(topic: str) -> str:
     return f"{topic}.state"
 
 
-class Steps(Struct, array_like=True, gc=False):
-    """Steps of the traces of one partition; or what someone has said about them; or a tick, which says that all
-    input up to that time is ahead of it."""
-
-    steps: list[Step]
-    sent: float  # 0 for steps from our own ports, which nothing can overtake
-    tick: float = 0.0
-    said: AnyRecord | None = None  # an agent's receipt, or the copy of a record on the commands topic
-    commands_offset: int = -1  # of that record
-    outage: tuple[float, float] | None = None  # a worker could not hear between these times
-
-
-class Observations(Struct, array_like=True, gc=False):
-    source: int  # the steps partition, or PEOPLE
-    observations: list[Observation]
-    tick: float = 0.0
-    outage: tuple[float, float] | None = None
+def configs(topic: Topic, settings: KafkaSettings) -> list[dict[str, str]]:
+    """The best first, since managed clusters refuse much. The last has only what is needed, and what the user set."""
+    own = settings.topic_config | (settings.compacted_topic_config if topic.is_compacted else {})
+    choices: list[dict[str, str]] = []
+    for helpful in (*_helpful(topic), {}):
+        config = {key: value for key, value in (helpful | topic.config | own).items() if value}
+        if config not in choices:
+            choices.append(config)
+    return choices
 
 
-STEPS: Format[Steps] = Format("a steps record", Steps)
-OBSERVATIONS: Format[Observations] = Format("an observations record", Observations)
-RECORDS: Format[list[AnyRecord]] = Format("a findings record", list[AnyRecord])
-SUMMARIES: Format[tuple[list[Summary], list[AnyRecord]]] = Format(
-    "a summaries record", tuple[list[Summary], list[AnyRecord]]
-)
-THRESHOLD: Format[Any] = Format("a threshold", Any)
-DEAD_LETTER: Format[DeadLetter] = Format("a dead letter", DeadLetter)
+def _helpful(topic: Topic) -> list[dict[str, str]]:
+    """Kafka leaves alone the segment that it is writing, which by default lasts for a week or a gigabyte."""
+    if topic.is_compacted:
+        lags = (_STATE_COMPACTION_MS, *_COMPACTION_MS) if topic.name.endswith(state_of("")) else _COMPACTION_MS
+        return [{"segment.bytes": str(_SEGMENT_BYTES), COMPACTION_LAG: str(lag)} for lag in lags]
+    segment_ms = int(topic.config["retention.ms"]) // _SEGMENTS_KEPT
+    return [{"segment.ms": str(ms)} for ms in (segment_ms, max(segment_ms, 24 * HOUR_MS))]

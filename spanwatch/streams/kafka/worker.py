@@ -13,7 +13,6 @@ from spanwatch.common.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.host import OUTAGE_SECONDS
 from spanwatch.streams.kafka import outgoing, setup
-from spanwatch.streams.kafka.cadence import Cadence
 from spanwatch.streams.kafka.history.copy import HistoryCopy
 from spanwatch.streams.kafka.history.keeper import Keeper
 from spanwatch.streams.kafka.history.standby import Standby
@@ -29,13 +28,14 @@ from spanwatch.streams.kafka.refusals import RefusalsTopic
 from spanwatch.streams.kafka.stages import STALLED_SECONDS, Restart, Stages
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.tasks import at_most, race, until
+from spanwatch.streams.turns import SHORTEST_PAUSE_SECONDS, next_pause
 
 log = logging.getLogger(__name__)
 
 CONTROL = ("spanwatch control", "", "")  # among the thresholds: the control process's URL
 HAND_OVER_SECONDS = 4
 RESTARTS = 5  # in a row, with no progress between them
-TICK_SECONDS, BUSY_TICK_SECONDS = 1.0, 0.25
+TICK_SECONDS = 1.0
 STEPS_A_TICK = 1000  # a tick closes all the runs that are due, and later steps wait for that
 
 
@@ -96,12 +96,9 @@ class Worker:
         """The owner of the findings partition is the control process, and the others stand by."""
         owned = self._owned
         while True:
-            await race(Standby(self._wiring).run(), owned.until(lambda: owned.of(AlertsPartition)))
+            await race(Standby(self._wiring).run(), owned.until_any(AlertsPartition))
             for partition in owned.of(AlertsPartition):
-                await race(self._control(partition), self._lose(partition))
-
-    async def _lose(self, partition: AlertsPartition) -> None:
-        await self._owned.until(lambda: partition not in self._owned.values())
+                await race(self._control(partition), owned.until_gone(partition))
 
     async def _control(self, partition: AlertsPartition) -> None:
         """Deliver alerts, and keep history and the refusals topic."""
@@ -119,8 +116,7 @@ class Worker:
                 await at_most(HAND_OVER_SECONDS, keeping)
 
     async def _keep_ticking(self, watermark: Watermark, intake: KafkaIntake) -> None:
-        cadence = Cadence(BUSY_TICK_SECONDS, TICK_SECONDS, STEPS_A_TICK)
-        due = 0.0
+        due, pause = 0.0, TICK_SECONDS
         while True:
             began = clock.now()
             if due and abs(began - due) > OUTAGE_SECONDS:  # it was frozen, or its clock has been set
@@ -132,9 +128,10 @@ class Worker:
                 self._deaf_since, intake.polled = self._deaf_since or began, time.monotonic()
             if time.monotonic() < intake.polled + STALLED_SECONDS:
                 self._host.watchdog.beat("the Kafka intake")
-            pause = cadence.pause(self._count_new_steps())
+            load, self._wiring.steps_taken = self._wiring.steps_taken / STEPS_A_TICK, 0
+            pause = SHORTEST_PAUSE_SECONDS if lag > BEHIND_SECONDS else next_pause(pause, load, TICK_SECONDS)
             due = began + pause
-            await asyncio.sleep(BUSY_TICK_SECONDS if lag > BEHIND_SECONDS else pause)
+            await asyncio.sleep(pause)
 
     def _excuse_silence(self, now: float) -> None:
         """Agents are heard on the way to history, so while that is held up their silence proves nothing either."""
@@ -143,13 +140,6 @@ class Worker:
                 partition.alerts.excuse(now)
             if self.keeper and self._host.history.problem:
                 partition.alerts.heard(partition.alerts.settings.expected_agents, now)
-
-    def _count_new_steps(self) -> int:
-        count = 0
-        for partition in self._owned.of(RunPartition):
-            count += partition.steps_taken
-            partition.steps_taken = 0
-        return count
 
     async def _tick(self, watermark: Watermark) -> float:
         """Moves the clocks that need it, and learns whether the cluster is there. Returns the input's lag."""

@@ -14,9 +14,9 @@ from spanwatch.streams.archive import Batch
 from spanwatch.streams.kafka.consumers import Offsets, Puller
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy
-from spanwatch.streams.kafka.outgoing import OutgoingRecord
+from spanwatch.streams.kafka.outgoing import RECORDS, STEPS, SUMMARIES, OutgoingRecord
 from spanwatch.streams.kafka.partitions.base import Wiring
-from spanwatch.streams.kafka.topics import RECORDS, STEPS, SUMMARIES, Topics
+from spanwatch.streams.kafka.topics import Topics
 
 RECENT_SECONDS = 60  # spans that are older belong to a backlog
 

@@ -15,7 +15,6 @@ from spanwatch.history.replica.replica import Replica
 from spanwatch.history.store.faults import remove
 from spanwatch.streams.archive import Batch, SetAside, WriteSkipped
 from spanwatch.streams.checkpoint import CannotSave
-from spanwatch.streams.kafka.cadence import Cadence
 from spanwatch.streams.kafka.consumers import Puller, puller
 from spanwatch.streams.kafka.history import carrying
 from spanwatch.streams.kafka.history.copy import HistoryCopy, earlier_files
@@ -23,10 +22,11 @@ from spanwatch.streams.kafka.history.feed import Feed, source_topics
 from spanwatch.streams.kafka.history.publisher import Publisher
 from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.tasks import at_most
+from spanwatch.streams.turns import next_pause
 
 log = logging.getLogger(__name__)
 
-ROUND_SECONDS, BUSY_ROUND_SECONDS = 2, 0.25  # unless someone waits
+ROUND_SECONDS = 2.0  # unless someone waits
 STEPS_A_ROUND = 2000  # while history's thread stores them, the event loop must take turns with it
 FRESH_SECONDS = 0.2  # a reader does not ask for another round so soon after one
 READER_SECONDS, TAKEOVER_SECONDS = 1, 5  # how long a reader waits for a round, and for the first
@@ -113,10 +113,11 @@ class Keeper:
         self._feed = Feed(self._wiring, self._copy, await self._copy.call(Replica.positions))
 
     async def _follow(self, sources: Puller, until: Callable[[], bool]) -> None:
-        cadence = Cadence(BUSY_ROUND_SECONDS, ROUND_SECONDS, STEPS_A_ROUND)
+        began = time.monotonic()
         while not (until() or self._stopping):
             this_round, self._next_round = self._next_round, asyncio.Event()
             self._wanted.clear()
+            previous, began = began, time.monotonic()
             try:
                 steps = await self._round(sources)
                 await self._carry_over()
@@ -126,7 +127,7 @@ class Keeper:
             finally:
                 this_round.set()
             await self._publish_if_due()
-            await at_most(cadence.pause(steps), self._wanted.wait())
+            await at_most(next_pause(began - previous, steps / STEPS_A_ROUND, ROUND_SECONDS), self._wanted.wait())
 
     async def _round(self, sources: Puller) -> int:
         """Returns the number of steps stored."""

@@ -1,6 +1,5 @@
 """The one partition of the findings topic: the alerts stage."""
 
-import asyncio
 import time
 from collections.abc import Mapping
 
@@ -10,8 +9,8 @@ from spanwatch.control.records import AnyRecord, Erasure
 from spanwatch.engine.stage import State
 from spanwatch.streams.checkpoint import Items
 from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.outgoing import RECORDS
 from spanwatch.streams.kafka.partitions.base import Partition, Wiring
-from spanwatch.streams.kafka.topics import RECORDS
 
 ROLL_SECONDS = 600.0
 ROLLS_IN_A_RETENTION = 10  # at least
@@ -23,7 +22,6 @@ class AlertsPartition(Partition):
         host = self.host
         self.alerts = Alerts(host.settings.alerts, host.console_url, self._produce, host.context.erasures, host.orders)
         self._next_roll = 0.0
-        self._saving = asyncio.Lock()
 
     async def _produce(self, topic: str, key: bytes, value: bytes) -> None:
         """For a destination's own topic. It bypasses the queue, which a topic that is missing would block for ever."""
@@ -34,7 +32,7 @@ class AlertsPartition(Partition):
 
     def _apply(self, value: bytes) -> None:
         self.alerts.apply(records := RECORDS.unpack(value), clock.now())
-        self.bulk.put(*self.feed.findings(records))
+        self._feed(records)
 
     def send_output(self) -> None:
         self.alerts.advance(clock.now())
@@ -56,6 +54,5 @@ class AlertsPartition(Partition):
         return self.alerts.urgent
 
     async def save(self) -> None:
-        async with self._saving:
-            await super().save()
-            self.alerts.saved()
+        await super().save()
+        self.alerts.saved()

@@ -2,18 +2,19 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from spanwatch.common.errors import UserError
 from spanwatch.control.records import AnyRecord, Erasure, Signal
+from spanwatch.detectors.run import Summary
 from spanwatch.engine.stage import Output, Stage, State
 from spanwatch.streams import metrics
 from spanwatch.streams.checkpoint import Checkpoint
 from spanwatch.streams.host import Host
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.client import client_options
-from spanwatch.streams.kafka.feed import WarehouseFeed
+from spanwatch.streams.kafka.feed import for_warehouse
 from spanwatch.streams.kafka.outbound import Outbound
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.streams.tasks import until
@@ -36,14 +37,15 @@ class Wiring:
         self.urgent = Outbound()  # for steps and signals, which never queue behind a checkpoint
         self.bulk = Outbound()
         self.commands_read = -1  # the offset of the last order that this worker has heard
+        self.steps_taken = 0  # by the run stage, since the last tick
         self.away = False  # the cluster does not answer
 
 
 class Partition(ABC):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
+        self.wiring = wiring
         self.host, self.topics, self.urgent, self.bulk = wiring.host, wiring.topics, wiring.urgent, wiring.bulk
         self.topic, self.number = topic, number
-        self.feed = WarehouseFeed(self.topics.feed, self.host.context.erasures)
         self.position = -1  # the last record applied
         self._unsaved_bytes = 0  # of input
         self._has_news = False  # it has sent findings, whose runs reach history with the next save
@@ -108,6 +110,10 @@ class Partition(ABC):
         with metrics.CHECKPOINTS.time():
             await self.checkpoint.save(lambda: self.position, self._take_output)
 
+    def _feed(self, items: Iterable[Summary | AnyRecord]) -> None:
+        if self.topics.feed:
+            self.bulk.put(*for_warehouse(self.topics.feed, items, self.host.context.erasures))
+
     def _take_output(self) -> Callable[[], Awaitable[None]]:
         self.send_output()
         self._has_news, self._unsaved_bytes = False, 0
@@ -147,17 +153,18 @@ class EnginePartition(Partition):
         self._send(self.stage.drain())
 
     def _send(self, output: Output) -> None:
-        if output.records or output.closed or output.published:
-            topics = self.topics
-            self._has_news |= bool(output.records)
-            self.host.announce(output)
-            for record in output.records:
-                # Agents read that topic themselves, and know nothing of spares.
-                if isinstance(record, Signal) and not self.host.signals.withdrawn(record):
-                    self.urgent.put(outgoing.signal(topics, record))
-            self.bulk.put(*(outgoing.flag(topics, flag) for flag in self.host.flags.raise_for(output.records)))
-            self.bulk.put(*outgoing.findings(topics, output.records))
-            self.bulk.put(*(outgoing.threshold(topics, key, value) for key, value in output.published.items()))
+        if not (output.records or output.closed or output.published):
+            return
+        topics = self.topics
+        self._has_news |= bool(output.records)
+        self.host.announce(output)
+        for record in output.records:
+            # Agents read that topic themselves, and know nothing of spares.
+            if isinstance(record, Signal) and not self.host.signals.withdrawn(record):
+                self.urgent.put(outgoing.to_agents(topics.signals, record))
+        self.bulk.put(*(outgoing.to_agents(topics.flags, flag) for flag in self.host.flags.raise_for(output.records)))
+        self.bulk.put(*outgoing.findings(topics, output.records))
+        self.bulk.put(*(outgoing.threshold(topics, key, value) for key, value in output.published.items()))
 
 
 class Owned(dict[tuple[str, int], Partition]):
@@ -182,10 +189,15 @@ class Owned(dict[tuple[str, int], Partition]):
 
         await until(taken, PACE_SECONDS, pause=0.002)
 
-    async def until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            self.changed.clear()
+    async def until_any(self, kind: type[Partition]) -> None:
+        while not self.of(kind):
             await self.changed.wait()
+            self.changed.clear()
+
+    async def until_gone(self, partition: Partition) -> None:
+        while partition in self.values():
+            await self.changed.wait()
+            self.changed.clear()
 
     def of(self, kind: type[P]) -> list[P]:
         return [partition for partition in self.values() if isinstance(partition, kind)]

@@ -8,9 +8,9 @@ from spanwatch.engine.fleet import Fleets
 from spanwatch.engine.stage import State
 from spanwatch.streams.checkpoint import Items
 from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.outgoing import OBSERVATIONS, PEOPLE, THRESHOLD
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import Repeats
-from spanwatch.streams.kafka.topics import OBSERVATIONS, PEOPLE, THRESHOLD
 
 
 class FleetPartition(EnginePartition):

@@ -8,10 +8,10 @@ from spanwatch.engine.observation import Observation
 from spanwatch.engine.runs import Runs
 from spanwatch.engine.stage import Output, State
 from spanwatch.streams.kafka import outgoing
+from spanwatch.streams.kafka.outgoing import STEPS
 from spanwatch.streams.kafka.partitions.base import EnginePartition, Wiring
 from spanwatch.streams.kafka.partitions.repeats import label
 from spanwatch.streams.kafka.partitions.sequencer import Sequencer, in_order
-from spanwatch.streams.kafka.topics import STEPS
 from spanwatch.streams.tasks import until
 
 SAVE_WAIT_SECONDS = 2  # bounded, because no checkpoint comes during a rebalance
@@ -23,13 +23,11 @@ class RunPartition(EnginePartition):
     def __init__(self, wiring: Wiring, topic: str, number: int) -> None:
         super().__init__(wiring, topic, number)
         self.stage = Runs(self.host.context, 1 / self.topics.partitions)
-        self.steps_taken = 0  # the worker reads this and sets it back
         self._sequencer = Sequencer(self.host.settings.limits.pending_spans / self.topics.partitions)
         self._observations: list[Observation] = []  # these three wait to be sent
         self._summaries: list[Summary] = []
         self._tick = 0.0
         self._took_steps = False  # since the last tick, at which runs are packed
-        self._wiring = wiring
         self._commands_missed = wiring.commands_read  # they came before the partition was ours
 
     @property
@@ -47,8 +45,8 @@ class RunPartition(EnginePartition):
         """An order is heard as soon as it comes, ahead of any backlog, and again here, where a replay meets it too."""
         self.host.orders.just_lifted = []
         if isinstance(record, Erasure) and self.number == 0:  # here, so that a crash repeats it and does not lose it
-            self.bulk.put(*self.feed.erasure(record))
-        if offset > self._wiring.commands_read:  # the copy has overtaken it, and the next checkpoint may pass the copy
+            self._feed([record])
+        if offset > self.wiring.commands_read:  # the copy has overtaken it, and the next checkpoint may pass the copy
             self.host.orders.hear(record)
         elif offset > self._commands_missed and isinstance(record, Command) and record.verb == "kill":
             return  # its signal has gone out
@@ -68,7 +66,7 @@ class RunPartition(EnginePartition):
             record.steps.sort(key=in_order)
             self.stage.take(self._sequencer.add(self.position, record.steps, record.sent))
             self._took_steps = True
-            self.steps_taken += len(record.steps)
+            self.wiring.steps_taken += len(record.steps)
         else:
             self.stage.take(self._sequencer.tick(record.tick, record.sent))
             # Timers fire here and never by the wall clock, so that a replay fires each at the same record.
@@ -81,8 +79,7 @@ class RunPartition(EnginePartition):
         label(output.observations, self.position)
         self._observations += output.observations
         self._summaries += output.summaries
-        if output.closed:
-            self.bulk.put(*self.feed.runs(run.summary for run in output.closed))
+        self._feed(run.summary for run in output.closed)
 
     def send_output(self) -> None:
         super().send_output()

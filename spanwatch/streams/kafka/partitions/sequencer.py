@@ -8,6 +8,7 @@ from math import inf
 from operator import attrgetter
 
 from spanwatch.common.formats import Format
+from spanwatch.common.maps import SavedMap
 from spanwatch.protocol.step import Step
 
 BEHIND_SECONDS = 2.5
@@ -25,9 +26,8 @@ class Sequencer:
 
     def __init__(self, most_steps: float) -> None:
         self._most = most_steps
-        self._held: dict[int, Held] = {}  # by the offset of their record
-        self._count = 0
-        self._touched: set[int] = set()
+        # By the offset of their record.
+        self._held: SavedMap[int, Held] = SavedMap(_HELD.pack, _HELD.unpack, weigh=lambda held: len(held[1]))
         self._watermark = self._moved = self._ticked = 0.0
 
     @property
@@ -43,10 +43,8 @@ class Sequencer:
         behind = self._ticked - self._watermark > BEHIND_SECONDS or sent - steps[0].arrival > BEHIND_SECONDS
         if stuck or not behind:
             return self._release(inf) + steps if self._held else steps
-        self._held[offset] = sent, steps
-        self._touched.add(offset)
-        self._count += len(steps)
-        if self._count <= self._most:
+        self._held.put(offset, (sent, steps))
+        if self._held.weight <= self._most:
             return []
         arrivals = sorted(step.arrival for _, held in self._held.values() for step in held)
         return self._release(arrivals[len(arrivals) // 2])
@@ -55,7 +53,7 @@ class Sequencer:
         if watermark > self._watermark or not self._moved:
             self._watermark, self._moved = watermark, sent
         self._ticked = sent
-        self._touched.add(_CLOCKS)
+        self._held.touch(_CLOCKS)
         if sent - self._watermark <= BEHIND_SECONDS or sent - self._moved > LONGEST_HOLD_SECONDS:
             return self._release(inf)
         overdue = [steps[-1].arrival for since, steps in self._held.values() if sent - since > LONGEST_HOLD_SECONDS]
@@ -67,28 +65,22 @@ class Sequencer:
             later = [step for step in steps if step.arrival > until]
             if len(later) < len(steps):
                 due += [step for step in steps if step.arrival <= until]
-                self._touched.add(offset)
-                self._held[offset] = sent, later
-                if not later:
-                    del self._held[offset]
-        self._count -= len(due)
+                self._held.drop(offset)
+                if later:
+                    self._held.put(offset, (sent, later))
         return sorted(due, key=in_order)
 
     def changed(self) -> list[int]:
-        keys, self._touched = list(self._touched), set()
-        return keys
+        return self._held.changed()
 
     def keys(self) -> list[int]:
         return [*self._held, _CLOCKS]
 
     def dump(self, key: int) -> bytes | None:
-        if key == _CLOCKS:
-            return _TIMES.pack((self._watermark, self._moved, self._ticked))
-        return _HELD.pack(self._held[key]) if key in self._held else None
+        return _TIMES.pack((self._watermark, self._moved, self._ticked)) if key == _CLOCKS else self._held.dump(key)
 
     def restore(self, key: int, value: bytes) -> None:
         if key == _CLOCKS:
             self._watermark, self._moved, self._ticked = _TIMES.unpack(value)
         else:
-            self._held[key] = _HELD.unpack(value)
-            self._count += len(self._held[key][1])
+            self._held.restore(key, value)
