@@ -18,7 +18,7 @@ from tests.support.faketime import SystemClock
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until
 
-CONFIG = "[runs]\ngrace_seconds = 0.5\n[detectors.budget]\nrun = { seconds = 300 }\n"
+CONFIG = "[runs]\ngrace_seconds = 0.1\n[detectors.budget]\nrun = { seconds = 300 }\n"
 SECONDS = {"+20m": 1200, "+40d": 40 * 86400, "-20m": -1200, "-40d": -40 * 86400}
 # Minutes become moments, so that the test sees a pruning, or a clock that is followed.
 HASTY = """
@@ -69,7 +69,10 @@ class Day:
 
 
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["embedded", "kafka"])
-def test_steps_forward_and_back_and_a_restart_during_one(on_kafka, system, serve, receiver, request):
+def test_steps_forward_and_back_and_a_restart_during_one(on_kafka, system, serve, receiver, request, hurry):
+    if on_kafka:
+        hurry("kafka.worker", TICK_SECONDS=0.25)
+        hurry("kafka.reader", SAVE_SECONDS=0.1)
     kafka = ["--kafka", request.getfixturevalue("kafka")] if on_kafka else []
     server = serve("--webhook", receiver.url, *kafka, config=CONFIG, env=system.env)
     day = Day(server, receiver)

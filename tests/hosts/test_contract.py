@@ -22,6 +22,12 @@ unheard_seconds = 3600
 [detectors.probe]
 max_action = "kill"
 """
+HASTY = """
+from spanwatch.streams.kafka import client, reader, worker
+
+worker.TICK_SECONDS = reader.SAVE_SECONDS = 0.25
+client.GROUP_OPTIONS["session_timeout_ms"] = 4000  # how long a crashed worker holds up its successor
+"""
 
 
 class Memory(FleetDetector):
@@ -74,9 +80,8 @@ def host(request, tmp_path_factory) -> Iterator[Driver]:
     if request.param == "kafka":
         config += "[kafka]\nprefix = 'contract'\ninput_topic = 'contract.in'\npartitions = 2\n"
         flags = ["--kafka", request.getfixturevalue("kafka")]
-    server = Server(
-        tmp_path_factory.mktemp("contract"), *flags, config=config, env={"PYTHONPATH": str(request.config.rootpath)}
-    )
+    (folder := tmp_path_factory.mktemp("contract")).joinpath("sitecustomize.py").write_text(HASTY)
+    server = Server(folder, *flags, config=config, env={"PYTHONPATH": str(folder)})
     try:
         yield Served(server.start())
         assert "Traceback" not in server.log.read_text()

@@ -97,9 +97,10 @@ def used_folder(tmp_path_factory) -> Path:
 
 
 @pytest.fixture
-def server(used_folder, tmp_path):
+def server(used_folder, tmp_path, hurry):
     """Not yet started, with a copy of that folder."""
-    server = Server(tmp_path, config=CONFIG)
+    hurry("embedded.host", REPORT_SECONDS=0.5)
+    server = Server(tmp_path, config=CONFIG, env={"PYTHONPATH": str(tmp_path)})
     server.grpc = "off"
     shutil.copytree(used_folder, server.data_dir)
     yield server

@@ -2,12 +2,12 @@
 
 import gzip
 import json
+import os
 import sqlite3
 import stat
-import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import chdir, closing
 from unittest.mock import ANY
 
 import grpc
@@ -16,6 +16,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanwatch.testing import Trace
+from tests.support import forking
 from tests.support.programs import free_port
 from tests.support.samples import capture, export, healthy, looping, protobuf_of
 from tests.support.server import SPANWATCH, Server
@@ -134,7 +135,8 @@ def test_files_are_private_and_hold_no_content(server):
 
 def second_server(folder, *flags: str) -> str:
     command = [*SPANWATCH, "serve", "--http", f"127.0.0.1:{free_port()}", "--grpc", "off", *flags]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=100)
+    with chdir(folder):
+        done = forking.run(command, os.environ, timeout=100)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     return done.stderr.splitlines()[-1]
@@ -171,7 +173,7 @@ def test_signals_orders_and_half_a_loop_survive_a_kill_9(serve):
 
 def test_settings_reload_and_a_bad_file_leaves_the_last_good_ones(serve):
     server = serve()
-    server.config.write_text("shadow = true\n[prices.models.ours]\ninput = 1000\noutput = 0")
+    server.config.write_text("shadow = true\nruns.grace_seconds = 0.1\n[prices.models.ours]\ninput = 1000\noutput = 0")
     until(lambda: server.metric("spanwatch_settings_reloads_total", outcome="ok"))
     server.config.write_text("shadow = false\n[detectors.lop]")
     until(lambda: server.metric("spanwatch_settings_reloads_total", outcome="failed"))

@@ -23,6 +23,12 @@ from tests.support.waiting import until
 from tests.support.workload import FLAGS, Workload, census, ids_of, stored_runs, totals_of
 
 SEED = int(os.environ.get("FAULT_SEED", 1))
+SESSION_SECONDS = 3
+SHORT_SESSION = f"""
+from spanwatch.streams.kafka import client
+
+client.GROUP_OPTIONS |= {{"session_timeout_ms": {SESSION_SECONDS * 1000}, "heartbeat_interval_ms": 300}}
+"""
 SIZES = [(1000, 4), pytest.param(10_000, 20, marks=pytest.mark.slow)]
 
 
@@ -100,6 +106,7 @@ def test_the_embedded_server_keeps_every_span_that_got_a_200(serve, runs, faults
 
 @pytest.mark.parametrize(("runs", "faults"), SIZES)
 def test_kafka_workers_lose_and_double_nothing(serve, tmp_path, prefix, runs, faults):
+    (tmp_path / "sitecustomize.py").write_text(SHORT_SESSION)
     rng, load = random.Random(SEED), Workload(runs, SEED)
     kinds = ["kill", "pause", "broker", "join"]
     kinds += rng.choices(["kill", "pause", "join", "stop"], [3, 2, 1, 1], k=faults - len(kinds))
@@ -122,18 +129,18 @@ def test_kafka_workers_lose_and_double_nothing(serve, tmp_path, prefix, runs, fa
 
         workers = [each.wait_ready() for each in [worker() for _ in range(3)]]
         for kind, share in zip(kinds, shares(load.requests, faults), strict=True):
-            feeder = Feeder(share, send, seconds=8)
-            time.sleep(rng.uniform(0.5, 3))
+            feeder = Feeder(share, send, seconds=SESSION_SECONDS + 1)
+            time.sleep(rng.uniform(0.5, 1.5))
             victim = rng.choice(workers)
             print(time.strftime("%X"), kind, victim.directory.name)
             match kind:
                 case "kill" | "stop":
                     victim.kill() if kind == "kill" else victim.stop()
-                    time.sleep(rng.choice([0, 9]))
+                    time.sleep(rng.choice([0, SESSION_SECONDS + 1]))
                     victim.start(wait=rng.random() < 0.7)
                 case "pause":
                     victim.process.send_signal(signal.SIGSTOP)
-                    time.sleep(rng.choice([3, 11, 11]))  # mostly for longer than its session
+                    time.sleep(SESSION_SECONDS + rng.choice([-2, 2, 2]))  # mostly for longer than its session
                     victim.process.send_signal(signal.SIGCONT)
                 case "join":  # a new machine, with no files, replaces an old one
                     workers.append(worker().wait_ready())

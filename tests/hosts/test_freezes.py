@@ -14,13 +14,13 @@ from tests.support.workload import stored_runs
 @pytest.mark.parametrize("on_kafka", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["embedded", "kafka"])
 def test_a_run_that_ended_meanwhile_is_within_its_time_budget(on_kafka, serve, request):
     kafka = ["--kafka", request.getfixturevalue("kafka")] if on_kafka else []
-    server = serve(*kafka, config="[runs]\ngrace_seconds = 0.1\n[detectors.budget]\nrun = { seconds = 5 }")
+    server = serve(*kafka, config="[runs]\ngrace_seconds = 0.1\n[detectors.budget]\nrun = { seconds = 4 }")
     trace = Trace(start=time.time()).model(seconds=0.1).end()
     server.send(trace.protobuf(slice(1)))
     server.process.send_signal(signal.SIGSTOP)
-    time.sleep(6)
+    time.sleep(4.5)
     server.process.send_signal(signal.SIGCONT)
-    time.sleep(2)  # for the timer, which would have fired
+    time.sleep(3 if on_kafka else 1)  # for the timer, which would have fired
     server.wait_ready().send(trace.protobuf(slice(1, None)))
     until(lambda: stored_runs(server))
     assert server.get(f"/api/runs/{trace.trace_id}").json()["findings"] == []

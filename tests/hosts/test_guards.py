@@ -169,12 +169,13 @@ def test_a_full_disk_refuses_spans_but_kills_go_on_and_people_are_told(serve, re
     until(lambda: {run["trace_id"] for run in stored_runs(server)} >= {trace.trace_id for trace in traces})
 
 
-def test_a_process_that_a_detector_has_wedged_exits_and_names_it(serve, tmp_path):
+def test_a_process_that_a_detector_has_wedged_exits_and_names_it(serve, tmp_path, hurry):
+    hurry("watchdog", HUNG_SECONDS=1)
     (tmp_path / "mine.py").write_text(
         "import time\nfrom spanwatch.detectors import Detector\nclass Stubborn(Detector):\n"
         " def on_close(*_):\n  while True:\n   try: time.sleep(100)\n   except BaseException: pass"
     )
-    server = serve("--detector", "mine:Stubborn", config="[limits]\nwatchdog_seconds = 10\n[runs]\ngrace_seconds = 0.1")
+    server = serve("--detector", "mine:Stubborn", config="[limits]\nwatchdog_seconds = 5\n[runs]\ngrace_seconds = 0.1")
     server.send(healthy().protobuf())
     assert server.process.wait(100) == 70
     assert "watchdog: detector stubborn hangs" in server.log.read_text()

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import subprocess
+import os
 import time
 
 from aiokafka import TopicPartition
@@ -11,12 +11,14 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from spanwatch.control.records import FindingRecord
 from spanwatch.streams.kafka.outgoing import RECORDS
 from spanwatch.testing import Trace
-from tests.support import workload
+from tests.support import forking, workload
 from tests.support.broker import Broker
 from tests.support.samples import capture, consume, healthy, looping, produce, protobuf_of
 from tests.support.server import SPANWATCH
 from tests.support.waiting import until
 from tests.support.workload import Workload, ids_of, stored_runs, totals_of
+
+BRIEF_GRACE = "[runs]\ngrace_seconds = 1\n"
 
 
 def create_topic(kafka: str, name: str, partitions: int) -> None:
@@ -38,7 +40,7 @@ def findings(kafka: str, prefix: str) -> list[FindingRecord]:
 def test_two_workers_share_unkeyed_records(serve, kafka, prefix, receiver):
     create_topic(kafka, f"{prefix}.in", 5)
     produce(kafka, f"{prefix}.in", [(before := looping("before our time")).protobuf()])
-    workers = [serve("--kafka", kafka, "--webhook", receiver.url, wait=False) for _ in range(2)]
+    workers = [serve("--kafka", kafka, "--webhook", receiver.url, config=BRIEF_GRACE, wait=False) for _ in range(2)]
     for worker in workers:
         worker.wait_ready()
     (good, good_spans), (bad, bad_spans) = capture("healthy"), capture("loop")
@@ -92,9 +94,10 @@ def test_an_outage_spends_no_time_budget_but_input_that_was_deleted_meanwhile_ra
     serve, kafka, prefix, receiver
 ):
     create_topic(kafka, f"{prefix}.in", 1)
-    server = serve("--kafka", kafka, "--webhook", receiver.url, config="[detectors.budget]\nrun = { seconds = 600 }")
-    began = time.time() - 470  # it is warned after 480 s
-    trace = Trace("punctual", start=began).model(seconds=470)
+    config = BRIEF_GRACE + "[detectors.budget]\nrun = { seconds = 600 }"
+    server = serve("--kafka", kafka, "--webhook", receiver.url, config=config)
+    began = time.time() - 476  # it is warned after 480 s
+    trace = Trace("punctual", start=began).model(seconds=476)
     server.send(trace.protobuf())
     assert server.stop() == 0
     produce(kafka, f"{prefix}.in", [healthy().protobuf() for _ in range(3)])
@@ -115,7 +118,9 @@ def test_an_outage_spends_no_time_budget_but_input_that_was_deleted_meanwhile_ra
     assert [each.detector for each in findings(kafka, prefix) if each.action != "record"] == ["server"]
 
 
-def test_an_absent_broker_gives_503_and_its_return_is_noticed(serve, tmp_path):
+def test_an_absent_broker_gives_503_and_its_return_is_noticed(serve, tmp_path, hurry):
+    hurry("kafka.host", WRITE_SECONDS=3)
+    hurry("kafka.worker", WRITE_SECONDS=3)
     with Broker(tmp_path / "kafka") as broker:
         server, trace = serve("--kafka", broker.address), looping()
         server.send(trace.protobuf(slice(6)))
@@ -141,7 +146,8 @@ def test_topics_can_be_made_ahead_and_a_wrong_partition_count_is_explained(serve
 
     assert "these topics are missing" in refusal(2)
     (tmp_path / "two.toml").write_text(config(2))
-    subprocess.run([*SPANWATCH, "topics", "--create", "--kafka", kafka, "--config", tmp_path / "two.toml"], check=True)
+    create = [*SPANWATCH, "topics", "--create", "--kafka", kafka, "--config", tmp_path / "two.toml"]
+    assert forking.run(create, os.environ, timeout=100).returncode == 0
     assert f"{prefix}.steps has 2 partitions and needs 4" in refusal(4)
 
     server = serve("--kafka", kafka, config=config(2))

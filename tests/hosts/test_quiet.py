@@ -13,7 +13,6 @@ from spanwatch.streams import checkpoint
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.commits import UNCOMMITTED_RECORDS
 from spanwatch.streams.kafka.partitions.runs import RunPartition
-from spanwatch.streams.kafka.reader import STEADY_SAVE_SECONDS
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.streams.kafka.worker import needing_tick
 from spanwatch.testing import Trace
@@ -159,14 +158,16 @@ def patched(serve, kafka, tmp_path):
     return start
 
 
-def test_an_idle_cluster_closes_its_silent_run_and_then_stops_writing(serve, kafka, prefix):
-    server = serve("--kafka", kafka, config="[runs]\nidle_seconds = 2")
+def test_an_idle_cluster_closes_its_silent_run_and_then_stops_writing(serve, kafka, prefix, hurry):
+    hurry("kafka.reader", STEADY_SAVE_SECONDS=1)
+    hurry("kafka.history.keeper", PUBLISH_SECONDS=1, ROUND_SECONDS=0.5)
+    server = serve("--kafka", kafka, config="[runs]\nidle_seconds = 1")
     produce(kafka, f"{prefix}.in", [Trace().model().protobuf()])
     until(lambda: [run["status"] for run in server.get("/api/runs").json()["runs"]] == ["idle"])
 
     def nothing_is_written() -> bool:
         before = offsets(kafka, prefix)
-        time.sleep(STEADY_SAVE_SECONDS + 0.5)
+        time.sleep(2)  # longer than any of its timers
         return offsets(kafka, prefix) == before
 
     until(lambda: lag_for_keda(kafka, prefix, "in") == lag_for_keda(kafka, prefix, "steps") == 0)

@@ -18,7 +18,7 @@ from tests.hosts import release
 from tests.hosts.release import FIXTURES, SEEN_SPANS, Runs, failing, spending
 from tests.support.receiver import Receiver
 from tests.support.samples import looping
-from tests.support.server import SPANWATCH, Server
+from tests.support.server import Server
 from tests.support.waiting import until
 from tests.support.workload import census, stored_runs
 
@@ -33,8 +33,14 @@ time.time = lambda: real_time() - {behind}
 
 from spanwatch.common.clock import steady
 
+steady.__init__()  # a fork has read the time already
 hear_broker = steady.hear_broker
 steady.hear_broker = lambda stamp, asked: hear_broker(stamp - {behind}, asked)
+"""
+HASTY = """
+from spanwatch.streams.kafka import reader, worker
+
+worker.TICK_SECONDS = reader.SAVE_SECONDS = 0.25
 """
 
 
@@ -186,7 +192,7 @@ def check_all(server: Server, receiver: Receiver, said: dict[str, Any], subtests
 
 def load_topics(kafka: str, prefix: str, server: Server) -> None:
     """Each record gets the offset that it had."""
-    subprocess.run([*SPANWATCH, "topics", "--create", "--kafka", kafka, "--config", server.config], check=True)
+    assert server.cli("topics", "--create", "--kafka", kafka, "--config", server.config).returncode == 0
     topics = msgspec.msgpack.decode((server.directory / "topics.msgpack").read_bytes())
 
     async def write() -> None:
@@ -206,7 +212,7 @@ def test_from_what_a_release_left_behind(version, host, tmp_path, prefix, receiv
     server, said = release.serve(folder, receiver, kafka, prefix), json.loads((folder / "said.json").read_text())
     if kafka:
         load_topics(kafka, prefix, server)
-    (folder / "sitecustomize.py").write_text(SET_CLOCK.format(behind=time.time() - said["end"] - 10))
+    (folder / "sitecustomize.py").write_text(SET_CLOCK.format(behind=time.time() - said["end"] - 10) + HASTY)
     check_all(server, receiver, said | {"version": version}, subtests)
 
 

@@ -32,6 +32,8 @@ class Answer(NamedTuple):
 class Server:
     """It keeps its ports and its data across restarts. Its working folder is `directory`."""
 
+    processes: Any = subprocess  # or tests.support.forking
+
     def __init__(self, directory: Path, *args: str, config: str = "", env: Mapping[str, str] | None = None) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.data_dir = directory, directory / "data"
@@ -47,7 +49,7 @@ class Server:
     def start(self, wait: bool = True) -> "Server":
         flags = ["--config", self.config, "--data-dir", self.data_dir, "--http", self.http, "--grpc", self.grpc]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
+            self.process = self.processes.Popen(
                 [*SPANWATCH, "serve", *flags, *self.args],
                 cwd=self.directory,
                 env=os.environ | self.env,
@@ -121,4 +123,4 @@ class Server:
     def cli(self, *args: str) -> subprocess.CompletedProcess[str]:
         """Run a command against this server."""
         env = os.environ | {"SPANWATCH_URL": self.url} | ({"SPANWATCH_TOKEN": self.token} if self.token else {})
-        return subprocess.run([*SPANWATCH, *args], env=env, capture_output=True, text=True, timeout=120)
+        return self.processes.run([*SPANWATCH, *args], env=env, capture_output=True, text=True, timeout=120)

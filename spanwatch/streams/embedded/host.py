@@ -128,9 +128,10 @@ class Embedded(Host):
 
     async def submit(self, steps: list[Step]) -> None:
         """What cannot be saved is still watched. Its sender is refused, so the journal gets it another time."""
-        if self._crowded():
+        has_room = not self._crowded()
+        if not has_room:
             self._wake.set()
-        has_room = await until(lambda: not self._crowded() or self.problem(), PATIENCE_SECONDS)
+            has_room = await until(lambda: not self._crowded() or self.problem(), PATIENCE_SECONDS)
         self._admit()
         problem = self._disk_problem()
         if has_room and not problem:

@@ -1,0 +1,25 @@
+import pytest
+
+from tests.support import forking
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forked_servers():
+    """These tests start a hundred servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Server, "processes", forking)
+        yield
+
+
+@pytest.fixture
+def hurry(tmp_path):
+    """Shortens timers that have no setting, in the servers of `serve`: hurry("kafka.worker", TICK_SECONDS=0.25)."""
+
+    def shorten(module: str, **seconds: float) -> None:
+        with (tmp_path / "sitecustomize.py").open("a") as file:
+            print(f"import spanwatch.streams.{module} as module", file=file)
+            for name, value in seconds.items():
+                print(f"assert module.{name}\nmodule.{name} = {value}", file=file)
+
+    return shorten
