@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from spanwatch.detectors.builtin.loop.table import LoopSettings
+from spanwatch.detectors.loading import _settings_model
 from tests.support.broker import Broker
 from tests.support.receiver import Receiver
 from tests.support.server import EARLY_KILL_AT, KILL_AT, Server
@@ -28,7 +29,9 @@ WITH_COMMANDS = {"console", "transcripts"}  # these also compare a server with `
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """In the other folders a loop is only the way to get a kill, so it comes early, as on every `Server`."""
     folder = item.path.relative_to(Path(__file__).parent).parts[0]
-    LoopSettings.kill_at = DEFAULT_KILL_AT if folder in ABOUT_DEFAULTS else EARLY_KILL_AT
+    if (kill_at := DEFAULT_KILL_AT if folder in ABOUT_DEFAULTS else EARLY_KILL_AT) != LoopSettings.kill_at:
+        LoopSettings.kill_at = kill_at
+        _settings_model.cache_clear()  # it holds the defaults
     os.environ.pop(KILL_AT, None)
     if folder in WITH_COMMANDS:
         os.environ[KILL_AT] = str(EARLY_KILL_AT)
