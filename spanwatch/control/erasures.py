@@ -11,7 +11,8 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from spanwatch.control.records import Command, Erasure, FindingRecord, Incident, Signal, Silence, Whose
-from spanwatch.protocol.refusals import BUDGET, TRACE, digest
+from spanwatch.migrations.findings import dimensions_in_words
+from spanwatch.protocol.refusals import TRACE, digest
 from spanwatch.spans.patterns import fits, has_wildcard
 
 ERASED = "[erased]"
@@ -25,9 +26,6 @@ SILENCED = "silenced"  # begins the reason for which an incident is muted, if th
 
 _DIGITS = 32
 _STAND_IN = re.compile(rf"\[erased ([0-9a-f]{{{_DIGITS}}})\]")
-# 0.1.0 said only in this sentence whose account a warning was about.
-_ACCOUNT_WARNING = re.compile(r"The (\S+) (.+) has used .+ for the (?:day|month)\.", re.DOTALL)
-_WARM_UP = "warm-up "  # and only after this in its subject which task type a baseline was for
 
 
 @lru_cache(4096)
@@ -64,11 +62,8 @@ def whose_finding(record: FindingRecord | Incident) -> Whose:
     """Also for records from before there was a field for it."""
     if record.whose:
         return record.whose
-    if record.detector == BUDGET and (warning := _ACCOUNT_WARNING.fullmatch(record.summary)):
-        return whose({warning[1]: warning[2]}, record.time)
-    if record.detector == "cost_spike" and record.subject.startswith(_WARM_UP):
-        return whose({"task_type": record.subject.removeprefix(_WARM_UP)}, record.time)
-    return whose(record.dimensions, record.time) if isinstance(record, FindingRecord) else {}
+    named = dimensions_in_words(record.detector, record.subject, record.summary)
+    return whose(named or (record.dimensions if isinstance(record, FindingRecord) else {}), record.time)
 
 
 def without_run(finding: FindingRecord) -> FindingRecord:

@@ -23,6 +23,8 @@ from spanwatch.settings import Settings
 FleetKey = tuple[str, str, str]  # detector, agent, subject
 Hooks = list[tuple[Plugin, str, Hook]]
 
+FLEET_HOOKS = "on_step", "on_close", "on_report", "on_verdict", "on_timer"
+
 
 class Context:
     def __init__(
@@ -58,6 +60,7 @@ class Context:
         # Timers that were set under other settings than these must be set again.
         self.timing = crc32(repr((settings.load, settings.detectors, settings.runs)).encode())
         self.run_plugins = [plugin for plugin in plugins if issubclass(plugin.cls, Detector)]
+        self.run_detectors = tuple(plugin.name for plugin in self.run_plugins)
         self.fleet_plugins = {plugin.key: plugin for plugin in plugins + own if issubclass(plugin.cls, FleetDetector)}
         self.detector_states = DetectorStates(self.run_plugins)
         self.on_step = _by_kind(_hooks(self.run_plugins, "on_step"))
@@ -67,6 +70,7 @@ class Context:
         self.on_timer = _hooks(self.run_plugins, "on_timer")
         self.timer = {key: plugin.method("timer") for plugin, key, _ in self.on_timer}
         fleets = self.fleet_plugins.values()
+        self.fleet_hooks = {name: {p.key: hook for p in fleets if (hook := p.hook(name))} for name in FLEET_HOOKS}
         self.step_subjects = _by_kind([(p, p.key, p.method("step_subject")) for p in fleets if p.hook("on_step")])
         self.run_subjects = [(p, p.key, p.method("run_subject")) for p in fleets if p.hook("on_close")]
 

@@ -1,17 +1,18 @@
 """The fleet stage: one detector instance for each agent and subject, fed by the runs."""
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from spanwatch.common.maps import BoundedMap
 from spanwatch.control.erasures import is_stand_in, whose
 from spanwatch.control.policy import decide
 from spanwatch.control.records import AnyRecord, Erasure, FindingRecord, Recurrence
 from spanwatch.detectors.finding import STRENGTH, Action, Finding
-from spanwatch.detectors.plugin import Hook, Plugin, SavedState
+from spanwatch.detectors.plugin import Plugin, SavedState
 from spanwatch.detectors.run import VERSIONS, only
 from spanwatch.engine.context import Context, FleetKey
 from spanwatch.engine.observation import Observation, Origin
@@ -44,27 +45,29 @@ class SavedInstance(Struct, array_like=True, gc=False):
     since: float = 0.0
 
 
-class Instance:
+class Instance(Struct, eq=False):
     """What detectors know as `Fleet`."""
 
-    __slots__ = (
-        *("agent", "subject", "now", "trace_id", "key", "plugin", "hooks", "detector"),
-        *("heard", "last_heard", "episodes", "value", "slot", "owner", "since", "detectors", "dimensions", "_publish"),
-    )
+    key: FleetKey
+    agent: str
+    subject: str
+    stage: "Fleets"
+    plugin: Plugin
+    detector: Any
+    owner: dict[str, str]  # the dimension and value that it is about, if any
+    now: float
+    last_heard: float
+    since: float  # with an owner, when the earliest of its runs began
+    heard: int = 0
+    episodes: dict[str, Episode] = {}
+    value: Any = None
+    slot: int = 0  # in the timer wheel
+    trace_id: str = ""  # these two are of the run at hand
+    dimensions: dict[str, str] = {}
 
-    def __init__(self, key: FleetKey, plugin: Plugin, detector: Any, now: float, publish: Publish) -> None:
-        self.key, self.plugin, self.detector, self._publish = key, plugin, detector, publish
-        _, self.agent, self.subject = key
-        self.now = self.last_heard = now
-        self.owner: dict[str, str] = plugin.cls._owner(self.subject)
-        self.since = now  # with an owner, when the earliest of its runs began
-        self.trace_id = ""
-        self.heard = self.slot = 0
-        self.episodes: dict[str, Episode] = {}
-        self.hooks: dict[str, Hook | None] = {}
-        self.value: Any = None
-        self.detectors: tuple[str, ...] = ()
-        self.dimensions: dict[str, str] = {}
+    @property
+    def detectors(self) -> tuple[str, ...]:
+        return self.stage.context.run_detectors
 
     @property
     def versions(self) -> dict[str, str]:
@@ -76,7 +79,7 @@ class Instance:
         if len(data) > PUBLISHED_BYTES:
             raise ValueError(f"a published value may take {PUBLISHED_BYTES // 1024} KiB at most")
         self.value = msgspec.msgpack.decode(data)
-        self._publish(self.key, self.value)
+        self.stage.publish(self.key, self.value)
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -92,14 +95,14 @@ class Fleets(Stage[Observation]):
         self.instances: dict[FleetKey, Instance] = {}
         self._touched: set[FleetKey] = set()  # since the last checkpoint
         self._output = output or Output()
-        self._publish = publish or self._send_published
+        self.publish = publish or self._send_published
         self._share = share
         self._timers: Timers[FleetKey] = Timers()
         self.outages = Outages()
         # For each detector, its new instances and its established ones, the oldest first.
-        self._queues: defaultdict[tuple[str, bool], OrderedDict[FleetKey, None]] = defaultdict(OrderedDict)
-        self._hooks: dict[str, dict[str, Hook | None]] = {}
-        self.adopt_settings()
+        self._queues: defaultdict[tuple[str, bool], BoundedMap[FleetKey, Instance]] = defaultdict(
+            lambda: BoundedMap(on_drop=lambda _, instance: self._drop(instance))
+        )
 
     @property
     def due(self) -> float:
@@ -140,11 +143,11 @@ class Fleets(Stage[Observation]):
         instance.trace_id, instance.dimensions = origin.trace_id, origin.dimensions
         instance.heard += 1
         if instance.heard % ESTABLISHED == 0:
-            self._queues[name, False].pop(key, None)
+            self._dequeue(instance)
             self._enqueue(instance)
-            if instance.hooks["on_timer"] and self._next_look(instance) * SLOTS_A_SECOND < instance.slot - 1:
+            if self._next_look(instance) * SLOTS_A_SECOND < instance.slot - 1:
                 self._schedule(instance)  # it has become busier, and wants its timer sooner
-        if function := instance.hooks[hook]:
+        if function := self.context.fleet_hooks[hook].get(name):
             try:
                 finding = function(instance.detector, instance, value)
             except BaseException as error:
@@ -160,8 +163,11 @@ class Fleets(Stage[Observation]):
         if not isinstance(key[2], str) or len(key[2]) > 1000:
             plugin.fault("error", "a subject must be text of at most 1,000 characters")
             return None
-        instance = Instance(key, plugin, plugin.new(), origin.now, self._publish)
-        return None if self._is_erased(instance, origin) else self._admit(instance)
+        instance = self._new(key, plugin, plugin.new(), origin.now)
+        return None if instance.owner and self._is_erased(instance, origin) else self._admit(instance)
+
+    def _new(self, key: FleetKey, plugin: Plugin, detector: Any, now: float) -> Instance:
+        return Instance(key, key[1], key[2], self, plugin, detector, plugin.cls._owner(key[2]), now, now, now)
 
     def _is_erased(self, instance: Instance, origin: Origin) -> bool:
         """An erased run adds nothing to what is kept under one of its values."""
@@ -170,18 +176,20 @@ class Fleets(Stage[Observation]):
 
     def _admit(self, instance: Instance) -> Instance:
         self.instances[instance.key] = instance
-        instance.hooks, instance.detectors = self._hooks[instance.key[0]], self._run_detectors
         self._enqueue(instance)
         self._schedule(instance)
         return instance
 
     def _enqueue(self, instance: Instance) -> None:
         queue = self._queues[instance.key[0], instance.heard >= ESTABLISHED]
-        queue[instance.key] = None
-        queue.move_to_end(instance.key)
-        if len(queue) > self.context.settings.limits.names * instance.plugin.cls._room * self._share + 1:
-            self.context.limits_hit["names"] += 1
-            self._drop(self.instances[next(iter(queue))])
+        queue.limit = self.context.settings.limits.names * instance.plugin.cls._room * self._share + 1
+        if dropped := queue.put(instance.key, instance):
+            self.context.limits_hit["names"] += dropped
+
+    def _dequeue(self, instance: Instance) -> None:
+        for established in (False, True):
+            if instance.key in (queue := self._queues[instance.key[0], established]):
+                queue.take(instance.key)
 
     def _drop(self, instance: Instance) -> None:
         for subject in list(instance.episodes):
@@ -189,12 +197,11 @@ class Fleets(Stage[Observation]):
         instance.detector._dropped(instance)
         key = instance.key
         del self.instances[key]
-        for established in (False, True):
-            self._queues[key[0], established].pop(key, None)
+        self._dequeue(instance)
         self._timers.cancel(key, instance.slot)
         self._touched.add(key)
         if instance.value is not None:
-            self._publish(key, None)
+            self.publish(key, None)
 
     def _schedule(self, instance: Instance) -> None:
         self._timers.cancel(instance.key, instance.slot)
@@ -203,7 +210,7 @@ class Fleets(Stage[Observation]):
     def _next_look(self, instance: Instance) -> float:
         cls, deadline = instance.plugin.cls, self.outages.deadline
         when = deadline(instance.last_heard, cls._forget_after(instance.subject))
-        if instance.hooks["on_timer"]:
+        if instance.key[0] in self.context.fleet_hooks["on_timer"]:
             when = min(when, instance.now + max(instance.detector._timer_seconds(instance.now), 1.0))
         for episode in instance.episodes.values():
             when = min(when, deadline(episode.last_seen, cls.resolve_after))
@@ -220,7 +227,7 @@ class Fleets(Stage[Observation]):
                 continue
             instance.now, instance.trace_id, instance.dimensions = now, "", {}
             cls = instance.plugin.cls
-            if function := instance.hooks["on_timer"]:
+            if function := self.context.fleet_hooks["on_timer"].get(key[0]):
                 self._touched.add(key)
                 try:
                     self._report(instance, function(instance.detector, instance), None)
@@ -287,14 +294,9 @@ class Fleets(Stage[Observation]):
         self._output.records.append(_record(identity, instance, finding, "record", instance.agent or episode.agent))
 
     def adopt_settings(self) -> None:
-        plugins = self.context.fleet_plugins
-        names = "on_step", "on_close", "on_report", "on_verdict", "on_timer"
-        self._hooks = {key: {name: plugin.hook(name) for name in names} for key, plugin in plugins.items()}
-        self._run_detectors = tuple(plugin.name for plugin in self.context.run_plugins)
         for key, instance in list(self.instances.items()):
-            if plugin := plugins.get(key[0]):
+            if plugin := self.context.fleet_plugins.get(key[0]):
                 instance.plugin, instance.detector = plugin, plugin.adopt(instance.detector)
-                instance.hooks, instance.detectors = self._hooks[key[0]], self._run_detectors
                 self._schedule(instance)
             else:
                 self._drop(instance)
@@ -322,13 +324,13 @@ class Fleets(Stage[Observation]):
     def restore(self, key: FleetKey, value: bytes) -> None:
         if plugin := self.context.fleet_plugins.get(key[0]):
             saved = _decode(value)
-            instance = Instance(key, plugin, plugin.restore(saved.state), saved.last_heard, self._publish)
+            instance = self._new(key, plugin, plugin.restore(saved.state), saved.last_heard)
             instance.heard, instance.episodes, instance.since = saved.heard, saved.episodes, saved.since
             published = saved.value if saved.state[0] == plugin.cls.version else None
             instance.value = instance.detector._published_at_restore(published)
             known = instance.value in (None, self.context.published.get(key))  # on Kafka most are
             if not (known or self.context.erasures.cover(instance.owner, instance.since)):
-                self._publish(key, instance.value)
+                self.publish(key, instance.value)
             self.outages.note(instance.last_heard)
             self._admit(instance)
 

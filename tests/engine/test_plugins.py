@@ -75,9 +75,10 @@ def test_a_faulty_detector_is_counted_and_the_rest_go_on(misdeed, caplog):
     assert caplog.text.count("detector faulty") == 2  # the first and the tenth
 
 
-def test_a_slow_detector_is_switched_off(caplog):
+def test_a_slow_detector_is_switched_off(caplog, monkeypatch):
+    monkeypatch.setattr("spanwatch.detectors.plugin.DEBT_SECONDS", 0.2)
     calls = []
-    slow = type("Slow", (Detector,), {"on_step": lambda *_: calls.append(time.sleep(0.5))})
+    slow = type("Slow", (Detector,), {"on_step": lambda *_: calls.append(time.sleep(0.05))})
     assert ("loop", "kill") in play(Engine(Settings(), detectors=[slow]), looping())
     assert len(calls) == 5
     assert "detector slow is SWITCHED OFF" in caplog.text
@@ -85,7 +86,7 @@ def test_a_slow_detector_is_switched_off(caplog):
 
 def test_the_watchdog_names_a_detector_that_hangs(tmp_path):
     source = "from spanwatch.detectors import Detector\nclass Stuck(Detector):\n def on_step(*_):\n  while True: pass"
-    (tmp_path / "mine.py").write_text(source)
+    (tmp_path / "mine.py").write_text(f"{source}\nfrom spanwatch.detectors import plugin\nplugin.HUNG_SECONDS = 1")
     command = [*SPANWATCH, "replay", "-", "--detector", "mine:Stuck"]
     done = subprocess.run(command, input=looping(turns=16).json(), cwd=tmp_path, capture_output=True, timeout=100)
     assert b"detector stuck is SWITCHED OFF" in done.stderr

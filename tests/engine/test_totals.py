@@ -64,6 +64,11 @@ def captured_traces() -> list[list[Step]]:
     return [steps for steps in traces.values() if any(each.kind == "model" for each in steps)]
 
 
+@cache
+def captured_totals() -> dict[str, dict]:
+    return by_run(summaries(captured_traces()))
+
+
 @settings(max_examples=20)
 @given(st.integers().map(random.Random))
 def test_shuffling_repeating_and_regrouping_real_traces_changes_no_total(rng):
@@ -75,7 +80,7 @@ def test_shuffling_repeating_and_regrouping_real_traces_changes_no_total(rng):
         cuts = [0, *sorted(rng.choices(range(len(mixed)), k=rng.choice([0, 3, len(mixed)]))), len(mixed)]
         batches += [mixed[start:end] for start, end in itertools.pairwise(cuts)]
     rng.shuffle(batches)
-    assert by_run(summaries(batches)) == by_run(summaries(captured_traces()))
+    assert by_run(summaries(batches)) == captured_totals()
 
 
 def test_nested_spans_are_one_call_even_through_a_link():

@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest
 from spanwatch.content.results.repeats import call_fingerprint
 from spanwatch.detectors.run import Call, Totals
 from spanwatch.engine.ledger.merge import NAMELESS_TOOL, UNIQUE_ID, Entry
-from spanwatch.engine.ledger.tally import condense, count
+from spanwatch.engine.ledger.tally import condense, count, total
 from spanwatch.protocol.step import Dialogue, Exchange, Step
 
 WINDOW = 512  # the latest calls, among which two prompts that tell of one call find each other
@@ -59,8 +59,6 @@ class Mention(Struct, array_like=True, gc=False):
 
 
 class Inferred(Struct, array_like=True, gc=False):
-    """Each method that takes the run's `totals` keeps these calls' part of them up to date."""
-
     traced: dict[str, float] = {}  # the tools that have spans, and when the first of each ended
     named: dict[str, int] = {}  # the tools that prompts name, and how many calls detectors have heard of from those
     first_reply: float | None = None  # the earliest end of a model call
@@ -83,7 +81,7 @@ class Inferred(Struct, array_like=True, gc=False):
                 inferred._note_span(call)
         return inferred
 
-    def add_tool_span(self, step: Step, totals: Totals) -> bool:
+    def add_tool_span(self, step: Step) -> bool:
         """True if detectors have already heard of this call from a prompt."""
         if step.kind not in _STAND_FOR_CALLS:
             return False
@@ -91,13 +89,13 @@ class Inferred(Struct, array_like=True, gc=False):
         if self._note_span(step) and (self.mentions or self.settled):
             self.mentions = {key: same for key, same in self.mentions.items() if tool_key(same[0].call.name) != tool}
             self.settled = [call for call in self.settled if tool_key(call.name) != tool]
-            self._recount(totals)
+            self._recount()
         if self.named.get(tool) and step.end <= self.last_reply:
             self.named[tool] -= 1
             return True
         return False
 
-    def add_model_span(self, step: Step, totals: Totals) -> list[Step]:
+    def add_model_span(self, step: Step) -> list[Step]:
         """The steps of the calls that this prompt is the first to tell of."""
         is_first = self._note_reply(step.end)
         if step.dialogue and (step.dialogue.asked or any(map(_is_bare, step.dialogue.exchanges))):
@@ -114,8 +112,8 @@ class Inferred(Struct, array_like=True, gc=False):
         if not (untraced or self.mentions or self.settled):
             return []
         if is_first or self.trusted != self._explains_every_span():
-            self._recount(totals)
-        return list(self._add_turn(step, dialogue, untraced, totals)) if dialogue and untraced else []
+            self._recount()
+        return list(self._add_turn(step, dialogue, untraced)) if dialogue and untraced else []
 
     def _complete(self, dialogue: Dialogue) -> Dialogue:
         """Gives bare results the calls that an earlier reply asked for.
@@ -174,7 +172,7 @@ class Inferred(Struct, array_like=True, gc=False):
         """A tool span that a later prompt does not name may be any of its calls, under another name."""
         return all(tool in self.named or end > self.last_reply for tool, end in self.traced.items())
 
-    def _add_turn(self, step: Step, dialogue: Dialogue, exchanges: list[Exchange], totals: Totals) -> Iterator[Step]:
+    def _add_turn(self, step: Step, dialogue: Dialogue, exchanges: list[Exchange]) -> Iterator[Step]:
         maybe_earlier = dialogue.after_user and bool(step.parent_id)
         places: dict[str, int] = {}
         for exchange in exchanges:
@@ -186,14 +184,14 @@ class Inferred(Struct, array_like=True, gc=False):
             if result := exchange.result:
                 call = replace(call, result_size=result.size, fingerprint=call_fingerprint(exchange.arguments, result))
             mention = Mention(call, step.end, step.source, place, maybe_earlier)
-            if self._add(_identity(exchange, place, dialogue), mention, len(exchanges), totals):
+            if self._add(_identity(exchange, place, dialogue), mention, len(exchanges)):
                 if (tool := tool_key(exchange.tool)) in self.named:
                     self.named[tool] += 1
                 yield _as_step(exchange, empty, step)
         if len(self.mentions) >= 2 * WINDOW:
             self._settle()
 
-    def _add(self, identity: int, new: Mention, turn_size: int, totals: Totals) -> bool:
+    def _add(self, identity: int, new: Mention, turn_size: int) -> bool:
         """True if this is a call that was not known, and it counts."""
         same = self.mentions.setdefault(identity, [])
         if len(same) >= MENTIONS:
@@ -210,29 +208,25 @@ class Inferred(Struct, array_like=True, gc=False):
             if old.rank() <= new.rank():
                 new.duplicate = True
             else:
-                self._count(old, totals, -1)
+                self._count(old, -1)
                 old.duplicate = True
         same.append(new)
-        return self._count(new, totals, 1) and not was_counted
+        return self._count(new, 1) and not was_counted
 
     def _counts(self, mention: Mention) -> bool:
         began_here = self.first_reply is not None and self.first_reply <= mention.call.start
         return not mention.duplicate and (began_here or not mention.maybe_earlier)
 
-    def _count(self, mention: Mention, totals: Totals, sign: int) -> bool:
+    def _count(self, mention: Mention, sign: int) -> bool:
         if not (self.trusted and self._counts(mention)):
             return False
         self.totals = self.totals or Totals()
         count(self.totals, mention.call, sign)
-        count(totals, mention.call, sign)
         return True
 
-    def _recount(self, totals: Totals) -> None:
-        self.add_to(totals, -1)
-        self.trusted, self.totals = self._explains_every_span(), Totals()
-        for call in self.calls():
-            count(self.totals, call)
-        self.add_to(totals)
+    def _recount(self) -> None:
+        self.trusted = self._explains_every_span()
+        self.totals = total(self.calls())
 
     def _settle(self) -> None:
         leaving = [self.mentions.pop(key) for key in list(islice(self.mentions, len(self.mentions) - WINDOW))]

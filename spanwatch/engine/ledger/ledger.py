@@ -187,13 +187,15 @@ class Ledger(SavedLedger):
 
     def infer(self, step: Step) -> tuple[list[Step], bool]:
         """After the step was added: the calls that only its prompt tells of, and whether a prompt told of its own."""
+        is_model = step.kind == "model"
         if self.inferred is None:
-            if step.kind == "model" and not (step.dialogue and (step.dialogue.exchanges or step.dialogue.asked)):
+            if is_model and not (step.dialogue and (step.dialogue.exchanges or step.dialogue.asked)):
                 return [], False
             self.inferred = Inferred.after([*self.settled, *self.timeline])
-        if step.kind == "model":
-            return self.inferred.add_model_span(step, self.totals), False
-        return [], self.inferred.add_tool_span(step, self.totals)
+        self.inferred.add_to(self.totals, -1)
+        news = (self.inferred.add_model_span(step), False) if is_model else ([], self.inferred.add_tool_span(step))
+        self.inferred.add_to(self.totals)
+        return news
 
     def _enter(self, entry: Entry, price: Pricer) -> bool:
         links, timeline = self.links, self.timeline
@@ -350,8 +352,7 @@ class Ledger(SavedLedger):
     def close(self, price: Pricer) -> Totals:
         """Add the usage that only agents' spans stated, and shed the rounding errors of merges."""
         self.firm = None
-        if self.sums:
-            self._set_complete(True, price)
+        self._set_complete(True, price)
         if self.stated or self.groups or self.sums:
             self.totals = total(self.calls())
         return self.totals
