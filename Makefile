@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-lowest frameworks lint bench
+.PHONY: demo test test-slow test-lowest frameworks lint bench reference
 
 demo: .venv/installed
 	$(BIN)/spanwatch demo
@@ -33,6 +33,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+reference: .venv/installed-dev
+	$(BIN)/python -m docs.reference.generate
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -286,7 +286,7 @@ def test_it_starts_without_the_slow_libraries(session):
 
 
 def test_both_distributions_have_the_manuals_command():
-    [settings] = map(json.loads, blocks("claude-code.md", "json"))
+    [settings] = map(json.loads, blocks("guides/connect/claude-code.md", "json"))
     assert {group["hooks"][0]["command"] for [group] in settings["hooks"].values()} == {"spanwatch-agent claude-code"}
     for folder in (ROOT, ROOT / "packages" / "spanwatch-agent"):
         scripts = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["scripts"]

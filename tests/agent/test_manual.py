@@ -1,4 +1,4 @@
-"""The examples in docs/kill-switch.md and docs/signals.md."""
+"""The examples in the pages on Python agents, orders and the signal protocol."""
 
 import json
 import os
@@ -36,7 +36,8 @@ with shop.span("invoke_agent shop"):
 
 def test_the_python_examples(serve):
     server = serve()
-    code = "\n".join(blocks("kill-switch.md", "python"))
+    parts = ("set-up", "what-a-kill-does", "sub-agents", "through-kafka")
+    code = "\n".join(block for part in parts for block in blocks(f"guides/connect/python.md#{part}", "python"))
     code = code.replace("http://127.0.0.1:4318", server.url).replace("127.0.0.1:9092", f"127.0.0.1:{free_port()}")
     done = subprocess.run([sys.executable, "-c", BEFORE + code + AFTER], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -57,12 +58,12 @@ def test_the_commands_and_the_protocol(serve):
         known = {"PATH": path, "SPANWATCH_URL": server.url, "SERVER": server.url, "TRACE_ID": trace.trace_id}
         return subprocess.check_output(["sh", "-ec", script], env=os.environ | known | variables, text=True)
 
-    _install, commands = blocks("kill-switch.md", "sh")
+    [commands] = blocks("guides/kills.md", "sh")
     assert "checking the new thresholds" in shell(commands)
 
-    poll, receipt = blocks("signals.md", "sh")
+    poll, receipt = blocks("guides/connect/protocol.md", "sh")
     signal = json.loads(shell(poll))
-    shown = blocks("signals.md", "json")[0]
+    shown = blocks("guides/connect/protocol.md", "json")[0]
     assert msgspec.json.decode(shown, type=Signal) and json.loads(shown).keys() <= signal.keys()
     assert (signal["action"], signal["detector"]) == ("kill", "operator")
     shell(receipt, SIGNAL_ID=signal["id"])

@@ -14,7 +14,12 @@ def test_the_manual_s_phrases_apply_inside_the_agent(stand_in, shop):
         return connect(stand_in.url, provider=shop.provider, **options)
 
     names = {"connect": connect_here}
-    exec(blocks("languages.md", "python")[0].replace("from spanwatch.agent import connect", ""), names)
+    exec(
+        blocks("guides/connect/otlp.md#failed-and-empty-results", "python")[0].replace(
+            "from spanwatch.agent import connect", ""
+        ),
+        names,
+    )
     with names["watch"].run(), shop.span("stock", BARE):
         pass
     names["watch"].flush()

@@ -15,7 +15,7 @@ from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.transport import streaming
 from tests.agent.shop import Shop
 from tests.agent.test_stream import order
-from tests.docs import ROOT
+from tests.docs import blocks
 from tests.support.collector import listening
 from tests.support.programs import free_port, require
 from tests.support.proxy import nginx
@@ -53,7 +53,7 @@ def ways_of_a_killed_run(server: Server, watch, shop: Shop) -> set[str]:
 
 def documented_location(server: Server) -> str:
     """The nginx settings in the manual."""
-    settings = (ROOT / "docs" / "signals.md").read_text().split("```nginx")[1].split("```")[0]
+    [settings] = blocks("guides/connect/protocol.md", "nginx")
     return settings.replace("127.0.0.1:4318", server.http)
 
 

@@ -249,8 +249,8 @@ def test_the_manuals_examples(watch, shop, stand_in, host):
             stand_in.signal(current_run())
             await asyncio.Future()
 
-    endpoint, middleware, generator = blocks("streaming.md", "python")
-    [shown] = blocks("streaming.md", "text")
+    endpoint, middleware, generator = blocks("guides/connect/python.md#streamed-answers", "python")
+    [shown] = blocks("guides/connect/python.md#streamed-answers", "text")
     for example in (endpoint, middleware):
         page = {"watch": watch, "tokens": tokens, "app": FastAPI()}
         exec(example, page)

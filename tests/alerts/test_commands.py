@@ -1,4 +1,4 @@
-"""The commands that need no server, and the examples in docs/alerts.md."""
+"""The commands that need no server, and the examples in docs/guides/alerts.md."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from tests.alerts.bench import SCHEMA, VALIDATOR
 from tests.alerts.test_destinations import secret
 from tests.docs import ROOT, blocks
 
-PAGE = "docs/alerts.md"
+PAGE = "docs/guides/alerts.md"
 
 
 @pytest.fixture
@@ -45,15 +45,6 @@ def test_every_settings_example_is_valid(shell, monkeypatch):
         assert load_settings(Path("example.toml")).alerts != AlertSettings()
 
 
-def test_the_stated_defaults_are_the_real_ones():
-    stated = re.findall(
-        r"^\| `(\w+_seconds|harm_\w+|digest_hour)` \| (\d+) \|", (ROOT / PAGE).read_text(), re.MULTILINE
-    )
-    assert {key: int(value) for key, value in stated} == {
-        k: v for k, v in AlertSettings() if isinstance(v, int | float)
-    }
-
-
 def test_the_first_example_sends_a_sample(shell, sink):
     script = example("sh", "SPANWATCH_SLACK").replace("https://hooks.slack.com", sink.url)
     assert shell(script.replace("spanwatch serve", "")).stdout.endswith("slack  sent\n")
@@ -77,7 +68,7 @@ def test_a_destination_of_ones_own(shell, sink):
 def test_the_example_body_and_a_real_sample_fit_the_printed_schema(shell, sink):
     assert json.loads(shell("spanwatch alerts schema").stdout) == SCHEMA
     VALIDATOR.check_schema(SCHEMA)
-    VALIDATOR.validate(json.loads(example("json", "incident_id")))
+    VALIDATOR.validate(json.loads((ROOT / "examples/webhook.json").read_text()))
     sink.standing["/bad"] = 500
     result = shell(f"spanwatch alerts test --webhook {sink.url}/good --webhook {sink.url}/bad")
     assert (result.returncode, result.stdout.splitlines()[1:]) == (

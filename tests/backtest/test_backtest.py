@@ -217,7 +217,7 @@ def test_a_backtest_shows_what_slack_would_have_received(cli: Cli, tmp_path: Pat
 def test_the_examples_on_the_page(cli: Cli, tmp_path: Path) -> None:
     (tmp_path / "spans").mkdir()
     write(tmp_path / "spans" / "a.jsonl", *history((60, 2, "success"), (1, 17, "success"), (4, 60, "failure")))
-    (tmp_path / "patient.toml").write_text(blocks("backtests.md", "toml")[0])
-    for block in blocks("backtests.md", "console"):
+    (tmp_path / "patient.toml").write_text(blocks("guides/kills.md#backtests", "toml")[0])
+    for block in blocks("guides/kills.md", "console"):
         command, _, shown = block.partition("\n")
         assert cli(*shlex.split(command)[2:]).stdout == shown

@@ -195,7 +195,7 @@ def test_the_list_survives_a_crash_and_goes_only_to_those_who_ask(serve, stack):
     asked = [ask(lambda path: server.get(path).body, "shop-agent", {"tenant": name}) for name in ("acme", "globex")]
     assert [refusal and refusal.reason for refusal in asked] == [REASON, None]
 
-    example = blocks("budgets.md", "python")[0].replace("http://127.0.0.1:4318", server.url)
+    example = blocks("guides/budgets.md", "python")[0].replace("http://127.0.0.1:4318", server.url)
     example = example.replace('service="shop-agent"', f'service="shop-agent", wait={PATIENCE}')
     assert subprocess.check_output([sys.executable, "-c", example], cwd=ROOT, text=True) == REASON + "\n"
 
@@ -210,7 +210,7 @@ def test_the_list_survives_a_crash_and_goes_only_to_those_who_ask(serve, stack):
     assert until(lambda: stream("")) == ": ready\n\n"
     listed = until(lambda: (heard := stream("&refusals=1")).count("lease") and heard)
     assert digest("tenant", "acme") in listed and "acme" not in listed
-    [documented] = [json.loads(block) for block in blocks("signals.md", "json") if "lease" in block]
+    [documented] = [json.loads(block) for block in blocks("guides/connect/protocol.md", "json") if "lease" in block]
     sent = json.loads(listed.split("data: ")[1])
     assert {id: entry.keys() for id, entry in sent.items()} == {id: entry.keys() for id, entry in documented.items()}
 

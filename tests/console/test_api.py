@@ -236,8 +236,8 @@ def test_the_manuals_examples_run(server, files, tmp_path, monkeypatch):
         (tmp_path / name).write_bytes(b"\n".join(open_lines(files[2])))
     lines = [
         line
-        for page in ("reports.md", "console.md", "api.md")
-        for block in blocks(page, "sh")
+        for section in ("cost", "comparing-versions", "exports", "the-api")
+        for block in blocks(f"guides/reports.md#{section}", "sh")
         for line in block.splitlines()
     ]
     assert len(lines) > 8
@@ -250,7 +250,7 @@ def test_the_manuals_examples_run(server, files, tmp_path, monkeypatch):
 
 
 def test_erase_as_the_manual_says_leaves_nothing_in_the_history(serve):
-    [config], [command] = blocks("storage.md", "toml"), blocks("erasure.md", "sh")
+    [config], [command] = blocks("operate/data.md", "toml"), blocks("operate/data.md", "sh")
     server = serve(config=config + CONFIG)
     hers, his, *_ = own_traces()
     server.send(hers.protobuf() + his.protobuf())

@@ -31,7 +31,7 @@ def test_what_each_budget_has_left(serve, page):
     page.goto(f"{server.url}/budgets")
     expect(page.get_by_text("No daily, monthly or session budget is set")).to_be_visible()
 
-    server.config.write_text(blocks("budgets.md", "toml")[0])
+    server.config.write_text(blocks("guides/budgets.md", "toml")[0])
     until(lambda: server.get("/api/budgets").json()["budgets"])
     for tenant, usd in USED.items():
         trace = Trace("shop", start=time.time(), dimensions={"tenant": tenant})
@@ -54,7 +54,7 @@ def test_what_each_budget_has_left(serve, page):
             [word for word in line.split() if not word[:4].isdigit() and word[-1] != "Z"] for line in text.splitlines()
         ]
 
-    assert words(server.cli("budgets", "--limit", "2").stdout) == words(blocks("budgets.md", "text")[0])
+    assert words(server.cli("budgets", "--limit", "2").stdout) == words(blocks("guides/budgets.md", "text")[0])
     assert [each["budget"] for each in server.get("/api/budgets?name=acme").json()["budgets"]] == ["daily tenant"]
     rows = list(csv.DictReader(server.cli("budgets", "--format", "csv").stdout.splitlines()))
     assert (rows[2]["name"], rows[2]["left"]) == (f"'{MARKUP}", "0.4")

@@ -202,7 +202,7 @@ def test_why_a_detector_is_limited_or_blind_needs_no_hover(serve, page):
 
 
 def test_the_examples_in_the_manual_find_runs(server):
-    for line in "".join(blocks("finding.md", "sh")).replace("alice", "user-7").splitlines():
+    for line in "".join(blocks("guides/reports.md#search", "sh")).replace("alice", "user-7").splitlines():
         program, *words = shlex.split(line)
         if program == "curl":
             found = server.get(words[0].removeprefix("http://127.0.0.1:4318")).body.decode()

@@ -29,14 +29,14 @@ def forwarding_worker(workers):
 def server(request, serve, tmp_path):
     """Its `url` leads through the proxy, and on Kafka through the worker that has to ask the other."""
     port = free_port()
-    tokens, public_url = blocks("access.md", "toml")
+    _, tokens, public_url = blocks("operate/server.md", "toml")
     config = public_url.replace("https://ops.example.com", f"http://127.0.0.1:{port}") + tokens
     flags = ["--kafka", request.getfixturevalue("kafka")] if request.param == "kafka" else []
     workers = [serve(*flags, config=config, env=SECRETS) for _ in range(2 if flags else 1)]
     for worker in workers:
         worker.token = "lis-own"
     server = forwarding_worker(workers) if flags else workers[0]
-    (location,) = blocks("access.md", "nginx")
+    (location,) = blocks("operate/server.md", "nginx")
     with nginx(tmp_path / "nginx", port, location.replace("127.0.0.1:4318", server.http)) as proxy:
         server.url = f"{proxy}/spanwatch"
         yield server

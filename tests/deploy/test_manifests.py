@@ -118,7 +118,7 @@ def test_pods_can_log_in_to_msk_with_iam():
 
 
 def test_the_manuals_values_scale_on_the_lag_of_our_real_groups(settings_in_container):
-    [example] = blocks("deployment.md", "yaml")
+    [example] = blocks("operate/kafka.md", "yaml")
     objects, variables = rendered(yaml.safe_load(example))
     settings = settings_in_container(variables, objects["ConfigMap"]["data"]["spanwatch.toml"])
     assert settings.kafka.sasl == "SCRAM-SHA-512"

@@ -25,7 +25,7 @@ PANELS = {
     for path in sorted(make_dashboards.FOLDER.iterdir())
     for panel in json.loads(path.read_text())["panels"]
 }
-MANUAL = (ROOT / "docs" / "metrics.md").read_text()
+MANUAL = (ROOT / "docs" / "reference" / "metrics.md").read_text()
 
 
 def promtool(*arguments, given=None):

@@ -1,21 +1,19 @@
-"""The examples in docs/detectors.md and docs/custom-detectors.md."""
+"""The examples in the pages on built-in and custom detectors."""
 
 import json
+import runpy
 import subprocess
 import sys
 
 import pytest
 
-from spanwatch.detectors.builtin import BUILT_IN
-from spanwatch.detectors.loading import find_class
-from spanwatch.detectors.plugin import annotations
 from spanwatch.testing import Simulation, Trace
 from tests.docs import ROOT, blocks
 
 
 def test_the_tests_in_the_guide_pass():
     page = {"__name__": "guide"}
-    exec("\n".join(blocks("custom-detectors.md", "python")), page)
+    exec("\n".join(blocks("guides/custom-detectors.md", "python")), page)
     tests = [test for name, test in page.items() if name.startswith("test_")]
     assert len(tests) >= 5
     for test in tests:
@@ -23,8 +21,8 @@ def test_the_tests_in_the_guide_pass():
 
 
 def test_the_detector_in_the_guide_loads_with_its_settings(tmp_path):
-    (tmp_path / "my_detectors.py").write_text(blocks("custom-detectors.md", "python")[0])
-    (tmp_path / "spanwatch.toml").write_text(blocks("custom-detectors.md", "toml")[0])
+    (tmp_path / "my_detectors.py").write_text(blocks("guides/custom-detectors.md", "python")[0])
+    (tmp_path / "spanwatch.toml").write_text(blocks("guides/custom-detectors.md", "toml")[0])
     trace = Trace()
     for order in range(4):
         trace.turn("refund", {"order": order}, f"refunded {order}")
@@ -35,15 +33,16 @@ def test_the_detector_in_the_guide_loads_with_its_settings(tmp_path):
     assert [(line["detector"], line["summary"]) for line in findings] == [("refund_spree", "4 refunds in one run")]
 
 
-@pytest.mark.parametrize("config", blocks("detectors.md", "toml"))
+@pytest.mark.parametrize("config", blocks("guides/detectors.md", "toml") + blocks("guides/budgets.md", "toml"))
 def test_the_settings_load_and_spare_an_ordinary_run(config):
     assert Simulation(config=config).play(Trace().turn("search", {"q": "a"}, ["found"]).answer().end()) == []
 
 
-@pytest.mark.parametrize("path", [path for path in BUILT_IN if not path.endswith((":Loop", ":Vitals"))])
-def test_every_setting_is_described(path):
-    detector = find_class(path)
-    section = (ROOT / "docs/detectors.md").read_text().split(f"\n## {detector.name}\n")[1].split("\n## ")[0]
-    for cls in detector, *getattr(detector, "companions", ()):
-        for name in annotations(cls).keys() - cls.state_fields.keys():
-            assert f"`{name}`" in section
+def test_a_wrong_finding_is_not_made_again():
+    SlowCall = runpy.run_path(str(ROOT / "examples/detectors/slow_call.py"))["SlowCall"]
+    simulation = Simulation(SlowCall)
+    [finding] = simulation.play(Trace().tool("backup", seconds=90))
+    simulation.review(finding, right=False)
+    assert simulation.play(Trace().tool("backup", seconds=90)) == []
+    simulation.review(finding, right=True)
+    assert simulation.play(Trace().tool("backup", seconds=90))

@@ -26,14 +26,6 @@ def test_its_paths_exist():
     assert [path for path in paths if not ((ROOT / "spanwatch" / path).exists() or (ROOT / path).exists())] == []
 
 
-def test_the_classes_in_its_glossary_exist():
-    source = "\n".join(path.read_text("utf-8") for path in (ROOT / "spanwatch").rglob("*.py"))
-    defined = set(re.findall(r"^(?:class )?([A-Z]\w+)", source, re.MULTILINE))
-    named = {name for *_, code in rows("| Word |") for name in re.findall(r"`([A-Z]\w+)", code)}
-    assert len(named) > 30
-    assert named <= defined
-
-
 def test_its_table_of_reasons_is_the_transition_function():
     table = [
         (each, status.strip(" `")) for reasons, status, _ in rows("| Reason |") for each in re.findall(r"\w+", reasons)

@@ -89,7 +89,7 @@ def test_a_real_model_client_alone_shows_the_tool_calls(client):
 
 
 def test_the_example_in_the_manual():
-    one = span("chat", CHAT | {"gen_ai.input.messages": blocks("messages.md", "json")[0]})
+    one = span("chat", CHAT | {"gen_ai.input.messages": blocks("guides/connect/otlp.md#messages", "json")[0]})
     (run,) = summaries([steps_of(request(one))])
     assert [(call.name, call.empty) for call in run.calls if call.kind == "tool"] == [("search_orders", 1)]
 

@@ -44,7 +44,7 @@ def test_the_feed_has_the_fields_of_the_manual_and_nothing_that_is_erased(monkey
     monkeypatch.setattr("spanwatch.common.clock.now", clock := Clock())
     records = asyncio.run(feed_of_a_day(clock))
     sections = re.findall(
-        r"^### `(\w+)`\n(.*?)(?=^##)", (ROOT / "docs/warehouse.md").read_text(), re.DOTALL | re.MULTILINE
+        r"^### `(\w+)`\n(.*?)(?=^##)", (ROOT / "docs/operate/warehouse.md").read_text(), re.DOTALL | re.MULTILINE
     )
     documented = {
         kind: {"version", "type", *re.findall(r"`(\w+)`", "".join(re.findall(r"^\| `[^|]*", text, re.MULTILINE)))}
@@ -105,7 +105,7 @@ def test_clickhouse_reads_a_workers_feed_and_follows_an_erasure(serve, kafka, pr
                     assert _as_sent(name, stored) == _roughly(sent[row[key]][name]), name
 
         until(lambda: len(worker.get("/api/runs").json()["runs"]) == 4)
-        [(tenant, _, usd)] = ask(*blocks("warehouse.md", "sql"))
+        [(tenant, _, usd)] = ask(*blocks("operate/warehouse.md", "sql"))
         assert (tenant, usd) == (
             "acme",
             pytest.approx(sum(run["cost_usd"] for run in worker.get("/api/runs").json()["runs"])),
@@ -118,7 +118,7 @@ def test_clickhouse_reads_a_workers_feed_and_follows_an_erasure(serve, kafka, pr
         users = "SELECT DISTINCT dimensions['user'] FROM spanwatch_{} WHERE dimensions['user'] != ''"
         assert ask(users.format("runs")) == ask(users.format("findings")) == [['o\'neil "bob"']]
         assert ask("SELECT count() FROM spanwatch_runs FINAL WHERE length(trace_id) = 32") == [[2]]
-        assert ask(*blocks("warehouse.md", "sql"))[0][::2] == ["acme", pytest.approx(usd)]
+        assert ask(*blocks("operate/warehouse.md", "sql"))[0][::2] == ["acme", pytest.approx(usd)]
 
         assert worker.cli("erase", "tenant=acme").returncode == 0
         once_read("spanwatch_erasures FINAL", 2)

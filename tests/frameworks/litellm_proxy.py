@@ -53,7 +53,7 @@ class Proxy:
         models["gemini"] = "gemini/gemini-2.5-flash", provider
         models["instruct"] = "text-completion-openai/gpt-3.5-turbo-instruct", f"{provider}/v1"
         models["stronger"] = "openai/gpt-4o", f"{provider}/v1"
-        config = yaml.safe_load(blocks("litellm.md", "yaml")[0])
+        config = yaml.safe_load(blocks("guides/connect/litellm.md", "yaml")[0])
         config["litellm_settings"] |= settings
         config["general_settings"] = {"custom_auth": "sign_in.check", "master_key": f"sk-CANARY-{'master' * 5}"}
         shop = {"transport": "stdio", "command": "python", "args": ["shop.py"], "allow_all_keys": True}

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from spanwatch.protocol.stamps import HINT_PREFIX
-from tests.docs import ROOT
+from tests.docs import page_text
 from tests.support.model import ANSWER, LOOP_CALLS, Model
 from tests.support.runs import hint_of
 from tests.support.server import Server
@@ -30,9 +30,9 @@ QUIET = {
 
 def set_up_code(heading: str) -> str:
     """The first Python block under that heading of the manual."""
-    page = (ROOT / "docs" / "frameworks.md").read_text()
+    page = page_text("guides/connect/frameworks.md")
     found = re.search(rf"^#+ {re.escape(heading)}\n(?:(?!^#).)*?^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    assert found, f"docs/frameworks.md shows no set-up for {heading}"
+    assert found, f"docs/guides/connect/frameworks.md shows no set-up for {heading}"
     return found[1]
 
 

@@ -48,7 +48,7 @@ class Claude:
         self.project.mkdir(parents=True)
         for page in range(LOOP):
             (self.project / f"{page}.txt").write_text(f"Page {page} tells how the kettle is packed and sent. " * 10)
-        [settings] = map(json.loads, blocks("claude-code.md", "json"))
+        [settings] = map(json.loads, blocks("guides/connect/claude-code.md", "json"))
         settings["env"]["SPANWATCH_URL"] = url
         (home / ".claude").mkdir()
         (home / ".claude" / "settings.json").write_text(json.dumps(settings))

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs import ROOT
+from tests.docs import ROOT, page_text
 from tests.frameworks.stopping import DRIVE, PATIENT, check_stopping, hinted, model_environment, set_up_code
 from tests.support.model import Model
 
 pytestmark = pytest.mark.slow
 
-# The heading in docs/frameworks.md: the file in requirements/, and the module in agents/.
+# The heading in docs/guides/connect/frameworks.md: the file in requirements/, and the module in agents/.
 FRAMEWORKS = {
     "Pydantic AI": ("pydantic_ai", "with_pydantic_ai"),
     "OpenAI Agents SDK": ("openai_agents", "with_openai_agents"),
@@ -71,6 +71,6 @@ def test_graphs_of_other_shapes_are_left_whole(heading, serve):
 
 @pytest.mark.parametrize("heading", FRAMEWORKS)
 def test_the_agent_turns_hints_on_as_the_manual_says(heading):
-    page = (ROOT / "docs" / "frameworks.md").read_text()
+    page = page_text("guides/connect/frameworks.md")
     line = re.search(rf"^\| {heading.partition(' with ')[0]}.*? \| `(.*?)` \|$", page, re.MULTILINE)[1]
     assert line in DRIVE.with_name(f"{FRAMEWORKS[heading][1]}.py").read_text().replace("(stronger)", "()")

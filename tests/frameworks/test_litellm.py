@@ -114,7 +114,7 @@ def check_refusal(outcome: dict, api: str = "chat", message: str = STOPPED_MESSA
     error = refusal["body"]["error"]
     assert (error["type"], error["message"]) == ("invalid_request_error", message)
     if (api, message) == ("chat", STOPPED_MESSAGE):
-        assert refusal["body"] == json.loads(blocks("litellm.md", "json")[0])
+        assert refusal["body"] == json.loads(blocks("guides/connect/litellm.md", "json")[0])
     assert refusal["body"].get("type") == ("error" if api == "messages" else None)
     assert re.fullmatch("[0-9a-f]{32}", outcome["trace_id"])
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 PACKAGE = ROOT / "packages" / "spanwatch-js"
 WAYS = pytest.mark.parametrize("way", [[], ["--stream"]], ids=["generateText", "streamText"])
-PAGES = {"readme": "packages/spanwatch-js/README.md", "manual": "typescript.md"}
+PAGES = {"readme": "packages/spanwatch-js/README.md", "manual": "guides/connect/typescript.md"}
 
 
 def run(folder, program, *arguments):

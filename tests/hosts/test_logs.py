@@ -113,5 +113,10 @@ def test_the_example_in_the_manual(serve):
         "context.attach(trace.set_span_in_context(trace.NonRecordingSpan(ids)))\n"
     )
     env = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
-    subprocess.run([sys.executable, "-c", enter + blocks("logs.md", "python")[0]], env=env, check=True, timeout=60)
+    subprocess.run(
+        [sys.executable, "-c", enter + blocks("guides/connect/otlp.md#logs", "python")[0]],
+        env=env,
+        check=True,
+        timeout=60,
+    )
     until(lambda: ("quality", "notify") in findings(server, trace))

@@ -14,7 +14,8 @@ def test_from_shadow_mode_to_a_kill(serve):
     shadow, live = blocks("start.md", "toml")
     first_run, doctor, review, second_run, pausing = blocks("start.md", "sh")
     server = serve(config=shadow, env={KILL_AT: ""})
-    [agent] = blocks("start.md", "python")
+    agent, own_agent = blocks("start.md", "python")
+    assert [own_agent] == blocks("README.md", "python")  # which is tested with the real framework
     (server.directory / "agent.py").write_text(agent.replace("http://127.0.0.1:4318", server.url))
     env = os.environ | {"SPANWATCH_URL": server.url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 

@@ -95,7 +95,7 @@ def test_a_long_run_is_shortened_and_keeps_its_question_and_its_answer() -> None
 
 def test_the_manuals_settings_load_and_half_a_setting_is_refused(monkeypatch) -> None:
     monkeypatch.setenv("OPENAI_API_KEY", "key")
-    for example in blocks("judge.md", "toml"):
+    for example in blocks("guides/recording.md#the-judge", "toml"):
         Settings.model_validate(tomllib.loads(example))
     assert Settings().judge.url is None
     with pytest.raises(ValidationError, match="both url and model"):

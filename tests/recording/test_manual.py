@@ -1,4 +1,4 @@
-"""The examples in docs/recording.md."""
+"""The examples in docs/guides/recording.md."""
 
 import json
 import os
@@ -16,12 +16,12 @@ from spanwatch.protocol.flag import Flag
 from spanwatch.recording.transcript import RecordedMessage
 from spanwatch.settings import Settings
 from spanwatch.settings.recording import RecordingSettings
-from tests.docs import ROOT, blocks
+from tests.docs import blocks, page_text
 from tests.recording.making import served_lines
 from tests.recording.test_masking import outline
 from tests.support.waiting import until
 
-PAGE = (ROOT / "docs" / "recording.md").read_text("utf-8")
+PAGE = page_text("guides/recording.md")
 LOOPING_AGENT = """
 import time
 from pydantic_ai import Agent
@@ -49,7 +49,7 @@ except RunKilled:
     ("example", "question"),
     list(
         zip(
-            blocks("recording.md", "python"),
+            blocks("guides/recording.md", "python")[:2],
             [r"I am Ann Lee, EMP-4471, at \[email \w+\]\.", r"I am \[name\], \[masked \w+\], at \[email \w+\]\."],
             strict=True,
         )
@@ -67,11 +67,11 @@ def test_a_real_frameworks_killed_run_is_recorded(serve, example: str, question:
 
 
 def test_a_part_of_ones_own_is_taken_and_read_back(serve) -> None:
-    server, (flag, part) = serve(), blocks("recording.md", "json")
+    server, (flag, part) = serve(), blocks("guides/connect/protocol.md#recordings", "json")
     trace_id = msgspec.json.decode(flag, type=Flag).trace_id
     assert server.post("/v1/recordings", json.loads(part)).status == 204
 
-    [command] = blocks("recording.md", "sh")
+    [command] = blocks("guides/recording.md#reading-a-recording", "sh")
     command = command.replace("127.0.0.1:4318", server.http)
     answer = json.loads(subprocess.check_output(["sh", "-c", command], env=os.environ | {"TRACE_ID": trace_id}))
     assert [message["text"] for message in answer["messages"]] == ["kettle", "[]"]
@@ -79,10 +79,11 @@ def test_a_part_of_ones_own_is_taken_and_read_back(serve) -> None:
 
 def test_the_settings_load_and_every_key_is_described(monkeypatch) -> None:
     monkeypatch.setenv("CONTENT_TOKEN", "hush")
-    settings = Settings.model_validate(tomllib.loads("".join(blocks("recording.md", "toml"))))
+    settings = Settings.model_validate(tomllib.loads("".join(blocks("guides/recording.md", "toml")[:2])))
     assert settings.recording.otlp and settings.server.tokens.holder_of("hush").role == "content"
+    reference = "".join(page_text(f"reference/{name}.md") for name in ("settings", "python", "api"))
     keys = [*RecordingSettings.model_fields, *RecordOptions.__dataclass_fields__, *RecordedMessage.__struct_fields__]
-    assert [key for key in keys if f"`{key}`" not in PAGE] == []
+    assert [key for key in keys if f"`{key}`" not in reference] == []
 
 
 def test_the_example_of_masking() -> None:

@@ -13,7 +13,7 @@ from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.protocol.step import AnswerCheck
 from spanwatch.spans.messages import answer as check
 from spanwatch.spans.messages import read_dialogue
-from tests.docs import ROOT
+from tests.docs import page_text
 
 REPLIES = tomllib.loads(Path(__file__).with_name("replies.toml").read_text("utf-8"))
 CUT = '{"rows": [{"price": 48}, {"pri'
@@ -220,7 +220,7 @@ def test_a_users_own_phrase_is_an_admission(kind):
 
 
 def test_the_examples_in_the_manual():
-    rows = re.findall(r"^\| `(.+)` \| (stays quiet|notifies) \|$", (ROOT / "docs/answers.md").read_text("utf-8"), re.M)
+    rows = re.findall(r"^\| `(.+)` \| (stays quiet|notifies) \|$", page_text("guides/detectors.md"), re.M)
     assert len(rows) == 4
     for answer, outcome in rows:
         assert (checked(conversation("[]"), answer) == AnswerCheck(True, 0)) == (outcome == "stays quiet")

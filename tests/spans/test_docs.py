@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from urllib.request import Request, urlopen
 
 import pytest
@@ -13,13 +12,13 @@ from spanwatch.intake.files.reading import read_files
 from spanwatch.intake.otlp import Intake
 from spanwatch.prices import Prices
 from spanwatch.settings import load_settings
-from spanwatch.spans.mapping import Mapping
 from spanwatch.testing import Trace
 from tests.docs import ROOT, blocks
 from tests.spans.otlp import CHAT, step_of
 from tests.support.collector import running_collector
 from tests.support.waiting import until
 
+OTLP = "guides/connect/otlp.md"
 NO_METRICS = "yaml:service::telemetry::metrics::level: none"
 
 
@@ -29,8 +28,8 @@ def settings_on(page, tmp_path):
 
 
 def run_the_hand_written_agent(endpoint, server):
-    variables = dict(re.findall(r"export (\w+)=(\S+)", blocks("frameworks.md", "sh")[0]))
-    export, *_, agent = blocks("frameworks.md", "python")
+    variables = dict(re.findall(r"export (\w+)=(\S+)", blocks(OTLP, "sh")[0]))
+    export, agent = blocks(f"{OTLP}#send-spans", "python")
     environment = os.environ | variables | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}
     subprocess.run([sys.executable, "-c", export + agent], env=environment, check=True)
     (found,) = until(lambda: [d for d in server.get("/api/doctor").json()["diagnoses"] if "agent" in d["spans"]])
@@ -46,7 +45,7 @@ def test_sending_spans(serve):
 @pytest.mark.slow
 def test_behind_a_collector(serve, tmp_path):
     server = serve()
-    (tmp_path / "collector.yaml").write_text(blocks("frameworks.md", "yaml")[0])
+    (tmp_path / "collector.yaml").write_text(blocks(OTLP, "yaml")[0])
     with running_collector(tmp_path / "collector.yaml", NO_METRICS, COLLECTOR_TARGET=server.url) as collector:
         run_the_hand_written_agent(collector.url, server)
 
@@ -68,12 +67,12 @@ def test_a_real_collectors_files(tmp_path, options):
 
 def test_the_vercel_set_up_is_that_of_the_example():
     example = (ROOT / "packages" / "spanwatch-js" / "example" / "agent.ts").read_text()
-    for line in blocks("frameworks.md", "typescript")[0].splitlines():
+    for line in blocks("guides/connect/frameworks.md", "typescript")[0].splitlines():
         assert re.search(re.escape(line).replace(r"\{\ ", r"\{ .*").replace(r"\ \}", r".* \}"), example), line
 
 
 def test_the_mapping(tmp_path):
-    mapping = settings_on("spans.md", tmp_path).mapping
+    mapping = settings_on(OTLP, tmp_path).mapping
     attributes = {"acme.model": "m", "acme.tokens.prompt": 7, "acme.tokens.out": 2, "acme.rating": 4}
     step = step_of(attributes, "ask twice", mapping=mapping, resource={"cloud.region": "eu"})
     assert (step.kind, step.name, step.input_tokens, step.output_tokens) == ("model", "m", 7, 2)
@@ -83,12 +82,7 @@ def test_the_mapping(tmp_path):
     assert (step.kind, step.name, step.arguments.size, step.empty) == ("tool", "find", 1, True)
 
 
-def test_every_key_of_a_mapping_is_documented():
-    page = (ROOT / "docs" / "spans.md").read_text()
-    assert [f.name for f in fields(Mapping) if f"`{f.name}`" not in page and f"[mapping.{f.name}" not in page] == []
-
-
 @pytest.mark.parametrize(("model", "usd"), [("in-house-32b", 0.4), ("llama3.1", 0), ("gpt-4o-2024-08-06", 2)])
 def test_the_prices(tmp_path, model, usd):
     step = step_of(CHAT | {"gen_ai.request.model": model, "gen_ai.usage.input_tokens": 10**6})
-    assert Prices(settings_on("prices.md", tmp_path).prices).cost(step) == pytest.approx(usd)
+    assert Prices(settings_on("guides/budgets.md#prices", tmp_path).prices).cost(step) == pytest.approx(usd)

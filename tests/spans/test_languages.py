@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from spanwatch.content.languages.tables import LATIN, OTHERS, load, tables_for
 from spanwatch.content.results.reduction import reduce_result
-from tests.docs import ROOT
+from tests.docs import page_text
 
 WORDINGS = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text("utf-8"))
 CASES = [(text, label) for label, texts in WORDINGS.items() for text in texts]
@@ -131,7 +131,7 @@ print(load.cache_info().currsize)"""
 
 def test_the_manual_s_examples() -> None:
     labels = {"an answer": "answer", "refused": "failed refused", "temporary": "failed pending", "waiting": "pending"}
-    page = (ROOT / "docs" / "languages.md").read_text("utf-8").partition("\n## ")[0]
+    page = page_text("guides/connect/otlp.md#failed-and-empty-results")
     rows = re.findall(r"^\| `(.+)` \| (.+) \|$", page, re.MULTILINE)
     assert rows
     assert [(text, label_of(text)) for text, _ in rows] == [(text, labels.get(word, word)) for text, word in rows]

@@ -75,7 +75,9 @@ def test_bad_phrases_are_refused(given: dict[str, list[str]], cause: str) -> Non
 
 
 def test_the_manual_s_settings_reach_the_engine(tmp_path: Path) -> None:
-    (tmp_path / "settings.toml").write_text(blocks("languages.md", "toml")[0], "utf-8")
+    (tmp_path / "settings.toml").write_text(
+        blocks("guides/connect/otlp.md#failed-and-empty-results", "toml")[0], "utf-8"
+    )
     intake = Replay(load_settings(tmp_path / "settings.toml")).intake
     trace = Trace().tool("stock", {}, "今天库里没货").tool("move", {}, "E-STOP pressed")
     for steps in (intake.protobuf(trace.protobuf(), None).steps, intake.json(trace.json(), None).steps):

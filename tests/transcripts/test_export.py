@@ -85,7 +85,10 @@ def test_a_servers_runs_become_cases_and_spans_that_draw_the_same_findings(serve
     monkeypatch.chdir(tmp_path)
     Path("cases.jsonl").write_text(written, "utf-8")
     example: dict = {}
-    exec(blocks("transcripts.md", "python")[0].replace("from my_agent import answer", ""), example)
+    exec(
+        blocks("guides/recording.md#from-a-bad-run-to-a-test", "python")[0].replace("from my_agent import answer", ""),
+        example,
+    )
     example["answer"] = lambda messages: cases["support-agent"]["answer"]
     with pytest.raises(AssertionError):
         example["test_it_no_longer_invents"](cases["support-agent"])

@@ -372,11 +372,11 @@ def manual_table() -> str:
 
 
 def test_the_manual_has_the_table_that_the_code_makes() -> None:
-    assert manual_table() in (ROOT / "docs/loop.md").read_text("utf-8"), f"Put this in it:\n{manual_table()}"
+    assert manual_table() in (ROOT / "docs/guides/loops.md").read_text("utf-8"), f"Put this in it:\n{manual_table()}"
 
 
 def test_the_manual_gives_the_defaults() -> None:
-    documented = tomllib.loads(blocks("loop.md", "toml")[-1])["detectors"]["loop"]
+    documented = tomllib.loads(blocks("guides/loops.md", "toml")[-1])["detectors"]["loop"]
     assert documented == {name: getattr(Loop, name) for name in LoopSettings.__annotations__ if name != "tools"}
-    for config in blocks("loop.md", "toml"):
+    for config in blocks("guides/loops.md", "toml"):
         Simulation(None, config)
