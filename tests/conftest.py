@@ -21,7 +21,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 DEFAULT_KILL_AT = LoopSettings.kill_at
-ABOUT_DEFAULTS = {"backtest", "demo", "detectors", "spans", "testing"}  # folders of tests
+ABOUT_DEFAULTS = {"backtest", "demo", "detectors", "manual", "spans", "testing"}  # folders of tests
 WITH_COMMANDS = {"console", "transcripts"}  # these also compare a server with `spanwatch replay`
 
 
