@@ -8,7 +8,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
@@ -16,12 +16,16 @@ from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
 
 from spanwatch.common import clock
-from spanwatch.control.records import ContentRead, Judgement
+from spanwatch.control.policy import decide
+from spanwatch.control.records import ContentRead, FindingRecord, Judgement
+from spanwatch.detectors.builtin.quality import Quality
+from spanwatch.detectors.finding import Action
 from spanwatch.detectors.run import Summary
+from spanwatch.engine.context import Context
+from spanwatch.engine.reports import finding_id, record_of
 from spanwatch.history.store import judgements, recordings, runs
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY
-from spanwatch.judge.bounds import breaches
 from spanwatch.judge.model import Assessment, JudgeUsage, NoAssessment, ask
 from spanwatch.judge.prompt import prompt_for
 from spanwatch.protocol.step import Step
@@ -184,7 +188,7 @@ class Judge:
         # The reason may quote the run, so it goes where the run's content goes, and nowhere else.
         part = RecordingPart(run.trace_id, run.run_id, run.agent, [], time=clock.now(), judge_reason=assessment.reason)
         await self._host.record(part)
-        for finding in breaches(self._host.context, judgement, run.dimensions):
+        for finding in _breaches(self._host.context, judgement, run.dimensions):
             await self._host.send(finding)
         await self._store(judgement)
 
@@ -206,3 +210,17 @@ def _is_within(db: Database, settings: JudgeSettings, more: Judgement | None = N
     if more:
         tokens, usd = tokens + more.tokens, usd + more.cost_usd
     return tokens <= settings.daily_tokens and usd <= settings.daily_usd
+
+
+def _breaches(context: Context, judgement: Judgement, dimensions: dict[str, str]) -> Iterator[FindingRecord]:
+    """Of `quality`'s floors and ceilings. A score sent as a step would open the run again, to detectors that kill."""
+    for plugin in context.run_plugins:
+        if issubclass(plugin.cls, Quality) and (finding := plugin.new().check_bounds(judgement.scores, [])):
+            finding.advice = "Read the conversation and the judge's reason on the run's page. The judge may be wrong."
+            decided = decide(context.settings.policy, plugin, finding, judgement.agent, dimensions)
+            action: Action = "record" if decided == "record" else "notify"
+            identity = finding_id(judgement.trace_id, judgement.run_id, plugin.name, finding.subject)
+            record = record_of(identity, plugin, finding, action, judgement.agent, judgement.time, None)
+            record.scope, record.dimensions = "run", dimensions
+            record.trace_id, record.run_id = judgement.trace_id, judgement.run_id
+            yield record

@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from spanwatch.content.values import MAX_LABEL
-from spanwatch.recording.transcript import Speaker
 
 VERSION = 1
 LONGEST_TEXT = 20_000  # characters
@@ -22,6 +21,8 @@ _OVERHEAD = 200  # about the bytes of a note or an excerpt, besides its text
 Label = Annotated[str, Meta(max_length=MAX_LABEL)]
 TraceId = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 SpanId = Annotated[str, Meta(pattern=r"^([0-9a-f]{16})?\Z")]
+# A "gap" has no text. It stands where messages were left out to keep the recording within its size.
+Speaker = Literal["system", "user", "model", "call", "result", "gap"]
 
 
 class Note(Struct, omit_defaults=True, gc=False):

@@ -16,10 +16,9 @@ from spanwatch.content.messages.message import ChatMessage
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.step import Step
 from spanwatch.recording import noting
-from spanwatch.recording.assembly import assemble
 from spanwatch.recording.masking import Masking, RunMask
 from spanwatch.recording.parts import Excerpt, Note, RecordingPart, Reel
-from spanwatch.recording.transcript import Transcript
+from spanwatch.recording.transcript import Transcript, assemble
 from spanwatch.spans.reader import SpanContent
 
 log = logging.getLogger("spanwatch")

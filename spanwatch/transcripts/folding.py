@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from spanwatch.recording.transcript import RecordedMessage, Speaker
+from spanwatch.recording.parts import Speaker
+from spanwatch.recording.transcript import RecordedMessage
 from spanwatch.transcripts.differences import ComparedText
 
 FEWEST_ROUNDS = 3  # two calls that look alike are ordinary work

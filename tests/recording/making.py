@@ -8,11 +8,10 @@ from typing import Any, Self
 
 from spanwatch.intake.otlp import Intake
 from spanwatch.protocol.flag import Flag
-from spanwatch.recording.assembly import assemble
 from spanwatch.recording.masking import Masking
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.recording.recorder import Recorder
-from spanwatch.recording.transcript import Transcript
+from spanwatch.recording.transcript import Transcript, assemble
 from spanwatch.testing import Trace
 from tests.support.samples import consume
 from tests.support.server import Server

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from spanwatch.detectors.run import Summary
-from spanwatch.recording.assembly import assemble
 from spanwatch.recording.parts import LARGEST_PART, LONGEST_TEXT, decode_part, encode_in_pieces, encode_part
 from spanwatch.recording.recorder import RUN_BYTES, Recorder
+from spanwatch.recording.transcript import assemble
 from spanwatch.settings import Settings
 from spanwatch.streams.replay import Replay
 from spanwatch.testing import Trace

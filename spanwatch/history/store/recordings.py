@@ -16,9 +16,8 @@ from spanwatch.history.settings import HistorySettings
 from spanwatch.history.store.database import Database, among
 from spanwatch.history.store.rollups import DAY
 from spanwatch.history.store.schema import key_of, label, label_of_digest
-from spanwatch.recording.assembly import assemble, in_order
 from spanwatch.recording.parts import RecordingPart, Reel, decode_part, encode_part, judge_reason
-from spanwatch.recording.transcript import Transcript
+from spanwatch.recording.transcript import Transcript, assemble, in_order
 
 # The start has room for all that an agent holds when the run is flagged, which is what led to the finding.
 OPENING_BYTES, RUN_BYTES = 3 * 2**20, 4 * 2**20
