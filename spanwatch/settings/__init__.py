@@ -116,8 +116,8 @@ class KafkaSettings(Section):
     prefix: TopicName = "spanwatch"  # begins the names of spanwatch's own topics
     group: TopicName | None = None  # the consumer groups are GROUP.intake and GROUP.stages; by default the prefix
     partitions: PositiveInt = 8  # the most workers that can share detection; it cannot change later
-    replication: PositiveInt | None = None  # of new topics; by default 3, or as many brokers as there are
-    retention_hours: PositiveFloat = 72  # of new topics; it does not limit history
+    replication: PositiveInt | None = None  # new topics' replicas; by default 3, or as many brokers as there are
+    retention_hours: PositiveFloat = 72  # how long new topics keep records; it does not limit history
     feed: bool = False  # write closed runs and findings as JSON, for a warehouse
     create_topics: bool = True  # whether the server creates the topics that are missing
     wait_seconds: PositiveFloat = 60  # how long a starting server waits for the broker
@@ -174,15 +174,15 @@ class FuseSettings(Section):
 
 
 class Limits(Section):
-    request_bytes: int = Field(default=64 * 2**20, gt=0, lt=2**31)  # of one request, decompressed; past it, 413
-    pending_bytes: PositiveInt = 256 * 2**20  # of all requests in progress; past it, 503, for large ones first
-    pending_spans: PositiveInt = 100_000  # that wait for a checkpoint; past it, 503 after 2 s
-    journal_bytes: int = Field(default=2**30, ge=2**16)  # that wait for history; past it, the oldest are lost
+    request_bytes: int = Field(default=64 * 2**20, gt=0, lt=2**31)  # a larger request, decompressed, gets 413
+    pending_bytes: PositiveInt = 256 * 2**20  # with more in progress, requests get 503, and large ones first
+    pending_spans: PositiveInt = 100_000  # with more that wait for a checkpoint, requests get 503 after 2 s
+    journal_bytes: int = Field(default=2**30, ge=2**16)  # if more wait for history, the oldest are lost to it
     spans_per_run: int = Field(default=1_000_000, ge=2048)  # a run's further spans are dropped
     open_runs: PositiveInt = 200_000  # past it the oldest is closed early, until its next span
-    closed_spans: PositiveInt = 100_000  # kept in closed runs; past it, the oldest runs' late spans are dropped
-    names: PositiveInt = 50_000  # agents and subjects for each fleet detector; past it, the oldest is forgotten
-    listeners: PositiveInt = 10_000  # clients that wait for signals; past it, 503
+    closed_spans: PositiveInt = 100_000  # if closed runs hold more, the oldest go, and their late spans are dropped
+    names: PositiveInt = 50_000  # a fleet detector with more agents and subjects forgets the oldest
+    listeners: PositiveInt = 10_000  # further clients that wait for signals get 503
     watchdog_seconds: float = Field(default=30, ge=1)  # with no progress for so long, it exits with code 70
 
 
