@@ -89,7 +89,7 @@ class Plugin:
         if cls.__init__ is BaseDetector.__init__ and not cls._mutable:
             self.cls.__init__ = object.__init__  # type: ignore[misc]
         self.switched_off = False
-        self._timed = timed
+        self.custom = timed  # a user's detector, which is timed
         self._debt = 0.0
         self.state_type = _state_type(cls)
         self._decode = msgspec.msgpack.Decoder(self.state_type).decode
@@ -97,13 +97,9 @@ class Plugin:
         self.state_of: Callable[[BaseDetector], dict[str, Any]] = _declared_state if timed else vars
 
     @property
-    def custom(self) -> bool:
-        return self._timed
-
-    @property
     def dormant(self) -> bool:
         """Never of a user's detector, which may extend one of ours and want every step."""
-        return not self._timed and bool(self.cls._dormant)
+        return not self.custom and bool(self.cls._dormant)
 
     @property
     def hung_seconds(self) -> int:
@@ -117,7 +113,7 @@ class Plugin:
 
     def method(self, name: str) -> Hook:
         function: Hook = getattr(self.cls, name)
-        if not self._timed:
+        if not self.custom:
             return function
 
         def timed(*arguments: Any) -> Any:
@@ -157,7 +153,7 @@ class Plugin:
         try:
             if not isinstance(finding, Finding):
                 raise TypeError(f"a hook returned {type(finding).__name__}, not a Finding or None")
-            return msgspec.msgpack.decode(_encode(finding), type=Finding) if self._timed else finding
+            return msgspec.msgpack.decode(_encode(finding), type=Finding) if self.custom else finding
         except (TypeError, ValueError, OverflowError, msgspec.MsgspecError) as error:
             self.fault("error", f"its finding is skipped: {error}")
             return None

@@ -1,10 +1,9 @@
 """What a call cost, from the user's own prices, the span itself, or the catalogues, in that order."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 # No price changes within such a period: they change by date, or at off-peak hours.
 _PERIOD = 900
-_MAX_TIME = 2**34
+_LATEST = datetime.fromtimestamp(2**34, UTC)
 # A model that runs on the user's own machines does not cost what its maker's API does.
 _SELF_HOSTED = {"ollama", "ollama_chat", "vllm", "hosted_vllm", "llamacpp", "llama.cpp", "lmstudio", "lm_studio", "tgi"}
 _SELF_HOSTED |= {SELF_HOSTED}
@@ -117,7 +116,7 @@ class Prices:
         return own.price / self._settings.dollar(own.currency) if own else None
 
     def _tariff(self, server: str, provider: str, model: str, service_tier: str, period: float) -> _Tariff | None:
-        when = datetime.fromtimestamp(min(max(period * _PERIOD, 0), _MAX_TIME), UTC)
+        when = datetime.fromtimestamp(min(max(period * _PERIOD, 0), _LATEST.timestamp()), UTC)
         names = [model, _DATED.sub("", model)]
         seller = self._seller(server)
         qualified = [f"{prefix}/{name}" for prefix in (seller, provider) if prefix for name in names]
@@ -158,8 +157,8 @@ class Prices:
                 providers = [one for one in self._providers if one.model_match and one.model_match.is_match(name)]
             for provider in filter(None, providers):
                 found = provider.find_model(name, all_providers=self._providers)
-                # What its maker gives away may cost money elsewhere.
-                if found and (hint or not _is_free(vars(found.get_prices(datetime.fromtimestamp(_MAX_TIME, UTC))))):
+                # What its maker gives away, and so lists with no price of any kind, may cost money elsewhere.
+                if found and (hint or any(price is not None for price in vars(found.get_prices(_LATEST)).values())):
                     return found
         return None
 
@@ -193,12 +192,9 @@ def _match(table: dict[str, Any], names: list[str]) -> Any:
     return entries.get(next(exact, None) or next(loose, ""))
 
 
-def _rates(above: int, rate: Callable[[str], float | None], request: float, search: float) -> _Rates:
-    """`rate` gives dollars a million tokens."""
-
-    def each(name: str, default: float) -> float:
-        return default if (price := rate(name)) is None else price / 1e6
-
+def _rates(above: int, prices: dict[str, float], request: float, search: float) -> _Rates:
+    """`prices` has the dollars for a million tokens of each kind that has a price of its own."""
+    each = {name: price / 1e6 for name, price in prices.items()}.get
     base, output = each("input", 0.0), each("output", 0.0)
     read, write = each("cache_read", base), each("cache_write", base)
     surcharges = {"web_searches": search}
@@ -212,12 +208,12 @@ def _rates(above: int, rate: Callable[[str], float | None], request: float, sear
 
 
 def _stated_rates(price: ModelPrice, dollar: float = 1.0) -> list[_Rates]:
-    def in_dollars(rate: Rate, name: str) -> float | None:
-        return None if (stated := getattr(rate, name, None)) is None else stated / dollar
-
-    tiers: dict[int, Rate] = {-1: price} | {tier.above: tier for tier in price.tiers}
-    search = in_dollars(price, "web_search") or 0.0
-    return [_rates(above, partial(in_dollars, tiers[above]), 0.0, search) for above in sorted(tiers, reverse=True)]
+    tiers, rates = {-1: price, **{tier.above: tier for tier in price.tiers}}, []
+    for above in sorted(tiers, reverse=True):
+        stated = tiers[above].model_dump(include=set(Rate.model_fields), exclude_none=True)
+        in_dollars = {name: value / dollar for name, value in stated.items()}
+        rates.append(_rates(above, in_dollars, 0.0, (price.web_search or 0.0) / dollar))
+    return rates
 
 
 def _prices_of(model: "ModelInfo", when: datetime, service_tier: str) -> dict[str, Any]:
@@ -227,27 +223,21 @@ def _prices_of(model: "ModelInfo", when: datetime, service_tier: str) -> dict[st
     listed_on = min((getattr(variant.constraint, "start_date", date.min) for variant in variants), default=date.min)
     prices = vars(model.get_prices(max(when, datetime.combine(listed_on, when.timetz())), context))
     if not variants and (times := _UNLISTED_TIERS.get((model.id, service_tier))):
-        return {
-            name: price * times if isinstance(price, Decimal) and "mtok" in name else price
-            for name, price in prices.items()
-        }
+        plain = {name: price for name, price in prices.items() if isinstance(price, Decimal) and "mtok" in name}
+        return prices | {name: price * times for name, price in plain.items()}
     return prices
 
 
-def _is_free(prices: dict[str, Any]) -> bool:
-    """The catalogue lists a free model with no price of any kind."""
-    return all(price is None for price in prices.values())
-
-
 def _listed_rates(prices: dict[str, Any]) -> list[_Rates]:
-    def rate(above: int, name: str) -> float | None:
-        price: Any = prices.get(f"{name}_mtok")
-        if hasattr(price, "tiers"):
-            price = next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)
-        return None if price is None else float(price)
+    def at(above: int, price: Any) -> float:
+        reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
+        return float(reached[-1] if reached else getattr(price, "base", price))
 
-    if prices.get("input_mtok") is None and prices.get("output_mtok") is None and not _is_free(prices):
+    known = {name: price for name, price in prices.items() if price is not None}
+    if known and not known.keys() & {"input_mtok", "output_mtok"}:
         return []  # it is sold by the second or by the page
-    starts = {-1} | {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
-    request, search = (float(prices.get(f"{name}_kcount") or 0) / 1000 for name in ("requests", "web_searches"))
-    return [_rates(above, partial(rate, above), request, search) for above in sorted(starts, reverse=True)]
+    tokens = {name.removesuffix("_mtok"): price for name, price in known.items() if name.endswith("_mtok")}
+    starts = {-1} | {tier.start for price in known.values() for tier in getattr(price, "tiers", ())}
+    request, search = (float(known.get(f"{name}_kcount", 0)) / 1000 for name in ("requests", "web_searches"))
+    tiers = {above: {name: at(above, price) for name, price in tokens.items()} for above in sorted(starts)[::-1]}
+    return [_rates(above, tier, request, search) for above, tier in tiers.items()]

@@ -1,4 +1,4 @@
-"""Each main detector, from spans over HTTP to a webhook, on default settings."""
+"""Each main detector, from spans over HTTP to a webhook, on the detectors' default settings."""
 
 import pytest
 
@@ -41,7 +41,7 @@ def outage(agent, fail_every):
 
 
 def test_each_main_detector_fires_beside_a_quiet_case(start, receiver):
-    servers = start("--webhook", receiver.url)
+    servers = start("--webhook", receiver.url, config="[runs]\ngrace_seconds = 0.5")
     server = servers[0]
 
     def send(*traces):

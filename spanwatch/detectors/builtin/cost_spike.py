@@ -15,6 +15,9 @@ LASTING = 30  # spikes within one window
 OUTLIER = 10  # times the P97 of the warm-up
 CALM = 200  # runs far below the P99, after which it is out of date
 ANNOUNCE_AT = 10  # runs: an agent that is only being tried out needs no word about warming up
+NOTICEABLE = 0.02  # a smaller move of the P99 is not published
+CHARACTERS_PER_TOKEN = 4
+LARGE_RESULT = 2000  # characters: smaller ones drive no spike
 MAX_SERIES = 200
 LARGEST_WINDOW = 14_000  # two windows of 9 bytes a run must fit in a detector's saved state
 
@@ -24,8 +27,6 @@ WARMTH = Gauge(
     ["agent", "task_type"],
 )
 _series: set[tuple[str, str]] = set()
-CHARACTERS_PER_TOKEN = 4
-LARGE_RESULT = 2000  # characters: smaller ones drive no spike
 
 
 class CostSettings(BaseDetector):
@@ -75,10 +76,10 @@ class CostBaseline(CostSettings, FleetDetector):
         moved = self._learn("usd", self.usd, run.totals.cost_usd)
         if self._learn("tokens", self.tokens, run.totals.tokens) or moved:
             fleet.publish({"usd": self.usd.p99, "tokens": self.tokens.p99})
-        if was_warm and (fleet.agent, fleet.subject) in _series:
-            return None
-        runs = max(self.usd.runs, self.tokens.runs)
-        _show_warmth(fleet, min(1.0, runs / self.warm_up))
+        labels, runs = (fleet.agent, fleet.subject), max(self.usd.runs, self.tokens.runs)
+        if (labels in _series and not was_warm) or (labels not in _series and len(_series) < MAX_SERIES):
+            _series.add(labels)
+            WARMTH.labels(*labels).set(min(1.0, runs / self.warm_up))
         if was_warm or runs < ANNOUNCE_AT:
             return None
         whose = f"{fleet.subject} runs" if fleet.subject else "runs"
@@ -120,7 +121,7 @@ class CostBaseline(CostSettings, FleetDetector):
         for value in fresh:
             quantile.update(value)
         p99: float = quantile.get() or 0.0
-        if window.p99 is not None and abs(p99 - window.p99) <= 0.02 * window.p99:
+        if window.p99 is not None and abs(p99 - window.p99) <= NOTICEABLE * window.p99:
             return False
         window.p99 = p99
         return True
@@ -148,13 +149,6 @@ class CostBaseline(CostSettings, FleetDetector):
                 return False
         window.values, window.calm = [value for value in window.values if value <= bound], 0
         return True
-
-
-def _show_warmth(fleet: Fleet, warmth: float) -> None:
-    labels = (fleet.agent, fleet.subject)
-    if labels in _series or len(_series) < MAX_SERIES:
-        _series.add(labels)
-        WARMTH.labels(*labels).set(warmth)
 
 
 class Suspect(Struct, array_like=True, frozen=True, gc=False):
@@ -195,10 +189,9 @@ class CostSpike(CostSettings, Detector):
     on_update = on_step
 
     def on_close(self, run: Run) -> Finding | None:
-        p99 = run.published(CostBaseline, run.dimensions.get("task_type", ""))
+        p99, totals = run.published(CostBaseline, run.dimensions.get("task_type", "")), run.totals
         if p99 is None:
             return None
-        totals = run.totals
         if not totals.unpriced_calls and 0 < (totals.cost_usd or 0) <= (p99["usd"] or 0):
             return None  # nearly every run, so it is worth the short cut
         return self._spike(run, p99) if _excess(totals, p99)[0] > self.reported else None

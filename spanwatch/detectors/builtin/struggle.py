@@ -35,7 +35,7 @@ class StruggleRecord(StruggleSettings, FleetDetector):
     announced: int | None = state(None)
     wrong: dict[str, tuple[int, int]] = state({})  # by finding: its fruitless turns, and the successes until then
 
-    def on_report(self, fleet: Fleet, value: Any) -> None:
+    def on_report(self, fleet: Fleet, value: int) -> None:
         self.peak.add(value)
         self._announce(fleet)
 
@@ -44,8 +44,7 @@ class StruggleRecord(StruggleSettings, FleetDetector):
         self.wrong.pop(verdict.finding_id, None)
         if not verdict.right and isinstance(turns := verdict.evidence.get("fruitless_turns"), int):
             self.wrong[verdict.finding_id] = turns, self.peak.runs
-            if len(self.wrong) > VERDICTS:
-                del self.wrong[next(iter(self.wrong))]
+            self.wrong = dict(list(self.wrong.items())[-VERDICTS:])
         self._announce(fleet)
 
     def _announce(self, fleet: Fleet) -> None:

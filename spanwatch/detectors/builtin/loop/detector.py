@@ -5,7 +5,6 @@ from math import inf
 from operator import attrgetter
 
 import msgspec
-from msgspec.structs import replace
 
 from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors import Detector, Finding, Run, Step, Totals, state
@@ -97,7 +96,7 @@ class Loop(LoopSettings, Detector):
         return False
 
     def _events(self) -> list[Event]:
-        array_header = b"\xdd" + self.count.to_bytes(4)
+        array_header = b"\xdd" + self.count.to_bytes(4)  # msgspec reads no stream of values
         return sorted(_decode_events(array_header + self.recent), key=attrgetter("end"))
 
     def _settle(self, run: Run) -> None:
@@ -136,7 +135,7 @@ class Loop(LoopSettings, Detector):
             self.hinted = min(self.hinted, turn.start)
         if STRENGTH[decision.action] <= (0 if decision.urgent else above):
             return None
-        return replace(describe(mark, counts, decision, run.totals), span_ids=list(dict.fromkeys(course.span_ids)))
+        return _describe(mark, counts, decision, run.totals, course.span_ids)
 
     def _teach(self, run: Run) -> None:
         if course := self.present:
@@ -146,7 +145,7 @@ class Loop(LoopSettings, Detector):
             run.report(LoopHabits, tool, (repeats.get(tool, 0), tool in duplicated))
 
 
-def describe(mark: Mark, counts: Counts, decision: Decision, totals: Totals) -> Finding:
+def _describe(mark: Mark, counts: Counts, decision: Decision, totals: Totals, span_ids: list[str]) -> Finding:
     repeats, (advice, hint) = max(counts.repeats.get(mark.tool, 0), mark.times), mark.sign.remedy
     what = mark.sign.words.format(
         tool=mark.tool,
@@ -163,6 +162,7 @@ def describe(mark: Mark, counts: Counts, decision: Decision, totals: Totals) -> 
         subject=mark.tool if decision.urgent else "",  # or an earlier finding of the run would hide it
         advice=f"{advice} {exemption(mark.tool)}",
         evidence=evidence | {"tokens": totals.tokens, "cost_usd": totals.cost_usd},
+        span_ids=list(dict.fromkeys(span_ids)),
         tool=mark.tool,
         hint="" if decision.action == "notify" else hint,
         urgent=decision.urgent,

@@ -49,9 +49,8 @@ class LoopHabits(LoopSettings, FleetDetector):
     def on_verdict(self, fleet: Fleet, verdict: Verdict) -> None:
         self.wrong_kills.pop(verdict.finding_id, None)
         if not verdict.right and verdict.action == "kill":
-            self.wrong_kills[verdict.finding_id] = msgspec.convert(
-                [verdict.evidence.get(name, 1) for name in WrongKill.__struct_fields__], WrongKill
-            )
+            facts = [verdict.evidence.get(name, 1) for name in WrongKill.__struct_fields__]
+            self.wrong_kills[verdict.finding_id] = msgspec.convert(facts, WrongKill)
             self.wrong_kills = dict(list(self.wrong_kills.items())[-VERDICTS:])
         self._announce(fleet)
 

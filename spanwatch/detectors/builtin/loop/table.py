@@ -39,9 +39,7 @@ class LoopSettings(BaseDetector):
 
     def treatment(self, tool: str) -> Treatment | None:
         """The tool's own entry in `tools`, or else that of the first pattern that it matches."""
-        if tool in self.tools:
-            return self.tools[tool]
-        return next((treatment for pattern, treatment in self.tools.items() if fits(tool, pattern)), None)
+        return self.tools.get(tool) or next((self.tools[each] for each in self.tools if fits(tool, each)), None)
 
 
 class Habit(Struct, frozen=True, omit_defaults=True):
@@ -62,6 +60,7 @@ class Limit(NamedTuple):
     also: tuple[Row, ...]  # the other rows that it counts
     setting: str
     times: int
+    standing: str  # for a finding
     turns: str  # for the manual
 
     def under(self, settings: LoopSettings) -> float:
@@ -69,25 +68,20 @@ class Limit(NamedTuple):
 
 
 TABLE = (
-    Limit(Row.STUCK, (), "kill_at", 1,
+    Limit(Row.STUCK, (), "kill_at", 1, "has been stuck for {}",
           "The same failure. An identical result of 256 bytes or more, or from a search. "
           "A circle of handoffs in which nothing is said"),
-    Limit(Row.PROBABLY_STUCK, (Row.STUCK,), "kill_at", 3,
+    Limit(Row.PROBABLY_STUCK, (Row.STUCK,), "kill_at", 3, "has probably been stuck for {}",
           "As above, but the failure is known to be temporary, or the result has a status that spanwatch does not "
           "know. An identical short result from a tool that only reads"),
-    Limit(Row.ANY_REPEAT, (Row.STUCK, Row.PROBABLY_STUCK), "patience", 1,
+    Limit(Row.ANY_REPEAT, (Row.STUCK, Row.PROBABLY_STUCK), "patience", 1, "has done nothing new for {}",
           "Every other repeat, such as a robot's `ok`, a result with a fresh id, or an equal reply to an equal prompt"),
-    Limit(Row.WAITING, (), "polls", 4, "An identical check during a [wait](#waiting) that has lasted `wait_seconds`"),
-    Limit(Row.FORBIDDEN, (), "", 3, 'A tool that you set to `"proof"` gets the same arguments again, at any time'),
+    Limit(Row.WAITING, (), "polls", 4, "has waited for {} with no change",
+          "An identical check during a [wait](#waiting) that has lasted `wait_seconds`"),
+    Limit(Row.FORBIDDEN, (), "", 3, 'has repeated a "proof" tool in {}',
+          'A tool that you set to `"proof"` gets the same arguments again, at any time'),
 )  # fmt: skip
 LIMITS_OF = {row: [limit for limit in TABLE if row in (limit.row, *limit.also)] for row in Row}
-_STANDING = {
-    Row.STUCK: "has been stuck for {}",
-    Row.PROBABLY_STUCK: "has probably been stuck for {}",
-    Row.ANY_REPEAT: "has done nothing new for {}",
-    Row.WAITING: "has waited for {} with no change",
-    Row.FORBIDDEN: 'has repeated a "proof" tool in {}',
-}
 PAID = (Row.STUCK, Row.PROBABLY_STUCK, Row.ANY_REPEAT)  # the rows whose cost counts against `max_waste_usd`
 WASTED_SHARE = 0.5
 LAST_WARNING = 0.8  # the share of a limit at which the agent gets a hint, whatever its habits
@@ -161,7 +155,7 @@ def decide(counts: Counts, mark: Mark, end: float, total_usd: float, habit: Habi
     for limit in LIMITS_OF[mark.row]:
         turns, most = counts.turns.get(limit.row, 0), limit.under(settings) * counts.leeway
         seconds = settings.wait_seconds * counts.leeway if limit.row is Row.WAITING else 0
-        standing = f"The run {_STANDING[limit.row].format(count(turns, 'turn'))}, and the limit is {most:g}."
+        standing = f"The run {limit.standing.format(count(turns, 'turn'))}, and the limit is {most:g}."
         if turns >= most and end - counts.waiting_since >= seconds:
             return Decision("kill", standing, urgent)
         if turns >= min(LAST_WARNING * most, most - 1) and end - counts.waiting_since >= LAST_WARNING * seconds:
