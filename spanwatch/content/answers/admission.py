@@ -7,11 +7,12 @@ from functools import cache
 from itertools import filterfalse
 
 from spanwatch.content.languages.notation import LETTER
-from spanwatch.content.languages.tables import Tables, ascii_clauses, tables_for
+from spanwatch.content.languages.tables import ASCII_WORDS, Tables, tables_for
 from spanwatch.content.results.own_phrases import Phrases
 
 _HEAD, _TAIL = 500, 300  # characters; an answer that admits it does so at its start or at its end
 _CLAUSES = re.compile(r"[^.,;:!?\n。，、；：！？]++").findall
+_ASCII_CLAUSES = bytes(ord(".") if byte in b".,;:!?\n" else ASCII_WORDS[byte] for byte in range(256))
 
 
 def admits(answer: str, phrases: Phrases) -> bool:
@@ -30,7 +31,8 @@ def admits(answer: str, phrases: Phrases) -> bool:
 def _denying_clauses(text: str, tables: Tables) -> Iterator[list[str]]:
     """The words of each clause with a word such as "no". Every admission has one, and looking for those is quick."""
     if tables.only_latin:
-        return filterfalse(_denials(tables).isdisjoint, ascii_clauses(text.encode(errors="replace")))
+        clauses = text.encode(errors="replace").translate(_ASCII_CLAUSES).decode().split(".")
+        return filterfalse(_denials(tables).isdisjoint, map(str.split, clauses))
     denies = _denial_pattern(tables).search
     return (tables.words(clause) for clause in _CLAUSES(text) if denies(clause.lower()))
 

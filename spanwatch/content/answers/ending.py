@@ -3,6 +3,7 @@
 # ruff: noqa: RUF001 (full-width punctuation is meant)
 import re
 
+from spanwatch.content.languages.notation import BREAK
 from spanwatch.content.languages.tables import tables_for
 from spanwatch.protocol.step import Ending
 
@@ -10,7 +11,7 @@ _END = 400  # characters at each end
 _LONGEST_CALL = 4000
 _LABEL = 15  # bytes of a label that asks for a value, such as "Your name:"
 _SENTENCES = re.compile(r"(?:[^.!?\n。！？]++|[.!?](?=\w))++[.!?。！？]*+").findall
-_CLAUSES = re.compile(r"[,;:，；：、—]|[.!?](?!\w)|[。！？\n]").split
+_CLAUSES = re.compile(r"[,;:，；：、—.!?。！？\n](?:(?<![.!?])|(?!\w))[\W_]*+").split
 _QUOTED = re.compile(r'"[^"\n]*+"|“[^”\n]*+”|「[^」\n]*+」|`[^`\n]*+`')
 _LIST_ITEM = re.compile(r"\s*+(?:[-*•>|]\s|\d++[.)、])").match
 _THOUGHT = re.compile(r"<(think(?:ing)?)>.*?(?:</\1>|\Z)", re.DOTALL)
@@ -54,11 +55,8 @@ def ending_of(reply: str) -> Ending:
 def says(meaning: str, text: str) -> bool:
     """Whether the text, outside its quotations, has a phrase from that list of the language tables."""
     tables = tables_for(text)
-    index = tables.index(meaning)
-    if not index.candidates(tables.words(text)):
-        return False
-    clauses = filter(None, map(tables.words, _CLAUSES(_QUOTED.sub(" x ", text))))
-    return bool(index.within([*(word for clause in clauses for word in (".", *clause)), "."]))
+    clauses = f" {BREAK} ".join(filter(None, _CLAUSES(_QUOTED.sub(" x ", text))))
+    return bool(tables.index(meaning).within([BREAK, *tables.words(clauses)]))
 
 
 def _announces(last: str, last_line: str) -> bool:
@@ -73,6 +71,9 @@ def _gives_up(opening: list[str], closing: list[str]) -> bool:
     """Further on, "I could not" is most often a caveat to work that was done, unless it is about the whole task."""
     start = "\n".join(opening)
     ends = start if opening == closing else "\n".join(opening + closing)
+    tables = tables_for(ends)
+    if not tables.index("gives_up", "could_not").candidates(tables.words(ends)):
+        return False
     if says("gives_up", ends):
         return not says("declines", ends)
     return says("could_not", start) and not (says("caveats", start) or says("declines", ends))

@@ -6,24 +6,26 @@ Texts and phrases are both read as words. In a script without spaces, each chara
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import pairwise
+from operator import or_
 
 # A run of letters from an alphabet, or one character of any other script.
 LETTER = r"[0-9a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u07ff]"
 WORD = rf"{LETTER}++|[^\W_]"
+BREAK = "\0"  # stands as a word between two clauses
 is_unspaced = re.compile(rf"(?!{LETTER})[^\W_]").match
 _TOKENS = re.compile(rf"(?:{WORD})(?:/(?:{WORD}))*+|[()\[\]|*?#:.]").findall
-_WILDCARDS = {"*": r"(?:[^ .:]++ ){0,120}", "?": r"(?:[^ .:\d]++ )?", "#": r"(?:\d++[km]?b? ){1,3}"}
-_MARKS = {"(": "(?:", ")": ")", "[": "(?:", "]": ")?", "|": "|", ":": ": ", ".": "[.:] "}
+_WILDCARDS = {"*": r"(?:[^ \0:]++ ){0,120}", "?": r"(?:[^ \0:\d]++ )?", "#": r"(?:\d++[km]?b? ){1,3}"}
+_MARKS = {"(": "(?:", ")": ")", "[": "(?:", "]": ")?", "|": "|", ":": ": ", ".": "[\0:] "}
 
 
 class Phrase:
     """A phrase in lower case. It is tried on text in which a space stands before and after each word.
 
-    >>> Phrase("no [matching] result/s (for|in) *", "empty").is_whole(" no results for tea . ")
+    >>> Phrase("no [matching] result/s (for|in) *", "empty").is_whole(" no results for tea ")
     True
-    >>> sorted(Phrase("* (timed out|timeout/s)", "temporary").clues)
+    >>> sorted(Phrase("* (timed out|timeout/s)", "temporary").needs[0])
     ['timed', 'timeout', 'timeouts']
     """
 
@@ -31,14 +33,13 @@ class Phrase:
         self.meaning = meaning
         rarity = self._rarity = partial(_rarity, common)
         self._tokens: list[str] = _TOKENS(notation)
-        needs = _needs(iter(self._tokens), rarity)  # no text matches without a word from each of these sets
-        if not needs:
+        self.needs = _needs(iter(self._tokens), rarity)  # no text matches without a word from each of these sets
+        if not self.needs:
             raise ValueError(f"the phrase {notation!r} needs a word that is not optional")
-        self.clues, *self.other_needs = sorted(needs, key=rarity, reverse=True)
 
     @property
     def telling_clues(self) -> set[str]:
-        """As `clues`, but with pairs of neighbouring characters, since nearly any one character is in a long text.
+        """Its rarest need, with pairs of neighbouring characters, since nearly any one character is in a long text.
 
         >>> sorted(Phrase("[内容] 已 (截断|省略)", "cut").telling_clues)
         ['截断', '省略']
@@ -53,7 +54,7 @@ class Phrase:
 
     @cached_property
     def _whole(self) -> re.Pattern[str]:
-        return re.compile(f" (?:{''.join(map(_pattern, self._tokens))})(?:[.:] )?")
+        return re.compile(f" (?:{''.join(map(_pattern, self._tokens))})(?:[\0:] )?")
 
     @cached_property
     def _part(self) -> re.Pattern[str]:
@@ -62,39 +63,46 @@ class Phrase:
 
 
 class Index:
-    """Phrases by their clue words, so that a text meets only the few that it could match."""
+    """Finds the few phrases that a text could match, and tries only those.
+
+    Each phrase has a run of bits, one for each of its needs, and each word sets those of the needs that it meets.
+    Adding 1 to a run carries past its end only if all its needs are met, so one sum tests every phrase.
+    """
 
     def __init__(self, phrases: Iterable[Phrase]) -> None:
-        self.phrases = list(phrases)
-        self._by_clue: dict[str, list[Phrase]] = defaultdict(list)
-        for phrase in self.phrases:
-            for clue in phrase.clues:
-                self._by_clue[clue].append(phrase)
-        self.clues = frozenset(self._by_clue)
+        self._meets: dict[str, int] = defaultdict(int)
+        self._by_carry: dict[int, Phrase] = {}
+        self._ones = self._carries = place = 0
+        for phrase in phrases:
+            self._ones |= 1 << place
+            for need in phrase.needs:
+                for word in need:
+                    self._meets[word] |= 1 << place
+                place += 1
+            self._carries |= 1 << place
+            self._by_carry[place] = phrase
+            place += 1
 
-    def whole(self, words: list[str], mark: str = ".") -> set[str]:
+    def whole(self, words: list[str], mark: str = BREAK) -> set[str]:
         """The meanings of the phrases that make up this whole clause. `mark` is ":" after a label."""
-        if self.clues.isdisjoint(words):
-            return set()
         clause = f" {' '.join(words)} {mark} "
         return {phrase.meaning for phrase in self.candidates(words) if phrase.is_whole(clause)}
 
     def within(self, words: list[str]) -> set[str]:
         """The meanings of the phrases that stand anywhere among these words."""
-        candidates = self.candidates(words)
-        text = f" {' '.join(words)} . " if candidates else ""
-        return {phrase.meaning for phrase in candidates if phrase.is_in(text)}
+        text, found = f" {' '.join(words)} {BREAK} ", set()
+        for phrase in self.candidates(words):
+            if phrase.meaning not in found and phrase.is_in(text):
+                found.add(phrase.meaning)
+        return found
 
-    def candidates(self, words: list[str]) -> set[Phrase]:
-        """The phrases that lack none of the words that they need."""
-        present, found = set(words), set()
-        for clue in self.clues & present:
-            for phrase in self._by_clue[clue]:
-                for need in phrase.other_needs:
-                    if present.isdisjoint(need):
-                        break
-                else:
-                    found.add(phrase)
+    def candidates(self, words: list[str]) -> list[Phrase]:
+        met = reduce(or_, filter(None, map(self._meets.get, words)), 0)
+        carried, found = (met + self._ones) & self._carries, []
+        while carried:
+            place = carried.bit_length() - 1
+            found.append(self._by_carry[place])
+            carried ^= 1 << place
         return found
 
 

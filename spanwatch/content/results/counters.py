@@ -35,7 +35,7 @@ def without_warning(text: bytes) -> bytes:
 
 def _is_warning(note: str) -> bool:
     tables = tables_for(note)
-    return bool(tables.warnings.within(tables.words(note)))
+    return bool(tables.index("repeats").within(tables.words(note)))
 
 
 def _remove(text: bytes) -> bytes:
@@ -50,7 +50,7 @@ def _remove(text: bytes) -> bytes:
 def _counters(tables: Tables) -> dict[str, re.Pattern[str]]:
     """The tables' counters, by a word that each has."""
     by_clue: dict[str, list[str]] = {}
-    for counter in sorted(tables.counters(), key=len, reverse=True):
+    for counter in sorted(tables.keys("counters"), key=len, reverse=True):
         clue = max(counter.replace("#", " ").split(), key=len)
         before, after = (_GAP.join(map(re.escape, part.split())) for part in counter.split("#"))
         opening = rf"(?<![a-z])(?<!max.){before}{_BEFORE_NUMBER}" if before else r"(?<![\w.])"

@@ -2,19 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from itertools import islice
 
-from spanwatch.content.languages.notation import LETTER, Phrase, is_unspaced, with_pairs
-from spanwatch.content.languages.tables import (
-    VERDICTS,
-    Tables,
-    all_tables,
-    ascii_words,
-    has_ascii_letters,
-    latin_tables,
-)
+from spanwatch.content.languages.notation import LETTER, is_unspaced, with_pairs
+from spanwatch.content.languages.tables import REMARKS, VERDICTS, WAITS, Tables, ascii_words, tables_for
 
 # What a text may hold, as bits.
 OPENING, WAIT, REMARK, WARNING, COUNTER, LABEL = 1, 2, 4, 8, 16, 32
@@ -38,16 +31,13 @@ _STATUS_STEMS = ("status", "state", "stage", "phase", "progress")
 
 def glance(text: bytes) -> int:
     window = text if len(text) <= WHOLE else excerpt(text)
-    if has_ascii_letters(window):
-        tables, words = latin_tables(), ascii_words(window)
-    else:
-        tables = all_tables()
-        words = _telling_words(window, tables)
+    tables = tables_for(window)
+    words = ascii_words(window) if tables.only_latin else _telling_words(window, tables)
     clues, topic_of = _clues(tables)
     topics = 0
     for clue in clues.intersection(words):
         topics |= topic_of[clue]
-    if topics & REMARK and tables.only_latin and not tables.remarks.candidates(words):
+    if topics & REMARK and tables.only_latin and not tables.index(*REMARKS).candidates(words):
         topics ^= REMARK
     lower = window.lower().decode("latin-1")
     for stem in _STATUS_STEMS:
@@ -94,12 +84,15 @@ def _unspaced_clues(tables: Tables) -> Callable[[str], list[tuple[str, str]]]:
 
 @cache
 def _clues(tables: Tables) -> tuple[frozenset[str], dict[str, int]]:
+    def telling(*meanings: str) -> set[str]:
+        return {clue for meaning in meanings for phrase in tables.phrases(meaning) for clue in phrase.telling_clues}
+
     words = {
-        OPENING: _telling_clues(phrase for meaning in VERDICTS for phrase in tables.phrases(meaning)),
-        WAIT: _telling_clues(tables.waits.phrases),
-        REMARK: _telling_clues(tables.remarks.phrases),
-        WARNING: _telling_clues(tables.warnings.phrases),
-        COUNTER: {clue for counter in tables.counters() for clue in _clues_of(counter, tables)},
+        OPENING: telling(*VERDICTS),
+        WAIT: telling(*WAITS),
+        REMARK: telling(*REMARKS),
+        WARNING: telling("repeats"),
+        COUNTER: {clue for counter in tables.keys("counters") for clue in _clues_of(counter, tables)},
         LABEL: {clue for key in tables.keys("status_keys") for clue in _clues_of(key, tables)},
     }
     topic_of: dict[str, int] = defaultdict(int)
@@ -108,10 +101,6 @@ def _clues(tables: Tables) -> tuple[frozenset[str], dict[str, int]]:
             for spelling in tables.spellings(clue):
                 topic_of[spelling] |= topic
     return frozenset(topic_of), topic_of
-
-
-def _telling_clues(phrases: Iterable[Phrase]) -> set[str]:
-    return {clue for phrase in phrases for clue in phrase.telling_clues}
 
 
 def _clues_of(phrase: str, tables: Tables) -> tuple[str, str]:

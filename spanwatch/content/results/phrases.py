@@ -7,7 +7,8 @@ Only its opening, or a short text as a whole, is believed: a document that talks
 import re
 from itertools import islice
 
-from spanwatch.content.languages.tables import FAILURES, Tables, tables_for
+from spanwatch.content.languages.notation import BREAK
+from spanwatch.content.languages.tables import FAILURES, REMARKS, VERDICTS, WAITS, Tables, tables_for
 from spanwatch.content.results.flags import CUT, EMPTY, FAILED, MISSING, PENDING, REFUSED
 from spanwatch.content.results.glance import END, OPENING, REMARK, WAIT, WHOLE, excerpt, glance
 
@@ -16,6 +17,10 @@ _MESSAGE = 240  # characters; a longer text has more to tell than "nothing found
 _FIRST_WORDS, _LAST_WORDS = 60, 320  # characters
 _FIRST_CLAUSES = 4
 
+_OPENINGS = ("lead_ins", "fine", *VERDICTS)
+_ASIDES = ("none", "success", "trouble")
+_REASONS = ("refused", "temporary", "missing", "still_running", "try_later")
+_HINTS = ("refused_hints", "temporary_hints", "missing_hints")
 _BLANK = frozenset([b"", b"[]", b"{}", b"()", b'""', b"''", b"null", b"None", b"nil", b"undefined", b"set()"])
 # What programs print in any language.
 _TRACEBACK = b"Traceback (most recent"
@@ -89,7 +94,7 @@ def read_failure(text: bytes) -> int:
 def asides(text: str) -> set[str]:
     """Which of "success", "trouble" and the other small lists have a phrase in this text."""
     tables = tables_for(text)
-    return tables.asides.within(tables.words(_unjoined(text[:_MESSAGE])))
+    return tables.index(*_ASIDES).within(tables.words(_unjoined(text[:_MESSAGE])))
 
 
 def denies_error(value: str) -> bool:
@@ -98,7 +103,7 @@ def denies_error(value: str) -> bool:
         return False
     tables = tables_for(value)
     words = tables.words(value)
-    return not value.strip(" \n-") or bool(tables.asides.whole(words) & {"none", "success"})
+    return not value.strip(" \n-") or bool(tables.index("none", "success").whole(words))
 
 
 def _read_long(text: bytes, topics: int) -> int:
@@ -114,9 +119,8 @@ def _read_long(text: bytes, topics: int) -> int:
         return flags
     head = text[:END].decode(errors="ignore")
     tables = tables_for(head)
-    if tables.errors.clues.isdisjoint(tables.words(head[:_FIRST_WORDS])) or "errors" not in _opening(head, tables):
-        return flags
-    return FAILED | flags & CUT
+    is_error = tables.index("errors").candidates(tables.words(head)) and "errors" in _opening(head, tables)
+    return FAILED | flags & CUT if is_error else flags
 
 
 def _opening(message: str, tables: Tables) -> set[str]:
@@ -124,7 +128,7 @@ def _opening(message: str, tables: Tables) -> set[str]:
     for clause in islice(_CLAUSES.finditer(message), _FIRST_CLAUSES):
         words, rest = tables.words(_QUOTED.sub(" x ", clause[1])), message[clause.end() :]
         is_label = clause[2] in _LABEL_MARKS
-        meanings = tables.openings.whole(words, ":" if is_label or clause[1] == message else ".")
+        meanings = tables.index(*_OPENINGS).whole(words, ":" if is_label or clause[1] == message else BREAK)
         if "fine" in meanings or (meanings & FAILURES and is_label and _is_nothing(rest, tables)):
             return set()
         if meanings - {"lead_ins"}:
@@ -132,18 +136,18 @@ def _opening(message: str, tables: Tables) -> set[str]:
         if words and not meanings:
             break
     complaint = _PROGRAM_COMPLAINS(message)
-    return tables.openings.whole(tables.words(complaint[1])) & FAILURES - {"errors"} if complaint else set()
+    return tables.index(*_OPENINGS).whole(tables.words(complaint[1])) & FAILURES - {"errors"} if complaint else set()
 
 
 def _is_nothing(value: str, tables: Tables) -> bool:
     """What follows "Error:" is "none", or a measured amount."""
     clause = _CLAUSES.search(value)
-    return bool(_MEASURE(value) or (clause and "none" in tables.asides.whole(tables.words(clause[1]))))
+    return bool(_MEASURE(value) or (clause and tables.index("none").whole(tables.words(clause[1]))))
 
 
 def _says_no_more(message: str, tables: Tables) -> bool:
     """Advice may follow "nothing found", but no answer."""
-    if "however" in tables.asides.within(tables.words(_QUOTED.sub("", message))):
+    if tables.index("however").within(tables.words(_QUOTED.sub("", message))):
         return False
     return len(message) <= _MESSAGE and not _LIST_ITEM(message)
 
@@ -158,7 +162,7 @@ def _read_remarks(text: str, tables: Tables) -> int:
 
 def _said(text: str, tables: Tables, topic: int) -> set[str]:
     """The meanings of the phrases, of a WAIT or a REMARK, that make up any one clause of the text."""
-    index = tables.waits if topic == WAIT else tables.remarks
+    index = tables.index(*WAITS if topic == WAIT else REMARKS)
     lines = [line for line in text.split("\n") if glance(line.encode()) & topic]
     clauses = _CLAUSES.findall("\n".join(lines))
     return {meaning for clause, _ in clauses for meaning in index.whole(tables.words(clause))}
@@ -169,8 +173,8 @@ def _reasons(failure: bytes) -> set[str]:
     if '":' in text:
         text = _FLAG_OFF.sub("", text).replace('":true', " true")
     tables = tables_for(text)
-    words = [word for sentence in _SENTENCES(_unjoined(text)) for word in (*tables.words(sentence), ".")]
-    return {meaning.removesuffix("_hints") for meaning in tables.reasons.within(words)}
+    words = tables.words(f" {BREAK} ".join(_SENTENCES(_unjoined(text))))
+    return {meaning.removesuffix("_hints") for meaning in tables.index(*_REASONS, *_HINTS).within(words)}
 
 
 def _unjoined(text: str) -> str:
