@@ -13,15 +13,13 @@ V = TypeVar("V")
 
 # An attribute's value. Booleans, arrays and maps are given as JSON text.
 Value = str | int | float | None
-# A span's attributes as its source holds them: hashable, and turned into a Value by that source's `Decode`.
+# A span's attributes as its source holds them: hashable, and turned into a Value by their `Source`.
 Attributes = Any
-Decode = Callable[[Any], Value]
-# Gives a text as the source holds it, in UTF-8 or not, which spares decoding a long prompt to read its end.
-Undecoded = Callable[[Any], Any]
 
 MAX_LABEL = 200
 MAX_COUNT = 10**9
 MAX_AMOUNT = 1e6  # dollars or seconds, of one span
+_MOST_RECENT = 8192
 
 _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
     ("length", re.compile(r"length|max.?(output.?|completion.?|new.?)?tokens|token.?limit|context.?window|truncat")),
@@ -71,6 +69,16 @@ class Memo(dict[K, V]):
         return value
 
 
+class Recent(dict[K, V]):
+    """What was made of the latest texts, by their hashes, so that no text is kept."""
+
+    def keep(self, key: K, value: V) -> V:
+        if len(self) >= _MOST_RECENT:
+            self.clear()
+        self[key] = value
+        return value
+
+
 def parse(text: object) -> Any:
     """The value that JSON text stands for. Anything else comes back as it is."""
     try:
@@ -81,6 +89,10 @@ def parse(text: object) -> Any:
 
 def to_json(value: object) -> str:
     return _encode_json(value).decode()
+
+
+def flat(value: Any) -> Value:
+    return to_json(value) if type(value) in (bool, list, dict) else value
 
 
 def label(value: Value) -> str:

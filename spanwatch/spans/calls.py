@@ -1,114 +1,83 @@
-"""Reads what a tool or a retrieval was given and what came back, and tells empty, absent and redacted apart."""
+"""Reads what a tool, a retrieval or a handoff was given and what came back. Empty, absent and redacted differ."""
 
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+import re
+from collections.abc import Iterator
+from itertools import count, takewhile
 
-import msgspec
 from msgspec.structs import replace
 
-from spanwatch.content.results.own_phrases import Phrases
-from spanwatch.content.results.reduction import is_valid, reduce_arguments, reduce_result
-from spanwatch.content.values import Attributes, Decode, count, is_placeholder
-from spanwatch.protocol import stamps
-from spanwatch.protocol.step import Content, Step
-from spanwatch.spans.usage import Filler
-from spanwatch.spans.vocabulary import FIRST_DOCUMENT, OWN_ERRORS, OWN_RESULTS, Plan
-from spanwatch.spans.wrappers import ToolCall, call_record, message_parts, under_name
+from spanwatch.content.results.reduction import reduce_arguments, reduce_result
+from spanwatch.content.values import is_placeholder, label
+from spanwatch.protocol.step import Step
+from spanwatch.spans.messages.exchanges import is_handoff, may_hand_over
+from spanwatch.spans.span import Filler, Shape, Span
+from spanwatch.spans.vocabulary import FIRST_DOCUMENT, OWN_ERRORS, OWN_RESULTS
+from spanwatch.spans.wrappers import ToolCall, call_record, message_parts, unwrapped
 
 _NO_ERROR = ("", "false", "none", "null", "{}", "[]")
-_MAX_DIGEST = 2000
-_decode_digest = msgspec.json.Decoder(Content).decode
+_LANGGRAPH_COMMAND = re.compile(r"""\bgoto"?[:=] ?(?!\[\]|\(\)|null|None)["'\[{A-Z]""").search
+_LANGGRAPH_AGENT = re.compile(r'"lc_agent_name": ?"([^"\\]+)"').search
 
 
-class Calls:
-    """Reads the tool calls of one plan."""
-
-    def __init__(
-        self, decode: Decode, plan: Plan, tool: str, unwrap: Sequence[Callable[[ToolCall], None]], phrases: Phrases
-    ) -> None:
-        self._decode, self._tool, self._unwrap, self._phrases = decode, tool, unwrap, phrases
-        self._arguments, self._count = plan.first("arguments"), plan.first("result_count")
-        # An exception event alone may have been handled.
-        errors = [key for key in plan.keys["error_message"] if "/" not in key]
-        self.error_key = errors[0] if errors else plan.named_for(tool, OWN_ERRORS)
-        self._result = plan.first("result") or plan.named_for(tool, OWN_RESULTS)
-        if self._arguments.endswith("input.messages") or self._result.endswith("output.messages"):
-            self._unwrap = [message_parts, call_record, *unwrap]
-        self._has_documents = FIRST_DOCUMENT in plan.present
-
-    @property
-    def has_content(self) -> bool:
-        return bool(self._arguments or self._result or self._count or self.error_key or self._has_documents)
-
-    def read(self, attributes: Attributes) -> ToolCall:
-        decode = self._decode
-        call = ToolCall(
-            decode(attributes[self._arguments]) if self._arguments else None,
-            decode(attributes[self._result]) if self._result else None,
-        )
-        for unwrap in self._unwrap:
-            unwrap(call)
-        under_name(self._tool, call)
-        arguments, result = call.arguments, call.result
-        if type(arguments) is str and is_placeholder(arguments):
-            call.arguments, call.redacted = None, True
-        if type(result) is str and is_placeholder(result):
-            call.result, call.redacted = None, True
-        return call
-
-    def whole(self, attributes: Attributes) -> ToolCall:
-        """As `read`, with a retrieval's documents for its result."""
-        call = self.read(attributes)
-        if call.result is None and self._has_documents:
-            call.result = self._documents(attributes)
-        return call
-
-    def fill(self, step: Step, attributes: Attributes) -> None:
-        call = self.read(attributes)
-        step.redacted = call.redacted
-        if call.arguments is not None:
-            step.arguments = reduce_arguments(call.arguments)
-        if call.paused or step.paused:
-            step.paused, step.failed = True, False
-            return
-        failed, empty = step.failed or call.failed, False
-        if call.result is None and self._has_documents:
-            call.result = self._documents(attributes)
-        if call.result is not None:
-            step.result = result = reduce_result(call.result, failed, call.arguments, self._phrases)
-            failed, empty = failed or result.failed, result.empty
-            if self._has_documents and not (failed or result.listing):
-                step.result = replace(result, listing=True)
-        if self.error_key and str(self._decode(attributes[self.error_key]) or "").lower() not in _NO_ERROR:
-            failed = True
-        if self._count and count(self._decode(attributes[self._count])) == 0:
-            empty = True
-        step.failed = failed
-        step.empty = empty and not failed and not self._has_documents
-
-    def _documents(self, attributes: Attributes) -> list[object] | None:
-        """The texts of a retrieval's documents, where each has attributes of its own. None if they are redacted."""
-        keys = (FIRST_DOCUMENT.replace(".0.", f".{place}.") for place in range(len(attributes)))
-        texts = [self._decode(attributes[key]) for key in takewhile(attributes.__contains__, keys)]
-        return None if is_placeholder(str(texts[0])) else [{"document": text} for text in texts]
+def call_fillers(shape: Shape) -> Iterator[Filler]:
+    """Also tells the shape of the attributes that are named for its tool."""
+    plan, keys, step = shape.plan, shape.keys, shape.template
+    # An exception event alone may have been handled.
+    errors = [key for key in plan.keys["error_message"] if "/" not in key]
+    keys["failure"] = errors[0] if errors else plan.named_for(step.name, OWN_ERRORS)
+    keys["error_message"] = keys["error_message"] or keys["failure"]
+    keys["result"] = keys["result"] or plan.named_for(step.name, OWN_RESULTS)
+    if keys["arguments"].endswith("input.messages") or keys["result"].endswith("output.messages"):
+        shape.exchanges.wrappers = [message_parts, call_record, *shape.exchanges.wrappers]
+    yield _read_handoff if step.kind == "handoff" else _read_call
+    if step.kind == "tool" and keys["result"] and may_hand_over(step.name):
+        yield _recognise_handoff
 
 
-def digests(decode: Decode, plan: Plan) -> Filler:
-    """Reads the fingerprints that stand in for content on a span that was reduced inside the agent."""
-    has_arguments, has_result = stamps.ARGUMENTS in plan.present, stamps.RESULT in plan.present
+def call_of(span: Span) -> ToolCall:
+    """A retrieval's documents may have attributes of their own, and then stand for its result."""
+    shape = span.shape
+    call = unwrapped(shape.template.name, span.fact("arguments"), span.fact("result"), shape.exchanges.wrappers)
+    if call.result is None and FIRST_DOCUMENT in shape.plan.present:
+        keys = (FIRST_DOCUMENT.replace(".0.", f".{place}.") for place in count())
+        texts = [span.value(key) for key in takewhile(span.attributes.__contains__, keys)]
+        call.result = None if is_placeholder(str(texts[0])) else [{"document": text} for text in texts]
+    return call
 
-    def content(raw: object) -> Content | None:
-        text = decode(raw)
-        try:
-            found = _decode_digest(text) if isinstance(text, str) and len(text) < _MAX_DIGEST else None
-        except (ValueError, RecursionError):
-            return None
-        return found if found and is_valid(found) else None
 
-    def fill(step: Step, attributes: Attributes) -> None:
-        if has_arguments:
-            step.arguments = content(attributes[stamps.ARGUMENTS])
-        if has_result:
-            step.result = content(attributes[stamps.RESULT])
+def _read_call(step: Step, span: Span) -> None:
+    call, shape = call_of(span), span.shape
+    step.redacted = call.redacted
+    if call.arguments is not None:
+        step.arguments = reduce_arguments(call.arguments)
+    if call.paused or step.paused:
+        step.paused, step.failed = True, False
+        return
+    failed, empty, has_documents = step.failed or call.failed, False, FIRST_DOCUMENT in shape.plan.present
+    if call.result is not None:
+        step.result = result = reduce_result(call.result, failed, call.arguments, shape.exchanges.phrases)
+        failed, empty = failed or result.failed, result.empty
+        if has_documents and not failed:
+            step.result = replace(result, listing=True)
+    if shape.keys["failure"] and str(span.fact("failure") or "").lower() not in _NO_ERROR:
+        failed = True
+    step.failed = failed
+    step.empty = (empty or span.count("result_count") == 0) and not (failed or has_documents)
 
-    return fill
+
+def _read_handoff(step: Step, span: Span) -> None:
+    call = call_of(span)
+    step.redacted = call.redacted
+    if call.arguments is not None:
+        step.arguments = reduce_arguments(call.arguments)
+    # OpenInference puts the giver in the input, and the taker in the name and the output.
+    names_both = step.dialect == "openinference" and type(call.arguments) is str and type(call.result) is str
+    if names_both and step.name.endswith(call.result):
+        step.actor = label(call.arguments)
+
+
+def _recognise_handoff(step: Step, span: Span) -> None:
+    if _LANGGRAPH_COMMAND(str(span.fact("result"))) or is_handoff(step.name, call_of(span).result):
+        step.kind, step.call_id, step.result, step.empty = "handoff", "", None, False
+        if giver := _LANGGRAPH_AGENT(span.text("metadata")):
+            step.actor = label(giver[1])

@@ -31,8 +31,12 @@ _AROUND_SUBJECT = re.compile(
 )
 
 
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in _WORDS(name)]
+
+
 def guess_kind(name: str, plan: Plan) -> Kind:
-    words = [word.lower() for word in _WORDS(name)]
+    words = words_of(name)
     phrase = " ".join(words)
     named = next((kind for pattern, kind in _BY_NAME if pattern.match(phrase)), None)
     keys = plan.keys

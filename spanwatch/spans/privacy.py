@@ -6,7 +6,6 @@ Nothing is copied from the span. It is read into a Step, and the Step is written
 import re
 from collections.abc import Iterable
 from collections.abc import Mapping as AnyMapping
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spanwatch.content.values import Value, label, to_json
@@ -14,8 +13,9 @@ from spanwatch.protocol import stamps
 from spanwatch.protocol.step import UNITS, Feature, Kind, Step
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
+from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.reader import Reader, Tap
+from spanwatch.spans.span import Source, Span
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -72,7 +72,7 @@ class Redactor:
     def __init__(
         self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
-        self._reader = Reader(mapping or Mapping(), extractors, _decode, as_phrases(phrases))
+        self._reader = Reader(mapping, extractors, phrases)
         self.extractor_errors = self._reader.extractors.errors
 
     def reduce(self, span: "ReadableSpan", tap: Tap | None = None) -> tuple[str, dict[str, Feature]] | None:
@@ -82,12 +82,12 @@ class Redactor:
             return None
         events = [_Event(event.name, event) for event in span.events]
         error = None if span.status.is_ok else str(_decode(span.status.description or ""))
-        attributes, root = _hashable(span.attributes), span.parent is None
-        step = self._reader.read(scope, span.name, attributes, events, error, root, span.dropped_attributes)
+        own = Span(_SDK, scope, span.name, _hashable(span.attributes), events, error)
+        own.root, own.dropped = span.parent is None, span.dropped_attributes
+        step = self._reader.read(own)
         reduced = step.name, step_attributes(step)
         if tap:
-            step.source = scope
-            tap(step, self._reader.content(scope, span.name, attributes, events, error, span.dropped_attributes))
+            tap(step, self._reader.content(own))
         return reduced
 
     def attributes(self, span: "ReadableSpan") -> dict[str, Feature] | None:
@@ -96,26 +96,13 @@ class Redactor:
 
     def resource(self, attributes: AnyMapping[str, Any]) -> dict[str, str]:
         """The resource's attributes to send: the agent's name and its dimensions."""
-        agent, dimensions = self._reader.resource(_hashable(attributes))
+        agent, dimensions = self._reader.resource(_SDK, _hashable(attributes))
         return {"service.name": agent} | _prefixed(stamps.DIMENSION_PREFIX, dimensions)
 
     def kind_at_start(self, name: str, attributes: AnyMapping[str, Any] | None) -> Kind:
         """The kind of a span that has only just started, and may have nothing but a name."""
-        try:
-            kind = self._reader.shape("", name, attributes or {}).template.kind
-        except TypeError:
-            kind = self._reader.shape("", name, _hashable(attributes)).template.kind
+        kind = self._reader.shape(Span(_SDK, "", name, _hashable(attributes))).template.kind
         return "model" if kind == "other" and _MODEL_AT_START(name) else kind
-
-
-@cache
-def _default_redactor() -> Redactor:
-    return Redactor()
-
-
-def kind_at_start(name: str, attributes: AnyMapping[str, Any] | None) -> Kind:
-    """`Redactor.kind_at_start` with no mapping of the user's."""
-    return _default_redactor().kind_at_start(name, attributes)
 
 
 def _hashable(attributes: AnyMapping[str, Any] | None) -> dict[str, Any]:
@@ -143,6 +130,9 @@ def _decode(value: Any) -> Value:
     if type(value) is str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     return value if type(value) in (int, float) else _flat(value)
+
+
+_SDK = Source(_decode)
 
 
 def _prefixed(prefix: str, values: dict[str, Any] | None) -> dict[str, Any]:

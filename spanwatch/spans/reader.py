@@ -5,34 +5,32 @@ attribute names, and a template for each set of labels. A span then costs two lo
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from spanwatch.content.messages.formats import Prompt
 from spanwatch.content.messages.message import ChatMessage
-from spanwatch.content.results.own_phrases import NO_PHRASES, Phrases
 from spanwatch.content.results.reduction import reduce_result
-from spanwatch.content.values import MAX_LABEL, Attributes, Decode, Event, Memo, Undecoded, label, number, parse
+from spanwatch.content.values import MAX_LABEL, Attributes, Memo, label, number
 from spanwatch.protocol import stamps
 from spanwatch.protocol.step import Step
-from spanwatch.spans import handoffs, template
-from spanwatch.spans.calls import Calls, digests
-from spanwatch.spans.dialects.oddities import Oddities
-from spanwatch.spans.dialects.table import Dialect, unwrappers
-from spanwatch.spans.extractors import Extractor, Extractors, bounded
+from spanwatch.spans import template
+from spanwatch.spans.calls import call_fillers, call_of
+from spanwatch.spans.dialects.oddities import odd_fillers
+from spanwatch.spans.extractors import Extractor, Extractors
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.messages.attributes import Conversations
+from spanwatch.spans.messages.attributes import Messages, message_fillers
 from spanwatch.spans.messages.exchanges import Exchanges
-from spanwatch.spans.messages.stamp import stamped_dialogue
-from spanwatch.spans.unread import FACTS, Unread, lacking
-from spanwatch.spans.usage import Filler, Usage
+from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
+from spanwatch.spans.span import Filler, Shape, Source, Span
+from spanwatch.spans.stamped import stamp_fillers
+from spanwatch.spans.unread import unread_fillers
+from spanwatch.spans.usage import read_cost, request_fillers, usage_fillers
 from spanwatch.spans.vocabulary import EVALUATION, MAX_NAMED, Plan, Vocabulary
 from spanwatch.spans.wrappers import ToolCall
 
-_SPAN_ID = re.compile(r"[0-9a-f]{16}").fullmatch
 _CUT_IN_ERROR = re.compile(
     r"reason\W{1,4}max_output_tokens|LengthFinishReason|MaxTokensReached|length limit was reached"
 )
@@ -40,34 +38,24 @@ _VERDICTS = {"pass": 1.0, "passed": 1.0, "true": 1.0, "correct": 1.0}
 _VERDICTS |= {"fail": 0.0, "failed": 0.0, "false": 0.0, "incorrect": 0.0}
 
 
-class Shape(Struct):
-    plan: Plan
-    template: Step
-    fillers: list[Filler]
-    calls: Calls | None = None
-    conversations: Conversations | None = None
-    unread: Unread | None = None
-
-
 class SpanContent(Struct):
     """The content of a span that has been read. Nothing is parsed until it is asked for."""
 
-    shape: Shape
-    decode: Decode
-    attributes: Attributes
-    events: Sequence[Event]
-    status: str | None
-    dropped: int
+    span: Span
 
     def messages(self) -> tuple[Iterator[Prompt], Iterator[list[ChatMessage]]] | None:
-        conversations = self.shape.conversations
-        return conversations.messages(self.attributes, self.events, self.dropped) if conversations else None
+        """Each form in which it has its prompt, and each in which it has its output."""
+        messages = Messages(self.span)
+        return (messages.prompts(), messages.outputs()) if message_fillers(self.span.shape) else None
 
     def tool_call(self) -> ToolCall | None:
-        return self.shape.calls.whole(self.attributes) if self.shape.calls else None
+        shape = self.span.shape
+        has_call = shape.template.kind in ("tool", "retrieval") and stamps.VERSION not in shape.plan.present
+        return call_of(self.span) if has_call else None
 
     def error(self) -> str | None:
-        return _error_message(self.shape, self.decode, self.attributes, self.status) or None
+        stated = self.span.fact("error_message")
+        return stated if isinstance(stated, str) and stated not in ("", "true", "false") else self.span.error or None
 
 
 # Is shown each span's content, together with its finished Step.
@@ -75,220 +63,143 @@ Tap = Callable[[Step, SpanContent], None]
 
 
 class Reader:
-    """`decode` gives the Value of an attribute as the source holds it. Names may be text or UTF-8 bytes."""
-
-    def __init__(
-        self,
-        mapping: Mapping,
-        extractors: Iterable[Extractor],
-        decode: Decode,
-        phrases: Phrases = NO_PHRASES,
-        undecoded: Undecoded | None = None,
-    ) -> None:
-        self._phrases = phrases
+    def __init__(self, mapping: Mapping | None, extractors: Iterable[Extractor], phrases: GivenPhrases) -> None:
         self.extractors = Extractors(extractors)
-        self._extracts = bool(self.extractors.all)
-        self._decode, self._undecoded = decode, undecoded or decode
-        self._vocabulary = vocabulary = Vocabulary(mapping)
-        self._usage = Usage(decode)
-        self._plans_by_set: Memo[frozenset[str], Plan] = Memo(lambda present: Plan(vocabulary, present), 500_000)
-        self._plans: Memo[str, Plan] = Memo(lambda names: self._plans_by_set[vocabulary.relevant(names.split("\0"))])
-        self._shapes: Memo[tuple[Plan, str, Any, tuple[Any, ...]], Shape] = Memo(self._shape, 8_000_000)
-        # Room for a value of each of 100,000 open runs.
-        self._run_ids: Memo[Any, str] = Memo(self._run_id, 16_000_000)
-        self._labels: Memo[Any, str] = Memo(lambda raw: label(decode(raw)), 16_000_000)
+        self._phrases = as_phrases(phrases)
+        self._vocabulary = vocabulary = Vocabulary(mapping or Mapping())
+        plans_by_set: Memo[frozenset[str], Plan] = Memo(lambda present: Plan(vocabulary, present), 500_000)
+        self._plans: Memo[str, Plan] = Memo(lambda names: plans_by_set[vocabulary.relevant(names.split("\0"))])
+        self._shapes: Memo[tuple[Plan, Source, str, Any, tuple[Any, ...]], Shape] = Memo(self._new_shape, 8_000_000)
 
-    def shape(self, scope: str, name: str | bytes, attributes: Attributes) -> Shape:
-        plan = self._plans["\0".join(attributes)]
-        return self._shapes[plan, scope, name, plan.labels(attributes)]
+    def shape(self, span: Span) -> Shape:
+        span.names = "\0".join(span.attributes)
+        plan = self._plans[span.names]
+        span.shape = self._shapes[plan, span.source, span.scope, span.name, plan.labels(span.attributes)]
+        return span.shape
 
-    def read(
-        self,
-        scope: str,
-        name: str | bytes,
-        attributes: Attributes,
-        events: Sequence[Event],
-        error: str | None,
-        root: bool = False,
-        dropped: int = 0,
-    ) -> Step:
-        """A Step without ids or times. May add to `attributes`.
-
-        `error` is the status message of a failed span, `root` says that it has no parent, and `dropped` is the number
-        of attributes that its SDK left out.
-        """
-        scores = self._lift(events, attributes) if events else None
-        names = "\0".join(attributes)
-        plan = self._plans[names]
-        shape = self._shapes[plan, scope, name, plan.labels(attributes)]
+    def read(self, span: Span) -> Step:
+        """A Step without ids or times. May add to the span's attributes."""
+        scores = self._lift_events(span) if span.events else None
+        shape = self.shape(span)
         step: Step = shape.template.__copy__()  # type: ignore[attr-defined]
-        if error is not None and stamps.VERSION not in plan.present:
+        has_content = stamps.VERSION not in shape.plan.present
+        if span.error is not None and has_content:
             step.failed = True  # so that the result is read as a failure's
         for fill in shape.fillers:
-            fill(step, attributes)
-        if shape.conversations is not None:
-            step.dialogue = shape.conversations.read(step, attributes, events, root, dropped)
-        if (error is not None or step.failed) and stamps.VERSION not in plan.present:
-            self._fail(step, shape, attributes, error)
-        if shape.unread is not None:
-            step.unread = shape.unread.among(names, attributes)
+            fill(step, span)
         if scores:
             step.scores = dict(list((scores | (step.scores or {})).items())[:MAX_NAMED])
-        if self._extracts and step.kind != "other" and stamps.VERSION not in plan.present:
-            values = {key: self._decode(attributes[key]) for key in attributes}
-            self.extractors.apply(step, shape.calls.read(attributes) if shape.calls else ToolCall(), values)
+        if has_content and (span.error is not None or step.failed):
+            self._fail(step, SpanContent(span))
+        if self.extractors.all and has_content and step.kind != "other":
+            values = {key: span.value(key) for key in span.attributes}
+            self.extractors.apply(step, SpanContent(span).tool_call() or ToolCall(), values)
         return step
 
-    def content(
-        self,
-        scope: str,
-        name: str | bytes,
-        attributes: Attributes,
-        events: Sequence[Event],
-        error: str | None,
-        dropped: int,
-    ) -> SpanContent:
+    def content(self, span: Span) -> SpanContent:
         """For a span that `read` has been given."""
-        if stamps.RECORDED in attributes:
-            attributes = {key: attributes[key] for key in attributes if key != stamps.VERSION}
-        return SpanContent(self.shape(scope, name, attributes), self._decode, attributes, events, error, dropped)
+        if stamps.RECORDED in span.attributes:
+            span.attributes = {key: span.attributes[key] for key in span.attributes if key != stamps.VERSION}
+            self.shape(span)
+        return SpanContent(span)
 
-    def resource(self, attributes: Attributes) -> tuple[str, dict[str, str] | None]:
+    def resource(self, source: Source, attributes: Attributes) -> tuple[str, dict[str, str] | None]:
         """The agent's name and the dimensions that a resource gives its spans."""
-        plan = self._plans["\0".join(attributes)]
-        names = (self._labels[attributes[key]] for key in (stamps.AGENT, "service.name") if key in attributes)
-        dimensions = {name: value for name, key in plan.dimensions if (value := self._labels[attributes[key]])}
-        return next(filter(None, names), "unknown_service"), dimensions or None
+        names = (source.labels[attributes[key]] for key in (stamps.AGENT, "service.name") if key in attributes)
+        dimensions = _dimensions(self._plans["\0".join(attributes)], source, attributes)
+        return next(filter(None, names), "unknown_service"), dimensions
 
-    def _lift(self, events: Iterable[Event], attributes: Attributes) -> dict[str, float]:
+    def _lift_events(self, span: Span) -> dict[str, float]:
         """Copies what the tables want from events among the attributes, and returns the evaluations' scores."""
         wanted, scores = self._vocabulary.events, {}
-        for event in events:
+        for event in span.events or ():
             name = event.name
             if name in wanted:
                 own = event.attributes
                 for attribute, key in wanted[name]:
                     if attribute in own:
-                        attributes[key] = own[attribute]
+                        span.attributes[key] = own[attribute]
             elif name == EVALUATION + "result":
-                scores.update(self._evaluation(event.attributes))
+                scores.update(_evaluation(Span(span.source, span.scope, name, event.attributes)))
         return scores
 
-    def _fail(self, step: Step, shape: Shape, attributes: Attributes, status: str | None) -> None:
-        message = _error_message(shape, self._decode, attributes, status)
+    def _fail(self, step: Step, content: SpanContent) -> None:
+        status, message = content.span.error, content.error() or ""
         step.paused = step.paused or bool(status and template.PAUSING_ERROR(status[:200]))
         step.failed, step.empty = not step.paused, False
         if step.paused:
             step.result = None
         elif step.kind == "model":
             step.truncated = step.truncated or bool(_CUT_IN_ERROR.search(f"{step.error_type} {message[:2000]}"))
-        elif step.result is None and shape.calls and _tells_apart(message):
-            arguments = shape.calls.read(attributes).arguments
-            step.result = reduce_result(message, True, arguments, self._phrases)
+        elif step.result is None and _tells_apart(message) and (call := content.tool_call()):
+            step.result = reduce_result(message, True, call.arguments, self._phrases)
 
-    def _shape(self, key: tuple[Plan, str, Any, tuple[Any, ...]]) -> Shape:
-        plan, scope, name, values = key
-        labels = {key: label(self._decode(raw)) for key, raw in zip(plan.label_keys, values, strict=True)}
+    def _new_shape(self, key: tuple[Plan, Source, str, Any, tuple[Any, ...]]) -> Shape:
+        plan, source, scope, name, values = key
+        labels = {key: label(source.decode(raw)) for key, raw in zip(plan.label_keys, values, strict=True)}
         name = label(name.decode(errors="replace") if isinstance(name, bytes) else name)
-        step = template.build(self._vocabulary, plan, scope, name, labels)
-        shape = Shape(plan, step, list(self._fillers(plan, step)))
-        reduced = stamps.VERSION in plan.present
-        dialects = [] if reduced else plan.dialects(scope)
-        if step.kind in ("model", "embedding", "agent", "workflow", "step"):
-            shape.fillers += self._usage.fillers(plan, step, dialects)
-        if reduced:
-            self._add_stamp_readers(shape)
-        else:
-            self._add_content_readers(shape, dialects)
+        dialects = [] if stamps.VERSION in plan.present else plan.dialects(scope)
+        wrappers = list(dict.fromkeys(unwrap for dialect in dialects for unwrap in dialect.unwrap))
+        exchanges = Exchanges(self._vocabulary.final_tools, self._phrases, dialects, wrappers)
+        shape = Shape(plan, template.build(self._vocabulary, plan, scope, name, labels), dict(plan.best), exchanges)
+        shape.fillers += self._fillers(shape)
         return shape
 
-    def _add_stamp_readers(self, shape: Shape) -> None:
-        kind = shape.template.kind
-        if kind in ("tool", "retrieval", "handoff"):
-            shape.fillers.append(digests(self._decode, shape.plan))
-        elif kind == "model" and stamps.DIALOGUE in shape.plan.present:
-            shape.fillers.append(stamped_dialogue(self._decode))
-
-    def _add_content_readers(self, shape: Shape, dialects: list[Dialect]) -> None:
-        plan, step = shape.plan, shape.template
-        if step.kind == "model":
-            exchanges = Exchanges(dialects, self._vocabulary.final_tools, self._phrases)
-            shape.conversations = Conversations(self._decode, self._undecoded, plan, step, exchanges) or None
-        elif step.kind in ("tool", "retrieval", "handoff"):
-            calls = Calls(self._decode, plan, step.name, unwrappers(dialects), self._phrases)
-            if step.kind != "handoff":
-                shape.calls = calls
-                if calls.has_content or step.paused:
-                    shape.fillers.append(calls.fill)
-            shape.fillers += handoffs.fillers(self._decode, plan, step, calls)
-        if facts := lacking(step.kind, step.name, plan):
-            shape.unread = Unread(self._decode, self._vocabulary.known, facts)
-        shape.fillers += Oddities(self._decode, self._phrases).fillers(step)
-
-    def _fillers(self, plan: Plan, step: Step) -> Iterator[Filler]:
-        """Those that are the same for every kind."""
-        decode, run_ids, labels = self._decode, self._run_ids, self._labels
-        id_key = plan.first({"model": "response_id", "embedding": "response_id"}.get(step.kind, "tool_call_id"))
-
-        def run_id(step: Step, attributes: Attributes) -> None:
-            step.run_id = run_ids[attributes[stamps.RUN_ID]]
-
-        def call_id(step: Step, attributes: Attributes) -> None:
-            value = decode(attributes[id_key])
-            step.call_id = value[:MAX_LABEL] if type(value) is str else label(value)
-
-        def dimension(step: Step, attributes: Attributes) -> None:
-            found = {}
-            for name, key in plan.dimensions:
-                if value := labels[attributes[key]]:
-                    found[name] = value
-            step.dimensions = found or None
-
-        def scores(step: Step, attributes: Attributes) -> None:
-            named = [(name, _score(decode(attributes[key]))) for name, key in plan.scores]
-            found = {name: score for name, score in named if score is not None}
-            step.scores = found | self._evaluation(attributes) or None
-
-        def features(step: Step, attributes: Attributes) -> None:
-            with suppress(ValueError, AttributeError):
-                step.features = bounded(parse(decode(attributes[stamps.FEATURES]))) or None
-
-        def stated_unread(step: Step, attributes: Attributes) -> None:
-            if isinstance(stated := parse(decode(attributes[stamps.UNREAD])), dict):
-                step.unread = {fact: label(stated[fact]) for fact in FACTS if fact in stated}
-
-        if stamps.UNREAD in plan.present:
-            yield stated_unread
+    def _fillers(self, shape: Shape) -> Iterator[Filler]:
+        plan, keys, kind = shape.plan, shape.keys, shape.template.kind
+        keys["id"] = keys["tool_call_id" if kind == "tool" else "response_id"]
+        if keys["id"] and kind in ("model", "embedding", "tool"):
+            yield _read_call_id
         if stamps.RUN_ID in plan.present:
-            yield run_id
-        if id_key and step.kind in ("model", "embedding", "tool"):
-            yield call_id
+            yield _read_run_id
         if plan.dimensions:
-            yield dimension
+            yield _read_dimensions
         if plan.scores or EVALUATION + "name" in plan.present:
-            yield scores
-        if stamps.FEATURES in plan.present:
-            yield features
-        if plan.first("cost_usd") and step.kind != "other":
-            yield self._usage.cost(plan.first("cost_usd"))
-
-    def _run_id(self, raw: Any) -> str:
-        text = label(self._decode(raw)).lower()
-        return text if _SPAN_ID(text) else ""
-
-    def _evaluation(self, attributes: Attributes) -> dict[str, float]:
-        name, value, verdict = (
-            self._decode(attributes[key]) if (key := EVALUATION + part) in attributes else None
-            for part in ("name", "score.value", "score.label")
-        )
-        score = _score(verdict if value is None else value)
-        return {label(name): score} if name and score is not None else {}
+            yield _read_scores
+        if keys["cost_usd"] and kind != "other":
+            yield read_cost
+        if kind in ("model", "embedding", "agent", "workflow", "step"):
+            yield from usage_fillers(shape)
+        yield from stamp_fillers(shape)
+        if stamps.VERSION in plan.present:
+            return
+        if kind == "model":
+            yield from (*request_fillers(shape), *message_fillers(shape))
+        elif kind in ("tool", "retrieval", "handoff"):
+            yield from call_fillers(shape)
+        yield from (*odd_fillers(shape.template), *unread_fillers(shape, self._vocabulary.known))
 
 
-def _error_message(shape: Shape, decode: Decode, attributes: Attributes, status: str | None) -> str:
-    key = shape.plan.first("error_message") or (shape.calls.error_key if shape.calls else "")
-    stated = decode(attributes[key]) if key else None
-    return stated if isinstance(stated, str) and stated not in ("", "true", "false") else status or ""
+def _read_call_id(step: Step, span: Span) -> None:
+    value = span.fact("id")
+    step.call_id = value[:MAX_LABEL] if type(value) is str else label(value)
+
+
+def _read_run_id(step: Step, span: Span) -> None:
+    step.run_id = span.source.run_ids[span.attributes[stamps.RUN_ID]]
+
+
+def _read_dimensions(step: Step, span: Span) -> None:
+    step.dimensions = _dimensions(span.shape.plan, span.source, span.attributes)
+
+
+def _dimensions(plan: Plan, source: Source, attributes: Attributes) -> dict[str, str] | None:
+    found = {}
+    for name, key in plan.dimensions:
+        if value := source.labels[attributes[key]]:
+            found[name] = value
+    return found or None
+
+
+def _read_scores(step: Step, span: Span) -> None:
+    named = [(name, _score(span.value(key))) for name, key in span.shape.plan.scores]
+    step.scores = {name: score for name, score in named if score is not None} | _evaluation(span) or None
+
+
+def _evaluation(span: Span) -> dict[str, float]:
+    name, value, verdict = (span.value(EVALUATION + part) for part in ("name", "score.value", "score.label"))
+    score = _score(verdict if value is None else value)
+    return {label(name): score} if name and score is not None else {}
 
 
 def _tells_apart(message: str) -> bool:

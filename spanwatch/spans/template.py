@@ -28,13 +28,13 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
     def first(fact: str) -> str:
         return next((labels[key] for key in plan.keys[fact] if labels[key].lower() not in _NO_VALUE), "")
 
-    reduced = stamps.VERSION in plan.present
+    dialects = plan.dialects(scope)
     if labels.get(stamps.KIND) in get_args(Kind):
         kind = cast(Kind, labels[stamps.KIND])
     else:
         kind = vocabulary.stated_kind(name, labels) or guess_kind(name, plan)
         if not (first("finish") or first("error_type") or plan.keys["input_tokens"]):
-            kind = "other" if any(name in dialect.maybe_calls for dialect in plan.dialects(scope)) else kind
+            kind = "other" if any(name in dialect.maybe_calls for dialect in dialects) else kind
     step = Step("", "", "", labels.get(stamps.AGENT, ""), kind, "", 0.0, 0.0, 0.0, scope)
     step.killed = labels.get(stamps.KILLED, "false").lower() not in ("false", "0", "")
     step.allowance = _allowance(labels)
@@ -42,7 +42,7 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
         step.refusal = cause, labels.get(stamps.REFUSAL_REASON, "")
 
     if kind != "other":
-        step.dialect = next((dialect.name for dialect in plan.dialects(scope)), "hand_written")
+        step.dialect = next((dialect.name for dialect in dialects), "hand_written")
         step.actor = first("actor")
     if kind in ("model", "embedding"):
         step.name = first("model")
@@ -61,12 +61,13 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
         step.model = "" if kind in ("model", "embedding") else first("model")
         step.server = server_of(first("server"), first("server_port"), step.model or step.name)
     if kind == "model":
-        step.running_sum = any(dialect.has_running_sums(plan.present) for dialect in plan.dialects(scope))
+        signs = [one.running_sums_unless for one in dialects if one.running_sums_unless]
+        step.running_sum = any(map(plan.present.isdisjoint, signs))
         step.finish = next(filter(None, (finish(labels[key]) for key in plan.keys["finish"])), "")
         step.truncated = step.finish == "length"
 
     step.error_type = plain_name(first("error_type"))
-    if reduced:
+    if stamps.VERSION in plan.present:
         step.dialect = labels.get(stamps.DIALECT, "")
         for flag in stamps.FLAG_NAMES:
             setattr(step, flag, flag in labels.get(stamps.FLAGS, "").split())

@@ -1,17 +1,13 @@
 """Reads a span's tokens, cost and other figures of a model call."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
-from spanwatch.content.values import Attributes, Decode, Memo, count, finish, number, parse, plain_name
-from spanwatch.protocol import stamps
+from spanwatch.content.values import count, finish, number, parse, plain_name
 from spanwatch.protocol.step import UNITS, Step
-from spanwatch.spans.dialects.table import Dialect
-from spanwatch.spans.vocabulary import FIRST_PROMPT_PART, Plan
-
-# Adds some of a span's attributes to its Step.
-Filler = Callable[[Step, Attributes], None]
+from spanwatch.spans.span import Filler, Shape, Span
+from spanwatch.spans.vocabulary import FIRST_PROMPT_PART
 
 # A limit this low asks for one word or label, and reaching it is the plan.
 _MIN_LIMIT = 17
@@ -48,177 +44,113 @@ def service_tier(stated: str) -> str:
     return "" if stated.lower() in _USUAL_TIERS else plain_name(stated).lower()
 
 
-def check_limit(step: Step, _: Attributes = None) -> None:
+def check_limit(step: Step, _: Span | None = None) -> None:
     """Output that fills the limit was cut, whatever the finish reason says."""
     if step.max_tokens and step.output_tokens and step.output_tokens >= step.max_tokens >= _MIN_LIMIT:
         step.truncated = True
 
 
-class Usage:
-    """Makes the fillers that a plan needs, and no others, so that a lean span costs little."""
+def usage_fillers(shape: Shape) -> Iterator[Filler]:
+    """Those that such spans need, and no others, so that a lean span costs little."""
+    keys, template = shape.keys, shape.template
+    if template.kind == "embedding" and not (keys["input_tokens"] or keys["output_tokens"] or keys["usage"]):
+        keys["input_tokens"] = keys["total_tokens"]
+    if keys["input_tokens"] or keys["output_tokens"]:
+        yield _read_tokens
+    elif keys["usage"]:
+        yield _read_usage_object
+    if keys["cached_input_tokens"] or keys["cache_write_tokens"]:
+        beside = any(
+            keys["input_tokens"] in dialect.cache_beside_keys or template.provider in dialect.cache_beside_providers
+            for dialect in shape.exchanges.dialects
+        )
+        yield partial(_read_cache, beside)
+    if keys["cache_write_1h_tokens"] or keys["cache_ttl"]:
+        yield _read_hour_cache
+    if keys["reasoning_tokens"] or (keys["total_tokens"] and _hides_thinking(template)):
+        yield lambda step, span: _add_reasoning(step, span.count("reasoning_tokens"), span.count("total_tokens"))
+    if units := [unit for unit in UNITS if keys[unit]]:
+        yield lambda step, span: _add_units(step, {unit: span.count(unit) for unit in units})
+    if keys["first_token_seconds"] or keys["first_token_ms"]:
+        yield _read_first_token
 
-    def __init__(self, decode: Decode) -> None:
-        self._decode = decode
-        self._counts: Memo[Any, int | None] = Memo(lambda raw: count(decode(raw)))
 
-    def fillers(self, plan: Plan, template: Step, dialects: list[Dialect]) -> Iterator[Filler]:
-        first = plan.first
-        hides_thinking = "gemini" in (template.model or template.name).lower() and template.kind != "embedding"
-        if first("input_tokens") or first("output_tokens"):
-            yield self._tokens(first("input_tokens"), first("output_tokens"))
-        elif first("usage"):
-            yield self._usage_object(first("usage"), hides_thinking)
-        elif first("total_tokens") and template.kind == "embedding":
-            yield self._tokens(first("total_tokens"), "")
-        if first("cached_input_tokens") or first("cache_write_tokens"):
-            beside = any(dialect.leaves_out_cache(first("input_tokens"), template.provider) for dialect in dialects)
-            yield self._cache(plan, beside)
-        if first("cache_write_1h_tokens") or first("cache_ttl"):
-            yield self._hour_cache(first("cache_write_1h_tokens"), first("cache_ttl"))
-        if first("reasoning_tokens") or (hides_thinking and first("total_tokens")):
-            yield self._reasoning(first("reasoning_tokens"), first("total_tokens"), hides_thinking)
-        if keys := {unit: first(unit) for unit in UNITS if first(unit)}:
-            yield self._units(keys)
-        if stamps.VERSION in plan.present:
-            if stamps.PROMPT_SIZE in plan.present:
-                yield self._stated_prompt_size
-        elif template.kind == "model":
-            yield from self._model_fillers(plan, template)
-        if first("first_token_seconds") or first("first_token_ms"):
-            yield self._first_token(first("first_token_seconds"), first("first_token_ms"))
+def request_fillers(shape: Shape) -> Iterator[Filler]:
+    """For what only a model call's request and response tell."""
+    keys, template = shape.keys, shape.template
+    may_be_whole = not keys["response"].startswith("gen_ai")  # as the provider sent it
+    if keys["response"] and (may_be_whole or not template.finish):
+        yield partial(_read_response, may_be_whole and not (keys["cached_input_tokens"] or keys["usage"]))
+    if (template.max_tokens or keys["request"]) and not template.running_sum:
+        yield check_limit if template.max_tokens else _read_limit
+    if keys["prompt"] or FIRST_PROMPT_PART in shape.plan.present:
+        yield _read_prompt_size if keys["prompt"] else _read_size_of_parts
 
-    def _model_fillers(self, plan: Plan, template: Step) -> Iterator[Filler]:
-        first = plan.first
-        wants_cache = not (first("cached_input_tokens") or first("usage") or first("response").startswith("gen_ai"))
-        may_be_whole = not first("response").startswith("gen_ai")  # as the provider sent it
-        if first("response") and (may_be_whole or not template.finish):
-            yield self._response(first("response"), wants_cache)
-        if template.max_tokens and not template.running_sum:
-            yield check_limit
-        elif first("request") and not template.running_sum:
-            yield self._limit(first("request"))
-        if first("prompt"):
-            yield self._prompt(first("prompt"))
-        elif FIRST_PROMPT_PART in plan.present:
-            yield self._prompt_parts
 
-    def _tokens(self, input_key: str, output_key: str) -> Filler:
-        counts = self._counts
+def read_cost(step: Step, span: Span) -> None:
+    stated = parse(span.fact("cost_usd"))
+    if isinstance(stated, dict):
+        stated = stated.get("total") or sum(number(part) or 0 for part in stated.values())
+    step.cost_usd = number(stated)
 
-        def fill(step: Step, attributes: Attributes) -> None:
-            if input_key:
-                step.input_tokens = counts[attributes[input_key]]
-            if output_key:
-                step.output_tokens = counts[attributes[output_key]]
 
-        return fill
+def _read_tokens(step: Step, span: Span) -> None:
+    step.input_tokens, step.output_tokens = span.count("input_tokens"), span.count("output_tokens")
 
-    def _cache(self, plan: Plan, beside: bool) -> Filler:
-        counts = self._counts
-        read_key, write_key, total_key = map(plan.first, ("cached_input_tokens", "cache_write_tokens", "total_tokens"))
 
-        def fill(step: Step, attributes: Attributes) -> None:
-            read = (read_key and counts[attributes[read_key]]) or 0
-            written = (write_key and counts[attributes[write_key]]) or 0
-            if read or written:
-                _add_cache(step, read, written, counts[attributes[total_key]] if total_key else None, beside)
+def _read_cache(beside: bool, step: Step, span: Span) -> None:
+    read, written = span.count("cached_input_tokens") or 0, span.count("cache_write_tokens") or 0
+    if read or written:
+        _add_cache(step, read, written, span.count("total_tokens"), beside)
 
-        return fill
 
-    def _hour_cache(self, count_key: str, ttl_key: str) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            if count_key:
-                step.cache_write_1h_tokens = min(self._counts[attributes[count_key]] or 0, step.cache_write_tokens)
-            elif self._decode(attributes[ttl_key]) == "1h":
-                step.cache_write_1h_tokens = step.cache_write_tokens
+def _read_hour_cache(step: Step, span: Span) -> None:
+    if span.shape.keys["cache_write_1h_tokens"]:
+        step.cache_write_1h_tokens = min(span.count("cache_write_1h_tokens") or 0, step.cache_write_tokens)
+    elif span.fact("cache_ttl") == "1h":
+        step.cache_write_1h_tokens = step.cache_write_tokens
 
-        return fill
 
-    def _units(self, keys: dict[str, str]) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            _add_units(step, {unit: self._counts[attributes[key]] for unit, key in keys.items()})
+def _read_first_token(step: Step, span: Span) -> None:
+    seconds, ms = number(span.fact("first_token_seconds")), number(span.fact("first_token_ms"))
+    step.first_token_seconds = ms / 1000 if seconds is None and ms is not None else seconds
 
-        return fill
 
-    def _reasoning(self, reasoning_key: str, total_key: str, hides_thinking: bool) -> Filler:
-        counts = self._counts
+def _read_response(wants_cache: bool, step: Step, span: Span) -> None:
+    text = str(span.fact("response"))
+    if not text.startswith(("{", "[")):
+        return
+    if not step.finish and (found := _FINISH_IN_TEXT(text) or _FINISH_IN_REPR(text)):
+        step.finish = finish(found[1])
+        step.truncated = step.finish == "length"
+        step.failed = step.failed or (step.finish == "error" and not step.paused)
+    if found := _TIER_IN_TEXT(text):
+        step.service_tier = service_tier(found[1])
+    if "web_search_" in text and (searches := sum(int(n or 1) for n in _SEARCHES_IN_TEXT(text))):
+        step.units = {"web_searches": searches} | (step.units or {})
+    if wants_cache and (found := _CACHED_IN_TEXT(text)) and int(found[1]) <= (step.input_tokens or 0):
+        step.cached_input_tokens = min(int(found[1]), (step.input_tokens or 0) - step.cache_write_tokens)
 
-        def fill(step: Step, attributes: Attributes) -> None:
-            reasoning = counts[attributes[reasoning_key]] if reasoning_key else None
-            if reasoning or hides_thinking:
-                _add_reasoning(step, reasoning, counts[attributes[total_key]] if total_key else None, hides_thinking)
 
-        return fill
+def _read_limit(step: Step, span: Span) -> None:
+    if found := _LIMIT_IN_TEXT(str(span.fact("request"))):
+        step.max_tokens = int(found[1]) or None
+        check_limit(step)
 
-    def _usage_object(self, key: str, hides_thinking: bool) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            usage = parse(self._decode(attributes[key]))
-            if isinstance(usage, dict):
-                _read_usage_object(step, usage, hides_thinking)
 
-        return fill
+def _read_prompt_size(step: Step, span: Span) -> None:
+    if step.input_tokens and isinstance(prompt := span.fact("prompt"), str):
+        most = len(prompt) if prompt.isascii() else _WIDE_WEIGHT * len(prompt)
+        step.prompt_size = len(prompt) if most <= _USUAL_CHARACTERS * step.input_tokens else _text_size(prompt)
 
-    def _response(self, key: str, wants_cache: bool) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            text = str(self._decode(attributes[key]))
-            if not text.startswith(("{", "[")):
-                return
-            if not step.finish and (found := _FINISH_IN_TEXT(text) or _FINISH_IN_REPR(text)):
-                step.finish = finish(found[1])
-                step.truncated = step.finish == "length"
-                step.failed = step.failed or (step.finish == "error" and not step.paused)
-            if found := _TIER_IN_TEXT(text):
-                step.service_tier = service_tier(found[1])
-            if "web_search_" in text and (searches := sum(int(n or 1) for n in _SEARCHES_IN_TEXT(text))):
-                step.units = {"web_searches": searches} | (step.units or {})
-            if wants_cache and (found := _CACHED_IN_TEXT(text)) and int(found[1]) <= (step.input_tokens or 0):
-                step.cached_input_tokens = min(int(found[1]), (step.input_tokens or 0) - step.cache_write_tokens)
 
-        return fill
+def _read_size_of_parts(step: Step, span: Span) -> None:
+    keys = [key for key in span.attributes if key.startswith("gen_ai.prompt.") and key.endswith(".content")]
+    step.prompt_size = sum(_text_size(str(span.value(key))) for key in keys)
 
-    def _limit(self, key: str) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            if found := _LIMIT_IN_TEXT(str(self._decode(attributes[key]))):
-                step.max_tokens = int(found[1]) or None
-                check_limit(step)
 
-        return fill
-
-    def _first_token(self, seconds_key: str, ms_key: str) -> Filler:
-        key, scale = (seconds_key, 1) if seconds_key else (ms_key, 1000)
-
-        def fill(step: Step, attributes: Attributes) -> None:
-            value = number(self._decode(attributes[key]))
-            step.first_token_seconds = None if value is None else value / scale
-
-        return fill
-
-    def _prompt(self, key: str) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            prompt = self._decode(attributes[key])
-            if step.input_tokens and isinstance(prompt, str):
-                most = len(prompt) if prompt.isascii() else _WIDE_WEIGHT * len(prompt)
-                usual = most <= _USUAL_CHARACTERS * step.input_tokens
-                step.prompt_size = len(prompt) if usual else _text_size(prompt)
-
-        return fill
-
-    def _prompt_parts(self, step: Step, attributes: Attributes) -> None:
-        keys = [key for key in attributes if key.startswith("gen_ai.prompt.") and key.endswith(".content")]
-        parts = (str(self._decode(attributes[key])) for key in keys)
-        step.prompt_size = sum(map(_text_size, parts))
-
-    def _stated_prompt_size(self, step: Step, attributes: Attributes) -> None:
-        step.prompt_size = count(self._decode(attributes[stamps.PROMPT_SIZE]))
-
-    def cost(self, key: str) -> Filler:
-        def fill(step: Step, attributes: Attributes) -> None:
-            stated = parse(self._decode(attributes[key]))
-            if isinstance(stated, dict):
-                stated = stated.get("total") or sum(number(part) or 0 for part in stated.values())
-            step.cost_usd = number(stated)
-
-        return fill
+def _hides_thinking(step: Step) -> bool:
+    return "gemini" in (step.model or step.name).lower() and step.kind != "embedding"
 
 
 def _add_cache(step: Step, read: int, written: int, total: int | None, beside: bool) -> None:
@@ -245,9 +177,9 @@ def _add_units(step: Step, stated: dict[str, int | None]) -> None:
     step.units = {unit: amount for unit, amount in units.items() if amount} or None
 
 
-def _add_reasoning(step: Step, reasoning: int | None, total: int | None, hides_thinking: bool) -> None:
+def _add_reasoning(step: Step, reasoning: int | None, total: int | None) -> None:
     """Reasoning is billed as output, but some providers count it apart, and Gemini may show it only in the total."""
-    output = step.output_tokens or 0
+    output, hides_thinking = step.output_tokens or 0, _hides_thinking(step)
     unexplained = 0 if total is None or step.input_tokens is None else total - step.input_tokens - output
     if reasoning and (reasoning > output or reasoning == unexplained or (hides_thinking and reasoning < unexplained)):
         step.output_tokens = output + reasoning
@@ -255,8 +187,11 @@ def _add_reasoning(step: Step, reasoning: int | None, total: int | None, hides_t
         step.output_tokens = output + unexplained
 
 
-def _read_usage_object(step: Step, usage: dict[str, Any], hides_thinking: bool) -> None:
+def _read_usage_object(step: Step, span: Span) -> None:
     """Flat details stand beside the input and the output (Langfuse, Anthropic), and nested ones inside (OpenAI)."""
+    usage = parse(span.fact("usage"))
+    if not isinstance(usage, dict):
+        return
     counts = {name: found for name, value in usage.items() if (found := count(value)) is not None}
 
     def first(*names: str) -> int | None:
@@ -287,7 +222,7 @@ def _read_usage_object(step: Step, usage: dict[str, Any], hides_thinking: bool) 
     if read or written:
         _add_cache(step, read, written, None, beside=False)
         step.cache_write_1h_tokens = for_an_hour
-    _add_reasoning(step, None, total, hides_thinking)
+    _add_reasoning(step, None, total)
     flat = counts | {
         f"{name}.{key}": count(value)
         for name, inner in usage.items()

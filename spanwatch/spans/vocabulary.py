@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 from operator import itemgetter
 from typing import Any
 
@@ -21,12 +21,11 @@ MAX_NAMED = 32  # dimensions, scores or features on one span
 EVALUATION = "gen_ai.evaluation."
 FIRST_PROMPT_PART = "gen_ai.prompt.0.content"
 # Messages in numbered attributes. A span that has any has the prefix itself in its Plan.
-NUMBERED_PROMPTS = ("llm.input_messages.", "gen_ai.prompt.")
-NUMBERED_OUTPUTS = ("llm.output_messages.", "gen_ai.completion.")
+_NUMBERED_PROMPTS = ("llm.input_messages.", "gen_ai.prompt.")
+_NUMBERED_OUTPUTS = ("llm.output_messages.", "gen_ai.completion.")
 # Messages in events, one in each.
 MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 CHOICE_EVENT = "gen_ai.choice"
-METADATA = "metadata"
 FIRST_DOCUMENT = "retrieval.documents.0.document.content"
 # The endings of attributes that are named for a tool, such as "web_search.error".
 OWN_ERRORS = (".error", ".error_message", ".error.message", "_error")
@@ -52,14 +51,14 @@ _LABEL_STAMPS = (
 _OTHER_KEYS = (
     *(stamps.RUN_ID, stamps.VERSION, stamps.ARGUMENTS, stamps.RESULT, stamps.PROMPT_SIZE, stamps.FEATURES),
     *(EVALUATION + "name", FIRST_PROMPT_PART, FIRST_DOCUMENT, "step.index", "http.method", "http.request.method"),
-    *(stamps.DIALOGUE, stamps.UNREAD, METADATA),
+    *(stamps.DIALOGUE, stamps.UNREAD, "metadata"),
     *(
         f"{event}/{attribute}"
         for event in (*MESSAGE_EVENTS, CHOICE_EVENT)
         for attribute in ("content", "message", "gen_ai.event.content")
     ),
 )
-_NUMBERED = re.compile(rf"^({'|'.join(map(re.escape, NUMBERED_PROMPTS + NUMBERED_OUTPUTS))})\d", re.MULTILINE)
+_NUMBERED = re.compile(rf"^({'|'.join(map(re.escape, _NUMBERED_PROMPTS + _NUMBERED_OUTPUTS))})\d", re.MULTILINE)
 _OPENINFERENCE_SCORE = re.compile(r"eval\.(.+)\.score")
 
 
@@ -67,10 +66,7 @@ def _getter(keys: Collection[str]) -> Callable[[Attributes], tuple[Any, ...]]:
     """Reads several attributes in one call."""
     if len(keys) > 1:
         return itemgetter(*keys)
-    if not keys:
-        return lambda _: ()
-    (key,) = keys
-    return lambda attributes: (attributes[key],)
+    return lambda attributes: tuple([attributes[key] for key in keys])
 
 
 def _named(tables: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
@@ -84,21 +80,19 @@ def _in_scope(scope: str) -> set[str]:
 
 class Vocabulary:
     def __init__(self, own: Mapping) -> None:
-        tables = (own, *(dialect.mapping for dialect in TABLES))
+        tables = (own, *TABLES)
         self.keys = {fact: [key for table in tables for key in listed(getattr(table, fact))] for fact in _FACTS}
         self.own_keys = {key for fact in _FACTS for key in listed(getattr(own, fact))}
         self.final_tools = all_that_fit(frozenset(name for table in tables for name in listed(table.final_tools)))
         self.dimensions = _named(table.dimensions for table in tables)
         self.scores = _named(table.scores for table in tables)
-        self._own_rules = _KindRules([own])
-        self._rules = _KindRules(tables[1:])
+        self._own = own
         self.kind_keys = [key for table in tables for key in table.kinds]
         self.known = frozenset(
             (
                 *(key for keys in self.keys.values() for key in keys),
                 *(key for _, key in (*self.dimensions, *self.scores)),
-                *(key for dialect in RECOGNISED for key in dialect.markers),
-                *(key for dialect in RECOGNISED for key in dialect.running_sums_unless),
+                *(key for dialect in RECOGNISED for key in dialect.markers + dialect.running_sums_unless),
                 *self.kind_keys,
                 *_LABEL_STAMPS,
                 *_OTHER_KEYS,
@@ -123,26 +117,18 @@ class Vocabulary:
 
     def stated_kind(self, name: str, labels: dict[str, str]) -> Kind | None:
         """The kind that a table gives for this span's name or attributes."""
-        return self._own_rules.kind(name, labels) or self._rules.kind(name, labels)
+        return _stated_kind([self._own], name, labels) or _stated_kind(TABLES, name, labels)
 
 
-class _KindRules:
-    def __init__(self, tables: Collection[Mapping]) -> None:
-        self._names = [(pattern, kind) for table in tables for pattern, kind in table.names.items()]
-        self._values = [
-            (key, {value.lower(): kind for value, kind in kinds.items()})
-            for table in tables
-            for key, kinds in table.kinds.items()
-        ]
-
-    def kind(self, name: str, labels: dict[str, str]) -> Kind | None:
-        for pattern, kind in self._names:
-            if fits(name, pattern):
-                return kind
-        for key, kinds in self._values:
-            if key in labels and (found := kinds.get(labels[key].lower(), kinds.get("*"))):
-                return found
-        return None
+def _stated_kind(tables: Collection[Mapping], name: str, labels: dict[str, str]) -> Kind | None:
+    by_name = (kind for table in tables for pattern, kind in table.names.items() if fits(name, pattern))
+    by_value = (
+        {value.lower(): kind for value, kind in kinds.items()}.get(labels[key].lower(), kinds.get("*"))
+        for table in tables
+        for key, kinds in table.kinds.items()
+        if key in labels
+    )
+    return next(filter(None, chain(by_name, by_value)), None)
 
 
 class Plan:
@@ -154,12 +140,18 @@ class Plan:
         ignored = {key for dialect in self.dialects("") for key in dialect.ignores} - vocabulary.own_keys
         usable = present - ignored
         self.keys = {fact: list(filter(usable.__contains__, keys)) for fact, keys in vocabulary.keys.items()}
+        self.best = {fact: keys[0] if keys else "" for fact, keys in self.keys.items()}
         self.dimensions = self._named(stamps.DIMENSION_PREFIX, vocabulary.dimensions)
         evaluations = [(found[1], key) for key in sorted(present) if (found := _OPENINFERENCE_SCORE.fullmatch(key))]
         self.scores = self._named(stamps.SCORE_PREFIX, vocabulary.scores + evaluations)
         candidates = (*vocabulary.kind_keys, *_LABEL_STAMPS, *(key for fact in _LABELS for key in self.keys[fact]))
         self.label_keys = [key for key in dict.fromkeys(candidates) if key in present]
         self.labels = _getter(self.label_keys)
+        self.numbered_prompts = [prefix for prefix in _NUMBERED_PROMPTS if prefix in present]
+        self.numbered_outputs = [prefix for prefix in _NUMBERED_OUTPUTS if prefix in present]
+        self.has_events = any(key.partition("/")[0] in (*MESSAGE_EVENTS, CHOICE_EVENT) for key in present)
+        self.has_output = any(map(self.keys.get, ("response", "response_text", "response_calls")))
+        self.has_output |= bool(self.numbered_outputs)
 
     def __repr__(self) -> str:
         return " ".join(self.present)  # by which a Memo weighs it
@@ -170,11 +162,6 @@ class Plan:
         pairs = stamped + [(label(name), key) for name, key in mapped if key in self.present]
         names = list(dict.fromkeys(name for name, _ in pairs))[:MAX_NAMED]
         return [(name, key) for name, key in reversed(pairs) if name in names]
-
-    def first(self, fact: str) -> str:
-        """The best attribute for a fact, or ""."""
-        keys = self.keys[fact]
-        return keys[0] if keys else ""
 
     def named_for(self, tool: str, endings: tuple[str, ...]) -> str:
         """The attribute that has a tool's name, or a part of it, before one of these endings, or ""."""

@@ -4,11 +4,12 @@ Wrappers often hold ids that change on every call, and hide that a result is emp
 """
 
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from spanwatch.content.values import parse
+from spanwatch.content.values import is_placeholder, parse
 
 _BARE_MESSAGE = re.compile(r"""(?!\s*(["\[{]|(true|false|null|[-+\d.eE]+)\s*$)).{1,1000}""", re.DOTALL).fullmatch
 _ABOUT_A_BLOCK = {"type", "block_type", "id", "annotations"}
@@ -27,6 +28,23 @@ class ToolCall(Struct, gc=False):
 
     def returned(self, value: Any) -> None:
         self.result = "null" if value is None else value
+
+
+Unwrap = Callable[[ToolCall], None]
+
+
+def unwrapped(tool: str, arguments: Any, result: Any, wrappers: Iterable[Unwrap]) -> ToolCall:
+    """The same for a call on its own span and in a prompt. What is redacted becomes unknown."""
+    call = ToolCall(arguments, result)
+    for unwrap in wrappers:
+        unwrap(call)
+    if type(call.result) is str and tool in call.result[: len(tool) + 8]:
+        _under_name(tool, call)
+    if type(call.arguments) is str and is_placeholder(call.arguments):
+        call.arguments, call.redacted = None, True
+    if type(call.result) is str and is_placeholder(call.result):
+        call.result, call.redacted = None, True
+    return call
 
 
 def _opened(value: Any, *first_keys: str) -> Any:
@@ -122,10 +140,8 @@ def llama_index(call: ToolCall) -> None:
             content_blocks(call)
 
 
-def under_name(tool: str, call: ToolCall) -> None:
+def _under_name(tool: str, call: ToolCall) -> None:
     """The result or the failure under the tool's own name, as a key or as a label."""
-    if type(call.result) is not str or tool not in call.result[: len(tool) + 8]:
-        return
     match parse(call.result):
         case dict(fields) if fields.keys() == {f"{tool}_error"}:
             call.failed = bool(fields[f"{tool}_error"])

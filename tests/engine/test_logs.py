@@ -113,11 +113,11 @@ def test_a_prompt_that_comes_a_record_at_a_time_is_read_whole(encode):
 
 @pytest.mark.parametrize("lost", ["its start", "to age", "for room"])
 def test_a_prompt_that_is_partly_lost_is_unknown(lost, monkeypatch):
+    if lost == "for room":
+        monkeypatch.setattr(decoding, "PROMPT_BYTES", 100)
     simulation, intake = Server(), LogIntake()
     trace, calls = conversation(["[]"], "I couldn't find order 48213.")
     first, *rest = logs.one_each(trace, 1, *calls[1])
-    if lost == "for room":
-        monkeypatch.setattr(decoding, "PROMPT_BYTES", 100)
     if lost != "its start":
         steps_of(simulation, first, intake=intake)
     if lost == "to age":

@@ -22,8 +22,8 @@ def faulty_read(self, *span):
     return step
 
 
-def faulty_resource(self, attributes):
-    origin = resource(self, attributes)
+def faulty_resource(self, *given):
+    origin = resource(self, *given)
     if origin[0] == "cursed":
         raise ZeroDivisionError("a secret")
     return origin

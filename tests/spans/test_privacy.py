@@ -6,7 +6,7 @@ import sys
 import pytest
 from prometheus_client import REGISTRY
 
-from spanwatch.spans.privacy import Redactor, kind_at_start
+from spanwatch.spans.privacy import Redactor
 from tests.spans.otlp import CHAT, TOOL, reduced, request, span, step_of
 
 
@@ -74,7 +74,7 @@ def test_a_bad_extractor_is_counted_and_skipped():
     ],
 )
 def test_kind_at_start(name, attributes, kind):
-    assert kind_at_start(name, attributes) == kind
+    assert Redactor().kind_at_start(name, attributes) == kind
 
 
 def test_the_agent_side_imports_nothing_heavy():

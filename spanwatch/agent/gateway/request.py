@@ -87,8 +87,7 @@ class ModelRequest:
                 if ids and not ids[0]:  # Gemini's clients need not repeat a call's id
                     _, reply = next(groups, (True, ()))
                     ids[:0] = [call.id for message in reply for call in message.calls]
-                for message in after:
-                    message.drop_hint()
+                after = [message.without_hint() for message in after]
                 yield _Turn(ids[0] if ids else None, [message for message in after if message.from_user])
 
     def add_hint(self, hint: str) -> bool:

@@ -1,6 +1,6 @@
 """Reads one message, and finds the messages in a request or a response, in any of the formats that `parts` names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -8,17 +8,7 @@ from msgspec.json import Decoder
 
 from spanwatch.content.messages import smolagents
 from spanwatch.content.messages.message import ChatMessage, Role
-from spanwatch.content.messages.parts import (
-    MODELS_ITEM_ENDINGS,
-    REASONING,
-    Fields,
-    add_call,
-    add_content,
-    add_part,
-    add_result,
-    first,
-    is_part,
-)
+from spanwatch.content.messages.parts import Fields, add_call, add_content, add_result, first, is_part, read_item
 from spanwatch.content.values import to_json
 
 _ROLES: dict[str, Role] = {
@@ -41,13 +31,18 @@ class Prompt(Struct):
     messages: Sequence[Any]
     instructions: Any = None  # where they stand apart from the messages
     whole: bool = True  # False if there are instructions that are unknown
+    assemble: Callable[[Any], Fields] | None = None  # for messages that are in pieces, such as numbered attributes
+    _read: dict[int, ChatMessage] = {}
 
     def message(self, place: int) -> ChatMessage:
         """Raises ValueError or RecursionError if there is something else in this place."""
-        message = read_message(self.messages[place])
-        if message is None:
-            raise ValueError("not a message")
-        return message
+        if place not in self._read:
+            item = self.messages[place]
+            message = read_message(self.assemble(item) if self.assemble else item)
+            if message is None:
+                raise ValueError("not a message")
+            self._read[place] = message
+        return self._read[place]
 
 
 class _Request(Struct):
@@ -107,7 +102,10 @@ def read_message(item: Any, role: Role | None = None) -> ChatMessage | None:
         if type(inner) is dict:
             item = inner
         elif "content" not in item or item.get("type") == "reasoning":
-            return _read_item(item, role)
+            if type(item.get("type")) is str:
+                return read_item(item, role or "user")
+            if "parts" not in item and "tool_calls" not in item:
+                return None
     stated = item.get("role") or item.get("type")
     role = _ROLES.get(stated.lower(), role or "user") if type(stated) is str else role
     if role is None:
@@ -133,19 +131,6 @@ def read_message(item: Any, role: Role | None = None) -> ChatMessage | None:
     return message
 
 
-def _read_item(item: Fields, role: Role | None) -> ChatMessage | None:
-    """An item of the Responses API, which is a part that stands alone."""
-    kind = item.get("type")
-    if type(kind) is not str:
-        return read_message({"role": role} | item) if role and ("parts" in item or "tool_calls" in item) else None
-    if not is_part(item):
-        return None
-    by_model = kind in REASONING or kind.endswith(MODELS_ITEM_ENDINGS)
-    message = ChatMessage("assistant" if by_model else role or "user")
-    add_part(message, item)
-    return message
-
-
 def _add_calls(message: ChatMessage, item: Fields) -> None:
     if message.calls:  # LangChain repeats Anthropic's parts as `tool_calls`
         return
@@ -157,13 +142,11 @@ def _add_calls(message: ChatMessage, item: Fields) -> None:
 
 def read_response(response: Any, depth: int = _MAX_NESTING) -> list[ChatMessage]:
     """The messages in a response's body, a list of messages or parts, or plain text."""
-    if not depth:
-        return []
-    if type(response) is list:
+    if type(response) is list and depth:
         return [message for item in response for message in read_response(item, depth - 1)]
     if type(response) is str:
         response = {"content": response}
-    if type(response) is not dict:
+    if type(response) is not dict or not depth:
         return []
     if "role" not in response:
         for key in ("message", *_OUTPUTS, "content"):

@@ -35,8 +35,8 @@ class ChatMessage(Struct):
         """Some formats put tool results in a "user" message. Text beside them comes from the agent's own code."""
         return self.role == "user" and not self.results
 
-    def drop_hint(self) -> None:
+    def without_hint(self) -> "ChatMessage":
         """A hint of ours is no news, and no user has written it."""
         if self.shown and type(last := self.shown[-1]) is str and last.startswith(HINT_PREFIX):
-            self.shown.pop()
-            self.role = self.role if self.shown else "system"
+            return ChatMessage(self.role if self.shown[1:] else "system", self.shown[:-1], self.calls, self.results)
+        return self

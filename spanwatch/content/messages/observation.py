@@ -4,16 +4,16 @@ Ids stay. Two prompts that differ only in an order number are two pieces of work
 """
 
 import re
-from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Iterable
 
 from xxhash import xxh3_64_intdigest
 
-T = TypeVar("T")
+from spanwatch.content.values import Recent
+
 Seen = list[int | None]  # a fingerprint of each part, or None for one that is unknown
 
 _EDGE = 1000  # clocks and counters stand near the ends of a text, and its middle is not searched
-_MAX_REMEMBERED = 4096
+_texts: Recent[int, int] = Recent()  # instructions and tasks come again in every prompt
 
 _has_digit, _has_clock = re.compile(r"[0-9]").search, re.compile(r":[0-9][0-9]").search
 _TIMES = (
@@ -45,26 +45,6 @@ _COUNTERS = [
 ]
 
 
-class Remembered(Generic[T]):
-    """Instructions and tasks come again in every prompt. This keeps what was made of them, and never their text."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, T] = {}
-
-    def get(self, content: bytes | memoryview, make: Callable[[], T]) -> T:
-        key = xxh3_64_intdigest(content)
-        try:
-            return self._known[key]
-        except KeyError:
-            if len(self._known) >= _MAX_REMEMBERED:
-                self._known.clear()
-        found = self._known[key] = make()
-        return found
-
-
-_texts: Remembered[int] = Remembered()
-
-
 def see(shown: Iterable[str | bytes | None]) -> Seen:
     return [None if part is None else _see(part) for part in shown]
 
@@ -77,7 +57,8 @@ def observation(seen: Seen) -> int | None:
 def _see(part: str | bytes) -> int:
     if isinstance(part, bytes):
         return xxh3_64_intdigest(part)
-    return _texts.get(part.encode(errors="replace"), lambda: xxh3_64_intdigest(_masked(part).encode(errors="replace")))
+    key = xxh3_64_intdigest(part.encode(errors="replace"))
+    return _texts.get(key) or _texts.keep(key, xxh3_64_intdigest(_masked(part).encode(errors="replace")))
 
 
 def _masked(text: str) -> str:

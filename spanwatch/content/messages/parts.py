@@ -7,20 +7,20 @@ OpenAI's chat and Responses APIs, Anthropic, Bedrock, Gemini, LangChain and the 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spanwatch.content.messages.message import ChatMessage, RequestedCall, ToolResult
+from spanwatch.content.messages.message import ChatMessage, RequestedCall, Role, ToolResult
 from spanwatch.content.values import is_placeholder
 
 Fields = dict[str, Any]
 
-REASONING = frozenset(
+_REASONING = frozenset(
     ["reasoning", "thinking", "redacted_thinking", "redacted-reasoning", "reasoningContent", "cachePoint"]
 )
 _TEXT = frozenset(["text", "input_text", "output_text", "refusal"])
 _MEDIA = frozenset(
     ["image", "image_url", "input_image", "input_audio", "input_file", "file", "document", "blob", "uri"]
 )
-MODELS_ITEM_ENDINGS = ("_call", "_request", "_tools", "_reference", "compaction")  # of the Responses API's types
-_ITEM_ENDINGS = (*MODELS_ITEM_ENDINGS, "_call_output", "_response")
+_MODELS_ITEM_ENDINGS = ("_call", "_request", "_tools", "_reference", "compaction")  # of the Responses API's types
+_ITEM_ENDINGS = (*_MODELS_ITEM_ENDINGS, "_call_output", "_response")
 _CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
 _NAMES = ("name", "toolName", "tool_name")
 _ARGUMENTS = ("arguments", "input", "args", "action", "actions", "operation")
@@ -40,22 +40,30 @@ def is_part(fields: Fields) -> bool:
     """Whether an object is a part of a message, and not some data that a model reads or writes."""
     kind = fields.get("type")
     if type(kind) is not str:
-        return len(fields) == 1 and not fields.keys().isdisjoint((*_KEYED, *REASONING, *_MEDIA, "text"))
+        return len(fields) == 1 and not fields.keys().isdisjoint((*_KEYED, *_REASONING, *_MEDIA, "text"))
     if kind == "function":
         return "function" in fields
-    return kind in _TEXT or kind in _TYPED or kind in REASONING or kind in _MEDIA or kind.endswith(_ITEM_ENDINGS)
+    return kind in _TEXT or kind in _TYPED or kind in _REASONING or kind in _MEDIA or kind.endswith(_ITEM_ENDINGS)
+
+
+def read_item(item: Fields, role: Role) -> ChatMessage | None:
+    """An item of the Responses API, which is a part that stands alone."""
+    by_model = item["type"] in _REASONING or item["type"].endswith(_MODELS_ITEM_ENDINGS)
+    message = ChatMessage("assistant" if by_model else role)
+    _add_part(message, item)
+    return message if is_part(item) else None
 
 
 def add_content(message: ChatMessage, content: Any) -> None:
     """Adds text, one part, or a list of parts."""
     for part in content if type(content) is list else (content,):
         if type(part) is dict:
-            add_part(message, part)
+            _add_part(message, part)
         else:
             _show_text(message, part)
 
 
-def add_part(message: ChatMessage, part: Fields) -> None:
+def _add_part(message: ChatMessage, part: Fields) -> None:
     kind = part.get("type")
     if type(kind) is not str:
         _add_untyped(message, part)
@@ -67,7 +75,7 @@ def add_part(message: ChatMessage, part: Fields) -> None:
         add_result(message, part)
     elif kind.endswith("_call") and "call_id" in part:  # without one, the provider has run the tool itself
         add_call(message, {"name": kind.removesuffix("_call")} | part)
-    elif kind not in REASONING:
+    elif kind not in _REASONING:
         message.shown.append(_payload(part))
 
 
@@ -84,7 +92,7 @@ def _add_untyped(message: ChatMessage, part: Fields) -> None:
         if key in _KEYED and type(value) is dict:
             _KEYED[key](message, value)
             return
-        if key in REASONING:
+        if key in _REASONING:
             return
     message.shown.append(_payload(part))
 
@@ -168,8 +176,10 @@ def first(fields: Fields, keys: tuple[str, ...]) -> Any:
 
 
 def _text(fields: Fields, keys: tuple[str, ...]) -> str:
-    value = first(fields, keys)
-    return value if type(value) is str else ""
+    for key in keys:
+        if key in fields and type(fields[key]) is str:
+            return str(fields[key])
+    return ""
 
 
 _Add = Callable[[ChatMessage, Fields], None]

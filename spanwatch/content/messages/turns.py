@@ -1,19 +1,20 @@
 """Walks a prompt from its two ends, and parses no message that it does not need."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
 
 from spanwatch.content.messages.formats import Prompt
 from spanwatch.content.messages.message import ChatMessage, RequestedCall, ToolResult
-from spanwatch.content.messages.observation import Remembered, Seen, see
+from spanwatch.content.messages.observation import Seen, see
 from spanwatch.content.messages.parts import add_content
+from spanwatch.content.values import Recent
 
 LONGEST_CYCLE = 4  # turns
 
-_openings: Remembered[Seen | None] = Remembered()
+_openings: Recent[int, Seen] = Recent()
 
 
 class PromptTurn(Struct):
@@ -34,6 +35,11 @@ class PromptTurn(Struct):
         wanted = self.results[-1].id if self.results else ""
         return not wanted or wanted in [call.id for call in message.calls]
 
+    def in_order(self) -> "PromptTurn":
+        for parts in (self.calls, self.results, self.shown):
+            parts.reverse()
+        return self
+
 
 def turns_of(prompt: Prompt) -> Iterator[PromptTurn]:
     """Newest first. The last has no reply, unless the model spoke first."""
@@ -42,10 +48,10 @@ def turns_of(prompt: Prompt) -> Iterator[PromptTurn]:
         message = prompt.message(place)
         if message.role != "assistant":
             if turn.reply:
-                yield _in_order(turn)
+                yield turn.in_order()
                 turn = PromptTurn()
             in_last_reply = False
-            message.drop_hint()
+            message = message.without_hint()
             turn.followed, turn.after_user = True, turn.after_user or message.from_user
             turn.results += message.results[::-1]
             turn.shown += message.shown[::-1]
@@ -56,10 +62,10 @@ def turns_of(prompt: Prompt) -> Iterator[PromptTurn]:
         turn.reply, turn.start = turn.reply or message, place
         turn.calls += message.calls[::-1]
         if turn.begins_with(message):
-            yield _in_order(turn)
+            yield turn.in_order()
             turn, in_last_reply = PromptTurn(), message.role == "assistant"
     if turn.reply or turn.followed:
-        yield _in_order(turn)
+        yield turn.in_order()
 
 
 def goes_round(prompt: Prompt) -> bool:
@@ -74,12 +80,6 @@ def goes_round(prompt: Prompt) -> bool:
     )
 
 
-def _in_order(turn: PromptTurn) -> PromptTurn:
-    for parts in (turn.calls, turn.results, turn.shown):
-        parts.reverse()
-    return turn
-
-
 def instructions_of(prompt: Prompt) -> Seen:
     message, given = ChatMessage("system", [] if prompt.whole else [None]), prompt.instructions
     if given:
@@ -91,17 +91,12 @@ def opening_of(prompt: Prompt, end: int) -> Seen:
     """All before the model's first reply. It holds the task, which tells apart conversations that run side by side."""
     seen: Seen = []
     for place in range(end):
-        item = prompt.messages[place] if type(prompt.messages) is list else None
-        if type(item) is Raw:
-            found = _openings.get(memoryview(item), partial(_see_opening, prompt, place))
-        else:
-            found = _see_opening(prompt, place)
-        if found is None:
-            break
+        item = prompt.messages[place]
+        key = xxh3_64_intdigest(memoryview(item)) if type(item) is Raw else 0
+        if (found := _openings.get(key)) is None:
+            message = prompt.message(place)
+            if message.role == "assistant" or message.results:
+                break
+            found = _openings.keep(key, see(message.shown)) if key else see(message.shown)
         seen += found
     return seen
-
-
-def _see_opening(prompt: Prompt, place: int) -> Seen | None:
-    message = prompt.message(place)
-    return None if message.role == "assistant" or message.results else see(message.shown)

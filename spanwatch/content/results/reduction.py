@@ -18,16 +18,15 @@ from spanwatch.content.results.noise import mask
 from spanwatch.content.results.own_phrases import NO_PHRASES, Phrases
 from spanwatch.content.results.phrases import read_failure, read_text
 from spanwatch.content.results.status import read_status
+from spanwatch.content.values import Recent
 from spanwatch.protocol.step import Content
 
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _SHORT_RESULT = 1000
 _DIGITS = b"0123456789"
-_MAX_SKETCH = 64
 _LONGEST_MISS = 2000  # bytes
 _FINGERPRINTS = 2**63
-_MOST_REMEMBERED = 8192
-_reduced: dict[Hashable, Content] = {}  # the latest, by a hash, so that no text is kept
+_reduced: Recent[Hashable, Content] = Recent()
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
 _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WAITS = re.compile(
@@ -46,7 +45,7 @@ def reduce_arguments(value: object) -> Content:
         return _reduce_arguments(value)
     # Most are seen three times: in the model's reply, on the tool's span, and in the next prompt.
     key = hash(value), len(value)
-    return _reduced.get(key) or _remember(key, _reduce_arguments(value))
+    return _reduced.get(key) or _reduced.keep(key, _reduce_arguments(value))
 
 
 def _reduce_arguments(value: object) -> Content:
@@ -84,14 +83,7 @@ def reduce_result(
     content = _reduce_result(value, failed, arguments, phrases)
     is_miss = failed or content.failed or content.empty  # its gist then depends on the arguments
     key = this_call if is_miss else any_call
-    return _remember(key, content) if key else content
-
-
-def _remember(key: Hashable, content: Content) -> Content:
-    if len(_reduced) >= _MOST_REMEMBERED:
-        _reduced.clear()
-    _reduced[key] = content
-    return content
+    return _reduced.keep(key, content) if key else content
 
 
 def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phrases) -> Content:
@@ -150,12 +142,6 @@ def _content(
         settled=flags & (SETTLED | PENDING) == SETTLED,
         core=core,
     )
-
-
-def is_valid(content: Content) -> bool:
-    """For one that an agent has sent. Anyone can write the stamp that holds it."""
-    numbers = content.size | content.exact | content.masked | content.gist | content.core
-    return 0 <= numbers < 2**64 and len(content.sketch) <= _MAX_SKETCH
 
 
 def _fingerprint(text: bytes) -> int:

@@ -48,8 +48,8 @@ class _JaegerSpan(Struct, rename={**_JAEGER_NAMES, "name": "operationName", "sta
 class Document(Struct, rename="camel"):
     """Any of the documents that replay reads. The one field that is set tells which."""
 
-    resource_spans: list[otlp.ResourceSpans] | None = None
-    batches: list[otlp.ResourceSpans] | None = None  # Tempo
+    resource_spans: list[otlp.Block] | None = None
+    batches: list[otlp.Block] | None = None  # Tempo
     trace: "Document | None" = None  # Tempo's second API
     result: "Document | None" = None  # Jaeger's third API
     data: "list[Document] | None" = None  # Jaeger: traces, each with the next two fields
@@ -58,7 +58,7 @@ class Document(Struct, rename="camel"):
     resource_logs: Raw = Raw()  # the Collector's file exporter may mix signals
     resource_metrics: Raw = Raw()
 
-    def blocks(self) -> list[otlp.ResourceSpans] | None:
+    def blocks(self) -> list[otlp.Block] | None:
         """Its spans, or None if it is not a document of spans."""
         if inner := self.trace or self.result:
             return inner.blocks()
@@ -83,7 +83,7 @@ def _tags(tags: list[_Tag] | None) -> dict[str, Any]:
     return {tag.key: tag.value for tag in tags or ()}
 
 
-def _from_jaeger(span: _JaegerSpan, process: _Process | None) -> otlp.ResourceSpans:
+def _from_jaeger(span: _JaegerSpan, process: _Process | None) -> otlp.Block:
     tags = _tags(span.tags)
     parents = (one.span_id for one in span.references or () if one.type == "CHILD_OF" and one.trace_id == span.trace_id)
     failed = tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR"
@@ -102,4 +102,4 @@ def _from_jaeger(span: _JaegerSpan, process: _Process | None) -> otlp.ResourceSp
     )
     resource = _tags(process.tags) | {"service.name": process.service_name} if process else {}
     scope = otlp.Scope(str(tags.get("otel.scope.name") or tags.get("otel.library.name") or ""))
-    return otlp.ResourceSpans(otlp.Resource(_pairs(resource)), [otlp.ScopeSpans(scope, spans=[converted])])
+    return otlp.Block(otlp.Resource(_pairs(resource)), [otlp.Group(scope, spans=[converted])])

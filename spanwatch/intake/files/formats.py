@@ -247,7 +247,7 @@ def _document(data: bytes, intake: Intake) -> Decoded | str:
         parts = [document.blocks() for document in documents]
         if None in parts and data.strip() != b"{}":
             return "JSON that holds no spans in a known layout"
-        decoded = intake.parsed([block for part in parts for block in part or ()], None)
+        decoded = intake.read_blocks(otlp_json, [block for part in parts for block in part or ()], None)
     except (ValueError, RecursionError) as error:
         return f"not OTLP JSON: {otlp_json.explain(error)}"
     if any(document.resource_spans is None for document in documents):

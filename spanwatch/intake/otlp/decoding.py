@@ -1,9 +1,10 @@
 """Decodes OTLP requests, and checks each span's ids and times."""
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -11,15 +12,15 @@ from msgspec import Struct
 from prometheus_client import Counter
 
 from spanwatch.common.errors import UserError
-from spanwatch.content.values import Memo, label
+from spanwatch.content.values import Memo
 from spanwatch.intake.otlp import otlp_json, wire
-from spanwatch.intake.otlp.otlp_json import as_dict, id_bytes, whole
 from spanwatch.protocol.stamps import FINDINGS_SCOPE
 from spanwatch.protocol.step import Step
 from spanwatch.spans.extractors import Extractor
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.own_phrases import GivenPhrases, as_phrases
+from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.reader import Reader, Tap
+from spanwatch.spans.span import Span
 
 EXTRACTOR_ERRORS = Counter(
     "spanwatch_extractor_errors_total", "Calls of an extractor that raised or gave no valid feature", ["extractor"]
@@ -30,12 +31,8 @@ _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _BAD_IDS = "a span's trace id must have 16 bytes and its span and parent ids 8, and they must not be zero"
 _BAD_SPAN = "a span's attribute names or status could not be decoded"
 
-# A span as the loop below takes it, from either encoding.
-_fields = attrgetter(
-    *("trace_id", "span_id", "parent_span_id", "name", "start_time_unix_nano", "end_time_unix_nano"),
-    *("attributes", "events", "status", "dropped_attributes_count"),
-)
 _end = attrgetter("end")
+Encoding = ModuleType  # `wire` or `otlp_json`, which give the parts of a request by functions of the same names
 Origin = tuple[str, dict[str, str] | None]  # a resource's agent and dimensions
 
 
@@ -57,33 +54,24 @@ class Intake:
     def __init__(
         self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
-        mapping, extractors, own = mapping or Mapping(), tuple(extractors), as_phrases(phrases)
-        self._wire = Reader(mapping, extractors, wire.decode_value, own, wire.undecoded_text)
-        self.reader = Reader(mapping, extractors, lambda value: value, own)  # of values that are decoded
-        self._origins: Memo[bytes, Origin] = Memo(lambda raw: self._wire.resource(wire.parse_resource(raw).attributes))
-        self._scopes: Memo[bytes, str] = Memo(lambda raw: label(wire.scope_name(raw)))
-        self._last_time = 0.0
+        self.reader = Reader(mapping, extractors, phrases)
         self.tap: Tap | None = None
+        # In protobuf, resources and scopes are bytes that come again and again.
+        self._origins: Memo[bytes, Origin] = Memo(lambda raw: self.origin(wire, raw))
+        self._scopes = Memo(wire.scope_name)
+        self._last_time = 0.0
 
     def protobuf(self, data: bytes, arrival: float | None) -> Decoded:
-        decoded = Decoded()
         try:
-            for block in wire.parse_request(data).resource_spans:
-                origin, groups, first = self._origins[block.resource], block.scope_spans, len(decoded.steps)
-                for group in groups:
-                    spans = map(_fields, group.spans)
-                    self._add(decoded, self._wire, origin, self._scopes[group.scope], spans, wire.status_error, arrival)
-                if arrival is None and len(groups) > 1:
-                    put_in_order(decoded, first)
+            return self.read_blocks(wire, wire.parse_spans(data).resource_spans, arrival)
         except (DecodeError, TypeError, UnicodeError):
             raise Undecodable("not an OTLP protobuf request for traces") from None
         except Exception as error:
             raise Undecodable(own_fault(error)) from None
-        return decoded
 
     def json(self, data: bytes, arrival: float | None) -> Decoded:
         try:
-            return self.parsed(otlp_json.decode(data, otlp_json.decode_request).resource_spans or (), arrival)
+            return self.read_blocks(otlp_json, otlp_json.parse_spans(data).resource_spans or (), arrival)
         except (ValueError, RecursionError) as error:
             raise Undecodable(f"not an OTLP JSON request for traces: {otlp_json.explain(error)}") from None
         except Exception as error:
@@ -93,34 +81,31 @@ class Intake:
         """For a Kafka record, which does not say how it is encoded."""
         return (self.json if data.startswith(b"{") else self.protobuf)(data, arrival)
 
-    def parsed(self, blocks: Iterable[otlp_json.ResourceSpans], arrival: float | None) -> Decoded:
+    def origin(self, encoding: Encoding, resource: Any) -> Origin:
+        return self.reader.resource(encoding.SOURCE, encoding.resource_attributes(resource))
+
+    def read_blocks(self, encoding: Encoding, blocks: Iterable[Any], arrival: float | None) -> Decoded:
         decoded = Decoded()
         for block in blocks:
-            origin = self.reader.resource(as_dict(block.resource.attributes if block.resource else None))
-            groups, first = block.scope_spans or block.instrumentation_library_spans or (), len(decoded.steps)
+            origin = self._origins[block.resource] if encoding is wire else self.origin(encoding, block.resource)
+            groups, first = block.scope_spans or (), len(decoded.steps)
             for group in groups:
-                scope = group.scope or group.instrumentation_library
-                spans = map(_json_fields, group.spans or ())
-                name = label(scope.name) if scope else ""
-                self._add(decoded, self.reader, origin, name, spans, otlp_json.status_error, arrival)
+                self._add(decoded, encoding, origin, group, arrival)
             if arrival is None and len(groups) > 1:
                 put_in_order(decoded, first)
+        errors = self.reader.extractors.errors
+        while errors:
+            extractor, times = errors.popitem()
+            EXTRACTOR_ERRORS.labels(extractor).inc(times)
         return decoded
 
-    def _add(
-        self,
-        decoded: Decoded,
-        reader: Reader,
-        origin: Origin,
-        scope: str,
-        spans: Iterable[tuple[Any, ...]],
-        status_error: Callable[[Any], str | None],
-        arrival: float | None,
-    ) -> None:
+    def _add(self, decoded: Decoded, encoding: Encoding, origin: Origin, group: Any, arrival: float | None) -> None:
+        scope = self._scopes[group.scope] if encoding is wire else encoding.scope_name(group.scope)
         if scope == FINDINGS_SCOPE:
             return
         agent, dimensions = origin
-        read, steps, tap = reader.read, decoded.steps, self.tap
+        read, source, steps, tap = self.reader.read, encoding.SOURCE, decoded.steps, self.tap
+        spans = map(encoding.span_fields, group.spans or ())
         last_trace = last_parent = None
         trace_id = parent_id = ""
         for trace, span, parent, name, start, end, attributes, events, status, dropped in spans:
@@ -134,8 +119,8 @@ class Intake:
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_IDS
                 continue
             try:
-                error = status_error(status) if status else None
-                step = read(scope, name, attributes, events, error, not parent_id, dropped)
+                error = encoding.status_error(status) if status else None
+                step = read(own := Span(source, scope, name, attributes, events, error, not parent_id, dropped))
             except (DecodeError, TypeError, KeyError, UnicodeError):
                 decoded.rejected, decoded.reason = decoded.rejected + 1, _BAD_SPAN
                 continue
@@ -155,13 +140,9 @@ class Intake:
                 step.dimensions = dimensions | step.dimensions if step.dimensions else dimensions
             steps.append(step)
             if tap:
-                tap(step, reader.content(scope, name, attributes, events, error, dropped))
+                tap(step, self.reader.content(own))
         if steps:
             self._last_time = steps[-1].arrival
-        errors = reader.extractors.errors
-        while errors:
-            extractor, times = errors.popitem()
-            EXTRACTOR_ERRORS.labels(extractor).inc(times)
 
     def _moment(self, start: float, end: float, near: float | None) -> float:
         """For a span whose times are missing or contradict each other: the more likely one, with no duration."""
@@ -179,18 +160,3 @@ def own_fault(error: Exception) -> str:
 def put_in_order(decoded: Decoded, first: int = 0) -> None:
     """A request groups spans by scope, and a download by anything. Replay needs the order in which they ended."""
     decoded.steps[first:] = sorted(decoded.steps[first:], key=_end)
-
-
-def _json_fields(span: otlp_json.Span) -> tuple[Any, ...]:
-    return (
-        id_bytes(span.trace_id, 16),
-        id_bytes(span.span_id, 8),
-        id_bytes(span.parent_span_id, 8),
-        span.name if type(span.name) is str else "",
-        whole(span.start_time_unix_nano),
-        whole(span.end_time_unix_nano),
-        as_dict(span.attributes),
-        span.events,
-        span.status,
-        whole(span.dropped_attributes_count) & 0xFFFFFFFF if span.dropped_attributes_count else 0,
-    )

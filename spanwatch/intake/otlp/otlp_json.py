@@ -12,9 +12,11 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Struct, ValidationError
 from msgspec.json import Decoder
 
-from spanwatch.content.values import Value, to_json
+from spanwatch.content.values import Value, flat, label
+from spanwatch.spans.span import DECODED
 
 T = TypeVar("T")
+SOURCE = DECODED
 
 _SNAKE_CASE = b'e_spans"'  # the end of "resource_spans" and of "scope_spans"
 _WORD_BREAK = re.compile(r"_([a-z])")
@@ -53,7 +55,7 @@ class JsonEvent(Struct, rename={"pairs": "attributes"}, gc=False):
 
     @property
     def attributes(self) -> dict[str, Value]:
-        return as_dict(self.pairs)
+        return _as_dict(self.pairs)
 
 
 class Status(_Message):
@@ -74,31 +76,79 @@ class Span(_Message):
     status: Status | None = None
 
 
+class LogRecord(_Message):
+    event_name: Any = None
+    trace_id: Any = None
+    span_id: Any = None
+    time_unix_nano: Any = None
+    observed_time_unix_nano: Any = None
+    attributes: list[KeyValue] | None = None
+    body: AnyValue | None = None
+
+
 class Scope(_Message):
     name: str | None = None
 
 
-class ScopeSpans(_Message):
+class Group(_Message):
     scope: Scope | None = None
-    instrumentation_library: Scope | None = None
+    instrumentation_library: Scope | None = None  # the scope's name before OTLP 1.0
     spans: list[Span] | None = None
+    log_records: list[LogRecord] | None = None
+
+    def __post_init__(self) -> None:
+        self.scope = self.scope or self.instrumentation_library
 
 
 class Resource(_Message):
     attributes: list[KeyValue] | None = None
 
 
-class ResourceSpans(_Message):
+class Block(_Message):
     resource: Resource | None = None
-    scope_spans: list[ScopeSpans] | None = None
-    instrumentation_library_spans: list[ScopeSpans] | None = None
+    scope_spans: list[Group] | None = None
+    instrumentation_library_spans: list[Group] | None = None
+    scope_logs: list[Group] | None = None
+
+    def __post_init__(self) -> None:
+        self.scope_spans = self.scope_spans or self.instrumentation_library_spans
 
 
-class JsonRequest(_Message):
-    resource_spans: list[ResourceSpans] | None = None
+class _Request(_Message):
+    resource_spans: list[Block] | None = None
+    resource_logs: list[Block] | None = None
 
 
-decode_request = Decoder(JsonRequest).decode
+_decode_request = Decoder(_Request).decode
+
+
+def parse_spans(data: bytes) -> _Request:
+    return decode(data, _decode_request)
+
+
+parse_logs = parse_spans
+
+
+def span_fields(span: Span) -> tuple[Any, ...]:
+    ids = _id_bytes(span.trace_id, 16), _id_bytes(span.span_id, 8), _id_bytes(span.parent_span_id, 8)
+    name = span.name if type(span.name) is str else ""
+    times = _whole(span.start_time_unix_nano), _whole(span.end_time_unix_nano)
+    dropped = _whole(span.dropped_attributes_count) & 0xFFFFFFFF if span.dropped_attributes_count else 0
+    return *ids, name, *times, _as_dict(span.attributes), span.events, span.status, dropped
+
+
+def record_fields(record: LogRecord) -> tuple[Any, ...]:
+    ids = _id_bytes(record.trace_id, 16), _id_bytes(record.span_id, 8)
+    time = _whole(record.time_unix_nano) or _whole(record.observed_time_unix_nano)
+    return str(record.event_name or ""), *ids, time, _as_dict(record.attributes), flat(_plain(record.body))
+
+
+def resource_attributes(resource: Resource | None) -> dict[str, Value]:
+    return _as_dict(resource.attributes if resource else None)
+
+
+def scope_name(scope: Scope | None) -> str:
+    return label(scope.name) if scope else ""
 
 
 def decode(data: bytes, strict: Callable[[bytes], T]) -> T:
@@ -124,15 +174,11 @@ def _in_camel_case(fields: dict[str, Any]) -> dict[str, Any]:
     return {_WORD_BREAK.sub(lambda found: found[1].upper(), name): value for name, value in fields.items()}
 
 
-def as_dict(pairs: list[KeyValue] | None) -> dict[str, Value]:
+def _as_dict(pairs: list[KeyValue] | None) -> dict[str, Value]:
     return {
         pair.key: text if (value := pair.value) and type(text := value.string_value) is str else flat(_plain(value))
         for pair in pairs or ()
     }
-
-
-def flat(value: Any) -> Value:
-    return to_json(value) if type(value) in (bool, list, dict) else value
 
 
 def _plain(value: AnyValue | None) -> Any:
@@ -154,7 +200,7 @@ def _plain(value: AnyValue | None) -> Any:
     return value.bool_value if value.string_value is None else value.string_value
 
 
-def id_bytes(text: Any, size: int) -> bytes:
+def _id_bytes(text: Any, size: int) -> bytes:
     """An id in hex, as OTLP asks, or in base64, as protobuf's printers give it. A bad one has a wrong length."""
     try:
         if not text:
@@ -164,7 +210,7 @@ def id_bytes(text: Any, size: int) -> bytes:
         return b"?"
 
 
-def whole(value: Any) -> int:
+def _whole(value: Any) -> int:
     """A 64-bit number, as text or not. Nonsense is 0, which OTLP reads as unset."""
     try:
         number = int(value or 0)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from msgspec import Raw
+
+from spanwatch.intake.otlp import wire
 
 WHOLE_BYTES = 256 * 1024  # a request up to this size is not worth cutting
 PIECE_BYTES = 64 * 1024  # one span alone may be larger
@@ -14,7 +15,10 @@ HUGE_BYTES = 2 * 2**20  # of one span
 
 
 class Outline(NamedTuple):
-    """A request has blocks, a block has a resource and groups, and a group has a scope and undecoded items."""
+    """A request has blocks, a block has a resource and groups, and a group has a scope and undecoded spans.
+
+    Logs go by the same names here.
+    """
 
     request: Any
     block: Any
@@ -25,19 +29,9 @@ class Outline(NamedTuple):
 
 def _protobuf_outline() -> Outline:
     """Spans and logs have the same field numbers."""
-    field = descriptor_pb2.FieldDescriptorProto
-    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
-    file = descriptor_pb2.FileDescriptorProto(name="outline.proto", syntax="proto2")
-    request, block, group = (file.message_type.add(name=name) for name in ("Request", "Block", "Group"))
-    request.field.add(name="blocks", number=1, label=many, type=field.TYPE_MESSAGE, type_name=".Block")
-    block.field.add(name="resource", number=1, label=one, type=field.TYPE_BYTES)
-    block.field.add(name="groups", number=2, label=many, type=field.TYPE_MESSAGE, type_name=".Group")
-    group.field.add(name="scope", number=1, label=one, type=field.TYPE_BYTES)
-    group.field.add(name="items", number=2, label=many, type=field.TYPE_BYTES)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    classes: Any = [message_factory.GetMessageClass(pool.FindMessageTypeByName(m.name)) for m in file.message_type]
-    return Outline(classes[0], classes[1], classes[2], classes[0].FromString, classes[0].SerializeToString)
+    classes = wire.describe(unparsed=("resource", "scope", "spans"))
+    request, block, group = (classes[name] for name in ("TracesData", "ResourceSpans", "ScopeSpans"))
+    return Outline(request, block, group, request.FromString, request.SerializeToString)
 
 
 def _json_outline(blocks: str, groups: str, items: str) -> Outline:
@@ -47,9 +41,9 @@ def _json_outline(blocks: str, groups: str, items: str) -> Outline:
         fields = [(own, Raw, Raw(b"null")), (name, list[of], []), ("schemaUrl", str | None, None)]
         return msgspec.defstruct(name, fields, rename={name: json_name}, forbid_unknown_fields=True, gc=False)
 
-    group = level("scope", "items", items, Raw)
-    block = level("resource", "groups", groups, group)
-    request = msgspec.defstruct("Request", [("blocks", list[block])], rename={"blocks": blocks})  # type: ignore[valid-type]
+    group = level("scope", "spans", items, Raw)
+    block = level("resource", "scope_spans", groups, group)
+    request = msgspec.defstruct("Request", [("resource_spans", list[block])], rename={"resource_spans": blocks})  # type: ignore[valid-type]
     return Outline(request, block, group, msgspec.json.Decoder(request).decode, msgspec.json.encode)
 
 
@@ -66,7 +60,7 @@ def pieces_of(data: bytes, is_json: bool, logs: bool = False) -> Iterator[bytes]
         request = outline.parse(data) if len(data) > WHOLE_BYTES else None
     except (DecodeError, ValueError, RecursionError):
         request = None
-    count = sum(len(group.items) for block in request.blocks for group in block.groups) if request else 0
+    count = sum(len(group.spans) for block in request.resource_spans for group in block.scope_spans) if request else 0
     if len(data) > count * HUGE_BYTES or not count:  # to cut out huge spans takes too long, and gains nothing
         yield data
         return
@@ -75,21 +69,21 @@ def pieces_of(data: bytes, is_json: bool, logs: bool = False) -> Iterator[bytes]
         blocks.append(block)
         size += block_size
         if size >= PIECE_BYTES:
-            yield outline.encode(outline.request(blocks=blocks))
+            yield outline.encode(outline.request(resource_spans=blocks))
             blocks, size = [], 0
-    yield outline.encode(outline.request(blocks=blocks))
+    yield outline.encode(outline.request(resource_spans=blocks))
 
 
 def _small_blocks(request: Any, outline: Outline) -> Iterator[tuple[Any, int]]:
-    for block in request.blocks:
+    for block in request.resource_spans:
         resource = block.resource
-        for group in block.groups:
+        for group in block.scope_spans:
             scope, items, size = group.scope, [], 0
-            for left, item in enumerate(group.items, 1 - len(group.items)):
+            for left, item in enumerate(group.spans, 1 - len(group.spans)):
                 items.append(item)
                 size += len(item)
                 # A large resource is repeated no more often than it pays for.
                 if size >= max(PIECE_BYTES, len(resource) + len(scope)) or not left:
-                    groups = [outline.group(scope=scope, items=items)]
-                    yield outline.block(resource=resource, groups=groups), size + len(resource) + len(scope)
+                    groups = [outline.group(scope=scope, spans=items)]
+                    yield outline.block(resource=resource, scope_spans=groups), size + len(resource) + len(scope)
                     items, size = [], 0

@@ -6,104 +6,84 @@ under proto2 rules, so that one bad character does not fail a whole request.
 """
 
 import re
+from collections.abc import Container
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spanwatch.content.values import Value, to_json
+from spanwatch.content.values import Attributes, Value, flat, label
+from spanwatch.spans.span import Source
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_BYTES, _MAP = "bytes", "map"
-# Each message that we read, from opentelemetry-proto, with its wanted fields and how they differ from there.
-_MESSAGES: dict[type[Message], dict[str, str]] = {
-    trace_pb2.TracesData: {"resource_spans": ""},
-    trace_pb2.ResourceSpans: {"resource": _BYTES, "scope_spans": ""},
-    trace_pb2.ScopeSpans: {"scope": _BYTES, "spans": ""},
-    trace_pb2.Span: {
-        **dict.fromkeys(("trace_id", "span_id", "parent_span_id", "start_time_unix_nano", "end_time_unix_nano"), ""),
-        **{"name": _BYTES, "status": _BYTES, "attributes": _MAP, "dropped_attributes_count": "", "events": ""},
-    },
-    trace_pb2.Span.Event: {"name": "", "attributes": _MAP},
-    trace_pb2.Status: {"message": _BYTES, "code": ""},
-    logs_pb2.LogsData: {"resource_logs": ""},
-    logs_pb2.ResourceLogs: {"resource": _BYTES, "scope_logs": ""},
-    logs_pb2.ScopeLogs: {"scope": _BYTES, "log_records": ""},
-    logs_pb2.LogRecord: {
-        **dict.fromkeys(("trace_id", "span_id", "time_unix_nano", "observed_time_unix_nano"), ""),
-        **{"event_name": _BYTES, "attributes": _MAP, "body": _BYTES},
-    },
-    resource_pb2.Resource: {"attributes": _MAP},
-    common_pb2.InstrumentationScope: {"name": _BYTES},
-    common_pb2.AnyValue: {
-        **dict.fromkeys(("bool_value", "int_value", "double_value", "bytes_value", "array_value", "kvlist_value"), ""),
-        "string_value": _BYTES,
-    },
-    common_pb2.ArrayValue: {"values": ""},
-    common_pb2.KeyValueList: {"values": ""},
-    common_pb2.KeyValue: {"key": _BYTES, "value": ""},
-}
 
 
-def _describe() -> descriptor_pool.DescriptorPool:
-    file = descriptor_pb2.FileDescriptorProto(name="wire.proto", package="wire", syntax="proto2")
-    for original, fields in _MESSAGES.items():
-        descriptor: Any = original.DESCRIPTOR
-        message = file.message_type.add(name=descriptor.name)
-        for name, change in fields.items():
-            source = descriptor.fields_by_name[name]
-            repeated = name.endswith(("spans", "logs", "records", "events", "attributes", "values"))
-            field = message.field.add(name=name, number=source.number, type=source.type)
-            field.label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
-            if change == _BYTES:
-                field.type = _Field.TYPE_BYTES
-            elif change == _MAP:
-                entry = message.nested_type.add(name="AttributesEntry")
-                entry.options.map_entry = True
-                entry.field.add(name="key", number=1, type=_Field.TYPE_STRING, label=_Field.LABEL_OPTIONAL)
-                entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES, label=_Field.LABEL_OPTIONAL)
-                field.type_name = f".wire.{descriptor.name}.AttributesEntry"
-            elif source.message_type:
-                field.type_name = f".wire.{source.message_type.name}"
-            elif source.enum_type:
-                field.type = _Field.TYPE_INT32
+def describe(unparsed: Container[str]) -> dict[str, Any]:
+    """OTLP's message classes by name, in which the fields of these names are bytes."""
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    classes: dict[str, Any] = {}
+    for module in (common_pb2, resource_pb2, trace_pb2, logs_pb2):
+        file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
+        file.syntax = "proto2"
+        for message in [*file.message_type, *(inner for outer in file.message_type for inner in outer.nested_type)]:
+            for field in message.field:
+                if field.name == "attributes":
+                    _make_map(message, field)
+                elif field.name in unparsed or (field.type == _Field.TYPE_STRING and message.name != "Event"):
+                    field.type = _Field.TYPE_BYTES
+                    field.ClearField("type_name")
+        pool.Add(file)
+        described = pool.FindFileByName(file.name).message_types_by_name
+        classes |= {name: message_factory.GetMessageClass(message) for name, message in described.items()}
+    return classes
 
 
-_pool = _describe()
+def _make_map(message: descriptor_pb2.DescriptorProto, field: _Field) -> None:
+    entry = message.nested_type.add(name="AttributesEntry")
+    entry.options.map_entry = True
+    entry.field.add(name="key", number=1, type=_Field.TYPE_STRING, label=_Field.LABEL_OPTIONAL)
+    entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES, label=_Field.LABEL_OPTIONAL)
+    field.type_name = entry.name
 
 
-def _parser(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"wire.{name}")).FromString
-
-
-parse_request, parse_resource, _parse_scope = map(_parser, ("TracesData", "Resource", "InstrumentationScope"))
-parse_logs, _parse_status, _parse_value = map(_parser, ("LogsData", "Status", "AnyValue"))
+_CLASSES = describe(("resource", "scope", "status", "body", "links"))
+parse_spans, parse_logs, _parse_value = (_CLASSES[name].FromString for name in ("TracesData", "LogsData", "AnyValue"))
+span_fields = attrgetter(
+    *("trace_id", "span_id", "parent_span_id", "name", "start_time_unix_nano", "end_time_unix_nano"),
+    *("attributes", "events", "status", "dropped_attributes_count"),
+)
 _STRING_TAG, _INT_TAG = 0x0A, 0x18
 _VARINT = re.compile(rb"[\x80-\xff]*[\x00-\x7f]").match
 _OK = trace_pb2.Status(code=trace_pb2.Status.STATUS_CODE_OK).SerializeToString()
 
 
+def record_fields(record: Any) -> tuple[Any, ...]:
+    name, time = record.event_name.decode(errors="replace"), record.time_unix_nano or record.observed_time_unix_nano
+    return name, record.trace_id, record.span_id, time, record.attributes, record.body
+
+
+def resource_attributes(raw: bytes) -> Attributes:
+    return _CLASSES["Resource"].FromString(raw).attributes
+
+
 def scope_name(raw: bytes) -> str:
-    name: bytes = _parse_scope(raw).name
-    return name.decode(errors="replace")
+    return label(_CLASSES["InstrumentationScope"].FromString(raw).name.decode(errors="replace"))
 
 
 def status_error(raw: bytes) -> str | None:
     """The message of a failed span's status, or None if the span did not fail."""
     if raw == _OK:
         return None
-    status = _parse_status(raw)
+    status = _CLASSES["Status"].FromString(raw)
     return status.message.decode(errors="replace") if status.code == trace_pb2.Status.STATUS_CODE_ERROR else None
 
 
-def decode_value(raw: bytes) -> Value:
+def _decode(raw: bytes) -> Value:
     """The Value of an encoded AnyValue. Text, which is most of them, needs no parser: it follows its length."""
     try:
         if raw[0] == _STRING_TAG:
@@ -112,16 +92,15 @@ def decode_value(raw: bytes) -> Value:
                 start += 1
             return raw[start:].decode("utf-8", "replace")
         message = _parse_value(raw)
-        value = message.int_value if raw[0] == _INT_TAG else _plain(message)
+        return message.int_value if raw[0] == _INT_TAG else flat(_plain(message))
     except (IndexError, DecodeError):
         return None
-    return to_json(value) if type(value) in (bool, list, dict) else value
 
 
-def undecoded_text(raw: bytes) -> memoryview | Value:
-    """As `decode_value`, but text stays in UTF-8 and is not copied."""
-    if raw[:1] != bytes([_STRING_TAG]):
-        return decode_value(raw)
+def _undecoded(raw: bytes) -> memoryview | Value:
+    """As `_decode`, but text stays in UTF-8 and is not copied."""
+    if not raw or raw[0] != _STRING_TAG:
+        return _decode(raw)
     length = _VARINT(raw, 1)
     return memoryview(raw)[length.end() :] if length else None
 
@@ -134,3 +113,6 @@ def _plain(message: Any) -> Any:
             return {item.key.decode(errors="replace"): _plain(item.value) for item in value.values}
         return value.decode(errors="replace") if isinstance(value, bytes) else value
     return None
+
+
+SOURCE = Source(_decode, _undecoded)

@@ -1,6 +1,5 @@
 """The form of a dialect, and shorthands for writing one."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from spanwatch.protocol.step import Kind
@@ -8,13 +7,12 @@ from spanwatch.spans import wrappers
 from spanwatch.spans.mapping import Mapping
 
 
-@dataclass(frozen=True)
-class Dialect:
+@dataclass(frozen=True, kw_only=True)
+class Dialect(Mapping):
     name: str
-    mapping: Mapping
     scopes: tuple[str, ...] = ()  # its instrumentation scopes, with * for any text
     markers: tuple[str, ...] = ()  # attributes that only it writes
-    unwrap: tuple[Callable[[wrappers.ToolCall], None], ...] = ()
+    unwrap: tuple[wrappers.Unwrap, ...] = ()
     ignores: tuple[str, ...] = ()  # attributes that mean something else in this dialect
     traces_tools: bool = False  # each tool that runs has a span
     omits_null: bool = False  # its messages leave out a result that is null
@@ -23,16 +21,6 @@ class Dialect:
     cache_beside_providers: tuple[str, ...] = ()
     running_sums_unless: tuple[str, ...] = ()  # without these attributes, a model span has its tool loop's sum so far
     maybe_calls: tuple[str, ...] = ()  # model spans that are also opened when a callback answers in the model's place
-
-    def has_running_sums(self, present: frozenset[str]) -> bool:
-        return bool(self.running_sums_unless) and present.isdisjoint(self.running_sums_unless)
-
-    def leaves_out_cache(self, input_key: str, provider: str) -> bool:
-        return input_key in self.cache_beside_keys or provider in self.cache_beside_providers
-
-
-def unwrappers(dialects: Iterable[Dialect]) -> list[Callable[[wrappers.ToolCall], None]]:
-    return list(dict.fromkeys(unwrap for dialect in dialects for unwrap in dialect.unwrap))
 
 
 def kinds(**values: str) -> dict[str, Kind]:

@@ -14,15 +14,16 @@ from spanwatch.content.answers.ending import ending_of, says
 from spanwatch.content.messages.formats import Prompt, read_request, read_response
 from spanwatch.content.messages.message import ChatMessage, RequestedCall, ToolResult
 from spanwatch.content.messages.observation import observation, see
-from spanwatch.content.messages.turns import PromptTurn, instructions_of, opening_of, turns_of
+from spanwatch.content.messages.turns import PromptTurn, goes_round, instructions_of, opening_of, turns_of
 from spanwatch.content.results.canonical import parse
 from spanwatch.content.results.own_phrases import NO_PHRASES, Phrases
+from spanwatch.content.results.reduction import reduce_arguments
 from spanwatch.content.results.repeats import essence
 from spanwatch.content.values import MAX_LABEL
 from spanwatch.protocol.step import AnswerCheck, Content, Dialogue, Ending, Exchange
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.answer import check_answer
-from spanwatch.spans.messages.exchanges import Exchanges, arguments, is_known, pair, tool_name
+from spanwatch.spans.messages.exchanges import Exchanges, is_known, pair, tool_name
 from spanwatch.spans.vocabulary import Vocabulary
 
 HISTORY = 12  # the different turns that are read of a request that stands alone
@@ -55,7 +56,8 @@ class ModelOutput(Struct):
         """The Dialogue of a call whose prompt is unknown."""
         if self.reply is None and not (self.requests or self.ending or self.tool):
             return None
-        return self.added_to(Dialogue(), self.check(None, phrases))
+        answer = self.check(None, phrases)
+        return Dialogue(self.reply, self.requests, answer=answer, ending=self.ending, tool=self.tool)
 
     def check(self, prompt: Prompt | None, phrases: Phrases, exchanges: Sequence[Exchange] = ()) -> AnswerCheck | None:
         return check_answer(self.answer, prompt, exchanges, phrases) if self.answer else None
@@ -77,7 +79,7 @@ def read_dialogue(
     output = read_output(read_response(response))
     with suppress(*UNREADABLE):
         if prompt := read_request(request):
-            return read_prompt(prompt, output, turns, Exchanges((), _FINAL_TOOLS, phrases))
+            return read_prompt(prompt, output, turns, Exchanges(_FINAL_TOOLS, phrases))
     return output.alone(phrases)
 
 
@@ -92,7 +94,7 @@ def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINA
     answer = "" if calls else "\n".join([part for part in said if type(part) is str])
     requests, known, tool = [], [], ""
     for call in calls:
-        tool, reduced = tool_name(call), arguments(call.arguments)
+        tool, reduced = tool_name(call), reduce_arguments(call.arguments) if is_known(call.arguments) else None
         said.append(f"{tool} {reduced.exact}" if reduced else None)
         if reduced:
             requests.append(request_fingerprint(tool, reduced))
@@ -115,8 +117,8 @@ def own_words(part: str | bytes | None) -> str | bytes | None:
     return part.partition("</think>")[2].strip() if part.startswith("<think>") else part
 
 
-def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchanges) -> Dialogue:
-    """Raises one of UNREADABLE if a message that it needs is none."""
+def read_prompt(prompt: Prompt, output: ModelOutput, turns: int | None, reducer: Exchanges) -> Dialogue:
+    """With no number of `turns`, it reads the history only on a sign of trouble. Raises one of UNREADABLE."""
     earlier = turns_of(prompt)
     last = next(earlier)
     seen = instructions_of(prompt)
@@ -142,14 +144,36 @@ def read_prompt(prompt: Prompt, output: ModelOutput, turns: int, reducer: Exchan
             unpaired += [reducer.reduce(_UNKNOWN_CALL, result, 0)] if output.answer else []
     if last.shown:
         seen += see(last.shown)
+    if turns is None:
+        turns = HISTORY if _suggests_trouble(prompt, exchanges, output.requests) else 1
     if turns > 1 and not last.after_user:
         exchanges[:0] = _history(islice(earlier, MOST_HISTORY - 1), turns - 1, MAX_CALLS - len(exchanges), reducer)
     after_user = last.after_user and last.reply is not None
     continues = after_user and not last.calls and any(map(_asks_for_the_rest, last.shown))
-    dialogue = Dialogue(None, (), observation(seen), tuple(exchanges), after_user, last.start, continues=continues)
-    if provider_may_keep_history and output.calls:
-        dialogue = replace(dialogue, asked=output.asked())
-    return output.added_to(dialogue, output.check(prompt, reducer.phrases, exchanges + unpaired))
+    return Dialogue(
+        output.reply,
+        output.requests,
+        observation(seen),
+        tuple(exchanges),
+        after_user,
+        last.start,
+        output.asked() if provider_may_keep_history else (),
+        output.check(prompt, reducer.phrases, exchanges + unpaired),
+        output.ending,
+        output.tool,
+        continues,
+    )
+
+
+def _suggests_trouble(prompt: Prompt, exchanges: list[Exchange], requests: tuple[int, ...]) -> bool:
+    """Something repeats or fails, or the model may be answering with nothing to go on."""
+    if any(one.result and one.result.empty for one in exchanges):
+        return True
+    if not (requests and exchanges):
+        return False
+    made = (request_fingerprint(one.tool, one.arguments) for one in exchanges if one.arguments)
+    # A failure may quote its arguments, and so look new.
+    return any(one.failed for one in exchanges) or any(one in requests for one in made) or goes_round(prompt)
 
 
 def _asks_for_the_rest(words: str | bytes | None) -> bool:

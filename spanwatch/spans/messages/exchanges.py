@@ -3,14 +3,15 @@
 import re
 from collections.abc import Container, Sequence
 
+from msgspec import Struct
+
 from spanwatch.content.messages.message import RequestedCall, ToolResult
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 from spanwatch.content.values import MAX_LABEL, Memo, is_placeholder, plain_name
-from spanwatch.protocol.step import Content, Exchange, ExchangeKind
-from spanwatch.spans.dialects.table import Dialect, unwrappers
-from spanwatch.spans.handoffs import is_handoff
-from spanwatch.spans.wrappers import ToolCall, under_name
+from spanwatch.protocol.step import Exchange, ExchangeKind
+from spanwatch.spans.dialects.table import Dialect
+from spanwatch.spans.wrappers import Unwrap, unwrapped
 
 # A model may write anything where a tool's name belongs, and only a name may be kept.
 _names: Memo[str, str] = Memo(lambda name: plain_name(name) or "tool", 200_000)
@@ -20,6 +21,10 @@ _REJECTED = re.compile(
     r"|Error: \S{1,200} is not a valid tool|Multiple handoffs detected"
     r"""|Error: (?:Argument parsing failed|Requested function "[^"]{1,200}" not found)|Tool "[^"]{1,200}" not found"""
 ).match
+_HANDOFF_TOOLS = ("transfer_to_agent", "handoff_to_agent")  # Google ADK and Strands
+may_hand_over = re.compile(r"(?:transfer|handoff)_(?:back_)?to_").match
+_LANGGRAPH_RESULT = re.compile(r"Successfully transferred (?:back )?to ([\w -]+)").fullmatch
+_OPENAI_RESULT = re.compile(r"""\{["']assistant["']: ?["'][^"']{1,100}["']\}""").fullmatch
 
 
 def pair(calls: list[RequestedCall], results: list[ToolResult]) -> list[tuple[RequestedCall | None, ToolResult]]:
@@ -43,46 +48,52 @@ def pair(calls: list[RequestedCall], results: list[ToolResult]) -> list[tuple[Re
     return [(found.pop() if (found := waiting.get(key(result))) else None, result) for result in results]
 
 
-class Exchanges:
+class Exchanges(Struct):
     """Reads results as the dialects of a span write them."""
 
-    def __init__(self, dialects: Sequence[Dialect], final_tools: Container[str], phrases: Phrases) -> None:
-        self._unwrap = unwrappers(dialects)
-        self._omits_null = any(dialect.omits_null for dialect in dialects)
-        self._traces_tools = any(dialect.traces_tools for dialect in dialects)
-        self.final_tools, self.phrases = final_tools, phrases
+    final_tools: Container[str]
+    phrases: Phrases
+    dialects: Sequence[Dialect] = ()
+    wrappers: Sequence[Unwrap] = ()
 
     def reduce(self, call: RequestedCall, result: ToolResult, turns_ago: int) -> Exchange:
-        inner = ToolCall(call.arguments, result.value)
-        if self._omits_null and inner.result is None and inner.arguments is not None:
-            inner.returned(None)
-        for unwrap in self._unwrap:
-            unwrap(inner)
-        under_name(call.tool, inner)
+        value = result.value
+        if value is None and call.arguments is not None and any(dialect.omits_null for dialect in self.dialects):
+            value = "null"
+        inner = unwrapped(call.tool, call.arguments, value, self.wrappers)
         failed, reduced = (result.failed or inner.failed) and not inner.paused, None
-        if is_known(inner.result) and not inner.paused:
+        if inner.result is not None and not inner.paused:
             reduced = reduce_result(inner.result, failed, inner.arguments, self.phrases)
             failed = failed or reduced.failed
-        tool, call_id = tool_name(call), (result.id or call.id)[:MAX_LABEL]
-        kind, given = self._kind(tool, inner.result), arguments(inner.arguments)
-        if failed and given and given.cut and self._traces_tools:
+        tool, given = tool_name(call), None if inner.arguments is None else reduce_arguments(inner.arguments)
+        kind: ExchangeKind = "tool"
+        if failed and given and given.cut and any(dialect.traces_tools for dialect in self.dialects):
             kind = "rejected"  # had the tool run, it would have a span
-        return Exchange(tool, call_id, given, reduced, failed, turns_ago, kind)
+        elif tool in self.final_tools:
+            kind = "answer"
+        elif is_handoff(tool, inner.result):
+            kind = "handoff"
+        elif type(inner.result) is str and _REJECTED(inner.result):
+            kind = "rejected"
+        return Exchange(tool, (result.id or call.id)[:MAX_LABEL], given, reduced, failed, turns_ago, kind)
 
-    def _kind(self, tool: str, result: object) -> ExchangeKind:
-        if tool in self.final_tools:
-            return "answer"
-        if is_handoff(tool, result):
-            return "handoff"
-        return "rejected" if type(result) is str and _REJECTED(result) else "tool"
+
+def is_handoff(tool: str, result: object) -> bool:
+    """Whether a call's name and result are those that a framework gives a handoff.
+
+    The name is not enough: `transfer_to_savings` may move money.
+    """
+    if tool in _HANDOFF_TOOLS:
+        return True
+    if type(result) is not str:
+        return False
+    if may_hand_over(tool) and (said := _LANGGRAPH_RESULT(result)):
+        return tool.lower().endswith(said[1].lower().replace(" ", "_"))
+    return _OPENAI_RESULT(result) is not None
 
 
 def tool_name(call: RequestedCall) -> str:
     return _names[call.tool]
-
-
-def arguments(value: object) -> Content | None:
-    return reduce_arguments(value) if is_known(value) else None
 
 
 def is_known(value: object) -> bool:
