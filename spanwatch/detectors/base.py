@@ -123,9 +123,6 @@ class FleetDetector(BaseDetector):
     def _timer_seconds(self, now: float) -> float:
         return self.timer_seconds
 
-    def _published_at_restore(self, saved: Any) -> Any:
-        return saved
-
     @classmethod
     def _owner(cls, subject: str) -> dict[str, str]:
         """The dimension and the value that the instance for this subject is about, if any."""

@@ -326,8 +326,7 @@ class Fleets(Stage[Observation]):
             saved = _decode(value)
             instance = self._new(key, plugin, plugin.restore(saved.state), saved.last_heard)
             instance.heard, instance.episodes, instance.since = saved.heard, saved.episodes, saved.since
-            published = saved.value if saved.state[0] == plugin.cls.version else None
-            instance.value = instance.detector._published_at_restore(published)
+            instance.value = saved.value if saved.state[0] == plugin.cls.version else None
             known = instance.value in (None, self.context.published.get(key))  # on Kafka most are
             if not (known or self.context.erasures.cover(instance.owner, instance.since)):
                 self.publish(key, instance.value)

@@ -1,7 +1,6 @@
 """Sends a live run its signals, and follows each kill for as long as the run shows what comes of it."""
 
-from collections import Counter
-
+from spanwatch.common.maps import Index
 from spanwatch.control.kills import SIGNAL_SECONDS, Kill, session_digest
 from spanwatch.control.records import Command, Fate, FindingRecord, Receipt, Signal
 from spanwatch.control.safeguards import Safeguards
@@ -20,12 +19,12 @@ class Signalling:
         self.safeguards = safeguards
         self._output = output
         self._share = share
-        self._going: Counter[str] = Counter()  # by agent, the open runs that the safeguards have yet to count
+        self._going: Index[str | None, str, None] = Index()  # by agent, the open runs that the fuse has yet to count
 
     def opened(self, run: RunState) -> None:
         if not run.judged and run.going_as is None:
             run.going_as = run.agent
-            self._going[run.agent] += 1
+            self._going.add(run.agent, run.key, None)
 
     def closed(self, run: RunState) -> None:
         self._output.records += recurrences(run, ended=True)
@@ -39,14 +38,11 @@ class Signalling:
             run.judged = True
             self._no_longer_going(run)
             # Traces are spread evenly over the partitions, so this one's share stands for them all.
-            self.safeguards.count_kill(run, round(self._going[run.agent] / self._share))
+            self.safeguards.count_kill(run, round(len(self._going.get(run.agent, ())) / self._share))
 
     def _no_longer_going(self, run: RunState) -> None:
-        if (agent := run.going_as) is not None:
-            run.going_as = None
-            self._going[agent] -= 1
-            if not self._going[agent]:
-                del self._going[agent]
+        self._going.remove(run.going_as, run.key)
+        run.going_as = None
 
     def send(
         self, finding: FindingRecord, run: RunState | None, hint: str = "", order: Command | None = None
