@@ -3,13 +3,14 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
 from spanwatch.streams.host import Host, Unavailable
+from spanwatch.streams.tasks import race, until
 from spanwatch.web.routes import HOST
 
 CLIENT = web.AppKey("client", aiohttp.ClientSession)
@@ -27,41 +28,26 @@ async def client(app: web.Application) -> AsyncIterator[None]:
         yield
 
 
-@asynccontextmanager
-async def _until_replaced(host: Host, control: str) -> AsyncIterator[None]:
+async def _until_replaced(host: Host, control: str) -> None:
     """Raises Unavailable soon after. A control process that has frozen keeps its connections open."""
-
-    async def watch() -> None:
-        with suppress(Unavailable):
-            while host.control_url() == control:
-                await asyncio.sleep(1)
-        limit.reschedule(asyncio.get_running_loop().time() + LAST_ANSWER_SECONDS)
-
-    limit, watching = asyncio.timeout(None), asyncio.create_task(watch())
-    try:
-        async with limit:
-            yield
-    except TimeoutError:
-        if limit.expired():
-            raise Unavailable(f"the control process at {control} does not answer, and has been replaced") from None
-        raise
-    finally:
-        watching.cancel()
+    with suppress(Unavailable):
+        await until(lambda: host.control_url() != control, pause=1)
+    await asyncio.sleep(LAST_ANSWER_SECONDS)
+    raise Unavailable(f"the control process at {control} does not answer, and has been replaced")
 
 
 async def forward(request: web.Request, control: str) -> web.StreamResponse:
     if FORWARDED in request.headers:
         raise Unavailable("the control process is moving")
     headers = {name: value for name, value in request.headers.items() if name.lower() not in HOP_HEADERS}
+    headers[FORWARDED] = "1"
     url = URL(control + request.rel_url.raw_path_qs, encoded=True)
     response = web.StreamResponse()
     try:
-        body = await request.read()
-        async with _until_replaced(request.app[HOST], control):
-            answer = await request.app[CLIENT].request(
-                request.method, url, headers=headers | {FORWARDED: "1"}, data=body, allow_redirects=False
-            )
-        async with answer:
+        body, send = await request.read(), request.app[CLIENT].request
+        asking = asyncio.create_task(send(request.method, url, headers=headers, data=body, allow_redirects=False))
+        await race(asking, _until_replaced(request.app[HOST], control))
+        async with asking.result() as answer:
             response.set_status(answer.status)
             response.headers.extend((k, v) for k, v in answer.headers.items() if k.lower() not in HOP_HEADERS)
             await response.prepare(request)

@@ -22,8 +22,7 @@ from spanwatch.streams.embedded.host import Embedded
 from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.host import Unavailable
 from spanwatch.testing import Trace
-from spanwatch.web.agents import gathering
-from spanwatch.web.agents.receiver import ALL_TAKEN, Export, Receiver
+from spanwatch.web.agents.receiver import ALL_TAKEN, GROUP_BYTES, Export, Gathering, Receiver
 from tests.support.samples import healthy, looping
 from tests.support.waiting import until
 
@@ -38,15 +37,17 @@ def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed):
     async def play() -> None:
         done = asyncio.Event()
 
-        async def deal_with(group: list[int]) -> None:
-            groups.append(group)
+        async def deal_with(exports: list[Export]) -> None:
+            groups.append(group := [int(export.peer) for export in exports])
             await asyncio.sleep(chance.choice([0, 0.001]))
             if group[-1] == len(sizes) - 1:
                 done.set()
 
-        requests = gathering.Gathering(deal_with, 0.03)
+        requests = Gathering(deal_with, 0.03)
         for number, size in enumerate(sizes):
-            await requests.add(number, size, hurry=chance.random() < 0.02)
+            await requests.add(
+                Export("http", str(number), bytes(size), False, lambda answer: None), hurry=chance.random() < 0.02
+            )
             if chance.random() < 0.2:
                 await asyncio.sleep(0.001)
         await asyncio.wait_for(done.wait(), 60)
@@ -54,7 +55,7 @@ def test_groups_keep_the_order_and_the_bound_and_leave_nothing_waiting(seed):
     asyncio.run(play())
     assert [number for group in groups for number in group] == list(range(len(sizes)))
     assert len(groups) < len(sizes)
-    assert all(sum(sizes[number] for number in group[:-1]) < gathering.GROUP_BYTES for group in groups)
+    assert all(sum(sizes[number] for number in group[:-1]) < GROUP_BYTES for group in groups)
 
 
 def with_receiver(folder, play) -> None:

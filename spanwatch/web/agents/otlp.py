@@ -33,10 +33,6 @@ _STATUSES = {413: "Too large.", 503: "Try again later."}
 _otlp_route = partial(Route, others=_STATUSES, body=dict[str, Any], also_takes=(PROTOBUF,), answer=dict[str, Any])
 
 
-class _TooLarge(Exception):
-    pass
-
-
 @_otlp_route("POST /v1/traces")
 async def post_traces(request: web.Request) -> web.Response:
     """OTLP spans, as protobuf or JSON. 200 means that they will survive a crash."""
@@ -66,12 +62,8 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
         return _error(request, 415, "Content-Encoding must be gzip or deflate, or left out")
     try:
         sent = request.content.read_nowait() if request.content.is_eof() else await _read(request, limit, receiver)
-        if len(sent) > limit or len(body := await _inflated(sent, decompress, limit)) > limit:
-            raise _TooLarge
-        answer = await receive("http", peer, body, content_type == JSON)
-    except _TooLarge:
-        receiver.host.context.limits_hit["request_bytes"] += 1
-        return _error(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
+        if sent is not None and len(sent) <= limit and len(body := await _inflated(sent, decompress, limit)) <= limit:
+            return _reply(request, 200, await receive("http", peer, body, content_type == JSON))
     except (BadGzipFile, EOFError, zlib.error, ConnectionError, web.RequestPayloadError):
         reason = "the body is cut short, or is not compressed as its Content-Encoding says"
         receiver.host.set_aside("http", peer, reason)
@@ -80,7 +72,8 @@ async def _export(request: web.Request, receive: Receive) -> web.Response:
         return _error(request, 400, str(error))
     except Unavailable as error:
         return _error(request, 503, str(error))
-    return _reply(request, 200, answer)
+    receiver.host.context.limits_hit["request_bytes"] += 1
+    return _error(request, 413, f"the request is over {limit:,} bytes (limits.request_bytes): send less at once")
 
 
 async def _inflated(sent: bytes, decompress: Callable[[bytes, int], bytes], limit: int) -> bytes:
@@ -93,7 +86,8 @@ def _peer(request: web.Request) -> str:
     return f"{peer[0]}:{peer[1]}" if peer else ""
 
 
-async def _read(request: web.Request, limit: int, receiver: Receiver) -> bytes:
+async def _read(request: web.Request, limit: int, receiver: Receiver) -> bytes | None:
+    """None if it is over the limit."""
     pieces: list[bytes] = []
     size = 0
     with receiver.holding() as hold:
@@ -103,7 +97,7 @@ async def _read(request: web.Request, limit: int, receiver: Receiver) -> bytes:
             hold(len(piece))
             size += len(piece)
             pieces.append(piece)
-    raise _TooLarge
+    return None
 
 
 def _error(request: web.Request, status: int, reason: str) -> web.Response:

@@ -6,9 +6,11 @@ Small requests that come close together are saved together. Large ones are read 
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from math import inf
 from typing import NamedTuple
 
 from aiohttp import web
@@ -26,10 +28,11 @@ from spanwatch.protocol.step import Step
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host, Overloaded, Unavailable, Unsaved
 from spanwatch.streams.storable import UNSTORABLE, storable
-from spanwatch.web.agents.gathering import GROUP_BYTES, Gathering
 
 log = logging.getLogger(__name__)
 
+ENOUGH_REQUESTS = 20  # a larger group would be little cheaper, so the wait is shorter where they come faster
+GROUP_BYTES = 128 * 1024  # a group holds up the event loop
 BACK_TO_BACK_SECONDS = 0.25  # a connection whose requests come this close would be held back by waiting for others
 FLUSH_SECONDS = 1.0  # how long the spans of patient senders may stay unsaved
 MOST_PEERS = 50_000
@@ -55,11 +58,75 @@ class Export(NamedTuple):
     patient: bool = False  # its sender goes on without the answer, so many groups may be saved at once
 
 
+class Gathering:
+    """One group at a time, in the order of arrival. A request that comes after a pause does not wait.
+
+    A process that wakes for one span spends most of its time on waking and on refilling the processor's caches.
+    """
+
+    def __init__(self, deal_with: Callable[[list[Export]], Awaitable[None]], seconds: float) -> None:
+        """At most `seconds` pass from one group to the next."""
+        self._deal_with, self._seconds = deal_with, seconds
+        self.waiting: deque[Export] = deque()
+        self._bytes = 0
+        self._added = self._dealt = 0  # requests
+        self._progress = asyncio.Condition()
+        self._worker: asyncio.Task[None] | None = None
+        self._due = asyncio.Event()
+
+    async def add(self, request: Export, hurry: bool) -> None:
+        """Once a group is full, each sender adds one request and waits. So none is far ahead of the others."""
+        self.waiting.append(request)
+        self._bytes += len(request.data)
+        self._added += 1
+        if not self._worker:
+            self._worker = asyncio.create_task(self._work())
+        if self._bytes >= GROUP_BYTES:
+            await self.catch_up()
+        elif hurry:
+            self._due.set()
+
+    async def catch_up(self) -> None:
+        """Returns once all that has been added is dealt with."""
+        added = self._added
+        if self.waiting:
+            self._due.set()
+        async with self._progress:
+            await self._progress.wait_for(lambda: self._dealt >= added)
+
+    async def _work(self) -> None:
+        began, loop = -inf, asyncio.get_running_loop()
+        try:
+            while self.waiting:
+                previous, began = began, time.monotonic()
+                group = self._next_group()
+                await self._deal_with(group)
+                self._dealt += len(group)
+                async with self._progress:
+                    self._progress.notify_all()
+                seconds = min(self._seconds, (began - previous) * ENOUGH_REQUESTS / len(group))
+                timer = loop.call_later(began + seconds - time.monotonic(), self._due.set)
+                await (asyncio.sleep(0) if self._due.is_set() else self._due.wait())
+                timer.cancel()
+        finally:
+            self._worker = None
+            self._due.clear()
+
+    def _next_group(self) -> list[Export]:
+        group, enough = [], self._bytes - GROUP_BYTES
+        while self.waiting and self._bytes > enough:
+            group.append(self.waiting.popleft())
+            self._bytes -= len(group[-1].data)
+        if not self.waiting:
+            self._due.clear()
+        return group
+
+
 class Receiver:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._pending = 0  # bytes of requests in progress
-        self._gathering = Gathering(self._take_group, host.gather_seconds)
+        self._gathering = Gathering(lambda group: self._settle(group, self._commit(group)), host.gather_seconds)
         self._unflushed: list[tuple[str, Callable[[Answer], None], Answer]] = []  # each with its source and answer
         self._flush_timer: asyncio.TimerHandle | None = None
         self._flush_wanted = False  # for the requests that are still gathering
@@ -79,7 +146,7 @@ class Receiver:
             metrics.REQUESTS[export.source, "overloaded"] += 1
             raise
         if len(export.data) <= GROUP_BYTES:
-            await self._gathering.add(export, len(export.data), hurry)
+            await self._gathering.add(export, hurry)
         else:  # it is finished even if its sender gives up, which might else never get it through
             await asyncio.shield(self._settle([export], self._commit_large(export)))
 
@@ -87,9 +154,6 @@ class Receiver:
         """A patient sender now waits for the answers to all that it has sent."""
         self._flush_wanted = True
         self._flush()
-
-    async def _take_group(self, group: list[Export]) -> None:
-        await self._settle(group, self._commit(group))
 
     async def _settle(self, group: list[Export], commit: Awaitable[list[Decoded | Undecodable]]) -> None:
         answers: list[Answer]
@@ -106,7 +170,7 @@ class Receiver:
             self._unflushed.append((export.source, export.answer, answer))
             patient = patient and not isinstance(answer, Unavailable)
         if not patient or self._flush_wanted:
-            self._flush_wanted = self._flush_wanted and self._gathering.waiting
+            self._flush_wanted = self._flush_wanted and bool(self._gathering.waiting)
             self._flush()
         elif not self._flush_timer:
             self._flush_timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush)

@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -20,6 +19,7 @@ from spanwatch.protocol import flag as flag_wire
 from spanwatch.protocol.refusals import EVENT, HEADER, VERSION, Entry
 from spanwatch.streams.host import Host, Overloaded, Unavailable
 from spanwatch.streams.refusals import Refusals
+from spanwatch.streams.tasks import race
 from spanwatch.web.gate import crowded
 from spanwatch.web.routes import HOST, NO_CACHE, Route
 
@@ -115,7 +115,7 @@ async def stream_signals(request: web.Request) -> web.StreamResponse:
         writers = [_write_news(response, listener)]
         if wants_refusals:
             writers.append(follow_refusals(host.refusals, write_refusals))
-        await until_one_ends(writers)
+        await race(*writers)
     return response
 
 
@@ -135,19 +135,6 @@ async def follow_refusals(refusals: Refusals, write: Callable[[bytes], Awaitable
     with refusals.follow() as follower:
         async for ids in follower.batches():
             await write(refusals.encode(ids))
-
-
-async def until_one_ends(jobs: list[Coroutine[Any, Any, None]]) -> None:
-    """Run the readers and writers of one connection."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-            with suppress(ConnectionError):
-                task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-    await asyncio.wait(tasks)
 
 
 @agent_route("GET /v1/refusals", parameters={"digest": _TEXTS}, answer=dict[str, Entry])

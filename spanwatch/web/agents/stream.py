@@ -25,9 +25,10 @@ from spanwatch.protocol.stream import (
     is_id,
 )
 from spanwatch.streams.host import Unavailable, Unsaved
+from spanwatch.streams.tasks import race
 from spanwatch.web.access import admits_agent
 from spanwatch.web.agents.receiver import RECEIVER, Answer, Export, Receiver
-from spanwatch.web.agents.signals import EXTRAS, admit_listener, boards, follow_refusals, settle_header, until_one_ends
+from spanwatch.web.agents.signals import EXTRAS, admit_listener, boards, follow_refusals, settle_header
 from spanwatch.web.routes import Route
 
 SOURCE = "stream"  # in metrics and dead letters
@@ -62,7 +63,8 @@ class AgentStream:
         if self._wants_refusals:
             jobs.append(follow_refusals(self._host.refusals, self._write_refusals))
         try:
-            await until_one_ends(jobs)
+            with suppress(ConnectionError):
+                await race(*jobs)
         finally:
             self._release(list(self._held))
         code, reason = self._ending

@@ -164,8 +164,8 @@ def whole_conversation(db: Database, request: web.Request, trace_id: str, query:
 def session(db: Database, query: SessionQuery) -> Context:
     wanted = RunQuery(where=[f"session={query.id}"], before=query.before, limit=SESSION_RUNS)
     view = listing.find_runs(db, wanted)
-    panels = {"session": recorded.session_panel(db, view.runs)}
-    return {"view": view, "total": listing.session_total(db, query.id), "panels": panels}
+    panel = recorded.panel_of(db, [(run.trace_id, run.run_id) for run in sorted(view.runs, key=lambda run: run.start)])
+    return {"view": view, "total": listing.session_total(db, query.id), "panels": {"session": panel}}
 
 
 _page("/incidents", "incidents.html", "incidents")(audit.incidents)

@@ -50,6 +50,11 @@ def plot(chart: Chart) -> Plot | None:
     return Plot(ticks, dots, y(chart.high), y(chart.low), x(chart.changed_at), start, end)
 
 
+def ceiling(value: float) -> float:
+    """A round number for the top of a chart of columns."""
+    return _ticks(0, value)[0]
+
+
 def _are_drawable(*numbers: float) -> bool:
     return all(isfinite(number) and abs(number) < _LARGEST for number in numbers)
 

@@ -17,7 +17,6 @@ from spanwatch.history.store.database import Database, among
 from spanwatch.history.store.recordings import listed
 from spanwatch.history.store.schema import key_of
 from spanwatch.history.views.kills import FINDINGS, KillLine, of_type
-from spanwatch.history.views.listing import RunLine
 from spanwatch.recording.transcript import Transcript
 from spanwatch.transcripts.conversation import converse
 from spanwatch.web.access import may
@@ -67,10 +66,6 @@ def panel_of(db: Database, runs: Sequence[RunIds], extent: Extent = "abridged", 
     findings = [one for one in found if (one.trace_id, one.run_id) in shown and kill_id in ("", one.id)]
     version = [(run, recorded[run]) for run in shown], [one.id for one in findings], kill_id
     return Panel(xxh3_64_hexdigest(repr(version).encode()), shown, size, findings, extent, len(recorded) - len(shown))
-
-
-def session_panel(db: Database, runs: Iterable[RunLine]) -> Panel | None:
-    return panel_of(db, [(run.trace_id, run.run_id) for run in sorted(runs, key=lambda run: run.start)])
 
 
 def review_panels(db: Database, kills: Iterable[KillLine]) -> dict[str, Panel]:

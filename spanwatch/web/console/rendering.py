@@ -1,7 +1,6 @@
 """The templates, and the functions that they format and link with."""
 
 from contextvars import ContextVar
-from math import ceil, floor, log10
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote, urlencode
@@ -17,7 +16,7 @@ from spanwatch.detectors.wording import amount
 from spanwatch.history.views.changes import iso
 from spanwatch.history.views.costs import BUILT_IN, PREFIX
 from spanwatch.history.views.query import moment
-from spanwatch.web.console.plot import plot
+from spanwatch.web.console.plot import ceiling, plot
 
 STATIC = Path(__file__).parent / "static"
 PAGE_HEADERS = {
@@ -74,14 +73,6 @@ def _relative(moment: float) -> str:
     return f"{seconds / size:.0f} {unit} ago" if seconds > 0 else f"in {-seconds / size:.0f} {unit}"
 
 
-def _ceiling(value: float) -> float:
-    """A round number for the top of a chart."""
-    if value < 1e-9:
-        return 0.01
-    step = 10.0 ** floor(log10(value)) * 2
-    return ceil(value / step) * step
-
-
 def _part(value: float | None, whole: float | None) -> str:
     """A length within an SVG. Attributes may hold these, where the content policy would refuse a style."""
     return f"{min(max(100 * value / whole, 0), 100):.2f}%" if value and whole else "0"
@@ -104,7 +95,7 @@ templates = Environment(
 templates.globals |= {"link": link, "run_link": run_link, "counted_runs": counted_runs, "part": _part}
 templates.globals |= {"unpaged": unpaged, "used_and_left": used_and_left, "plot": plot}
 templates.globals["modules"] = sorted(file.name for file in STATIC.glob("*.js") if file.name != "door.js")
-templates.filters |= {"moment": moment, "relative": _relative, "ceiling": _ceiling, "amount": amount}
+templates.filters |= {"moment": moment, "relative": _relative, "ceiling": ceiling, "amount": amount}
 templates.filters |= {
     name: getattr(figures, name)
     for name in ("money", "money_change", "cost", "number", "short", "percent", "duration", "measure", "utc")

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 from yarl import URL
 
-from spanwatch.settings.tokens import Holder, TokenRole
+from spanwatch.settings.tokens import TokenRole
 from spanwatch.web.access import CHALLENGE, COOKIE, SESSION_SECONDS, new_session, tokens_of
 from spanwatch.web.console.rendering import PAGE_HEADERS, ROOT, link, templates
 from spanwatch.web.routes import HOLDER, HOST, NO_CACHE, Route
@@ -39,10 +39,10 @@ async def post_sign_in(request: web.Request) -> web.Response:
     """A token that will not do leaves the present session as it is."""
     fields = dict(parse_qsl((await request.read()).decode(errors="replace")))
     holder = tokens_of(request).holder_of(fields.get("token", "").strip())
-    if holder is None or not holder.may(_needed(request)):
-        response = _form(request, _why_not(holder, _needed(request)))
-        response.headers.update(CHALLENGE)
-        return response
+    if holder is None:
+        return _form(request, "That token is not known. Check it, and try again.")
+    if not holder.may(needed := _needed(request)):
+        return _form(request, f"That token has the {holder.role} role, and this needs {WANTED[needed]}.")
     response = _redirect(_next(request))
     # Lax, so that a link in an alert opens signed in.
     response.set_cookie(
@@ -66,13 +66,9 @@ async def post_sign_out(request: web.Request) -> web.Response:
 
 def _form(request: web.Request, problem: str = "") -> web.Response:
     context = {"wanted": WANTED[_needed(request)], "holder": request[HOLDER], "problem": problem}
-    return plain_page("sign_in.html", 401 if problem else 200, **context)
-
-
-def _why_not(holder: Holder | None, needed: TokenRole) -> str:
-    if holder is None:
-        return "That token is not known. Check it, and try again."
-    return f"That token has the {holder.role} role, and this needs {WANTED[needed]}."
+    response = plain_page("sign_in.html", 401 if problem else 200, **context)
+    response.headers.update(CHALLENGE if problem else {})
+    return response
 
 
 def _needed(request: web.Request) -> TokenRole:
