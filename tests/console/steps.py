@@ -2,6 +2,9 @@
 
 import time
 
+from typer.testing import CliRunner
+
+from spanwatch.cli import app
 from spanwatch.testing import Trace
 
 QUICK = "[runs]\ngrace_seconds = 0.2\n"
@@ -19,6 +22,13 @@ def looping(turns, agent="shop", tool="search", **options):
     for _ in range(turns):
         trace.turn(tool, {"order": 7}, ["Order 17", "Order 70"])
     return trace
+
+
+def output(server, *args):
+    """What a command prints. It runs in this process, which has done its imports already."""
+    done = CliRunner().invoke(app, args, env={"SPANWATCH_URL": server.url}, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 def order(page, button, **fields):

@@ -17,13 +17,14 @@ from spanwatch.recording.parts import encode_part
 from spanwatch.testing import Trace
 from spanwatch.web import app  # noqa: F401  (it declares the routes)
 from spanwatch.web.routes import ROUTES
+from tests.console.steps import output
 from tests.docs import ROOT, blocks
 from tests.recording.making import Chat, parts_of
 from tests.support.server import SPANWATCH, Server
 from tests.support.waiting import until
 
 CAPTURES = sorted((ROOT / "tests/data/captures").glob("*.pb.gz"))
-CONFIG = "[runs]\ngrace_seconds = 1\nidle_seconds = 2\n[prices.tools]\nsearch = 0.003\n"
+CONFIG = "[runs]\ngrace_seconds = 0.2\nidle_seconds = 1\n[prices.tools]\nsearch = 0.003\n"
 FORMULA = "=HYPERLINK(1);@x\x1b[2J\x9b\r\n"
 GROUPINGS = ["agent", "model", "tool", "cause", "step", "session", "user", "tenant", "prompt_version"]
 
@@ -75,12 +76,6 @@ def server(tmp_path_factory, files, replayed):
 
 def open_lines(path):
     return (ROOT / path).read_bytes().splitlines()
-
-
-def output(server, *args):
-    done = server.cli(*args)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize("source", ["server", "files"])
@@ -142,7 +137,7 @@ def test_export_filters_alike_from_files_and_the_server(server, files):
 
 
 def test_compare_exits_1_only_for_a_worse_candidate(server):
-    assert server.cli("compare", "--by", "prompt_version", "v12", "v13").returncode == 0
+    assert output(server, "compare", "--by", "prompt_version", "v12", "v13")
     worse = server.cli("compare", "--by", "prompt_version", "v12", "v14")
     assert worse.returncode == 1
     assert re.search(r"cost a run .* worse", worse.stdout)

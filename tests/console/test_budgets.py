@@ -8,6 +8,7 @@ import time
 from playwright.sync_api import expect
 
 from spanwatch.testing import Trace
+from tests.console.steps import output
 from tests.docs import blocks
 from tests.support.waiting import until
 
@@ -27,7 +28,7 @@ for _ in range(2):
 
 def test_what_each_budget_has_left(serve, page):
     server = serve(config="# nothing yet")
-    assert "No daily, monthly or session budget is set" in server.cli("budgets").stdout
+    assert "No daily, monthly or session budget is set" in output(server, "budgets")
     page.goto(f"{server.url}/budgets")
     expect(page.get_by_text("No daily, monthly or session budget is set")).to_be_visible()
 
@@ -54,9 +55,9 @@ def test_what_each_budget_has_left(serve, page):
             [word for word in line.split() if not word[:4].isdigit() and word[-1] != "Z"] for line in text.splitlines()
         ]
 
-    assert words(server.cli("budgets", "--limit", "2").stdout) == words(blocks("guides/budgets.md", "text")[0])
+    assert words(output(server, "budgets", "--limit", "2")) == words(blocks("guides/budgets.md", "text")[0])
     assert [each["budget"] for each in server.get("/api/budgets?name=acme").json()["budgets"]] == ["daily tenant"]
-    rows = list(csv.DictReader(server.cli("budgets", "--format", "csv").stdout.splitlines()))
+    rows = list(csv.DictReader(output(server, "budgets", "--format", "csv").splitlines()))
     assert (rows[2]["name"], rows[2]["left"]) == (f"'{MARKUP}", "0.4")
 
     page.set_viewport_size({"width": 360, "height": 700})
@@ -87,7 +88,7 @@ def test_a_budget_covers_a_pattern_and_shows_no_money_that_is_not_there(serve, p
     until(lambda: found() == {"trial-1": (True, 2, 0), "tiny": (True, 0, 0), "trial-2": (False, 0, 1)})
     assert [list(found(name)) for name in ("TINY", "trial-*", "trial-9")] == [["tiny"], ["trial-1", "trial-2"], []]
     assert began - 60 < server.get("/api/budgets").json()["budgets"][0]["since"] < time.time()
-    assert "unknown" in server.cli("budgets", "trial-2").stdout
+    assert "unknown" in output(server, "budgets", "trial-2")
 
     page.goto(f"{server.url}/budgets")
     expect(page.locator(".card > header")).to_contain_text("2 runs refused · counting since")

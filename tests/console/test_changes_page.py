@@ -6,13 +6,15 @@ from playwright.sync_api import expect
 from spanwatch.history import History
 from spanwatch.history.settings import HistorySettings
 from tests.history.making import DAY, run
+from tests.support.server import Server
 
 ODD = "<b>甲 & 乙</b>"
 
 
-def test_from_the_cost_page_to_the_runs_behind_the_largest_change(serve, page):
-    server, now = serve(), time.time()
-    server.stop()
+def test_from_the_cost_page_to_the_runs_behind_the_largest_change(request, tmp_path, page):
+    server, now = Server(tmp_path), time.time()
+    request.addfinalizer(server.kill)
+    server.data_dir.mkdir()
     today = now - now % DAY
     spent = [
         ("acme", today - DAY, 4.0),

@@ -65,13 +65,13 @@ def test_a_real_frameworks_killed_run_reads_as_a_conversation_and_is_reviewed(se
     )
 
 
-def test_an_invented_answer_is_marked_and_an_open_page_reads_it_once(serve, page) -> None:
-    server = serve(config=RECORDING)
+def test_an_invented_answer_is_marked_and_an_open_page_reads_it_once(shared, page) -> None:
+    earlier = len(readers(shared))
     chat = Chat(f"请问退款\u3000{MARKUP}\n{'x' * 300}", dimensions={"session": "s", "user": "ann"})
     chat.turn("find_refund", {"订单": MARKUP}, []).answer("退款单号为 TK-889021。")
-    send_and_wait(server, later := invented(dimensions={"session": "s"}, start=chat.trace.start + 5), chat.trace)
+    send_and_wait(shared, later := invented(dimensions={"session": "s"}, start=chat.trace.start + 5), chat.trace)
 
-    page.goto(f"{server.url}/sessions?id=s")
+    page.goto(f"{shared.url}/sessions?id=s")
     assert page.locator(".speech.user .text").first.text_content() == f"请问退款\u3000{MARKUP}\n{'x' * 300}"
     expect(page.locator("mark.unsupported")).to_contain_text(["TK-889021", "14 March", "RF-20417"])
     expect(page.locator(".instructions")).to_have_count(1)
@@ -80,16 +80,16 @@ def test_an_invented_answer_is_marked_and_an_open_page_reads_it_once(serve, page
     page.get_by_role("link", name="129.50").click()
     expect(page.locator(".work.result mark:target")).to_have_text("129.5")
 
-    before = len(readers(server))
+    before = len(readers(shared))
     for _ in range(2):
         with page.expect_response("**/sessions?id=s"):
             pass
     expect(page.locator("mark.unsupported")).to_have_count(3)
-    assert len(readers(server)) == before == 2
-    server.post("/api/erasures", {"dimension": "user", "value": "ann", "author": "dpo"})
+    assert len(readers(shared)) == before == earlier + 2
+    shared.post("/api/erasures", {"dimension": "user", "value": "ann", "author": "dpo"})
     expect(page.locator("mark.unsupported")).to_have_count(2)
 
-    citations = server.get(f"/api/runs/{later.trace_id}/transcript").json()["citations"]
+    citations = shared.get(f"/api/runs/{later.trace_id}/transcript").json()["citations"]
     assert [one["standing"] for one in citations] == ["quoted", "quoted", "unsupported", "unsupported"]
 
 
@@ -122,7 +122,7 @@ def test_a_report_with_content_needs_no_server(page, tmp_path) -> None:
 
 def long_chat(question: str, start: float, turns: int = 200) -> Chat:
     """Its prompts hold no history, and no two of its turns are alike."""
-    chat = Chat(question, dimensions={"session": "s"}, start=start)
+    chat = Chat(question, dimensions={"session": "long"}, start=start)
     chat.trace.score("rating", 1)
     for turn in range(turns):
         chat.turn(f"tool_{turn}", {"n": turn}, f"result {turn}")
@@ -130,12 +130,12 @@ def long_chat(question: str, start: float, turns: int = 200) -> Chat:
     return chat
 
 
-def test_a_long_run_keeps_its_heading_and_its_request_and_offers_the_rest(serve, page) -> None:
-    server, start = serve(config=RECORDING), time.time() - 3000
+def test_a_long_run_keeps_its_heading_and_its_request_and_offers_the_rest(shared, page) -> None:
+    start = time.time() - 3000
     chats = long_chat("Task one", start, turns=30), long_chat("Task two", start + 500)
     traces = [chat.answer("Done.").trace for chat in chats]
-    send_and_wait(server, *traces)
-    page.goto(f"{server.url}/sessions?id=s")
+    send_and_wait(shared, *traces)
+    page.goto(f"{shared.url}/sessions?id=long")
     expect(page.locator(".divider.run, .speech.user .text")).to_contain_text(
         [f"Run {traces[0].trace_id[:8]}", "Task one", f"Run {traces[1].trace_id[:8]}", "Task two"]
     )
@@ -144,18 +144,18 @@ def test_a_long_run_keeps_its_heading_and_its_request_and_offers_the_rest(serve,
     expect(page.get_by_text("result 100", exact=True)).to_have_count(1)
 
 
-def test_a_session_has_each_finding_at_its_turn_live_links_and_one_placeholder_an_address(serve, page) -> None:
-    server, start = serve(config=RECORDING), time.time() - 100
-    first = Chat("Refund A-48213 to ann@example.com", dimensions={"session": "s"}, start=start)
+def test_a_session_has_each_finding_at_its_turn_live_links_and_one_placeholder_an_address(shared, page) -> None:
+    start = time.time() - 100
+    first = Chat("Refund A-48213 to ann@example.com", dimensions={"session": "refund"}, start=start)
     first.turn("refund", {"order": "A-48213"}, {"usd": 129.5}).answer("I sent $129.50, as RF-20417.")
     unrecorded = first.follow_up("Thanks", start=start + 20).answer("You are welcome.")
     second = unrecorded.follow_up("Which reference?", start=start + 40).answer("RF-20417, for A-48213.")
-    afresh = Chat("Write to ann@example.com", dimensions={"session": "s"}, start=start + 60).answer("Sent.")
+    afresh = Chat("Write to ann@example.com", dimensions={"session": "refund"}, start=start + 60).answer("Sent.")
     for chat in first, second, afresh:
         chat.trace.score("rating", 1)
-    send_and_wait(server, first.trace, second.trace, afresh.trace)
+    send_and_wait(shared, first.trace, second.trace, afresh.trace)
 
-    page.goto(f"{server.url}/sessions?id=s")
+    page.goto(f"{shared.url}/sessions?id=refund")
     expect(page.locator(".divider.run")).to_have_count(3)
     before_findings = page.locator(".turn:has(+ .banner) .text")
     expect(before_findings).to_contain_text(["I sent", "RF-20417, for", "Sent."])
@@ -165,15 +165,14 @@ def test_a_session_has_each_finding_at_its_turn_live_links_and_one_placeholder_a
     assert (len(addresses), len(set(addresses))) == (2, 1)
 
 
-def test_review_shows_the_exchange_before_a_mere_yes(serve, page) -> None:
-    server = serve(config=RECORDING)
+def test_review_shows_the_exchange_before_a_mere_yes(shared, page) -> None:
     offer = Chat("Hello").answer("Hi.").follow_up("My kettle leaks").answer("Shall I look for its order?")
     chat = offer.follow_up("Yes", start=time.time() - 30)
     for _ in range(8):
         chat.turn("search_orders", {"query": "kettle"}, ["Order 17"])
     chat.trace.end()
-    send_and_wait(server, chat.trace)
-    page.goto(server.url + "/review")
+    send_and_wait(shared, chat.trace)
+    page.goto(shared.url + "/review")
     expect(page.locator(".speech .text")).to_have_text(["My kettle leaks", "Shall I look for its order?", "Yes"])
     page.get_by_role("link", name="Show everything").click()
     expect(page.locator(".speech .text").first).to_have_text("Hello")

@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from spanwatch.testing import Trace
+from tests.console.steps import output
 from tests.docs import blocks
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -54,7 +55,7 @@ def short_id(number: int) -> str:
 
 
 def click(page: Page, name: str) -> None:
-    page.get_by_role("main").get_by_role("link", name=name).first.click()
+    page.locator("main a:visible", has_text=name).first.click()  # by role it is slow, among so many rows
 
 
 def test_the_search_box_on_any_page_finds_a_run(server, page):
@@ -184,21 +185,19 @@ def test_the_command_searches_sorts_and_pages(server):
     assert TRACES[0].trace_id in first.stdout.splitlines()[1]
     assert first.stderr.startswith("Runs 1 to 20 of 23. Next page: --before ")
     cursor = first.stderr.split()[-1].rstrip(".")
-    rest = json.loads(
-        server.cli("runs", "北京分公司", "--order", "oldest", "--before", cursor, "--format", "json").stdout
-    )
+    rest = json.loads(output(server, "runs", "北京分公司", "--order", "oldest", "--before", cursor, "--format", "json"))
     assert [run["trace_id"] for run in rest["runs"]] == [TRACES[number].trace_id for number in (200, 210, 220)]
 
 
-def test_why_a_detector_is_limited_or_blind_needs_no_hover(serve, page):
-    server = serve()
+def test_why_a_detector_is_limited_or_blind_needs_no_hover(shared, page):
+    server = shared
     for number in range(10):
         content = ({"q": 1}, "a hit") if number == 0 else ()
         server.send(Trace("sparse", seed=f"sparse {number}").turn("search", *content).answer().end().protobuf())
     page.goto(f"{server.url}/agents?agent=sparse")
     expect(page.locator(".sight", has_text="loop: limited")).to_contain_text("9 of 10 traces lack tool arguments")
     expect(page.locator(".sight", has_text="quality: blind")).to_contain_text("No span has an evaluation score")
-    assert "limited  loop, struggle, empty_result: 9 of 10 traces" in server.cli("doctor").stdout
+    assert "limited  loop, struggle, empty_result: 9 of 10 traces" in output(server, "doctor")
 
 
 def test_the_examples_in_the_manual_find_runs(server):
@@ -207,7 +206,7 @@ def test_the_examples_in_the_manual_find_runs(server):
         if program == "curl":
             found = server.get(words[0].removeprefix("http://127.0.0.1:4318")).body.decode()
         else:
-            found = server.cli(*words).stdout
+            found = output(server, *words)
         assert TRACES[7].trace_id in found, line
 
 

@@ -1,21 +1,44 @@
 """Live pages: nothing moves under the user, each press acts once, and a page says when it is behind."""
 
 import re
+import secrets
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.steps import QUICK, looping, order
+from tests.support.server import Server
 from tests.support.waiting import until
 
 
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("live"), config=QUICK)
+    try:
+        yield server.start()
+    finally:
+        server.kill()
+
+
 @pytest.fixture
-def server(serve):
-    return serve(config=QUICK)
+def server(running):
+    """Each test leaves it with no silence, order or run."""
+    yield running
+    for one in running.get("/api/silences").json():
+        running.post(f"/api/silences/{one['id']}/end", {})
+    for one in running.get("/api/commands").json():
+        running.post("/api/commands", {"verb": "resume", "order_id": one["id"], "author": "ann"})
+    for one in running.get("/api/runs").json()["runs"]:
+        erasure = {"dimension": "user", "value": one["dimensions"]["user"], "author": "ann"}
+        assert running.post("/api/erasures", erasure).json()["done"]
+
+
+def visitors_run(agent):
+    return looping(1, agent, dimensions={"user": secrets.token_hex(4)})
 
 
 def kill(server, agent):
-    server.send((trace := looping(1, agent)).protobuf())
+    server.send((trace := visitors_run(agent)).protobuf())
     server.post("/api/commands", {"verb": "kill", "trace_id": trace.trace_id, "author": "ann", "reason": agent})
     until(lambda: agent in [one["agent"] for one in server.get("/api/review").json()["kills"]])
 
@@ -153,12 +176,12 @@ def test_neither_a_new_kill_nor_a_warning_moves_a_row_under_the_user(server, bro
 
 
 def test_a_list_waits_under_the_pointer_and_goes_on_when_it_leaves(server, page):
-    server.send(looping(1, "alpha").protobuf())
+    server.send(visitors_run("alpha").protobuf())
     pause(server, "gamma")
     visit(page, server, "/runs")
     (link := page.get_by_role("link", name="alpha")).hover()
     place = middle(link)
-    server.send(looping(1, "beta").protobuf())
+    server.send(visitors_run("beta").protobuf())
     server.post("/api/commands", {"verb": "resume", "agent": "gamma", "author": "ann", "reason": "Done"})
     expect(page.get_by_text("paused automatic kills")).to_be_hidden()
     expect(page.get_by_text("There are changes")).to_be_visible()
@@ -169,7 +192,7 @@ def test_a_list_waits_under_the_pointer_and_goes_on_when_it_leaves(server, page)
 
 
 def test_selected_text_pauses_the_page_and_back_restores_the_agent_picker(server, page):
-    server.send(looping(1, "alpha").answer().end().protobuf())
+    server.send(visitors_run("alpha").answer().end().protobuf())
     until(lambda: server.get("/api/costs").json()["rows"])
     visit(page, server, "/costs")
     page.get_by_label("Agent", exact=True).select_option("alpha")
@@ -212,7 +235,9 @@ def test_failures_are_put_into_words_and_a_retry_acts_once(server, page):
         expect(page.get_by_text(words)).to_be_visible()
 
 
-def test_a_page_says_that_it_is_behind_and_goes_on_at_once_after_one_slow_answer(server, page):
+def test_a_page_says_that_it_is_behind_and_goes_on_at_once_after_one_slow_answer(server, browser, request):
+    page = browser.new_page()  # with the real pause between updates
+    request.addfinalizer(page.close)
     page.clock.install()
     visit(page, server, "/silences")
     waiting = []
