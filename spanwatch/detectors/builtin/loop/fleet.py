@@ -11,7 +11,7 @@ from spanwatch.detectors import Finding, Fleet, FleetDetector, Run, Verdict, sta
 from spanwatch.detectors.base import DAY, HOUR
 from spanwatch.detectors.builtin.loop.rows import Invocation
 from spanwatch.detectors.builtin.loop.signs import exemption
-from spanwatch.detectors.builtin.loop.table import Habit, LoopSettings
+from spanwatch.detectors.builtin.loop.table import NO_HABIT, Habit, LoopSettings
 from spanwatch.detectors.usual import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count
 
@@ -81,7 +81,7 @@ class LoopHabits(LoopSettings, FleetDetector):
 
 
 def habit_of(run: Run, tool: str) -> Habit:
-    return msgspec.convert(run.published(LoopHabits, tool) or {}, Habit)
+    return msgspec.convert(published, Habit) if (published := run.published(LoopHabits, tool)) else NO_HABIT
 
 
 class LoopRequeue(FleetDetector):

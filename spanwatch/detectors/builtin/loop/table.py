@@ -52,6 +52,7 @@ class Habit(Struct, frozen=True, omit_defaults=True):
     leeway: int = 1  # the limits are this many times higher, because a kill was marked wrong
 
 
+NO_HABIT = Habit()
 Habits = Callable[[str], Habit]  # by tool
 
 
