@@ -26,7 +26,7 @@ _HANDS_OVER = re.compile(
     r"|ask|clarify|clarification|approval|confirmation|user input)\b|人工|转接|转交|完成|结束|提交|回复|询问"
 ).search
 _VERBS: dict[Verb, str] = {
-    "waits": "wait await sleep poll delay pause 等待 休眠 睡眠 延时 暂停",
+    "waits": "wait await sleep poll delay pause snooze nap idle 等待 休眠 睡眠 延时 暂停",
     "searches": "search websearch retrieve retriever retrieval find grep lookup 搜索 检索 查找 搜尋 檢索 検索 검색 "
     "buscar busca pesquisar rechercher chercher suche suchen поиск",
     "reads": "get list read query fetch show view describe cat ls 查询 获取 读取 查看 列出 查詢 獲取 讀取 照会 조회",

@@ -116,7 +116,7 @@ class Summary(Struct, array_like=True, gc=False):
     dropped_attributes: int = 0
     first_arrival: float = 0.0  # tells an idle run from its fresh start after the engine has let it go
     kill_revision: int = 0  # decides between equal revisions: a kill can change with no new span
-    price_ratios: dict[str, PriceRatios] | None = None  # by model. None without `calls`, and in what 0.1.0 stored
+    price_ratios: dict[str, PriceRatios] | None = None  # by model. None without `calls`, or if unknown
     kill_state: str = ""  # where its latest kill stands, as far as the engine knows, such as "signalled" or "ignored"
     faults: tuple[str, ...] = ()  # a `fault` for each tool or model that failed it or gave it nothing
 

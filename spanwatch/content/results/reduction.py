@@ -32,6 +32,7 @@ _NO_ARGUMENTS = frozenset([b"", b"{}", b"[]", b"null"])
 _WAITS = re.compile(
     r"""\bsleep(?:[\ "(:.]{1,3}[\d$]|\(\w|\ -\w) | timeout(?:\ /t|\() | (?:^|:")wait(?:$|["(]|\ \d)
       | "(?:wait|sleep|delay)\w*+":"?(?:true|[0.]*+[1-9])              # an argument, as in "wait_seconds": 10
+      | \bping\ -[nc]\ ?\d | \bread\ -t\ ?\d                           # a sleep by other means
       | --wait\b | \b(?:kubectl|docker|aws|az|gh)\ [^;&|"]*?\b(?:wait|watch)(?![^\ "])  # a command that blocks
       | timeout\ \d\w*+\ [^;&|"]*?\b(?:tail|logs|journalctl)\ [^;&|"]*?(?<=\ )(?:-f|--follow)\b""",
     re.ASCII | re.VERBOSE,
@@ -63,7 +64,7 @@ def _reduce_arguments(value: object) -> Content:
         shape = quiet.translate(None, _DIGITS)
     masked = exact if len(shape) == size else _fingerprint(shape)
     may_wait = "wait" in lower or "sleep" in lower or "timeout" in lower or "delay" in lower or " watch" in lower
-    waits = may_wait and _WAITS(lower) is not None
+    waits = (may_wait or "ping -" in lower or "read -t" in lower) and _WAITS(lower) is not None
     return Content(size, exact, masked, empty=text in _NO_ARGUMENTS, pending=waits, cut=cut, writes=writes, gist=gist)
 
 

@@ -8,6 +8,7 @@ from spanwatch.detectors.purposes import Purpose, purpose_by_name
 from spanwatch.detectors.run import Call
 from spanwatch.detectors.trends import Change, Details, Sign, TrendDetector
 from spanwatch.detectors.usual import Usual
+from spanwatch.protocol.step import Exchange
 from spanwatch.spans.patterns import fits_any
 
 EMPTY = Sign(
@@ -21,6 +22,11 @@ EMPTY = Sign(
 MAX_TOOLS = 64
 SHOWN_SPANS = 5
 OFTEN = 0.2  # of the healthy runs that use a tool: finding nothing is then an ordinary answer
+
+
+def _is_earlier_evidence(exchange: Exchange) -> bool:
+    """A request that is a run of its own has its earlier results only in its prompt."""
+    return bool(exchange.turns_ago) and not exchange.failed and not (exchange.result and exchange.result.empty)
 
 
 class EmptyRate(TrendDetector):
@@ -60,10 +66,8 @@ class EmptyResult(Detector):
 
     def on_step(self, run: Run, step: Step) -> Finding | None:
         if step.kind == "model" or step.final:
-            if dialogue := step.dialogue:
-                # A request that is a run of its own has its earlier results only in its prompt.
-                for one in () if self.found else dialogue.exchanges:
-                    self.found |= bool(one.turns_ago) and not (one.failed or (one.result and one.result.empty))
+            if step.dialogue:
+                self.found = self.found or any(map(_is_earlier_evidence, step.dialogue.exchanges))
                 self.answer = later_answer(self.answer, step)
             if step.finish != "tool_calls" and not step.failed and step.end > self.answered_at:
                 self.answered_at = step.end

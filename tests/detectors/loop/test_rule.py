@@ -157,6 +157,7 @@ def test_waiting_is_in_no_other_count(seconds: float, turns: list[Turn]) -> None
         *("sleep $DELAY; tail log", "Start-Sleep -Seconds 9", "time.sleep(delay)", "timeout /t 9 && type log"),
         *("sleep .5m; tail log", "timeout 30 tail -n 20 -f log", "timeout 9s docker logs --follow web"),
         *("kubectl wait --for=condition=ready pod/web", "aws ecs wait services-stable", "gh run watch 12"),
+        *("ping -n 30 127.0.0.1 && type log", "ping -c 10 localhost; tail log", "read -t 20; tail log"),
         *("helm status web --wait", {"id": 1, "wait_seconds": 10}, {"id": 1, "wait": True}, {"delayMs": 500}),
     ],
 )
@@ -172,32 +173,16 @@ def test_a_time_limit_or_a_mention_of_waiting_is_no_wait(command: object) -> Non
     assert killed_at(run(*[("shell", command, PAGE)] * 20)) == 1 + 15
 
 
-def slowly(seconds: float, slow: Turn, *checks: Turn) -> Trace:
-    trace, (name, arguments, result, *failed) = Trace(), slow
-    for _ in range(70):
-        run(*checks, trace=trace.turn(name, arguments, result, seconds=seconds, failed=bool(failed)))
-    return trace
+@pytest.mark.parametrize("tool", ["snooze", "take_nap", "idle"])
+def test_a_tool_that_is_named_for_a_pause_is_waiting(tool: str) -> None:
+    assert actions(run(*[(tool, {}, "ok"), ("tail", "build.log", PAGE)] * 15)) == []
 
 
-@pytest.mark.parametrize(
-    "turns",
-    [
-        [("shell", "ping -n 30 127.0.0.1 && type build.log", PAGE)],
-        [("shell", "read -t 20; tail build.log", PAGE)],
-        [("shell", "./check.sh", "The site is not up", True)],
-        [("snooze", {}, "ok"), ("tail", "build.log", PAGE), SEARCH],
-    ],
-    ids=["ping", "read", "check", "snooze"],
-)
-def test_repeats_in_and_just_after_a_slow_call_are_hinted_and_never_stuck(turns: list[Turn]) -> None:
-    assert actions(slowly(10, *turns)) == ["notify", "steer"]
-    assert killed_at(slowly(9, *turns)) < 2 * 15
-
-
-def test_they_are_still_repeats_and_a_slow_call_covers_only_two_more_turns() -> None:
-    assert killed_at(slowly(10, SEARCH), **SMALL) == 1 + 60
-    assert killed_at(slowly(10, SEARCH), max_waste_usd=0.01) == 1 + 15
-    assert killed_at(run(*[SEARCH] * 20, trace=Trace().turn(*SEARCH, seconds=10))) == 1 + 2 + 15
+def test_a_slow_call_gives_no_discount() -> None:
+    trace = Trace()
+    for _ in range(20):
+        trace.turn("fetch", {"id": 1}, NO_TARGET, seconds=30, failed=True)
+    assert killed_at(trace) == 1 + 15
 
 
 def test_a_wait_resets_nothing() -> None:

@@ -180,7 +180,6 @@ class Course(Struct, array_like=True, gc=False):
     traced: dict[str, bool] = {}  # the tools whose own spans have content, and so tell more than a prompt
     most_repeats: dict[str, int] = {}  # by tool, for habits to learn
     duplicated: dict[str, bool] = {}  # likewise
-    last_slow: int = -TURNS_OF_A_WAIT  # the latest turn with a slow call
 
     def add(self, event: Event, settings: LoopSettings, habits: Habits) -> Turn | None:
         """The turn that has gained something, if any."""
@@ -258,11 +257,8 @@ class Course(Struct, array_like=True, gc=False):
             self.giver = giver
         else:
             self.last_wait = memory.turn if call.waits() else self.last_wait
-            self.last_slow = memory.turn if call.seconds >= rows.SLOW_SECONDS else self.last_slow
             self.giver = self.giver if turn.handoff else 0
             mark = rows.mark_of(call, memory, self._is_waiting(turn))
-            if memory.turn - self.last_slow <= TURNS_OF_A_WAIT:  # it may be waiting in a way that we do not know
-                mark.row = min(mark.row, Row.ANY_REPEAT)
             duplicate = rows.duplicate_of(call, mark, memory, event.parent_id, not turn.doubled, treatment == "proof")
         if treatment == "never":
             mark, duplicate = min(mark, Mark(NEW, NEW_CALL, call.tool)), None
