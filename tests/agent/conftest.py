@@ -9,6 +9,7 @@ from spanwatch.agent import connect
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn
 from tests.support.programs import require
+from tests.support.server import Server
 
 
 class Certificate(NamedTuple):
@@ -26,6 +27,14 @@ def certificate(tmp_path):
     command = [require("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
     subprocess.run([*command, "-keyout", made.key, "-out", made.path], check=True, capture_output=True)
     return made
+
+
+@pytest.fixture(scope="session")
+def plain_server(tmp_path_factory):
+    """For tests that need no settings, and whose orders concern only runs of their own."""
+    server = Server(tmp_path_factory.mktemp("server")).start()
+    yield server
+    server.kill()
 
 
 @pytest.fixture

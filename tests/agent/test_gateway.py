@@ -22,6 +22,7 @@ from spanwatch.agent.route import plan_route
 from spanwatch.agent.transport import signals
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
+from tests.agent.test_stream import order
 from tests.spans.test_answers import conversation
 from tests.support import provider
 from tests.support.runs import details, runs_where, stopped_kill
@@ -266,15 +267,15 @@ def test_a_kill_lasts_for_its_time_to_live_however_many_come_after_it(gateway, s
 
 
 @pytest.mark.parametrize("offset", [-7200, 7200])
-def test_kills_and_orders_hold_while_the_servers_clock_is_hours_from_ours(serve, monkeypatch, offset):
-    server, real = serve(), time.time
+def test_kills_and_orders_hold_while_the_servers_clock_is_hours_from_ours(plain_server, monkeypatch, offset):
+    server, real = plain_server, time.time
     monkeypatch.setattr(time, "time", lambda: real() + offset)
     killed = uuid.uuid4().hex
-    assert server.cli("kill", "--run", killed, "--reason", "by hand").returncode == 0
-    assert server.cli("kill", "--agent", "bad", "--for", "30m", "--reason", "by hand").returncode == 0
+    order(server, trace_id=killed)
+    order(server, agent=f"bad{offset}", seconds=1800)
     with closing(Gateway(server.url)) as gateway:
         bad = Person(gateway)
-        bad.caller = bad.caller._replace(agent="bad")
+        bad.caller = bad.caller._replace(agent=f"bad{offset}")
         assert is_refused(traced(Person(gateway), killed)) and is_refused(bad) and not is_refused(Person(gateway))
 
 
@@ -343,8 +344,8 @@ def test_an_event_stream_is_marked_wherever_it_is_cut(cuts):
     assert passed + stream.rest() == whole.replace(b"toolu_1", f"toolu_1--{MARK}".encode())
 
 
-def test_the_server_stops_a_loop_whose_history_the_provider_keeps(serve):
-    server = serve()
+def test_the_server_stops_a_loop_whose_history_the_provider_keeps(plain_server):
+    server = plain_server
     gateway, caller = Gateway(server.url), Caller("shop-agent", {"key": "shop"}, "key", {})
     body, paid = {"input": "Where is my CANARY?", "tools": TOOLS}, 0
     try:

@@ -158,14 +158,14 @@ def app(environ, respond):
 """
 
 
-def test_a_gevent_worker_that_patches_after_connect_serves_its_requests_and_hears_kills(serve, tmp_path):
+def test_a_gevent_worker_that_patches_after_connect_serves_its_requests_and_hears_kills(plain_server, tmp_path):
     (tmp_path / "preloaded.py").write_text(GEVENT_APP)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = ["-k", "gevent", "--preload", "--pythonpath", tmp_path, "--bind", f"fd://{listener.fileno()}"]
         with subprocess.Popen(
             [sys.executable, "-m", "gunicorn", *options, "--graceful-timeout", "1", "preloaded:app"],
             cwd=Path(__file__).parents[2],
-            env=os.environ | {"SPANWATCH_URL": serve().url},
+            env=os.environ | {"SPANWATCH_URL": plain_server.url},
             pass_fds=[listener.fileno()],
         ) as gunicorn:
             try:
@@ -176,13 +176,13 @@ def test_a_gevent_worker_that_patches_after_connect_serves_its_requests_and_hear
 
 
 @pytest.mark.parametrize("streams", [True, False], ids=["stream", "requests"])
-def test_a_flush_gets_past_connections_that_have_died_unnoticed(serve, stand_in, shop, monkeypatch, streams):
+def test_a_flush_gets_past_connections_that_have_died_unnoticed(plain_server, stand_in, shop, monkeypatch, streams):
     monkeypatch.setattr(http, "TIMEOUT", 600)  # so that only giving up early can pass
     monkeypatch.setattr(OpenStream.demand, "__defaults__", (600,))
     for module in (http, sender):
         monkeypatch.setattr(module, "PROBE_SECONDS", PROBE_SECONDS)
     with (
-        closing(Relay(serve().http if streams else stand_in.url.removeprefix("http://"))) as relay,
+        closing(Relay(plain_server.http if streams else stand_in.url.removeprefix("http://"))) as relay,
         connect(relay.url, service="shop-agent", provider=shop.provider) as watch,
     ):
         assert watch.ready(30)
@@ -193,3 +193,15 @@ def test_a_flush_gets_past_connections_that_have_died_unnoticed(serve, stand_in,
                 shop.turn()
             assert watch.flush(30)
         assert watch.stats.sent == 6
+
+
+def test_a_flush_fails_if_the_stream_has_died_unnoticed_and_no_new_connection_can_be_made(
+    plain_server, shop, monkeypatch
+):
+    monkeypatch.setattr(sender, "PROBE_SECONDS", PROBE_SECONDS)
+    with closing(Relay(plain_server.http)) as relay:
+        watch = connect(relay.url, service="shop-agent", provider=shop.provider)
+        assert watch.ready(30)
+        relay.go_silent()
+    shop.turn()
+    assert not watch.flush(30) and watch.stats.sent == 0

@@ -189,7 +189,9 @@ def test_another_version_and_another_web_page_are_refused(server, options, statu
     assert refused.value.response.status_code == status
 
 
-def test_tokens_and_the_limit_on_listeners(serve):
+def test_tokens_and_the_limit_on_listeners(serve, tmp_path):
+    # A stream's token is checked again at each heartbeat.
+    (tmp_path / "sitecustomize.py").write_text("from spanwatch.protocol import stream; stream.HEARTBEAT_SECONDS = 0.2")
     config = '[limits]\nlisteners = 1\n[server.tokens]\nagent = "%s"\nreader = "for-readers"\noperator = "for-people"'
     server = serve(config=config % "for-agents")
     server.token = "for-people"

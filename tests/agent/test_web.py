@@ -70,8 +70,8 @@ def application(watch, cover: str, endpoint) -> FastAPI:
 
 
 @pytest.mark.parametrize("cover", ["middleware", "decorator"])
-def test_a_looping_stream_is_stopped_and_told_while_15_healthy_ones_finish(serve, shop, host, cover, caplog):
-    server, traces = serve(), {}
+def test_a_looping_stream_is_stopped_and_told_while_15_healthy_ones_finish(plain_server, shop, host, cover, caplog):
+    server, traces = plain_server, {}
     watch = connect(server.url, service="shop-agent", provider=shop.provider)
     loop_told = threading.Event()
 

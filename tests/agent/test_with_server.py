@@ -9,6 +9,7 @@ from spanwatch.agent import Budget, KafkaSpanExporter, RunKilled, connect
 from tests.frameworks.stopping import PATIENT, check_stopping, stored_run
 from tests.support.waiting import until
 
+SOON = "[detectors.loop]\nkill_at = 7"  # which still leaves time for a hint
 REFUND_SPREE = """
 from spanwatch.detectors import Detector, Finding, Run, Step, state
 
@@ -32,7 +33,7 @@ def over_kafka(kafka, prefix):
 
 
 def test_pydantic_ai_is_stopped_by_the_embedded_server(serve):
-    check_stopping(sys.executable, "with_pydantic_ai", "Pydantic AI", serve(config=PATIENT), "async")
+    check_stopping(sys.executable, "with_pydantic_ai", "Pydantic AI", serve(config=SOON), "async")
 
 
 def test_pydantic_ai_is_stopped_over_kafka(serve, kafka, over_kafka):
@@ -40,7 +41,7 @@ def test_pydantic_ai_is_stopped_over_kafka(serve, kafka, over_kafka):
         sys.executable,
         "with_pydantic_ai",
         "Pydantic AI",
-        serve("--kafka", kafka, config=PATIENT),
+        serve("--kafka", kafka, config=SOON),
         "async",
         **over_kafka,
     )
@@ -68,8 +69,8 @@ def test_a_kill_arrives_after_the_server_has_been_restarted_mid_run(serve, shop)
     until(lambda: stored_run(server, run.trace_id)["run"]["tool_calls"] == tools)
 
 
-def test_budgets_and_operators(serve, shop):
-    server = serve()
+def test_budgets_and_operators(plain_server, shop):
+    server = plain_server
     watch = connect(server.url, service="shop-agent", provider=shop.provider)
     with pytest.raises(RunKilled) as stop, watch.run(budget=Budget(tokens=3000)):
         shop.keep_going(looping=False)
@@ -87,13 +88,13 @@ def test_budgets_and_operators(serve, shop):
 )
 def test_a_run_that_takes_its_hint_counts_as_steered_and_as_recovered(serve, shop, request, way):
     arguments = () if way == "embedded" else ("--kafka", request.getfixturevalue("kafka"))
-    server = serve(*arguments, config="[runs]\ngrace_seconds = 0.2")
+    server = serve(*arguments, config=f"{PATIENT}\n[runs]\ngrace_seconds = 0.2")
     route = request.getfixturevalue("over_kafka") if way == "topics" else {"url": server.url}
     with connect(**route, service="shop-agent", provider=shop.provider) as watch:
         assert watch.ready(30)
         for takes_it in (False, True):
             with watch.run() as run:
-                while not server.signal(run.trace_id, wait=0.5):
+                while not server.signal(run.trace_id, wait=0.1):
                     shop.turn()
                     watch.flush()
                 if takes_it:

@@ -30,13 +30,10 @@ class Refusal(NamedTuple):
     cause: str
     reason: str
 
-    @property
-    def detector(self) -> str:
-        return self.cause.partition("/")[0]
-
     def signal(self, trace_id: str, run_id: str) -> Signal:
         """The kill that the server records once it has the run's span."""
-        return Signal(wire.signal_id(trace_id, run_id), "kill", trace_id, run_id, self.detector, self.reason)
+        detector = self.cause.partition("/")[0]
+        return Signal(wire.signal_id(trace_id, run_id), "kill", trace_id, run_id, detector, self.reason)
 
     def stamps(self) -> Stamps:
         """For the run's span. They stand for a receipt too."""
@@ -85,17 +82,14 @@ class RefusalList:
             case Lease():
                 ttl = wire.LEASE_SECONDS - age if entry.ttl is None else entry.ttl
                 self.lease = HeldLease(time.time(), ttl, entry.expires - ttl)
+            case None if id == wire.POLICY_ID:
+                self._policy = Policy(())
+            case None if id == wire.LEASE_ID:
+                self.lease = None
             case None:
-                self._remove(id)
+                for entries in (self._spent, self._orders, self._holds):
+                    entries.pop(id, None)
         self._unreadable.discard(id)
-
-    def _remove(self, id: str) -> None:
-        for entries in (self._spent, self._orders, self._holds):
-            entries.pop(id, None)
-        if id == wire.POLICY_ID:
-            self._policy = Policy(())
-        elif id == wire.LEASE_ID:
-            self.lease = None
 
     def refusal(self, agent: str, dimensions: Mapping[str, str], trace_id: str = "") -> Refusal | None:
         lease = self.lease

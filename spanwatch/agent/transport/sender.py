@@ -96,7 +96,7 @@ class Sender:
             except Exception as error:
                 self._resending, next_try = True, time.monotonic() + self._outage.failed("spans", error)
             for answer in flushes:
-                answer.put(not self._held)
+                answer.put(not (self._held or self._unacknowledged))
             time.sleep(max(0.0, started + self._outlet.pace - time.monotonic()))
             self._idle = True
             with suppress(queue.Empty):
