@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import forking
+from tests.support import forked
 from tests.support.server import Server
 
 
@@ -8,7 +8,7 @@ from tests.support.server import Server
 def forked_servers():
     """These tests start a hundred servers."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Server, "processes", forking)
+        patch.setattr(Server, "processes", forked)
         yield
 
 

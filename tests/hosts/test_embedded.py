@@ -2,12 +2,11 @@
 
 import gzip
 import json
-import os
 import sqlite3
 import stat
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, closing
+from contextlib import closing
 from unittest.mock import ANY
 
 import grpc
@@ -16,10 +15,10 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanwatch.testing import Trace
-from tests.support import forking
+from tests.support import forked
 from tests.support.programs import free_port
 from tests.support.samples import capture, export, healthy, looping, protobuf_of
-from tests.support.server import SPANWATCH, Server
+from tests.support.server import Server
 from tests.support.waiting import until
 
 PROTOBUF, JSON = {"Content-Type": "application/x-protobuf"}, {"Content-Type": "application/json"}
@@ -134,9 +133,7 @@ def test_files_are_private_and_hold_no_content(server):
 
 
 def second_server(folder, *flags: str) -> str:
-    command = [*SPANWATCH, "serve", "--http", f"127.0.0.1:{free_port()}", "--grpc", "off", *flags]
-    with chdir(folder):
-        done = forking.run(command, os.environ, timeout=100)
+    done = forked.spanwatch("serve", "--http", f"127.0.0.1:{free_port()}", "--grpc", "off", *flags, cwd=folder)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     return done.stderr.splitlines()[-1]

@@ -24,10 +24,12 @@ from tests.support.workload import FLAGS, Workload, census, ids_of, stored_runs,
 
 SEED = int(os.environ.get("FAULT_SEED", 1))
 SESSION_SECONDS = 3
-SHORT_SESSION = f"""
+HASTY = f"""
+from spanwatch.engine import outages
 from spanwatch.streams.kafka import client
 
 client.GROUP_OPTIONS |= {{"session_timeout_ms": {SESSION_SECONDS * 1000}, "heartbeat_interval_ms": 300}}
+outages.RETURN_SECONDS = 3  # the feeder is back sooner than an exporter would be
 """
 SIZES = [(1000, 4), pytest.param(10_000, 20, marks=pytest.mark.slow)]
 
@@ -106,7 +108,7 @@ def test_the_embedded_server_keeps_every_span_that_got_a_200(serve, runs, faults
 
 @pytest.mark.parametrize(("runs", "faults"), SIZES)
 def test_kafka_workers_lose_and_double_nothing(serve, tmp_path, prefix, runs, faults):
-    (tmp_path / "sitecustomize.py").write_text(SHORT_SESSION)
+    (tmp_path / "sitecustomize.py").write_text(HASTY)
     rng, load = random.Random(SEED), Workload(runs, SEED)
     kinds = ["kill", "pause", "broker", "join"]
     kinds += rng.choices(["kill", "pause", "join", "stop"], [3, 2, 1, 1], k=faults - len(kinds))

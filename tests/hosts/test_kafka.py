@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import time
 
 from aiokafka import TopicPartition
@@ -11,10 +10,9 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from spanwatch.control.records import FindingRecord
 from spanwatch.streams.kafka.outgoing import RECORDS
 from spanwatch.testing import Trace
-from tests.support import forking, workload
+from tests.support import forked, workload
 from tests.support.broker import Broker
 from tests.support.samples import capture, consume, healthy, looping, produce, protobuf_of
-from tests.support.server import SPANWATCH
 from tests.support.waiting import until
 from tests.support.workload import Workload, ids_of, stored_runs, totals_of
 
@@ -146,8 +144,7 @@ def test_topics_can_be_made_ahead_and_a_wrong_partition_count_is_explained(serve
 
     assert "these topics are missing" in refusal(2)
     (tmp_path / "two.toml").write_text(config(2))
-    create = [*SPANWATCH, "topics", "--create", "--kafka", kafka, "--config", tmp_path / "two.toml"]
-    assert forking.run(create, os.environ, timeout=100).returncode == 0
+    assert forked.spanwatch("topics", "--create", "--kafka", kafka, "--config", tmp_path / "two.toml").returncode == 0
     assert f"{prefix}.steps has 2 partitions and needs 4" in refusal(4)
 
     server = serve("--kafka", kafka, config=config(2))

@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 class Server:
     """It keeps its ports and its data across restarts. Its working folder is `directory`."""
 
-    processes: Any = subprocess  # or tests.support.forking
+    processes: Any = subprocess  # or tests.support.forked
 
     def __init__(self, directory: Path, *args: str, config: str = "", env: Mapping[str, str] | None = None) -> None:
         directory.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,1 @@
+from tests.hosts.conftest import forked_servers  # noqa: F401
