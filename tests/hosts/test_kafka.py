@@ -157,18 +157,27 @@ STUMBLE = """
 from aiokafka.errors import NodeNotReadyError
 
 from spanwatch.detectors import Detector
+from spanwatch.streams.kafka.intake import KafkaIntake
 from spanwatch.streams.kafka.notices import Notices
 
-catch_up = Notices.catch_up
+failed = set()
 
 
-async def fail_once(self, source):
-    Notices.catch_up = catch_up
-    print("the broker is not ready", flush=True)
-    raise NodeNotReadyError
+def fail_once(owner, name):
+    async def fail(*given):
+        if name in failed:
+            return await method(*given)
+        failed.add(name)
+        print("the broker is not ready", flush=True)
+        raise NodeNotReadyError
+
+    method = getattr(owner, name)
+    setattr(owner, name, fail)
 
 
-Notices.catch_up = fail_once
+fail_once(Notices, "catch_up")
+fail_once(Notices, "follow")
+fail_once(KafkaIntake, "run")
 
 
 class Stumble(Detector):
@@ -182,4 +191,4 @@ def test_a_worker_outlasts_a_broker_that_fails_during_its_start(serve, kafka, tm
     server = serve("--kafka", kafka, "--detector", "stumble:Stumble")
     server.send((trace := looping()).protobuf())
     assert server.signal(trace.trace_id, 60, "kill")
-    assert "the broker is not ready" in server.log.read_text()
+    assert server.log.read_text().count("the broker is not ready") == 3

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -47,6 +47,14 @@ async def consuming(options: Mapping[str, Any], *topics: str) -> AsyncIterator[A
         raise missing_right(error, "read") from None
     finally:
         await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=2)  # without a broker, it never stops
+
+
+async def persist(job: Callable[[], Awaitable[None]]) -> None:
+    """Begins it again whenever it ends, as when the broker is away just as its consumer starts."""
+    while True:
+        with suppress(KafkaError):
+            await job()
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def take(consumer: Any, wait_ms: int = LONG_POLL_MS) -> list[Any]:

@@ -7,15 +7,13 @@ that must take turns with ours.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from math import inf
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
 
 from spanwatch.streams.kafka.commits import Commits
-from spanwatch.streams.kafka.consumers import RETRY_SECONDS, Offsets, consuming, seek, take
+from spanwatch.streams.kafka.consumers import Offsets, consuming, persist, seek, take
 from spanwatch.streams.kafka.partitions.base import Partition, Wiring
 from spanwatch.streams.tasks import race
 
@@ -35,7 +33,7 @@ class StageReader:
         self._partitions = {TopicPartition(*place): partition for place, partition in wiring.owned.items()}
         self._commits = Commits(self._commit_moved, COMMIT_SECONDS)
         self._committed: Offsets = {}
-        self._consumer: Any = None
+        self._ends: Offsets = {}
         self._saves: dict[Partition, asyncio.Task[None]] = {}
         self._sent = self._last_input = -inf
         self._all_saved = time.monotonic()
@@ -43,21 +41,19 @@ class StageReader:
 
     async def run(self) -> None:
         """Raises UserError at a record from a newer spanwatch."""
-        await race(self._read(), self._keep_tending(), self._commits.run())
+        await race(persist(self._read), self._keep_tending(), self._commits.run())
 
     def _next_offsets(self) -> Offsets:
         return {place: partition.position + 1 for place, partition in self._partitions.items()}
 
     async def _read(self) -> None:
-        while True:
-            with suppress(KafkaError):
-                async with consuming(self._wiring.options) as self._consumer:
-                    self._consumer.assign(list(self._partitions))
-                    seek(self._consumer, self._next_offsets())
-                    while True:
-                        await self._apply(await take(self._consumer))
-            self._consumer = None
-            await asyncio.sleep(RETRY_SECONDS)
+        async with consuming(self._wiring.options) as consumer:
+            consumer.assign(list(self._partitions))
+            seek(consumer, self._next_offsets())
+            while True:
+                records = await take(consumer)
+                self._ends = {place: consumer.highwater(place) or 0 for place in self._partitions}
+                await self._apply(records)
 
     async def _apply(self, records: list[Any]) -> None:
         turn_began = self.progress = time.monotonic()
@@ -73,10 +69,8 @@ class StageReader:
         self._commits.count(len(records))
 
     def lag(self, topic: str) -> int:
-        if not self._consumer:
-            return 0
-        places = ((place, offset) for place, offset in self._next_offsets().items() if place.topic == topic)
-        return sum(max(0, (self._consumer.highwater(place) or 0) - offset) for place, offset in places)
+        offsets = self._next_offsets()
+        return sum(max(0, end - offsets[place]) for place, end in self._ends.items() if place.topic == topic)
 
     async def _commit_moved(self) -> None:
         moved = dict(self._next_offsets().items() - self._committed.items())

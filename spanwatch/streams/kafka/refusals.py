@@ -1,9 +1,6 @@
 """Keeps the refusals topic equal to the control process's refusal list, for agents that connect over Kafka."""
 
 import asyncio
-from contextlib import suppress
-
-from aiokafka.errors import KafkaError
 
 from spanwatch.protocol.refusals import LEASE_ID, POLICY_ID
 from spanwatch.streams.kafka.consumers import Offsets, consuming, puller, seek, take
@@ -23,12 +20,9 @@ class RefusalsTopic:
 
     async def run(self) -> None:
         await self._refusals.whole.wait()
-        while True:
-            with suppress(KafkaError):
-                offsets = await self._load()
-                with self._refusals.follow(also=self._written) as follower:
-                    await race(self._write(follower), self._check(offsets, follower))
-            await asyncio.sleep(PAUSE_SECONDS)
+        offsets = await self._load()
+        with self._refusals.follow(also=self._written) as follower:
+            await race(self._write(follower), self._check(offsets, follower))
 
     async def _load(self) -> Offsets:
         self._written = {}

@@ -13,6 +13,7 @@ from spanwatch.common.errors import UserError
 from spanwatch.streams import metrics
 from spanwatch.streams.host import OUTAGE_SECONDS
 from spanwatch.streams.kafka import outgoing, setup
+from spanwatch.streams.kafka.consumers import persist
 from spanwatch.streams.kafka.history.copy import HistoryCopy
 from spanwatch.streams.kafka.history.keeper import Keeper
 from spanwatch.streams.kafka.history.standby import Standby
@@ -56,13 +57,12 @@ class Worker:
         wiring = self._wiring
         wiring.urgent.put(*self._outage())  # ahead of all that it will hear
         intake = KafkaIntake(wiring, watermark)
-        jobs = self._keep_stages(), intake.run(), self._keep_role(), notices.follow()
+        jobs = self._keep_stages(), persist(intake.run), self._keep_role(), persist(notices.follow)
+        ticking = self._keep_ticking(watermark, intake)
         # The writers stop last, so that the stages can save on their way out.
         writers = asyncio.create_task(race(wiring.urgent.run(), wiring.bulk.run()))
         try:
-            await race(
-                self._serve(intake, started), *jobs, self._keep_ticking(watermark, intake), asyncio.shield(writers)
-            )
+            await race(self._serve(intake, started), *jobs, ticking, asyncio.shield(writers))
         finally:
             writers.cancel()
 
@@ -107,9 +107,9 @@ class Worker:
             self._host.alerts, self._host.history = partition.alerts, copy
             keeper = self.keeper = Keeper(self._wiring, copy)
             partition.bulk.put(outgoing.threshold(partition.topics, CONTROL, self._host.url))
-            keeping = asyncio.create_task(keeper.run())
+            keeping, refusals = asyncio.create_task(keeper.run()), RefusalsTopic(self._wiring)
             try:
-                await race(asyncio.shield(keeping), partition.alerts.deliver(), RefusalsTopic(self._wiring).run())
+                await race(asyncio.shield(keeping), partition.alerts.deliver(), persist(refusals.run))
             finally:
                 self.keeper = None
                 keeper.stop()
