@@ -1,7 +1,7 @@
 """The patterns that pick names, in settings and in dialects."""
 
 import re
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar
@@ -23,19 +23,6 @@ def has_wildcard(pattern: str) -> bool:
 
 def fits_any(name: str, patterns: Collection[str]) -> bool:
     return bool(patterns) and (name in patterns or any(fits(name, pattern) for pattern in _wild(frozenset(patterns))))
-
-
-def all_that_fit(patterns: frozenset[str]) -> Container[str]:
-    """For a test at every span: with no wildcard, it is a plain set."""
-    return _Fitting(patterns) if _wild(patterns) else patterns
-
-
-class _Fitting:
-    def __init__(self, patterns: frozenset[str]) -> None:
-        self._patterns = patterns
-
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and fits_any(name, self._patterns)
 
 
 def entry_for(name: str, table: Mapping[str, T]) -> T | None:

@@ -61,11 +61,7 @@ _MODEL_AT_START = re.compile(
 
 class _Event(NamedTuple):
     name: str
-    source: Any
-
-    @property
-    def attributes(self) -> dict[str, Any]:
-        return _hashable(self.source.attributes)
+    attributes: dict[str, Any]
 
 
 class Redactor:
@@ -80,7 +76,7 @@ class Redactor:
         scope = label(span.instrumentation_scope.name) if span.instrumentation_scope else ""
         if scope == stamps.FINDINGS_SCOPE:
             return None
-        events = [_Event(event.name, event) for event in span.events]
+        events = [_Event(event.name, _hashable(event.attributes)) for event in span.events]
         error = None if span.status.is_ok else str(_decode(span.status.description or ""))
         own = Span(_SDK, scope, span.name, _hashable(span.attributes), events, error)
         own.root, own.dropped = span.parent is None, span.dropped_attributes
@@ -89,10 +85,6 @@ class Redactor:
         if tap:
             tap(step, self._reader.content(own))
         return reduced
-
-    def attributes(self, span: "ReadableSpan") -> dict[str, Feature] | None:
-        reduced = self.reduce(span)
-        return reduced[1] if reduced else None
 
     def resource(self, attributes: AnyMapping[str, Any]) -> dict[str, str]:
         """The resource's attributes to send: the agent's name and its dimensions."""
@@ -106,30 +98,19 @@ class Redactor:
 
 
 def _hashable(attributes: AnyMapping[str, Any] | None) -> dict[str, Any]:
-    plain = dict(attributes.items()) if attributes else {}
-    for key, value in plain.items():
-        if type(value) not in (str, int, float):
-            plain[key] = _flat(value)
-    return plain
-
-
-def _flat(value: Any) -> Value:
-    if value is None:
-        return None
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, str):
-        return str.__str__(value)
-    try:
-        return to_json(value)
-    except (ValueError, RecursionError, OverflowError):
-        return None
+    pairs = attributes.items() if attributes else ()
+    return {key: value if type(value) in (str, int, float) else _decode(value) for key, value in pairs}
 
 
 def _decode(value: Any) -> Value:
-    if type(value) is str:
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    return value if type(value) in (int, float) else _flat(value)
+    if value is None or type(value) is int or type(value) is float:
+        return value
+    if isinstance(value, str):  # it may be of a subclass, or have half a surrogate pair
+        return value if type(value) is str and value.isascii() else value.encode(errors="replace").decode()
+    try:
+        return value.decode(errors="replace") if isinstance(value, bytes) else to_json(value)
+    except (ValueError, RecursionError, OverflowError):
+        return None
 
 
 _SDK = Source(_decode)

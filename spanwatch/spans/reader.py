@@ -140,7 +140,7 @@ class Reader:
         name = label(name.decode(errors="replace") if isinstance(name, bytes) else name)
         dialects = [] if stamps.VERSION in plan.present else plan.dialects(scope)
         wrappers = list(dict.fromkeys(unwrap for dialect in dialects for unwrap in dialect.unwrap))
-        exchanges = Exchanges(self._vocabulary.final_tools, self._phrases, dialects, wrappers)
+        exchanges = Exchanges(self._vocabulary.is_final, self._phrases, dialects, wrappers)
         shape = Shape(plan, template.build(self._vocabulary, plan, scope, name, labels), dict(plan.best), exchanges)
         shape.fillers += self._fillers(shape)
         return shape

@@ -49,7 +49,7 @@ def build(vocabulary: Vocabulary, plan: Plan, scope: str, name: str, labels: dic
         step.max_tokens = count(first("max_tokens")) or None
     elif kind == "tool":
         step.name = first("tool") or name_from(name, kind)
-        step.final = step.name in vocabulary.final_tools
+        step.final = vocabulary.is_final(step.name)
     elif kind == "handoff":
         names_an_agent = name.startswith("handoff to ") and "openai_agents" in scope  # which may have many words
         step.name = name if names_an_agent else first("tool")

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, product
 from operator import itemgetter
 from typing import Any
 
-from spanwatch.content.values import Attributes, label
+from spanwatch.content.values import Attributes, Memo, label
 from spanwatch.protocol import stamps
 from spanwatch.protocol.step import Kind
 from spanwatch.spans.dialects import RECOGNISED, TABLES
 from spanwatch.spans.dialects.table import Dialect
 from spanwatch.spans.mapping import Mapping, listed
-from spanwatch.spans.patterns import all_that_fit, fits
+from spanwatch.spans.patterns import fits, fits_any
 
 MAX_NAMED = 32  # dimensions, scores or features on one span
 
@@ -81,16 +81,20 @@ def _in_scope(scope: str) -> set[str]:
 class Vocabulary:
     def __init__(self, own: Mapping) -> None:
         tables = (own, *TABLES)
-        self.keys = {fact: [key for table in tables for key in listed(getattr(table, fact))] for fact in _FACTS}
+        self.uses: dict[str, list[tuple[int, str, str]]] = {}  # by attribute: its rank, a fact it holds, and itself
+        mapped = ((fact, key) for table in tables for fact in _FACTS for key in listed(getattr(table, fact)))
+        for rank, (fact, key) in enumerate(mapped):
+            self.uses.setdefault(key, []).append((rank, fact, key))
         self.own_keys = {key for fact in _FACTS for key in listed(getattr(own, fact))}
-        self.final_tools = all_that_fit(frozenset(name for table in tables for name in listed(table.final_tools)))
+        final_tools = [name for table in tables for name in listed(table.final_tools)]
+        self.is_final: Callable[[str], bool] = Memo(partial(fits_any, patterns=final_tools), 200_000).__getitem__
         self.dimensions = _named(table.dimensions for table in tables)
         self.scores = _named(table.scores for table in tables)
         self._own = own
         self.kind_keys = [key for table in tables for key in table.kinds]
         self.known = frozenset(
             (
-                *(key for keys in self.keys.values() for key in keys),
+                *self.uses,
                 *(key for _, key in (*self.dimensions, *self.scores)),
                 *(key for dialect in RECOGNISED for key in dialect.markers + dialect.running_sums_unless),
                 *self.kind_keys,
@@ -139,8 +143,11 @@ class Plan:
         self._marked = {dialect.name for dialect in RECOGNISED if not present.isdisjoint(dialect.markers)}
         ignored = {key for dialect in self.dialects("") for key in dialect.ignores} - vocabulary.own_keys
         usable = present - ignored
-        self.keys = {fact: list(filter(usable.__contains__, keys)) for fact, keys in vocabulary.keys.items()}
-        self.best = {fact: keys[0] if keys else "" for fact, keys in self.keys.items()}
+        self.keys: dict[str, tuple[str, ...]] = dict.fromkeys(_FACTS, ())  # for each fact, the best first
+        self.best = dict.fromkeys(_FACTS, "")
+        for _, fact, key in sorted(use for one in usable for use in vocabulary.uses.get(one, ())):
+            self.keys[fact] += (key,)
+            self.best[fact] = self.keys[fact][0]
         self.dimensions = self._named(stamps.DIMENSION_PREFIX, vocabulary.dimensions)
         evaluations = [(found[1], key) for key in sorted(present) if (found := _OPENINFERENCE_SCORE.fullmatch(key))]
         self.scores = self._named(stamps.SCORE_PREFIX, vocabulary.scores + evaluations)

@@ -8,13 +8,11 @@ from msgspec import Struct
 from spanwatch.content.answers.support import MAX_SPECIFICS, Standing, find_support, follows
 from spanwatch.recording.masking import PLACEHOLDER
 from spanwatch.recording.transcript import RecordedMessage
-from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.vocabulary import Vocabulary
+from spanwatch.spans.messages.dialogue import is_final_tool
 
 MOST_ANSWERS = 20  # of one run, the latest
 MOST_SEARCHED = 2_000_000  # characters of sources, after which only the last answer is traced
 _EFFORT = 20  # a reader can wait longer than a stream of spans
-_FINAL_TOOLS = Vocabulary(Mapping()).final_tools
 _PREFERRED = ("result", "user", "system", "model", "call")
 
 
@@ -37,7 +35,7 @@ def answers_in(messages: Sequence[RecordedMessage]) -> list[int]:
     for place, message in enumerate(messages):
         goes_on = place + 1 < len(messages) and messages[place + 1].role == "call"
         speaks = message.role == "model" and not goes_on and not message.failed
-        if message.text and (speaks or (message.role == "call" and message.tool in _FINAL_TOOLS)):
+        if message.text and (speaks or (message.role == "call" and is_final_tool(message.tool))):
             found.append(place)
     return found
 

@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF001 (full-width punctuation is meant)
 import re
+from itertools import islice
 
 from spanwatch.content.languages.notation import BREAK
 from spanwatch.content.languages.tables import tables_for
@@ -10,7 +11,8 @@ from spanwatch.protocol.step import Ending
 _END = 400  # characters at each end
 _LONGEST_CALL = 4000
 _LABEL = 15  # bytes of a label that asks for a value, such as "Your name:"
-_SENTENCES = re.compile(r"(?:[^.!?\n。！？]++|[.!?](?=\w))++[.!?。！？]*+").findall
+_SENTENCES = re.compile(r"(?:[^.!?\n。！？]++|[.!?](?=\w))++[.!?。！？]*+").finditer
+_SENTENCES_BACKWARDS = re.compile(r"[.!?。！？]*+(?:[^.!?\n。！？]++|(?<=\w)[.!?])++").finditer
 _CLAUSES = re.compile(r"[,;:，；：、—.!?。！？\n](?:(?<![.!?])|(?!\w))[\W_]*+").split
 _QUOTED = re.compile(r'"[^"\n]*+"|“[^”\n]*+”|「[^」\n]*+」|`[^`\n]*+`')
 _LIST_ITEM = re.compile(r"\s*+(?:[-*•>|]\s|\d++[.)、])").match
@@ -41,13 +43,13 @@ def ending_of(reply: str) -> Ending:
     last_line = reply[-_LONGEST_CALL:].rpartition("\n")[2]
     if _IS_CALL(last_line) or (reply[-1] in ">}])`" and _OPENS_CALL(reply[-_LONGEST_CALL:])):
         return "writes_call"
-    closing = _SENTENCES(reply[-_END:])[-2:]
+    closing = [found[0][::-1] for found in islice(_SENTENCES_BACKWARDS(reply[: -_END - 1 : -1]), 2)][::-1]
     if not closing or reply[0] in "{[":
         return "answers"
     ending: Ending = "answers"
     if _announces(closing[-1].rstrip("* "), last_line):
         ending = "announces"
-    elif _gives_up(_SENTENCES(reply[:_END])[:2], closing):
+    elif _gives_up([found[0] for found in islice(_SENTENCES(reply, 0, _END), 2)], closing):
         ending, closing = "gives_up", [reply[:_END], reply[-_END:]]
     return "answers" if ending != "answers" and says("hands_on", "\n".join(closing)) else ending
 
@@ -55,8 +57,11 @@ def ending_of(reply: str) -> Ending:
 def says(meaning: str, text: str) -> bool:
     """Whether the text, outside its quotations, has a phrase from that list of the language tables."""
     tables = tables_for(text)
+    index = tables.index(meaning)
+    if not index.candidates(tables.words(text)):
+        return False
     clauses = f" {BREAK} ".join(filter(None, _CLAUSES(_QUOTED.sub(" x ", text))))
-    return bool(tables.index(meaning).within([BREAK, *tables.words(clauses)]))
+    return bool(index.within([BREAK, *tables.words(clauses)]))
 
 
 def _announces(last: str, last_line: str) -> bool:

@@ -9,15 +9,19 @@ from functools import lru_cache
 from typing import Any
 
 from spanwatch.content.results.canonical import NOT_JSON, parse
-from spanwatch.content.results.codes import read_code
 from spanwatch.content.results.fields import plain, role_of
 from spanwatch.content.results.flags import CUT, EMPTY, FAILED, NOISY, PENDING
-from spanwatch.content.results.phrases import SHORT, denies_error, read_text
+from spanwatch.content.results.phrases import SHORT, asides, denies_error, read_failure, read_text
 
 _WAITING = re.compile(
     "running|pending|queued|inprogress|processing|waiting|start(ed|ing)|building|submitted|provisioning|creating"
     "|deploying|working|notready"
 ).fullmatch
+_SUCCESS = re.compile(r"0*|2\d\d|ok|success|none|null|false", re.IGNORECASE).fullmatch
+_HTTP_ERROR = re.compile(r"[45]\d\d").fullmatch
+_NUMBER = re.compile(r"-?\d{1,10}").fullmatch
+_GOOD_TO_SOME = re.compile(r"\d|1000|[12]0000").fullmatch
+_CODES = ("code", "error code", "status")
 _NOT_EXITED = -1
 DEPTH = 16
 _FEW = 12  # an envelope has few fields, and a result set with nothing in it few items
@@ -117,7 +121,7 @@ def _read_object(fields: dict[str, Any], depth: int) -> int:
             count = value.get("value") if type(value) is dict else value
             filled = filled or (type(count) is int and count > 0)
     if coded:
-        said = read_code(fields, filled)
+        said = _read_code(fields, filled)
         flags |= said & (PENDING | CUT) | (0 if vouched else said & FAILED)
         hollow = hollow or said & EMPTY > 0
     if unsuccessful and not flags & PENDING:  # a job that is still going has not succeeded either
@@ -158,7 +162,7 @@ def _read_status(word: str) -> int:
 
 def _is_no_error(error: Any) -> bool:
     """Some services always send an error, with the code 0 when there is none."""
-    return type(error) is dict and error.get("code") in (0, "0", "ok") and not read_code(error, answered=False)
+    return type(error) is dict and error.get("code") in (0, "0", "ok") and not _read_code(error, answered=False)
 
 
 def _with_exit_code(flags: int, code: int, fields: dict[str, Any]) -> int:
@@ -166,3 +170,49 @@ def _with_exit_code(flags: int, code: int, fields: dict[str, Any]) -> int:
     if code == _NOT_EXITED:
         return flags | FAILED if fields.get("stderr") and not flags & PENDING else flags
     return flags | FAILED if code != 1 or fields.get("stderr", True) else flags
+
+
+def _read_code(fields: dict[str, Any], answered: bool) -> int:
+    """What the code and the message say. Services do not agree on codes, so the message has the last word.
+
+    `answered` says that the envelope holds something besides its code and message.
+
+    >>> _read_code({"code": 500, "msg": "busy"}, False) == FAILED, _read_code({"code": 500, "city": "Pune"}, True)
+    (True, 0)
+    """
+    roles = {key: role_of(key) for key in fields}
+    codes = {key: str(fields[key]) for key, role in roles.items() if role in _CODES and _is_code(fields[key], role)}
+    wordy = ("message", "gloss") if any(map(_NUMBER, codes.values())) else ("message",)
+    messages = [fields[key].strip() for key, role in roles.items() if role in wordy and type(fields[key]) is str]
+    message = ": ".join(filter(None, messages))[:SHORT]
+    said = read_text(message.encode(errors="replace")) if message else 0
+    bad = {key: code for key, code in codes.items() if not _SUCCESS(code)}
+    if not bad:
+        is_record = answered or ("id" in fields and not codes)
+        return said & CUT if is_record else said
+    if said & (PENDING | EMPTY) and not any(map(_HTTP_ERROR, bad.values())):
+        return said & PENDING if answered else said
+    is_numbered = any(roles[key] == "error code" or _NUMBER(code) for key, code in bad.items())
+    words = asides(f"{message} {' '.join(bad.values())}")
+    if said & FAILED or ("trouble" in words and "none" not in words) or read_failure(message.encode(errors="replace")):
+        data_fields = sum(not role for role in roles.values())
+        return FAILED if message and data_fields <= is_numbered else 0
+    if answered or "success" in words:
+        return 0
+    has_message = bool(message) and "message" in roles.values()
+    return FAILED if any(_speaks_for_itself(roles[key], code, has_message) for key, code in bad.items()) else 0
+
+
+def _is_code(value: Any, role: str) -> bool:
+    if type(value) is int:
+        return abs(value) < 10**10
+    return type(value) is str and len(value) < 60 and (role != "status" or _NUMBER(value) is not None)
+
+
+def _speaks_for_itself(role: str, code: str, has_message: bool) -> bool:
+    """The code means a failure though its message is in no table."""
+    if role == "error code":
+        return True
+    if role == "status" or not _NUMBER(code):
+        return _HTTP_ERROR(code) is not None
+    return has_message and not _GOOD_TO_SOME(code)

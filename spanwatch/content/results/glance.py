@@ -37,8 +37,11 @@ def glance(text: bytes) -> int:
     topics = 0
     for clue in clues.intersection(words):
         topics |= topic_of[clue]
-    if topics & REMARK and tables.only_latin and not tables.index(*REMARKS).candidates(words):
-        topics ^= REMARK
+    if tables.only_latin:  # all the words are at hand, so a phrase that lacks any is ruled out
+        if topics & REMARK and not tables.index(*REMARKS).candidates(words):
+            topics ^= REMARK
+        if topics & OPENING and len(text) <= END and not tables.index(*VERDICTS).candidates(words):
+            topics ^= OPENING
     lower = window.lower().decode("latin-1")
     for stem in _STATUS_STEMS:
         if stem in lower:

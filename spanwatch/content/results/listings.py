@@ -9,7 +9,7 @@ from spanwatch.content.results.canonical import respell
 from spanwatch.content.results.envelopes import DEPTH
 from spanwatch.content.results.fields import plain, role_of
 from spanwatch.content.results.flags import EMPTY
-from spanwatch.content.results.phrases import asides, read_text
+from spanwatch.content.results.phrases import read_text
 from spanwatch.content.values import Memo
 
 _HEAD = 400
@@ -25,7 +25,6 @@ _HAS_WORD = re.compile(rb"[^\n]{0,40}?(?:[A-Za-z]{4}|[\xe3-\xed])").match
 _OPENS_LIST = re.compile(rb"(?:[^\n]{0,160}+\n++){0,2}?" + _ITEM).match
 _split_items = re.compile(rb"\n" + _ITEM).split
 _LABEL = rb"([^\n\[{]{1,120}?)(?::|\xef\xbc\x9a)\s*+"
-_EMPTY_LIST = re.compile(_LABEL + rb"\[\]").fullmatch
 _PYTHON_LIST = re.compile(b"(?:%s)?" % _LABEL + rb"""\[(?=[({'"]|[\w.]++\()""").match
 _split_python = re.compile(rb"""[)}], ?(?=[({]|[A-Z]\w++\()|(?<=['"]), ?(?=['"][^'"]*+['"](?:,|$))""").split
 _SCORE = rb"""["'*]{0,2}(?:[:= ]|\xef\xbc\x9a){1,3}-?\d++(?:\.\d++%?|%|(?<=rank.\d))"""
@@ -112,18 +111,6 @@ def text_items(text: bytes) -> tuple[list[bytes], bool]:
     if (_has_decimal(head) or b"%" in head) and (scores := _scores(tables_for(head))).search(head):
         return scores.sub(b"", b"\n".join(items)).split(b"\n"), is_list
     return items, is_list
-
-
-def names_an_empty_list(text: bytes) -> bool:
-    """A label and nothing under it. An empty list of errors is good news, and no miss.
-
-    >>> names_an_empty_list(b"Orders for Ann: []"), names_an_empty_list(b"Validation errors: []")
-    (True, False)
-    """
-    if not (found := _EMPTY_LIST(text)):
-        return False
-    label = found[1].decode(errors="replace")
-    return "trouble" not in asides(label) and role_of(label.rpartition(" ")[2]) not in ("error", "remark")
 
 
 def _unscored(item: Any) -> Any:

@@ -40,7 +40,7 @@ _OCCURRENCE = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 # That pattern is slow, so it is tried only on a text whose lower case has one of these parts of it.
-_has_reference = re.compile(f"(?:id|req|ref|reference|号|號){_REFERENCE}", re.VERBOSE | re.ASCII).search
+_REFERENCES = [re.compile(end + _REFERENCE, re.VERBOSE | re.ASCII) for end in ("id", "re(?:q|f|ference)", "号", "號")]
 _CODE_NAMES = ("/tmp", "cell in", "<ipython")
 _has_numbers, _has_labels = _NUMBERS.search, _LABELS.search
 _LETTERS = string.ascii_letters.encode()
@@ -64,7 +64,7 @@ def mask_failure(text: bytes) -> bytes:
     if len(text) <= _MOST:
         message = text.decode(errors="replace")
         lower = message.lower()
-        if _has_reference(lower) or any(name in lower for name in _CODE_NAMES):
+        if any(part.search(lower) for part in _REFERENCES) or any(name in lower for name in _CODE_NAMES):
             message = _OCCURRENCE.sub("", message)
         text = message.encode()
     return mask(text, keep_ids=True)

@@ -12,8 +12,7 @@ from spanwatch.content.results.envelopes import read_json
 from spanwatch.content.results.flags import CUT, EMPTY, FAILED, MISSING, NOISY, PENDING, REFUSED, SETTLED, STATUS
 from spanwatch.content.results.gist import gist_of_answer, gist_of_arguments, gist_of_miss, without_query
 from spanwatch.content.results.glance import WARNING, glance
-from spanwatch.content.results.listings import names_an_empty_list
-from spanwatch.content.results.misses import found_nothing, prints_nothing
+from spanwatch.content.results.misses import is_miss
 from spanwatch.content.results.noise import mask
 from spanwatch.content.results.own_phrases import NO_PHRASES, Phrases
 from spanwatch.content.results.phrases import read_failure, read_text
@@ -24,7 +23,6 @@ from spanwatch.protocol.step import Content
 _BRIEF = 300  # longer arguments are never compared by their likeness
 _SHORT_RESULT = 1000
 _DIGITS = b"0123456789"
-_LONGEST_MISS = 2000  # bytes
 _FINGERPRINTS = 2**63
 _reduced: Recent[Hashable, Content] = Recent()
 _ESCAPE = re.compile(rb"\\\\u[0-9a-f]").search
@@ -82,8 +80,7 @@ def reduce_result(
     if content := _reduced.get(this_call):
         return content
     content = _reduce_result(value, failed, arguments, phrases)
-    is_miss = failed or content.failed or content.empty  # its gist then depends on the arguments
-    key = this_call if is_miss else any_call
+    key = this_call if failed or content.failed or content.empty else any_call  # a miss's gist depends on the call
     return _reduced.keep(key, content) if key else content
 
 
@@ -95,9 +92,8 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
         return replace(unwarned, size=len(text), exact=exact, masked=_fingerprint(mask(text)))
 
     flags = read_json(parsed) if is_json else read_text(text, topics) | (CUT if cut else 0)
-    if not flags & ~NOISY and len(text) <= _LONGEST_MISS and (b"[]" in text or b'Results":"0"' in text):
-        is_miss = found_nothing(parsed) if is_json else prints_nothing(text) or names_an_empty_list(text)
-        flags |= EMPTY if is_miss else 0
+    if not flags & ~NOISY and is_miss(text, parsed):
+        flags |= EMPTY
     denoised = respell(parsed, text) if flags & NOISY and len(text) < LARGE else text
     quiet = mask(denoised)
     masked = exact if quiet is text else _fingerprint(quiet)
@@ -125,7 +121,7 @@ def _reduce_result(value: object, failed: bool, arguments: object, phrases: Phra
 def _content(
     size: int, exact: int, masked: int, gist: int, flags: int, listing: bool = False, core: int = 0
 ) -> Content:
-    if not flags & ~NOISY:
+    if not flags & ~NOISY:  # as with most results
         return Content(size, exact, masked, gist=gist, listing=listing, core=core)
     return Content(
         size,

@@ -4,15 +4,11 @@ from spanwatch.protocol.step import Content, Step
 
 
 def same_call(one: Step, other: Step) -> bool:
-    """Whether two steps ask the same tool for the same thing."""
-    return one.name == other.name and same_arguments(one.arguments, other.arguments)
-
-
-def same_arguments(one: Content | None, other: Content | None) -> bool:
-    """Arguments that are absent or cut are unknown, so they equal nothing."""
-    if one is None or other is None or one.cut or other.cut:
+    """Whether two steps ask the same tool for the same thing. Arguments that are absent or cut equal nothing."""
+    given, again = one.arguments, other.arguments
+    if one.name != other.name or given is None or again is None or given.cut or again.cut:
         return False
-    return one.exact == other.exact or essence(one) == essence(other)
+    return given.exact == again.exact or essence(given) == essence(again)
 
 
 def call_fingerprint(arguments: Content | None, result: Content) -> int:
@@ -28,5 +24,5 @@ def essence(arguments: Content) -> int:
 
 
 def result_essence(result: Content) -> int:
-    """Equal for results that differ only in what is ignored. An agent library that sends no gist ignores less."""
+    """Equal for results that differ only in what is ignored. A stored step may have no gist."""
     return result.gist or result.masked

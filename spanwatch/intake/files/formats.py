@@ -63,7 +63,7 @@ def _chunks(stream: Any) -> Iterator[bytes]:
 def read_stream(stream: IO[bytes], intake: Intake) -> Iterator[Decoded]:
     """Each `reason` starts with the place, as in ", line 3: ...". Raises UnknownFormat if no piece was readable."""
     problems: list[Decoded] | None = []  # held back until the format has proved to be one of ours
-    for place, piece in _guarded(_pieces(stream, intake)):
+    for place, piece in _pieces(stream, intake):
         decoded = Decoded([], 1, piece) if isinstance(piece, str) else piece
         if decoded.rejected:
             decoded.reason = f"{place and ', '}{place}: {decoded.reason}"
@@ -84,30 +84,26 @@ def read_stream(stream: IO[bytes], intake: Intake) -> Iterator[Decoded]:
 _Pieces = Iterator[tuple[str, Decoded | str]]
 
 
-def _guarded(pieces: _Pieces) -> _Pieces:
-    try:
-        yield from pieces
-    except _Damaged as error:
-        yield "", str(error)
-
-
 def _pieces(source: Any, intake: Intake, packed: int = 0) -> _Pieces:
     head = source.read(_HEAD)
     stream = io.BufferedReader(_Stream(chain([head], _chunks(source))), _BATCH)
     encoding = json.detect_encoding(head)
-    if head.startswith(_GZIP) and packed < 2:
-        yield from _gunzipped(stream, intake, packed + 1)
-    elif head.startswith(_ZSTD) and packed < 2:
-        yield from _pieces(io.BytesIO(_unzstd(_joined(_chunks(stream)))), intake, packed + 1)
-    elif head[:1] < b"\x09" and head[4:].startswith((_RESOURCE_SPANS, b'{"', _ZSTD)):
-        yield from _framed(stream, intake)
-    elif _BINARY(head.decode(encoding, "replace")):
-        yield from _protobuf(stream, intake)
-    elif encoding in ("utf-8", "utf-8-sig"):
-        yield from _json(iter(lambda: stream.readline(MAX_PIECE), b""), intake)
-    else:
-        text = io.TextIOWrapper(stream, encoding, "replace")
-        yield from _json((line.encode() for line in iter(lambda: text.readline(MAX_PIECE), "")), intake)
+    try:
+        if head.startswith(_GZIP) and packed < 2:
+            yield from _gunzipped(stream, intake, packed + 1)
+        elif head.startswith(_ZSTD) and packed < 2:
+            yield from _pieces(io.BytesIO(_unzstd(_joined(_chunks(stream)))), intake, packed + 1)
+        elif head[:1] < b"\x09" and head[4:].startswith((_RESOURCE_SPANS, b'{"', _ZSTD)):
+            yield from _framed(stream, intake)
+        elif _BINARY(head.decode(encoding, "replace")):
+            yield from _protobuf(stream, intake)
+        elif encoding in ("utf-8", "utf-8-sig"):
+            yield from _json(iter(lambda: stream.readline(MAX_PIECE), b""), intake)
+        else:
+            text = io.TextIOWrapper(stream, encoding, "replace")
+            yield from _json((line.encode() for line in iter(lambda: text.readline(MAX_PIECE), "")), intake)
+    except _Damaged as error:
+        yield "", str(error)
 
 
 def _gunzipped(stream: IO[bytes], intake: Intake, packed: int) -> _Pieces:
@@ -166,41 +162,17 @@ def _framed(stream: IO[bytes], intake: Intake) -> _Pieces:
         yield f"record {number}", _document(data, intake) if data.startswith(b"{") else _request(data, intake)
 
 
-def _resource_blocks(stream: IO[bytes]) -> Iterator[bytes]:
+def _protobuf(stream: IO[bytes], intake: Intake) -> _Pieces:
+    """One request, or many one after another, which is the same thing. Each of its blocks is a request too."""
+    start = 0
     while header := stream.read(2):
         if header[:1] != _RESOURCE_SPANS or len(header) < 2:
             raise _Damaged("binary data that is not OTLP protobuf")
         while header[-1] > 0x7F and len(header) < 6:
             header += _exactly(stream, 1)
         size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
-        yield header + _exactly(stream, size)
-
-
-def _protobuf(stream: IO[bytes], intake: Intake) -> _Pieces:
-    """One request, or many one after another, which is the same thing. Any run of its blocks is a request too."""
-    blocks: list[bytes] = []
-    start = end = 0
-    try:
-        for block in _resource_blocks(stream):
-            blocks.append(block)
-            end += len(block)
-            if end - start >= _BATCH:
-                yield from _batch(blocks, start, intake)
-                blocks, start = [], end
-    except _Damaged:
-        yield from _batch(blocks, start, intake)
-        raise
-    yield from _batch(blocks, start, intake)
-
-
-def _batch(blocks: list[bytes], start: int, intake: Intake) -> _Pieces:
-    whole = _request(b"".join(blocks), intake)
-    if blocks and not isinstance(whole, str):
-        yield f"after byte {start}", whole
-        return
-    for block in blocks:
-        yield f"byte {start}", _request(block, intake)
-        start += len(block)
+        yield f"byte {start}", _request(header + _exactly(stream, size), intake)
+        start += len(header) + size
 
 
 def _json(lines: Iterator[bytes], intake: Intake) -> _Pieces:

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO
 
 from spanwatch.common.errors import UserError
 from spanwatch.intake.files.formats import UnknownFormat, read_stream
@@ -28,7 +27,7 @@ def read_files(paths: Iterable[Path | str], intake: Intake, progress: bool = Fal
             name = "standard input" if str(file) == "-" else str(file)
             try:
                 found = False
-                with _open(file) as stream:
+                with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
                     for decoded in read_stream(stream, intake):
                         found = found or bool(decoded.steps or decoded.rejected)
                         if decoded.rejected:
@@ -59,10 +58,6 @@ def _expand(path: Path) -> list[Path]:
     if not files:
         raise UserError(f"{path}: this folder has no file ending in {', '.join(sorted(_SUFFIXES))}")
     return files
-
-
-def _open(file: Path) -> "IO[bytes] | nullcontext[IO[bytes]]":
-    return nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
 
 
 @contextmanager

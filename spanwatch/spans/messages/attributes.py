@@ -81,7 +81,7 @@ class Messages:
         """Some forms leave out the tool calls, and the words around different calls are often the same."""
         best = ModelOutput()
         for messages in self.outputs():
-            output = read_output(messages, self._span.shape.exchanges.final_tools)
+            output = read_output(messages, self._span.shape.exchanges.is_final)
             if output.requests or (output.reply is not None and not calls_tools):
                 return output
             if output.tool or (output.ending == "blank" and not (calls_tools or best.tool)):

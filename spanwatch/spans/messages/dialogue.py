@@ -1,7 +1,7 @@
 """Makes a Dialogue of a prompt and an output. It reads the prompt's two ends, and nothing of the history between."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -33,7 +33,7 @@ _LONGEST_NUDGE = 400  # characters of a message that only asks for the rest of a
 UNREADABLE = (ValueError, RecursionError)
 _COPIED_PART = re.compile(r'"type": ?"(?:tool_use|thinking|redacted_thinking|reasoning)"').search
 _UNKNOWN_CALL = RequestedCall("", "", None)
-_FINAL_TOOLS = Vocabulary(Mapping()).final_tools
+is_final_tool = Vocabulary(Mapping()).is_final
 
 
 class ModelOutput(Struct):
@@ -79,7 +79,7 @@ def read_dialogue(
     output = read_output(read_response(response))
     with suppress(*UNREADABLE):
         if prompt := read_request(request):
-            return read_prompt(prompt, output, turns, Exchanges(_FINAL_TOOLS, phrases))
+            return read_prompt(prompt, output, turns, Exchanges(is_final_tool, phrases))
     return output.alone(phrases)
 
 
@@ -88,7 +88,7 @@ def request_fingerprint(tool: str, arguments: Content) -> int:
     return xxh3_64_intdigest(tool.encode(errors="replace"), essence(arguments)) >> 1
 
 
-def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINAL_TOOLS) -> ModelOutput:
+def read_output(messages: list[ChatMessage], is_final: Callable[[str], bool] = is_final_tool) -> ModelOutput:
     calls = [call for message in messages for call in message.calls][:MAX_CALLS]
     said = [own_words(part) for message in messages for part in message.shown]
     answer = "" if calls else "\n".join([part for part in said if type(part) is str])
@@ -99,7 +99,7 @@ def read_output(messages: list[ChatMessage], final_tools: Container[str] = _FINA
         if reduced:
             requests.append(request_fingerprint(tool, reduced))
             known.append((tool, call.id, reduced))
-            if tool in final_tools:
+            if is_final(tool):
                 answer = parse(call.arguments)[0].decode(errors="replace")
     if None in said or not any(said):
         return ModelOutput(None, tuple(requests), ending="blank" if messages and None not in said else "", tool=tool)

@@ -1,7 +1,7 @@
 """Pairs a turn's tool calls with their results, and reduces both as a tool's own span would be."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -51,7 +51,7 @@ def pair(calls: list[RequestedCall], results: list[ToolResult]) -> list[tuple[Re
 class Exchanges(Struct):
     """Reads results as the dialects of a span write them."""
 
-    final_tools: Container[str]
+    is_final: Callable[[str], bool]  # of a tool that only hands over the answer
     phrases: Phrases
     dialects: Sequence[Dialect] = ()
     wrappers: Sequence[Unwrap] = ()
@@ -69,7 +69,7 @@ class Exchanges(Struct):
         kind: ExchangeKind = "tool"
         if failed and given and given.cut and any(dialect.traces_tools for dialect in self.dialects):
             kind = "rejected"  # had the tool run, it would have a span
-        elif tool in self.final_tools:
+        elif self.is_final(tool):
             kind = "answer"
         elif is_handoff(tool, inner.result):
             kind = "handoff"
