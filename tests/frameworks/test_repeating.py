@@ -89,7 +89,7 @@ def test_work_finishes_loops_stop_and_habits_hold(host, perform, serve, request)
     )
     assert work == [FINISHED] * 3
     assert "handed over in a circle" in circle["reason"]
-    assert '"stuck" is 5' in search["reason"]
+    assert "stuck for 5 turns" in search["reason"]
 
     assert perform(server, *["pop_job:1"] * 25, *["move:1"] * 50) == [FINISHED] * 75
     until(lambda: "Good runs repeat move at most 39 times" in learned(server))
@@ -102,4 +102,4 @@ def test_work_finishes_loops_stop_and_habits_hold(host, perform, serve, request)
     until(lambda: "marked wrong" in learned(server))
     beyond, within, again = perform(server, "move:100", "search_orders:10", "search_orders:60")
     assert beyond == within == FINISHED
-    assert '"stuck" is 10' in again["reason"]
+    assert "stuck for 10 turns" in again["reason"]
