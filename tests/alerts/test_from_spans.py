@@ -81,6 +81,14 @@ def test_a_run_that_ignores_a_budgets_kill_fires_although_the_budget_says_it_onl
     assert scene.titles("budget")[0] == "budget in shop (run), not stopped yet"
 
 
+def test_runs_that_finish_just_within_their_budget_are_not_said_to_await_a_kill():
+    scene = Scene("[detectors.budget]\nrun.tokens = 1000")
+    for seed in range(2):
+        scene.play(Trace("shop", seed=seed).model(input_tokens=900, output_tokens=50).end())
+    scene.wait(60)
+    assert scene.titles("budget")[-1] == "Update: budget in shop (run), 2 runs"
+
+
 def test_calls_without_a_price_are_no_warning_of_a_kill():
     scene = Scene("[detectors.budget]\nrun.usd = 10")
     scene.work(Trace("shop").model("homemade"), 1)

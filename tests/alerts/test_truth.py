@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from spanwatch.control.records import Recurrence
 from tests.alerts.bench import Bench, receipt, signal
 
 
@@ -72,6 +73,41 @@ def test_only_a_run_that_may_still_be_killed_is_not_stopped_yet(capped, words):
     first, last = bench.messages
     assert first.notes[0].startswith(words)
     assert last.notes[-1] == "The run was not stopped for this."
+
+
+def end_run(bench, found):
+    bench.apply(Recurrence(id=found.id, finding=found, time=bench.now, ended=True))
+
+
+@pytest.mark.parametrize(
+    ("ended", "ending", "account"),
+    [
+        (0, ", not stopped yet", "2 runs: 2 not stopped yet."),
+        (1, ", not stopped yet: 1", "2 runs: 1 not stopped for this; 1 not stopped yet."),
+        (2, "", "2 runs: 2 not stopped for this."),
+    ],
+)
+def test_no_kill_may_follow_for_a_run_that_has_ended(ended, ending, account):
+    bench = Bench()
+    findings = [bench.found(run) for run in range(2)]
+    for found in findings:
+        bench.apply(found)
+    for found in findings[:ended] * 2:  # records may come twice
+        end_run(bench, found)
+    bench.restart()
+    bench.wait(60)
+    assert titles(bench)[1:] == [f"Update: loop in shop, 2 runs{ending}"]
+    assert bench.messages[-1].notes == [account] == [bench.incidents[0].account]
+
+
+def test_a_kill_may_follow_a_hint_only_while_the_run_goes_on():
+    bench = Bench()
+    bench.apply(found := bench.found(0, "steer"), receipt(found, "steered"))
+    end_run(bench, found)
+    assert bench.incidents[0].account == "The run was not stopped for this; its agent took a hint."
+    bench.go_on(found, 30)  # a run that was closed for its silence may wake
+    assert bench.incidents[0].account.endswith("a kill may follow if this goes on.")
+    assert len(bench.messages) == 1
 
 
 @pytest.mark.parametrize(("fate", "ending"), [("stopped", "stopped"), ("ignored", "kill ignored")])

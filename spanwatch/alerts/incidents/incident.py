@@ -37,6 +37,7 @@ class Case(Struct):
     digested: dict[str, tuple[str, float]] = {}  # by destination, the key and the start of the line that counts it
     urgent: bool = False
     trace_id: str = ""
+    ended: bool = False  # its run has closed, so no kill can follow
 
 
 class Tally(Struct, kw_only=True):
@@ -50,6 +51,7 @@ class Tally(Struct, kw_only=True):
     tokens: int = 0
     trace_ids: list[str] = []
     urgent: bool = False
+    ended: dict[Outcome, int] = {}  # the part of `outcomes` whose runs have closed
 
     @property
     def count(self) -> int:
@@ -63,10 +65,14 @@ class Tally(Struct, kw_only=True):
     def has(self, outcomes: tuple[str, ...]) -> bool:
         return any(outcome in self.outcomes for outcome in outcomes)
 
+    def going(self, outcome: Outcome) -> int:
+        return self.outcomes.get(outcome, 0) - self.ended.get(outcome, 0)
+
     def add(self, case: Case, sign: int = 1) -> None:
-        self.outcomes[case.outcome] = self.outcomes.get(case.outcome, 0) + sign
-        if self.outcomes[case.outcome] <= 0:
-            del self.outcomes[case.outcome]
+        for counts in (self.outcomes, self.ended) if case.ended else (self.outcomes,):
+            counts[case.outcome] = counts.get(case.outcome, 0) + sign
+            if counts[case.outcome] <= 0:
+                del counts[case.outcome]
         self.tokens += sign * case.tokens
         if case.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0.0) + sign * case.cost_usd

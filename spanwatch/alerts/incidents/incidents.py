@@ -85,12 +85,12 @@ class Incidents:
                 self._count(finding, "ignored" if outcome_of(finding) == "signalled" else outcome_of(finding), now)
 
     def end_run(self, finding: FindingRecord) -> None:
-        """Note the last cost of a run, even in an incident that is resolved."""
+        """Note a run's end and its last cost, even in an incident that is resolved. Neither is worth a message."""
         name, old = self._find(finding)
         if old and (incident := self.by_key[_incident_key(name)]).id == old.incident_id:
             shown = tidy(finding, self.settings)
-            if (old.cost_usd, old.tokens) != (shown.cost_usd, shown.tokens):
-                self._recount(incident, name, old, replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens))
+            if (case := replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, ended=True)) != old:
+                self._recount(incident, name, old, case)
                 self.touch(_incident_key(name))
 
     def settle(self, name: str, outcome: Outcome) -> None:
@@ -187,7 +187,7 @@ class Incidents:
         key = _incident_key(name)
         incident = self.by_key[key]
         held = old.held and self._outages.behind(shown, incident.opened, old.to, now) is not None
-        case = replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held)
+        case = replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held, ended=False)
         self._recount(incident, name, old, case)
         for tally in _tallies(incident, case):
             if shown.summary and _run_key(tally.latest) == _run_key(shown):

@@ -55,14 +55,10 @@ _OUTCOMES: dict[Outcome, OutcomeWords] = {
     "steered": OutcomeWords("steered", "The run was not stopped for this; its agent took a hint.", "steered by a hint"),
     "reported": OutcomeWords("", "The run was not stopped for this.", "not stopped for this"),
 }
-_BEFORE_A_KILL: dict[Outcome, OutcomeWords] = {
-    "steered": OutcomeWords(
-        "steered", "Not stopped yet: its agent took a hint, and a kill may follow if this goes on.", "steered by a hint"
-    ),
-    "reported": OutcomeWords(
-        "not stopped yet", "Not stopped yet: a kill may follow if this goes on.", "not stopped yet"
-    ),
-}
+_STEERED_SO_FAR = _OUTCOMES["steered"]._replace(
+    one="Not stopped yet: its agent took a hint, and a kill may follow if this goes on."
+)
+_NOT_YET = OutcomeWords("not stopped yet", "Not stopped yet: a kill may follow if this goes on.", "not stopped yet")
 _AFTER_A_PAUSE = OutcomeWords(
     "not stopped during a pause", "The run was not stopped during a pause of kills.", "not stopped during a pause"
 )
@@ -232,11 +228,15 @@ def _outcomes(incident: IncidentState, tally: Tally, over: bool) -> list[tuple[i
     """How many runs came to each end, in the words that are true now, the most pressing first."""
     if tally.latest.scope == "fleet":
         return []
-    words = _OUTCOMES.copy() if over or tally.latest.capped else _OUTCOMES | _BEFORE_A_KILL
+    ends = {words: tally.outcomes.get(outcome, 0) for outcome, words in _OUTCOMES.items()}
+    if not (over or tally.latest.capped):  # a kill may follow, for the runs that have not ended
+        if tally.count == tally.going("steered") == 1:
+            return [(tally.count, _STEERED_SO_FAR)]
+        ends[_NOT_YET] = tally.going("reported")
+        ends[_OUTCOMES["reported"]] -= ends[_NOT_YET]
     if over or incident.resumed:
-        del words["paused"]  # so that it comes last
-        words["paused"] = _AFTER_A_PAUSE
-    return [(tally.outcomes[outcome], each) for outcome, each in words.items() if outcome in tally.outcomes]
+        ends[_AFTER_A_PAUSE] = ends.pop(_OUTCOMES["paused"])
+    return [(runs, words) for words, runs in ends.items() if runs]
 
 
 def headline(incident: IncidentState, tally: Tally) -> str:
