@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,7 @@ from hypothesis import settings
 
 from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.detectors.loading import _settings_model
+from tests.support import forked
 from tests.support.broker import Broker
 from tests.support.receiver import Receiver
 from tests.support.server import EARLY_KILL_AT, KILL_AT, Server
@@ -22,6 +24,7 @@ settings.load_profile("seeded")
 
 DEFAULT_KILL_AT = LoopSettings.kill_at
 ABOUT_DEFAULTS = {"backtest", "demo", "detectors", "manual", "spans", "testing"}  # folders of tests
+FRESH_PROCESSES = {"demo", "deploy", "frameworks", "manual"}  # the others fork their servers, which is quicker
 WITH_COMMANDS = {"console", "transcripts"}  # these also compare a server with `spanwatch replay`
 
 
@@ -32,6 +35,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if (kill_at := DEFAULT_KILL_AT if folder in ABOUT_DEFAULTS else EARLY_KILL_AT) != LoopSettings.kill_at:
         LoopSettings.kill_at = kill_at
         _settings_model.cache_clear()  # it holds the defaults
+    Server.processes = subprocess if folder in FRESH_PROCESSES else forked
     os.environ.pop(KILL_AT, None)
     if folder in WITH_COMMANDS:
         os.environ[KILL_AT] = str(EARLY_KILL_AT)

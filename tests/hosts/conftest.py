@@ -1,16 +1,5 @@
 import pytest
 
-from tests.support import forked
-from tests.support.server import Server
-
-
-@pytest.fixture(scope="module", autouse=True)
-def forked_servers():
-    """These tests start a hundred servers."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Server, "processes", forked)
-        yield
-
 
 @pytest.fixture
 def hurry(tmp_path):

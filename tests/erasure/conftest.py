@@ -1,1 +1,0 @@
-from tests.hosts.conftest import forked_servers  # noqa: F401
