@@ -112,12 +112,12 @@ def _send(server: str, author: str | None, verb: str, reason: str, length: str |
     target["trace_id"], _, target["run_id"] = run.strip().partition("/")
     lasts = seconds(length) if length else None
     order = post(server, "/api/commands", author, verb=verb, reason=reason, seconds=lasts, **target)
-    if verb != "resume" and (order["agent"] or order["session"]):
+    if verb != "resume" and (order["agent"] or order["session"] or order["trace_id"]):
         # An order may be for runs to come, so it stands. But a slip of the finger must not pass for a kill.
         where = order["session"] and f"session={order['session']}"
         with suppress(UserError):
-            if not get(server, "/api/runs", agent=order["agent"], where=where, limit=1)["runs"]:
-                warn(f"none of {_target(order)} has been seen so far. Check the name: it must be exact, not a pattern")
+            if not get(server, "/api/runs", agent=order["agent"], where=where, q=order["trace_id"], limit=1)["runs"]:
+                warn(f"none of {_target(order)} has been seen so far. Check it: it must be exact, not a pattern")
     return order
 
 

@@ -66,6 +66,8 @@ class PriceSettings(Section):
         used = {price.currency for prices in self.models.values() for price in prices}
         for currency in (used | {tool.currency for tool in self.tools.values()}) - {"USD", *self.per_usd}:
             raise ValueError(f"give the rate of {currency}: per_usd = {{ {currency} = WHAT ONE DOLLAR BUYS }}")
+        if self.per_usd.get("CNY", 1) < 1:  # yuan would cost fifty times too much, and budgets would kill
+            raise ValueError("per_usd is what one dollar buys, so CNY is about 7 and not 0.14")
         return self
 
     def dollar(self, currency: str) -> float:

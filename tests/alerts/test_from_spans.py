@@ -132,3 +132,10 @@ def test_a_run_counts_as_steered_only_once_its_agent_has_taken_the_hint(receipt_
     scene.bench.apply(taken, taken)
     scene.wait(60)
     assert scene.incidents("loop")[0].outcomes == {"steered": 1}
+
+
+def test_a_run_that_keeps_making_new_calls_is_not_said_to_be_near_a_kill():
+    scene, trace = Scene(), Trace("shop")
+    for number in range(30):
+        scene.play(trace.model().tool("search", {"query": f"kettle {number}"}, [], seconds=20))
+    assert scene.titles("loop") and not any("not stopped yet" in title for title in scene.titles("loop"))

@@ -47,6 +47,7 @@ def test_an_order_about_an_unknown_name_stands_with_a_warning(server):
     assert "none of the runs of agent sho* has been seen" in done.stderr
     assert "`spanwatch resume --id " in done.stdout
     assert server.cli("resume", "--agent", "sho*").returncode == 0
+    assert "has been seen" in server.cli("kill", "--run", "ab" * 16, "--reason", "r").stderr
 
 
 def test_a_dimension_of_an_open_run_is_no_slip(server):

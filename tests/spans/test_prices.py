@@ -166,6 +166,8 @@ def test_own_prices_may_be_in_yuan():
 def test_a_currency_needs_its_rate():
     with pytest.raises(ValidationError, match="give the rate of CNY"):
         priced('models.a = { input = 1, output = 1, currency = "CNY" }')
+    with pytest.raises(ValidationError, match="what one dollar buys"):
+        priced("per_usd = { CNY = 0.14 }")
 
 
 def cost_of(model: str, sent: int, received: int, more: dict) -> float | None:

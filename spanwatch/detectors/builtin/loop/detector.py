@@ -9,7 +9,7 @@ import msgspec
 from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors import Detector, Finding, Run, Step, Totals, state
 from spanwatch.detectors.builtin.loop.fleet import LoopHabits, LoopRequeue, habit_of, report_failure
-from spanwatch.detectors.builtin.loop.rows import Mark
+from spanwatch.detectors.builtin.loop.rows import Mark, Row
 from spanwatch.detectors.builtin.loop.signs import SIMILAR_CALL, exemption
 from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Decision, LoopSettings, decide, decide_duplicate
 from spanwatch.detectors.builtin.loop.turns import HANDOFF, ROLES, Course, Event, event_of
@@ -46,6 +46,10 @@ class Loop(LoopSettings, Detector):
     said: int = state(0)  # the strength of the strongest finding so far
     hinted: float = state(inf)  # the start of the earliest turn that called for a hint
     taught: bool = state(False)
+
+    @classmethod
+    def _warns_of_kill(cls, finding: Finding) -> bool:
+        return finding.evidence.get("row") != Row.NEW.label
 
     def on_step(self, run: Run, step: Step, again: bool = False) -> Finding | None:
         event = event_of(step, again)
