@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from spanwatch.detectors.base import WEEK
-from spanwatch.detectors.trends.samples import BLOCK, MOST_BLOCKS, Labels, Reading, Sign, Tally, thinned
+from spanwatch.detectors.trends.samples import BLOCK, Labels, Reading, Sign, Tally, thinned
 from spanwatch.detectors.trends.trend import ODDS, Trend
 
 Ending = Literal["", "recovered", "lasted", "accepted"]
@@ -72,7 +72,7 @@ class Change(Struct, array_like=True):
         self.after[name].add(now, value, amount, weight)
         series = self.series[name]
         if len(series) == 1 or series[-1].samples >= BLOCK:
-            series = self.series[name] = [*(thinned(series) if len(series) >= MOST_BLOCKS else series), Tally(now)]
+            series = self.series[name] = [*thinned(series), Tally(now)]
         series[-1].add(now, value, amount, weight)
 
     def _weigh(self, trend: Trend, sign: Sign, value: float, weight: float, affected: bool) -> None:

@@ -130,7 +130,9 @@ def summed(blocks: Iterable[Tally]) -> Tally:
 
 
 def thinned(blocks: list[Tally]) -> list[Tally]:
-    """The same samples in fewer blocks. Blocks grow with their age, so the latest moments stay sharp."""
+    """The same samples, with room for more blocks. Blocks grow with their age, so the latest moments stay sharp."""
+    if len(blocks) < MOST_BLOCKS:
+        return blocks
     share = SHARE_OF_LATER
     while len(blocks) > MOST_BLOCKS * 3 // 4:
         kept, later = [blocks[-1]], 0

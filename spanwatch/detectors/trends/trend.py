@@ -6,17 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanwatch.detectors.base import DAY, HOUR, WEEK
-from spanwatch.detectors.trends.samples import (
-    BLOCK,
-    MOST_BLOCKS,
-    Labels,
-    Sign,
-    Tally,
-    ended_by,
-    key_of,
-    summed,
-    thinned,
-)
+from spanwatch.detectors.trends.samples import BLOCK, Labels, Sign, Tally, ended_by, key_of, summed, thinned
 
 # Evidence is the logarithm of the odds for a rise.
 ODDS = 10.0
@@ -44,7 +34,7 @@ PASS_WEIGHT = 1 / 4  # a score may be pass or fail, and then a pass does not mak
 WANDER_REACH = 1.5  # two moments far apart differ by this many times the variance between two windows
 AVERAGING_WINDOWS = 3  # over this many, half of the wander's variance averages out
 STEP_SAMPLES = 25  # chance moves a share as far as it moves the mean of this many samples
-BLOCK_SECONDS = 300  # what a busy sign's block takes to fill
+BLOCK_SECONDS, BLOCKS_OF_USUAL = 300, 40  # a busy sign's block fills in that time, if what is usual fills that many
 SAMPLES_A_SKIP, MOST_SKIPS = 100, 10  # for this many samples known, what is usual waits one more block to be learned
 MOST_PARTS = 40  # labels that a rise keeps apart
 RECENT_BLOCKS = 5  # what is usual for a sudden sign
@@ -218,15 +208,14 @@ class Trend(Struct, array_like=True):
             self.wander.learn(full, now, within, 2 * (sign.least + 2 * sqrt(within) / sqrt(STEP_SAMPLES)))
         elif not raised:
             self.wander.learn(full, now, self.variance, 1.0)
-        if len(blocks) >= MOST_BLOCKS:
-            blocks = self.blocks = thinned(blocks)
+        blocks = self.blocks = thinned(blocks)
         if len(blocks) > 1 and blocks[1].start < now - MEMORY and summed(blocks[1:]).samples >= FEWEST_KEPT:
             del blocks[0]
         blocks.append(Tally(now))
         # To save time, a busy sign has larger blocks, and a well-known one is learned less often.
         known = self.usual.samples if self.usual else 0
         filled_in = max(now - full.start, 1e-3)
-        self.room = max(BLOCK, int(min(known / MOST_BLOCKS, full.samples * BLOCK_SECONDS / filled_in)))
+        self.room = max(BLOCK, int(min(known / BLOCKS_OF_USUAL, full.samples * BLOCK_SECONDS / filled_in)))
         self.learned += 1
         if raised or sign.sudden or self.learned >= MOST_SKIPS or self.learned * SAMPLES_A_SKIP >= known:
             self.learn_usual(sign, raised)
