@@ -117,9 +117,14 @@ def line_of(run: Summary) -> RunLine:
 def find_runs(db: Database, query: RunQuery) -> RunList:
     """Raises UserError if the run that the page starts from is gone."""
     selected, limit = select(db, query).format, query.limit
-    if query.order == "stored" and query.before is not None:  # the tables' own order, so nothing past the page is read
-        earlier = selected(ranges="", within=f"< {query.before}")
-        ids = [id for (id,) in db.execute(f"SELECT id FROM {earlier} ORDER BY id DESC LIMIT {limit + 1}")]
+    if query.order == "stored" and query.before is not None:
+        # The tables' own order. Ever wider ranges of ids are read, so that a page costs little more than its runs.
+        ids: list[int] = []
+        high, width = query.before - 1, BLOCK
+        while len(ids) <= limit and high >= 0:
+            earlier = selected(ranges="", within=f"BETWEEN {high - width + 1} AND {high}")
+            ids += [id for (id,) in db.execute(f"SELECT id FROM {earlier} ORDER BY id DESC LIMIT {limit + 1}")]
+            high, width = high - width, 2 * width
         return _page(db, ids[:limit], len(ids) > limit)
     column, descending = ORDERS[query.order]
     backwards = query.last or query.after is not None
