@@ -61,8 +61,9 @@ def _read_call(step: Step, span: Span) -> None:
             step.result = replace(result, listing=True)
     if shape.keys["failure"] and str(span.fact("failure") or "").lower() not in _NO_ERROR:
         failed = True
-    step.failed = failed
-    step.empty = (empty or span.count("result_count") == 0) and not (failed or has_documents)
+    if shape.keys["result_count"] and span.count("result_count") == 0:
+        empty = True
+    step.failed, step.empty = failed, empty and not (failed or has_documents)
 
 
 def _read_handoff(step: Step, span: Span) -> None:

@@ -46,7 +46,7 @@ class Shape(Struct):
     fillers: list[Filler] = []
 
 
-class Span(Struct):
+class Span(Struct, gc=False):
     source: Source
     scope: str
     name: str | bytes

@@ -95,7 +95,12 @@ def read_cost(step: Step, span: Span) -> None:
 
 
 def _read_tokens(step: Step, span: Span) -> None:
-    step.input_tokens, step.output_tokens = span.count("input_tokens"), span.count("output_tokens")
+    """As `span.count`, without its calls: nearly every model span comes here."""
+    keys, counts, attributes = span.shape.keys, span.source.counts, span.attributes
+    if key := keys["input_tokens"]:
+        step.input_tokens = counts[attributes[key]]
+    if key := keys["output_tokens"]:
+        step.output_tokens = counts[attributes[key]]
 
 
 def _read_cache(beside: bool, step: Step, span: Span) -> None:

@@ -157,6 +157,7 @@ class Plan:
         self.numbered_prompts = [prefix for prefix in _NUMBERED_PROMPTS if prefix in present]
         self.numbered_outputs = [prefix for prefix in _NUMBERED_OUTPUTS if prefix in present]
         self.has_events = any(key.partition("/")[0] in (*MESSAGE_EVENTS, CHOICE_EVENT) for key in present)
+        self.has_prompt = bool(self.keys["prompt"] or self.numbered_prompts or self.has_events)
         self.has_output = any(map(self.keys.get, ("response", "response_text", "response_calls")))
         self.has_output |= bool(self.numbered_outputs)
 

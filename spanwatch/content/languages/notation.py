@@ -82,22 +82,24 @@ class Index:
             self._carries |= 1 << place
             self._by_carry[place] = phrase
             place += 1
+        self._words = frozenset(self._meets)
 
     def whole(self, words: list[str], mark: str = BREAK) -> set[str]:
         """The meanings of the phrases that make up this whole clause. `mark` is ":" after a label."""
+        if not (candidates := self.candidates(words)):
+            return set()
         clause = f" {' '.join(words)} {mark} "
-        return {phrase.meaning for phrase in self.candidates(words) if phrase.is_whole(clause)}
+        return {phrase.meaning for phrase in candidates if phrase.is_whole(clause)}
 
     def within(self, words: list[str]) -> set[str]:
         """The meanings of the phrases that stand anywhere among these words."""
-        text, found = f" {' '.join(words)} {BREAK} ", set()
-        for phrase in self.candidates(words):
-            if phrase.meaning not in found and phrase.is_in(text):
-                found.add(phrase.meaning)
-        return found
+        if not (candidates := self.candidates(words)):
+            return set()
+        text = f" {' '.join(words)} {BREAK} "
+        return {phrase.meaning for phrase in candidates if phrase.is_in(text)}
 
     def candidates(self, words: list[str]) -> list[Phrase]:
-        met = reduce(or_, filter(None, map(self._meets.get, words)), 0)
+        met = reduce(or_, map(self._meets.__getitem__, self._words.intersection(words)), 0)
         carried, found = (met + self._ones) & self._carries, []
         while carried:
             place = carried.bit_length() - 1

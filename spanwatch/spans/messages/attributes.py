@@ -24,7 +24,7 @@ _TOO_LARGE = "<truncated due to size"  # Langfuse
 
 def message_fillers(shape: Shape) -> list[Filler]:
     plan, step = shape.plan, shape.template
-    has_messages = shape.keys["prompt"] or plan.numbered_prompts or plan.has_output or plan.has_events
+    has_messages = plan.has_prompt or plan.has_output
     return [partial(_read_dialogue, bool(step.actor or _FRAMEWORK(step.source)))] if has_messages else []
 
 
@@ -35,7 +35,7 @@ def _read_dialogue(in_framework: bool, step: Step, span: Span) -> None:
         turns: int | None = HISTORY
     else:  # the parent may be only the span of an HTTP request, which a span cannot tell
         turns = 1 if in_framework or step.run_id else None
-    for prompt in messages.prompts():
+    for prompt in messages.prompts() if span.shape.plan.has_prompt else ():
         try:
             step.dialogue = read_prompt(prompt, output, turns, exchanges)
         except UNREADABLE:
