@@ -8,9 +8,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/spanwatch demo
 
-# Most tests wait on other processes, so three at a time suit even two cores.
+# Most tests wait on other processes, so five at a time suit even two cores.
+SIDE_BY_SIDE := -n 5 --dist loadfile --no-loadscope-reorder
+
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(BIN)/pytest -q $(SIDE_BY_SIDE)
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -m slow --ignore tests/frameworks
@@ -20,7 +22,7 @@ test-lowest: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra apprise --extra msk pyproject.toml -o .venv-lowest/pins
 	$(BIN)/uv pip install --quiet --python .venv-lowest --constraints .venv-lowest/pins --editable ".[dev]"
-	.venv-lowest/bin/pytest -q -n 3 --dist loadfile
+	.venv-lowest/bin/pytest -q $(SIDE_BY_SIDE)
 
 frameworks: .venv/installed-dev
 	$(BIN)/pytest -q -m slow tests/frameworks

@@ -28,6 +28,13 @@ FRESH_PROCESSES = {"demo", "deploy", "frameworks", "manual"}  # the others fork 
 WITH_COMMANDS = {"console", "transcripts"}  # these also compare a server with `spanwatch replay`
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """The folders with long waits come first, so that no process is left alone with one at the end."""
+    items.sort(
+        key=lambda item: item.path.parent.name not in ("hosts", "erasure", "budgets", "demo", "deploy", "console")
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """In the other folders a loop is only the way to get a kill, so it comes early, as on every `Server`."""

@@ -56,7 +56,8 @@ def _run(rng: random.Random, number: int, start: float) -> Trace:
         case "healthy":
             return healthy(agent, **options)
         case "loop":
-            return looping(agent, **options).end()
+            # A kill comes only after a hint, so it needs turns to spare when an outage reorders the spans.
+            return looping(agent, turns=24, **options).end()
         case "cut":
             return Trace(agent, **options).turn("get_order", {"id": 1}, "order 1").model(finish="length").end()
         case "empty":
