@@ -210,7 +210,7 @@ def test_selected_text_pauses_the_page_and_back_restores_the_agent_picker(server
 
 def test_failures_are_put_into_words_and_a_retry_acts_once(server, page):
     visit(page, server, "/silences")
-    dialog = order(page, "Add a silence", match="agent=alpha\nagent=beta", reason="  ")
+    dialog = order(page, "Add a silence", match="agent=north\nagent=south", reason="  ")
     expect(dialog.get_by_role("alert")).to_have_text("Reason: must not be empty.")
     expect(dialog).to_contain_text("It matches no incident")
     dialog.get_by_label("Reason").fill("Known")
@@ -228,7 +228,7 @@ def test_failures_are_put_into_words_and_a_retry_acts_once(server, page):
         expect(dialog.get_by_role("alert")).to_contain_text(words)
     dialog.get_by_role("button", name="Add a silence").click()
     expect(dialog).to_be_hidden()
-    assert [one["match"] for one in server.get("/api/silences").json()] == [{"agent": ["alpha", "beta"]}]
+    assert [one["match"] for one in server.get("/api/silences").json()] == [{"agent": ["north", "south"]}]
 
     for path, words in [("/audit?limit=x", "must be a whole number"), ("/nowhere", "There is no such page")]:
         page.goto(server.url + path)
