@@ -13,16 +13,16 @@ _MOST = 16_384  # and no text is searched further than this from either end
 # which the regex engine finds many times faster than a class. Each repeat is bounded or possessive.
 _SHAPE = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + string.ascii_lowercase.encode())
 _NUMBERS = re.compile(
-    rb"""0(?<!00)0*+(?=[-:.a-z\xe6\xe7]|\ [mnsu\xe6\xe7]|,\ in\ )(?:
+    r"""0(?<!00)0*+(?=[-:.a-z\xe5-\xec]|\ [mnsu\xe6\xe7]|,\ in\ )(?:
         (?: -00-00[t\ ]00:00(?::00)? | :00:00 ) (?:[.,]0++)?                     # a time
       | (?:m0++)? (?:\.0++)? \ ? (?:[mnu]?s|secs?|(?:milli)?seconds?) \b         # a duration
-      | (?:\.0++)? \ ? (?:\xe6\xaf\xab)?\xe7\xa7\x92                             # one in Chinese or Japanese
+      | (?:(?:时|時|点|시)\ ?0++)? (?:(?:分|분)\ ?0++)? (?:\.0++)? \ ? (?:毫秒|秒|초)  # either, in East Asia
       | ,\ in\ (?=[<\w]{1,80}+>?(?:\n|\\n))                                     # a line in a traceback
       | x[0a-f]{6,}+                                                             # an address
       | ( [0a-f]{0,7}+ (?:-[0a-f]{4}){3} -[0a-f]{12}                             # a UUID
         | [a-f][0a-f]{0,128}+ (?<=[0a-f]{8}) \b                                  # a hex id
         | [a-z]{1,32}+0[0a-z]{0,128}+ (?<=[0a-z]{16}) )                          # a random token
-    )""",
+    )""".encode(),
     re.VERBOSE,
 )
 _LABELS = re.compile(

@@ -66,6 +66,9 @@ def test_watching_a_job_is_not_killed(tool, result):
     [
         "提交失败（第{n}次尝试）：格式不正确",
         "错误：地址无效，耗时{n}毫秒",
+        "错误：地址无效（2027年1月4日 20时{n}分05秒）",
+        "错误：地址无效，已用时{n}分30秒",
+        "Error: 주소가 잘못되었습니다 (20시 {n}분 5초)",
         "下单失败：地址无效（请求ID：{id}）",
         "Error: invalid address. Reference: {id}",
         "Error: invalid address (req_{id})",
