@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from spanwatch.alerts.delivery.outbox import Notification
-from spanwatch.alerts.incidents.incident import IncidentState
+from spanwatch.alerts.incidents.incident import Case, IncidentState
 from spanwatch.alerts.incidents.quiet import DigestLine
 from spanwatch.alerts.kills import TraceKills
 from spanwatch.alerts.store import Store
@@ -17,59 +17,46 @@ def erase(store: Store, erasures: Erasures) -> None:
         return
     for table in store.tables.values():
         for key, item in list(table.items()):
+            if isinstance(item, Case) or (
+                isinstance(item, TraceKills) and not any(k.found for k in item.kills.values())
+            ):
+                continue  # these are by far the most, and hold nobody's values
+            before = table.dump(key)
             match item:
                 case IncidentState():
-                    changed = _erase_incident(item, erasures)
+                    _erase_incident(item, erasures)
                 case Notification():
-                    changed = _erase_notification(item, erasures)
+                    _erase_notification(item, erasures)
                 case DigestLine():
-                    before, item.latest = item.latest, erasures.finding(item.latest)
-                    changed = item.latest != before
+                    item.latest = erasures.finding(item.latest)
                 case TraceKills():
-                    changed = _erase_kills(item, erasures)
+                    for kill in item.kills.values():
+                        kill.found = kill.found and erasures.finding(kill.found)
                 case Silence():
                     table[key] = erasures.silence(item)
-                    changed = table[key] != item
-                case _:
-                    changed = False
-            if changed:
+            if table.dump(key) != before:
                 table.touch(key)
 
 
-def _erase_incident(incident: IncidentState, erasures: Erasures) -> bool:
-    changed = False
+def _erase_incident(incident: IncidentState, erasures: Erasures) -> None:
     for tally in (incident.total, *incident.briefings.values()):
-        before, tally.latest = tally.latest, erasures.finding(tally.latest)
-        changed |= tally.latest != before
+        tally.latest = erasures.finding(tally.latest)
     latest = incident.total.latest
     if erasures.cover_any(owners := whose_finding(latest)):
-        words = incident.subject, incident.muted, incident.all_clear, incident.closing_title
         incident.muted = without_quotation(incident.muted)
         if latest.detector not in NAMING_NOBODY:
             incident.subject = erasures.subject(incident.subject, latest.tool, owners)
             incident.all_clear = incident.closing_title = ""
-        changed |= words != (incident.subject, incident.muted, incident.all_clear, incident.closing_title)
-    return changed
 
 
-def _erase_notification(item: Notification, erasures: Erasures) -> bool:
+def _erase_notification(item: Notification, erasures: Erasures) -> None:
     before = item.message
-    # A notification of 0.1.0 has only the dimensions that it shows.
+    # One that was saved without its owners has only the dimensions that it shows.
     if not erasures.cover_any(owners := item.whose or whose(before.dimensions, item.created)):
-        return False
+        return
     message = item.message = replace(before, dimensions={}, details=[])
     if message.detector not in NAMING_NOBODY:
         message.summary, message.notes, message.advice, message.evidence = ERASED, [], "", {}
         message.subject = erasures.subject(message.subject, item.tool, owners)
         if message.subject != before.subject or item.titled:
             message.title = message.detector + (f" in {message.agent}" if message.agent else "")
-    return message != before
-
-
-def _erase_kills(trace: TraceKills, erasures: Erasures) -> bool:
-    changed = False
-    for kill in trace.kills.values():
-        if kill.found:
-            before, kill.found = kill.found, erasures.finding(kill.found)
-            changed |= kill.found != before
-    return changed

@@ -1,5 +1,6 @@
 """Settings that are secrets: given in place, as `{ env = "NAME" }` or as `{ file = "PATH" }`."""
 
+import base64
 import os
 import re
 from pathlib import Path
@@ -72,6 +73,18 @@ def _check_header(value: SecretStr) -> SecretStr:
     return value
 
 
+def _check_signing_secret(secret: SecretStr) -> SecretStr:
+    for key in secret.get_secret_value().split() or [""]:
+        try:
+            encoded = key.removeprefix("whsec_").rstrip("=")
+            size = len(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
+        except ValueError:
+            size = 0
+        if size < 24:
+            raise ValueError("must be whsec_ and at least 24 bytes in base64: echo whsec_$(openssl rand -base64 32)")
+    return secret
+
+
 def reveal(secrets: dict[str, SecretStr]) -> dict[str, str]:
     return {name: secret.get_secret_value() for name, secret in secrets.items()}
 
@@ -79,4 +92,5 @@ def reveal(secrets: dict[str, SecretStr]) -> dict[str, str]:
 Secret = Annotated[SecretStr, BeforeValidator(_fetch)]
 SecretUrl = Annotated[Secret, AfterValidator(_check_secret_url)]
 HookUrl = Annotated[SecretUrl, AfterValidator(_refuse_bots)]
+SigningSecret = Annotated[Secret, AfterValidator(_check_signing_secret)]
 Headers = dict[str, Annotated[Secret, AfterValidator(_check_header)]]

@@ -10,20 +10,24 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from spanwatch.alerts.destinations import Destination, build_destination
+from spanwatch.alerts.destinations import Destination
+from spanwatch.alerts.destinations.loading import build_destination
 from spanwatch.alerts.matching import Labels, check_match
-from spanwatch.alerts.secret import Headers, HookUrl, Secret, SecretUrl, check_url
+from spanwatch.alerts.secret import Headers, HookUrl, SecretUrl, SigningSecret, check_url
 from spanwatch.common.errors import UserError
 from spanwatch.common.problems import suggestion
 from spanwatch.common.section import Section
 from spanwatch.spans.patterns import fits
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Destinations = dict[str, Annotated[Destination, BeforeValidator(build_destination)]]
 
 
 class Route(Section):
@@ -77,9 +81,9 @@ def _check_template(template: str) -> str:
 class AlertSettings(Section):
     slack: HookUrl | None = None  # the URL of an incoming webhook, as the destination named `slack`
     webhook: HookUrl | None = None  # a URL, as the destination named `webhook`
-    webhook_secret: Secret | None = None  # also signs for --webhook
+    webhook_secret: SigningSecret | None = None  # also signs for --webhook
 
-    destinations: dict[str, Annotated[Destination, BeforeValidator(build_destination)]] = {}  # by name; see the types
+    destinations: Destinations = Field(default={}, validate_default=True)  # by name; see the types
     routes: list[Route] = []
 
     trace_url: Annotated[str, AfterValidator(_check_template)] | None = None  # a trace viewer's URL, with {trace_id}
@@ -99,49 +103,43 @@ class AlertSettings(Section):
     heartbeat: Heartbeat | None = None
     finding_spans: FindingSpans | None = None
 
-    @field_validator("webhook_secret")
+    @field_validator("destinations")
     @classmethod
-    def _check_signing_secret(cls, secret: Secret | None) -> Secret | None:
-        from spanwatch.alerts.destinations.webhook import check_secret
-
-        return secret and check_secret(secret)
+    def _add_short_forms(cls, named: Destinations, info: ValidationInfo) -> Destinations:
+        """From here on, `destinations` is all of them."""
+        urls = {kind: url for kind in ("slack", "webhook") if (url := info.data.get(kind))}
+        for kind in urls.keys() & named:
+            raise ValueError(f"{kind} and destinations.{kind} have the same name: rename the second")
+        return {kind: _at_url(kind, url, info.data.get("webhook_secret")) for kind, url in urls.items()} | named
 
     @model_validator(mode="after")
-    def _check_names(self) -> Self:
-        for kind in ("slack", "webhook"):
-            if getattr(self, kind) and kind in self.destinations:
-                raise ValueError(f"{kind} and destinations.{kind} have the same name: rename the second")
-        known = self.all_destinations()
+    def _check_routes(self) -> Self:
         for number, route in enumerate(self.routes, 1):
             for name in route.to:
-                if name not in known:
-                    raise ValueError(f"route {number} names no destination: {name[:60]!r}{suggestion(name, known)}")
+                if name not in self.destinations:
+                    hint = suggestion(name, self.destinations)
+                    raise ValueError(f"route {number} names no destination: {name[:60]!r}{hint}")
         return self
-
-    def all_destinations(self) -> dict[str, Destination]:
-        short = {kind: self._destination(kind, url) for kind in ("slack", "webhook") if (url := getattr(self, kind))}
-        return short | self.destinations
 
     def with_urls(self, webhooks: Sequence[str] | None, slacks: Sequence[str] | None) -> Self:
         """Add the destinations of `--webhook` and `--slack`, named webhook, webhook-2 and so on."""
-        destinations = self.all_destinations()
+        destinations = dict(self.destinations)
         for kind, urls in (("webhook", webhooks), ("slack", slacks)):
             for url in urls or ():
                 try:
-                    added = self._destination(kind, url)
+                    added = _at_url(kind, url, self.webhook_secret)
                 except ValidationError as error:
                     raise UserError(f"--{kind} {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
                 if added not in destinations.values():
                     names = [kind, *(f"{kind}-{number + 2}" for number in range(len(destinations)))]
                     destinations[next(name for name in names if name not in destinations)] = added
-        return self.model_copy(update={"destinations": destinations, "slack": None, "webhook": None})
+        return self.model_copy(update={"destinations": destinations})
 
     def route(self, labels: Labels) -> list[str]:
         """Where a finding goes: along the first route that takes it, and to each destination that no route names."""
-        names = [*(kind for kind in ("slack", "webhook") if getattr(self, kind)), *self.destinations]
-        chosen = set(names).difference(*(route.to for route in self.routes))
+        chosen = set(self.destinations).difference(*(route.to for route in self.routes))
         chosen.update(*(route.to for route in self._routes_taken(labels)))
-        return [name for name in names if name in chosen]
+        return [name for name in self.destinations if name in chosen]
 
     def asking_for(self, labels: Labels) -> set[str]:
         """The destinations that a finding reaches by a route that names its detector."""
@@ -155,6 +153,7 @@ class AlertSettings(Section):
                 if not route.go_on:
                     return
 
-    def _destination(self, kind: str, url: object) -> Destination:
-        signed = {"secret": self.webhook_secret} if kind == "webhook" and self.webhook_secret else {}
-        return build_destination({"type": kind, "url": url} | signed)
+
+def _at_url(kind: str, url: object, secret: SecretStr | None) -> Destination:
+    signed = {"secret": secret} if kind == "webhook" else {}
+    return build_destination({"type": kind, "url": url} | signed)

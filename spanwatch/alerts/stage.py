@@ -13,18 +13,15 @@ from spanwatch.alerts.delivery.heartbeat import beat
 from spanwatch.alerts.delivery.outbox import Outbox, Setback
 from spanwatch.alerts.delivery.transport import Produce, connect
 from spanwatch.alerts.destinations.base import Transport
-from spanwatch.alerts.incidents.admission import Admission
 from spanwatch.alerts.incidents.dispatch import Dispatch
 from spanwatch.alerts.incidents.expected import ExpectedAgents
 from spanwatch.alerts.incidents.incident import TROUBLE, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
-from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
 from spanwatch.alerts.kills import KillWatch, KillWatches
 from spanwatch.alerts.matching import LABELS, Match
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import Store
-from spanwatch.alerts.text import clean
 from spanwatch.control.erasures import Erasures, whose_finding
 from spanwatch.control.orders import Orders
 from spanwatch.control.records import (
@@ -58,16 +55,14 @@ class Alerts:
         """`erasures` are those that its host knows of, and may be added to. `orders` tell when a pause ends."""
         self._erasures = Erasures() if erasures is None else erasures
         self._orders = orders
-        self._paused = {""}  # the agents whose kills are paused, as alerts name them. "" is all of them
         self._produce = produce
         self._store = Store()
         self.outbox = Outbox(self._store)
-        self.silences = Silences(self._store, self.clean)
-        self._admission = Admission()
-        self._incidents = Incidents(self._store, settings, self._admission, self.silences)
-        self._dispatch = Dispatch(self._incidents, self.silences, self.outbox, settings, console_url, self._is_paused)
+        self._incidents = Incidents(self._store, settings)
+        self.silences, self.clean = self._incidents.silences, self._incidents.clean
+        self._dispatch = Dispatch(self._incidents, self.outbox, console_url)
         self._kills = KillWatches(self._store)
-        self._expected = ExpectedAgents(self._store, settings.expected_agents)
+        self._expected = ExpectedAgents(self._store)
         self._exporter = FindingExporter()
         self._couriers: dict[str, Courier] = {}
         self._configured = asyncio.Event()
@@ -80,11 +75,8 @@ class Alerts:
 
     def configure(self, settings: AlertSettings) -> None:
         self.settings = self._incidents.settings = settings
-        self._incidents.quiet.configure(settings)
-        self._dispatch.configure(settings)
-        self._expected.limits = settings.expected_agents
         before, self._couriers = self._couriers, {}
-        for name, destination in settings.all_destinations().items():
+        for name, destination in settings.destinations.items():
             courier = before.get(name)
             if courier is None or courier.destination != destination:
                 courier = Courier(name, destination, self.outbox, settings.retry_seconds)
@@ -94,10 +86,6 @@ class Alerts:
             courier.retry_seconds, courier.gone, courier.refusing = settings.retry_seconds, "", False
             self._couriers[name] = courier
         self._configured.set()
-
-    def clean(self, text: str, limit: int = 200) -> str:
-        """Text as alerts show it, with the user's own masks."""
-        return clean(text, limit, self.settings.mask)
 
     def apply(self, records: Iterable[AnyRecord], now: float) -> None:
         self._start(now)
@@ -159,17 +147,14 @@ class Alerts:
         """The one that stands for an incident, clipped and masked. Any thread may ask."""
         return next((each.total.latest for each in list(self._incidents.by_key.values()) if each.id == shown.id), None)
 
-    def _is_paused(self, incident: IncidentState) -> bool:
-        return bool(self._paused) and (incident.merged or not self._paused.isdisjoint(("", incident.agent)))
-
     def setbacks(self) -> list[Setback]:
         """The destinations that alerts are not reaching. Any thread may ask."""
         return [setback for setback in self.outbox.setbacks() if setback.destination in self._couriers]
 
     def heard(self, agents: Iterable[str], now: float) -> None:
         names = set(agents)
-        self._admission.heard(names, now)
-        self._expected.heard(names, now)
+        self._incidents.admission.heard(names, now)
+        self._expected.heard(names, self.settings.expected_agents, now)
 
     def excuse(self, now: float) -> None:
         """The host could not hear until now, so agents get the same time to answer as after a start."""
@@ -184,10 +169,10 @@ class Alerts:
         self.silences.advance(now)
         if self._orders:
             pauses = (order for order in self._orders.holds.values() if order.verb == "pause" and order.until > now)
-            self._paused = {self.clean(pause.agent) for pause in pauses}
+            self._dispatch.paused = {self.clean(pause.agent) for pause in pauses}
         unheard = list(self._kills.overdue(self.settings.unheard_seconds, now))
         self._receipts += unheard
-        self.apply([*unheard, *self._expected.review(now)], now)
+        self.apply([*unheard, *self._expected.review(self.settings.expected_agents, now)], now)
         self._dispatch.review_all(now)
         self._review_outbox(now)
         metrics.SILENCES.set(len(self.silences.active))

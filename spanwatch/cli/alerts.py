@@ -44,7 +44,7 @@ def test(
 
     settings = load_settings(config)
     alerts = settings.alerts.with_urls(webhooks, slacks)
-    if not (known := list(alerts.all_destinations())):
+    if not (known := list(alerts.destinations)):
         raise UserError("there is no destination: give --slack, --webhook, or --config with [alerts.destinations]")
     for name in set(to or ()).difference(known):
         raise UserError(f"no destination is named {name!r}{suggestion(name, known)}")

@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from pydantic import ValidationError
 
-from spanwatch.alerts.destinations import build_destination
 from spanwatch.alerts.destinations.bots import _sign
+from spanwatch.alerts.destinations.loading import build_destination
 from spanwatch.alerts.pace import Bucket
 from spanwatch.alerts.settings import AlertSettings
 from spanwatch.common.errors import UserError

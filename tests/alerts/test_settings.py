@@ -46,7 +46,7 @@ def test_a_mistake_is_named_and_no_secret_is_repeated(toml, words):
 def test_flags_add_to_the_settings_and_share_their_secret(monkeypatch):
     monkeypatch.setenv("HOOK", " http://a.invalid\n")
     settings = AlertSettings.model_validate({"webhook": {"env": "HOOK"}, "webhook_secret": "whsec_" + "QUJD" * 8})
-    added = settings.with_urls(["http://a.invalid", "http://b.invalid"], ["http://c.invalid"]).all_destinations()
+    added = settings.with_urls(["http://a.invalid", "http://b.invalid"], ["http://c.invalid"]).destinations
     assert [(name, to.url.get_secret_value()) for name, to in added.items()] == [
         ("webhook", "http://a.invalid"),
         ("webhook-2", "http://b.invalid"),

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import re
-from collections import OrderedDict, deque
+from collections import deque
+from itertools import islice
 from urllib.parse import urlsplit
 
 from spanwatch.alerts import metrics
@@ -11,6 +12,7 @@ from spanwatch.alerts.destinations.base import Retry, Transport, Undelivered
 from spanwatch.alerts.secret import reveal
 from spanwatch.alerts.settings import FindingSpans
 from spanwatch.alerts.store import digest
+from spanwatch.common.maps import BoundedMap
 from spanwatch.control.records import FindingRecord
 from spanwatch.protocol.otlp import OtlpSpan, as_protobuf
 from spanwatch.protocol.stamps import FINDINGS_SCOPE
@@ -28,15 +30,13 @@ class FindingExporter:
 
     def __init__(self) -> None:
         self._queue: deque[FindingRecord] = deque()
-        self._seen: OrderedDict[str, None] = OrderedDict()
+        self._seen = BoundedMap[str, None](_MOST_QUEUED)
         self._wake = asyncio.Event()
 
     def add(self, finding: FindingRecord) -> None:
         if finding.id in self._seen or not _IDS.fullmatch(f"{finding.trace_id}/{finding.span_id or ''}"):
             return
-        self._seen[finding.id] = None
-        if len(self._seen) > _MOST_QUEUED:
-            self._seen.popitem(last=False)
+        self._seen.put(finding.id, None)
         if len(self._queue) >= _MOST_QUEUED:
             metrics.FINDING_SPANS.labels("dropped").inc()
         else:
@@ -52,9 +52,10 @@ class FindingExporter:
             if not self._queue:
                 self._wake.clear()
                 await self._wake.wait()
-            batch = [self._queue[index] for index in range(min(len(self._queue), _BATCH))]
+            batch = [_span(finding) for finding in islice(self._queue, _BATCH)]
+            request = as_protobuf({"service.name": "spanwatch"}, batch).SerializeToString()
             try:
-                await transport.post(target, _request(batch), headers)
+                await transport.post(target, request, headers)
                 outcome, failures = "delivered", 0
             except Undelivered as error:
                 if not failures:
@@ -66,10 +67,6 @@ class FindingExporter:
             metrics.FINDING_SPANS.labels(outcome).inc(len(batch))
             for _ in batch:
                 self._queue.popleft()
-
-
-def _request(batch: list[FindingRecord]) -> bytes:
-    return as_protobuf({"service.name": "spanwatch"}, map(_span, batch)).SerializeToString()
 
 
 def _span(finding: FindingRecord) -> OtlpSpan:

@@ -1,18 +1,7 @@
 """Where alerts go. Extend `Destination` for a service of your own."""
 
 from spanwatch.alerts.destinations.base import Destination, Gone, Refused, Retry, Transport
-from spanwatch.alerts.destinations.loading import build_destination
 from spanwatch.alerts.message import Message
 from spanwatch.alerts.secret import Secret, SecretUrl
 
-__all__ = [
-    "Destination",
-    "Gone",
-    "Message",
-    "Refused",
-    "Retry",
-    "Secret",
-    "SecretUrl",
-    "Transport",
-    "build_destination",
-]
+__all__ = ["Destination", "Gone", "Message", "Refused", "Retry", "Secret", "SecretUrl", "Transport"]

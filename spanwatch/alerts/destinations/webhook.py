@@ -1,37 +1,22 @@
 """A JSON POST, signed to the Standard Webhooks specification."""
 
-import base64
 from datetime import UTC, datetime
-from typing import Annotated
 
 import msgspec
-from pydantic import AfterValidator, SecretStr
 from standardwebhooks import Webhook as Signer
 
 from spanwatch.alerts.destinations.base import Destination, Refused, Retry, Transport
 from spanwatch.alerts.message import Message
-from spanwatch.alerts.secret import Headers, HookUrl, Secret, reveal
+from spanwatch.alerts.secret import Headers, HookUrl, SigningSecret, reveal
 from spanwatch.common import clock
 
 # The specification retries every failure. These are the client errors that a deployment or a new secret can cure.
 _CURABLE = (401, 403, 404, 405, 409)
 
 
-def check_secret(secret: SecretStr) -> SecretStr:
-    for key in secret.get_secret_value().split() or [""]:
-        try:
-            encoded = key.removeprefix("whsec_").rstrip("=")
-            size = len(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
-        except ValueError:
-            size = 0
-        if size < 24:
-            raise ValueError("must be whsec_ and at least 24 bytes in base64: echo whsec_$(openssl rand -base64 32)")
-    return secret
-
-
 class Webhook(Destination):
     url: HookUrl  # where each message is posted
-    secret: Annotated[Secret, AfterValidator(check_secret)] | None = None  # signs; in a rotation, several with spaces
+    secret: SigningSecret | None = None  # signs; in a rotation, several with spaces
     headers: Headers = {}  # sent with each request
 
     async def send(self, message: Message, transport: Transport) -> None:

@@ -1,13 +1,11 @@
 """Decides when an incident speaks: at once, in ever rarer updates, and at its end."""
 
 from collections import defaultdict
-from collections.abc import Callable
 
 from spanwatch.alerts import metrics
 from spanwatch.alerts.delivery.outbox import Outbox
 from spanwatch.alerts.incidents.incident import RESUME_SECONDS, Briefing, IncidentState
 from spanwatch.alerts.incidents.incidents import Incidents
-from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.wording import Wording, account, closing, headline
 from spanwatch.alerts.message import Event
 from spanwatch.alerts.settings import AlertSettings
@@ -24,30 +22,20 @@ _ORDER_LAG = 1  # seconds: on Kafka a withheld kill may get here before the paus
 
 
 class Dispatch:
-    def __init__(
-        self,
-        incidents: Incidents,
-        silences: Silences,
-        outbox: Outbox,
-        settings: AlertSettings,
-        console_url: str,
-        is_paused: Callable[[IncidentState], bool],
-    ) -> None:
+    def __init__(self, incidents: Incidents, outbox: Outbox, console_url: str) -> None:
         self._incidents = incidents
         self._by_key = incidents.by_key
-        self._silences = silences
+        self._silences = incidents.silences
         self._outbox = outbox
-        self._console_url = console_url
-        self._is_paused = is_paused
+        self._wording = Wording(console_url)
         self._silences_noted: list[Silence] | None = None
         self._backlog: tuple[float, float] | None = None  # when its first and its latest news came
         self.snapshots: dict[str, Incident] = {}
-        self.configure(settings)
+        self.paused = {""}  # the agents whose kills are paused, as alerts name them. "" is all of them
 
-    def configure(self, settings: AlertSettings) -> None:
-        self._settings = settings
-        self._destinations = settings.all_destinations()
-        self._wording = Wording(self._console_url, settings.trace_url)
+    @property
+    def _settings(self) -> AlertSettings:
+        return self._incidents.settings
 
     def start(self, now: float) -> None:
         """Pick up what was restored. Snapshots go out again, as history may have missed the last ones."""
@@ -69,11 +57,10 @@ class Dispatch:
         if self._backlog and now >= min(self._backlog[0] + _BACKLOG_PATIENCE, self._backlog[1] + _BACKLOG_LULL):
             self._backlog = None
             self._catch_up(now)
-        for name, lines in self._incidents.quiet.digests(now):
-            if name in self._destinations:
-                self._outbox.add(
-                    name, self._wording.digest(lines, name, now), now, shown=[each.latest for each in lines]
-                )
+        for name, lines in self._incidents.quiet.digests(self._settings.digest_hour, now):
+            if name in self._settings.destinations:
+                shown = [line.latest for line in lines]
+                self._outbox.add(name, self._wording.digest(lines, name, now), now, shown=shown)
         firing = 0
         for key, incident in list(self._by_key.items()):
             incident.set_back(now)
@@ -92,7 +79,7 @@ class Dispatch:
     def _review(self, key: str, incident: IncidentState, now: float) -> None:
         muted = "" if incident.briefings or incident.muted else "no destination takes it"
         if (incident.paused_at or "paused" in incident.total.outcomes) and now >= incident.paused_at + _ORDER_LAG:
-            incident.resumed = not self._is_paused(incident)
+            incident.resumed = not self.paused if incident.merged else self.paused.isdisjoint(("", incident.agent))
         for name, briefing in incident.briefings.items():
             self._release(incident, briefing, now)
             briefing.hold_counts(incident, now)
@@ -101,7 +88,7 @@ class Dispatch:
                     briefing.held_by, muted = silence.id, clean(f"silenced by {silence.author}: {silence.reason}")
                 elif now >= briefing.due(incident, self._settings.update_seconds):
                     self._send(key, incident, name, "updated" if briefing.told else "opened", now)
-            refresh = name in self._destinations and self._destinations[name].refresh_seconds
+            refresh = name in self._settings.destinations and self._settings.destinations[name].refresh_seconds
             if refresh and briefing.told and now >= briefing.refreshed_at + refresh:
                 briefing.refreshed_at = now
                 if not self._outbox.holds(name, incident.id):
@@ -116,7 +103,7 @@ class Dispatch:
             self._incidents.resolve(key, now)
         elif incident.total.latest.scope == "run":
             # The runs that wait for the digest must not keep a page open.
-            for name in incident.briefings.keys() & self._incidents.quiet.destinations.keys():
+            for name in list(filter(self._incidents.is_quiet, incident.briefings)):
                 briefing = incident.briefings[name]
                 if not briefing.late and now >= (briefing.active or incident.active) + self._quiet(incident):
                     self._say_resolved(key, incident, name, now)
@@ -124,9 +111,9 @@ class Dispatch:
 
     def _say_resolved(self, key: str, incident: IncidentState, name: str, now: float) -> None:
         """Even under a silence: whoever heard of the start must not be left with an open page."""
-        briefing, quiet = incident.briefings[name], self._incidents.quiet.destinations.get(name)
+        briefing, to = incident.briefings[name], self._settings.destinations.get(name)
         is_one_run = briefing.latest.scope == "run" and briefing.count == 1
-        if briefing.told and not (quiet and quiet.is_chat() and is_one_run):
+        if briefing.told and not (to and to.quiet and to.is_chat() and is_one_run):
             self._send(key, incident, name, "resolved", now)
 
     def _release(self, incident: IncidentState, briefing: Briefing, now: float) -> None:
@@ -170,7 +157,7 @@ class Dispatch:
                     self._by_key.touch(key)
         for name, incidents in late.items():
             together = len(incidents) > _BACKLOG_ALONE
-            if together and name in self._destinations:
+            if together and name in self._settings.destinations:
                 shown = [incident.briefings[name].latest for incident in incidents.values()]
                 self._outbox.add(name, self._wording.backlog(list(incidents.values()), name, now), now, shown=shown)
             for key, incident in incidents.items():
@@ -185,8 +172,8 @@ class Dispatch:
 
     def _send(self, key: str, incident: IncidentState, name: str, event: Event, now: float) -> None:
         briefing = incident.briefings[name]
-        if name in self._destinations:
-            message = self._wording.message(incident, name, event, now, self._destinations[name].quiet)
+        if name in self._settings.destinations:
+            message = self._wording.message(incident, name, event, now, self._settings)
             self._outbox.add(name, message, now, incident.crowd, [briefing.latest])
         briefing.sequence += 1
         briefing.refreshed_at = now

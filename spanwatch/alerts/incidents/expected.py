@@ -13,27 +13,26 @@ _GRACE_SECONDS = 120  # after a start, for spans that agents or Kafka kept while
 
 
 class ExpectedAgents:
-    def __init__(self, store: Store, limits: dict[str, float]) -> None:
-        self.limits = limits
+    def __init__(self, store: Store) -> None:
         self._heard = store.table("heard", float)
         self._silent = store.table("silent", float)
         self.listening_since = 0.0
 
-    def heard(self, agents: Collection[str], now: float) -> None:
+    def heard(self, agents: Collection[str], limits: dict[str, float], now: float) -> None:
         """A pattern is heard whenever any agent that fits it is."""
-        for name in self.limits:
+        for name in limits:
             if name in agents or (has_wildcard(name) and any(fits(agent, name) for agent in agents)):
                 self._heard.put(name, max(now, self._heard.get(name, now)))
 
-    def review(self, now: float) -> Iterator[FindingRecord]:
+    def review(self, limits: dict[str, float], now: float) -> Iterator[FindingRecord]:
         """A finding for each agent that has gone silent, and its end for each that is back or no longer expected."""
         for agent, since in list(self._silent.items()):
-            if agent not in self.limits or self._heard.get(agent, since) > since:
+            if agent not in limits or self._heard.get(agent, since) > since:
                 self._silent.drop(agent)
                 yield _finding(agent, since, now, resolved=True)
-        for agent in self._heard.keys() - self.limits:
+        for agent in self._heard.keys() - limits:
             self._heard.drop(agent)
-        for agent, limit in self.limits.items():
+        for agent, limit in limits.items():
             if agent not in self._heard:
                 self._heard.put(agent, now)
             since = self._heard[agent]

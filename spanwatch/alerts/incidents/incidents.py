@@ -16,7 +16,7 @@ from spanwatch.alerts.incidents.incident import (
     IncidentState,
     Tally,
 )
-from spanwatch.alerts.incidents.outages import HELD, Outages
+from spanwatch.alerts.incidents.outages import HELD, Firing, outage_behind
 from spanwatch.alerts.incidents.quiet import Quiet
 from spanwatch.alerts.incidents.silences import Silences
 from spanwatch.alerts.incidents.tidy import tidy
@@ -39,17 +39,20 @@ _GOES_ON = "The run has gone on making calls since its kill."
 
 
 class Incidents:
-    def __init__(self, store: Store, settings: AlertSettings, admission: Admission, silences: Silences) -> None:
-        self.settings = settings
+    def __init__(self, store: Store, settings: AlertSettings) -> None:
+        self.settings = settings  # a reload replaces it
         self.by_key = store.table("incident", IncidentState)
         self.changed: dict[str, None] = {}  # keys of the incidents that need a review
         self._cases = store.table("case", Case)  # under INCIDENT/RUN
         self._cases_of = Index[str, str, None]()
-        self._firing = Index[tuple[str, str], str, None]()  # by agent and detector
-        self._admission = admission
-        self._silences = silences
-        self._outages = Outages()
-        self.quiet = Quiet(store, settings)
+        self._firing = Firing()
+        self.admission = Admission()
+        self.silences = Silences(store, self.clean)
+        self.quiet = Quiet(store)
+
+    def clean(self, text: str, limit: int = 200) -> str:
+        """Text as alerts show it, with the user's own masks."""
+        return clean(text, limit, self.settings.mask)
 
     def start(self) -> None:
         """Index what was restored."""
@@ -60,15 +63,14 @@ class Incidents:
                 self._cases.drop(name)
         for key, incident in self.by_key.items():
             if not incident.resolved:
-                self._firing.add((incident.agent, incident.detector), key, None)
-                self._outages.note(key, incident)
+                self._firing.add(incident.agent, key, incident)
 
     def add(self, finding: FindingRecord, now: float, new_kill: bool = False) -> str:
         """Count a finding, and return the name of its case. `new_kill` says that it has a signal not seen before."""
         name, old = self._find(finding)
         if old and not (_overrules(finding, old) or (new_kill and came_to_nothing(old.outcome))):
             return name
-        return self._count(finding, outcome_of(finding), now)
+        return self._count(finding, _outcome_of(finding), now)
 
     def recur(self, finding: FindingRecord, now: float) -> None:
         """A run's finding still holds. That is no news, unless it is urgent now or was called resolved."""
@@ -82,7 +84,7 @@ class Incidents:
             if old:
                 self._count(replace(finding, action=old.action), old.outcome, now)
             else:
-                self._count(finding, "ignored" if outcome_of(finding) == "signalled" else outcome_of(finding), now)
+                self._count(finding, "ignored" if _outcome_of(finding) == "signalled" else _outcome_of(finding), now)
 
     def end_run(self, finding: FindingRecord) -> None:
         """Note a run's end and its last cost, even in an incident that is resolved. Neither is worth a message."""
@@ -109,25 +111,22 @@ class Incidents:
 
     def clear(self, finding: FindingRecord, now: float) -> None:
         """A fleet finding no longer holds."""
-        # Episodes that 0.1.0 opened are known by no fleet.
-        for each in (finding, replace(finding, fleet="")):
+        for each in (finding, replace(finding, fleet="")):  # an episode may have been saved without its fleet
             episode = _episode(each)
             for key in _keys(each):
                 if (incident := self.by_key.get(key)) and incident.episodes.get(episode, math.inf) <= finding.time:
                     del incident.episodes[episode]
-                    incident.active, incident.all_clear = now, clean(finding.summary, 600, self.settings.mask)
-                    incident.closing_title = clean(finding.title, masks=self.settings.mask)
+                    incident.active, incident.all_clear = now, self.clean(finding.summary, 600)
+                    incident.closing_title = self.clean(finding.title)
                     incident.new_normal = finding.title.startswith(NEW_NORMAL_TITLE)
                     if finding.chart:  # it shows the recovery
                         incident.total.latest = replace(incident.total.latest, chart=tidy(finding, self.settings).chart)
-                    self._outages.note(key, incident)
                     self.touch(key)
 
     def resolve(self, key: str, now: float) -> None:
         incident = self.by_key[key]
         incident.resolved, incident.briefings, incident.episodes = now, {}, {}
-        self._outages.note(key, incident)
-        self._firing.remove((incident.agent, incident.detector), key)
+        self._firing.remove(incident.agent, key)
         self.by_key.touch(key)
 
     def end_briefing(self, key: str, destination: str) -> None:
@@ -146,6 +145,9 @@ class Incidents:
         for name in self._cases_of.pop(key, ()):
             self._cases.drop(name)
 
+    def is_quiet(self, destination: str) -> bool:
+        return destination in self.settings.destinations and self.settings.destinations[destination].quiet
+
     def touch(self, key: str) -> None:
         self.by_key.touch(key)
         self.changed[key] = None
@@ -163,12 +165,15 @@ class Incidents:
         incident = self.by_key.get(key)
         if incident is None or incident.resolved:
             incident = self._open(key, keys.index(key), shown, crowd, now)
-        digested = old.digested if old else {}
+        digested = old.digested if old else {}  # a line of the digest outlives the incident
         if old and old.incident_id != incident.id:
             old = None
-        name, case = f"{key}/{_run_key(finding)}", self._case(incident, old, finding, shown, outcome, now)
-        case.digested = digested
-        self._route(incident, case, shown, labels_of(finding), now)
+        name = f"{key}/{_run_key(finding)}"
+        case = Case(incident.id, finding.action, outcome, now, shown.cost_usd, shown.tokens, digested=digested)
+        case.late = now - finding.time > self.settings.late_seconds
+        case.to, case.trace_id = list(old.to if old else ()), finding.trace_id or ""
+        case.urgent = finding.urgent or bool(old and old.urgent)
+        self._route(incident, old, case, shown, labels_of(finding), now)
         self._recount(incident, name, old, case)
         self._remember(key, name)
         self._show(incident, old, case, shown)
@@ -176,7 +181,6 @@ class Incidents:
             len(incident.episodes) < _MOST_EPISODES or _episode(finding) in incident.episodes
         ):
             incident.episodes[_episode(finding)] = finding.time
-            self._outages.note(key, incident)
         if outcome == "paused":
             incident.paused_at, incident.resumed = now, False
         _keep_going(incident, case, now)
@@ -186,7 +190,7 @@ class Incidents:
     def _prolong(self, name: str, old: Case, shown: FindingRecord, now: float) -> None:
         key = _incident_key(name)
         incident = self.by_key[key]
-        held = old.held and self._outages.behind(shown, incident.opened, old.to, now) is not None
+        held = old.held and outage_behind(shown, incident.opened, old.to, self._firing, now) is not None
         case = replace(old, cost_usd=shown.cost_usd, tokens=shown.tokens, held=held, ended=False)
         self._recount(incident, name, old, case)
         for tally in _tallies(incident, case):
@@ -200,7 +204,7 @@ class Incidents:
 
     def _tell(self, incident: IncidentState, case: Case) -> None:
         for briefing in map(incident.briefings.__getitem__, case.to):
-            if self._silences.get(case.silence):
+            if self.silences.get(case.silence):
                 briefing.held_by = case.silence
             else:
                 briefing.tell(case.late)
@@ -210,7 +214,8 @@ class Incidents:
         own, subjects, agents = keys
         if own in self.by_key and not self.by_key[own].resolved:
             return own, False
-        key = own if len(self._firing.get((shown.agent, shown.detector), ())) < MOST_SUBJECTS else subjects
+        firing = sum(each.detector == shown.detector for each in self._firing.of(shown.agent))
+        key = own if firing < MOST_SUBJECTS else subjects
         if key == subjects:
             metrics.LIMITS.labels("subjects").inc()
         if key in self.by_key:
@@ -218,8 +223,8 @@ class Incidents:
         if len(self.by_key) >= MOST_INCIDENTS and (ended := [k for k, each in self.by_key.items() if each.resolved]):
             for old in ended[: MOST_INCIDENTS // 10]:
                 self.forget(old)
-        if len(self.by_key) < MOST_INCIDENTS and self._admission.admit(finding, now):
-            return key, self._admission.crowded(finding, now)
+        if len(self.by_key) < MOST_INCIDENTS and self.admission.admit(finding, now):
+            return key, self.admission.crowded(finding, now)
         metrics.LIMITS.labels("incidents").inc()
         return agents, False
 
@@ -237,36 +242,24 @@ class Incidents:
             crowd=crowd,
             merged=merged > 0,
         )
-        self._firing.add((incident.agent, incident.detector), key, None)
+        self._firing.add(incident.agent, key, incident)
         self.by_key.put(key, incident)
         return incident
 
-    def _case(
-        self,
-        incident: IncidentState,
-        old: Case | None,
-        finding: FindingRecord,
-        shown: FindingRecord,
-        outcome: Outcome,
-        now: float,
-    ) -> Case:
-        case = Case(incident.id, finding.action, outcome, now, shown.cost_usd, shown.tokens)
-        case.late = now - finding.time > self.settings.late_seconds
-        case.to, case.trace_id = list(old.to if old else ()), finding.trace_id or ""
-        case.urgent = finding.urgent or bool(old and old.urgent)
-        if silence := self._silences.covering(labels := labels_of(finding)):
+    def _route(
+        self, incident: IncidentState, old: Case | None, case: Case, shown: FindingRecord, labels: Labels, now: float
+    ) -> None:
+        """Settles who hears of a case, and what may hold that back."""
+        if silence := self.silences.covering(labels):
             case.silence = silence.id
-        elif behind := self._outages.behind(shown, incident.opened, self.settings.route(labels), now):
+        elif behind := outage_behind(shown, incident.opened, self.settings.route(labels), self._firing, now):
             key, outage = behind
             case.held, incident.held_by = True, outage.id
-            outage.held_back += finding.scope == "run" and not (old and old.held)
+            outage.held_back += shown.scope == "run" and not (old and old.held)
             self.by_key.touch(key)
             first = outage.total.latest
             incident.muted = f"{HELD} {outage.detector} incident of {first.tool or first.subject or first.agent}"
-        return case
-
-    def _route(self, incident: IncidentState, case: Case, shown: FindingRecord, labels: Labels, now: float) -> None:
-        if self.quiet.route(case, shown, labels, now) and not (case.to or case.held):
+        if self.quiet.route(case, shown, labels, self.settings, now) and not (case.to or case.held):
             incident.muted = "it is about single runs, and can wait for the daily digest"
         for destination in case.to:
             new = Briefing(latest=shown, silence=case.silence, sequence=incident.sequence)
@@ -280,13 +273,13 @@ class Incidents:
         for destination in case.to:
             briefing = incident.briefings[destination]
             # A silenced finding must neither hide one that is not, nor bring about an update of it.
-            if bool(case.silence) != bool(self._silences.over(briefing)):
+            if bool(case.silence) != bool(self.silences.over(briefing)):
                 if case.silence:
                     briefing.held_by = case.silence
                     continue
                 briefing.start_over(shown)
             repeated = False
-            if briefing.told and (shown.title or destination in self.quiet.destinations):
+            if briefing.told and (shown.title or self.is_quiet(destination)):
                 repeated = _adds_nothing(incident, briefing, shown, old if old and destination in old.to else None)
             briefing.show(shown)
             briefing.silence = case.silence
@@ -352,7 +345,7 @@ def _tallies(incident: IncidentState, case: Case) -> list[Tally]:
     return [incident.total, *(incident.briefings[name] for name in case.to if not incident.resolved)]
 
 
-def outcome_of(finding: FindingRecord) -> Outcome:
+def _outcome_of(finding: FindingRecord) -> Outcome:
     if finding.action == "kill" and finding.scope == "run":
         return finding.withheld or "signalled"
     return "reported"
@@ -362,7 +355,7 @@ def _overrules(finding: FindingRecord, case: Case) -> bool:
     """It is stronger, or its signal has now gone out."""
     if finding.action != case.action:
         return STRENGTH[finding.action] > STRENGTH[case.action]
-    return outcome_of(finding) == "signalled" and _moves_on(case.outcome, "signalled")
+    return _outcome_of(finding) == "signalled" and _moves_on(case.outcome, "signalled")
 
 
 def _moves_on(outcome: Outcome, event: Outcome) -> bool:

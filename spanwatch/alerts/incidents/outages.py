@@ -6,6 +6,8 @@ from spanwatch.alerts.incidents.incident import IncidentState
 from spanwatch.common.maps import Index
 from spanwatch.control.records import FindingRecord
 
+Firing = Index[str, str, IncidentState]  # by agent, and then by key
+
 HELD = "held back by the"  # begins the reason for which an incident is muted
 
 _LONGEST_HOLD = 86400  # after which alerts are news again, and a lost all-clear stops hiding them
@@ -13,33 +15,20 @@ _LONGEST_HOLD = 86400  # after which alerts are news again, and a lost all-clear
 _TOGETHER, _VAGUEST = 3600, 6 * 3600
 
 
-class Outages:
-    def __init__(self) -> None:
-        self._by_agent = Index[str, str, IncidentState]()
-
-    def note(self, key: str, incident: IncidentState) -> None:
-        """Call it whenever a fleet incident begins or stops to hold."""
-        finding = incident.total.latest
-        if finding.scope == "fleet" and (finding.tool or finding.chart) and not incident.merged:
-            if incident.episodes:
-                self._by_agent.add(finding.agent, key, incident)
-            else:
-                self._by_agent.remove(finding.agent, key)
-
-    def behind(
-        self, finding: FindingRecord, found: float, destinations: Collection[str], now: float
-    ) -> tuple[str, IncidentState] | None:
-        """The incident that explains a finding, and its key. Two agents' tools may share no more than a name."""
-        for agent in (finding.agent, ""):
-            for key, incident in self._by_agent.get(agent, {}).items():
-                if not incident.episodes or now - incident.active >= _LONGEST_HOLD:
-                    continue
-                if finding.scope == "run":
-                    if finding.tool and finding.tool == incident.total.latest.tool:
-                        return key, incident
-                elif _is_told_to(incident, destinations) and _explains(incident, finding, found):
+def outage_behind(
+    finding: FindingRecord, found: float, destinations: Collection[str], firing: Firing, now: float
+) -> tuple[str, IncidentState] | None:
+    """The incident that explains a finding, and its key. Two agents' tools may share no more than a name."""
+    for agent in (finding.agent, ""):
+        for key, incident in firing.get(agent, {}).items():
+            if incident.merged or not incident.episodes or now - incident.active >= _LONGEST_HOLD:
+                continue
+            if finding.scope == "run":
+                if finding.tool and finding.tool == incident.total.latest.tool:
                     return key, incident
-        return None
+            elif _is_told_to(incident, destinations) and _explains(incident, finding, found):
+                return key, incident
+    return None
 
 
 def _is_told_to(incident: IncidentState, destinations: Collection[str]) -> bool:

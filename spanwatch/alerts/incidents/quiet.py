@@ -29,39 +29,34 @@ class DigestLine(Struct):
 
 
 class Quiet:
-    def __init__(self, store: Store, settings: AlertSettings) -> None:
+    def __init__(self, store: Store) -> None:
         self._lines = store.table("digest", DigestLine)
         # When a destination first heard, in a day, of an agent and detector.
         self._told = store.table("told", float, limit=MOST_KINDS)
         self._day: float | None = None
-        self.configure(settings)
 
-    def configure(self, settings: AlertSettings) -> None:
-        self._settings = settings
-        self.destinations = {name: each for name, each in settings.all_destinations().items() if each.quiet}
-
-    def route(self, case: Case, shown: FindingRecord, labels: Labels, now: float) -> bool:
+    def route(self, case: Case, shown: FindingRecord, labels: Labels, settings: AlertSettings, now: float) -> bool:
         """Adds to `case.to` those that hear of it at once, and counts it for the others. False if none takes it."""
-        routed, asking = self._settings.route(labels), self._settings.asking_for(labels)
+        routed, asking = settings.route(labels), settings.asking_for(labels)
         is_muted = bool(case.silence or case.held)
         for name in routed:
-            kind = _kind(name, shown.agent, shown.detector)
+            destination, kind = settings.destinations[name], digest(name, shown.agent, shown.detector)
             if name in case.to:
                 continue
-            if name not in self.destinations:
+            if not destination.quiet:
                 case.to.append(name)
             elif _cannot_wait(shown) or name in asking or (shown.newcomer and self._is_first(kind, now)):
                 case.to.append(name)
                 self._uncount(case, name)
                 if shown.newcomer and not is_muted and self._is_first(kind, now):
                     self._told.put(kind, now)
-            elif not (is_muted or name in case.digested) and self.destinations[name].takes_digest():
+            elif not (is_muted or name in case.digested) and destination.takes_digest():
                 self._count(case, name, shown, now)
         return bool(routed)
 
-    def digests(self, now: float) -> Iterator[tuple[str, list[DigestLine]]]:
+    def digests(self, hour: int, now: float) -> Iterator[tuple[str, list[DigestLine]]]:
         """Each destination's lines, once the digest's hour has come since the first of them."""
-        before, self._day = self._day, self._day_of(now)
+        before, self._day = self._day, _day_of(now, hour)
         if before == self._day:
             return
         for kind in [kind for kind in self._told if self._is_first(kind, now)]:
@@ -71,23 +66,20 @@ class Quiet:
             keys[line.destination].append(key)
         for name, own in keys.items():
             lines = [self._lines[key] for key in own]
-            if any(self._day_of(line.since) != self._day for line in lines):
+            if any(_day_of(line.since, hour) != self._day for line in lines):
                 for key in own:
                     self._lines.drop(key)
                 yield name, lines
-
-    def _day_of(self, time: float) -> float:
-        return (time - self._settings.digest_hour * 3600) // DAY
 
     def _is_first(self, kind: str, now: float) -> bool:
         return abs(now - self._told.get(kind, now - DAY)) >= DAY
 
     def _count(self, case: Case, name: str, shown: FindingRecord, now: float) -> None:
         agent = shown.agent
-        if len(self._lines) >= MOST_LINES and _kind(name, agent, shown.detector) not in self._lines:
+        if len(self._lines) >= MOST_LINES and digest(name, agent, shown.detector) not in self._lines:
             metrics.LIMITS.labels("digest_lines").inc()
             agent = MANY_AGENTS
-        key = _kind(name, agent, shown.detector)
+        key = digest(name, agent, shown.detector)
         self._lines.put(key, line := self._lines.get(key) or DigestLine(name, agent, now, shown))
         line.latest, line.count = shown, line.count + 1
         case.digested[name] = key, line.since
@@ -102,8 +94,8 @@ class Quiet:
                 self._lines.drop(key)
 
 
-def _kind(destination: str, agent: str, detector: str) -> str:
-    return digest(destination, agent, detector)
+def _day_of(time: float, first_hour: int) -> float:
+    return (time - first_hour * 3600) // DAY
 
 
 def _cannot_wait(finding: FindingRecord) -> bool:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from spanwatch.alerts.incidents.incident import Briefing, IncidentState, Tally
 from spanwatch.alerts.incidents.quiet import DigestLine
 from spanwatch.alerts.message import Event, Fuse, Message, Outcome
+from spanwatch.alerts.settings import AlertSettings
 from spanwatch.alerts.store import digest
 from spanwatch.alerts.text import clip
 from spanwatch.common.figures import money
@@ -76,12 +77,11 @@ _DIGEST_LINES = 10
 
 
 class Wording:
-    def __init__(self, console_url: str, trace_url: str | None) -> None:
+    def __init__(self, console_url: str) -> None:
         self.console_url = console_url.rstrip("/")
-        self.trace_url = trace_url
 
     def message(
-        self, incident: IncidentState, destination: str, event: Event, now: float, quiet: bool = False
+        self, incident: IncidentState, destination: str, event: Event, now: float, settings: AlertSettings
     ) -> Message:
         briefing = incident.briefings[destination]
         finding, state = briefing.latest, briefing.state(incident)
@@ -93,7 +93,7 @@ class Wording:
             status="resolved" if event == "resolved" else "firing",
             title=_title(incident, briefing, event),
             summary=_summary(incident, finding, event),
-            notes=list(_notes(incident, briefing, event, now, quiet)),
+            notes=list(_notes(incident, briefing, event, now, settings.destinations[destination].quiet)),
             details=[] if event == "resolved" else list(_details(briefing)),
             advice=finding.advice,
             agent=incident.agent,
@@ -111,7 +111,7 @@ class Wording:
             dimensions=finding.dimensions,
             cost_usd=briefing.spent,
             tokens=briefing.tokens,
-            links=self._links(finding, None if event == "test" else incident.id),
+            links=self._links(finding, None if event == "test" else incident.id, settings.trace_url),
             opened_at=_moment(incident.opened),
             timestamp=_moment(now),
         )
@@ -182,7 +182,7 @@ class Wording:
             **fields,
         )
 
-    def _links(self, finding: FindingRecord, incident_id: str | None) -> dict[str, str]:
+    def _links(self, finding: FindingRecord, incident_id: str | None, trace_url: str | None) -> dict[str, str]:
         links = {}
         trace_id = quote(finding.trace_id or "", safe="")
         if self.console_url and incident_id is None:
@@ -192,9 +192,9 @@ class Wording:
             if trace_id:
                 run = f"?run={quote(finding.run_id, safe='')}" if finding.run_id else ""
                 links["run"] = f"{self.console_url}/runs/{trace_id}{run}"
-        if self.trace_url and trace_id:
+        if trace_url and trace_id:
             span_id = quote(finding.span_id or "", safe="")
-            links["trace"] = self.trace_url.replace("{trace_id}", trace_id).replace("{span_id}", span_id)
+            links["trace"] = trace_url.replace("{trace_id}", trace_id).replace("{span_id}", span_id)
         return links
 
 
@@ -207,10 +207,6 @@ def duration(seconds: float) -> str:
 
 def _moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(max(seconds, 0), 3), UTC)
-
-
-def _runs(count: int) -> str:
-    return "1 run" if count == 1 else f"{count:,} runs"
 
 
 def _fuse_news(incident: IncidentState, briefing: Briefing) -> Fuse:
@@ -252,7 +248,7 @@ def account(incident: IncidentState, tally: Tally, over: bool) -> str:
         return ""
     if tally.count == 1:
         return outcomes[0][1].one
-    return f"{_runs(tally.count)}: " + "; ".join(f"{runs:,} {words.many}" for runs, words in outcomes) + "."
+    return f"{count(tally.count, 'run')}: " + "; ".join(f"{runs:,} {words.many}" for runs, words in outcomes) + "."
 
 
 def _pause_has_ended(incident: IncidentState, briefing: Briefing) -> bool:
@@ -266,7 +262,7 @@ def _title(incident: IncidentState, briefing: Briefing, event: Event) -> str:
         return incident.closing_title or f"Resolved: {title}"
     if briefing.latest.title:
         return title
-    parts = [_runs(briefing.count)] if briefing.latest.scope == "run" and briefing.count > 1 else []
+    parts = [count(briefing.count, "run")] if briefing.latest.scope == "run" and briefing.count > 1 else []
     if fuse := _fuse_news(incident, briefing):
         parts.append("the fuse is withholding kills" if fuse == "withholding" else "kills have resumed")
     elif _pause_has_ended(incident, briefing) and briefing.outcomes.keys() == {"paused"}:
@@ -298,7 +294,7 @@ def _details(briefing: Briefing) -> Iterator[str]:
     finding = briefing.latest
     if finding.title:
         return
-    runs = f" ({_runs(briefing.count)})" if finding.scope == "run" and briefing.count > 1 else ""
+    runs = f" ({count(briefing.count, 'run')})" if finding.scope == "run" and briefing.count > 1 else ""
     # One run's figure may have moved on since the summary gave it.
     if briefing.spent is not None and (runs or "$" not in finding.summary):
         yield f"Cost so far{runs}: {money(briefing.spent)}"
@@ -351,4 +347,4 @@ def _counts(incident: IncidentState, briefing: Briefing, resolved: bool, now: fl
     elif briefing.count > 1 and not incident.merged:
         yield f"It has happened {briefing.count:,} times in this incident."
     if incident.held_back:
-        yield f"Alerts about {_runs(incident.held_back)} that this affected were held back."
+        yield f"Alerts about {count(incident.held_back, 'run')} that this affected were held back."
