@@ -16,7 +16,7 @@ from benchmarks import loads, senders
 from benchmarks.kill_latency import either_server, time_kills
 from benchmarks.loads import Request
 from benchmarks.table import Table, at_most
-from spanwatch.settings import Limits
+from spanwatch.settings.sections import Limits
 from spanwatch.testing import Trace
 from tests.support.server import Server
 from tests.support.waiting import until

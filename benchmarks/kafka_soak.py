@@ -19,7 +19,7 @@ from benchmarks import loads, senders
 from benchmarks.bench import Bench
 from benchmarks.subjects import spanwatch_servers
 from benchmarks.table import Table
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from tests.support.broker import Broker
 from tests.support.server import Server
 from tests.support.waiting import until

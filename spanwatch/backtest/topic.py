@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError
 
 from spanwatch.common.errors import UserError
 from spanwatch.intake.otlp import Decoded, Intake, Undecodable
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
 from spanwatch.streams.kafka.consumers import Offsets, consuming
 

@@ -96,7 +96,7 @@ def check(
                 warn(f"route {number}: no detector that is on matches {pattern!r}{suggestion(pattern, sources)}")
     print(f"{file or config or 'The default settings'}: OK")
     print(f"detectors: {', '.join(names) or 'none'}")
-    print(f"destinations: {', '.join(alerts.all_destinations()) or 'none'}")
+    print(f"destinations: {', '.join(alerts.destinations) or 'none'}")
 
 
 @app.command()

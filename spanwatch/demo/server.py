@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 
 from spanwatch.common.errors import UserError
-from spanwatch.settings import split_address
+from spanwatch.settings.sections import split_address
 from spanwatch.transcripts.conversation import ConversationView
 
 TOKENS = "SPANWATCH_SERVER__TOKENS__"

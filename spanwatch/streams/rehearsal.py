@@ -68,10 +68,10 @@ def _is_news(finding: FindingRecord) -> bool:
 
 class _Channel:
     def __init__(self, settings: Settings, now: float) -> None:
-        destinations = settings.alerts.all_destinations()
+        destinations = settings.alerts.destinations
         self._name = next((name for name, each in destinations.items() if isinstance(each, Slack)), _NOWHERE)
         only = {self._name: destinations.get(self._name) or Slack.model_validate({"url": _NOWHERE})}
-        changes = {"destinations": only, "slack": None, "webhook": None, "finding_spans": None}
+        changes = {"destinations": only, "finding_spans": None}
         console_url = settings.server.public_url or f"http://{settings.server.http}"
         self.alerts = Alerts(settings.alerts.model_copy(update=changes), console_url)
         self.now = self._ticked = now

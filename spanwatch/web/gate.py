@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from yarl import URL
 
 from spanwatch.common.errors import UserError
-from spanwatch.settings import ServerSettings, is_loopback
+from spanwatch.settings.sections import ServerSettings, is_loopback
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Unavailable
 from spanwatch.web.access import TokenNeeded, bearer, holder_of, require

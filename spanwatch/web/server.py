@@ -17,8 +17,8 @@ from spanwatch.common import clock
 from spanwatch.common.errors import UserError
 from spanwatch.control.safeguards import blown_fuses
 from spanwatch.judge.worker import Judge
-from spanwatch.settings import ServerSettings, Settings, split_address
 from spanwatch.settings.reloading import LOOK_SECONDS, SettingsFile
+from spanwatch.settings.sections import ServerSettings, Settings, split_address
 from spanwatch.streams import metrics
 from spanwatch.streams.host import Host
 from spanwatch.streams.runtime import prepare
@@ -135,7 +135,7 @@ def _announce(host: Host, news: str) -> None:
     settings = host.settings
     names = dict.fromkeys(plugin.name for plugin in host.context.plugins)
     log.info("detectors: %s", ", ".join(names))
-    log.info("alerts go to: %s", ", ".join(settings.alerts.all_destinations()) or "the console only")
+    log.info("alerts go to: %s", ", ".join(settings.alerts.destinations) or "the console only")
     if settings.recording.otlp:
         log.info("recording: the content of flagged runs is kept, masked")
     if settings.judge.url:

@@ -12,7 +12,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from opentelemetry.sdk.trace import TracerProvider
 
 from spanwatch.agent import connect
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka import setup
 from tests.deploy.looping import assert_killed
 from tests.deploy.test_secure_kafka import assert_works, refusal, topics_command

@@ -80,7 +80,7 @@ def test_compose_needs_secrets_and_publishes_on_loopback_only(tmp_path, settings
     assert mounts and all(Path(mount["source"]).exists() for mount in mounts)
     settings = settings_in_container(services["spanwatch"]["environment"])
     assert {holder.role for holder in settings.server.tokens.holders} == {"agent", "reader", "operator"}
-    assert len(settings.alerts.all_destinations()) == 1
+    assert len(settings.alerts.destinations) == 1
 
 
 def helm(verb, values, *flags):

@@ -13,7 +13,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 from spanwatch.control.records import Erasure, digest
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka import outgoing
 from spanwatch.streams.kafka.notices import STANDING
 from spanwatch.streams.kafka.topics import Topics

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace
 from tests.support import workload

@@ -10,7 +10,7 @@ import msgspec
 
 from spanwatch.common.formats import VERSION
 from spanwatch.engine.context import Context
-from spanwatch.settings import KafkaSettings, Settings
+from spanwatch.settings.sections import KafkaSettings, Settings
 from spanwatch.streams.embedded.journal import Journal, JournalEntry
 from spanwatch.streams.kafka.topics import Topics
 from spanwatch.testing import Trace

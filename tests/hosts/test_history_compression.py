@@ -4,7 +4,7 @@ import asyncio
 import struct
 from collections.abc import Iterator
 
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka.setup import connect, ensure_topics
 from spanwatch.streams.kafka.topics import Topics
 from tests.support.samples import healthy

@@ -15,7 +15,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import NewTopic, RecordsToDelete
 
 from spanwatch.history.replica.tables import SHELVES
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka.consumers import puller
 from spanwatch.streams.kafka.setup import connect
 from tests.hosts.test_upgrade import source_of

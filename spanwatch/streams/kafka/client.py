@@ -9,7 +9,7 @@ import aiohttp
 
 from spanwatch.agent.transport.oauth import OAuthLogin, TokenSource
 from spanwatch.common.errors import UserError
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka.sessions import renew_sessions
 
 SESSION_SECONDS = 7  # how long a dead worker's share waits; brokers allow 6 at least

@@ -15,7 +15,7 @@ from aiokafka.client import CoordinationType
 
 from spanwatch.common import clock
 from spanwatch.common.errors import UserError
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 from spanwatch.streams.kafka.client import client_options
 from spanwatch.streams.kafka.topics import COMPACTION_LAG, Topic, Topics, configs
 

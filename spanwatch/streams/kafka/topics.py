@@ -7,7 +7,7 @@ from xxhash import xxh32_intdigest
 
 from spanwatch.control.records import AnyRecord
 from spanwatch.history.replica.tables import SHELVES
-from spanwatch.settings import KafkaSettings
+from spanwatch.settings.sections import KafkaSettings
 
 HOUR_MS = 3_600_000
 COMPACTION_LAG = "max.compaction.lag.ms"
