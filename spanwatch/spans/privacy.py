@@ -69,7 +69,6 @@ class Redactor:
         self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
         self._reader = Reader(mapping, extractors, phrases)
-        self.extractor_errors = self._reader.extractors.errors
 
     def reduce(self, span: "ReadableSpan", tap: Tap | None = None) -> tuple[str, dict[str, Feature]] | None:
         """The name and attributes to send in place of the span's own, or None if it is not to be sent."""
