@@ -4,7 +4,8 @@ import re
 import secrets
 import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -90,17 +91,29 @@ def incident_of(server, agent, detector="loop"):
     return until(find)[0]
 
 
+@contextmanager
+def going_on(server, trace):
+    """The run loops as a plain exporter's does, whatever signals it is sent and however slow the browser is."""
+    done = threading.Event()
+
+    def loop():
+        while not done.wait(0.2):
+            sent = len(trace.spans)
+            trace.turn("search", {"order": 7}, ["Order 17", "Order 70"])
+            server.send(trace.request(slice(sent, None)).SerializeToString())
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(loop)
+        try:
+            yield
+        finally:
+            done.set()
+            running.result()
+
+
 def loop_until(server, trace, condition):
-    """Goes on as a plain exporter's run does, whatever signals it is sent."""
-
-    def turn():
-        sent = len(trace.spans)
-        trace.turn("search", {"order": 7}, ["Order 17", "Order 70"])
-        server.send(trace.request(slice(sent, None)).SerializeToString())
-        time.sleep(0.2)
-        return condition()
-
-    until(turn)
+    with going_on(server, trace):
+        until(condition)
 
 
 def confirm_stop(server, kill):
@@ -116,29 +129,30 @@ def banner(page, text):
 
 
 def test_a_run_that_ignores_its_kill_keeps_its_incident_firing_and_the_pages_say_why(server, sink, page):
-    trace, began = Trace("deaf", start=time.time() - 300), time.monotonic()
-    loop_until(server, trace, lambda: told(sink, "deaf"))
-    page.goto(told(sink, "deaf")[0]["links"]["incident"])
     quiet = float(re.search(r"resolve_seconds = (\d+)", server.config.read_text())[1])
     heading = page.get_by_role("heading", level=1)
-    loop_until(server, trace, lambda: time.monotonic() > began + 2 * quiet and "Kill ignored" in heading.inner_text())
-    assert {message["status"] for message in told(sink, "deaf")} == {"firing"}
-    expect(page.locator(".outcomes")).to_contain_text("The kill was ignored")
-    expect(page.get_by_role("row").filter(has_text="deaf")).to_contain_text("kill ignored")
-    page.goto(f"{server.url}/incidents")
-    expect(page.get_by_role("listitem").filter(has_text="deaf")).to_contain_text("Kill ignored")
+    with going_on(server, Trace("deaf", start=time.time() - 300)):
+        page.goto(until(lambda: told(sink, "deaf"))[0]["links"]["incident"])
+        until(lambda: "Kill ignored" in heading.inner_text())
+        time.sleep(1.5 * quiet)  # an incident that nothing kept going would resolve
+        assert {message["status"] for message in told(sink, "deaf")} == {"firing"}
+        expect(page.locator(".outcomes")).to_contain_text("The kill was ignored")
+        expect(page.get_by_role("row").filter(has_text="deaf")).to_contain_text("kill ignored")
+        page.goto(f"{server.url}/incidents")
+        expect(page.get_by_role("listitem").filter(has_text="deaf")).to_contain_text("Kill ignored")
 
 
 def test_a_resume_changes_the_title(server, sink, page):
     server.post("/api/commands", {"verb": "pause", "agent": "held", "author": "ann", "reason": "Deploy"})
     server.send((trace := looping(9, "held")).protobuf())
-    until(lambda: "kills paused" in str([message["title"] for message in told(sink, "held")]))
-    page.goto(f"{server.url}/incidents/{incident_of(server, 'held')['id']}")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Kills paused")
-    banner(page, "of held").get_by_role("button", name="Resume").click()
-    loop_until(server, trace, lambda: "Kills have resumed: the pause is over." in told(sink, "held")[-1]["notes"])
-    assert "paused" not in told(sink, "held")[-1]["title"]
-    expect(page.get_by_role("heading", level=1)).not_to_contain_text("Kills paused")
+    with going_on(server, trace):
+        until(lambda: "kills paused" in str([message["title"] for message in told(sink, "held")]))
+        page.goto(f"{server.url}/incidents/{incident_of(server, 'held')['id']}")
+        expect(page.get_by_role("heading", level=1)).to_contain_text("Kills paused")
+        banner(page, "of held").get_by_role("button", name="Resume").click()
+        until(lambda: "Kills have resumed: the pause is over." in told(sink, "held")[-1]["notes"])
+        assert "paused" not in told(sink, "held")[-1]["title"]
+        expect(page.get_by_role("heading", level=1)).not_to_contain_text("Kills paused")
 
 
 def test_a_kill_that_goes_out_does_not_inherit_the_verdict_on_it_while_it_was_withheld(server, page):
