@@ -4,18 +4,19 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from spanwatch.common.maps import BoundedMap, Index
+from spanwatch.engine.outages import Outages
 from spanwatch.engine.run import RunState
 
 KEPT_SECONDS = 86400.0
 
 
 class KeptRuns:
-    def __init__(self, on_let_go: Callable[[RunState], None]) -> None:
+    def __init__(self, outages: Outages, on_let_go: Callable[[RunState], None]) -> None:
         self.touched: dict[str, RunState | None] = {}  # what the next checkpoint must save or delete
         self.open: OrderedDict[str, RunState] = OrderedDict()
         self.closed: BoundedMap[str, RunState] = BoundedMap(
             weigh=RunState.weight,
-            expires=lambda run: run.last_arrival + KEPT_SECONDS,
+            expires=lambda run: outages.deadline(run.heard, KEPT_SECONDS),
             expendable=lambda run: run.status == "finished",  # one that fell silent may well go on
             on_drop=self._let_go,
         )

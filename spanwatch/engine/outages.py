@@ -57,10 +57,12 @@ class Outages:
 
     def deadline(self, heard: float, seconds: float) -> float:
         """When we will have listened for so many `seconds` since something was last `heard`."""
-        when = heard + seconds
+        when, excused_until = heard + seconds, heard
         for outage in self._past if heard < self.over else ():
             if heard <= min(outage.reach, outage.until) and outage.since < when:
-                when += outage.over - max(outage.since, heard)
+                # It may have begun before senders were back from the last one, and no second is excused twice.
+                when += max(0.0, outage.over - max(outage.since, excused_until))
+                excused_until = max(excused_until, outage.over)
         return when
 
     def changed(self) -> list[str]:

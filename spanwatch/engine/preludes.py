@@ -6,6 +6,7 @@ from msgspec import Struct
 from spanwatch.common.maps import SavedMap
 from spanwatch.control.erasures import Erasures
 from spanwatch.engine.kept import KEPT_SECONDS
+from spanwatch.engine.outages import Outages
 from spanwatch.engine.run import RunState
 from spanwatch.protocol.step import Allowance
 
@@ -30,12 +31,12 @@ _decode = msgspec.msgpack.Decoder(Prelude).decode
 class Preludes(SavedMap[str, bytes]):
     """Most are ordinary traffic that nothing follows, so they stay encoded, and never take the room of a closed run."""
 
-    def __init__(self) -> None:
+    def __init__(self, outages: Outages) -> None:
         super().__init__(
             bytes,
             bytes,
             weigh=lambda encoded: 1 + len(encoded) // BYTES_A_SPAN,
-            expires=lambda encoded: _decode(encoded).last_arrival + KEPT_SECONDS,
+            expires=lambda encoded: outages.deadline(_decode(encoded).last_arrival, KEPT_SECONDS),
             expendable=lambda encoded: not _decode(encoded).dimensions,  # such as a health check
         )
 

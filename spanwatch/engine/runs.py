@@ -44,10 +44,10 @@ class Runs(Stage[Step]):
         `observe` joins it to a fleet stage in the same process. Without it, observations are output.
         """
         self.context, self._share, self._with_calls = context, share, with_calls
-        kept = self._kept = KeptRuns(self._let_go)
-        self.open, self.closed, self._touched = kept.open, kept.closed, kept.touched
         self.outages = Outages()
-        self._preludes = Preludes()
+        kept = self._kept = KeptRuns(self.outages, self._let_go)
+        self.open, self.closed, self._touched = kept.open, kept.closed, kept.touched
+        self._preludes = Preludes(self.outages)
         self._packing = Packing(share)
         self._logs = LogJoiner(self._unpacked_runs, self._take_messages, context.limits_hit, share)
         self._timers: Timers[str] = Timers()

@@ -70,6 +70,25 @@ def test_open_runs_neither_stall_nor_close_and_closed_ones_are_still_known(outag
     assert (simulation.findings, list(runs.open), list(runs.closed)) == ([], [going.trace_id], [done.trace_id])
 
 
+def test_a_closed_run_is_kept_for_a_day_of_listening():
+    simulation, done = Simulation(live=True), Trace().answer().end()
+    simulation.play(done)
+    simulation.wait(10)
+    simulation.restart(WEEK)
+    simulation.wait(23 * HOUR)
+    assert list(simulation.engine.runs.closed) == [done.trace_id]
+    simulation.wait(2 * HOUR)
+    assert not simulation.engine.runs.closed
+
+
+def test_outages_in_quick_succession_excuse_no_second_twice():
+    outages = Outages()
+    outages.add(100, 200)
+    outages.add(205, 300)
+    outages.add(301, 302)
+    assert outages.deadline(90, 50) == 300 + RETURN_SECONDS + 40
+
+
 def test_what_came_through_a_topic_during_an_outage_needs_no_excuse():
     outages = Outages()
     outages.note(100)

@@ -179,15 +179,15 @@ async def live(kind: Callable, folder: Path, clock: Clock, spans: list[Span], rn
     await server.stop(crash=False)
     summaries, said = server.result()
     totals = [
-        (run.trace_id, run.status, astuple(replace(run.totals, cost_usd=round(run.totals.cost_usd, 9))))
+        (run.trace_id, run.status, astuple(replace(run.totals, cost_usd=round(run.totals.cost_usd or 0, 9))))
         for run in summaries
     ]
-    found = {
-        (each.agent, each.detector, each.action, each.span_id, each.id)
-        for each in said
-        if isinstance(each, FindingRecord) and each.scope == "run"
-    }
-    return sorted(totals), found
+    about_runs = [each for each in said if isinstance(each, FindingRecord) and each.scope == "run"]
+    # A signal that an outage kept from its run goes out again, with the same verdict.
+    first = {}
+    for each in sorted(about_runs, key=lambda each: each.time):
+        first.setdefault((each.trace_id, each.detector, each.subject, each.action), each)
+    return sorted(totals), {(each.agent, each.detector, each.action, each.span_id, each.id) for each in first.values()}
 
 
 @pytest.mark.parametrize("kind", [OneServer, Cluster])
