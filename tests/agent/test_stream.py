@@ -85,7 +85,8 @@ def check_routing(first: Server, second: Server) -> None:
 
         order(second, session="a")
         [kill] = until(one.signals)
-        assert kill["run_id"] == run_one and until(helper.signals) == [kill]
+        assert kill["run_id"] == run_one
+        assert until(helper.signals) == [kill | {"ttl": pytest.approx(kill["ttl"], abs=60)}]  # each worker says its own
         assert two.signals() == three.signals() == []
 
         order(first, agent="routed")

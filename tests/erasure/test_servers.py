@@ -55,7 +55,8 @@ retention_hours = 0.002
 "max.compaction.lag.ms" = "1000"
 "delete.retention.ms" = "{tombstones_ms}"
 """
-LISTS = ("runs", "incidents", "audit", "review", "verdicts", "silences", "commands", "budgets", "alerts/failed")
+AUDIT = "audit?limit=1000"  # looking at every page adds many reads of recordings to it
+LISTS = ("runs", "incidents", AUDIT, "review", "verdicts", "silences", "commands", "budgets", "alerts/failed")
 
 
 class Person:
@@ -194,8 +195,7 @@ def check_later_spans(server: Server, erased: Person, other: Person, send: Calla
     for trace in (*erased.traces, other.going):
         send(trace.protobuf())
     until(lambda: any(kill["withheld"] for kill in server.get(f"/api/runs/{other.going.trace_id}").json()["kills"]))
-    # Two for each person, behind all the reads of recordings that looking at every page has made.
-    until(lambda: server.get("/api/audit?limit=1000").body.count(b'"withheld kill"') == 4)
+    until(lambda: server.get(f"/api/{AUDIT}").body.count(b'"withheld kill"') == 4)  # two for each person
     assert server.signal(erased.going.trace_id) is None
 
 

@@ -61,7 +61,8 @@ def _run(rng: random.Random, number: int, start: float) -> Trace:
         case "cut":
             return Trace(agent, **options).turn("get_order", {"id": 1}, "order 1").model(finish="length").end()
         case "empty":
-            return Trace(agent, **options).turn("search", {"q": "x"}, "[]").answer(output_tokens=400).end()
+            tool = f"search_{number}"  # of its own, or a server would learn that it is usually empty
+            return Trace(agent, **options).turn(tool, {"q": "x"}, "[]").answer(output_tokens=400).end()
         case kind:
             trace = Trace(agent, **options)
             for turn in range(rng.randint(2, 4 if kind == "refunds" else 6)):
