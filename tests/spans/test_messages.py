@@ -314,6 +314,13 @@ def test_parallel_calls_in_messages_of_their_own_find_their_results(result_ids):
     assert found == {"first": reduce_result("A"), "second": reduce_result("B")}
 
 
+@pytest.mark.parametrize("history", [[user(TASK), calls("a"), calls("b")], []], ids=["whole", "kept by the provider"])
+def test_a_result_that_is_told_twice_is_one_call(history):
+    again = user([{"toolResult": {"toolUseId": call_id, "content": [{"text": RESULT}]}} for call_id in "ab"])
+    dialogue = dialogue_of([*history, returns("a"), returns("b"), again], **IN_RUN)
+    assert [one.call_id for one in dialogue.exchanges] == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [

@@ -45,7 +45,15 @@ def pair(calls: list[RequestedCall], results: list[ToolResult]) -> list[tuple[Re
     waiting: dict[str, list[RequestedCall]] = {}
     for call in reversed(calls):
         waiting.setdefault(key(call), []).append(call)
-    return [(found.pop() if (found := waiting.get(key(result))) else None, result) for result in results]
+    pairs: list[tuple[RequestedCall | None, ToolResult]] = []
+    answered = set()
+    for result in results:
+        if found := waiting.get(key(result)):
+            pairs.append((found.pop(), result))
+        elif not result.id or result.id not in answered:  # an instrumentor may tell a result twice, as Bedrock's does
+            pairs.append((None, result))
+        answered.add(result.id)
+    return pairs
 
 
 class Exchanges(Struct):
