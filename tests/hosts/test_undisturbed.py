@@ -179,7 +179,7 @@ async def live(kind: Callable, folder: Path, clock: Clock, spans: list[Span], rn
     await server.stop(crash=False)
     summaries, said = server.result()
     totals = [
-        (run.trace_id, run.status, astuple(replace(run.totals, cost_usd=round(run.totals.cost_usd or 0, 9))))
+        (run.trace_id, run.status, astuple(replace(run.totals, cost_usd=round(run.totals.cost_usd, 9))))
         for run in summaries
     ]
     about_runs = [each for each in said if isinstance(each, FindingRecord) and each.scope == "run"]
