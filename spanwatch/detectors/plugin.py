@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
 from time import perf_counter
-from types import FrameType
 from typing import Any, ClassVar, TypedDict, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
@@ -20,6 +19,7 @@ log = logging.getLogger(__name__)
 Hook = Callable[..., Any]
 F = TypeVar("F", bound=Hook)
 SavedState = tuple[int, Raw]
+HookCall = tuple["Plugin", float]  # with the time at which it began
 
 CALL_SECONDS = 0.005
 DEBT_SECONDS = 2.0
@@ -27,6 +27,7 @@ HUNG_SECONDS, HUNG_AGAIN_SECONDS = 5, 1
 STATE_BYTES = 256 * 1024
 
 faults: Counter[tuple[str, str]] = Counter()  # by detector and kind, for the metrics
+_calls: list[HookCall] = []  # the innermost last. All hooks run on one thread
 _encode = msgspec.msgpack.Encoder().encode
 _NO_STATE = Raw(_encode({}))
 UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError)
@@ -36,13 +37,9 @@ class Hung(BaseException):
     """Raised into a hook that does not return."""
 
 
-def running(frame: FrameType | None) -> "tuple[FrameType, Plugin] | tuple[None, None]":
-    """The call of a user's hook that this stack is in, and its detector."""
-    while frame:
-        if frame.f_code.co_name == "timed" and frame.f_globals is globals():
-            return frame, frame.f_locals["self"]
-        frame = frame.f_back
-    return None, None
+def running() -> HookCall | None:
+    """The call of a user's hook that is going on. Any thread may ask: to read another's stack can crash Python."""
+    return next(iter(_calls[-1:]), None)
 
 
 def once_a_class(function: F) -> F:
@@ -120,12 +117,14 @@ class Plugin:
             if self.switched_off:
                 return None
             started = perf_counter()
+            _calls.append((self, started))
             try:
                 return function(*arguments)
             except Hung as error:
                 self._switch_off(str(error))
                 return None
             finally:
+                _calls.pop()
                 self._charge(perf_counter() - started)
 
         return timed

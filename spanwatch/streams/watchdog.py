@@ -3,12 +3,11 @@
 import logging
 import os
 import signal
-import sys
 import threading
 import time
 from types import FrameType
 
-from spanwatch.detectors.plugin import HUNG_SECONDS, Hung, running
+from spanwatch.detectors.plugin import HUNG_SECONDS, HookCall, Hung, running
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ class Watchdog(threading.Thread):
         self.limit = 30.0
         self._silent: dict[str, int] = {}
         self._main = threading.get_ident()
-        self._hook: FrameType | None = None
+        self._hook: HookCall | None = None
         if hasattr(signal, "SIGUSR2"):
             signal.signal(signal.SIGUSR2, self._interrupt)
 
@@ -40,7 +39,8 @@ class Watchdog(threading.Thread):
         in_hook = 0
         while True:
             time.sleep(1)
-            hook, plugin = running(sys._current_frames().get(self._main))
+            hook = running()
+            plugin = hook[0] if hook else None
             in_hook = in_hook + 1 if hook and hook is self._hook else 0
             self._hook = hook
             if plugin and in_hook == plugin.hung_seconds and hasattr(signal, "SIGUSR2"):
@@ -52,9 +52,9 @@ class Watchdog(threading.Thread):
                 if seconds > self.limit and not hook:
                     self._exit(f"{part} has made no progress for {seconds} s")
 
-    def _interrupt(self, _number: int, frame: FrameType | None) -> None:
-        hook, plugin = running(frame)
-        if plugin and hook is self._hook:
+    def _interrupt(self, _number: int, _frame: FrameType | None) -> None:
+        if (hook := running()) and hook is self._hook:
+            plugin, _ = hook
             raise Hung(f"watchdog: it has hung for {plugin.hung_seconds} s")
 
     def _exit(self, cause: str) -> None:

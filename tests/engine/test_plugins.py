@@ -10,7 +10,7 @@ from msgspec import Struct
 from spanwatch.common.errors import UserError
 from spanwatch.detectors import Detector, Finding, state
 from spanwatch.detectors.loading import load_detectors
-from spanwatch.detectors.plugin import faults
+from spanwatch.detectors.plugin import faults, running
 from spanwatch.engine.engine import Engine
 from spanwatch.settings import Settings
 from spanwatch.testing import Trace
@@ -82,6 +82,20 @@ def test_a_slow_detector_is_switched_off(caplog, monkeypatch):
     assert ("loop", "kill") in play(Engine(Settings(), detectors=[slow]), looping())
     assert len(calls) == 5
     assert "detector slow is SWITCHED OFF" in caplog.text
+
+
+def test_a_hook_is_known_to_be_running_until_it_returns_or_raises():
+    seen = []
+
+    class Watched(Detector):
+        def on_step(self, run, step):
+            seen.append(running())
+            if len(seen) == 2:
+                raise ValueError
+
+    play(Engine(Settings(), detectors=[Watched]), looping(), slice(2))
+    assert [plugin.name for plugin, _ in seen] == ["watched", "watched"]
+    assert seen[0] is not seen[1] and running() is None
 
 
 def test_the_watchdog_names_a_detector_that_hangs(tmp_path):
