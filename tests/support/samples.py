@@ -7,6 +7,7 @@ import json
 import random
 import re
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,10 @@ def produce(
     """Unkeyed, each to a partition of chance, as the Collector writes them."""
 
     async def write() -> None:
-        async with AIOKafkaProducer(bootstrap_servers=bootstrap, **options) as producer:
+        async with AsyncExitStack() as stack:
+            producer = AIOKafkaProducer(bootstrap_servers=bootstrap, **options)
+            stack.push_async_callback(producer.stop)  # even if it cannot start, or it logs an error in a later test
+            await producer.start()
             partitions, rng = sorted(await producer.partitions_for(topic)), random.Random(values[0])
             stamp = timestamp and int(timestamp * 1000)
             await asyncio.gather(
