@@ -3,12 +3,13 @@
 import asyncio
 import json
 import random
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from opentelemetry.trace import StatusCode, Tracer
+from opentelemetry.trace import Span, StatusCode, Tracer, use_span
 
 from spanwatch.agent import Watch
 
@@ -21,6 +22,17 @@ MODELS = {
 TENANTS = ["acme", "acme", "acme", "globex", "globex", "initech"]
 MAX_TOKENS = 1024
 CACHE_BLOCK = 128
+
+
+@contextmanager
+def _lasting(span: Span, seconds: float) -> Iterator[Span]:
+    """It ends when the script says, or a busy machine would pass for a slow model."""
+    due = time.time_ns() + int(seconds * 1e9)
+    try:
+        with use_span(span):
+            yield span
+    finally:
+        span.end(min(time.time_ns(), due))
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ class Conversation:
         if self.question and not self.calls:
             asked = {"role": "user", "parts": [{"type": "text", "content": self.question}]}
             request["gen_ai.input.messages"] = json.dumps([asked])
-        with self.tracer.start_as_current_span(f"chat {model}", attributes=request) as span:
+        with _lasting(self.tracer.start_span(f"chat {model}", attributes=request), seconds) as span:
             cached = self.calls[-1].input_tokens // CACHE_BLOCK * CACHE_BLOCK if self.calls else 0
             usage = Billed(self.context, cached, output_tokens or self.chance.randint(40, 90))
             self.calls.append(usage)

@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import threading
-import time
 from types import FrameType
 
 from spanwatch.detectors.plugin import HUNG_SECONDS, HookCall, Hung, running
@@ -36,9 +35,8 @@ class Watchdog(threading.Thread):
         return next((part for part, seconds in list(self._silent.items()) if seconds > self.limit / 2), None)
 
     def run(self) -> None:
-        in_hook = 0
-        while True:
-            time.sleep(1)
+        in_hook, never = 0, threading.Event()
+        while not never.wait(1):  # time.sleep fails where libfaketime steps the clock
             hook = running()
             plugin = hook[0] if hook else None
             in_hook = in_hook + 1 if hook and hook is self._hook else 0

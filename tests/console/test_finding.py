@@ -118,7 +118,7 @@ def test_times_are_shown_and_typed_in_the_readers_zone(server, browser):
 
 
 def test_tables_show_more_rows_on_request_and_long_names_whole(server, page):
-    for path, before in (("/costs?by=user", 51), ("/costs/changes?by=user&since=7d", 51), ("/tools", 201)):
+    for path, before in (("/costs?by=user", 51), ("/costs/changes?by=user&since=1h", 51), ("/tools", 201)):
         page.goto(server.url + path)
         expect(rows(page)).to_have_count(before)
         click(page, "Show up to")

@@ -58,8 +58,9 @@ class Day:
         assert server.signal(loop.trace_id, 30, "kill")
         self.receiver.wait(agent=agent)
         until(lambda: self.statuses().get(done.trace_id) == "finished", what="the healthy run to close")
+        # On Kafka each partition's runs reach history in their own time.
+        until(lambda: set(self.statuses()) == set(self.traces), what="every run to be listed")
         statuses = self.statuses()
-        assert set(statuses) == set(self.traces)
         assert {statuses[trace_id] for trace_id in self.going} == {"open"}
         assert not any(server.signal(trace_id, 0, "kill") for trace_id in self.going)
 

@@ -135,10 +135,11 @@ class Trend(Struct, array_like=True):
 
     def has_risen(self, sign: Sign, now: float) -> bool:
         rise = self.rise
-        if rise is None or self.score < self.limit or rise.samples < sign.fewest:
+        if rise is None or self.score < self.limit:
             return False
-        if sign.unit == "share":
-            return rise.total >= max(sign.fewest, BLIP * sum(b.samples for b in self.blocks if b.start >= now - DAY))
+        bad = rise.total if sign.unit == "share" else rise.samples
+        if bad < max(sign.fewest, BLIP * sum(block.samples for block in self.blocks if block.start >= now - DAY)):
+            return False
         # Wander averages out, so a rise that is half as large must last four times as long.
         assert self.usual
         large = LARGE_WANDERS * self.wander.size + sign.least

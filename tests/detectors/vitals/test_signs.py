@@ -1,11 +1,15 @@
 """An agent's and a model's vital signs: what is found, what is named, and how it ends."""
 
 import re
+from math import exp, log
+from random import Random
 
 import pytest
 
 from spanwatch.detectors import Detector, Finding
 from spanwatch.detectors.builtin.vitals.detector import Vitals
+from spanwatch.detectors.builtin.vitals.model import MODEL_SLOWING, MODEL_SPEED
+from spanwatch.detectors.trends.monitor import Monitor
 from spanwatch.testing import Trace, check_detector, detect
 from tests.detectors.vitals.fleet import DAY, HOUR, Fleet
 
@@ -203,6 +207,18 @@ def test_a_slow_model_is_one_finding_for_all_of_its_agents():
     assert re.fullmatch(r"gpt-4o is slow: its time per output token has risen (3\.[6-9]|4\.[0-4])-fold", found.title)
     assert (found.agent, sorted(found.agents)) == ("", list(AGENTS))
     assert titles(fleet.runs(30, agent=fleet.any_of(*AGENTS))) == ["Back to normal: Time per output token of gpt-4o"]
+
+
+def test_a_hiccup_of_a_busy_model_is_no_incident_until_it_lasts():
+    monitor, chance = Monitor(), Random(1)
+
+    def calls(count, slower):
+        paces = [log(slower) + chance.gauss(0, 0.2) for _ in range(count)]
+        samples = [[(MODEL_SPEED, pace, exp(pace)), (MODEL_SLOWING, pace, exp(pace))] for pace in paces]
+        return [change for readings in samples for change in monitor.add(monitor.samples / 2, readings, {})]
+
+    assert calls(100_000, 1) + calls(20, 4) + calls(500, 1) == []  # at two calls a second
+    assert calls(60, 4)
 
 
 def test_an_agent_whose_calls_always_take_long_does_not_make_its_model_slow():
