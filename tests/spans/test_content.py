@@ -1,5 +1,6 @@
 import json
 import uuid
+from itertools import permutations
 
 import msgspec
 import pytest
@@ -153,6 +154,12 @@ def test_pending(value: object) -> None:
 )
 def test_cut(value: object) -> None:
     assert flags(value) == {"cut"}
+
+
+@pytest.mark.parametrize("success", [True, False])
+def test_an_envelope_says_the_same_in_any_order(success: bool) -> None:
+    fields = {"error": "the cache was stale", "success": success, "data": "done"}
+    assert {reduce_result(json.dumps(dict(order))).failed for order in permutations(fields.items())} == {not success}
 
 
 def test_only_some_failures_may_pass() -> None:

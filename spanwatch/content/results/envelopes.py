@@ -8,6 +8,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
+
 from spanwatch.content.results.canonical import NOT_JSON, parse
 from spanwatch.content.results.fields import plain, role_of
 from spanwatch.content.results.flags import CUT, EMPTY, FAILED, NOISY, PENDING
@@ -27,6 +29,50 @@ DEPTH = 16
 _FEW = 12  # an envelope has few fields, and a result set with nothing in it few items
 _SMALL = 4  # fields of an envelope that holds little but its verdict
 _STATUS_LENGTH = 40
+_MARKS = {"bad": FAILED, "cut": CUT}
+_JOB_FIELDS = {"done": _SMALL, "running": _SMALL + 2}  # with more fields, it is a record that has such a mark
+
+
+class Envelope(Struct, gc=False):
+    """The facts that one pass over an object's fields gathers."""
+
+    fields: dict[str, Any]
+    says: int = 0  # the flags of its own status, code and marks
+    payload: int = 0  # those of what it carries
+    hollow: bool = False  # a place for an answer is blank
+    filled: bool = False  # there is an answer
+    foreign: bool = False  # it has a field that no envelope has
+    vouched: bool = False  # it says that all is well
+    unsuccessful: bool = False  # it says that not all is well
+    complains: bool = False  # it has an error's text
+    doubtful: bool = False  # it hints at a failure
+    exit_code: int = 0
+
+    def verdict(self) -> int:
+        """FAILED, PENDING, EMPTY or 0. The first rule that holds decides."""
+        inner, size = 0 if self.foreign else self.payload, len(self.fields)
+        if (self.says | inner) & FAILED:
+            return FAILED
+        if self.complains and not self.vouched and (size <= _SMALL or not self.foreign):
+            return FAILED
+        if self.doubtful and not (self.vouched or self.filled):
+            return FAILED
+        if self.unsuccessful and not self.says & PENDING:  # a job that is still going has not succeeded either
+            return FAILED
+        if self.exit_code == _NOT_EXITED and (self.says | self.payload) & PENDING:
+            return PENDING
+        if self.exit_code and self._has_exited_badly():
+            return FAILED
+        if self.foreign and size > _FEW // 2:  # an order that is "pending" is a record, not a job
+            return 0
+        if (self.says | inner) & PENDING:
+            return PENDING
+        return EMPTY if self.hollow and not self.filled else 0
+
+    def _has_exited_badly(self) -> bool:
+        """grep, diff and test answer "no" with 1 and a silent stderr."""
+        stderr = self.fields.get("stderr", self.exit_code != _NOT_EXITED)
+        return bool(stderr) or self.exit_code not in (1, _NOT_EXITED)
 
 
 def read_json(value: Any, depth: int = DEPTH) -> int:
@@ -61,96 +107,82 @@ def _read_payload(fields: dict[str, Any], key: str, depth: int) -> int:
 
 
 def _read_object(fields: dict[str, Any], depth: int) -> int:
-    flags = inner = 0  # what the envelope says, and what its payload says
-    hollow = not fields  # a place for an answer is blank
-    filled = foreign = False  # there is an answer; there is a field that no envelope has
-    doubtful = vouched = False  # it hints at a failure; it says that all is well
-    coded = unsuccessful = False
-    exit_code = 0
+    if len(fields) == 1:
+        [(key, value)] = fields.items()
+        if type(value) is dict and value and role_of(key) in ("", "echo"):
+            return _read_wrapped(value, depth - 1)
+    facts = _facts_of(fields, depth)
+    return facts.verdict() | (facts.says | facts.payload) & (CUT | NOISY)
+
+
+def _facts_of(fields: dict[str, Any], depth: int) -> Envelope:
+    facts, coded = Envelope(fields, hollow=not fields), False
     for key, value in fields.items():
         role = role_of(key)
-        if len(fields) == 1 and type(value) is dict and value and role in ("", "echo"):
-            return _read_wrapped(value, depth - 1)
         if not role:
             if type(value) is dict and len(fields) <= _SMALL and len(value) <= _FEW // 2:  # a job, beside its log
-                flags |= read_json(value.copy(), 1) & PENDING
+                facts.says |= read_json(value.copy(), 1) & PENDING
             if value or value == 0:
-                filled = foreign = True
+                facts.filled = facts.foreign = True
             elif value == [] or len(fields) == 1:
-                hollow = True
+                facts.hollow = True
         elif role == "payload":
-            found = _read_payload(fields, key, depth - 1)
-            inner |= found
-            hollow, filled = (True, filled) if found & EMPTY else (hollow, True)
+            facts.payload |= (found := _read_payload(fields, key, depth - 1))
+            facts.hollow |= found & EMPTY > 0
+            facts.filled |= not found & EMPTY
         elif role == "noise":
             fields[key] = None
-            flags |= NOISY
+            facts.says |= NOISY
         elif role in ("code", "error code", "message"):
             coded = True
-        elif role == "gloss":
-            if value and not any(role_of(other) in ("code", "error code") for other in fields):
-                filled = foreign = True
+        elif role == "gloss" and value and not _has_code(fields):
+            facts.filled = facts.foreign = True
         elif role in ("status", "header") and type(value) is dict:
-            flags |= read_json(value.copy(), depth - 1) & FAILED if role == "header" or "code" in value else 0
-        elif role == "status":
-            if (type(value) is int and 400 <= value < 600) or (type(value) is str and plain(value) == "error"):
-                flags |= FAILED
-            elif type(value) is str and 0 < len(value) <= _STATUS_LENGTH:
-                said = _read_status(value)
-                flags |= said & PENDING
-                doubtful, hollow = doubtful or said & FAILED > 0, hollow or said & EMPTY > 0
+            facts.says |= read_json(value.copy(), depth - 1) & FAILED if role == "header" or "code" in value else 0
+        elif role == "status" and _is_error_status(value):
+            facts.says |= FAILED
+        elif role == "status" and type(value) is str and 0 < len(value) <= _STATUS_LENGTH:
+            facts.says |= (said := _read_status(value)) & PENDING
+            facts.doubtful |= said & FAILED > 0
+            facts.hollow |= said & EMPTY > 0
         elif role == "good":
-            unsuccessful = unsuccessful or value is False or value == "false"
-            vouched = value is True
+            facts.unsuccessful |= value is False or value == "false"
+            facts.vouched |= value is True
         elif role == "error":
-            if value is True or (type(value) is str and not denies_error(value)):
-                inner |= FAILED if key != "errors" and not vouched else 0
-                flags |= FAILED if len(fields) <= _SMALL and not vouched else 0
-            elif value and type(value) in (dict, list):
-                doubtful = doubtful or not _is_no_error(value)
-        elif role == "bad":
-            flags |= FAILED if value is True else 0
-        elif role == "exit":
-            exit_code = value if type(value) is int else 0
-        elif role in ("done", "running"):
-            flags |= PENDING if value is (role == "running") and len(fields) <= _SMALL + 2 * (role == "running") else 0
-            filled = True
-        elif role == "cut":
-            flags |= CUT if value is True else 0
+            if key != "errors" or len(fields) <= _SMALL:  # beside much else, "errors" are those of a few items
+                facts.complains |= value is True or (type(value) is str and not denies_error(value))
+            facts.doubtful |= type(value) in (dict, list) and bool(value) and not _is_no_error(value)
+        elif role in _MARKS and value is True:
+            facts.says |= _MARKS[role]
+        elif role == "exit" and type(value) is int:
+            facts.exit_code = value
+        elif role in _JOB_FIELDS:
+            facts.says |= PENDING if value is (role == "running") and len(fields) <= _JOB_FIELDS[role] else 0
+            facts.filled = True
         elif role == "count":
             count = value.get("value") if type(value) is dict else value
-            filled = filled or (type(count) is int and count > 0)
+            facts.filled |= type(count) is int and count > 0
     if coded:
-        said = _read_code(fields, filled)
-        flags |= said & (PENDING | CUT) | (0 if vouched else said & FAILED)
-        hollow = hollow or said & EMPTY > 0
-    if unsuccessful and not flags & PENDING:  # a job that is still going has not succeeded either
-        flags |= FAILED
-    if exit_code:
-        flags = _with_exit_code(flags | inner & PENDING, exit_code, fields)
-    if filled and not (flags or inner):
-        return 0
-    if not foreign:
-        flags |= inner & ~EMPTY
-        if doubtful and not filled and not vouched:
-            flags |= FAILED
-    if len(fields) > _FEW // 2 and foreign and not exit_code:
-        flags &= ~PENDING  # an order that is "pending" is a record, not a job
-    flags |= inner & (CUT | NOISY)
-    if flags & FAILED:
-        return flags & ~PENDING
-    if hollow and not flags & PENDING and not filled:
-        return flags | EMPTY
-    return flags
+        said = _read_code(fields, facts.filled)
+        facts.says |= said & (PENDING | CUT) | (0 if facts.vouched else said & FAILED)
+        facts.hollow |= said & EMPTY > 0
+    return facts
+
+
+def _has_code(fields: dict[str, Any]) -> bool:
+    return any(role_of(key) in ("code", "error code") for key in fields)
+
+
+def _is_error_status(value: Any) -> bool:
+    return (type(value) is int and 400 <= value < 600) or (type(value) is str and plain(value) == "error")
 
 
 def _read_wrapped(fields: dict[str, Any], depth: int) -> int:
     """An object under a name that we do not know may be a record, so a failure needs a code to be believed."""
     flags = read_json(fields, depth)
-    is_envelope = any(role_of(key) in ("code", "error code") for key in fields)
     wraps_another = len(fields) == 1 and not role_of(next(iter(fields)))
     has_list = any(value == [] for value in fields.values())
-    return flags & ~NOISY if is_envelope or wraps_another else flags & (EMPTY | PENDING if has_list else PENDING)
+    return flags & ~NOISY if _has_code(fields) or wraps_another else flags & (EMPTY | PENDING if has_list else PENDING)
 
 
 @lru_cache(maxsize=1024)
@@ -163,13 +195,6 @@ def _read_status(word: str) -> int:
 def _is_no_error(error: Any) -> bool:
     """Some services always send an error, with the code 0 when there is none."""
     return type(error) is dict and error.get("code") in (0, "0", "ok") and not _read_code(error, answered=False)
-
-
-def _with_exit_code(flags: int, code: int, fields: dict[str, Any]) -> int:
-    """A process that has not exited has not failed. And grep, diff and test answer "no" with 1 and a silent stderr."""
-    if code == _NOT_EXITED:
-        return flags | FAILED if fields.get("stderr") and not flags & PENDING else flags
-    return flags | FAILED if code != 1 or fields.get("stderr", True) else flags
 
 
 def _read_code(fields: dict[str, Any], answered: bool) -> int:
