@@ -14,19 +14,20 @@ Database = sqlite3.Connection
 LOCK_SECONDS = 1  # then the caller hears of the lock, and decides whether to try again
 
 
-def open_database(path: Path, migrations: Sequence[str]) -> Database:
-    """Open or create a file that only its user can read, and bring it to version `len(migrations)`.
+def open_database(path: Path, tables: str, upgrades: Sequence[str] = ()) -> Database:
+    """Open or create a file that only its user can read, and bring it to the newest version.
 
-    `migrations[n]` is the script that takes version n to n + 1. A newer file is refused untouched. The connection
-    commits each statement unless it is in `transaction`, and any one thread at a time may use it.
-    Raises OSError and sqlite3.Error.
+    The script `tables` makes a new file. `upgrades` take an older one from version 1 to 2, from 2 to 3, and so on. A
+    newer file is refused untouched. The connection commits each statement unless it is in `transaction`, and any one
+    thread at a time may use it. Raises OSError and sqlite3.Error.
     """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    newest = len(upgrades) + 1
     with ExitStack() as undo:
         if path.exists():
-            version = _version(path, len(migrations))
+            scripts = upgrades[_version(path, newest) - 1 :]
         else:
-            version = 0
+            scripts = [tables]
             path.touch(0o600)  # SQLite gives its side files the same mode
             undo.callback(path.unlink)  # or it would pass for one that was emptied
         db = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
@@ -35,8 +36,8 @@ def open_database(path: Path, migrations: Sequence[str]) -> Database:
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = MEMORY;"
         )
-        if scripts := migrations[version:]:
-            db.executescript(f"BEGIN; {';'.join(scripts)}; PRAGMA user_version = {len(migrations)}; COMMIT;")
+        if scripts:
+            db.executescript(f"BEGIN; {';'.join(scripts)}; PRAGMA user_version = {newest}; COMMIT;")
         undo.pop_all()
     return db
 

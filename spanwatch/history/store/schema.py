@@ -17,8 +17,8 @@ DUST = 1e-6
 _SUMS = """cost REAL, input_tokens REAL, cached_input_tokens REAL, output_tokens REAL, priced REAL, unpriced REAL,
     runs REAL, succeeded REAL, calls REAL, failed REAL, empty REAL, truncated REAL"""
 
-MIGRATIONS = [
-    f"""
+# A change here needs a script in `migrations/tables.py`, which also gives the file its next version.
+TABLES = f"""
     CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
     CREATE TABLE positions (name TEXT PRIMARY KEY, position INTEGER) WITHOUT ROWID;
 
@@ -56,36 +56,26 @@ MIGRATIONS = [
     -- `user` and `tenant` are labels, set while all of a row's runs share them: erasure outlasts the runs.
     CREATE TABLE shares (
         dimension TEXT, name TEXT, period INTEGER, agent TEXT, {_SUMS},
-        user INTEGER, tenant INTEGER, PRIMARY KEY (dimension, name, period, agent)
-    ) WITHOUT ROWID
-    """,
-    """
+        user INTEGER, tenant INTEGER,
+        -- These are NULL but for versions, and stay so in a row that an earlier release began.
+        appeared REAL, crashes REAL, outcomes REAL, failed_outcomes REAL, cost_squares REAL, token_squares REAL,
+        call_squares REAL,
+        PRIMARY KEY (dimension, name, period, agent)
+    ) WITHOUT ROWID;
+
     -- The content is in files. `labels` is a JSON list, and `time` is when the latest part came.
     CREATE TABLE recordings (
         trace INTEGER, run_id TEXT, trace_id TEXT, began REAL, time REAL, bytes INTEGER, labels TEXT,
         PRIMARY KEY (trace, run_id)
     ) WITHOUT ROWID;
-    CREATE INDEX recordings_by_time ON recordings (time)
-    """,
-    """
-    -- `id` is the run's. The runs that are there already get their rows from `runs.complete_catalog`.
+    CREATE INDEX recordings_by_time ON recordings (time);
+
+    -- `id` is the run's.
     CREATE TABLE catalog (
         id INTEGER PRIMARY KEY, began INTEGER, cost INTEGER, duration INTEGER, steps INTEGER, open INTEGER, time REAL,
         trace_id TEXT, traits BLOB
     )
-    """,
-    "DELETE FROM catalog",  # it is made again, with the runs' names and ids among its traits
-    """
-    -- These are NULL but for versions, and stay so in a row that an earlier release began.
-    ALTER TABLE shares ADD appeared REAL;
-    ALTER TABLE shares ADD crashes REAL;
-    ALTER TABLE shares ADD outcomes REAL;
-    ALTER TABLE shares ADD failed_outcomes REAL;
-    ALTER TABLE shares ADD cost_squares REAL;
-    ALTER TABLE shares ADD token_squares REAL;
-    ALTER TABLE shares ADD call_squares REAL
-    """,
-]
+"""
 
 
 class Sums(Struct, gc=False):

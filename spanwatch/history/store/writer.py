@@ -18,7 +18,8 @@ from spanwatch.history.store.faults import check_whole, is_damage
 from spanwatch.history.store.purging import Purge
 from spanwatch.history.store.retention import Retention, believed_time
 from spanwatch.history.store.rollups import DAY
-from spanwatch.history.store.schema import MIGRATIONS
+from spanwatch.history.store.schema import TABLES
+from spanwatch.migrations.tables import HISTORY_UPGRADES
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
 
@@ -39,7 +40,7 @@ class History:
         self.path = Path(path)
         self.settings = settings  # may be replaced at any time
         self._clock = clock
-        self.db = open_database(self.path, MIGRATIONS)
+        self.db = open_database(self.path, TABLES, HISTORY_UPGRADES)
         self.db.executescript("PRAGMA secure_delete = ON; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000")
         self.db.create_function("merge", 2, histogram.merge, deterministic=True)
         try:

@@ -18,6 +18,7 @@ from spanwatch.control.records import AnyRecord, Receipt
 from spanwatch.detectors.run import Summary
 from spanwatch.history.store.database import Database, execute_rows, open_database, scrub, snapshot, transaction
 from spanwatch.history.store.faults import check_whole, is_damage, may_pass, set_aside
+from spanwatch.migrations.tables import JOURNAL_UPGRADES
 from spanwatch.protocol.step import Step
 from spanwatch.streams.checkpoint import CannotSave
 
@@ -29,14 +30,12 @@ _LOG_PAGES, _PAGE_BYTES = 4000, 4096  # of SQLite's log, which then starts again
 _ENTRIES_AT_ONCE = 20  # dropped, when the journal is over its limit
 _PAGES_AT_ONCE = 1000  # given back to the disk, after a backlog
 
-_MIGRATIONS = [
-    "CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL)",
-    """
-    ALTER TABLE journal ADD COLUMN by_operator INTEGER NOT NULL DEFAULT 0;
+# A change here needs a script in `migrations/tables.py`, which also gives the file its next version.
+_TABLES = """
+    CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL, by_operator INTEGER NOT NULL DEFAULT 0);
     CREATE TABLE checkpoint (position INTEGER);
     INSERT INTO checkpoint VALUES (-1)
-    """,
-]
+"""
 
 
 class JournalEntry(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -206,7 +205,7 @@ class Journal:
 
 
 def _open_alone(path: Path) -> Database:
-    db = open_database(path, _MIGRATIONS)
+    db = open_database(path, _TABLES, JOURNAL_UPGRADES)
     try:
         # The lock lasts as long as this process, so two servers cannot share a folder.
         db.executescript(

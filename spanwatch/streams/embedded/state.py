@@ -34,7 +34,7 @@ class StateFile:
                     raise self.lost("is missing")
                 if (folder / "history.db").exists():
                     log.warning("there is no %s beside the history, so detection starts afresh", self.path)
-            self._db = open_database(self.path, [_TABLE])
+            self._db = open_database(self.path, _TABLE)
             check_whole(self._db)
         except (OSError, sqlite3.Error) as error:
             if is_damage(error):
