@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from spanwatch.control.records import Receipt, Verdict
+from spanwatch.control.records import FindingRecord, Receipt, Verdict
 from spanwatch.history.views import audit, health, kills
 from spanwatch.history.views.detail import run_detail
 from spanwatch.history.views.query import Page, StepQuery, Window
-from tests.history.making import NOW, found, run, signal, trace
+from tests.history.making import DAY, NOW, found, run, signal, trace
 
 SAVED = 40 * 0.25  # by a run that is stopped after 10 of 50 calls
 
@@ -81,3 +81,13 @@ def test_only_runs_that_took_their_hint_count_as_steered_and_as_recovered(new_hi
         [agent] = health.agents(db, Window(since="all"), {})
         assert (agent.steered_runs, agent.recovered_runs) == (4, 1)
         assert sorted(entry.outcome for entry in audit.audit(db, Page()).entries) == ["", *["taken"] * 5]
+
+
+def test_a_verdict_that_outlasts_its_finding_still_names_its_detector(new_history):
+    history, alert = new_history(), found(run(1), action="notify")
+    history.write([], [run(1)], [alert, alert.verdict(False, "ann", NOW)])
+    history.prune(NOW + 40 * DAY)
+    with history.read() as db:
+        assert kills.of_type(FindingRecord, kills.with_ids(db, [alert.id])) == []
+        [verdict] = kills.verdicts(db).verdicts
+    assert (verdict.right, verdict.detector, verdict.action, verdict.agent) == (False, "loop", "notify", "shop")

@@ -212,15 +212,12 @@ def _is_aimed_at(signal: bytes, summary: bytes) -> bool:
 
 def verdicts(db: Database) -> Verdicts:
     given = of_type(Verdict, records.load(db, f"kind IN {records.VERDICTS} AND trace IS NOT NULL ORDER BY time"))
-    related = with_ids(db, [verdict.finding_id for verdict in given])
-    judged = {
-        each.id: (each.detector, each.action, each.agent)
-        for each in related
-        if isinstance(each, FindingRecord | Signal)
-    }
-    return Verdicts(
-        [
-            VerdictLine(v.finding_id, v.trace_id, v.right, v.author, v.time, *judged.get(v.finding_id, ("", "", "")))
-            for v in given
-        ]
-    )
+    # A verdict outlasts its finding, so it says itself what it was about. Where it does not, the finding must.
+    unnamed = with_ids(db, [verdict.finding_id for verdict in given if not verdict.detector])
+    judged = {each.id: each for each in unnamed if isinstance(each, FindingRecord | Signal)}
+    lines = []
+    for verdict in given:
+        about = judged.get(verdict.finding_id, verdict)
+        facts = (verdict.finding_id, verdict.trace_id, verdict.right, verdict.author, verdict.time)
+        lines.append(VerdictLine(*facts, about.detector, about.action if about.detector else "", about.agent))
+    return Verdicts(lines)
