@@ -112,6 +112,15 @@ def test_so_does_a_row_of_the_cost_table(new_history, period: dict[str, str]) ->
         assert len(opened(history, counted_runs("tenant", row, None, table.since, until))) == row.runs
 
 
+def test_a_period_that_ends_with_the_calendar_has_links_too(new_history) -> None:
+    history = new_history()
+    history.write([], [run(1)])
+    query = CostQuery(until="9999-12-31T23:59")
+    with history.read() as db:
+        table, until = costs.breakdown(db, query), end_of(db, query)
+    assert len(opened(history, counted_runs("agent", table.rows[0], None, table.since, until))) == 1
+
+
 def test_older_periods_are_compared_in_whole_days(new_history) -> None:
     history = new_history()
     fill(history, 1)

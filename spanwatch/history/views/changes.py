@@ -1,11 +1,11 @@
 """What changed in cost from one period to the next."""
 
-from datetime import UTC, datetime
 from math import ceil
 
 from msgspec import Struct
 
 from spanwatch.common import clock
+from spanwatch.common.figures import utc
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.rollups import DAY, HOUR
 from spanwatch.history.store.schema import Sums, get_mark, total
@@ -43,7 +43,7 @@ class Changes(Struct):
 
 
 def iso(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%MZ")
+    return utc(moment)[:-3].replace(" ", "T") + "Z"
 
 
 def periods(db: Database, query: ChangeQuery, now: float) -> tuple[Bounds, Bounds]:
