@@ -4,6 +4,7 @@ from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.history.views.loop_counts import loop_counts
 from spanwatch.testing import Simulation, Trace
 from tests.detectors.loop.making import MOVE, SEARCH, conversation, run
+from tests.history import making
 
 
 def told(trace: Trace, settings: LoopSettings | None = None) -> list[str]:
@@ -31,3 +32,11 @@ def test_the_settings_for_a_tool_hold() -> None:
     settings = LoopSettings()
     settings.tools = {"search": "never", "move": "proof"}
     assert told(run(SEARCH, SEARCH, MOVE, MOVE), settings) == [*["new 0"] * 3, "forbidden 1"]
+
+
+def test_a_run_whose_steps_are_gone_has_no_rows(new_history) -> None:
+    history, summary = new_history(), making.run(1, turns=3)
+    history.write([], [summary])
+    assert [row.loop for row in making.detail(history, 1).steps] == [None] * 6
+    history.write(making.steps_of(summary))
+    assert any(row.loop for row in making.detail(history, 1).steps)

@@ -87,6 +87,7 @@ def run_detail(
         for number, call in enumerate(run.calls)
         if call.inferred or not own
     ]
+    loop = (loop or LoopSettings()) if own else None  # stand-ins have no content, so each would pass for new
     rows = timeline(own + stand_ins, None if run.status == "open" else run.calls, price, run.start, loop)
     related = [
         record for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,)) if _concerns(record, foreign)

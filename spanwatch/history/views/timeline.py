@@ -46,7 +46,7 @@ class Row(Struct, gc=False):
 def timeline(
     steps: list[Step], calls: list[Call] | None, price: Price, start: float, loop: LoopSettings | None = None
 ) -> list[Row]:
-    """Parents before their children. `calls` are the run's own, or None while it is open."""
+    """Parents before their children. `calls` are the run's own, or None while it is open. `loop` marks turns."""
     steps = _with_own_tokens(steps, complete=calls is not None)
     children = _tree(steps)
     critical = _critical_path(children)
@@ -92,8 +92,9 @@ def timeline(
     for span_id in duplicates:
         rows[span_id].flags.append("duplicate")
     _mark_repeats(distinct, rows)
-    for span_id, count in loop_counts([step for step, _ in ordered], duplicates, loop or LoopSettings()).items():
-        rows[span_id].loop = count
+    if loop:
+        for span_id, count in loop_counts([step for step, _ in ordered], duplicates, loop).items():
+            rows[span_id].loop = count
     return list(rows.values())
 
 
