@@ -35,17 +35,12 @@ class Outcomes:
         return outcome in self._successes if self._successes else not failed(run)
 
 
-def parse_verdicts(answer: object, origin: str) -> list[VerdictLine]:
-    try:
-        return msgspec.convert(answer, Verdicts).verdicts
-    except msgspec.ValidationError as error:
-        raise UserError(f"{origin} does not hold what GET /api/verdicts gives: {error}") from None
-
-
 def read_verdicts(path: Path) -> list[VerdictLine]:
     try:
-        return parse_verdicts(json.loads(path.read_bytes()), str(path))
+        return msgspec.convert(json.loads(path.read_bytes()), Verdicts).verdicts
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path} does not hold what GET /api/verdicts gives: {error}") from None
     except (ValueError, RecursionError):
         raise UserError(f"{path} is not JSON") from None

@@ -1,7 +1,6 @@
 """The commands that try settings on past runs."""
 
 import logging
-import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -159,7 +158,8 @@ def tune(
 ) -> None:
     """Choose the loop detector's levels from past runs, and write a copy of the settings with them."""
     from spanwatch.backtest import tuning
-    from spanwatch.backtest.outcomes import Outcomes, parse_verdicts, read_verdicts
+    from spanwatch.backtest.outcomes import Outcomes, read_verdicts
+    from spanwatch.history.views.kills import Verdicts
     from spanwatch.settings import load_settings
 
     target = _share(max_false_kills)
@@ -168,7 +168,7 @@ def tune(
     settings = load_settings(config, kafka={"bootstrap": kafka, "input_topic": topic})
     marks = read_verdicts(verdicts) if verdicts else []
     if server:
-        marks += parse_verdicts(get(server, "/api/verdicts"), f"the answer of {server}")
+        marks += get(server, "/api/verdicts", Verdicts).verdicts
     outcomes = Outcomes(success or (), marks)
     with _past(settings, outcomes, files, kafka, topic, since, until) as past:
         result = tuning.tune(past.test, settings, target)
@@ -253,7 +253,7 @@ def _past(
         raise UserError("name files of spans, or a broker with --kafka")
     prepare()
     if files:
-        source = partial(read_files, files, progress=sys.stderr.isatty())
+        source = partial(read_files, files, progress=True)
         return Past(source, outcomes, warn, rereadable=all(path.is_file() or path.is_dir() for path in files))
     from spanwatch.backtest.topic import read_topic
 

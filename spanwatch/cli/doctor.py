@@ -1,6 +1,5 @@
 """`spanwatch doctor`."""
 
-import sys
 from typing import TYPE_CHECKING
 
 import typer
@@ -31,7 +30,7 @@ def doctor(
 
     if files:
         host = Replay(load_settings(config, load=detector))
-        steps = host.learn_from(host.read(files, warn, progress=sys.stderr.isatty()))
+        steps = host.learn_from(host.read(files, warn, progress=True))
         agents = diagnose(steps, host.context.plugins, host.context.prices, host.context.published)
     else:
         agents = get(server, "/api/doctor", dict[str, list[Diagnosis]])["diagnoses"]

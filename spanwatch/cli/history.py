@@ -1,7 +1,6 @@
 """Gives commands the same views of files as of a running server."""
 
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,7 +95,7 @@ def open_source(
         replay.keep_content()
     prepare()
     with scratch() as store:
-        batches = replay.read(files, warn, progress=sys.stderr.isatty())
+        batches = replay.read(files, warn, progress=True)
         for _ in store.output(replay.run(store.steps(batches) if content else batches)):
             pass
         with store.history.read() as db:

@@ -1,6 +1,5 @@
 """`spanwatch replay`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -36,7 +35,7 @@ def replay(
         host.keep_content()
     rehearsal = host.rehearse() if messages else None
     prepare()
-    batches = host.read(files, warn, progress=sys.stderr.isatty())
+    batches = host.read(files, warn, progress=True)
     if html:
         from spanwatch.web.console.share import replay_to_html
 
