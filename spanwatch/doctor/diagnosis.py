@@ -12,8 +12,6 @@ from spanwatch.doctor.survey import Survey, survey
 from spanwatch.prices import Prices
 from spanwatch.protocol.step import Step
 
-__all__ = ["Diagnosis", "Problem", "Sight", "diagnose"]
-
 Published = Mapping[tuple[str, str, str], Any]  # by fleet detector, agent and subject
 
 # Built-in detectors that hear more kinds than they can do without.

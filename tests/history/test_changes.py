@@ -10,7 +10,7 @@ from spanwatch.history.views import costs
 from spanwatch.history.views.changes import Changes, changes
 from spanwatch.history.views.listing import RunLine, find_runs
 from spanwatch.history.views.query import ChangeQuery, CostQuery, RunQuery
-from spanwatch.history.views.sums import end_of
+from spanwatch.history.views.sums import within
 from spanwatch.web.console.rendering import counted_runs
 from tests.history.making import DAY, NOW, run
 
@@ -106,7 +106,7 @@ def test_so_does_a_row_of_the_cost_table(new_history, period: dict[str, str]) ->
     fill(history, 1)
     query = CostQuery(by="tenant", **period)
     with history.read() as db:
-        table, until = costs.breakdown(db, query), end_of(db, query)
+        table, until = costs.breakdown(db, query), within(db, query).until
     assert table.rows
     for row in table.rows:
         assert len(opened(history, counted_runs("tenant", row, None, table.since, until))) == row.runs
@@ -117,7 +117,7 @@ def test_a_period_that_ends_with_the_calendar_has_links_too(new_history) -> None
     history.write([], [run(1)])
     query = CostQuery(until="9999-12-31T23:59")
     with history.read() as db:
-        table, until = costs.breakdown(db, query), end_of(db, query)
+        table, until = costs.breakdown(db, query), within(db, query).until
     assert len(opened(history, counted_runs("agent", table.rows[0], None, table.since, until))) == 1
 
 

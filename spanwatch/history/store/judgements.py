@@ -12,10 +12,6 @@ def of_run(db: Database, trace_id: str, run_id: str) -> list[Judgement]:
     return [one for one in _attempts(db, "trace = ?", key_of(trace_id)) if one.run_id == run_id]
 
 
-def scores_of(db: Database, trace_id: str, run_id: str) -> dict[str, float]:
-    return next((one.scores for one in of_run(db, trace_id, run_id) if one.scores), {})
-
-
 def spent_on_day(db: Database, now: float) -> tuple[int, float]:
     """Tokens and dollars since midnight, UTC. A request whose end is unknown counts at the most that it could cost."""
     today = _attempts(db, "time >= ?", now - now % DAY)

@@ -106,7 +106,7 @@ def run_detail(
         offset=offset,
         step_count=len(rows),
         steps_kept=bool(own),
-        judge_scores=judgements.scores_of(db, trace_id, run.run_id),
+        judge_scores=next((one.scores for one in judgements.of_run(db, trace_id, run.run_id) if one.scores), {}),
         context=growth(run),
         verdict_authors={verdict.finding_id: verdict.author for verdict in of_type(Verdict, related)},
     )

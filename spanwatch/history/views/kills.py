@@ -19,14 +19,13 @@ from spanwatch.history.views.query import Page
 R = TypeVar("R", bound=AnyRecord)
 
 FINDINGS = ("finding", "withheld kill", "withheld steer", "fleet finding")
-# The kind of verdict on a row of `records`, by the same rule as `verdicts_among`.
-_VERDICT = f"""(
-    SELECT v.kind FROM records v WHERE v.id = records.id AND v.kind IN {records.VERDICTS} AND (
+# A row of `records` has no verdict, by the same rule as `verdicts_among`.
+_UNREVIEWED = f"""NOT EXISTS (
+    SELECT 1 FROM records v WHERE v.id = records.id AND v.kind IN {records.VERDICTS} AND (
         records.kind != 'kill' OR v.time >= records.time
         OR NOT EXISTS (SELECT 1 FROM records w WHERE w.id = records.id AND w.kind = 'withheld kill')
     )
 )"""
-UNREVIEWED = f"{_VERDICT} IS NULL"
 _KILLS = ("kill", "withheld kill")
 _SIGNAL = "SELECT 1 FROM records WHERE id = receipt.id AND kind IN ('kill', 'refusal', 'steer')"
 
@@ -153,13 +152,13 @@ def _withheld(found: FindingRecord) -> KillLine:
 
 
 def recent_kills(db: Database, page: Page, unreviewed: bool = False) -> KillPage:
-    condition = "trace IS NOT NULL" + (f" AND {UNREVIEWED}" if unreviewed else "")
+    condition = "trace IS NOT NULL" + (f" AND {_UNREVIEWED}" if unreviewed else "")
     found, next = newest(db, _KILLS, page, condition)
     return KillPage(describe(db, found), next)
 
 
 def count_unreviewed(db: Database, most: int = 1000) -> int:
-    waiting = f"kind IN {_KILLS} AND trace IS NOT NULL AND {UNREVIEWED}"
+    waiting = f"kind IN {_KILLS} AND trace IS NOT NULL AND {_UNREVIEWED}"
     query = f"SELECT DISTINCT id FROM records INDEXED BY records_by_time WHERE {waiting} LIMIT {most}"
     return int(db.execute(f"SELECT count(*) FROM ({query})").fetchone()[0])
 
@@ -182,7 +181,7 @@ def savings(db: Database, since: float, assumed_calls: int) -> Savings:
             SELECT max(cost / llm_calls * max(? - llm_calls, 0)) AS usd
             FROM {_confirmed(db, "stopped")} AND receipt.time >= ? AND llm_calls AND cost AND killed AND (
                 NOT EXISTS (SELECT 1 FROM records v WHERE v.id = receipt.id AND v.kind = 'wrong')
-                OR EXISTS ({_SIGNAL} AND {UNREVIEWED})
+                OR EXISTS ({_SIGNAL} AND {_UNREVIEWED})
             ) GROUP BY runs.id
         )""",
         (assumed_calls, since),

@@ -63,9 +63,5 @@ def within(db: Database, window: Window) -> Rollups:
     return Rollups(db, period_of(since, folded), ceil(until / width) * width if until < NO_END else None, window.agent)
 
 
-def end_of(db: Database, window: Window) -> int | None:
-    return within(db, window).until
-
-
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole and whole > 1e-12 else None

@@ -27,7 +27,7 @@ from spanwatch.history.views.query import (
     TranscriptQuery,
     VersionQuery,
 )
-from spanwatch.history.views.sums import end_of
+from spanwatch.history.views.sums import within
 from spanwatch.streams.archive import Unreadable
 from spanwatch.streams.host import Host
 from spanwatch.web.access import COOKIE, content_reader, may
@@ -206,7 +206,7 @@ def cost(db: Database, query: CostQuery) -> Context:
     return {
         "view": costs.breakdown(db, query),
         "groupings": costs.groupings(db).by[:MOST_TABS],
-        "until": end_of(db, query),
+        "until": within(db, query).until,
         "advice": advice.advice(db, query),
         "points": points,
         "width": width,
