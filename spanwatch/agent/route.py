@@ -9,7 +9,7 @@ from typing import Any
 from spanwatch.agent.transport.base import Sasl
 from spanwatch.agent.transport.http import server_url
 from spanwatch.agent.transport.link import ServerRoute
-from spanwatch.agent.transport.streaming import StreamClient
+from spanwatch.agent.transport.stream_client import StreamClient
 
 DEFAULT_WAIT = 1.0
 

@@ -16,7 +16,7 @@ from opentelemetry import propagate
 
 from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.transport import http, sender
-from spanwatch.agent.transport.stream import OpenStream
+from spanwatch.agent.transport.open_stream import OpenStream
 from tests.frameworks.litellm_proxy import Relay
 from tests.support.waiting import until
 

@@ -12,7 +12,7 @@ import pytest
 from opentelemetry import context, propagate
 
 from spanwatch.agent import RunKilled, connect
-from spanwatch.agent.transport import streaming
+from spanwatch.agent.transport import stream_client
 from tests.agent.shop import Shop
 from tests.agent.test_stream import order
 from tests.docs import blocks
@@ -88,8 +88,8 @@ def test_it_goes_through_https_proxy_and_a_reverse_proxy_with_tls(server, shop, 
 
 
 def test_it_falls_back_where_a_proxy_passes_no_websocket_and_tries_again(server, shop, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(streaming, "FIRST_RETRY_SECONDS", 0.1)
-    monkeypatch.setattr(streaming, "LONGEST_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(stream_client, "FIRST_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(stream_client, "LONGEST_RETRY_SECONDS", 0.1)
     (blocked := tmp_path / "blocked").touch()
     location = documented_location(server).replace("$http_upgrade", "$allowed")
     switch = f'set $allowed $http_upgrade; if (-f {blocked}) {{ set $allowed ""; }}'
@@ -112,7 +112,7 @@ def test_spans_may_go_elsewhere_while_signals_come_on_the_stream(server, shop, s
 
 @pytest.mark.parametrize("kind", ["with", "async with", "no block"])
 def test_a_sub_agent_of_a_run_that_was_killed_before_it_began_makes_no_call(server, shop, kind, monkeypatch):
-    monkeypatch.setattr(streaming, "CONFIRM_SECONDS", 30)  # however busy this machine is
+    monkeypatch.setattr(stream_client, "CONFIRM_SECONDS", 30)  # however busy this machine is
     elsewhere, headers = Shop(), {}
     with joined(server.url, shop) as watch, joined(server.url, elsewhere) as other:
         with pytest.raises(RunKilled), watch.run():

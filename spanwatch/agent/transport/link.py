@@ -21,7 +21,7 @@ from spanwatch.agent.transport.record_options import RecordOptions
 from spanwatch.agent.transport.refusals import Refusal
 from spanwatch.agent.transport.sender import Sender, Stats
 from spanwatch.agent.transport.signals import RecentSignals, Signal
-from spanwatch.agent.transport.streaming import StreamClient
+from spanwatch.agent.transport.stream_client import StreamClient
 from spanwatch.agent.transport.waiting import Waiting
 from spanwatch.spans.privacy import Redactor
 

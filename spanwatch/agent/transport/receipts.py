@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable
 
 from spanwatch.agent.transport.base import Outlet, Rejected
+from spanwatch.agent.transport.open_stream import OpenStream
 from spanwatch.agent.transport.outage import Outage
 from spanwatch.agent.transport.signals import Signal
-from spanwatch.agent.transport.stream import OpenStream
 from spanwatch.agent.transport.waiting import Waiting
 
 log = logging.getLogger("spanwatch")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from spanwatch.agent.transport.base import PROBE_SECONDS, Outlet, Rejected
 from spanwatch.agent.transport.encoding import LARGEST_REQUEST, Batch, Encoder, Ended
+from spanwatch.agent.transport.open_stream import OpenStream
 from spanwatch.agent.transport.outage import Outage
-from spanwatch.agent.transport.stream import OpenStream
 
 log = logging.getLogger("spanwatch")
 

@@ -14,9 +14,9 @@ from urllib.parse import urlencode
 from spanwatch.agent.transport.base import Unavailable, start_thread
 from spanwatch.agent.transport.http import LONGEST_EXPLANATION, HttpClient, failure
 from spanwatch.agent.transport.listener import Listener
+from spanwatch.agent.transport.open_stream import OpenStream
 from spanwatch.agent.transport.outage import jitter
 from spanwatch.agent.transport.refusals import RefusalList
-from spanwatch.agent.transport.stream import OpenStream
 from spanwatch.agent.transport.waiting import Waiting
 from spanwatch.agent.transport.websocket import WebSocket, interrupt
 from spanwatch.content.values import number
