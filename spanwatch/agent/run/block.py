@@ -3,7 +3,8 @@
 import asyncio
 import functools
 from collections.abc import Callable
-from contextvars import Token
+from contextlib import suppress
+from contextvars import Context, Token, copy_context
 from dataclasses import dataclass
 
 from opentelemetry import baggage, context, trace
@@ -50,7 +51,6 @@ class Block:
         self._watch = watch
         self._name = name
         self._stamps = stamps
-        self._entered = False
         self._handed_over = False
         self._token: Token[context.Context] | None = None
 
@@ -59,7 +59,7 @@ class Block:
             self._handed_over = False
             self.resume()
             return self._run
-        if self._entered:
+        if self._token:
             raise RuntimeError("this block is already open: call watch.run() once for each run")
         self._watch.prepare()
         outer = run_in()
@@ -71,7 +71,7 @@ class Block:
             if trace.get_current_span().get_span_context().is_valid:  # an operator may have killed this trace
                 self._watch.link.share()
         self._span = self._start_span(joined)
-        run = self._run = outer if outer and self._nested else self._new_run(joined)
+        run = self._run = outer if outer and self._nested else self._new_run()
         self._flight = self._watch.tracker.adopt(self._span, run)
         self._note_task()
 
@@ -79,7 +79,6 @@ class Block:
         for name in (RUN_ID, AGENT):
             inside = baggage.set_baggage(name, run.stamps[name], inside)
         self._token = context.attach(inside)
-        self._entered = True
         if self._root:
             run.admit(self._watch.resource)
         elif not self._nested:
@@ -128,11 +127,24 @@ class Block:
                 await await_hook(functools.partial(self._watch.on_kill, killed), ON_KILL)
             raise killed from error
 
+    def own_context(self) -> Context:
+        """Leave the caller's context. A stream runs in this copy of it, which its reader never sees."""
+        if self._token:
+            self._context = copy_context()
+            self._detach()
+        return self._context
+
     def hand_over(self) -> None:
-        """Leave the caller's context and keep the run open, until a stream enters this block again and ends it."""
-        self._detach()
+        """Keep the run open, until a stream enters this block again and ends it."""
+        self.own_context()
         self.pause()
         self._handed_over = True
+
+    def abandon(self) -> None:
+        """A generator that is dropped before its first item runs none of its code, so it cannot close the block."""
+        if self._handed_over:
+            with suppress(GeneratorExit), self:
+                raise GeneratorExit
 
     def pause(self) -> None:
         """A stream's reader is about to do its own work, which a kill must not cancel."""
@@ -172,7 +184,7 @@ class Block:
         attributes = {"gen_ai.operation.name": operation, f"gen_ai.{key}.name": name, **self._stamps_here}
         return self._watch.tracer.start_span(name, attributes=attributes)
 
-    def _new_run(self, joined: Stamps) -> Run:
+    def _new_run(self) -> Run:
         ids = self._span.get_span_context()
         stamps = {RUN_ID: trace.format_span_id(ids.span_id)} | self._stamps_here
         self._span.set_attribute(RUN_ID, stamps[RUN_ID])
@@ -187,7 +199,6 @@ class Block:
     def _leave(self, error: BaseException | None) -> RunKilled | None:
         """Close the block, and say what to raise in place of `error`."""
         run, span = self._run, self._span
-        self._entered = False
         self._detach()
         if not self._nested:
             run.open = False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from spanwatch.agent.run.block import Block
-from spanwatch.agent.run.generators import Stream, async_relay, cover, is_stream
+from spanwatch.agent.run.generators import async_relay, cover, is_stream
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,12 +34,8 @@ def _wrapper(function: Callable[..., Any], new_block: Callable[[], Block]) -> Ca
     def generator(*args: Any, **kwargs: Any) -> Any:
         return (yield from called(*args, **kwargs))
 
-    async def start(*args: Any, **kwargs: Any) -> Stream:
-        async with (block := new_block()):
-            return Stream(block, function(*args, **kwargs))
-
     if inspect.isgeneratorfunction(function):
         return generator
     if inspect.isasyncgenfunction(function):
-        return async_relay(start)
+        return async_relay(function, new_block)
     return awaited if inspect.iscoroutinefunction(function) else called
