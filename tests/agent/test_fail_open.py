@@ -112,3 +112,14 @@ def test_nonsense_and_a_hang_up_on_the_signal_stream_lose_no_kill(watch, stand_i
         until(lambda: len(stand_in.streams) == 2)
         assert not run.killed
         stand_in.kill(run)
+
+
+def test_a_receipt_is_sent_again_unless_it_is_refused_for_good(watch, stand_in, caplog):
+    stand_in.answers = [(400, {}), (503, {})]
+    with pytest.raises(RunKilled), watch.run() as run:
+        stand_in.signal(run, "steer", hint="Try another way.")
+        until(run.hint)
+        stand_in.kill(run)
+        assert [receipt["status"] for receipt in until(lambda: stand_in.receipts)] == ["stopped"]
+    refused, unavailable = warnings(caplog)
+    assert "400" in refused and "503" in unavailable

@@ -3,7 +3,8 @@
 import logging
 import random
 import threading
-from collections.abc import Callable
+
+from spanwatch.agent.transport.base import Cargo, Outlet, Rejected
 
 log = logging.getLogger("spanwatch")
 
@@ -23,16 +24,18 @@ class Outage:
         self._address = address
         self._lock = threading.Lock()
 
-    def insist(self, job: str, work: Callable[[], None]) -> None:
-        """Try until it works, or the link closes."""
+    def deliver(self, outlet: Outlet, cargo: Cargo, body: bytes, trace_id: str) -> None:
+        """Try until the server has taken it or rejected it, or the link closes."""
         while not self.closing.is_set():
             try:
-                work()
+                outlet.send(cargo, body, trace_id)
+            except Rejected as error:
+                log.warning("spanwatch refused a request with %s: %s", cargo, error)
             except Exception as error:
-                self.closing.wait(self.failed(job, error))
-            else:
-                self.worked(job)
-                return
+                self.closing.wait(self.failed(cargo, error))
+                continue
+            self.worked(cargo)
+            return
 
     def failed(self, job: str, error: Exception) -> float:
         """Note a failure, and return the seconds to wait before the next try."""

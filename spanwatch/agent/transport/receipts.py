@@ -1,17 +1,14 @@
 """Tells the server that a kill was heard or a hint taken. It has its own thread, so that spans never hold it up."""
 
-import logging
 import queue
 from collections import deque
 from collections.abc import Callable
 
-from spanwatch.agent.transport.base import Outlet, Rejected
+from spanwatch.agent.transport.base import Outlet
 from spanwatch.agent.transport.open_stream import OpenStream
 from spanwatch.agent.transport.outage import Outage
 from spanwatch.agent.transport.signals import Signal
 from spanwatch.agent.transport.waiting import Waiting
-
-log = logging.getLogger("spanwatch")
 
 MOST_WAITING = 10_000
 AT_ONCE = 100
@@ -38,20 +35,17 @@ class Receipts:
     def serve(self) -> None:
         while not self._outage.closing.is_set():
             if self._waiting:
-                self._outage.insist("receipts", self._send)
+                self._send()
             else:
                 self._outlet.rest()
                 self._wake.get()
 
     def _send(self) -> None:
-        """After a failure they go as requests, which cannot cost us the stream."""
+        """What the stream does not confirm goes as requests, which cannot cost us the stream."""
         signals = [self._waiting[at] for at in range(min(AT_ONCE, len(self._waiting)))]
-        stream = None if "receipts" in self._outage.failing else self._stream()
+        stream = self._stream()
         confirmed = stream and stream.demand(stream.send(receipts=[one.receipt() for one in signals], ack=True))
         for signal in signals:
-            try:
-                if not confirmed:
-                    self._outlet.send("receipts", signal.receipt(), signal.trace_id)
-            except Rejected as error:
-                log.warning("spanwatch refused a receipt: %s", error)
+            if not confirmed:
+                self._outage.deliver(self._outlet, "receipts", signal.receipt(), signal.trace_id)
             self._waiting.popleft()

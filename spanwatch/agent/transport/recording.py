@@ -4,12 +4,11 @@ import logging
 import queue
 import threading
 import time
-from functools import partial
 
 import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 
-from spanwatch.agent.transport.base import Outlet, Rejected
+from spanwatch.agent.transport.base import Outlet
 from spanwatch.agent.transport.encoding import ids_of
 from spanwatch.agent.transport.holdings import Holdings
 from spanwatch.agent.transport.outage import Outage
@@ -72,19 +71,13 @@ class AgentRecorder:
             due = self.held.take_due()
             for part in filter(None, (one.masked() for one in due)):
                 for piece in encode_in_pieces(part):
-                    self._outage.insist("recordings", partial(self._send, piece, part.trace_id))
+                    self._outage.deliver(self._outlet, "recordings", piece, part.trace_id)
             self._outlet.rest()
             if waiting:
                 waiting.set()
             elif due:
                 self._outage.closing.wait(PAUSE_SECONDS)
             self.held.expire()
-
-    def _send(self, piece: bytes, trace_id: str) -> None:
-        try:
-            self._outlet.send("recordings", piece, trace_id)
-        except Rejected as error:
-            log.warning("spanwatch refused a part of a recording: %s", error)
 
     def flush(self, timeout: float) -> bool:
         """Wait until the server has all that flagged runs have gathered."""
