@@ -97,8 +97,10 @@ class Recorder:
             elif step.kind in ("tool", "retrieval") and (call := content.tool_call()):
                 failure = content.error() if step.failed else None
                 self.take_tool(step, call.arguments, failure if call.result is None else call.result)
-            else:
-                self.take_other(step)
+            else:  # a span with no content may still name the run's user, or end the run
+                with self._lock:
+                    if run := self._held(step.trace_id, step.run_id):
+                        self._add(run, step, [])
 
     def take_model(
         self, step: Step, prompts: Iterable[Prompt], outputs: Iterable[list[ChatMessage]], error: str | None = None
@@ -117,12 +119,6 @@ class Recorder:
         notes = noting.tool_notes(step.name, step.call_id, arguments, result, step.failed)
         with self._lock:
             self._add(self._held(step.trace_id, step.run_id) or HeldRun(step), step, notes)
-
-    def take_other(self, step: Step) -> None:
-        """A span with no content may still name the run's user, or end the run."""
-        with self._lock:
-            if run := self._held(step.trace_id, step.run_id):
-                self._add(run, step, [])
 
     def flag(self, flag: Flag) -> None:
         with self._lock:
