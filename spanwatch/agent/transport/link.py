@@ -45,14 +45,13 @@ class ServerRoute(NamedTuple):
 
 
 class Link:
-    takes_any_run = False
-
     def __init__(
-        self, route: ServerRoute, redactor: Redactor, service: str, record: RecordOptions | None = None
+        self, route: ServerRoute, redactor: Redactor, service: str, record: RecordOptions | None, gateway: bool = False
     ) -> None:
+        """Any agent's run may pass through any of a gateway's workers, so each hears every signal."""
         self.service = service
         self.kills, self.steers = RecentSignals(), RecentSignals()
-        self.holdings = Holdings(self.takes_any_run)
+        self.holdings = Holdings(every_run=gateway)
         self.kinds = Kinds(redactor)
         self.stats = Stats()
         self._route, self._redactor, self._record = route, redactor, record
