@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from spanwatch.agent.run.block import Block
-from spanwatch.agent.run.generators import async_relay, cover, is_stream
+from spanwatch.agent.run.generators import async_relay, cover
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,12 +24,12 @@ def _wrapper(function: Callable[..., Any], new_block: Callable[[], Block]) -> Ca
     def called(*args: Any, **kwargs: Any) -> Any:
         with (block := new_block()) as run:
             result = function(*args, **kwargs)
-            return cover(result, block) if is_stream(result) and not run.killed else result
+            return result if run.killed else cover(result, block)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         async with (block := new_block()) as run:
             result = await function(*args, **kwargs)
-            return cover(result, block) if is_stream(result) and not run.killed else result
+            return result if run.killed else cover(result, block)
 
     def generator(*args: Any, **kwargs: Any) -> Any:
         return (yield from called(*args, **kwargs))

@@ -37,22 +37,17 @@ class WindDown:
         return waited >= self._patience or self._withheld > MOST_WITHHELD or not self._run.has_agent_spans()
 
 
-def is_stream(result: Any) -> bool:
-    """Whether this is a generator, or a response that has one in the way of Starlette and FastAPI."""
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
-        return True
-    return "body_iterator" in getattr(result, "__dict__", ()) and isinstance(result.body_iterator, AsyncIterable)
-
-
 def cover(result: Any, block: Block) -> Any:
-    """What a decorated function returns in place of a stream. The block ends when the reading does."""
+    """What a decorated function returns. If that is a stream, the block ends when the reading does."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         block.hand_over()
         covered = _relay(result, block) if inspect.isgenerator(result) else async_relay(lambda: result, lambda: block)()
         weakref.finalize(covered, block.abandon)
         return covered
-    # It is not given the response itself, which would be a cycle and keep an unsent one's run open.
-    result.body_iterator = _tell_of_kill(cover(_as_generator(result.body_iterator), block), result.raw_headers)
+    if "body_iterator" in getattr(result, "__dict__", ()) and isinstance(result.body_iterator, AsyncIterable):
+        # A response of Starlette or FastAPI. To pass on more than its headers would make a cycle, and keep an unsent
+        # one's run open.
+        result.body_iterator = _tell_of_kill(cover(_as_generator(result.body_iterator), block), result.raw_headers)
     return result
 
 
