@@ -19,27 +19,7 @@ MOST_MESSAGES = 300  # of a prompt's history, of what is new in it, and of an ou
 SPAN_ROOM = 200_000  # characters; past it, a span's older texts are cut short
 SHORT_TEXT = 2000
 ATTACHMENT = "[a picture or a file]"
-_MOST_NOTED = 2048
 _APART = -1  # the place of instructions that are not among the messages
-
-
-class Noted:
-    """The latest messages that were noted in one run: the hash of each, and the start of the first span that had it."""
-
-    def __init__(self) -> None:
-        self._starts: dict[int, float] = {}
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def is_new(self, note: Note, start: float) -> bool:
-        """Whether no span that started before had it. Spans may come in any order."""
-        key = hash((note.role, note.call_id or note.text, note.place if note.role == "user" else None))
-        first = self._starts[key] = min(start, self._starts.pop(key, start))
-        if len(self._starts) > _MOST_NOTED:
-            del self._starts[next(iter(self._starts))]
-        return first == start
-
 
 IsNew = Callable[[Note], bool]
 

@@ -28,6 +28,7 @@ RUN_BYTES = 2 * 2**20  # a quarter for the run's start, and the rest for its lat
 OPEN_SECONDS = 3600.0  # how long content is held after a run's latest span
 ENDED_SECONDS = 900.0  # and after its root span, in case the server is behind or a score comes late
 MOST_FLAGS = 10_000
+_MOST_NOTED = 2048
 _EMPTY_RUN_BYTES, _NOTED_BYTES = 1500, 100
 
 RunKey = tuple[str, str]  # the ids of the trace and the run
@@ -39,10 +40,18 @@ class HeldRun:
         self.agent, self.arrival = step.agent, step.arrival
         self.dimensions: dict[str, str] = {}
         self.reel = Reel(RUN_BYTES // 4, RUN_BYTES)  # what has not been given out
-        self.noted = noting.Noted()
+        self.noted: dict[int, float] = {}  # for the hash of each latest message, when the first span with it began
         self.mask: RunMask | None = None  # once it is flagged
         self.latest = 0.0
         self.size = 0  # as last counted
+
+    def is_new(self, note: Note, start: float) -> bool:
+        """Whether no span that started before had it. Spans may come in any order."""
+        key = hash((note.role, note.call_id or note.text, note.place if note.role == "user" else None))
+        first = self.noted[key] = min(start, self.noted.pop(key, start))
+        if len(self.noted) > _MOST_NOTED:
+            del self.noted[next(iter(self.noted))]
+        return first == start
 
     def part(self) -> RecordingPart:
         return RecordingPart(*self.key, self.agent, list(self.reel.excerpts), dict(self.dimensions))
@@ -108,7 +117,7 @@ class Recorder:
         """`prompts` and `outputs` are the forms in which the call has each, the best first."""
         with self._lock:
             run, notes = self._held(step.trace_id, step.run_id) or HeldRun(step), []
-            is_new = partial(run.noted.is_new, start=step.start)
+            is_new = partial(run.is_new, start=step.start)
             with _never_raising():
                 output = noting.output_notes(outputs, step.finish == "tool_calls", is_new)
                 # Where spans have no output, a reply is known only from the next prompt, even if it is a repeat.
