@@ -5,6 +5,7 @@ import json
 import sqlite3
 import stat
 import urllib.request
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from unittest.mock import ANY
@@ -22,7 +23,7 @@ from tests.support.server import Server
 from tests.support.waiting import until
 
 PROTOBUF, JSON = {"Content-Type": "application/x-protobuf"}, {"Content-Type": "application/json"}
-GZIP = {"Content-Encoding": "gzip"}
+GZIP, DEFLATE = {"Content-Encoding": "gzip"}, {"Content-Encoding": "deflate"}
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +85,16 @@ def test_an_undecodable_request_is_told_why(server, body, headers, status, cause
     answer = server.request("POST", "/v1/traces", body, headers)
     assert answer.status == status
     assert cause in (Status.FromString(answer.body).message if headers == PROTOBUF else answer.json()["message"])
+
+
+def test_a_deflated_body_is_taken_only_if_it_is_whole(server):
+    body = zlib.compress((trace := looping()).protobuf())
+    for size in (2, len(body) // 2):
+        answer = server.request("POST", "/v1/traces", body[:size], PROTOBUF | DEFLATE)
+        assert answer.status == 400
+        assert "cut short" in Status.FromString(answer.body).message
+    assert server.request("POST", "/v1/traces", body, PROTOBUF | DEFLATE).status == 200
+    assert server.signal(trace.trace_id)["action"] == "kill"
 
 
 def test_an_undecodable_grpc_request_is_told_why_and_listed(server):

@@ -22,11 +22,21 @@ JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 QUICK_BYTES = 2**20  # more are decompressed on another thread
 
+
+def _inflate(data: bytes, most: int) -> bytes:
+    """Unlike gzip, zlib says nothing of a stream that is cut short."""
+    stream = zlib.decompressobj()
+    body = stream.decompress(data, most)
+    if data and len(body) < most and not stream.eof:
+        raise EOFError
+    return body
+
+
 # Each gives at most so many bytes. Left to aiohttp, a bomb goes on inflating after it has been refused.
 _DECOMPRESS: dict[str, Callable[[bytes, int], bytes]] = {
     "identity": lambda data, most: data,
     "gzip": lambda data, most: GzipFile(fileobj=BytesIO(data)).read(most),
-    "deflate": lambda data, most: zlib.decompressobj().decompress(data, most),
+    "deflate": _inflate,
 }
 
 _STATUSES = {413: "Too large.", 503: "Try again later."}
