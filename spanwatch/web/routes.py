@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from inspect import getdoc
+from inspect import getdoc, isawaitable
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -88,7 +88,8 @@ class Route:
         given = await _body(request, self.body) if self.body else parameters(request, callee.model)
         if Database in callee.kinds.values():
             return await read(request, lambda db: self._respond(callee.call(request, given, db)))
-        return self._respond(await callee.call(request, given))
+        answer = callee.call(request, given)
+        return self._respond(await answer if isawaitable(answer) else answer)
 
     def _respond(self, answer: object) -> web.Response:
         if answer is None:

@@ -163,7 +163,9 @@ async def post_end(host: Host, id: str, ending: Ending) -> Silence:
     return silence
 
 
+@Route("GET /api/alerts/failed")
 def undelivered(host: Host) -> list[UndeliveredLine]:
+    """The notifications that have failed, whether they were given up or are still tried, the oldest first."""
     return [_line(item) for item in host.alerts.outbox.undelivered()]
 
 
@@ -173,12 +175,6 @@ def _line(item: Notification) -> UndeliveredLine:
     if item.failed:
         return UndeliveredLine(*facts, item.failed, "given up")
     return UndeliveredLine(*facts, item.created, "retrying" if item.next_try else "queued")
-
-
-@Route("GET /api/alerts/failed")
-async def list_failed(host: Host) -> list[UndeliveredLine]:
-    """The notifications that have failed, whether they were given up or are still tried, the oldest first."""
-    return undelivered(host)
 
 
 @Route("POST /api/alerts/resend", status=202)

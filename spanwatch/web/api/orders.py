@@ -99,12 +99,8 @@ def _lifting(order: Command, resume: Command) -> Command:
 
 
 @Route("GET /api/commands")
-async def list_commands(host: Host) -> list[Command]:
-    """The pauses, spares and kills that are in force."""
-    return orders_in_force(host)
-
-
 def orders_in_force(host: Host) -> list[Command]:
+    """The pauses, spares and kills that are in force."""
     now = clock.now()
     return [order for order in [*host.orders.holds.values(), *host.orders.kills.values()] if order.until > now]
 
