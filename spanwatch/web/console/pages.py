@@ -17,6 +17,7 @@ from spanwatch.history.store.database import Database
 from spanwatch.history.store.recordings import latest_recorded
 from spanwatch.history.views import advice, audit, changes, costs, health, kills, listing, versions
 from spanwatch.history.views.query import (
+    AgentQuery,
     ChangeQuery,
     CostQuery,
     HealthQuery,
@@ -80,6 +81,8 @@ def _page(path: str, template: str, section: str) -> Callable[[Callable[..., obj
                 return link(own_address, **unpaged(query) | changes)
 
             context = gathered if isinstance(gathered, dict) else {"view": gathered}
+            if isinstance(query, AgentQuery):  # the page has a menu of agents
+                context["agents"] = health.known_agents(db)
             return 200, template, frame | context | {"query": query, "here": here}
 
         @Route(f"GET {path}")
@@ -135,7 +138,7 @@ def overview(db: Database, request: web.Request, host: Host, query: Period) -> C
 
 @_page("/runs", "runs.html", "runs")
 def runs(db: Database, query: RunQuery) -> Context:
-    return {"view": listing.find_runs(db, query), "orders_of_runs": listing.ORDERS, "agents": health.known_agents(db)}
+    return {"view": listing.find_runs(db, query), "orders_of_runs": listing.ORDERS}
 
 
 @_page("/runs/{trace_id}", "run.html", "runs")
@@ -172,6 +175,7 @@ _page("/incidents", "incidents.html", "incidents")(audit.incidents)
 _page("/incidents/{id}", "incident.html", "incidents")(views.incident_of)
 _page("/audit", "audit.html", "audit")(audit.audit)
 _page("/budgets", "budgets.html", "budgets")(views.budgets_of)
+_page("/tools", "tools.html", "tools")(views.calls_of)
 
 
 @_page("/silences", "silences.html", "silences")
@@ -191,13 +195,7 @@ def agents(db: Database, host: Host, query: AgentsQuery) -> Context:
         "view": views.agents_of(db, host, query),
         "lineages": versions.versions(db, VersionQuery(agent=query.agent, limit=query.versions)).lineages,
         "doctor": views.doctor_of(db, host, query),
-        "agents": health.known_agents(db),
     }
-
-
-@_page("/tools", "tools.html", "tools")
-def tools(db: Database, query: HealthQuery) -> Context:
-    return {"calls": health.calls(db, query, query.limit), "agents": health.known_agents(db)}
 
 
 @_page("/costs", "costs.html", "costs")
@@ -210,14 +208,9 @@ def cost(db: Database, query: CostQuery) -> Context:
         "advice": advice.advice(db, query),
         "points": points,
         "width": width,
-        "agents": health.known_agents(db),
     }
 
 
 @_page("/costs/changes", "changes.html", "costs")
 def cost_changes(db: Database, query: ChangeQuery) -> Context:
-    return {
-        "view": changes.changes(db, query),
-        "groupings": costs.groupings(db).by[:MOST_TABS],
-        "agents": health.known_agents(db),
-    }
+    return {"view": changes.changes(db, query), "groupings": costs.groupings(db).by[:MOST_TABS]}

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,8 +13,8 @@ from spanwatch.common import clock, figures
 from spanwatch.common.terminal import plain
 from spanwatch.detectors.builtin.budget.balances import used_and_left
 from spanwatch.detectors.wording import amount
-from spanwatch.history.views.changes import iso
-from spanwatch.history.views.costs import BUILT_IN, PREFIX
+from spanwatch.history.views.changes import Change, iso
+from spanwatch.history.views.costs import BUILT_IN, PREFIX, CostRow
 from spanwatch.history.views.query import moment
 from spanwatch.web.console.plot import ceiling, plot
 
@@ -26,11 +26,6 @@ PAGE_HEADERS = {
     "Cache-Control": "no-store",
 }
 ROOT = ContextVar("root", default="")  # the path prefix of the request that is being answered
-
-
-class NamedRow(Protocol):
-    name: str
-    rest: bool
 
 
 def link(path: str, **query: Any) -> str:
@@ -48,7 +43,7 @@ def run_link(trace_id: str, run_id: str | None = None, **query: Any) -> str:
     return link(f"/runs/{quote(trace_id, safe='')}", run=run_id, **query)
 
 
-def counted_runs(by: str, row: NamedRow, agent: str | None, since: float, until: float | None) -> str | None:
+def counted_runs(by: str, row: CostRow | Change, agent: str | None, since: float, until: float | None) -> str | None:
     """The runs that a row of a cost table counted, most expensive first. None if no filter picks just those."""
     dimension = by.removeprefix(PREFIX)
     if by in ("agent", "model", "tool") and row.name and not row.rest:
