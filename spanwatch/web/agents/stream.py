@@ -48,7 +48,6 @@ class AgentStream:
         self._host = self._receiver.host
         self._peer = request.remote or ""
         self._authorization = request.headers.get("Authorization", "")
-        self._checked_against = self._host.settings
         self._wants_refusals = request.query.get("refusals") == refusals.VERSION
         self._boards = boards(self._host, request.query.get("flags") == flag.VERSION)
         self._held: set[str] = set()
@@ -74,10 +73,8 @@ class AgentStream:
 
     def beat(self) -> None:
         """Acknowledge what is saved, which also shows that we are alive. A token that is withdrawn ends the stream."""
-        if (settings := self._host.settings) is not self._checked_against:
-            self._checked_against = settings
-            if not admits_agent(self._authorization, settings.server.tokens):
-                self._end(WSCloseCode.POLICY_VIOLATION, "the token is no longer valid")
+        if not admits_agent(self._authorization, self._host.settings.server.tokens):
+            self._end(WSCloseCode.POLICY_VIOLATION, "the token is no longer valid")
         if self._failure and not self._host.problem():  # on a new stream, the agent sends it all again
             self._end(WSCloseCode.TRY_AGAIN_LATER, self._failure)
         self._listener.wake()
