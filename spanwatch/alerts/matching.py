@@ -1,6 +1,6 @@
 """Picks findings by their labels, for routes and silences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import get_args
 
 from spanwatch.common.problems import suggestion
@@ -33,7 +33,7 @@ def spell(match: Match, separator: str = ", ") -> str:
     return separator.join(f"{label}={each}" for label, patterns in patterns_of(match).items() for each in patterns)
 
 
-def check_match(match: Mapping[str, Sequence[str]]) -> None:
+def check_match(match: dict[str, list[str]]) -> dict[str, list[str]]:
     """Raise ValueError for a condition that nothing could ever meet."""
     for label, patterns in match.items():
         if label not in LABELS and not (label.startswith(DIMENSION_LABEL) and label != DIMENSION_LABEL):
@@ -46,3 +46,4 @@ def check_match(match: Mapping[str, Sequence[str]]) -> None:
                 raise ValueError(f"a value to match has at most {_LONGEST} characters")
             if label in _CHOICES and not any(fits(choice, pattern) for choice in _CHOICES[label]):
                 raise ValueError(f"{label} is one of {', '.join(_CHOICES[label])}, never {pattern!r}")
+    return match

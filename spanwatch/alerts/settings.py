@@ -27,13 +27,14 @@ from spanwatch.common.section import Section
 from spanwatch.spans.patterns import fits
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Conditions = Annotated[dict[str, Names], AfterValidator(check_match)]
 Destinations = dict[str, Annotated[Destination, BeforeValidator(build_destination)]]
 
 
 class Route(Section):
     """Sends the findings that meet all of `match` to some destinations."""
 
-    match: dict[str, Names] = {}  # labels, each with a pattern or a list of them
+    match: Conditions = {}  # labels, each with a pattern or a list of them
     to: Names  # the names of destinations
     go_on: bool = Field(False, alias="continue")  # whether later routes are tried after a match
 
@@ -44,12 +45,6 @@ class Route(Section):
         if isinstance(match, dict) and isinstance(dimensions := match.get("dimension"), dict):
             rest = {label: value for label, value in match.items() if label != "dimension"}
             return rest | {f"dimension.{name}": value for name, value in dimensions.items()}
-        return match
-
-    @field_validator("match")
-    @classmethod
-    def _check(cls, match: dict[str, list[str]]) -> dict[str, list[str]]:
-        check_match(match)
         return match
 
     def takes(self, labels: Labels) -> bool:

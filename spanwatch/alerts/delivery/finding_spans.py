@@ -82,10 +82,6 @@ def _span(finding: FindingRecord) -> OtlpSpan:
         f"spanwatch {finding.detector}: {finding.action}",
         moment,
         moment,
-        {f"spanwatch.finding.{name}": _plain(value) for name, value in attributes.items()},
+        {f"spanwatch.finding.{name}": value for name, value in attributes.items()},
         finding.summary if finding.action == "kill" else None,
     )
-
-
-def _plain(value: object) -> object:
-    return value if isinstance(value, int | float) else str(value)
