@@ -85,7 +85,8 @@ class Route:
 
     async def _handle(self, request: web.Request) -> web.Response:
         callee = self._callee
-        given = await _body(request, self.body) if self.body else parameters(request, callee.model)
+        strict = callee.model is not Section  # where there is no parameter, none can be misspelled
+        given = await _body(request, self.body) if self.body else parameters(request, callee.model, strict)
         if Database in callee.kinds.values():
             return await read(request, lambda db: self._respond(callee.call(request, given, db)))
         answer = callee.call(request, given)

@@ -200,6 +200,11 @@ def test_odd_parameters_never_break_a_page_or_the_api(server, query):
             assert server.get(f"{prefix}{path}?{query}").status in (200, 400, 404), prefix + path
 
 
+def test_an_unknown_parameter_is_refused_only_where_it_could_be_a_misspelled_one(server):
+    statuses = [server.get(f"/api/{path}?_=1").status for path in ("runs", "commands", "silences", "alerts/failed")]
+    assert statuses == [400, 200, 200, 200]
+
+
 def test_the_description_has_every_route_and_the_answers_fit_it(server):
     description = server.get("/api/openapi.json").json()
     described = {

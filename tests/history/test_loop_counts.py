@@ -1,10 +1,14 @@
 """A run's page tells each turn's row and count."""
 
+import re
+import subprocess
+
 from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.history.views.loop_counts import loop_counts
 from spanwatch.testing import Simulation, Trace
 from tests.detectors.loop.making import MOVE, SEARCH, conversation, run
 from tests.history import making
+from tests.support.server import SPANWATCH
 
 
 def told(trace: Trace, settings: LoopSettings | None = None) -> list[str]:
@@ -40,3 +44,15 @@ def test_a_run_whose_steps_are_gone_has_no_rows(new_history) -> None:
     assert [row.loop for row in making.detail(history, 1).steps] == [None] * 6
     history.write(making.steps_of(summary))
     assert any(row.loop for row in making.detail(history, 1).steps)
+
+
+def test_the_page_of_a_replay_goes_by_the_settings(tmp_path) -> None:
+    (tmp_path / "spans.json").write_bytes(run(SEARCH, SEARCH, SEARCH).json())
+    (tmp_path / "never.toml").write_text("[detectors.loop.tools]\nsearch = 'never'\n")
+
+    def marks(*options: str) -> list[str]:
+        subprocess.run([*SPANWATCH, "replay", "spans.json", "--html", "page.html", *options], cwd=tmp_path, check=True)
+        return re.findall(r'class="tag loop[^>]*>([^<]*)', (tmp_path / "page.html").read_text("utf-8"))
+
+    assert any("stuck" in mark for mark in marks())
+    assert marks("--config", "never.toml") == []

@@ -1,10 +1,13 @@
 """One run in full."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from spanwatch.control.records import AnyRecord, Command, FindingRecord, Signal, Verdict
 from spanwatch.detectors.builtin.loop.table import LoopSettings
 from spanwatch.detectors.finding import STRENGTH
+from spanwatch.detectors.plugin import Plugin
 from spanwatch.history.store import judgements, records, runs, steps
 from spanwatch.history.store.database import Database
 from spanwatch.history.store.schema import key_of
@@ -55,7 +58,7 @@ def _offset(rows: list[Row], findings: list[FindingRecord], query: StepQuery) ->
 
 
 def run_detail(
-    db: Database, trace_id: str, query: StepQuery, price: Price, loop: LoopSettings | None = None
+    db: Database, trace_id: str, query: StepQuery, price: Price, plugins: Iterable[Plugin] = ()
 ) -> RunDetail | None:
     trace = key_of(trace_id)
     summaries = runs.of_traces(db, trace_id)
@@ -87,8 +90,10 @@ def run_detail(
         for number, call in enumerate(run.calls)
         if call.inferred or not own
     ]
-    loop = (loop or LoopSettings()) if own else None  # stand-ins have no content, so each would pass for new
-    rows = timeline(own + stand_ins, None if run.status == "open" else run.calls, price, run.start, loop)
+    loop = next((plugin.new() for plugin in plugins if plugin.key == "loop"), LoopSettings())
+    calls = None if run.status == "open" else run.calls
+    # Stand-ins have no content, so to the loop rule each would pass for new.
+    rows = timeline(own + stand_ins, calls, price, run.start, loop if own else None)
     related = [
         record for record in records.load(db, "trace = ? ORDER BY time, seq", (trace,)) if _concerns(record, foreign)
     ]

@@ -79,7 +79,7 @@ async def _long_poll(
     request: web.Request, audience: Audience, find: Callable[[str], object], headers_if_none: dict[str, str]
 ) -> web.Response:
     signals, trace = request.app[HOST].signals, checked_trace_id(request.match_info["trace_id"])
-    if not re.fullmatch(r"\d*\.?\d+", wait := request.query.get("wait") or "0"):
+    if not re.fullmatch(r"(\d*+\.)?\d++", wait := request.query.get("wait") or "0"):
         raise UserError("wait is a number of seconds")
     with signals.listener() as listener, audience.including(listener, {("trace", trace)}), suppress(TimeoutError):
         async with asyncio.timeout(min(float(wait), LONGEST_WAIT)):

@@ -69,8 +69,7 @@ def overview_of(db: Database, host: Host, query: Period) -> overview.Overview:
 @Route("GET /api/runs/{trace_id}")
 def run_of(db: Database, host: Host, trace_id: str, query: StepQuery) -> detail.RunDetail | None:
     """One run, with its steps, findings, kills and receipts."""
-    loop = next((plugin.new() for plugin in host.context.run_plugins if plugin.key == "loop"), None)
-    if view := detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost, loop):
+    if view := detail.run_detail(db, trace_id.lower(), query, host.context.prices.cost, host.context.run_plugins):
         run = cast(Run, view.run)  # it has all that an order goes by
         view.orders = [order for order in orders_in_force(host) if covers(order, run)]
     return view

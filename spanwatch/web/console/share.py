@@ -63,7 +63,9 @@ def _page(db: Database, replay: Replay, sources: list[Path]) -> str:
     style = "".join((STATIC / name).read_text("utf-8") for name in ("console.css", "conversation.css"))
     everything, price, recorder = Window(since="all"), replay.context.prices.cost, replay.recorder
     fleet = of_type(FindingRecord, records.load(db, "kind = 'fleet finding' ORDER BY time"))
-    details = [one for run in _chosen(db) if (one := run_detail(db, run.trace_id, StepQuery(run=run.run_id), price))]
+    plugins = replay.context.run_plugins
+    chosen = (run_detail(db, run.trace_id, StepQuery(run=run.run_id), price, plugins) for run in _chosen(db))
+    details = list(filter(None, chosen))
     return templates.get_template(
         "share.html"
     ).render(
