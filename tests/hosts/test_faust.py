@@ -20,7 +20,7 @@ SOURCE = Path(spanwatch.__file__).parent
 
 # An override of a method that has been renamed would silently do nothing.
 OVERRIDDEN = {
-    driver.App: ["_new_transport", "_new_producer_transport", "_create_directories"],
+    driver.App: ["_new_transport", "_create_directories"],
     driver._ConsumerThread: ["_create_worker_consumer", "_commit", "_fetch_records"],
     driver._Consumer: ["_new_consumer_thread"],
     driver._Producer: ["_settings_auth"],

@@ -33,9 +33,6 @@ class App(faust.App):
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)
 
-    def _new_producer_transport(self) -> Any:
-        return _Transport(self.conf.broker_producer, self)
-
     def _create_directories(self) -> None:
         """Nothing is kept on disk."""
 
