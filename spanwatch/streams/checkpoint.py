@@ -31,7 +31,7 @@ GENERATIONS = 1_000_000
 
 Name = tuple[str, Any]  # an item's stage and key
 Write = Callable[[dict[str, bytes | None]], Awaitable[None]]
-Flush = Callable[[], Callable[[], Awaitable[None]]]
+Deliver = Callable[[], Awaitable[None]]
 
 
 class SavedItem(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -126,11 +126,11 @@ class Checkpoint:
         """
         self._sweep_soon = True
 
-    async def save(self, position: Callable[[], int], flush: Flush) -> None:
+    async def save(self, take: Callable[[], int], deliver: Deliver | None = None) -> None:
         """The one order in which state becomes durable. The caller may release its input up to `self.position` after.
 
-        `flush` takes the output so far, and returns what delivers it. A write that raises CannotSave is tried until it
-        succeeds. After any other failure nothing more is saved, and the last whole checkpoint stands.
+        `take` queues the output so far for `deliver`, and returns the position. A write that raises CannotSave is tried
+        until it succeeds. After any other failure nothing more is saved, and the last whole checkpoint stands.
         """
         async with self._lock:
             # A save that broke off has used up changes and numbers of segments, so no later head would be true.
@@ -138,28 +138,27 @@ class Checkpoint:
                 raise self._failure
             self._failure = RuntimeError("an earlier save was cancelled")
             try:
-                await self._save(position, flush)
+                await self._save(take, deliver)
             except Exception as error:
                 self._failure = error
                 raise
             self._failure = None
 
-    async def _save(self, position: Callable[[], int], flush: Flush) -> None:
-        # 1. With no await in between, so that the three agree.
-        at, deliveries, wanted = position(), [flush()], self._choose()
+    async def _save(self, take: Callable[[], int], deliver: Deliver | None) -> None:
+        # 1. With no await in between, so that position, output and state agree.
+        at, wanted = take(), self._choose()
         items = self._encode(wanted, self._slice_seconds)
         if wanted:
             # Too much for one go. Input goes on meanwhile, so a second instant counts, with what has changed by then.
             while wanted:
                 await asyncio.sleep(0)
                 items += self._encode(wanted, self._slice_seconds)
-            at = position()
-            deliveries.append(flush())
+            at = take()
             items += self._encode(deque(self._changed()), inf)
         segments = dict(self._segments(items))
         swept = self._sweep == []
         # 2. Output first: a crash from here on repeats it, under the same ids, but never loses it.
-        for deliver in deliveries:
+        if deliver:
             await self._insist(deliver)
         if not items and not swept and not self._obsolete and at == self.position:
             return

@@ -42,12 +42,14 @@ class Owner:
     def work(self) -> None:
         self.position += 1
         self.changes |= changes_at(self.position)
-        position = self.position
+        asyncio.run(self.checkpoint.save(self.take, self.deliver))
 
-        async def deliver():
-            self.delivered = position
+    def take(self) -> int:
+        self.taken = self.position
+        return self.position
 
-        asyncio.run(self.checkpoint.save(lambda: position, lambda: deliver))
+    async def deliver(self) -> None:
+        self.delivered = self.taken
 
 
 def changes_at(n: int) -> dict[str, bytes | None]:
@@ -95,18 +97,10 @@ class BusyOwner(Owner):
         self.position += 1
         self.changes |= changes_at(self.position)
 
-    def flush(self):
-        position = self.position
-
-        async def deliver():
-            self.delivered = position
-
-        return deliver
-
     async def _work(self) -> None:
         self.step()
         asyncio.get_running_loop().call_soon(self.step)
-        await self.checkpoint.save(lambda: self.position, self.flush)
+        await self.checkpoint.save(self.take, self.deliver)
         assert self.checkpoint.position == self.position
 
     def work(self) -> None:
@@ -143,7 +137,7 @@ def test_nothing_is_saved_after_a_save_that_was_cancelled():
     owner = Owner({})
     owner.changes = changes_at(0)
     with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(owner.checkpoint.save(lambda: 0, lambda: asyncio.Event().wait), 0.01))
+        asyncio.run(asyncio.wait_for(owner.checkpoint.save(lambda: 0, asyncio.Event().wait), 0.01))
     with pytest.raises(RuntimeError, match="cancelled"):
         owner.work()
     assert not owner.disk

@@ -33,11 +33,7 @@ class Saver:
     def add(self, *steps: Step) -> None:
         self.engine.take([replace(step, arrival=self.now) for step in steps])
         self.engine.advance(self.now)
-
-        async def deliver() -> None:
-            pass
-
-        asyncio.run(self.checkpoint.save(lambda: 0, lambda: deliver))
+        asyncio.run(self.checkpoint.save(lambda: 0))
 
     def runs(self) -> dict:
         """Each as it would be restored from a whole dump."""

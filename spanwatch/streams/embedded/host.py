@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 
 from spanwatch.alerts.stage import Alerts
@@ -326,10 +326,7 @@ class Embedded(Host):
         self._follower.wake()
 
     async def _save_alerts(self) -> None:
-        async def nothing() -> None:
-            pass
-
-        await self._alerts_checkpoint.save(lambda: 0, lambda: nothing)
+        await self._alerts_checkpoint.save(lambda: 0)
         self.alerts.saved()
 
     async def _finish_erasing(self) -> None:
@@ -345,7 +342,7 @@ class Embedded(Host):
 
     async def _save(self) -> None:
         began = time.monotonic()
-        await self._checkpoint.save(lambda: self._journal.position, self._take_output)
+        await self._checkpoint.save(self._take_output, self._deliver)
         metrics.CHECKPOINTS.observe(seconds := time.monotonic() - began)
         self._rested_at = time.monotonic() + min(REST_PER_CHECKPOINT * seconds, CHECKPOINT_SECONDS)
         self._release()
@@ -359,15 +356,15 @@ class Embedded(Host):
                 log.error("%s is full, so history loses the oldest of what it has yet to store", journal.path)
             self.context.limits_hit["journal_bytes"] += dropped
 
-    def _take_output(self) -> Callable[[], Awaitable[None]]:
+    def _take_output(self) -> int:
+        position = self._journal.position  # before the output gets its entry
         self._gather(saving=True)
         self._saved_at, self._must_save, self._unsaved_spans = time.monotonic(), False, 0
+        return position
 
-        async def deliver() -> None:
-            await self._save_alerts()
-            self._flush_output()
-
-        return deliver
+    async def _deliver(self) -> None:
+        await self._save_alerts()
+        self._flush_output()
 
     def _changes(self) -> dict[str, bytes | None]:
         signals = self.signals

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from spanwatch.common.errors import UserError
@@ -108,21 +108,20 @@ class Partition(ABC):
 
     async def save(self) -> None:
         with metrics.CHECKPOINTS.time():
-            await self.checkpoint.save(lambda: self.position, self._take_output)
+            await self.checkpoint.save(self._take_output, self._deliver)
 
     def _feed(self, items: Iterable[Summary | AnyRecord]) -> None:
         if self.topics.feed:
             self.bulk.put(*for_warehouse(self.topics.feed, items, self.host.context.erasures))
 
-    def _take_output(self) -> Callable[[], Awaitable[None]]:
+    def _take_output(self) -> int:
         self.send_output()
         self._has_news, self._unsaved_bytes = False, 0
+        return self.position
 
-        async def deliver() -> None:
-            await self.urgent.flush()
-            await self.bulk.flush()
-
-        return deliver
+    async def _deliver(self) -> None:
+        await self.urgent.flush()
+        await self.bulk.flush()
 
     async def _write(self, items: dict[str, bytes | None]) -> None:
         # To the table's changelog, but not by Faust's producer, which only logs a failed write.

@@ -1,6 +1,6 @@
 """A partition of the steps topic: the run stage."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 from spanwatch.control.records import AnyRecord, Command, Erasure
 from spanwatch.detectors.run import Summary
@@ -86,7 +86,7 @@ class RunPartition(EnginePartition):
         self.bulk.put(*outgoing.observations(self.topics, self.number, self._observations, self._tick))
         self._observations, self._tick = [], 0.0
 
-    def _take_output(self) -> Callable[[], Awaitable[None]]:
+    def _take_output(self) -> int:
         self._send(self.stage.drain(progress=True))
         self.bulk.put(*outgoing.summaries(self.topics, self._summaries))
         self._summaries = []
