@@ -94,11 +94,10 @@ class Worker:
 
     async def _keep_role(self) -> None:
         """The owner of the findings partition is the control process, and the others stand by."""
-        owned = self._owned
         while True:
-            await race(Standby(self._wiring).run(), owned.until_any(AlertsPartition))
-            for partition in owned.of(AlertsPartition):
-                await race(self._control(partition), owned.until_gone(partition))
+            ours = self._owned.of(AlertsPartition)
+            role = self._control(*ours) if ours else Standby(self._wiring).run()
+            await race(role, self._owned.until_changed(AlertsPartition, ours))
 
     async def _control(self, partition: AlertsPartition) -> None:
         """Deliver alerts, and keep history and the refusals topic."""

@@ -188,13 +188,8 @@ class Owned(dict[tuple[str, int], Partition]):
 
         await until(taken, PACE_SECONDS, pause=0.002)
 
-    async def until_any(self, kind: type[Partition]) -> None:
-        while not self.of(kind):
-            await self.changed.wait()
-            self.changed.clear()
-
-    async def until_gone(self, partition: Partition) -> None:
-        while partition in self.values():
+    async def until_changed(self, kind: type[P], before: list[P]) -> None:
+        while self.of(kind) == before:
             await self.changed.wait()
             self.changed.clear()
 
