@@ -8,9 +8,8 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TypeVar
 
 from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
@@ -38,7 +37,6 @@ from spanwatch.streams.reading import read_history
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Messages = list[dict[str, str]]
 
 POLL_SECONDS = 1.0
@@ -87,7 +85,7 @@ class Judge:
         OUT_OF_BUDGET.set(self._out_of_budget)
         if not settings.url or self._host.control_url():
             return False
-        task = await self._read(lambda db: self._next_task(db, settings))
+        task = await read_history(self._host, lambda db: self._next_task(db, settings))
         if task is None:
             return False
         run, prompt = task
@@ -103,7 +101,7 @@ class Judge:
         # No tokenizer makes more than one token of a byte.
         most = JudgeUsage(sum(len(message["content"].encode()) for message in prompt), settings.reply_tokens)
         booking = self._charged(booking, most)
-        if not await self._read(lambda db: _is_within(db, settings, booking)):
+        if not await read_history(self._host, lambda db: _is_within(db, settings, booking)):
             if not self._out_of_budget:
                 log.warning("the judge's budget for today is used up, so runs wait until midnight, UTC")
             self._out_of_budget = True
@@ -154,7 +152,7 @@ class Judge:
             attempts = judgements.of_run(db, booking.trace_id, booking.run_id)  # none, if it has just been erased
             return booking in attempts and not any(one.scores for one in attempts) and _is_within(db, settings)
 
-        if await self._read(is_due):
+        if await read_history(self._host, is_due):
             return True
         await self._store(replace(booking, status="failed", tokens=0, cost_usd=0.0))
         return False
@@ -182,7 +180,7 @@ class Judge:
             await self._report(run, replace(attempt, status="scored", scores=assessment.scores()), assessment)
 
     async def _report(self, run: Summary, judgement: Judgement, assessment: Assessment) -> None:
-        if not await self._read(lambda db: recordings.listed(db, run.trace_id, run.run_id)):
+        if not await read_history(self._host, lambda db: recordings.listed(db, run.trace_id, run.run_id)):
             await self._store(replace(judgement, status="failed", scores={}))  # it was erased while the model thought
             return
         # The reason may quote the run, so it goes where the run's content goes, and nowhere else.
@@ -196,13 +194,10 @@ class Judge:
         """Returns once history has it. Raises Unavailable."""
         await self._host.send(attempt)
         deadline = time.monotonic() + STORE_SECONDS
-        while not await self._read(lambda db: judgements.is_stored(db, attempt)):
+        while not await read_history(self._host, lambda db: judgements.is_stored(db, attempt)):
             if time.monotonic() > deadline or self._host.control_url():
                 raise Unavailable("history is behind")
             await asyncio.sleep(0.1)
-
-    async def _read(self, view: Callable[[Database], T]) -> T:
-        return await read_history(self._host, view)
 
 
 def _is_within(db: Database, settings: JudgeSettings, more: Judgement | None = None) -> bool:
