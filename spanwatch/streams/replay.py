@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanwatch.control.records import FindingRecord
-from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.run import Summary
 from spanwatch.engine.engine import Engine, by_end
 from spanwatch.intake.files.reading import read_files
@@ -46,10 +45,8 @@ class FileClock:
 
 
 class Replay:
-    def __init__(
-        self, settings: Settings, detectors: Iterable[type[BaseDetector]] = (), with_calls: bool = True
-    ) -> None:
-        self._engine = Engine(settings, detectors=detectors, with_calls=with_calls)
+    def __init__(self, settings: Settings, with_calls: bool = True) -> None:
+        self._engine = Engine(settings, with_calls=with_calls)
         self._clock = FileClock()
         self.context = self._engine.context
         self.intake = self.context.intake
@@ -102,8 +99,3 @@ class Replay:
             if warn and decoded.reason:
                 warn(decoded.reason)
             yield decoded.steps
-
-    def files(
-        self, paths: Sequence[Path], warn: Callable[[str], None] | None = None, progress: bool = False
-    ) -> Iterator[FindingRecord | Summary]:
-        return self.run(self.read(paths, warn, progress))

@@ -180,9 +180,9 @@ class Refunds(Detector):
         return Finding("A refund.", evidence={"refund_usd": 30}) if step.name == "refund" else None
 
 
-def rehearse(bad, *, runs=250, later=0, extra=(), **settings):
+def rehearse(bad, *, runs=250, later=0, **settings):
     """What Slack gets of one bad run that follows some good ones, and the run's findings."""
-    replay = Replay(Settings(**settings), extra)
+    replay = Replay(Settings(**settings))
     rehearsal = replay.rehearse()
     starts = [START + 2 * HOUR + 30 * number for number in range(runs + 1)]
     traces = [paying(1, start) for start in starts[:-1]]
@@ -248,7 +248,7 @@ def test_a_run_that_was_found_cheap_is_heard_of_once_it_does_harm(detector, chea
 @pytest.mark.parametrize(
     ("detector", "bad", "settings"),
     [
-        ("refunds", Trace("shop").turn("refund", {}, "ok").answer().end(), {"extra": [Refunds]}),
+        ("refunds", Trace("shop").turn("refund", {}, "ok").answer().end(), {"load": [f"{__name__}:Refunds"]}),
         ("loop", paying(2), {"detectors": {"loop": {"tools": {"send_payment": "proof"}}}}),
         (
             "quality",

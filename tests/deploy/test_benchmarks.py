@@ -35,7 +35,8 @@ def test_lean_spans_have_eight_attributes_and_results_of_the_stated_size():
 @pytest.mark.parametrize("as_json", [False, True])
 def test_replay_reads_all_of_a_load_as_healthy_priced_runs(as_json, tmp_path):
     _, path, spans = Bench(tmp_path).files(loads.generated("lean", 600), as_json)
-    results = list(Replay(load_settings()).files([path], pytest.fail))
+    replay = Replay(load_settings())
+    results = list(replay.run(replay.read([path], pytest.fail)))
     runs = [run for run in results if isinstance(run, Summary)]
     assert (spans, len(runs)) == (600, 60)
     assert all(run.totals.cost_usd for run in runs)

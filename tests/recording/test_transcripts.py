@@ -24,7 +24,7 @@ CAPTURES = sorted((DATA / "captures").glob("*.pb.gz"))
 def test_each_call_of_a_real_framework_shows_once_with_its_result(path: Path) -> None:
     replay, recorder = Replay(Settings()), Recorder()
     replay.intake.tap = recorder.take
-    runs = [run for run in replay.files([path]) if isinstance(run, Summary)]
+    runs = [run for run in replay.run(replay.read([path])) if isinstance(run, Summary)]
     assert runs
     for run in runs:
         transcript = recorder.transcript(run.trace_id, run.run_id)

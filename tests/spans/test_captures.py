@@ -23,7 +23,8 @@ def tools(stack, scenario):
 
 @pytest.mark.parametrize("stack", EXPECTED)
 def test_totals(stack):
-    runs = [run for run in Replay(Settings()).files([CAPTURES / f"{stack}.pb.gz"]) if isinstance(run, Summary)]
+    replay = Replay(Settings())
+    runs = [run for run in replay.run(replay.read([CAPTURES / f"{stack}.pb.gz"])) if isinstance(run, Summary)]
     for scenario, truth in EXPECTED[stack].items():
         if scenario != "packages":
             own = [run for run in runs if run.trace_id in truth["traces"]]
