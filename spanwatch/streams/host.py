@@ -220,14 +220,13 @@ class Host(ABC):
         self.signals.expire()
         self.flags.expire()
 
-    def set_aside(self, source: str, position: str, reason: str, count: int = 1) -> DeadLetter:
+    def set_aside(self, source: str, position: str, reason: str, count: int = 1) -> None:
         letter = DeadLetter(source, position, reason[:300], clock.now())
         metrics.DEAD_LETTERS.labels(source).inc(count)
         if letter.time > self._logged + 10:
             self._logged = letter.time
             log.warning("set aside from %s %s: %s (`spanwatch dead-letters` lists them)", source, position, reason)
         self._keep(letter)
-        return letter
 
     def set_aside_fault(self, source: str, position: str, error: Exception) -> None:
         """Input that trips a bug of ours would be read again after a crash, and crash us for ever."""

@@ -89,9 +89,8 @@ class Notices:
         self._wiring.bulk.put(*(outgoing.threshold(self._names, (STANDING, "", id), values[id]) for id in values))
 
     def _take_threshold(self, record: Any) -> None:
-        if (
-            record.key == outgoing.ROLL
-        ):  # it comes with each new control process, and often enough for orders that expire
+        # A roll comes with each new control process, and often enough for orders that expire.
+        if record.key == outgoing.ROLL:
             self._standing_due = True
             return
         key = msgspec.msgpack.decode(record.key, type=FleetKey)

@@ -111,7 +111,7 @@ async def merge_in(file: Path, copy: HistoryCopy) -> None:
             _give_up(file, error)
         raise_mark(replica.db, _mark_of(file), 1)
 
-    if not await is_carried(file, copy) and await prepare(file, copy):
+    if await prepare(file, copy):
         merging = await copy.call(steps)
         while await copy.call(lambda _: next(merging, "done"), patient=False) != "done":
             pass
