@@ -1,7 +1,6 @@
 """Users' extractors: stateless functions that see a span's content and keep a few small features of it."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from types import MappingProxyType
@@ -31,9 +30,9 @@ Extractor = Callable[[SpanView], Mapping[str, Feature | None] | Feature | None]
 
 
 class Extractors:
-    def __init__(self, extractors: Iterable[Extractor]) -> None:
+    def __init__(self, extractors: Iterable[Extractor], on_error: Callable[[str], None] = lambda name: None) -> None:
         self.all = [(getattr(one, "__name__", type(one).__name__), one) for one in dict.fromkeys(extractors)]
-        self.errors: Counter[str] = Counter()  # by extractor; an error's text may hold content, so it is dropped
+        self._on_error = on_error  # hears only the extractor's name, because an error's text may hold content
 
     def apply(self, step: Step, call: ToolCall, attributes: dict[str, Value]) -> None:
         arguments, result = parse(call.arguments), parse(call.result)
@@ -44,7 +43,7 @@ class Extractors:
                 features = extractor(view)
                 found |= bounded(features if isinstance(features, Mapping) else {name: features})
             except Exception:
-                self.errors[name] += 1
+                self._on_error(name)
         step.features = dict(islice(found.items(), MAX_NAMED)) or None
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spanwatch.content.values import Value, label, to_json
 from spanwatch.protocol import stamps
 from spanwatch.protocol.step import UNITS, Feature, Kind, Step
-from spanwatch.spans.extractors import Extractor
+from spanwatch.spans.extractors import Extractor, Extractors
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.reader import Reader, Tap
@@ -68,7 +68,7 @@ class Redactor:
     def __init__(
         self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
-        self._reader = Reader(mapping, extractors, phrases)
+        self._reader = Reader(mapping, Extractors(extractors), phrases)
 
     def reduce(self, span: "ReadableSpan", tap: Tap | None = None) -> tuple[str, dict[str, Feature]] | None:
         """The name and attributes to send in place of the span's own, or None if it is not to be sent."""

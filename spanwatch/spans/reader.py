@@ -5,7 +5,7 @@ attribute names, and a template for each set of labels. A span then costs two lo
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -19,7 +19,7 @@ from spanwatch.protocol.step import Step
 from spanwatch.spans import template
 from spanwatch.spans.calls import call_fillers, call_of
 from spanwatch.spans.dialects.oddities import odd_fillers
-from spanwatch.spans.extractors import Extractor, Extractors
+from spanwatch.spans.extractors import Extractors
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.messages.attributes import Messages, message_fillers
 from spanwatch.spans.messages.exchanges import Exchanges
@@ -63,8 +63,8 @@ Tap = Callable[[Step, SpanContent], None]
 
 
 class Reader:
-    def __init__(self, mapping: Mapping | None, extractors: Iterable[Extractor], phrases: GivenPhrases) -> None:
-        self.extractors = Extractors(extractors)
+    def __init__(self, mapping: Mapping | None, extractors: Extractors, phrases: GivenPhrases) -> None:
+        self._extractors = extractors
         self._phrases = as_phrases(phrases)
         self._vocabulary = vocabulary = Vocabulary(mapping or Mapping())
         plans_by_set: Memo[frozenset[str], Plan] = Memo(lambda present: Plan(vocabulary, present), 500_000)
@@ -91,9 +91,9 @@ class Reader:
             step.scores = dict(list((scores | (step.scores or {})).items())[:MAX_NAMED])
         if has_content and (span.error is not None or step.failed):
             self._fail(step, SpanContent(span))
-        if self.extractors.all and has_content and step.kind != "other":
+        if self._extractors.all and has_content and step.kind != "other":
             values = {key: span.value(key) for key in span.attributes}
-            self.extractors.apply(step, SpanContent(span).tool_call() or ToolCall(), values)
+            self._extractors.apply(step, SpanContent(span).tool_call() or ToolCall(), values)
         return step
 
     def content(self, span: Span) -> SpanContent:

@@ -16,7 +16,7 @@ from spanwatch.content.values import Memo
 from spanwatch.intake.otlp import otlp_json, wire
 from spanwatch.protocol.stamps import FINDINGS_SCOPE
 from spanwatch.protocol.step import Step
-from spanwatch.spans.extractors import Extractor
+from spanwatch.spans.extractors import Extractor, Extractors
 from spanwatch.spans.mapping import Mapping
 from spanwatch.spans.own_phrases import GivenPhrases
 from spanwatch.spans.reader import Reader, Tap
@@ -54,7 +54,7 @@ class Intake:
     def __init__(
         self, mapping: Mapping | None = None, extractors: Iterable[Extractor] = (), phrases: GivenPhrases = None
     ) -> None:
-        self.reader = Reader(mapping, extractors, phrases)
+        self.reader = Reader(mapping, Extractors(extractors, lambda name: EXTRACTOR_ERRORS.labels(name).inc()), phrases)
         self.tap: Tap | None = None
         # In protobuf, resources and scopes are bytes that come again and again.
         self._origins: Memo[bytes, Origin] = Memo(lambda raw: self.origin(wire, raw))
@@ -93,10 +93,6 @@ class Intake:
                 self._add(decoded, encoding, origin, group, arrival)
             if arrival is None and len(groups) > 1:
                 put_in_order(decoded, first)
-        errors = self.reader.extractors.errors
-        while errors:
-            extractor, times = errors.popitem()
-            EXTRACTOR_ERRORS.labels(extractor).inc(times)
         return decoded
 
     def _add(self, decoded: Decoded, encoding: Encoding, origin: Origin, group: Any, arrival: float | None) -> None:
