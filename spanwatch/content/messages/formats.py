@@ -8,7 +8,7 @@ from msgspec.json import Decoder
 
 from spanwatch.content.messages import smolagents
 from spanwatch.content.messages.message import ChatMessage, Role
-from spanwatch.content.messages.parts import Fields, add_call, add_content, add_result, first, is_part, read_item
+from spanwatch.content.messages.parts import Fields, add_calls, add_content, add_result, first, is_part, read_item
 from spanwatch.content.values import to_json
 
 _ROLES: dict[str, Role] = {
@@ -123,21 +123,13 @@ def read_message(item: Any, role: Role | None = None) -> ChatMessage | None:
         add_result(message, item if "content" in item else item | {"content": content})
         return message
     if role == "assistant":
-        _add_calls(message, item)
+        if not message.calls:  # LangChain repeats Anthropic's parts as `tool_calls`
+            add_calls(message, item.get("tool_calls") or item.get("toolCalls") or [item.get("function_call")])
         if content is None and not message.calls and (item.keys().isdisjoint(_CONTENTS) or item.get("audio")):
             message.shown.append(None)  # its words were not captured, which is not the same as blank
     elif content is None:
         message.shown.append(None)
     return message
-
-
-def _add_calls(message: ChatMessage, item: Fields) -> None:
-    if message.calls:  # LangChain repeats Anthropic's parts as `tool_calls`
-        return
-    calls = item.get("tool_calls") or item.get("toolCalls") or [item.get("function_call")]
-    for call in calls if type(calls) is list else ():
-        if type(call) is dict:
-            add_call(message, call)
 
 
 def read_response(response: Any, depth: int = _MAX_NESTING) -> list[ChatMessage]:

@@ -74,7 +74,7 @@ def _add_part(message: ChatMessage, part: Fields) -> None:
     elif kind.endswith("_call_output"):
         add_result(message, part)
     elif kind.endswith("_call") and "call_id" in part:  # without one, the provider has run the tool itself
-        add_call(message, {"name": kind.removesuffix("_call")} | part)
+        _add_call(message, {"name": kind.removesuffix("_call")} | part)
     elif kind not in _REASONING:
         message.shown.append(_payload(part))
 
@@ -97,7 +97,13 @@ def _add_untyped(message: ChatMessage, part: Fields) -> None:
     message.shown.append(_payload(part))
 
 
-def add_call(message: ChatMessage, call: Fields) -> None:
+def add_calls(message: ChatMessage, calls: Any) -> None:
+    for call in calls if type(calls) is list else ():
+        if type(call) is dict:
+            _add_call(message, call)
+
+
+def _add_call(message: ChatMessage, call: Fields) -> None:
     inner = call.get("function") or call.get("custom")
     named = inner if type(inner) is dict else call
     message.calls.append(RequestedCall(_text(call, _CALL_IDS), _text(named, _NAMES), first(named, _ARGUMENTS)))
@@ -184,11 +190,11 @@ def _text(fields: Fields, keys: tuple[str, ...]) -> str:
 
 _Add = Callable[[ChatMessage, Fields], None]
 _TYPED: dict[str, _Add] = {
-    **dict.fromkeys(("tool_call", "tool-call", "tool_use", "function_call", "function"), add_call),
+    **dict.fromkeys(("tool_call", "tool-call", "tool_use", "function_call", "function"), _add_call),
     **dict.fromkeys(("tool_call_response", "tool-result", "tool_result", "function_result"), add_result),
 }
 _KEYED: dict[str, _Add] = {
-    **dict.fromkeys(("toolUse", "function_call", "functionCall"), add_call),
+    **dict.fromkeys(("toolUse", "function_call", "functionCall"), _add_call),
     **dict.fromkeys(("function_response", "functionResponse"), _add_gemini_result),
     "toolResult": add_result,
 }

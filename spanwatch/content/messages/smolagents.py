@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from spanwatch.content.messages.message import ChatMessage, RequestedCall, ToolResult
-from spanwatch.content.messages.parts import add_call
+from spanwatch.content.messages.parts import add_calls
 
 _CALLS, _OBSERVATION = "Calling tools:\n", "Observation:"
 _ERROR = re.compile(r"(?:Call id: .*\n)?Error:\n").match
@@ -15,10 +15,7 @@ _MAX_LITERAL = 20_000  # Python's parser is slow, and needs much memory
 
 def read_calls(text: str) -> ChatMessage:
     message = ChatMessage("assistant")
-    calls = _literal(text.removeprefix(_CALLS))
-    for call in calls if type(calls) is list else ():
-        if type(call) is dict:
-            add_call(message, call)
+    add_calls(message, _literal(text.removeprefix(_CALLS)))
     return message
 
 
