@@ -1,8 +1,9 @@
 """Probes that every detector should pass."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -19,10 +20,7 @@ def check_detector(detector: type[BaseDetector], /, *traces: Trace, **settings: 
 
     It is tried on varied runs, and on `traces`: give some that make it fire, if it looks for something particular.
     """
-
-    def simulation() -> Simulation:
-        return Simulation(detector, **settings)
-
+    simulation = partial(Simulation, detector, **settings)
     rng = random.Random(0)
     varied = [_varied(rng, number) for number in range(40)]
     first = _behaviour(simulation(), traces, varied, restarts=False)
@@ -37,8 +35,8 @@ def check_detector(detector: type[BaseDetector], /, *traces: Trace, **settings: 
             "Declare all that it remembers with state(...), under annotations that fit the values."
         )
     own = [span for trace in traces for span in trace.spans if span.parent_id]
-    _check_growth(detector, simulation(), "one run gets longer", _long_run(own))
-    _check_growth(detector, simulation(), "more runs end", _many_runs(own))
+    _check_growth(detector.name, simulation(), "one run gets longer", _long_run(own))
+    _check_growth(detector.name, simulation(), "more runs end", _many_runs(own))
 
 
 def _behaviour(simulation: Simulation, own: Sequence[Trace], varied: Sequence[Trace], restarts: bool) -> list[object]:
@@ -79,46 +77,39 @@ def _check_fields(simulation: Simulation) -> None:
                 )
 
 
-def _check_growth(
-    detector: type[BaseDetector], simulation: Simulation, cause: str, more: Callable[[], Sequence[Trace]]
-) -> None:
+def _check_growth(name: str, simulation: Simulation, cause: str, rounds: Iterator[list[Trace]]) -> None:
     before: dict[object, int] = {}
-    for done in range(ROUNDS):
-        simulation.play(*more())
+    for done, traces in enumerate(rounds):
+        simulation.play(*traces)
         sizes = {key: len(plugin.dump(one)[1]) for key, plugin, one in _instances(simulation)}
         growing = [size for key, size in sizes.items() if size > before.get(key, size) + 64]
         if done and not growing:
             return
         before = sizes
     raise AssertionError(
-        f"the state of {detector.name} keeps growing as {cause}, to {max(growing):,} bytes so far. "
+        f"the state of {name} keeps growing as {cause}, to {max(growing):,} bytes so far. "
         "Keep counts, or only the latest entries."
     )
 
 
-def _long_run(own: Sequence[SpanDraft]) -> Callable[[], Sequence[Trace]]:
+def _long_run(own: Sequence[SpanDraft]) -> Iterator[list[Trace]]:
     trace, spans = Trace(seed="long"), cycle(own)
-
-    def more() -> Sequence[Trace]:
+    for _ in range(ROUNDS):
         for _ in range(ROUND):
             number = len(trace.spans)
-            trace.turn(
-                f"tool_{number}", {"page": number}, f"page {number}" if number % 7 else "", failed=number % 5 == 0
-            )
-            _copy(trace, islice(spans, 1))
-        return [trace]
-
-    return more
+            result = f"page {number}" if number % 7 else ""
+            _copy(trace.turn(f"tool_{number}", {"page": number}, result, failed=number % 5 == 0), islice(spans, 1))
+        yield [trace]
 
 
-def _many_runs(own: Sequence[SpanDraft]) -> Callable[[], Sequence[Trace]]:
+def _many_runs(own: Sequence[SpanDraft]) -> Iterator[list[Trace]]:
     rng, spans = random.Random(1), cycle(own)
 
     def one() -> Trace:
         trace = Trace(seed=rng.getrandbits(64)).tool("search", rng.random(), rng.random(), seconds=rng.random())
         return _copy(trace, islice(spans, 2)).answer(input_tokens=rng.randrange(500, 5000)).end()
 
-    return lambda: [one() for _ in range(ROUND)]
+    return ([one() for _ in range(ROUND)] for _ in range(ROUNDS))
 
 
 def _copy(trace: Trace, spans: Iterator[SpanDraft]) -> Trace:
