@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from stat import S_ISDIR
 
 from spanwatch.common.errors import UserError
 from spanwatch.intake.files.formats import UnknownFormat, read_stream
@@ -47,9 +48,7 @@ def read_files(paths: Iterable[Path | str], intake: Intake, progress: bool = Fal
 
 def _expand(path: Path) -> list[Path]:
     try:
-        if str(path) == "-" or not path.is_dir():
-            if str(path) != "-":
-                path.stat()
+        if str(path) == "-" or not S_ISDIR(path.stat().st_mode):
             return [path]
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
