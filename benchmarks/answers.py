@@ -7,7 +7,8 @@ from time import process_time
 from timeit import repeat
 from unittest.mock import patch
 
-from spanwatch.spans.messages import dialogue, read_dialogue
+from spanwatch.spans.messages import dialogue
+from spanwatch.spans.messages.dialogue import read_dialogue
 
 PLAIN = "Your order left the warehouse on Monday, and should be with you in 2 to 3 days. " * 5
 CHINESE = "您的订单还没有发货。预计两到三天内送达。请耐心等待。" * 5

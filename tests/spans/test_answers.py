@@ -12,7 +12,7 @@ from spanwatch.content.answers.support import find_support
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.protocol.step import AnswerCheck
 from spanwatch.spans.messages import answer as check
-from spanwatch.spans.messages import read_dialogue
+from spanwatch.spans.messages.dialogue import read_dialogue
 from tests.docs import page_text
 
 REPLIES = tomllib.loads(Path(__file__).with_name("replies.toml").read_text("utf-8"))

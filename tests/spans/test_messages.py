@@ -9,8 +9,7 @@ from spanwatch.content.results.reduction import reduce_arguments, reduce_result
 from spanwatch.intake.otlp import Intake
 from spanwatch.protocol.step import Dialogue, Exchange
 from spanwatch.spans.mapping import Mapping
-from spanwatch.spans.messages import HISTORY, read_dialogue, request_fingerprint
-from spanwatch.spans.messages.dialogue import MAX_CALLS
+from spanwatch.spans.messages.dialogue import HISTORY, MAX_CALLS, read_dialogue, request_fingerprint
 from spanwatch.spans.privacy import Redactor
 from tests.spans.otlp import CHAT, EXPECTED, capture, reduced, request, span, step_of
 

@@ -41,7 +41,7 @@ def _reply_calls(worker: SessionAgent, line: Line) -> Iterator[Step]:
 
 def _checked(message: TranscriptMessage) -> Dialogue | None:
     """The transcript lacks the system prompt, so an answer is only read for its ending and an admission."""
-    from spanwatch.spans.messages import read_dialogue
+    from spanwatch.spans.messages.dialogue import read_dialogue
 
     text = message.content if isinstance(message.content, str) else "".join(block.text for block in message.content)
     dialogue = read_dialogue(None, text, phrases=environment.phrases())
@@ -56,7 +56,7 @@ def tool_calls(worker: SessionAgent, news: News, calls: list[ToolUse]) -> list[S
 
 
 def _tool_call(worker: SessionAgent, call: ToolUse, start: float, end: float, failed: bool) -> Step:
-    from spanwatch.spans.messages import read_dialogue  # slow to load, and most events have no use for it
+    from spanwatch.spans.messages.dialogue import read_dialogue  # slow to load, and most events have no use for it
 
     use = {"type": "tool_use", "id": call.tool_use_id, "name": call.tool_name, "input": call.tool_input}
     result = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": call.tool_response, "is_error": failed}

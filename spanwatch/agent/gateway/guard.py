@@ -21,9 +21,8 @@ from spanwatch.content.messages.formats import Prompt, read_request, read_respon
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.protocol.otlp import OtlpSpan
 from spanwatch.protocol.step import Dialogue, Exchange, Kind, Step
-from spanwatch.spans.messages import HISTORY, read_dialogue
 from spanwatch.spans.messages.answer import falls_short
-from spanwatch.spans.messages.dialogue import MAX_CALLS, read_output
+from spanwatch.spans.messages.dialogue import HISTORY, MAX_CALLS, read_dialogue, read_output
 from spanwatch.spans.privacy import step_attributes
 
 SCOPE = "spanwatch.gateway"

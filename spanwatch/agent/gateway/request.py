@@ -8,7 +8,7 @@ from spanwatch.agent.gateway import marks
 from spanwatch.content.messages.formats import read_message, read_request
 from spanwatch.content.messages.message import ChatMessage
 from spanwatch.content.messages.observation import observation, see
-from spanwatch.spans.messages import HISTORY
+from spanwatch.spans.messages.dialogue import HISTORY
 
 
 class Caller(NamedTuple):
