@@ -74,7 +74,8 @@ async def _fetch(consumer: Any, partition: TopicPartition, end: int) -> list[Any
 
 def _decode(intake: Intake, record: Any) -> Decoded:
     try:
-        decoded = intake.either(record.value, record.timestamp / 1000)
+        read = intake.json if record.value.startswith(b"{") else intake.protobuf  # a record does not say which it is
+        decoded = read(record.value, record.timestamp / 1000)
     except Undecodable as error:
         decoded = Decoded([], 1, str(error))
     if decoded.reason:

@@ -77,10 +77,6 @@ class Intake:
         except Exception as error:
             raise Undecodable(own_fault(error)) from None
 
-    def either(self, data: bytes, arrival: float | None) -> Decoded:
-        """For a Kafka record, which does not say how it is encoded."""
-        return (self.json if data.startswith(b"{") else self.protobuf)(data, arrival)
-
     def origin(self, encoding: Encoding, resource: Any) -> Origin:
         return self.reader.resource(encoding.SOURCE, encoding.resource_attributes(resource))
 
