@@ -11,9 +11,9 @@ from spanwatch.detectors import Detector, Finding, Run, Step, Totals, state
 from spanwatch.detectors.builtin.loop.fleet import LoopHabits, LoopRequeue, habit_of, report_failure
 from spanwatch.detectors.builtin.loop.rows import Mark, Row
 from spanwatch.detectors.builtin.loop.signs import SIMILAR_CALL, exemption
-from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Decision, LoopSettings, decide, decide_duplicate
+from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, LoopSettings, decide, decide_duplicate
 from spanwatch.detectors.builtin.loop.turns import HANDOFF, ROLES, Course, Event, event_of
-from spanwatch.detectors.finding import STRENGTH, Evidence
+from spanwatch.detectors.finding import STRENGTH
 from spanwatch.detectors.outcome import went_badly
 from spanwatch.detectors.wording import amount, count
 
@@ -125,21 +125,21 @@ class Loop(LoopSettings, Detector):
         if turn is None or ((mark := turn.mark).sign <= SIMILAR_CALL and not turn.duplicate):
             return None
         counts = turn.counts(habits)
-        decision = decide(counts, mark, turn.end, course.total_usd, habits(mark.tool), self)
+        finding = decide(counts, mark, turn.end, course.total_usd, habits(mark.tool), self)
         # No kill without an earlier hint. A turn that a prompt recalls got its hint with an earlier request.
         was_hinted = turn.recalled or (self.hinted < turn.start and self.said >= STRENGTH["steer"])
-        if decision.action == "kill" and not (was_hinted and turn.calls >= turn.expected):
-            decision = decision._replace(action="steer")
+        if finding.action == "kill" and not (was_hinted and turn.calls >= turn.expected):
+            finding.action = "steer"
         if turn.duplicate:
             other = decide_duplicate(turn.duplicate, habits(turn.duplicate.tool))
-            if STRENGTH[other.action] > STRENGTH[decision.action]:
-                mark, decision = turn.duplicate, other
-            decision = decision._replace(urgent=decision.urgent or other.urgent)
-        if decision.action == "steer":
+            if STRENGTH[other.action] > STRENGTH[finding.action]:
+                mark, finding = turn.duplicate, other
+            finding.urgent |= other.urgent
+        if finding.action == "steer":
             self.hinted = min(self.hinted, turn.start)
-        if STRENGTH[decision.action] <= (0 if decision.urgent else above):
+        if STRENGTH[finding.action] <= (0 if finding.urgent else above):
             return None
-        return _describe(mark, counts, decision, run.totals, course.span_ids)
+        return _describe(finding, mark, counts, run.totals, course.span_ids)
 
     def _teach(self, run: Run) -> None:
         if course := self.present:
@@ -149,7 +149,7 @@ class Loop(LoopSettings, Detector):
             run.report(LoopHabits, tool, (repeats.get(tool, 0), tool in duplicated))
 
 
-def _describe(mark: Mark, counts: Counts, decision: Decision, totals: Totals, span_ids: list[str]) -> Finding:
+def _describe(finding: Finding, mark: Mark, counts: Counts, totals: Totals, span_ids: list[str]) -> Finding:
     repeats, (advice, hint) = max(counts.repeats.get(mark.tool, 0), mark.times), mark.sign.remedy
     what = mark.sign.words.format(
         tool=mark.tool,
@@ -158,16 +158,13 @@ def _describe(mark: Mark, counts: Counts, decision: Decision, totals: Totals, sp
         turns=count(sum(counts.repeats.values()), "time"),
     )
     spent = amount(totals.cost_usd, "usd") if totals.cost_usd else amount(totals.tokens, "tokens")
-    evidence: Evidence = {"pattern": mark.sign.name.lower(), "row": mark.row.label, "repeats": repeats}
-    evidence |= {"leeway": counts.leeway} if counts.leeway > 1 else {}
-    return Finding(
-        f"{what}{f' ({spent} spent so far)' if totals.tokens else ''}. {decision.grounds}".strip(),
-        decision.action,
-        subject=mark.tool if decision.urgent else "",  # or an earlier finding of the run would hide it
-        advice=f"{advice} {exemption(mark.tool)}",
-        evidence=evidence | {"tokens": totals.tokens, "cost_usd": totals.cost_usd},
-        span_ids=list(dict.fromkeys(span_ids)),
-        tool=mark.tool,
-        hint="" if decision.action == "notify" else hint,
-        urgent=decision.urgent,
-    )
+    finding.summary = f"{what}{f' ({spent} spent so far)' if totals.tokens else ''}. {finding.summary}".strip()
+    finding.subject = mark.tool if finding.urgent else ""  # or an earlier finding of the run would hide it
+    finding.advice = f"{advice} {exemption(mark.tool)}"
+    finding.hint = "" if finding.action == "notify" else hint
+    finding.tool = mark.tool
+    finding.span_ids = list(dict.fromkeys(span_ids))
+    finding.evidence = {"pattern": mark.sign.name.lower(), "row": mark.row.label, "repeats": repeats}
+    finding.evidence |= {"leeway": counts.leeway} if counts.leeway > 1 else {}
+    finding.evidence |= {"tokens": totals.tokens, "cost_usd": totals.cost_usd}
+    return finding

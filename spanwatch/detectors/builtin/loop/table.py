@@ -11,7 +11,7 @@ from spanwatch.common.figures import money
 from spanwatch.detectors.base import BaseDetector
 from spanwatch.detectors.builtin.loop.rows import FORBIDDEN, NEW, Mark, Row
 from spanwatch.detectors.builtin.loop.signs import SIMILAR_CALL, Sign
-from spanwatch.detectors.finding import Action
+from spanwatch.detectors.finding import Action, Finding
 from spanwatch.detectors.wording import count
 from spanwatch.spans.patterns import fits
 
@@ -144,21 +144,15 @@ class Counts(Struct, array_like=True, gc=False):
             self.points = max(self.points + points * adds, points * (mark.times - habit.usual))
 
 
-class Decision(NamedTuple):
-    action: Action
-    grounds: str = ""  # for a kill, or what a kill would take
-    urgent: bool = False
-
-
-def decide(counts: Counts, mark: Mark, end: float, total_usd: float, habit: Habit, settings: LoopSettings) -> Decision:
-    """`end` is the time at which the turn ended, and `total_usd` what the run had cost by then."""
+def decide(counts: Counts, mark: Mark, end: float, total_usd: float, habit: Habit, settings: LoopSettings) -> Finding:
+    """Its summary is only the grounds for a kill. The turn ended at `end`, when the run had cost `total_usd`."""
     action, grounds, urgent = _alert(counts, mark, habit, settings), "", mark.row is FORBIDDEN
     for limit in LIMITS_OF[mark.row]:
         turns, most = counts.turns.get(limit.row, 0), limit.under(settings) * counts.leeway
         seconds = settings.wait_seconds * counts.leeway if limit.row is Row.WAITING else 0
         standing = f"The run {limit.standing.format(count(turns, 'turn'))}, and the limit is {most:g}."
         if turns >= most and end - counts.waiting_since >= seconds:
-            return Decision("kill", standing, urgent)
+            return Finding(standing, "kill", urgent=urgent)
         if turns >= min(LAST_WARNING * most, most - 1) and end - counts.waiting_since >= LAST_WARNING * seconds:
             action = "steer"
         grounds = grounds or standing
@@ -167,15 +161,15 @@ def decide(counts: Counts, mark: Mark, end: float, total_usd: float, habit: Habi
     if mark.row in PAID and share >= LAST_WARNING:
         action = "kill" if share >= 1 else "steer"
         grounds = f"Its {counts.wasted_turns} repeats have cost {money(counts.wasted_usd)} of {money(total_usd)}."
-    return Decision(action, grounds, urgent)
+    return Finding(grounds, action, urgent=urgent)
 
 
-def decide_duplicate(duplicate: Mark, habit: Habit) -> Decision:
+def decide_duplicate(duplicate: Mark, habit: Habit) -> Finding:
     urgent = habit.never and duplicate.times >= HARMFUL_CALLS
     action: Action = "notify" if urgent else "record"
     if duplicate.sign is Sign.COPIES and duplicate.times > habit.usual + 1:
         action = "steer"
-    return Decision(action, "This agent's good runs never repeat it." if urgent else "", urgent)
+    return Finding("This agent's good runs never repeat it." if urgent else "", action, urgent=urgent)
 
 
 def _alert(counts: Counts, mark: Mark, habit: Habit, settings: LoopSettings) -> Action:
