@@ -26,16 +26,14 @@ class LoopSettings(BaseDetector):
     patience: Annotated[int, Field(ge=1)] = 500  # the repeats of any kind at which it is killed
     max_waste_usd: Annotated[float, Field(gt=0)] = 10.0  # repeats that cost this, and half of the run, kill
     habit_runs: Annotated[int, Field(ge=1)] = 50  # how many runs must use a tool before its habit counts
-    polls: int = 30  # the checks at which a wait notifies
-    wait_seconds: float = 1800.0  # the least time for which a run may wait
+    polls: Annotated[int, Field(ge=1)] = 30  # the checks at which a wait notifies
+    wait_seconds: Annotated[float, Field(ge=0)] = 1800.0  # the least time for which a run may wait
     tools: dict[str, Treatment] = {}  # by pattern: whether any repeat is a loop, or none is
 
     @classmethod
     def check_settings(cls) -> None:
         if not 0 < cls.notify_at <= cls.steer_at:
             raise ValueError("notify_at and steer_at must be above 0, and in that order")
-        if cls.polls < 1 or cls.wait_seconds < 0:
-            raise ValueError("polls must be at least 1, and wait_seconds at least 0")
 
     def treatment(self, tool: str) -> Treatment | None:
         """The tool's own entry in `tools`, or else that of the first pattern that it matches."""
