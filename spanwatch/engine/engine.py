@@ -81,20 +81,7 @@ class Engine(Stage[Step]):
         self.runs.adopt_settings()
         self.fleets.adopt_settings()
 
-    def configure(self, settings: Settings) -> None:
-        """Raises UserError, and changes nothing, if the settings do not fit."""
-        self.context.configure(settings)
-        self.adopt_settings()
-
-    def close_runs(self) -> None:
-        """Close every open run now."""
-        self.runs.close_all()
-
     def finish(self) -> None:
         """The input has ended, so no late span can come."""
         self.runs.close_all()
         self.runs.closed.shed(0)
-
-    @property
-    def open_runs(self) -> int:
-        return self.runs.open_runs

@@ -61,10 +61,6 @@ class Runs(Stage[Step]):
         self.adopt_settings()
 
     @property
-    def open_runs(self) -> int:
-        return len(self.open)
-
-    @property
     def due(self) -> float:
         """Until then, and until more steps come, `advance` has nothing to do."""
         logs_due = self._logs.waiting.due + self.context.settings.runs.idle_seconds

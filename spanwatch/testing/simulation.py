@@ -88,7 +88,7 @@ class Simulation:
 
     def finish(self) -> list[FindingRecord]:
         """Close every open run now."""
-        self.engine.close_runs()
+        self.engine.runs.close_all()
         return self._collect()
 
     def order(

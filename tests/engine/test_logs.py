@@ -157,7 +157,7 @@ def test_logs_alone_make_no_run_and_wait_within_bounds(monkeypatch):
     waiting = simulation.engine.state()["logs"]
     assert 0 < len(waiting.keys()) == 40 - simulation.engine.context.limits_hit["waiting_logs"] < 40
     simulation.wait(700)
-    assert (list(waiting), simulation.runs, simulation.engine.runs.open_runs) == ([], [], 0)
+    assert (list(waiting), simulation.runs, len(simulation.engine.runs.open)) == ([], [], 0)
 
 
 def test_other_records_are_counted_and_dropped():

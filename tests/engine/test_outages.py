@@ -30,7 +30,7 @@ def test_a_run_that_ended_during_an_outage_is_within_its_time_budget(outage):
     simulation.wait(15)  # its exporter takes a while to try again
     simulation.play(trace.end())
     simulation.wait(6)
-    assert (simulation.findings, simulation.engine.open_runs) == ([], 0)
+    assert (simulation.findings, len(simulation.engine.runs.open)) == ([], 0)
 
 
 @pytest.mark.parametrize("outages", [[HOUR], [WEEK], [100, HOUR, 100]])
@@ -135,7 +135,8 @@ def test_a_new_time_budget_reaches_every_open_run(how, room, monkeypatch):
     if how == "restart":
         simulation.engine.context.settings = TIME_BUDGET
     else:
-        simulation.engine.configure(TIME_BUDGET)
+        simulation.engine.context.configure(TIME_BUDGET)
+        simulation.engine.adopt_settings()
     if how != "reload":
         simulation.restart()
     assert actions(simulation.wait(60)) == ["notify", "kill"]

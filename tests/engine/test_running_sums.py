@@ -53,7 +53,7 @@ def test_in_any_order_the_totals_never_pass_the_truth_and_end_at_it(rng):
             engine.runs.restore(TRACE, engine.runs.dump(TRACE))
         elif rng.random() < 0.1:
             run.pack()
-    engine.close_runs()
+    engine.runs.close_all()
     run = engine.runs.closed[TRACE]
     assert sorted((call.input_tokens, call.output_tokens) for call in run.calls()) == sorted(calls)
     assert run.totals.cost_usd == pytest.approx(price_of(calls))

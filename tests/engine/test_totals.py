@@ -170,6 +170,6 @@ def test_a_long_run_is_exact_and_its_state_bounded_though_all_of_it_comes_twice(
     engine = Engine(Settings())
     engine.runs.restore(TRACE, saved)
     engine.take(replace(each, arrival=steps[-1].end) for each in steps)
-    engine.close_runs()
+    engine.runs.close_all()
     run = engine.runs.closed[TRACE].summary(with_calls=True)
     assert (facts(run)["llm_calls"], run.totals.input_tokens) == (5 * WINDOW, 5 * WINDOW * 1000)

@@ -138,7 +138,7 @@ def test_work_that_follows_an_erased_request_is_erased_too():
     server.wait(10)
     erase(server)
     server.play(trace.model(attributes={"user.id": ALICE}))
-    assert server.engine.open_runs == 1 and b"4711" not in held(server)
+    assert len(server.engine.runs.open) == 1 and b"4711" not in held(server)
 
 
 class Purchases(FleetDetector):

@@ -412,4 +412,4 @@ class Embedded(Host):
         return self._journal.problem or self._checkpoint.problem or self._alerts_checkpoint.problem
 
     def open_runs(self) -> int:
-        return self.engine.open_runs
+        return len(self.engine.runs.open)

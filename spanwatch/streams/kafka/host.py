@@ -142,7 +142,7 @@ class KafkaHost(Host):
         return f"Kafka at {self.settings.kafka.bootstrap} does not answer" if self.wiring.away else None
 
     def open_runs(self) -> int:
-        return sum(partition.stage.open_runs for partition in self.owned.of(RunPartition))
+        return sum(len(partition.stage.open) for partition in self.owned.of(RunPartition))
 
     def control_url(self) -> str | None:
         if self._worker.keeper:
