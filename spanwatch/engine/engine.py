@@ -64,8 +64,8 @@ class Engine(Stage[Step]):
         self.runs.excuse(since, until)
         self.fleets.excuse(since, until)
 
-    def drain(self, progress: bool = False) -> Output:
-        output = self.runs.drain(progress)
+    def drain(self) -> Output:
+        output = self.runs.drain()
         if not self._checkpoints:  # nobody else asks, and the keys would pile up
             for state in self._state.values():
                 state.changed()

@@ -123,7 +123,7 @@ class Fleets(Stage[Observation]):
             digests = [record.digest, *record.linked]
             self._touched.update(key for key, it in self.instances.items() if it.detector._erase(digests))
 
-    def drain(self, progress: bool = False) -> Output:
+    def drain(self) -> Output:
         return self._output.drain()
 
     def _send_published(self, key: FleetKey, value: Any) -> None:

@@ -309,11 +309,8 @@ class Runs(Stage[Step]):
             if run.real and run.status != "open":
                 self._tell_closed(run)
 
-    def drain(self, progress: bool = False) -> Output:
-        output = self._output.drain()
-        if progress:
-            output.progress = [run.summary(with_calls=False) for run in self.changed_runs() if run.status == "open"]
-        return output
+    def drain(self) -> Output:
+        return self._output.drain()
 
     def changed_runs(self) -> list[RunState]:
         """Since the last checkpoint."""

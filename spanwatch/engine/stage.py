@@ -23,19 +23,18 @@ class ClosedRun(NamedTuple):
 class Output(Struct):
     records: list[AnyRecord] = []  # findings, signals and receipts
     closed: list[ClosedRun] = []
-    progress: list[Summary] = []  # of open runs
     # These two are filled only where the run stage and the fleet stage are apart.
     observations: list[Observation] = []
     published: dict[FleetKey, Any] = {}  # None withdraws a value
 
     @property
     def summaries(self) -> list[Summary]:
-        return [*(run.summary for run in self.closed), *self.progress]
+        return [run.summary for run in self.closed]
 
     def drain(self) -> "Output":
         """Move all that has gathered into a new Output."""
-        drained = Output(self.records, self.closed, self.progress, self.observations, self.published)
-        self.records, self.closed, self.progress, self.observations, self.published = [], [], [], [], {}
+        drained = Output(self.records, self.closed, self.observations, self.published)
+        self.records, self.closed, self.observations, self.published = [], [], [], {}
         return drained
 
 
@@ -68,8 +67,8 @@ class Stage(Protocol[Input]):
     def excuse(self, since: float, until: float) -> None:
         """The host could not hear between these times. `since` is 0 at its start, and ahead if its clock went back."""
 
-    def drain(self, progress: bool = False) -> Output:
-        """The output since the last call. `progress` adds the open runs that have changed since the last checkpoint."""
+    def drain(self) -> Output:
+        """The output since the last call."""
 
     def state(self) -> Mapping[str, State]:
         """What a checkpoint must save and restore, by name."""

@@ -87,7 +87,8 @@ class RunPartition(EnginePartition):
         self._observations, self._tick = [], 0.0
 
     def _take_output(self) -> int:
-        self._send(self.stage.drain(progress=True))
+        self._send(self.stage.drain())
+        self._summaries += [run.summary(with_calls=False) for run in self.stage.changed_runs() if run.status == "open"]
         self.bulk.put(*outgoing.summaries(self.topics, self._summaries))
         self._summaries = []
         return super()._take_output()
