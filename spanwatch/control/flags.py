@@ -3,7 +3,8 @@
 import secrets
 from collections.abc import Callable, Collection, Iterable
 
-from spanwatch.common.maps import BoundedMap, Index
+from spanwatch.common.formats import Format
+from spanwatch.common.maps import Index, SavedMap
 from spanwatch.control.erasures import digest_of
 from spanwatch.control.kills import SIGNAL_SECONDS
 from spanwatch.control.listeners import Audience, address, is_wanted
@@ -11,15 +12,16 @@ from spanwatch.control.records import AnyRecord, FindingRecord
 from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.stream import MOST_SIGNALS
 
+FLAGS: Format[list[Flag]] = Format("a trace's flags", list[Flag])
+
 
 class Flags:
     """A flag is no signal: shadow mode, a spare and the fuse do not hold it back."""
 
     def __init__(self, clock: Callable[[], float], on_flag: Callable[[Flag], None]) -> None:
-        self.by_trace: BoundedMap[str, list[Flag]] = BoundedMap(
-            MOST_SIGNALS, expires=lambda flags: flags[-1].expires, on_drop=self._forget
+        self.by_trace: SavedMap[str, list[Flag]] = SavedMap(
+            FLAGS.pack, FLAGS.unpack, MOST_SIGNALS, expires=lambda flags: flags[-1].expires, on_drop=self._forget
         )
-        self.touched: set[str] = set()  # the traces whose flags have changed since a host last saved them
         self.audience = Audience()
         self._clock, self._on_flag = clock, on_flag
         self._by_address: Index[str, object, Flag] = Index()
@@ -49,7 +51,6 @@ class Flags:
         if flag.expires <= self._clock() or any(one.key == flag.key for one in self.by_trace.get(flag.trace_id, ())):
             return False
         self.by_trace.put(flag.trace_id, [*self.by_trace.get(flag.trace_id, ()), flag])
-        self.touched.add(flag.trace_id)
         self._by_address.add(address(flag), flag.key, flag)
         if flag.session:
             self._latest_of_session[flag.session] = flag
@@ -61,7 +62,6 @@ class Flags:
         self.by_trace.expire(self._clock())
 
     def _forget(self, trace_id: str, flags: list[Flag]) -> None:
-        self.touched.add(trace_id)
         for flag in flags:
             if self._latest_of_session.get(flag.session) is flag:
                 del self._latest_of_session[flag.session]

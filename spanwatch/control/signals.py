@@ -8,12 +8,15 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import asdict
 
-from spanwatch.common.maps import BoundedMap, Index
+from spanwatch.common.formats import Format
+from spanwatch.common.maps import BoundedMap, Index, SavedMap
 from spanwatch.control.kills import SIGNAL_SECONDS, session_digest
 from spanwatch.control.listeners import Audience, Subscriber, address, is_wanted
 from spanwatch.control.records import AnyRecord, Command, Receipt, Signal
 from spanwatch.detectors.finding import STRENGTH
 from spanwatch.protocol.stream import MOST_SIGNALS
+
+SIGNAL: Format[Signal] = Format("a signal", Signal)
 
 
 class Acknowledgement(msgspec.Struct):
@@ -54,10 +57,9 @@ class Signals:
     """A spare withdraws the signals that were decided before it, whichever of the two is heard first."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.by_id: BoundedMap[str, Signal] = BoundedMap(
-            MOST_SIGNALS, expires=attrgetter("expires"), on_drop=self._forget
+        self.by_id: SavedMap[str, Signal] = SavedMap(
+            SIGNAL.pack, SIGNAL.unpack, MOST_SIGNALS, expires=attrgetter("expires"), on_drop=self._forget
         )
-        self.touched: set[str] = set()  # since a host last saved them
         self.audience = Audience()
         self.listeners: set[Subscriber] = set()  # of flags too
         self.highest_rank = 0.0
@@ -93,14 +95,12 @@ class Signals:
         self.by_id.put(signal.id, signal)
         self._by_trace.add(signal.trace_id, signal.id, signal)
         self._by_address.add(address(signal), signal.id, signal)
-        self.touched.add(signal.id)
         self.highest_rank = max(self.highest_rank, signal.rank)
         self.audience.tell(_offer(signal, self._clock()))
 
     def _forget(self, id: str, signal: Signal) -> None:
         self._by_trace.remove(signal.trace_id, id)
         self._by_address.remove(address(signal), id)
-        self.touched.add(id)
 
     def expire(self) -> None:
         for kept in self.by_id, self._withdrawn, self._spares:

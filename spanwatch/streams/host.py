@@ -212,7 +212,7 @@ class Host(ABC):
         for signal in self.signals.by_id.values():
             if (reason := self.context.erasures.signal(signal).reason) != signal.reason:
                 signal.reason = reason
-                self.signals.touched.add(signal.id)
+                self.signals.by_id.touch(signal.id)
         self._recorder.forget(lambda run: self.context.erasures.cover(run.dimensions, run.arrival))
 
     def expire(self) -> None:

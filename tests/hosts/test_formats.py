@@ -10,6 +10,7 @@ import pytest
 from spanwatch.alerts.stage import Alerts
 from spanwatch.common.formats import VERSION
 from spanwatch.control.records import Command, FindingRecord, Signal
+from spanwatch.control.signals import SIGNAL
 from spanwatch.detectors.plugin import faults
 from spanwatch.engine.engine import Engine
 from spanwatch.history import History
@@ -18,7 +19,7 @@ from spanwatch.history.views.listing import find_runs
 from spanwatch.history.views.query import RunQuery
 from spanwatch.settings import Settings
 from spanwatch.streams.checkpoint import Checkpoint, Items
-from spanwatch.streams.embedded.host import NOTICES, SIGNAL
+from spanwatch.streams.embedded.host import NOTICES
 from spanwatch.streams.embedded.journal import Journal
 from spanwatch.streams.embedded.state import StateFile
 from spanwatch.streams.kafka import outgoing

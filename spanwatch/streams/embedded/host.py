@@ -9,11 +9,12 @@ from contextlib import ExitStack, closing, suppress
 from spanwatch.alerts.stage import Alerts
 from spanwatch.common import clock
 from spanwatch.common.formats import Format
+from spanwatch.control.flags import FLAGS
 from spanwatch.control.records import AnyRecord, Command, Erasure, Receipt, Signal
+from spanwatch.control.signals import SIGNAL
 from spanwatch.engine.engine import Engine
 from spanwatch.engine.stage import Output
 from spanwatch.history import History
-from spanwatch.protocol.flag import Flag
 from spanwatch.protocol.step import Step
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.settings import Settings
@@ -47,9 +48,7 @@ SCRUB_SECONDS = 5  # the journal is rewritten this often while an erased run goe
 STOP_SECONDS = 10
 
 Notices = tuple[list[Command], list[DeadLetter]]
-SIGNAL: Format[Signal] = Format("a signal", Signal)
 ERASURE: Format[Erasure] = Format("an erasure", Erasure)
-FLAGS: Format[list[Flag]] = Format("a trace's flags", list[Flag])
 NOTICES: Format[Notices] = Format("the standing orders", Notices)
 
 
@@ -367,9 +366,7 @@ class Embedded(Host):
         self._flush_output()
 
     def _changes(self) -> dict[str, bytes | None]:
-        signals = self.signals
-        changes = {key: SIGNAL.pack(s) if (s := signals.by_id.get(key)) else None for key in signals.touched}
-        signals.touched.clear()
+        changes = {key: self.signals.by_id.dump(key) for key in self.signals.by_id.changed()}
         return changes | {"notices": NOTICES.pack((list(self.orders.commands()), list(self.dead_letters)))}
 
     def _restore(self, key: str, value: bytes) -> None:
@@ -380,20 +377,19 @@ class Embedded(Host):
                 self.orders.hear(command)
         else:
             self.signals.hear(SIGNAL.unpack(value))
-            self.signals.touched.add(key)  # if it has expired meanwhile, it is deleted
+            self.signals.by_id.touch(key)  # if it has expired meanwhile, it is deleted
 
     def _changed_erasures(self) -> dict[str, bytes]:
         orders, self._unsaved_erasures = self._unsaved_erasures, []
         return {order.id: ERASURE.pack(order) for order in orders}
 
     def _changed_flags(self) -> dict[str, bytes | None]:
-        touched, self.flags.touched = self.flags.touched, set()
-        return {key: FLAGS.pack(flags) if (flags := self.flags.by_trace.get(key)) else None for key in touched}
+        return {key: self.flags.by_trace.dump(key) for key in self.flags.by_trace.changed()}
 
     def _restore_flags(self, key: str, value: bytes) -> None:
         for flag in FLAGS.unpack(value):
             self.flags.hear(flag)
-        self.flags.touched.add(key)
+        self.flags.by_trace.touch(key)
 
     def _keep(self, letter: DeadLetter) -> None:
         self.dead_letters.append(letter)

@@ -113,8 +113,8 @@ class KafkaHost(Host):
 
     def expire(self) -> None:
         super().expire()
-        self.flags.touched.clear()  # their topics keep them
-        self.signals.touched.clear()
+        self.flags.by_trace.touched.clear()  # their topics keep them
+        self.signals.by_id.touched.clear()
 
     async def _write(self, records: list[OutgoingRecord]) -> list[int]:
         if problem := self.problem():
