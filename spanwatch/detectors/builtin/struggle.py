@@ -9,7 +9,7 @@ from xxhash import xxh3_64_digest
 from spanwatch.content.results.repeats import essence
 from spanwatch.detectors import Detector, Finding, Fleet, FleetDetector, Run, Step, Verdict, state
 from spanwatch.detectors.base import BaseDetector
-from spanwatch.detectors.builtin.loop.turns import invocation_of
+from spanwatch.detectors.invocation import invocation_of
 from spanwatch.detectors.outcome import failed
 from spanwatch.detectors.usual import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count

@@ -9,9 +9,9 @@ from xxhash import xxh3_64_hexdigest
 from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors import Finding, Fleet, FleetDetector, Run, Verdict, state
 from spanwatch.detectors.base import DAY, HOUR
-from spanwatch.detectors.builtin.loop.rows import Invocation
 from spanwatch.detectors.builtin.loop.signs import exemption
 from spanwatch.detectors.builtin.loop.table import NO_HABIT, Habit, LoopSettings
+from spanwatch.detectors.invocation import Invocation
 from spanwatch.detectors.usual import BLOCK_RUNS, Peak
 from spanwatch.detectors.wording import count
 

@@ -9,13 +9,12 @@ from xxhash import xxh3_64_intdigest
 
 from spanwatch.content.results.repeats import essence, result_essence
 from spanwatch.detectors.builtin.loop.signs import NEW_CALL, NEW_RESULT, Sign
-from spanwatch.detectors.purposes import Verb, verb_of
+from spanwatch.detectors.invocation import Invocation
 from spanwatch.protocol.step import Content
 
 LONG_RESULT = 256  # bytes: anything shorter may only acknowledge the call
 WHOLE_PAGE = 2000  # no acknowledgement is as long
 LONG_ARGUMENTS = 160  # anything longer writes more than it asks
-SLOW_SECONDS = 10.0
 MANY_COPIES = 10  # of one call in one turn
 KEYS = 3072  # that a run remembers. A call takes about 8, and the oldest quarter are forgotten together
 # The kinds of key.
@@ -48,30 +47,6 @@ class Mark(Struct, array_like=True, order=True, gc=False):
     tool: str = ""
     identical: bool = True
     times: int = 0  # how often the call has ended like this, where that counts whatever came in between
-
-
-class Invocation(Struct, array_like=True, gc=False):
-    """A call of a tool, from its span or from a prompt."""
-
-    tool: str
-    arguments: Content | None
-    result: Content | None
-    failed: bool = False
-    seconds: float = 0.0
-    actor: str = ""  # each named agent's calls are its own
-    retrieval: bool = False
-
-    def waits(self) -> bool:
-        """It lets time pass, or says that a job is still going."""
-        if (self.arguments and self.arguments.pending) or verb_of(self.tool) == "waits":
-            return True
-        result = None if self.failed else self.result
-        return result is not None and (result.pending or (result.empty and self.seconds >= SLOW_SECONDS))
-
-    def verb(self) -> Verb:
-        if self.arguments and self.arguments.writes:
-            return "acts"
-        return "searches" if self.retrieval else verb_of(self.tool)
 
 
 @lru_cache(4096)

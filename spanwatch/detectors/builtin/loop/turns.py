@@ -8,9 +8,10 @@ from itertools import groupby
 from msgspec import Struct, field
 
 from spanwatch.detectors.builtin.loop import rows
-from spanwatch.detectors.builtin.loop.rows import FORBIDDEN, NEW, Invocation, Mark, Memory, Row, key_of
+from spanwatch.detectors.builtin.loop.rows import FORBIDDEN, NEW, Mark, Memory, Row, key_of
 from spanwatch.detectors.builtin.loop.signs import NEW_CALL, NEW_RESULT, Sign
 from spanwatch.detectors.builtin.loop.table import TOOLS, Counts, Habits, LoopSettings
+from spanwatch.detectors.invocation import Invocation, invocation_of
 from spanwatch.protocol.step import Dialogue, Finish, Kind, Step
 
 MODEL, CALL, AGENT, HANDOFF = 1, 2, 3, 5
@@ -63,11 +64,6 @@ def event_of(step: Step, again: bool) -> Event | None:
     tokens = (step.input_tokens or 0) + (step.output_tokens or 0)
     event.usd, event.again = tokens * USD_PER_TOKEN if step.cost_usd is None else step.cost_usd, again
     return event
-
-
-def invocation_of(step: Step) -> Invocation:
-    seconds, retrieval = step.end - step.start, step.kind == "retrieval"
-    return Invocation(step.name, step.arguments, step.result, step.failed, seconds, step.actor, retrieval)
 
 
 class Replies(Struct, array_like=True, gc=False):
