@@ -29,17 +29,21 @@ class LogJoiner:
         self,
         runs_of: Callable[[str], list[RunState]],
         on_messages: Callable[[RunState, Step], None],
+        deadline: Callable[[float], float],
         limits_hit: Counter[str],
         share: float,
     ) -> None:
-        """`runs_of` gives a trace's runs, unpacked. `on_messages` gets a model call again, now with its dialogue."""
+        """`runs_of` gives a trace's runs, unpacked. `on_messages` gets a model call again, now with its dialogue.
+
+        `deadline` gives the time until which a log waits, from that of its arrival.
+        """
         self._runs_of, self._on_messages, self._limits_hit = runs_of, on_messages, limits_hit
         self.waiting: SavedMap[str, bytes] = SavedMap(  # messages by trace and span, and scores by trace
             bytes,
             bytes,
             WAITING_BYTES * share,
             weigh=lambda encoded: _KEY_BYTES + len(encoded),
-            expires=lambda encoded: _decode(encoded)[-1].arrival,  # the stage adds how long they may wait
+            expires=lambda encoded: deadline(_decode(encoded)[-1].arrival),
         )
 
     def join(self, batch: Iterable[Step]) -> Iterator[Step]:

@@ -49,7 +49,7 @@ class Runs(Stage[Step]):
         self.open, self.closed, self._touched = kept.open, kept.closed, kept.touched
         self._preludes = Preludes(self.outages)
         self._packing = Packing(share)
-        self._logs = LogJoiner(self._unpacked_runs, self._take_messages, context.limits_hit, share)
+        self._logs = LogJoiner(self._unpacked_runs, self._take_messages, self._log_deadline, context.limits_hit, share)
         self._timers: Timers[str] = Timers()
         self._untimed: list[str] = []  # the runs whose timers were set under other settings
         self._output = output or Output()
@@ -63,8 +63,8 @@ class Runs(Stage[Step]):
     @property
     def due(self) -> float:
         """Until then, and until more steps come, `advance` has nothing to do."""
-        logs_due = self._logs.waiting.due + self.context.settings.runs.idle_seconds
-        return 0.0 if self._untimed else min(self._timers.due, self.closed.due, self._preludes.due, logs_due)
+        timed = self._timers, self.closed, self._preludes, self._logs.waiting
+        return 0.0 if self._untimed else min(each.due for each in timed)
 
     def take(self, batch: Iterable[Step], advance: Callable[[float], None] | None = None) -> None:
         """With `advance`, it is called whenever a step's arrival passes a deadline."""
@@ -113,6 +113,9 @@ class Runs(Stage[Step]):
         run.span_id = call.span_id
         self._infer(run, call)
         self._detection.step(run, call, first_account=False)
+
+    def _log_deadline(self, arrival: float) -> float:
+        return self.outages.deadline(arrival, self.context.settings.runs.idle_seconds)
 
     def _fold(self, run: RunState, step: Step) -> bool:
         """Add the step to its run. False if its call was known from another span."""
@@ -231,7 +234,7 @@ class Runs(Stage[Step]):
         if now >= self.outages.over:  # until then, what was held up may yet come
             self.closed.expire(now)
             self._preludes.expire(now)
-            self._logs.waiting.expire(now - self.context.settings.runs.idle_seconds)
+            self._logs.waiting.expire(now)
         self._packing.make_room()
 
     def _postpone(self, run: RunState, when: float) -> bool:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from spanwatch.detectors.builtin.quality import Quality
 from spanwatch.engine import logs as joining
@@ -158,6 +159,17 @@ def test_logs_alone_make_no_run_and_wait_within_bounds(monkeypatch):
     assert 0 < len(waiting.keys()) == 40 - simulation.engine.context.limits_hit["waiting_logs"] < 40
     simulation.wait(700)
     assert (list(waiting), simulation.runs, len(simulation.engine.runs.open)) == ([], [], 0)
+
+
+def test_an_outage_takes_nothing_from_the_time_that_a_log_may_wait():
+    simulation = Server(Quality, floors={"relevance": 0.5})
+    trace, _ = conversation([], "Hello.")
+    simulation.send(*steps_of(simulation, logs.score(trace, 1, 0.2)))
+    simulation.restart(outage=3600)
+    simulation.wait(300)
+    simulation.send(*(replace(step, arrival=simulation.now) for step in simulation.steps(trace)))
+    simulation.wait(10)
+    assert [finding.detector for finding in simulation.findings] == ["quality"]
 
 
 def test_other_records_are_counted_and_dropped():
