@@ -12,6 +12,7 @@ import pytest
 
 from tests.frameworks.test_frameworks import environment
 from tests.support import provider
+from tests.support.files import files_with
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -99,4 +100,4 @@ def test_an_agent_is_watched_through_its_logs(instrumentor, python, model_url, s
         assert (detail["run"]["llm_calls"], detail["run"]["tool_calls"]) == (searches + 1, searches)
     assert server.metric("spanwatch_log_records_total", outcome="read")
     server.stop()
-    assert not any(b"CANARY" in path.read_bytes() for path in server.directory.rglob("*") if path.is_file())
+    assert not files_with(server.directory, "CANARY")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from spanwatch.testing import Trace
+from tests.support.files import files_with
 from tests.support.samples import healthy, looping
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -146,7 +147,7 @@ def test_a_user_who_is_erased_while_history_is_locked_ends_up_in_no_file(server)
         server.send(healthy(dimensions={"user": "user-4711"}).protobuf())
         until(lambda: server.metric("spanwatch_runs_total"))
         assert server.post("/api/erasures", {"dimension": "user", "value": "user-4711", "author": "ops"}).status == 202
-    until(lambda: not any(b"user-4711" in path.read_bytes() for path in server.data_dir.iterdir()))
+    until(lambda: not files_with(server.data_dir, "user-4711"))
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")

@@ -17,6 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from spanwatch.testing import Trace
 from tests.support import forked
+from tests.support.files import files_with
 from tests.support.programs import free_port
 from tests.support.samples import capture, export, healthy, looping, protobuf_of
 from tests.support.server import Server
@@ -199,4 +200,4 @@ def test_an_erased_user_is_in_no_file(serve):
     server.send(Trace(dimensions={"user": "user-4711"}).turn("search", {}, "[]").answer().end().protobuf())
     until(lambda: "user-4711" in server.cli("export", "--flagged").stdout)
     assert server.cli("erase", "user=user-4711").returncode == 0
-    until(lambda: not any(b"user-4711" in path.read_bytes() for path in server.data_dir.iterdir()))
+    until(lambda: not files_with(server.data_dir, "user-4711"))

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 import pytest
@@ -21,6 +21,7 @@ from spanwatch.streams.kafka.setup import connect
 from tests.hosts.test_upgrade import source_of
 from tests.recording.making import Chat, topic_bytes
 from tests.support.broker import Broker
+from tests.support.files import files_with
 from tests.support.samples import consume, healthy, looping, produce
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -122,12 +123,8 @@ def age(kafka: str, prefix: str) -> None:
     asyncio.run(delete())
 
 
-def files_with(text: bytes, *servers: Server) -> list[str]:
-    found = []
-    for path in (path for server in servers for path in server.data_dir.rglob("*")):
-        with suppress(FileNotFoundError, IsADirectoryError):
-            found += [str(path)] if text in path.read_bytes() else []
-    return found
+def stored_by(text: bytes, *servers: Server) -> list[str]:
+    return [name for server in servers for name in files_with(server.data_dir, text.decode())]
 
 
 def copied_runs(server: Server) -> int:
@@ -136,11 +133,6 @@ def copied_runs(server: Server) -> int:
             return db.execute("SELECT count(*) FROM runs").fetchone()[0]
     except sqlite3.Error:
         return 0
-
-
-def became_control(server: Server) -> str:
-    """The latest line of its log that says so, which begins with the time."""
-    return max((line for line in server.log.read_text().splitlines() if "is the control process" in line), default="")
 
 
 def has_no_faults(*servers: Server) -> bool:
@@ -179,7 +171,7 @@ def test_three_workers_are_replaced_by_empty_ones_while_the_topics_keep_20_secon
 def test_a_request_for_a_frozen_control_process_is_answered_once_that_is_replaced(serve, kafka, prefix):
     workers = [serve("--kafka", kafka, config=settings(prefix)) for _ in range(2)]
     assert runs(workers[1]) == 0
-    other, control = sorted(workers, key=became_control)
+    other, control = sorted(workers, key=Server.became_control)
     os.kill(control.process.pid, signal.SIGSTOP)
     got = other.get("/api/runs")
     control.kill()
@@ -219,10 +211,10 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
     until(lambda: all(copied_runs(each) == 21 and list(each.data_dir.glob("*.recordings/*")) for each in workers))
     asleep, *awake = workers
     asleep.stop()
-    assert secret in topic_bytes(kafka, topics[0]) and files_with(secret, asleep)
+    assert secret in topic_bytes(kafka, topics[0]) and stored_by(secret, asleep)
 
     until(lambda: awake[0].post("/api/erasures", ERASURE).status == 200)
-    until(lambda: not files_with(secret, *awake))
+    until(lambda: not stored_by(secret, *awake))
 
     later = []
 
@@ -240,7 +232,7 @@ def test_an_erased_value_leaves_the_topics_and_the_files_of_workers_that_slept_t
         each.stop()
     age(kafka, prefix)
     assert answers(asleep.start()) == wanted
-    assert not files_with(secret, *workers)
+    assert not stored_by(secret, *workers)
     assert "missed deletions" in asleep.log.read_text() and has_no_faults(*workers)
 
 
@@ -378,7 +370,7 @@ def test_without_transactions_an_erasure_reaches_every_file_and_the_recordings_t
         other = serve("--kafka", broker.address, config=config)
         former.start()
         until(lambda: other.post("/api/erasures", ERASURE).status == 200)
-        until(lambda: not files_with(b"alice-secret", former, other))
+        until(lambda: not stored_by(b"alice-secret", former, other))
         until(
             lambda: not any({each.key: each.value for each in consume(broker.address, f"{prefix}.recordings")}.values())
         )
@@ -425,7 +417,7 @@ def test_the_file_of_0_1_0_is_carried_over_whenever_its_worker_is_upgraded(turn,
     if turn != "first":
         old.start()
     until(lambda: runs(old) == 45 and not list(old.data_dir.glob("*earlier*")), 90)
-    assert not files_with(b"alice-secret", old, first)
+    assert not stored_by(b"alice-secret", old, first)
     assert b"alice-secret" not in topic_bytes(kafka, f"{prefix}.history.carried")
     for each in (old, first):
         each.stop()

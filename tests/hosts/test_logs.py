@@ -19,6 +19,7 @@ from spanwatch.testing import Trace
 from tests.docs import blocks
 from tests.engine.test_logs import conversation
 from tests.support import logs
+from tests.support.files import files_with
 from tests.support.waiting import until
 
 CONFIG = """
@@ -100,7 +101,7 @@ def test_logs_reach_the_detectors_and_no_file(serve, host, request):
         assert server.request("POST", path, b"{}", {"Content-Type": "text/plain"}).status == 415
         assert server.request("POST", path, b"{}", JSON | {"Authorization": "Bearer wrong"}).status == 401
     server.stop()
-    assert not any(b"CANARY" in path.read_bytes() for path in server.directory.rglob("*") if path.is_file())
+    assert not files_with(server.directory, "CANARY")
 
 
 def test_the_example_in_the_manual(serve):

@@ -10,7 +10,7 @@ from spanwatch.engine.engine import Engine
 from spanwatch.settings import Settings
 from spanwatch.testing import Trace
 from tests.judge.scripted import HANG, ScriptedJudge, says, scores
-from tests.recording.making import files_with
+from tests.support.files import files_with
 from tests.support.samples import consume
 from tests.support.server import Server
 from tests.support.waiting import until

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Self
 
 from spanwatch.intake.otlp import Intake
@@ -84,10 +83,6 @@ def record(trace: Trace, masking: Masking | None = None) -> Transcript:
 
 def lines(transcript: Transcript) -> list[tuple[str, str | None]]:
     return [(message.role, message.text) for message in transcript.messages]
-
-
-def files_with(folder: Path, text: str) -> list[str]:
-    return [path.name for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
 def served_lines(server: Server, trace_id: str) -> list[tuple[str, str]]:

@@ -22,8 +22,9 @@ from spanwatch.spans.privacy import Redactor
 from tests.agent.shop import Shop
 from tests.agent.stand_in import StandIn
 from tests.frameworks.litellm_proxy import Relay
-from tests.recording.making import files_with, served_lines, topic_bytes
+from tests.recording.making import served_lines, topic_bytes
 from tests.support import provider
+from tests.support.files import files_with
 from tests.support.server import Server
 from tests.support.waiting import until
 

@@ -13,7 +13,8 @@ from spanwatch.recording.masking import WITHHELD
 from tests.agent.test_claude_code import Session
 from tests.frameworks.litellm_proxy import Relay
 from tests.frameworks.test_claude_code import ANSWER, LOOP, Claude, bash, delegate, programs  # noqa: F401 (a fixture)
-from tests.recording.making import files_with, served_lines
+from tests.recording.making import served_lines
+from tests.support.files import files_with
 from tests.support.waiting import until
 
 QUICK = "[runs]\ngrace_seconds = 0.5\n"

@@ -12,7 +12,8 @@ from spanwatch.intake.otlp import Intake
 from spanwatch.recording.parts import RecordingPart
 from spanwatch.recording.transcript import Transcript
 from spanwatch.testing import Trace
-from tests.recording.making import Chat, files_with, lines, parts_of, record
+from tests.recording.making import Chat, lines, parts_of, record
+from tests.support.files import files_with
 
 NOW, DAY = 1_800_000_000.0, 86400
 ERASURE = Erasure(id="e", dimension="user", digest=digest("user", "ann"), author="dpo", time=NOW + 60)

@@ -11,7 +11,8 @@ from spanwatch.common.errors import UserError
 from spanwatch.recording.parts import encode_part
 from spanwatch.settings import load_settings
 from spanwatch.testing import Trace
-from tests.recording.making import Chat, files_with, parts_of, served_lines, topic_bytes
+from tests.recording.making import Chat, parts_of, served_lines, topic_bytes
+from tests.support.files import files_with
 from tests.support.samples import produce
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -156,8 +157,8 @@ def test_workers_on_kafka_each_send_their_share_of_a_flagged_run(serve, kafka: s
     recorded = topic_bytes(kafka, f"{prefix}.recordings").decode()
     assert [text for text in ("KEPT-ann", "HEALTHY", *MASKED) if text in recorded] == ["KEPT-ann"]
 
-    [control] = [worker for worker in workers if files_with(worker.data_dir, "KEPT-ann")]
-    [successor] = [worker for worker in workers if worker is not control]
+    successor, control = sorted(workers, key=Server.became_control)
+    assert files_with(control.data_dir, "KEPT-ann")
     control.stop()
     wait_for(successor, trace, 18)
     erase(successor, "ann")

@@ -69,6 +69,10 @@ class Server:
         except OSError:
             return False
 
+    def became_control(self) -> str:
+        """The latest line of its log that says so, which begins with the time."""
+        return max((line for line in self.log.read_text().splitlines() if "is the control process" in line), default="")
+
     def stop(self) -> int | None:
         """An orderly shutdown. Returns the exit code."""
         if self.process is None:
