@@ -211,7 +211,7 @@ def test_the_list_survives_a_crash_and_goes_only_to_those_who_ask(serve, stack):
     listed = until(lambda: (heard := stream("&refusals=1")).count("lease") and heard)
     assert digest("tenant", "acme") in listed and "acme" not in listed
     [documented] = [json.loads(block) for block in blocks("guides/connect/protocol.md", "json") if "lease" in block]
-    sent = json.loads(listed.split("data: ")[1])
+    sent = json.loads(listed.split("data: ")[1].splitlines()[0])  # the lease may be renewed meanwhile
     assert {id: entry.keys() for id, entry in sent.items()} == {id: entry.keys() for id, entry in documented.items()}
 
 

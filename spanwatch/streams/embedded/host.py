@@ -83,9 +83,11 @@ class Embedded(Host):
                 self.started = False
                 # The journal makes up for what cannot be finished now.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._save(), STOP_SECONDS)
+                    async with asyncio.timeout(STOP_SECONDS):
+                        await self._save()
                     if not self.history.problem:
-                        await asyncio.wait_for(self._follower.catch_up(), STOP_SECONDS)
+                        async with asyncio.timeout(STOP_SECONDS):
+                            await self._follower.catch_up()
                         self._release()
 
     def _open(self, files: ExitStack) -> None:

@@ -22,7 +22,7 @@ from spanwatch.streams.kafka.partitions.base import Wiring
 from spanwatch.streams.kafka.partitions.sequencer import in_order
 from spanwatch.streams.kafka.watermark import Watermark
 from spanwatch.streams.storable import UNSTORABLE, storable
-from spanwatch.streams.tasks import race
+from spanwatch.streams.tasks import at_most, race
 
 COMMIT_SECONDS = 0.25  # the watermark waits for commits
 GATHER_SECONDS, GATHER_BYTES = 0.04, 64 * 1024  # so that many agents' small records make one record of steps
@@ -101,8 +101,8 @@ class KafkaIntake(ConsumerRebalanceListener):  # type: ignore[misc]
         self._commits.count(len(arrivals))
         if asked > self._reviewed + 1:
             self._reviewed = asked
-            with suppress(KafkaError, TimeoutError):  # a rebalance has begun
-                await asyncio.wait_for(self._review(asked), 1)
+            with suppress(KafkaError):  # a rebalance has begun
+                await at_most(1, self._review(asked))
 
     async def _review(self, asked: float) -> None:
         consumer, lag = self._consumer, 0

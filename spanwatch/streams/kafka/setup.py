@@ -55,7 +55,8 @@ async def connect(settings: KafkaSettings, wait_seconds: float) -> AsyncIterator
     while True:
         admin = AIOKafkaAdminClient(**client_options(settings))
         try:
-            await asyncio.wait_for(admin.start(), max(2.0, min(10.0, deadline - time.monotonic())))
+            async with asyncio.timeout(max(2.0, min(10.0, deadline - time.monotonic()))):
+                await admin.start()
             await admin.describe_cluster()  # aiokafka takes a refused OAuth token for accepted, until it is used
             break
         except (kafka_errors.KafkaError, OSError, ValueError) as error:
