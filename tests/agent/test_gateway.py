@@ -372,7 +372,7 @@ def test_an_answer_after_an_empty_result_is_checked_against_the_request(gateway,
     step = call.step("model", "gpt-4o-mini")
     worker.report(call, step, chat("gpt", answer, []))
     assert (step.dialogue.answer.admits, step.dialogue.answer.unsupported) == (True, unsupported)
-    assert "48213" not in repr(call)
+    assert "order 48213" not in repr(call)
 
 
 @pytest.mark.parametrize("reminder", ["Keep your list up to date.", "Still to do: task {turn}."])

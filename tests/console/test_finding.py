@@ -137,7 +137,7 @@ def test_the_whole_navigation_fits_a_phone(server, page):
     page.goto(f"{server.url}/runs?order=longest")
     for control in [*page.locator("aside").get_by_role("link").all(), page.get_by_role("searchbox")]:
         expect(control).to_be_in_viewport(ratio=1)
-    expect(rows(page).first.get_by_text("52")).to_be_visible()  # the figure that the list is sorted by
+    expect(rows(page).first.get_by_text("52 s", exact=True)).to_be_visible()  # what the list is sorted by
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 

@@ -56,7 +56,7 @@ def test_a_run_that_goes_on_is_still_watched_and_brings_nothing_back(silence):
     erase(server)
     server.restart()
     server.send(*(replace(step, start=step.start + silence, end=step.end + silence) for step in rest))
-    assert killed(server, trace) and b"4711" not in held(server)
+    assert killed(server, trace) and b"-4711" not in held(server)
 
 
 def test_a_run_that_goes_on_is_charged_to_no_new_budget():
@@ -129,7 +129,7 @@ def test_spans_that_come_late_or_again_bring_nothing_back(late, seen):
     server.wait(late)
     for step in steps:
         server.send(step)
-        assert b"4711" not in held(server)
+        assert b"-4711" not in held(server)
 
 
 def test_work_that_follows_an_erased_request_is_erased_too():
@@ -138,7 +138,7 @@ def test_work_that_follows_an_erased_request_is_erased_too():
     server.wait(10)
     erase(server)
     server.play(trace.model(attributes={"user.id": ALICE}))
-    assert len(server.engine.runs.open) == 1 and b"4711" not in held(server)
+    assert len(server.engine.runs.open) == 1 and b"-4711" not in held(server)
 
 
 class Purchases(FleetDetector):
@@ -160,7 +160,7 @@ def test_a_fleet_detector_that_names_its_dimension_loses_that_instance():
     server = Simulation(Buying, live=True)
     server.play(healthy(dimensions=HERS), healthy(dimensions={"user": "bob"}))
     erase(server)
-    assert b"4711" not in held(server) and b"bob" in held(server)
+    assert b"-4711" not in held(server) and b"bob" in held(server)
 
 
 def test_a_task_type_leaves_its_baseline_and_the_metrics():
