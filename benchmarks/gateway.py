@@ -18,10 +18,9 @@ from pathlib import Path
 from benchmarks.kill_latency import running_server
 from benchmarks.table import Table, at_most
 from spanwatch.agent.gateway import marks
-from spanwatch.agent.gateway.guard import Guard
+from spanwatch.agent.gateway.guard import GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.agent.transport.link import Link
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
 from tests.frameworks.litellm_proxy import Proxy
@@ -70,7 +69,7 @@ def bodies(shape: str) -> Iterator[bytes]:
 
 def guard_ms(url: str, shape: str, requests: int) -> float:
     """The CPU of all that the plug-in does for a request, on every thread, without LiteLLM around it."""
-    guard = Guard(Link(plan_route(url), Redactor(), "bench", None, gateway=True), hints=True, phrases=Phrases())
+    guard = Guard(GatewayLink(plan_route(url), Redactor(), "bench"), hints=True, phrases=Phrases())
     caller, response = Caller("bench", {"key": "bench"}, "key", {}), APIS["/v1/chat/completions"][0]("gpt", "", SEARCH)
     source, seconds = bodies(shape), 0.0
     with closing(guard.link):

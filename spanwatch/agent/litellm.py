@@ -13,11 +13,10 @@ from litellm.proxy._types import ProxyException
 
 from spanwatch.agent import environment
 from spanwatch.agent.gateway import marks
-from spanwatch.agent.gateway.guard import Guard
+from spanwatch.agent.gateway.guard import GatewayLink, Guard
 from spanwatch.agent.gateway.litellm_request import CHAT, Fields, Followed
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.agent.transport.link import Link
 from spanwatch.agent.transport.signals import RunKilled
 from spanwatch.content.values import label
 from spanwatch.spans.privacy import Redactor
@@ -45,7 +44,7 @@ class LiteLLMGuard(CustomLogger):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._service, self._dimensions = environment.service(DEFAULT_SERVICE), environment.dimensions()
-        link = Link(plan_route(), Redactor(), self._service, environment.record_options(), gateway=True)
+        link = GatewayLink(plan_route(), Redactor(), self._service, record=environment.record_options())
         fallback = os.environ.get("SPANWATCH_FALLBACK_MODEL", "").strip()
         self.guard = Guard(link, environment.switch("SPANWATCH_HINTS"), environment.phrases(), fallback)
         self._has_failed = False

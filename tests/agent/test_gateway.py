@@ -16,11 +16,10 @@ from opentelemetry import propagate
 
 from spanwatch.agent import RunKilled, connect
 from spanwatch.agent.gateway import joining, marks
-from spanwatch.agent.gateway.guard import AdmittedRequest, Guard
+from spanwatch.agent.gateway.guard import AdmittedRequest, GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
 from spanwatch.agent.transport import signals
-from spanwatch.agent.transport.link import Link
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.spans.privacy import Redactor
 from tests.agent.test_stream import order
@@ -39,7 +38,7 @@ SEARCH = [provider.Call("search_orders", {"query": "CANARY"}, "call_1")]
 
 class Gateway:
     def __init__(self, url: str, hints: bool = False) -> None:
-        links = [Link(plan_route(url), Redactor(), "gateway", None, gateway=True) for _ in range(2)]
+        links = [GatewayLink(plan_route(url), Redactor(), "gateway") for _ in range(2)]
         self.workers = [Guard(link, hints, Phrases()) for link in links]
         self.next_worker = cycle(self.workers).__next__
         assert all(link.ready(30) for link in links)

@@ -12,10 +12,9 @@ import pytest
 
 from spanwatch.agent import RecordOptions, RunKilled, Watch, connect
 from spanwatch.agent.gateway import marks
-from spanwatch.agent.gateway.guard import Guard
+from spanwatch.agent.gateway.guard import GatewayLink, Guard
 from spanwatch.agent.gateway.request import Caller
 from spanwatch.agent.route import plan_route
-from spanwatch.agent.transport.link import Link
 from spanwatch.content.results.own_phrases import Phrases
 from spanwatch.recording.masking import WITHHELD
 from spanwatch.spans.privacy import Redactor
@@ -175,7 +174,7 @@ def test_a_server_that_sends_no_flags_is_named_once_and_not_waited_for(caplog) -
 
 def test_a_gateways_workers_each_send_their_turns_of_one_conversation(serve) -> None:
     server, (chat, _) = serve("--shadow"), next(iter(provider.APIS.values()))
-    links = [Link(plan_route(server.url), Redactor(), "gateway", OPTIONS, gateway=True) for _ in range(2)]
+    links = [GatewayLink(plan_route(server.url), Redactor(), "gateway", record=OPTIONS) for _ in range(2)]
     guards = [Guard(link, False, Phrases()) for link in links]
     messages = [{"role": "user", "content": "Where is my KEPT kettle?"}]
     for turn in range(8):

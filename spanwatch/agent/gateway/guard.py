@@ -31,6 +31,12 @@ REMEMBERED_HINTS = 1000
 HINT_SECONDS = 120.0
 
 
+class GatewayLink(Link):
+    """Any agent's run may pass through any of a gateway's workers, so each hears every signal."""
+
+    takes_any_run = True
+
+
 class AdmittedRequest(NamedTuple):
     """An admitted request. It holds no content, unless recording is on or its answer is to be checked."""
 

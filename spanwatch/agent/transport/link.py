@@ -45,13 +45,14 @@ class ServerRoute(NamedTuple):
 
 
 class Link:
+    takes_any_run = False
+
     def __init__(
-        self, route: ServerRoute, redactor: Redactor, service: str, record: RecordOptions | None, gateway: bool = False
+        self, route: ServerRoute, redactor: Redactor, service: str, record: RecordOptions | None = None
     ) -> None:
-        """Any agent's run may pass through any of a gateway's workers, so each hears every signal."""
         self.service = service
         self.kills, self.steers = RecentSignals(), RecentSignals()
-        self.holdings = Holdings(every_run=gateway)
+        self.holdings = Holdings(self.takes_any_run)
         self.kinds = Kinds(redactor)
         self.stats = Stats()
         self._route, self._redactor, self._record = route, redactor, record
