@@ -175,6 +175,22 @@ def test_a_gevent_worker_that_patches_after_connect_serves_its_requests_and_hear
                 gunicorn.terminate()
 
 
+def test_our_threads_import_nothing_to_connect_since_a_fork_would_inherit_the_lock(plain_server):
+    program = """
+        import sys, threading
+        from spanwatch.agent import connect
+
+        late, main = [], threading.get_ident()
+        sys.addaudithook(lambda event, args: event == "import" and threading.get_ident() != main and late.append(args))
+        watch = connect(sys.argv[1], service="shop")
+        with watch.run("request"):
+            pass
+        print(watch.flush(60), [name for name, *_ in late])
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program), plain_server.url]
+    assert subprocess.check_output(command, text=True) == "True []\n"
+
+
 @pytest.mark.parametrize("streams", [True, False], ids=["stream", "requests"])
 def test_a_flush_gets_past_connections_that_have_died_unnoticed(plain_server, stand_in, shop, monkeypatch, streams):
     monkeypatch.setattr(http, "TIMEOUT", 600)  # so that only giving up early can pass

@@ -1,5 +1,6 @@
 """Requests to the server, on the standard library alone."""
 
+import encodings.idna  # noqa: F401 (else our thread imports it as it connects, and a fork just then hangs the child)
 import http.client
 import os
 import ssl
