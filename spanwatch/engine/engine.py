@@ -81,6 +81,11 @@ class Engine(Stage[Step]):
         self.runs.adopt_settings()
         self.fleets.adopt_settings()
 
+    def configure(self, settings: Settings) -> None:
+        """Raises UserError, and changes nothing, if the settings do not fit."""
+        self.context.configure(settings)
+        self.adopt_settings()
+
     def finish(self) -> None:
         """The input has ended, so no late span can come."""
         self.runs.close_all()

@@ -109,8 +109,7 @@ def test_a_tenant_whose_budget_is_raised_resolves_only_its_own_warning():
         scene.work(trace, 4)
         scene.play(trace.model())
     raised = [{"period": "day", "per": "tenant", "steps": n, "only": [name]} for name, n in (("acme", 99), ("zed", 10))]
-    scene.simulation.engine.context.configure(Settings(detectors={"budget": {"periods": raised}}))
-    scene.simulation.engine.adopt_settings()
+    scene.simulation.engine.configure(Settings(detectors={"budget": {"periods": raised}}))
     scene.work(acme, 1)
     assert [(incident.summary.split()[2], incident.status) for incident in scene.incidents("budget")] == [
         ("acme", "resolved"),

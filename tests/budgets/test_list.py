@@ -45,8 +45,7 @@ class World:
         return trace
 
     def configure(self, config: str) -> None:
-        self.server.engine.context.configure(Settings.model_validate(tomllib.loads(config)))
-        self.server.engine.adopt_settings()
+        self.server.engine.configure(Settings.model_validate(tomllib.loads(config)))
 
     def refusal(self, agent: str = "shop", **dimensions: str) -> str | None:
         with pytest.MonkeyPatch.context() as patch:

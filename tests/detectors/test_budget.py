@@ -153,8 +153,7 @@ def test_a_budget_for_all_runs_or_for_each_agent(per, kills):
 def test_raising_a_spent_budget_lets_runs_go_again():
     simulation = Simulation(Budget, periods=[DAY])
     simulation.play(tenant(11).end())
-    simulation.engine.context.configure(Simulation(Budget, periods=[DAY | {"tokens": 15_000}]).engine.context.settings)
-    simulation.engine.adopt_settings()
+    simulation.engine.configure(Simulation(Budget, periods=[DAY | {"tokens": 15_000}]).engine.context.settings)
     assert not killed(simulation.play(tenant(4).end()))
     assert killed(simulation.play(tenant(1)))
 

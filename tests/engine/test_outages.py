@@ -135,8 +135,7 @@ def test_a_new_time_budget_reaches_every_open_run(how, room, monkeypatch):
     if how == "restart":
         simulation.engine.context.settings = TIME_BUDGET
     else:
-        simulation.engine.context.configure(TIME_BUDGET)
-        simulation.engine.adopt_settings()
+        simulation.engine.configure(TIME_BUDGET)
     if how != "reload":
         simulation.restart()
     assert actions(simulation.wait(60)) == ["notify", "kill"]

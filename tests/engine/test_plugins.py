@@ -139,8 +139,7 @@ def test_state_of_another_type_is_reset_and_the_other_detectors_keep_theirs(capl
 def test_new_settings_apply_to_open_runs_and_keep_their_state():
     trace, engine = looping(), Engine(Settings(detectors={"counter": {"limit": 99}}), detectors=[Counter])
     assert not play(engine, trace, slice(3))
-    engine.context.configure(Settings(detectors={"counter": {"limit": 3}, "loop": {"enabled": False}}))
-    engine.adopt_settings()
+    engine.configure(Settings(detectors={"counter": {"limit": 3}, "loop": {"enabled": False}}))
     assert play(engine, trace, slice(3, None)) == [("counter", "notify")]
 
 

@@ -96,8 +96,7 @@ def test_a_restart_or_a_reload_changes_no_finding(seed: int) -> None:
         if rng.random() < 0.03:
             disturbed.restart()
         elif rng.random() < 0.03:
-            disturbed.engine.context.configure(disturbed.engine.context.settings)
-            disturbed.engine.adopt_settings()
+            disturbed.engine.configure(disturbed.engine.context.settings)
     assert disturbed.findings == calm.findings
 
 

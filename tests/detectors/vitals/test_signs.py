@@ -182,8 +182,7 @@ def test_the_rate_of_a_custom_detectors_findings_is_a_sign():
 def test_a_detector_that_has_just_been_loaded_is_no_rise():
     fleet = Fleet()
     fleet.runs(100, model="gpt-4.1")
-    fleet.simulation.engine.context.configure(Fleet(config=LOADED).simulation.engine.context.settings)
-    fleet.simulation.engine.adopt_settings()
+    fleet.simulation.engine.configure(Fleet(config=LOADED).simulation.engine.context.settings)
     assert fleet.runs(100, model="gpt-4.1") == []
 
 
